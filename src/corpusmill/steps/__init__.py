@@ -1,0 +1,1 @@
+"""The steps of a run: their order, keys and work. Shared by `plan` and the flows."""

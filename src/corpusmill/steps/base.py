@@ -1,0 +1,53 @@
+"""What every cached step has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import ClassVar
+
+from corpusmill.steps.job import Job
+from corpusmill.store import Artifact, Key
+
+Inputs = Mapping[str, Artifact]
+"""The artifacts of the steps in `needs`, by step name."""
+
+
+class Step(ABC):
+    """A function from input artifacts and settings to one immutable folder."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.recipe = job.recipe
+
+    @property
+    def name(self) -> str:
+        return self.kind
+
+    @property
+    @abstractmethod
+    def needs(self) -> tuple[str, ...]:
+        """The names of the steps whose artifacts this one reads."""
+
+    @abstractmethod
+    def key(self, inputs: Inputs) -> Key:
+        """`plan` calls this too, so it reads no data and imports nothing slow."""
+
+    @abstractmethod
+    def build(self, folder: Path, inputs: Inputs) -> None:
+        """Fill the empty `folder`. Equal keys give equal bytes: that is what stops a cascade."""
+
+    def check(self, output: Artifact) -> None:  # noqa: B027 - most steps have no limits
+        """Warn, or raise InputError, about what the output reports.
+
+        Runs on cached output too, so limits stay out of keys and changing one costs nothing.
+        """
+
+    def run(self, inputs: Inputs, *, force: bool = False) -> tuple[Artifact, bool]:
+        """The step's artifact, and whether it had to be computed."""
+        key = self.key(inputs)
+        store = self.job.store
+        output, computed = store.ensure(key, lambda folder: self.build(folder, inputs), force=force)
+        store.write_note("last key", self.recipe.name, self.name, value=key.record())
+        return output, computed

@@ -1,0 +1,61 @@
+"""Reading the transform step's artifact, which is the data for every later step."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from corpusmill.store import Artifact
+
+SPLITS = ("train", "valid", "test")
+DESCRIPTION = "data.json"
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A Parquet file with a column per role. Columns named `_...` are our bookkeeping."""
+
+    corpus: str
+    path: Path
+    digest: str
+
+
+def shard_name(split: str, corpus_number: int, shard_number: int) -> str:
+    return f"{split}/{corpus_number:03}-{shard_number:06}.parquet"
+
+
+class PreparedData:
+    """`train/` and `valid/` hold rows after all transforms, with randomness off.
+
+    `test/` holds rows as they were read, because a model is scored from raw text.
+    """
+
+    def __init__(self, artifact: Artifact) -> None:
+        self.artifact = artifact
+
+    @cached_property
+    def _description(self) -> dict[str, Any]:
+        return dict(self.artifact.read_json(DESCRIPTION))
+
+    @property
+    def corpora(self) -> list[str]:
+        return list(self._description["corpora"])
+
+    @property
+    def labels(self) -> list[str]:
+        """The names of the classes in id order; empty for a task without labels."""
+        return list(self._description["labels"])
+
+    def specials(self, side: str | None = None) -> list[str]:
+        """The tokens that the transforms declare for "source", "target" or both, in order."""
+        declared = self._description["specials"]
+        sides = [side] if side else ["source", "target"]
+        return list(dict.fromkeys(token for name in sides for token in declared[name]))
+
+    def shards(self, split: str, corpus: str | None = None) -> list[Shard]:
+        corpora = self.corpora
+        found = (
+            Shard(corpora[int(Path(name).name.split("-")[0])], self.artifact.folder / name, digest)
+            for name, digest in self.artifact.under(split).items()
+        )
+        return [shard for shard in found if corpus in (None, shard.corpus)]
