@@ -1,0 +1,55 @@
+"""Hashes of rows. Hold-out splits rest on them, so they must never change."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_64_intdigest
+
+
+def row_hashes(rows: pa.Table, columns: Sequence[str]) -> np.ndarray:
+    """XXH3 of each row's values in `columns`, as uint64. Column names play no part."""
+    if not rows.num_rows:
+        return np.empty(0, np.uint64)
+    spelled = _concatenate(*(_spell(rows[name].combine_chunks()) for name in columns))
+    return np.fromiter(map(xxh3_64_intdigest, spelled.to_pylist()), np.uint64, len(spelled))
+
+
+def _spell(values: pa.Array) -> pa.Array:
+    """Bytes that tell where they end: `5:hello`, `2[1:a1:b`, `-7;`, or `~` for a null."""
+    kind = values.type
+    if pa.types.is_dictionary(kind):
+        return _spell(values.dictionary_decode())
+    if pa.types.is_null(kind):
+        spelled = values.cast(pa.large_binary())
+    elif pa.types.is_struct(kind):
+        fields = (pc.struct_field(values, name) for name in sorted(field.name for field in kind))
+        spelled = pc.if_else(values.is_valid(), _concatenate(*map(_spell, fields)), None)
+    elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        sizes = pc.list_value_length(values)
+        offsets = np.append(0, sizes.fill_null(0).to_numpy().cumsum())
+        items = pa.LargeListArray.from_arrays(offsets, _spell(values.flatten()))
+        spelled = _concatenate(_digits(sizes), b"[", pc.binary_join(items, _bytes(b"")))
+    elif pa.types.is_floating(kind):
+        # The bits, because the shortest decimal form is a library's choice.
+        spelled = _concatenate(_digits(values.cast(pa.float64()).view(pa.int64())), b".")
+    elif pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        spelled = _concatenate(_digits(values), b";")
+    else:
+        data = values.cast(pa.large_binary())
+        spelled = _concatenate(_digits(pc.binary_length(data)), b":", data)
+    return spelled.fill_null(_bytes(b"~"))
+
+
+def _bytes(value: bytes) -> pa.Scalar:
+    return pa.scalar(value, pa.large_binary())
+
+
+def _digits(numbers: pa.Array) -> pa.Array:
+    return numbers.cast(pa.large_string()).cast(pa.large_binary())
+
+
+def _concatenate(*parts: pa.Array | bytes) -> pa.Array:
+    arguments = (_bytes(part) if isinstance(part, bytes) else part for part in (*parts, b""))
+    return pc.binary_join_element_wise(*arguments)

@@ -1,0 +1,171 @@
+"""What a transform is, and how one is found by its entry in a recipe."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+from pydantic import PrivateAttr
+
+from corpusmill.errors import InputError
+from corpusmill.registry import Registry
+from corpusmill.roles import SOURCE_ROLES
+from corpusmill.settings import Settings
+from corpusmill.transforms.randomness import RowRandom
+from corpusmill.vocab import Vocab
+
+TransformEntry = str | dict[str, Any]
+"""A name, or a mapping from one name to its options."""
+
+_BUILT_IN = {
+    name: f"corpusmill.transforms.{target}"
+    for name, target in {
+        "normalize": "normalize:Normalize",
+        "lowercase": "case:Lowercase",
+        "uppercase": "case:Uppercase",
+        "dedupe": "filters:Dedupe",
+        "filtertoolong": "filters:FilterTooLong",
+        "filtertooshort": "filters:FilterTooShort",
+        "clean": "clean:Clean",
+        "prefix": "affixes:Prefix",
+        "suffix": "affixes:Suffix",
+        "docify": "docify:Docify",
+        "sentencepiece": "subwords.sentencepiece:SentencePiece",
+        "bpe": "subwords.bpe:Bpe",
+        "onmt_tokenize": "subwords.onmt:OnmtTokenize",
+        "inferfeats": "features:InferFeats",
+        "filterfeats": "features:FilterFeats",
+        "switchout": "noise.tokens:SwitchOut",
+        "tokendrop": "noise.tokens:TokenDrop",
+        "tokenmask": "noise.tokens:TokenMask",
+        "bart": "noise.bart:Bart",
+    }.items()
+}
+_DROPPED_SAMPLES = 3
+
+
+@dataclass
+class Context:
+    """What one transform may know and record while it works on one batch."""
+
+    corpus: str
+    position: int
+    """The transform's place in its list."""
+    markers: Sequence[str]
+    """The specials that the transforms before it declare, which it should leave whole."""
+    vocab: Vocab | None
+    random: RowRandom | None
+    """The batch's randomness in training; None whenever randomness is off."""
+    may_drop: bool
+    statistics: Counter[str] = field(default_factory=Counter)
+    dropped: pa.Table | None = None
+
+    def keep(self, rows: pa.Table, mask: np.ndarray) -> pa.Table:
+        """The rows where `mask` is true. The rest are counted, and test rows all stay."""
+        if not self.may_drop or mask.all():
+            return rows
+        rejected = np.flatnonzero(~mask)
+        self.statistics["dropped"] += len(rejected)
+        self.dropped = rows.take(rejected[:_DROPPED_SAMPLES])
+        return rows.filter(mask)
+
+
+class Transform(Settings):
+    """A change to a batch of rows. Its fields are its options in a recipe."""
+
+    version: ClassVar[int] = 1
+    """Raised whenever the same options come to give another result."""
+    needs_vocab: ClassVar[bool] = False
+    needs_roles: ClassVar[tuple[str, ...]] = (*SOURCE_ROLES, "tokens", "messages")
+    """Rows must have at least one of these."""
+    breaks: ClassVar[tuple[str, ...]] = ("answers", "tags")
+    """The roles that no longer fit the text afterwards."""
+    at_inference: ClassVar[bool] = True
+    """Whether it runs on test rows and in `predict`, and so ships with the model."""
+    noise_options: ClassVar[tuple[str, ...]] = ()
+    """Options that have no effect while randomness is off."""
+
+    _name: str = PrivateAttr("")
+
+    def model_post_init(self, context: Any, /) -> None:
+        target = f"{type(self).__module__}:{type(self).__qualname__}"
+        self._name = next((name for name, own in _BUILT_IN.items() if own == target), target)
+
+    @abstractmethod
+    def apply(self, rows: pa.Table, context: Context) -> pa.Table:
+        """Several threads call this at once. Columns named `_...` must follow their rows."""
+
+    def undo(self, texts: list[str], markers: Sequence[str]) -> list[str]:
+        """A model's outputs as they would have been before this transform."""
+        return texts
+
+    @property
+    def is_random(self) -> bool:
+        return False
+
+    @property
+    def splits_words(self) -> bool:
+        return False
+
+    @property
+    def needs_original(self) -> bool:
+        """Whether it reads `source` as it was before all transforms, in `_original_source`."""
+        return False
+
+    def libraries(self) -> tuple[str, ...]:
+        """Distributions whose version can change the result."""
+        return ()
+
+    def specials(self, side: str) -> list[str]:
+        """The tokens that it writes on the "source" or "target" side and that must stay whole."""
+        return []
+
+    def faults(self, roles: Sequence[str], earlier: Sequence["Transform"]) -> list[str]:
+        """Why it is unfit for rows with these roles, or for its place after `earlier`."""
+        if broken := [role for role in self.breaks if role in roles]:
+            what = {"answers": "answer offsets"}.get(broken[0], broken[0])
+            return [f"changes the text, so the {what} would no longer fit it. Remove it."]
+        if not set(self.needs_roles) & set(roles):
+            return [
+                f"needs {' or '.join(self.needs_roles)}, and these rows have "
+                f"{', '.join(roles)}. Remove it, or name that role under `columns`."
+            ]
+        return []
+
+    def entry(self) -> TransformEntry:
+        options = self.model_dump(mode="json", exclude_defaults=True)
+        options |= {option: str(path.absolute()) for option, path in self.files().items()}
+        return {self._name: options} if options else self._name
+
+
+def name_of(transform: Transform) -> str:
+    """The name that it was found under. Not a property, so that an option may be called `name`."""
+    return transform._name
+
+
+REGISTRY = Registry("transform", Transform, _BUILT_IN)  # type: ignore[type-abstract]
+
+
+def parse_transform(entry: TransformEntry, folder: Path) -> Transform:
+    """The transform that a recipe's entry describes. Paths in it start from `folder`."""
+    if isinstance(entry, str):
+        entry = {entry: None}
+    if not isinstance(entry, dict) or len(entry) != 1:
+        raise InputError(
+            f"{entry!r} is not one transform. Write a name, or a name with its options "
+            "indented under it, as in `filtertoolong: {src_seq_length: 100}`."
+        )
+    [(name, options)] = entry.items()
+    return build_transform(REGISTRY.find(str(name)), name, options, folder)
+
+
+def build_transform(unit: type[Transform], name: str, options: Any, folder: Path) -> Transform:
+    if missing := sorted(unit.__abstractmethods__):
+        raise InputError(f"The transform '{name}' lacks the method {missing[0]}. Define it.")
+    transform = unit.model_validate({} if options is None else options, context={"folder": folder})
+    transform._name = name
+    return transform

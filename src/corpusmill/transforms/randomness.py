@@ -1,0 +1,51 @@
+"""Randomness that depends on a row's seed alone, never on its batch, thread or process."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+_GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class RowRandom:
+    """A SplitMix64 sequence for each row, read by position so that all rows draw at once."""
+
+    seeds: np.ndarray
+
+    def fork(self, purpose: str) -> "RowRandom":
+        """Independent sequences. Without a fork, a second draw repeats the first."""
+        return RowRandom(_mix(self.seeds ^ np.uint64(xxh3_64_intdigest(purpose.encode()))))
+
+    def uniform(self) -> np.ndarray:
+        """One number in [0, 1) for each row."""
+        return self.uniform_each(np.ones(len(self.seeds), np.int64))
+
+    def uniform_each(self, counts: np.ndarray) -> np.ndarray:
+        """`counts[i]` numbers in [0, 1) for row i, row after row."""
+        steps = (positions(counts) + 1).astype(np.uint64)
+        return (_mix(self.seeds.repeat(counts) + steps * _GOLDEN_GAMMA) >> np.uint64(11)) * 2.0**-53
+
+    def permutation(self, counts: np.ndarray) -> np.ndarray:
+        """Indices that shuffle the `counts[i]` items of row i among themselves."""
+        keys = np.arange(len(counts)).repeat(counts) << 32
+        keys |= (self.uniform_each(counts) * 2**32).astype(np.int64)
+        return keys.argsort(kind="stable")
+
+    def choose(self, counts: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """The indices of `wanted[i]` distinct items of row i, in random order, row after row."""
+        chosen: np.ndarray = self.permutation(counts)[positions(counts) < wanted.repeat(counts)]
+        return chosen
+
+
+def positions(counts: np.ndarray) -> np.ndarray:
+    """Each item's place in its row: 0 1 0 1 2 for the counts 2 and 3."""
+    places: np.ndarray = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+    return places
+
+
+def _mix(state: np.ndarray) -> np.ndarray:
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))

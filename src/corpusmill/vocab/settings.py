@@ -1,0 +1,38 @@
+"""The `vocab` section of a recipe."""
+
+from typing import Self
+
+from pydantic import NonNegativeInt, PositiveInt, model_validator
+
+from corpusmill.settings import LocalFile, Settings
+
+
+class VocabSettings(Settings):
+    """Which of the training words make up the vocabulary."""
+
+    min_freq: NonNegativeInt = 1
+    """Leave out words seen fewer times than this."""
+    max_freq: NonNegativeInt | None = None
+    """Leave out words seen more times than this."""
+    top_k: PositiveInt | None = None
+    """Keep this many of the most frequent words. Specials are not counted."""
+    specials: tuple[str, ...] = ()
+    """Tokens to reserve, besides those that the transforms declare."""
+    special_first: bool = True
+    """Give the specials the first ids rather than the last."""
+    columns: tuple[str, ...] = ()
+    """The roles to count, such as `source`. None given means all that hold text."""
+    shared: bool = False
+    """Let noise draw from the words of both sides, rather than from each side's own."""
+    file: LocalFile | None = None
+    """Take the words from this file, in its order: one a line, or `token<TAB>count`."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.max_freq is not None and self.min_freq > self.max_freq:
+            raise ValueError(f"min_freq {self.min_freq} is above max_freq {self.max_freq}.")
+        if len(set(self.specials)) < len(self.specials):
+            raise ValueError("specials lists a token twice. Remove the repeat.")
+        if self.file and (self.min_freq > 1 or self.max_freq is not None):
+            raise ValueError("min_freq and max_freq do not apply to a file. Use top_k to cut it.")
+        return self

@@ -1,0 +1,104 @@
+"""The words of a column of text: what white space separates, as in `str.split`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from corpusmill.roles import SOURCE_ROLES, TARGET_ROLES
+
+SIDES = ("source", "target")
+WORDED_ROLES = {"source": (*SOURCE_ROLES, "tokens", "messages"), "target": TARGET_ROLES}
+
+_WIDE_SPACES = [chr(code).encode() for code in range(0x80, 0x3001) if chr(code).isspace()]
+_WIDE_SPACE_CODES = {
+    width: [int.from_bytes(space) for space in _WIDE_SPACES if len(space) == width]
+    for width in (2, 3)
+}
+
+
+def plain_text(rows: pa.Table, role: str) -> pa.Array:
+    """One string a row. A row's `tokens`, or the contents of its `messages`, are joined."""
+    column = rows[role].combine_chunks()
+    if role in ("tokens", "messages"):
+        items = column.flatten()
+        texts = pc.struct_field(items, "content") if role == "messages" else items
+        column = pc.binary_join(regroup(column, texts.fill_null("").cast(pa.string())), " ")
+    return column.cast(pa.string()).fill_null("")
+
+
+def regroup(lists: pa.Array, items: pa.Array) -> pa.Array:
+    """`items` in lists of the same sizes as `lists`."""
+    sizes = pc.list_value_length(lists).fill_null(0).to_numpy()
+    return pa.ListArray.from_arrays(offsets_of(sizes), items, mask=lists.is_null())
+
+
+def offsets_of(sizes: np.ndarray) -> np.ndarray:
+    return np.append(0, sizes.cumsum(dtype=np.int64))
+
+
+def strings(data: pa.Buffer, offsets: np.ndarray) -> pa.Array:
+    """The strings between `offsets` in `data`, which is not copied."""
+    return pa.StringArray.from_buffers(
+        len(offsets) - 1, pa.py_buffer(offsets.astype(np.int32)), data
+    )
+
+
+def byte_offsets(texts: pa.Array) -> np.ndarray:
+    return np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, 4 * texts.offset)
+
+
+@dataclass(frozen=True)
+class Words:
+    """Where the words of a string array are, found without making a Python object of any."""
+
+    data: pa.Buffer
+    row_edges: np.ndarray
+    """The byte at which each row starts, and last the end of the data."""
+    word_edges: np.ndarray
+    """The start and the end of each word, in turn."""
+    offsets: np.ndarray
+    """Row i has the words from offsets[i] up to offsets[i + 1]."""
+
+    @classmethod
+    def of(cls, texts: pa.Array) -> Self:
+        edges = byte_offsets(texts)
+        data = (texts.buffers()[2] or pa.py_buffer(b"")).slice(edges[0], edges[-1] - edges[0])
+        edges = edges - edges[0]
+        in_word = np.concatenate([[False], ~_is_space(np.frombuffer(data, np.uint8)), [False]])
+        word_edges = np.flatnonzero(in_word[1:] != in_word[:-1])
+        # Rows lie end to end, so the last word of one may run into the first of the next.
+        cuts = edges[1:][np.diff(edges) > 0]
+        cuts = cuts[in_word[cuts] & in_word[cuts + 1]].repeat(2)
+        word_edges = np.insert(word_edges, word_edges.searchsorted(cuts), cuts)
+        return cls(data, edges, word_edges, word_edges[::2].searchsorted(edges))
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The row of each word."""
+        return np.arange(len(self.counts)).repeat(self.counts)
+
+    @cached_property
+    def flat(self) -> pa.Array:
+        """All words, row after row."""
+        words_and_gaps = strings(self.data, np.append(self.word_edges, self.data.size))
+        return words_and_gaps.take(np.arange(0, len(self.word_edges), 2))
+
+
+def _is_space(data: np.ndarray) -> np.ndarray:
+    # Unsigned subtraction wraps round, which tests a range with one comparison.
+    space: np.ndarray = (data - np.uint8(9) < 5) | (data - np.uint8(28) < 5)
+    for width, may_lead in ((2, data == 0xC2), (3, data - np.uint8(0xE1) < 3)):
+        leads = np.flatnonzero(may_lead)
+        if len(leads):
+            spans = leads[:, None] + np.arange(width)
+            codes = data[spans] @ (256 ** np.arange(width)[::-1])
+            space[spans[np.isin(codes, _WIDE_SPACE_CODES[width])]] = True
+    return space
