@@ -1,0 +1,168 @@
+"""Finding the columns that play each role: by name, position, dotted path or template."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from corpusmill.corpora.options import Column, Template
+from corpusmill.corpora.reader import Batch, Request, Values
+from corpusmill.corpora.values import RowError, as_list, is_blank, texts
+from corpusmill.errors import suggest
+
+GROUP = "_group"
+
+
+class ColumnError(Exception):
+    """The file lacks a column that the recipe or the task asks for."""
+
+
+def plain_name(name: str) -> str:
+    """What is left of a column's name when case, padding and word separators do not count."""
+    return re.sub(r"[\s_-]+", "_", name.strip("\ufeff").strip().casefold())
+
+
+def _positions(name: str, names: Sequence[str]) -> list[int]:
+    exact = [position for position, other in enumerate(names) if other == name]
+    wanted = plain_name(name)
+    return exact or [
+        position for position, other in enumerate(names) if plain_name(other) == wanted
+    ]
+
+
+def locate(column: str | int, names: Sequence[str]) -> tuple[int, list[str]] | None:
+    """A column's position, and the path to follow inside its values."""
+    if isinstance(column, int):
+        return (column, []) if column < len(names) else None
+    steps = re.sub(r"\[(-?\d+)\]", r".\1", column).split(".")
+    # A name may hold dots itself, so the longest one wins.
+    attempts = [(".".join(steps[:end]), steps[end:]) for end in range(len(steps), 0, -1)]
+    for name, path in [(column, []), *attempts]:
+        if found := _positions(name, names):
+            if len(found) > 1:
+                raise ColumnError(
+                    f"{len(found)} columns are called '{name}'. Rename one, or choose by "
+                    f"position in `columns`: {' or '.join(map(str, found))}."
+                )
+            return found[0], path
+    return locate(int(column), names) if column.isdecimal() else None
+
+
+def references(column: Column) -> Sequence[str | int]:
+    return column.pieces()[1] if isinstance(column, Template) else [column]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The column for each role that a file fills, and for the hold-out group."""
+
+    columns: dict[str, Column]
+    required: tuple[str, ...]
+
+
+def select(names: Sequence[str], request: Request) -> Selection:
+    roles, given = request.roles, request.options.columns or {}
+    for role, column in given.items():
+        if role not in roles.allowed:
+            raise ColumnError(f"this task has no role '{role}'. {suggest(role, roles.allowed)}")
+        for reference in references(column):
+            if locate(reference, names) is None:
+                raise ColumnError(
+                    f"there is no column {reference!r} for the role '{role}'. {_listing(names)} "
+                    "Correct `columns`; if the file has no header, give positions and set "
+                    "`header: false`."
+                )
+    # A column that the recipe gives to one role does not also play the role it is named like.
+    taken = [locate(column, names) for column in given.values() if not isinstance(column, Template)]
+
+    def found(role: str) -> bool:
+        return role in given or locate(role, names) not in (None, *taken)
+
+    named = set(given) - set(roles.optional)
+    forms = [form for form in roles.forms if named <= set(form)]
+    if not forms:
+        raise ColumnError(
+            f"the roles in `columns` do not go together. This task takes "
+            f"{' or '.join(' + '.join(form) for form in roles.forms)}."
+        )
+    form = next((form for form in forms if all(map(found, form))), None)
+    if form is None:
+        nearest = max(reversed(forms), key=lambda form: sum(map(found, form)))
+        missing = [role for role in nearest if not found(role)]
+        example = ", ".join(f"{role}: NAME" for role in missing)
+        raise ColumnError(
+            f"no column plays the role {' or '.join(map(repr, missing))}. {_listing(names)} "
+            f"Set `columns: {{{example}}}`; if the file has no header, give positions and set "
+            "`header: false`."
+        )
+    chosen = {role: given.get(role, role) for role in (*form, *filter(found, roles.optional))}
+    if (group := request.group_by) is not None and group not in chosen:
+        if locate(group, names) is None:
+            raise ColumnError(
+                f"`holdout.group_by` names '{group}', which is neither a role nor a column here. "
+                + _listing(names)
+            )
+        chosen[GROUP] = group
+    return Selection(chosen, form)
+
+
+def _listing(names: Sequence[str]) -> str:
+    shown = [repr(name if len(name) <= 40 else name[:37] + "...") for name in names[:40]]
+    return f"The columns are: {', '.join(shown)}{', ...' if names[40:] else ''}."
+
+
+def values_of(column: Column, batch: Batch, first: Batch) -> Values:
+    """`first` is the file's first batch: records may leave out keys, or order them otherwise."""
+    if isinstance(column, Template):
+        return _filled(column, batch, first)
+    located = locate(column, first.names)
+    assert located is not None
+    position, path = located
+    if batch.names != first.names:
+        if first.names[position] not in batch.names:
+            return [None] * len(batch.lines)
+        position = batch.names.index(first.names[position])
+    values = batch.column(position)
+    if not path:
+        return values
+    roots = as_list(values)
+    found = [_follow(root, path) for root in roots]
+    if batch is first and all(value is None for value in found):
+        raise RowError(
+            0,
+            f"the path '{column}' leads nowhere: '{batch.names[position]}' holds "
+            f"{roots[0]!r:.200}. Correct `columns`.",
+        )
+    return found
+
+
+def _follow(value: Any, path: Sequence[str]) -> Any:
+    for depth, step in enumerate(path):
+        if isinstance(value, dict):
+            keys = (
+                [step]
+                if step in value
+                else (k for k in value if plain_name(str(k)) == plain_name(step))
+            )
+            value = value.get(next(iter(keys), None))
+        elif not isinstance(value, list):
+            return None
+        elif step.removeprefix("-").isdecimal():
+            value = value[int(step)] if -len(value) <= int(step) < len(value) else None
+        else:
+            return [_follow(item, path[depth:]) for item in value]
+    return value
+
+
+def _filled(template: Template, batch: Batch, first: Batch) -> pa.Array:
+    literals, columns = template.pieces()
+    pieces, blank = [literals[0]], pa.scalar(True)
+    for column, literal in zip(columns, literals[1:], strict=True):
+        values = texts(values_of(column, batch, first), column)
+        pieces += [values, literal]
+        blank = pc.and_(blank, is_blank(values))
+    # The template's own words must not make an empty row look like data.
+    return pc.if_else(blank, "", pc.binary_join_element_wise(*pieces, ""))

@@ -1,0 +1,1 @@
+"""The built-in readers, each imported when a file needs it."""

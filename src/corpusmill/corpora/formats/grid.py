@@ -1,0 +1,131 @@
+"""What CSV files and worksheets share: finding the header, and keeping rows to its width."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from operator import itemgetter
+
+from corpusmill.corpora.columns import ColumnError, plain_name, references, select
+from corpusmill.corpora.reader import BLANK, Batch, Reader, Request, chunks
+
+Row = tuple[int, list[str]]
+SAMPLE_ROWS = 200
+_MAX_TITLE_ROWS = 20
+_NUMBER = re.compile(r"\s*[-+]?\d+([.,]\d+)*\s*")
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: list[str]
+    header_line: int
+    """0 for a table without a header."""
+
+
+def filled(rows: Iterable[Row]) -> list[Row]:
+    return [row for row in rows if "".join(row[1]).strip()]
+
+
+def usual_width(rows: Sequence[Row]) -> tuple[int, float]:
+    """The most common number of cells, and the share of rows that have it."""
+    widths = Counter(len(cells) for _, cells in rows)
+    width = max(widths, key=lambda width: (widths[width], width), default=0)
+    return width, widths[width] / max(len(rows), 1)
+
+
+def by_position(request: Request) -> bool:
+    columns = (request.options.columns or {}).values()
+    return bool(columns) and all(
+        str(reference).isdecimal() for column in columns for reference in references(column)
+    )
+
+
+def named_header(sample: Sequence[Row], request: Request) -> Row | None:
+    """The first row that names the columns in use, where the request names any."""
+    if request.options.header is False:
+        return None
+    if by_position(request) and _fits([str(n) for n in range(usual_width(sample)[0])], request):
+        return None
+    return next((row for row in sample[:_MAX_TITLE_ROWS] if _fits(row[1], request)), None)
+
+
+def _fits(names: list[str], request: Request) -> bool:
+    try:
+        select(names, replace(request, group_by=None))
+    except ColumnError:
+        return False
+    return True
+
+
+def find_layout(sample: Sequence[Row], reader: Reader) -> Layout:
+    """`sample` holds the first rows that are not blank; there is at least one."""
+    request, header = reader.request, reader.options.header
+    if found := named_header(sample, request):
+        return Layout(found[1], found[0])
+    below_title = [row for row in sample if sum(bool(cell.strip()) for cell in row[1]) > 1]
+    line, cells = (below_title or sample)[0]
+    if header is None:
+        header = not by_position(request) or _is_header((line, cells), sample, reader)
+    if header:
+        # Also for a table without rows, a missing column is the first thing to report.
+        select(cells, request)
+        return Layout(cells, line)
+    return Layout([str(position) for position in range(usual_width(sample)[0])], 0)
+
+
+def _is_header(first: Row, sample: Sequence[Row], reader: Reader) -> bool:
+    line, cells = first
+    below = [
+        row for number, row in sample if number > line and len(row) == len(cells) and row != cells
+    ]
+    columns = list(zip(cells, zip(*below, strict=True), strict=False))
+    numbered = cells == [str(position) for position in range(len(cells))]
+    like_names = any(plain_name(cell) in reader.request.roles.allowed for cell in cells) or any(
+        not _NUMBER.fullmatch(cell) and cell and all(map(_NUMBER.fullmatch, rest))
+        for cell, rest in columns
+    )
+    like_data = any(map(_NUMBER.fullmatch, cells)) or any(
+        cell and cell in rest for cell, rest in columns
+    )
+    if like_names == like_data or numbered:
+        raise reader.fault(
+            line,
+            f"{cells!r:.200} could be column names or data. Set `header: true` or `header: false`.",
+        )
+    return like_names
+
+
+def grid_batches(rows: Iterable[Row], layout: Layout, reader: Reader, cure: str) -> Iterator[Batch]:
+    """`cure` is the advice for a row with too many or too few cells."""
+    for chunk in chunks(_data_rows(rows, layout, reader, cure)):
+        yield _batch(chunk, layout.names)
+
+
+def _batch(chunk: list[Row], names: list[str]) -> Batch:
+    lines, rows = zip(*chunk, strict=True)
+    return Batch(lines, names, lambda position: list(map(itemgetter(position), rows)))
+
+
+def _data_rows(rows: Iterable[Row], layout: Layout, reader: Reader, cure: str) -> Iterator[Row]:
+    width, header_line = len(layout.names), layout.header_line
+    named = max((count for count, name in enumerate(layout.names, 1) if name), default=0)
+    header = layout.names if header_line else None
+    for row in rows:
+        line, cells = row
+        if line == header_line:
+            continue
+        if not "".join(cells).strip():
+            reader.skipped[BLANK] += 1
+        elif line < header_line:
+            reader.skipped["line above the header"] += 1
+        elif cells == header:
+            reader.skipped["repeated header"] += 1
+        elif len(cells) == width:
+            yield row
+        elif len(cells) >= named and not "".join(cells[width:]).strip():
+            yield line, cells + [""] * (width - len(cells))
+        else:
+            others = "the header has" if header else "most rows have"
+            raise reader.fault(
+                line, f"this row has {len(cells)} cell(s) but {others} {width}. {cure}"
+            )

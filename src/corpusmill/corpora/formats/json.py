@@ -1,0 +1,110 @@
+"""JSON Lines, JSON and SQuAD."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from corpusmill.corpora.lines import numbered_lines, whole_text
+from corpusmill.corpora.reader import BLANK, RecordReader
+from corpusmill.errors import InputError
+
+_MAX_DOCUMENT_CHARACTERS = 256_000_000
+Records = Iterator[tuple[int, dict[str, Any]]]
+
+
+def _record(value: Any) -> dict[str, Any]:
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, list):
+        return {str(position): item for position, item in enumerate(value)}
+    return {"text": value}
+
+
+class JsonLinesReader(RecordReader):
+    def records(self) -> Records:
+        for number, line in numbered_lines(self.file, self.options.encoding):
+            if not line.strip():
+                self.skipped[BLANK] += 1
+                continue
+            try:
+                value = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                raise self.fault(
+                    number,
+                    f"this is not valid JSON ({_reason(error)}). JSON Lines has one whole record "
+                    "on each line; for one JSON document, set `format: json`.",
+                ) from None
+            yield number, _record(value)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"{error.msg.removesuffix(' at')} at column {error.colno}"
+    return "nested too deeply" if isinstance(error, RecursionError) else "a number is too long"
+
+
+class JsonReader(JsonLinesReader):
+    """A list of records, a mapping around one, or SQuAD. Many a `.json` file is JSON Lines."""
+
+    def records(self) -> Records:
+        if self._is_json_lines():
+            yield from super().records()
+            return
+        self.unit = "record"
+        cure = "Save it as JSON Lines, which has no such limit."
+        text = whole_text(self.file, self.options.encoding, _MAX_DOCUMENT_CHARACTERS, cure)
+        try:
+            document = json.loads(text) if text.strip() else []
+        except (ValueError, RecursionError) as error:
+            raise InputError.at(
+                self.file,
+                getattr(error, "lineno", None),
+                f"this is not valid JSON ({_reason(error)}). Correct it, or export the file again.",
+            ) from None
+        del text
+        yield from enumerate(map(_record, self._rows(document)), start=1)
+
+    def _is_json_lines(self) -> bool:
+        lines = (
+            line for _, line in numbered_lines(self.file, self.options.encoding) if line.strip()
+        )
+        try:
+            first, _ = next(lines), next(lines)
+            json.loads(first)
+        except (ValueError, RecursionError, StopIteration):
+            return False
+        return True
+
+    def _rows(self, document: Any) -> Iterator[Any]:
+        match document:
+            case list():
+                return iter(document)
+            case {"data": [{"paragraphs": list()}, *_] as articles}:
+                return self._questions(articles)
+            case dict() if not set(document) & set(self.request.roles.allowed):
+                lists = {key: value for key, value in document.items() if isinstance(value, list)}
+                tables = [key for key, rows in lists.items() if rows and isinstance(rows[0], dict)]
+                if len(tables) > 1:
+                    raise self.fault(
+                        None,
+                        f"there are several lists of records ({', '.join(tables)}). "
+                        "Save each in a file of its own.",
+                    )
+                if tables:
+                    return iter(lists[tables[0]])
+        return iter([document])
+
+    def _questions(self, articles: list[Any]) -> Iterator[dict[str, Any]]:
+        for number, article in enumerate(articles, start=1):
+            try:
+                for paragraph in article["paragraphs"]:
+                    shared = {"title": article.get("title"), "context": paragraph["context"]}
+                    for question in paragraph["qas"]:
+                        unanswerable = {"answers": []} if question.get("is_impossible") else {}
+                        yield shared | question | unanswerable
+            except (KeyError, TypeError, AttributeError):
+                raise self.fault(
+                    None,
+                    f"article {number} is not in SQuAD's form. Give it `paragraphs`, each with "
+                    "a `context` and a list of `qas`.",
+                ) from None

@@ -1,0 +1,62 @@
+"""gettext PO catalogues."""
+
+import gettext
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import polib
+
+from corpusmill.corpora.lines import decoded
+from corpusmill.corpora.reader import RecordReader
+
+
+class PoReader(RecordReader):
+    libraries = ("polib",)
+
+    def records(self) -> Iterator[tuple[int, dict[str, str]]]:
+        catalogue = self._catalogue()
+        singular, plural = _plural_forms(catalogue.metadata.get("Plural-Forms", ""))
+        for entry in catalogue:
+            if entry.obsolete or entry.fuzzy:
+                self.skipped["obsolete entry" if entry.obsolete else "fuzzy entry"] += 1
+                continue
+            pairs = [(entry.msgid, entry.msgstr)]
+            if entry.msgid_plural:
+                forms = entry.msgstr_plural
+                pairs = [
+                    (entry.msgid, forms.get(singular)),
+                    (entry.msgid_plural, forms.get(plural)),
+                ]
+            for source, target in pairs:
+                if target:
+                    record = {"source": source, "target": target, "msgctxt": entry.msgctxt}
+                    yield max(entry.linenum, 1), record
+                else:
+                    self.skipped["untranslated entry"] += 1
+
+    def _catalogue(self) -> polib.POFile:
+        # Given text and not a path, polib would also break lines at U+2028 and form feeds.
+        with tempfile.TemporaryDirectory() as folder:
+            copy = Path(folder) / "catalogue.po"
+            with copy.open("w", encoding="utf-8") as stream:
+                stream.writelines(decoded(self.file, self.options.encoding))
+            try:
+                return polib.pofile(str(copy), encoding="utf-8")
+            except OSError as error:
+                line = re.search(r"\(line (\d+)\)", str(error))
+                if line is None:
+                    raise
+                raise self.fault(
+                    int(line[1]), "this is not valid PO syntax. `msgfmt --check` says more."
+                ) from None
+
+
+def _plural_forms(header: str) -> tuple[int, int]:
+    """The forms for one thing and for several. In Arabic, form 0 is for none and 2 for a pair."""
+    try:
+        form = gettext.c2py(header.partition("plural=")[2].partition(";")[0])
+        return form(1), form(3)
+    except (ValueError, ZeroDivisionError):
+        return 0, 1

@@ -1,0 +1,149 @@
+"""Plain text: by line, by paragraph or whole, and line-aligned files."""
+
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from corpusmill.corpora.files import DataFile
+from corpusmill.corpora.lines import (
+    MAX_ROW_CHARACTERS,
+    ROW_TOO_LONG,
+    line_arrays,
+    numbered_lines,
+    whole_text,
+)
+from corpusmill.corpora.reader import Batch, Reader, RecordReader, Request
+from corpusmill.corpora.values import is_blank
+from corpusmill.errors import InputError
+from corpusmill.roles import Roles
+
+
+def plain_text_roles(roles: Roles) -> tuple[str, ...]:
+    """The roles that bare text can fill: it is a `text`, or else its own translation."""
+    return next((form for form in (("text",), ("source", "target")) if form in roles.forms), ())
+
+
+class _PlainTextReader(Reader):
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return plain_text_roles(self.request.roles) or ("text",)
+
+
+class LineReader(_PlainTextReader):
+    def batches(self) -> Iterator[Batch]:
+        start = 1
+        for lines in line_arrays(self.file, self.options.encoding):
+            if start == 1 and self.options.format is None and "target" in self._names:
+                self._refuse_table(lines)
+            yield _batch(start, dict.fromkeys(self._names, lines))
+            start += len(lines)
+
+    def _refuse_table(self, lines: pa.Array) -> None:
+        if 2 * pc.match_substring(lines, "\t").true_count > is_blank(lines).false_count:
+            raise self.fault(
+                None,
+                "most lines hold a tab. If this is a table, set `format: tsv` and `columns`; "
+                "to use each whole line as both source and target, set `format: text`.",
+            )
+
+
+class ParagraphReader(_PlainTextReader, RecordReader):
+    """Blank lines separate the rows; the line feeds inside a paragraph stay."""
+
+    def records(self) -> Iterator[tuple[int, dict[str, str]]]:
+        numbered = numbered_lines(self.file, self.options.encoding)
+        for filled, run in groupby(numbered, key=lambda line: bool(line[1].strip())):
+            if filled:
+                yield self._paragraph(run)
+
+    def _paragraph(self, run: Iterator[tuple[int, str]]) -> tuple[int, dict[str, str]]:
+        start, first = next(run)
+        lines, size = [first], len(first)
+        for _, line in run:
+            lines.append(line)
+            if (size := size + 1 + len(line)) > MAX_ROW_CHARACTERS:
+                raise self.fault(start, f"{ROW_TOO_LONG} Add blank lines, or set `format: text`.")
+        return start, dict.fromkeys(self._names, "\n".join(lines))
+
+
+class DocumentReader(_PlainTextReader, RecordReader):
+    """The whole file is one row."""
+
+    def records(self) -> Iterator[tuple[int, dict[str, str]]]:
+        cure = "Split the file, or set `format: paragraphs`."
+        text = whole_text(self.file, self.options.encoding, MAX_ROW_CHARACTERS, cure)
+        yield 1, dict.fromkeys(self._names, text.removesuffix("\n"))
+
+
+class AlignedReader(Reader):
+    """Line n of every file belongs to row n."""
+
+    def __init__(self, files: list[tuple[str, DataFile]], request: Request) -> None:
+        super().__init__(files[0][1], request)
+        self._files = files
+
+    def fault(self, number: int | None, problem: str, role: str | None = None) -> InputError:
+        return InputError.at(dict(self._files).get(role or "", self.file), number, problem)
+
+    def batches(self) -> Iterator[Batch]:
+        self._check_roles()
+        streams = [line_arrays(file, self.options.encoding) for _, file in self._files]
+        pending = [pa.array([], pa.string()) for _ in streams]
+        start = 1
+        while True:
+            pending = [
+                lines if len(lines) else next(stream, lines)
+                for lines, stream in zip(pending, streams, strict=True)
+            ]
+            size = min(map(len, pending))
+            if not size:
+                break
+            yield _batch(start, self._by_role([lines[:size] for lines in pending]))
+            pending = [lines[size:] for lines in pending]
+            start += size
+        self._check_ends(start - 1, pending, streams)
+
+    def _check_roles(self) -> None:
+        roles = self.request.roles
+        given = {role for role, _ in self._files}
+        filled = given | {"target"} if "source" in given else given
+        if not any(set(form) <= filled <= {*form, *roles.optional} for form in roles.forms):
+            raise self.fault(
+                None,
+                f"the line-aligned files give {' + '.join(sorted(given))}, but this task takes "
+                f"{' or '.join(' + '.join(form) for form in roles.forms)}. Name a file for each.",
+            )
+
+    def _by_role(self, arrays: list[pa.Array]) -> dict[str, pa.Array]:
+        named = list(zip((role for role, _ in self._files), arrays, strict=True))
+        columns = dict(named)
+        if "source" in columns:
+            columns.setdefault("target", columns["source"])
+        if features := [lines.to_pylist() for role, lines in named if role == "features"]:
+            columns["features"] = pa.array(zip(*features, strict=True), pa.list_(pa.string()))
+        return columns
+
+    def _check_ends(
+        self, shared: int, pending: list[pa.Array], streams: list[Iterator[pa.Array]]
+    ) -> None:
+        counts = [
+            shared + len(lines) + sum(map(len, stream))
+            for lines, stream in zip(pending, streams, strict=True)
+        ]
+        if max(counts) > shared:
+            sizes = (
+                f"{file} has {count}" for (_, file), count in zip(self._files, counts, strict=True)
+            )
+            raise InputError(
+                f"The line counts differ: {', '.join(sizes)}. Line-aligned files need one line "
+                "for each row: find where a line was lost or split, and look for blank lines "
+                "at the end."
+            )
+
+
+def _batch(start: int, columns: Mapping[str, pa.Array]) -> Batch:
+    arrays = list(columns.values())
+    return Batch(np.arange(start, start + len(arrays[0])), list(columns), arrays.__getitem__)

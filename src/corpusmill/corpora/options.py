@@ -1,0 +1,189 @@
+"""What a recipe can say about data files."""
+
+import io
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from corpusmill.corpora.files import is_url
+from corpusmill.corpora.reader import READERS
+from corpusmill.errors import suggest
+from corpusmill.roles import ALL_ROLES
+from corpusmill.settings import Settings, recipe_folder
+
+_PLACEHOLDER = re.compile(r"(\{\{|\}\})|\{([^{}]+)\}")
+
+
+class Template(Settings):
+    """Text put together from several columns."""
+
+    template: str
+    """Text in which `{column}` stands for that column's value. `{{` and `}}` are braces."""
+
+    @field_validator("template")
+    @classmethod
+    def _names_a_column(cls, template: str) -> str:
+        if not any(column for _, column in _PLACEHOLDER.findall(template)):
+            raise ValueError("A template needs at least one {column}.")
+        if {"{", "}"} & set(_PLACEHOLDER.sub("", template)):
+            raise ValueError("A brace is not closed. Write {{ or }} for a brace in the text.")
+        return template
+
+    def pieces(self) -> tuple[list[str], list[str]]:
+        """The n + 1 literal texts, and the n columns between them."""
+        first, *rest = _PLACEHOLDER.split(self.template)
+        texts, columns = [first], []
+        for brace, column, text in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
+            if brace:
+                texts[-1] += brace[0] + text
+            else:
+                columns.append(column)
+                texts.append(text)
+        return texts, columns
+
+
+Column = str | int | Template
+
+
+def _column(value: Any) -> Any:
+    """Checks before the union does, which would report one fault for each of its members."""
+    if isinstance(value, dict):
+        return Template.model_validate(value)
+    if isinstance(value, str | Template) or (type(value) is int and value >= 0):
+        return value
+    raise ValueError('Give a column name, a position from 0, a dotted path or {template: "..."}.')
+
+
+class ReadOptions(Settings):
+    """How to read a file, needed only where the file leaves it open."""
+
+    columns: dict[str, Annotated[Column, BeforeValidator(_column)]] | None = None
+    """For each role: a column name, a position from 0, a dotted path or `{template: "..."}`."""
+    format: str | None = None
+    """The reader, such as `tsv`, `jsonl` or `conll`. By default the file's extension decides."""
+    header: bool | None = None
+    """Whether a table starts with a row of column names."""
+    quoting: Literal["csv", "none"] | None = None
+    """`csv`: quotes wrap a cell and `""` is one quote. `none`: quotes are ordinary text."""
+    delimiter: str | None = None
+    """The character between the cells of a row."""
+    encoding: str | None = None
+    """The encoding of a text file, such as `cp1252` or `utf-16`. The default is UTF-8."""
+    sheet: str | None = None
+    """The worksheet to read, where a workbook has several that fit."""
+    empty: Literal["skip", "keep", "error"] | None = None
+    """What becomes of a row with an empty required role. The default is to skip and count it."""
+
+    @field_validator("columns")
+    @classmethod
+    def _known_roles(cls, columns: dict[str, Column] | None) -> dict[str, Column] | None:
+        for role in columns or ():
+            if role not in ALL_ROLES:
+                raise ValueError(
+                    f"'{role}' is not a role; write `role: column`. {suggest(role, ALL_ROLES)}"
+                )
+        return columns
+
+    @field_validator("format")
+    @classmethod
+    def _known_format(cls, name: str | None) -> str | None:
+        if name is not None:
+            READERS.find(name)
+        return name
+
+    @field_validator("quoting", mode="before")
+    @classmethod
+    def _quoting_as_a_switch(cls, quoting: Any) -> Any:
+        return ("csv" if quoting else "none") if isinstance(quoting, bool) else quoting
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, delimiter: str | None) -> str | None:
+        if delimiter in ("tab", "\\t"):
+            return "\t"
+        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+            raise ValueError("Give one character other than a quote or a line end, or `tab`.")
+        return delimiter
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding or "utf-8")
+        except LookupError:
+            raise ValueError(
+                f"Unknown encoding '{encoding}'. Common ones are utf-8, utf-16 and cp1252."
+            ) from None
+        return encoding
+
+
+def _absolute(location: str, info: ValidationInfo) -> str:
+    location = location.removeprefix("file://")
+    return location if is_url(location) else str(recipe_folder(info) / Path(location).expanduser())
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, Path) else value
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | Path) else value
+
+
+Location = Annotated[str, Field(min_length=1), BeforeValidator(_as_text), AfterValidator(_absolute)]
+Locations = Annotated[list[Location], BeforeValidator(_as_list)]
+
+
+class Split(ReadOptions):
+    """The files of one split: `path`, or one line-aligned file for each role."""
+
+    path: Locations = Field(default=[])
+    """Paths, globs or URLs of files that each hold whole rows."""
+    source: Locations = Field(default=[])
+    """Line-aligned input texts. Without `target`, they are the targets too."""
+    target: Locations = Field(default=[])
+    """Line-aligned output texts."""
+    features: Locations = Field(default=[])
+    """One line-aligned file for each word feature of the source."""
+    text: Locations = Field(default=[])
+    """Line-aligned texts."""
+    text_pair: Locations = Field(default=[])
+    """Line-aligned second texts."""
+    label: Locations = Field(default=[])
+    """Line-aligned labels."""
+    tokens: Locations = Field(default=[])
+    """Line-aligned sentences, with white space between the tokens."""
+    tags: Locations = Field(default=[])
+    """Line-aligned tags, one for each token."""
+    question: Locations = Field(default=[])
+    """Line-aligned questions."""
+    context: Locations = Field(default=[])
+    """Line-aligned passages."""
+    answers: Locations = Field(default=[])
+    """Line-aligned answers, each a piece of its passage."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_paths(cls, data: Any) -> Any:
+        return {"path": data} if isinstance(data, str | Path | list | tuple) else data
+
+    @model_validator(mode="after")
+    def _one_kind_of_files(self) -> Self:
+        if bool(self.path) == bool(self.aligned()):
+            raise ValueError(
+                "Give either `path`, or line-aligned files such as `source` and `target`. "
+                "The columns of a table go under `columns`."
+            )
+        return self
+
+    def aligned(self) -> dict[str, list[str]]:
+        return {role: files for role in ALL_ROLES if (files := getattr(self, role, None))}

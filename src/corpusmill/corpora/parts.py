@@ -1,0 +1,118 @@
+"""From a split of a recipe to its parts: the files that are read, and cached, as one."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from corpusmill.corpora.files import DataFile, without_secrets
+from corpusmill.corpora.globs import expand, wildcard_values
+from corpusmill.corpora.options import ReadOptions, Split
+from corpusmill.corpora.reader import READERS, Reader, format_of
+from corpusmill.errors import InputError
+from corpusmill.registry import plugin_source_digest
+
+# Raised when the code that all readers share gives other rows for the same bytes.
+_VERSION = 1
+
+
+class Part(BaseModel):
+    """One file, or one group of line-aligned files, with the options that it is read with."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    locations: list[str] = Field(repr=False)
+    roles: list[str] = []
+    """For line-aligned files, the role of each; else empty."""
+    options: ReadOptions
+    """`format` is unset only where the extension names none, which leaves it to the task."""
+
+    @property
+    def files(self) -> list[DataFile]:
+        return [DataFile(location) for location in self.locations]
+
+    @property
+    def name(self) -> str:
+        return " + ".join(map(str, self.files))
+
+    def digests(self) -> list[tuple[str, str]]:
+        """Each file's name and a digest of its content."""
+        return [(str(file), file.digest()) for file in self.files]
+
+    def fingerprint(self) -> dict[str, Any]:
+        """All that can change the rows, but for the bytes and the arguments of `read`."""
+        readers = self._possible_readers()
+        return {
+            **self.options.model_dump(mode="json", exclude_none=True),
+            "aligned": self.roles,
+            "compression": [file.compression for file in self.files],
+            "reader_version": [_VERSION, *(reader.version for reader in readers)],
+            "reader_source": plugin_source_digest(readers[0]) if readers else None,
+        }
+
+    def libraries(self) -> list[str]:
+        return sorted({name for reader in self._possible_readers() for name in reader.libraries})
+
+    def _possible_readers(self) -> list[type[Reader]]:
+        if self.roles:
+            return []
+        names = [self.options.format] if self.options.format else ["text", "tsv", "conll"]
+        return [READERS.find(name) for name in names]
+
+
+def resolve(split: Split, defaults: ReadOptions) -> list[Part]:
+    """The parts of a split, in the order written; the files of one glob are sorted."""
+    merged = {
+        name: getattr(defaults if getattr(split, name) is None else split, name)
+        for name in ReadOptions.model_fields
+    }
+    if split.columns and defaults.columns:
+        merged["columns"] = defaults.columns | split.columns
+    if aligned := split.aligned():
+        options = ReadOptions(encoding=merged["encoding"], empty=merged["empty"])
+        return _aligned_parts(aligned, options)
+    locations = dict.fromkeys(file for pattern in split.path for file in expand(pattern))
+    return [
+        Part(
+            locations=[location],
+            options=ReadOptions(
+                **merged | {"format": merged["format"] or format_of(DataFile(location))}
+            ),
+        )
+        for location in locations
+    ]
+
+
+def _aligned_parts(aligned: dict[str, list[str]], options: ReadOptions) -> list[Part]:
+    streams = [(role, patterns) for role, patterns in aligned.items() if role != "features"]
+    streams += [("features", [pattern]) for pattern in aligned.get("features", [])]
+    roles = [role for role, _ in streams]
+    # Sorting by what the wildcards stand for, since "a.en" < "a.f.en" but "a.fr" > "a.f.fr".
+    found = [
+        [
+            match
+            for pattern in patterns
+            for match in sorted((wildcard_values(pattern, file), file) for file in expand(pattern))
+        ]
+        for _, patterns in streams
+    ]
+    for role, matches in zip(roles[1:], found[1:], strict=True):
+        if len(matches) != len(found[0]):
+            raise InputError(
+                f"`{roles[0]}` names {_listed(found[0])} but `{role}` names {_listed(matches)}. "
+                "Line-aligned files come in pairs: add the missing file, or narrow the glob."
+            )
+        for (values, file), (other_values, other) in zip(found[0], matches, strict=True):
+            if len(values) == len(other_values) and values != other_values:
+                raise InputError(
+                    f"{without_secrets(file)} would be aligned with {without_secrets(other)}, "
+                    "but their names differ. Rename one, or list the files in matching order."
+                )
+    return [
+        Part(locations=[file for _, file in group], roles=roles, options=options)
+        for group in zip(*found, strict=True)
+    ]
+
+
+def _listed(matches: list[tuple[tuple[str, ...], str]]) -> str:
+    names = [without_secrets(file) for _, file in matches[:5]]
+    return f"{len(matches)} ({', '.join(names)}{', ...' if matches[5:] else ''})"

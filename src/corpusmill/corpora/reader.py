@@ -1,0 +1,137 @@
+"""What a reader is, and which one reads which file."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+import pyarrow as pa
+
+from corpusmill.corpora.files import DataFile
+from corpusmill.errors import InputError
+from corpusmill.languages import Languages
+from corpusmill.registry import Registry
+from corpusmill.roles import Roles
+
+if TYPE_CHECKING:
+    from corpusmill.corpora.options import ReadOptions
+
+BLANK = "blank row"
+Values = pa.Array | Sequence[Any]
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of a file, under the file's own column names."""
+
+    lines: Values
+    """Where each row starts, counted from 1."""
+    names: Sequence[str]
+    column: Callable[[int], Values]
+    """The values under `names[position]`. Only the columns in use are asked for."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What one pass over a file is asked for."""
+
+    options: "ReadOptions"
+    roles: Roles
+    skipped: Counter[str]
+    languages: Languages | None = None
+    group_by: str | None = None
+
+
+class Reader(ABC):
+    """Turns one file into columns. Mapping them to roles, types and checks are done for it."""
+
+    version: ClassVar[int] = 1
+    """Raised when the same bytes give other rows."""
+    libraries: ClassVar[tuple[str, ...]] = ()
+    """The distributions whose version can change the rows."""
+    unit: str = "line"
+    """What the numbers in `Batch.lines` count."""
+
+    def __init__(self, file: DataFile, request: Request) -> None:
+        self.file = file
+        self.request = request
+        self.options = request.options
+        self.skipped = request.skipped
+
+    @abstractmethod
+    def batches(self) -> Iterator[Batch]:
+        """All rows in file order. A row that is left out is counted in `self.skipped`."""
+
+    def fault(self, number: int | None, problem: str, role: str | None = None) -> InputError:
+        """`role` is the one at fault, for readers that take each role from another file."""
+        where = "" if number is None else f", {self.unit} {number}"
+        return InputError(f"{self.file}{where}: {problem}")
+
+
+class RecordReader(Reader):
+    """A reader that finds one row at a time."""
+
+    @abstractmethod
+    def records(self) -> Iterator[tuple[int, Mapping[str, Any]]]:
+        """Each row's line number, and its values as JSON would hold them."""
+
+    def batches(self) -> Iterator[Batch]:
+        return map(_batch_of_records, chunks(self.records()))
+
+
+def _batch_of_records(numbered: list[tuple[int, Mapping[str, Any]]]) -> Batch:
+    lines, records = zip(*numbered, strict=True)
+    names = list(dict.fromkeys(chain.from_iterable(records)))
+
+    def column(position: int) -> list[Any]:
+        name = names[position]
+        return [record.get(name) for record in records]
+
+    return Batch(lines, names, column)
+
+
+def chunks(items: Iterable[Item], size: int = 2048) -> Iterator[list[Item]]:
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, size)), [])
+
+
+_FORMATS = "corpusmill.corpora.formats"
+READERS: Registry[Reader] = Registry(
+    "reader",
+    Reader,  # type: ignore[type-abstract]
+    {
+        "text": f"{_FORMATS}.text:LineReader",
+        "paragraphs": f"{_FORMATS}.text:ParagraphReader",
+        "document": f"{_FORMATS}.text:DocumentReader",
+        "csv": f"{_FORMATS}.delimited:CsvReader",
+        "tsv": f"{_FORMATS}.delimited:TsvReader",
+        "json": f"{_FORMATS}.json:JsonReader",
+        "jsonl": f"{_FORMATS}.json:JsonLinesReader",
+        "squad": f"{_FORMATS}.json:JsonReader",
+        "parquet": f"{_FORMATS}.parquet:ParquetReader",
+        "xlsx": f"{_FORMATS}.xlsx:XlsxReader",
+        "po": f"{_FORMATS}.po:PoReader",
+        "tmx": f"{_FORMATS}.tmx:TmxReader",
+        "xliff": f"{_FORMATS}.xliff:XliffReader",
+        "conll": f"{_FORMATS}.conll:ConllReader",
+        "conllu": f"{_FORMATS}.conll:ConlluReader",
+    },
+)
+
+_OTHER_EXTENSIONS = {
+    **dict.fromkeys(("bio", "iob", "iob2"), "conll"),
+    **dict.fromkeys(("xlf", "sdlxliff", "mqxliff"), "xliff"),
+    "ndjson": "jsonl",
+    "pq": "parquet",
+    "tab": "tsv",
+    "xlsm": "xlsx",
+}
+
+
+def format_of(file: DataFile) -> str | None:
+    """The reader that the extension names. A plug-in's name is its extension too."""
+    name = _OTHER_EXTENSIONS.get(file.extension, file.extension)
+    return name if name in READERS.names() else None

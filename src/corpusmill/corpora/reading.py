@@ -1,0 +1,172 @@
+"""From a reader's batches to tables with one typed column for each role."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import reduce
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from corpusmill.corpora import values as types
+from corpusmill.corpora.columns import GROUP, ColumnError, locate, select, values_of
+from corpusmill.corpora.features import inline_feature_count, split_features
+from corpusmill.corpora.formats.text import AlignedReader, plain_text_roles
+from corpusmill.corpora.parts import Part
+from corpusmill.corpora.reader import BLANK, READERS, Batch, Reader, Request, Values
+from corpusmill.corpora.values import RowError, converted, is_blank, texts
+from corpusmill.languages import Languages
+from corpusmill.roles import Roles
+
+
+def read(
+    part: Part,
+    roles: Roles,
+    skipped: Counter[str],
+    *,
+    languages: Languages | None = None,
+    group_by: str | None = None,
+) -> Iterator[pa.Table]:
+    """The rows of a part in file order, as tables that are never empty and hold no nulls.
+
+    Each has a column per role, `_line`, and `_group` if `group_by` is given. Rows that are left
+    out are counted in `skipped` by reason.
+    """
+    reader = reader_for(part, Request(part.options, roles, skipped, languages, group_by))
+    shaper = None
+    try:
+        for batch in reader.batches():
+            if len(batch.lines):
+                shaper = shaper or _Shaper(batch, reader.request)
+                if table := shaper.table(batch):
+                    yield table
+    except ColumnError as error:
+        untold = not part.roles and not part.options.format
+        hint = " Its extension names no format, so `format` may be needed." if untold else ""
+        raise reader.fault(None, f"{error}{hint}") from None
+    except RowError as error:
+        raise reader.fault(int(batch.lines[error.index]), str(error), error.role) from None
+
+
+def reader_for(part: Part, request: Request) -> Reader:
+    if part.roles:
+        return AlignedReader(list(zip(part.roles, part.files, strict=True)), request)
+    options = part.options
+    if options.format:
+        name = options.format
+    elif "tokens" in request.roles.allowed:
+        name = "conll"
+    elif plain_text_roles(request.roles) and not (
+        options.columns or options.delimiter or options.header
+    ):
+        name = "text"
+    else:
+        name = "tsv"
+    return READERS.find(name)(part.files[0], request)
+
+
+class _Shaper:
+    """The first batch settles the columns and their types for the whole file."""
+
+    def __init__(self, first: Batch, request: Request) -> None:
+        self._first = first
+        self._request = request
+        self._selection = select(first.names, request)
+        self._label_lists: bool | None = None
+        self._inline_features: int | None = None
+
+    def table(self, batch: Batch) -> pa.Table:
+        self._refuse_late_roles(batch)
+        columns: dict[str, pa.Array] = {}
+        # Answers are checked against their context, so they go last.
+        for role, column in sorted(
+            self._selection.columns.items(), key=lambda item: item[0] == "answers"
+        ):
+            columns[role] = self._typed(role, values_of(column, batch, self._first), columns)
+        if "features" in self._request.roles.allowed and "source" in columns:
+            self._split_inline_features(columns)
+        if self._request.group_by in columns and GROUP not in columns:
+            columns[GROUP] = _group_keys(columns[self._request.group_by])
+        kept = self._kept(columns)
+        if "tags" in columns:
+            _check_tag_counts(columns["tokens"], columns["tags"], kept)
+        ordered = {role: columns[role] for role in self._request.roles.allowed if role in columns}
+        ordered["_line"] = pa.array(batch.lines, pa.int64())
+        if GROUP in columns:
+            ordered[GROUP] = columns[GROUP]
+        table = pa.table(ordered)
+        return table.filter(kept) if kept.false_count else table
+
+    def _refuse_late_roles(self, batch: Batch) -> None:
+        for role in self._request.roles.optional:
+            if locate(role, batch.names) and not locate(role, self._first.names):
+                raise ColumnError(
+                    f"'{role}' is missing from the first {len(self._first.lines):,} rows but "
+                    "comes later. Give it in the first row too, if only as an empty text."
+                )
+
+    def _typed(self, role: str, values: Values, columns: dict[str, pa.Array]) -> pa.Array:
+        match role:
+            case "label":
+                if self._label_lists is None:
+                    self._label_lists = types.holds_lists(values)
+                if self._label_lists:
+                    return converted(role, types.STRINGS, types.label_list, values)
+            case "tokens" | "tags":
+                return converted(role, types.STRINGS, types.word_list, values)
+            case "features":
+                return converted(role, types.STRINGS, types.label_list, values)
+            case "answers":
+                return converted(role, types.ANSWERS, types.answer_list, values, columns["context"])
+            case "messages":
+                return converted(role, types.MESSAGES, types.message_list, values)
+        return texts(values, role)
+
+    def _split_inline_features(self, columns: dict[str, pa.Array]) -> None:
+        sources = columns["source"]
+        if self._inline_features is None:
+            self._inline_features = 0 if "features" in columns else inline_feature_count(sources)
+        if self._inline_features:
+            bare, columns["features"] = split_features(sources, self._inline_features)
+            columns["source"] = bare
+            if "target" in columns:
+                copied = pc.equal(columns["target"], sources)
+                columns["target"] = pc.if_else(copied, bare, columns["target"])
+
+    def _kept(self, columns: dict[str, pa.Array]) -> pa.Array:
+        blanks = {role: is_blank(columns[role]) for role in self._selection.required}
+        kept = pc.invert(reduce(pc.and_, blanks.values()))
+        if kept.false_count:
+            self._request.skipped[BLANK] += kept.false_count
+        policy = self._request.options.empty
+        for role, blank in blanks.items():
+            # An empty list says "no answer" or "none of the labels", and that is data.
+            if policy == "keep" or role == "answers" or (role == "label" and self._label_lists):
+                continue
+            empty = pc.and_(kept, blank)
+            if empty.true_count and policy == "error":
+                raise RowError(
+                    pc.index(empty, True).as_py(),
+                    f"'{role}' is empty. Fill it in, or set `empty: skip`.",
+                    role,
+                )
+            if empty.true_count:
+                self._request.skipped[f"empty {role}"] += empty.true_count
+                kept = pc.and_not(kept, empty)
+        return kept
+
+
+def _group_keys(values: pa.Array) -> pa.Array:
+    if values.type == pa.string():
+        return values
+    return pa.array(map(repr, values.to_pylist()), pa.string())
+
+
+def _check_tag_counts(tokens: pa.Array, tags: pa.Array, kept: pa.Array) -> None:
+    unequal = pc.not_equal(pc.list_value_length(tokens), pc.list_value_length(tags))
+    if (index := pc.index(pc.and_(unequal, kept), True).as_py()) >= 0:
+        raise RowError(
+            index,
+            f"there are {len(tokens[index])} tokens but {len(tags[index])} tags. "
+            "Give each token one tag.",
+            "tags",
+        )

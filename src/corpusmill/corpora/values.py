@@ -1,0 +1,189 @@
+"""Turning what a file holds into the one Arrow type of each role."""
+
+import ast
+import json
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from corpusmill.corpora.lines import MAX_ROW_CHARACTERS, ROW_TOO_LONG
+from corpusmill.corpora.reader import Values
+
+STRINGS = pa.list_(pa.string())
+ANSWERS = pa.list_(pa.struct([("text", pa.string()), ("start", pa.int32())]))
+MESSAGES = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))
+
+
+class RowError(Exception):
+    """A fault in the row at `index` of a batch."""
+
+    def __init__(self, index: int, problem: str, role: str | None = None) -> None:
+        super().__init__(problem)
+        self.index = index
+        self.role = role
+
+
+def as_list(values: Values) -> Sequence[Any]:
+    return values.to_pylist(maps_as_pydicts="lossy") if isinstance(values, pa.Array) else values
+
+
+def is_blank(values: pa.Array) -> pa.Array:
+    if values.type != pa.string():
+        return pc.equal(pc.list_value_length(values), 0)
+    return pc.or_(pc.equal(pc.binary_length(values), 0), pc.utf8_is_space(values))
+
+
+def as_text(value: Any) -> str:
+    """A single value as text; a number as its shortest text."""
+    match value:
+        case str():
+            return value
+        case None:
+            return ""
+        case bool():
+            return "true" if value else "false"
+        case float():
+            return "" if math.isnan(value) else repr(float(value)).removesuffix(".0")
+        case bytes():
+            return value.decode()
+        case list() | dict():
+            raise ValueError(
+                f"holds {value!r:.120} where one text is needed. Point `columns` inside it with "
+                "a dotted path, such as `name.key` or `name.0`."
+            )
+    return str(value)
+
+
+def converted(
+    name: str, kind: pa.DataType, convert: Callable[..., Any], *columns: Values
+) -> pa.Array:
+    """`convert` applied to each row. It words a ValueError to follow the column's name."""
+    results: list[Any] = []
+    try:
+        for row in zip(*map(as_list, columns), strict=True):
+            results.append(convert(*row))
+    except UnicodeDecodeError:
+        raise RowError(len(results), f"'{name}' is not UTF-8 text. Correct the file.") from None
+    except ValueError as error:
+        raise RowError(len(results), f"'{name}' {error}", name) from None
+    try:
+        return pa.array(results, kind)
+    except UnicodeEncodeError as error:
+        broken = repr(error.object)[1:-1]
+        index = next((index for index, row in enumerate(results) if broken in repr(row)), 0)
+        raise RowError(
+            index,
+            f"'{name}' holds half of a surrogate pair, {error.object[error.start]!a}, as when an "
+            "emoji is cut in two. Remove it.",
+        ) from None
+
+
+def texts(values: Values, name: str) -> pa.Array:
+    array = None
+    if not isinstance(values, pa.Array):
+        if set(map(type, values)) == {str}:
+            with suppress(UnicodeEncodeError):
+                array = pa.array(values, pa.string())
+    elif values.type in (pa.string(), pa.large_string(), pa.string_view()) or pa.types.is_integer(
+        values.type
+    ):
+        array = values.cast(pa.string())
+    elif values.type == pa.float32():
+        # Through a Python float, 0.1 would come out as 0.10000000149011612.
+        array = pc.if_else(pc.is_nan(values), "", values.cast(pa.string()))
+    if array is None:
+        array = converted(name, pa.string(), as_text, values)
+    if array.nbytes > MAX_ROW_CHARACTERS:
+        index = pc.index(pc.greater(pc.utf8_length(array), MAX_ROW_CHARACTERS), True).as_py()
+        if index >= 0:
+            raise RowError(index, f"{ROW_TOO_LONG} Split it.")
+    return array.fill_null("") if array.null_count else array
+
+
+def _unpacked(value: Any) -> Any:
+    """A list or mapping that a table holds as text, written as JSON or as pandas writes it."""
+    if isinstance(value, str) and value[:1] + value[-1:] in ("[]", "{}"):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(value)
+    return value
+
+
+def holds_lists(values: Values) -> bool:
+    if isinstance(values, pa.Array):
+        return bool(pa.types.is_nested(values.type))
+    return list in set(map(type, values))
+
+
+def label_list(value: Any) -> list[str]:
+    if isinstance(value, list):
+        return [as_text(label) for label in value]
+    return [label] if (label := as_text(value)) else []
+
+
+def word_list(value: Any) -> list[str]:
+    # "[ 1 ]" is three tokens, and no program writes a list that way.
+    words = value if isinstance(value, str) and value.startswith("[ ") else _unpacked(value)
+    return [as_text(word) for word in words] if isinstance(words, list) else as_text(value).split()
+
+
+def answer_list(value: Any, context: str) -> list[dict[str, Any]]:
+    # An answer such as "[1]" is a piece of its context, not a list.
+    if not (isinstance(value, str) and value in context):
+        value = _unpacked(value)
+    if isinstance(value, dict) and isinstance(value.get("text"), list):
+        starts = value.get("answer_start", value.get("start")) or [None] * len(value["text"])
+        if not isinstance(starts, list) or len(starts) != len(value["text"]):
+            raise ValueError("needs one `answer_start` for each `text`. Correct the row.")
+        value = [
+            {"text": text, "start": at} for text, at in zip(value["text"], starts, strict=True)
+        ]
+    answers = (
+        _answer(answer, context) for answer in (value if isinstance(value, list) else [value])
+    )
+    return [answer for answer in answers if answer]
+
+
+def _answer(value: Any, context: str) -> dict[str, Any] | None:
+    start = None
+    if isinstance(value, dict):
+        if "text" not in value:
+            raise ValueError(f"holds {value!r:.120}. An answer needs a `text`.")
+        value, start = value["text"], value.get("answer_start", value.get("start"))
+    text = as_text(value)
+    if not text.strip() or not context.strip():
+        return None
+    if text not in context:
+        raise ValueError(
+            f"holds {text!r:.120}, which is not in the context. Copy it from there exactly, "
+            "or leave it empty for a question without an answer."
+        )
+    offset = str(context.find(text)) if start is None else as_text(start)
+    if not (offset.isdecimal() and context.startswith(text, int(offset))):
+        raise ValueError(
+            f"says that {text!r:.120} starts at character {offset}, but the context first has it "
+            f"at {context.find(text)}. Correct `answer_start`, or leave it out."
+        )
+    return {"text": text, "start": int(offset)}
+
+
+def message_list(value: Any) -> list[dict[str, str]]:
+    value = _unpacked(value) or []
+    return [_message(message) for message in (value if isinstance(value, list) else [value])]
+
+
+def _message(message: Any) -> dict[str, str]:
+    match message:
+        case {"role": str(role), "content": str(content)}:
+            return {"role": role, "content": content}
+        case {"role": str(role), "content": list(parts)} if all(
+            isinstance(part, dict) and isinstance(part.get("text"), str) for part in parts
+        ):
+            return {"role": role, "content": "".join(part["text"] for part in parts)}
+    raise ValueError(
+        f"holds {message!r:.120}. Each message needs a `role` and a `content` that is text."
+    )
