@@ -52,7 +52,7 @@ class ConllReader(RecordReader):
         if len(cells) != self._width or not all(cells):
             raise self.fault(
                 number,
-                f"this line has {sum(map(bool, cells))} column(s) where {self._width} are expected. "
+                f"this line has {sum(map(bool, cells))} column(s), not {self._width}. "
                 "Each line needs a token and its tag; if they are not separated by a tab or "
                 "spaces, set `delimiter`.",
             )

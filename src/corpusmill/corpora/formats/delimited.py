@@ -39,9 +39,9 @@ class CsvReader(Reader):
         if not sample:
             return
         cure = (
-            f"Put quotes around a cell that holds {delimiter!r}, or check `delimiter` and `quoting`."
+            f"Quote any cell that holds {delimiter!r}, or check `delimiter` and `quoting`."
             if quoting == "csv"
-            else f"Look for a stray or missing {delimiter!r}, or set `quoting: csv` if quotes wrap cells."
+            else f"Look for a stray or missing {delimiter!r}, or check `quoting`."
         )
         rows = self._rows(self._lines(), delimiter, quoting)
         yield from grid_batches(rows, find_layout(sample, self), self, cure)

@@ -33,18 +33,19 @@ def usual_width(rows: Sequence[Row]) -> tuple[int, float]:
     return width, widths[width] / max(len(rows), 1)
 
 
-def by_position(request: Request) -> bool:
-    columns = (request.options.columns or {}).values()
-    return bool(columns) and all(
-        str(reference).isdecimal() for column in columns for reference in references(column)
+def _by_position(request: Request) -> bool:
+    """Whether `columns` fills every required role without naming a column."""
+    columns = request.options.columns or {}
+    return any(set(form) <= set(columns) for form in request.roles.forms) and all(
+        str(reference).isdecimal()
+        for column in columns.values()
+        for reference in references(column)
     )
 
 
 def named_header(sample: Sequence[Row], request: Request) -> Row | None:
     """The first row that names the columns in use, where the request names any."""
-    if request.options.header is False:
-        return None
-    if by_position(request) and _fits([str(n) for n in range(usual_width(sample)[0])], request):
+    if request.options.header is False or _by_position(request):
         return None
     return next((row for row in sample[:_MAX_TITLE_ROWS] if _fits(row[1], request)), None)
 
@@ -65,7 +66,7 @@ def find_layout(sample: Sequence[Row], reader: Reader) -> Layout:
     below_title = [row for row in sample if sum(bool(cell.strip()) for cell in row[1]) > 1]
     line, cells = (below_title or sample)[0]
     if header is None:
-        header = not by_position(request) or _is_header((line, cells), sample, reader)
+        header = not _by_position(request) or _is_header((line, cells), sample, reader)
     if header:
         # Also for a table without rows, a missing column is the first thing to report.
         select(cells, request)

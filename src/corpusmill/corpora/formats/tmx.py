@@ -1,0 +1,65 @@
+"""TMX translation memories."""
+
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element
+
+from corpusmill.corpora.formats.xml import (
+    XML_LANG,
+    matching_codes,
+    plain_code,
+    segment_text,
+    units,
+)
+from corpusmill.corpora.reader import RecordReader
+
+
+class TmxReader(RecordReader):
+    def records(self) -> Iterator[tuple[int, dict[str, str | None]]]:
+        source, target = self._pair()
+        for line, unit, _ in units(self, "tmx", {"tu"}):
+            variants = _variants(unit)
+            if source not in variants or target not in variants:
+                self.skipped["unit without both languages"] += 1
+                continue
+            notes = {prop.get("type", "prop"): prop.text for prop in unit.findall("prop")}
+            pair = {
+                "source": segment_text(variants[source]),
+                "target": segment_text(variants[target]),
+            }
+            yield (
+                line,
+                pair | {"tuid": unit.get("tuid")} | {f"prop:{k}": v for k, v in notes.items()},
+            )
+
+    def _pair(self) -> tuple[str, str]:
+        """Settled by a first pass: a third language or a second region may come late."""
+        found: dict[str, None] = {}
+        declared = ""
+        for _, element, _ in units(self, "tmx", {"header", "tu"}):
+            if element.tag == "header":
+                declared = element.get("srclang", "")
+            found |= dict.fromkeys(_variants(element))
+        if not found:
+            return "", ""
+        if languages := self.request.languages:
+            sources = matching_codes(languages.source, found)
+            targets = matching_codes(languages.target, found)
+        else:
+            sources = matching_codes(declared, found)
+            targets = [code for code in found if code not in sources]
+        if len(sources) != 1 or len(targets) != 1 or sources == targets:
+            raise self.fault(
+                None,
+                f"the languages in this file are {', '.join(found)}. Name two of them in "
+                "`languages: {source: ..., target: ...}`.",
+            )
+        return sources[0], targets[0]
+
+
+def _variants(unit: Element) -> dict[str, Element | None]:
+    """The first segment in each language. TMX 1.1 has `lang` for `xml:lang`."""
+    segments: dict[str, Element | None] = {}
+    for variant in unit.findall("tuv"):
+        code = plain_code(variant.get(XML_LANG) or variant.get("lang", ""))
+        segments.setdefault(code, variant.find("seg"))
+    return segments

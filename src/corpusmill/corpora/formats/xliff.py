@@ -1,0 +1,64 @@
+"""XLIFF 1.2 and 2.x."""
+
+from collections.abc import Iterable, Iterator
+from xml.etree.ElementTree import Element
+
+from corpusmill.corpora.formats.xml import matching_codes, plain_code, segment_text, units
+from corpusmill.corpora.reader import RecordReader
+from corpusmill.errors import InputError
+
+_UNFINISHED = ("new", "needs-translation")
+
+
+class XliffReader(RecordReader):
+    def records(self) -> Iterator[tuple[int, dict[str, str | None]]]:
+        pairs: dict[tuple[str, str], tuple[str, str] | None] = {}
+        for line, unit, ancestors in units(self, "xliff", {"trans-unit", "unit"}):
+            inherited = {k: v for element in (*ancestors, unit) for k, v in element.items()}
+            pair = (
+                plain_code(inherited.get("source-language") or inherited.get("srcLang", "")),
+                plain_code(inherited.get("target-language") or inherited.get("trgLang", "")),
+            )
+            if pair not in pairs:
+                pairs[pair] = self._direction(pair)
+                if sum(map(bool, pairs.values())) > 1:
+                    raise self._languages_fault(line, pairs)
+            for segment in unit.findall("segment") or [unit]:
+                direction = pairs[pair]
+                if direction is None:
+                    self.skipped["unit in other languages"] += 1
+                elif inherited.get("translate") == "no":
+                    self.skipped["entry marked as not to translate"] += 1
+                elif not _is_translated(segment):
+                    self.skipped["untranslated entry"] += 1
+                else:
+                    source, target = (segment_text(segment.find(side)) for side in direction)
+                    origin = {"id": unit.get("id"), "original": inherited.get("original")}
+                    yield line, {"source": source, "target": target, **origin}
+        if pairs and not any(pairs.values()):
+            raise self._languages_fault(None, pairs)
+
+    def _direction(self, pair: tuple[str, str]) -> tuple[str, str] | None:
+        """The elements that give our source and target; None for a pair that is not wanted."""
+        languages = self.request.languages
+        if languages is None or not all(pair):
+            return "source", "target"
+        sources = matching_codes(languages.source, pair)
+        targets = matching_codes(languages.target, pair)
+        if pair[0] in sources and pair[1] in targets:
+            return "source", "target"
+        return ("target", "source") if pair[1] in sources and pair[0] in targets else None
+
+    def _languages_fault(self, line: int | None, pairs: Iterable[tuple[str, str]]) -> InputError:
+        return self.fault(
+            line,
+            f"this file translates {', '.join(' to '.join(pair) for pair in pairs)}. Choose one "
+            "pair with `languages: {source: ..., target: ...}`, or save each in its own file.",
+        )
+
+
+def _is_translated(segment: Element) -> bool:
+    target = segment.find("target")
+    return (
+        target is not None and target.get("state") not in _UNFINISHED and bool(segment_text(target))
+    )
