@@ -9,7 +9,7 @@ SEPARATOR = "￨"
 
 def inline_feature_count(sources: pa.Array) -> int:
     """The features on each word of the first sentence; 0 where a stray ￨ is only text."""
-    words = next(filter(None, (source.as_py().split() for source in sources)), [])
+    words: list[str] = next(filter(None, (source.as_py().split() for source in sources)), [])
     counts = [word.count(SEPARATOR) for word in words]
     return counts[0] if 2 * sum(map(bool, counts)) > len(counts) else 0
 

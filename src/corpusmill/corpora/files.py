@@ -31,7 +31,7 @@ def without_secrets(location: str) -> str:
     """A URL without its user, password and query. `hf://repo@revision` holds no secret."""
     if not is_url(location):
         return location
-    location = re.sub(r"(?<!hf)://([^/]*|[^/:]*:(?!\d+/).*)@", "://", location)
+    location = re.sub(r"(?<!hf)://([^/]*|[^/:]*:(?!\d+/|:)[^:]*)@", "://", location)
     return re.sub(r"\?.*=.*" if not is_web_url(location) else r"[?#].*", "", location)
 
 
@@ -111,14 +111,17 @@ class DataFile:
                     digest.update(block)
             return digest.hexdigest()
 
-    def _stored(self) -> IO[bytes]:
+    @contextmanager
+    def _stored(self) -> Iterator[IO[bytes]]:
         if not is_url(self.location):
-            return Path(self.location).open("rb")
+            with Path(self.location).open("rb") as stream:
+                yield stream
+            return
         system, path = file_system(self.location)
         # Block size 0 streams, which works on web servers that do not serve ranges.
         options = {"block_size": 0} if self.location.startswith("http") else {}
-        stream: IO[bytes] = system.open(path, "rb", **options)
-        return stream
+        with system.open(path, "rb", **options) as stream:
+            yield stream
 
     def blocks(self, size: int = 1 << 20) -> Iterator[bytes]:
         """The decompressed bytes, in order."""

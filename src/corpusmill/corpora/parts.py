@@ -61,7 +61,7 @@ class Part(BaseModel):
 
 def resolve(split: Split, defaults: ReadOptions) -> list[Part]:
     """The parts of a split, in the order written; the files of one glob are sorted."""
-    merged = {
+    merged: dict[str, Any] = {
         name: getattr(defaults if getattr(split, name) is None else split, name)
         for name in ReadOptions.model_fields
     }
@@ -74,8 +74,8 @@ def resolve(split: Split, defaults: ReadOptions) -> list[Part]:
     return [
         Part(
             locations=[location],
-            options=ReadOptions(
-                **merged | {"format": merged["format"] or format_of(DataFile(location))}
+            options=ReadOptions.model_validate(
+                merged | {"format": merged["format"] or format_of(DataFile(location))}
             ),
         )
         for location in locations

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
 import pyarrow as pa
 
 from corpusmill.corpora.files import DataFile
+from corpusmill.corpora.lines import numbered_lines
 from corpusmill.errors import InputError
 from corpusmill.languages import Languages
 from corpusmill.registry import Registry
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from corpusmill.corpora.options import ReadOptions
 
 BLANK = "blank row"
-Values = pa.Array | Sequence[Any]
+Values: TypeAlias = pa.Array | Sequence[Any]
 Item = TypeVar("Item")
 
 
@@ -64,6 +65,10 @@ class Reader(ABC):
     @abstractmethod
     def batches(self) -> Iterator[Batch]:
         """All rows in file order. A row that is left out is counted in `self.skipped`."""
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """The file's lines with their numbers, decoded and without line ends."""
+        return numbered_lines(self.file, self.options.encoding)
 
     def fault(self, number: int | None, problem: str, role: str | None = None) -> InputError:
         """`role` is the one at fault, for readers that take each role from another file."""

@@ -3,7 +3,7 @@
 import ast
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -27,8 +27,10 @@ class RowError(Exception):
         self.role = role
 
 
-def as_list(values: Values) -> Sequence[Any]:
-    return values.to_pylist(maps_as_pydicts="lossy") if isinstance(values, pa.Array) else values
+def as_list(values: Values) -> list[Any]:
+    if isinstance(values, pa.Array):
+        return list(values.to_pylist(maps_as_pydicts="lossy"))
+    return list(values)
 
 
 def is_blank(values: pa.Array) -> pa.Array:

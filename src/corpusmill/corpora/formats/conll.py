@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from corpusmill.corpora.lines import MAX_ROW_CHARACTERS, ROW_TOO_LONG, numbered_lines
+from corpusmill.corpora.lines import MAX_ROW_CHARACTERS, ROW_TOO_LONG
 from corpusmill.corpora.reader import RecordReader
 
 _COMMENT = re.compile(r"# [^\t]*=.*|# (id|newdoc|newpar)\b.+|# newdoc|# newpar")
@@ -17,7 +17,7 @@ class ConllReader(RecordReader):
     def records(self) -> Iterator[tuple[int, dict[str, Any]]]:
         self._delimiter = self.options.delimiter
         self._width = 0
-        lines = numbered_lines(self.file, self.options.encoding)
+        lines = self.lines()
         for filled, run in groupby(lines, key=lambda line: bool(line[1].strip())):
             if filled and (rows := list(self._token_rows(run))):
                 columns = [

@@ -16,7 +16,7 @@ from corpusmill.corpora.formats.grid import (
     usual_width,
 )
 from corpusmill.corpora.formats.quoting import tsv_quoting
-from corpusmill.corpora.lines import MAX_ROW_CHARACTERS, numbered_lines
+from corpusmill.corpora.lines import MAX_ROW_CHARACTERS
 from corpusmill.corpora.reader import Batch, Reader
 from corpusmill.errors import InputError
 
@@ -32,7 +32,7 @@ class CsvReader(Reader):
         if not head:
             return
         delimiter = self.options.delimiter or self._delimiter(head)
-        quoting = self.options.quoting or "csv"
+        quoting: str = self.options.quoting or "csv"
         if delimiter == "\t" and not self.options.quoting:
             quoting = tsv_quoting(self, self._lines, lambda: self._rows(self._lines(), "\t", "csv"))
         sample = filled(islice(self._rows(self._lines(), delimiter, quoting), head[-1][0]))
@@ -47,7 +47,7 @@ class CsvReader(Reader):
         yield from grid_batches(rows, find_layout(sample, self), self, cure)
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        lines = numbered_lines(self.file, self.options.encoding)
+        lines = self.lines()
         # Excel's "sep=;" line is no row.
         yield from (line for line in islice(lines, 1) if not re.fullmatch("sep=.", line[1]))
         yield from lines

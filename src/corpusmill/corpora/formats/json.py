@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from corpusmill.corpora.lines import numbered_lines, whole_text
+from corpusmill.corpora.lines import whole_text
 from corpusmill.corpora.reader import BLANK, RecordReader
 from corpusmill.errors import InputError
 
@@ -22,7 +22,7 @@ def _record(value: Any) -> dict[str, Any]:
 
 class JsonLinesReader(RecordReader):
     def records(self) -> Records:
-        for number, line in numbered_lines(self.file, self.options.encoding):
+        for number, line in self.lines():
             if not line.strip():
                 self.skipped[BLANK] += 1
                 continue
@@ -65,9 +65,7 @@ class JsonReader(JsonLinesReader):
         yield from enumerate(map(_record, self._rows(document)), start=1)
 
     def _is_json_lines(self) -> bool:
-        lines = (
-            line for _, line in numbered_lines(self.file, self.options.encoding) if line.strip()
-        )
+        lines = (line for _, line in self.lines() if line.strip())
         try:
             first, _ = next(lines), next(lines)
             json.loads(first)
@@ -100,11 +98,11 @@ class JsonReader(JsonLinesReader):
                 for paragraph in article["paragraphs"]:
                     shared = {"title": article.get("title"), "context": paragraph["context"]}
                     for question in paragraph["qas"]:
-                        unanswerable = {"answers": []} if question.get("is_impossible") else {}
-                        yield shared | question | unanswerable
+                        answers = [] if question.get("is_impossible") else question["answers"]
+                        yield shared | question | {"answers": answers}
             except (KeyError, TypeError, AttributeError):
                 raise self.fault(
                     None,
                     f"article {number} is not in SQuAD's form. Give it `paragraphs`, each with "
-                    "a `context` and a list of `qas`.",
+                    "a `context` and `qas`, each with `answers`.",
                 ) from None

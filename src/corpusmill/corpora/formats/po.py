@@ -8,8 +8,9 @@ from pathlib import Path
 
 import polib
 
-from corpusmill.corpora.lines import decoded
 from corpusmill.corpora.reader import RecordReader
+
+_BAD_SYNTAX = "this is not valid PO syntax. Check its keyword and quotes."
 
 
 class PoReader(RecordReader):
@@ -41,16 +42,18 @@ class PoReader(RecordReader):
         with tempfile.TemporaryDirectory() as folder:
             copy = Path(folder) / "catalogue.po"
             with copy.open("w", encoding="utf-8") as stream:
-                stream.writelines(decoded(self.file, self.options.encoding))
+                for number, text in self.lines():
+                    # polib takes the last character for the closing quote, whatever it is.
+                    if text.lstrip().startswith(("msg", '"')) and not text.rstrip().endswith('"'):
+                        raise self.fault(number, _BAD_SYNTAX)
+                    stream.write(text + "\n")
             try:
                 return polib.pofile(str(copy), encoding="utf-8")
             except OSError as error:
                 line = re.search(r"\(line (\d+)\)", str(error))
                 if line is None:
                     raise
-                raise self.fault(
-                    int(line[1]), "this is not valid PO syntax. `msgfmt --check` says more."
-                ) from None
+                raise self.fault(int(line[1]), _BAD_SYNTAX) from None
 
 
 def _plural_forms(header: str) -> tuple[int, int]:

@@ -12,7 +12,6 @@ from corpusmill.corpora.lines import (
     MAX_ROW_CHARACTERS,
     ROW_TOO_LONG,
     line_arrays,
-    numbered_lines,
     whole_text,
 )
 from corpusmill.corpora.reader import Batch, Reader, RecordReader, Request
@@ -54,7 +53,7 @@ class ParagraphReader(_PlainTextReader, RecordReader):
     """Blank lines separate the rows; the line feeds inside a paragraph stay."""
 
     def records(self) -> Iterator[tuple[int, dict[str, str]]]:
-        numbered = numbered_lines(self.file, self.options.encoding)
+        numbered = self.lines()
         for filled, run in groupby(numbered, key=lambda line: bool(line[1].strip())):
             if filled:
                 yield self._paragraph(run)

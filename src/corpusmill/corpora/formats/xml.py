@@ -32,7 +32,7 @@ class _UnitBuilder(TreeBuilder):
     def line(self) -> int:
         return int(self.parser.parser.CurrentLineNumber)
 
-    def start(self, tag: str, attributes: dict[str, str], /) -> Element:  # type: ignore[override]
+    def start(self, tag: str, attributes: dict[str, str], /) -> Element:
         element = super().start(tag.rpartition("}")[2], attributes)
         if not self._open and element.tag != self._root:
             problem = f"the root element is <{element.tag}>, not <{self._root}>. Check `format`."
