@@ -13,7 +13,7 @@ class TokenizerSettings(Settings):
     mode: Literal["keep", "extend", "replace"] = "keep"
     """`keep` the base's tokenizer, `extend` it with what it lacks, or `replace` it with ours."""
     type: Literal["unigram", "bpe", "word"] = "unigram"
-    """How text is split. `word` looks whole words up in the vocabulary."""
+    """How text is split. `word` looks whole words up in the vocabulary, whatever its size."""
     size: int = Field(8000, gt=0)
     """The most pieces to train or to add; lowered when the corpus cannot fill it."""
     model: LocalFile | None = None

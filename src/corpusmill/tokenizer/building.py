@@ -1,0 +1,204 @@
+"""From word counts to the trained tokenizer, and to the one that the model gets."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from transformers import (
+    AutoConfig,
+    AutoTokenizer,
+    PreTrainedConfig,
+    PreTrainedTokenizerBase,
+    TokenizersBackend,
+)
+
+from corpusmill.errors import InputError
+from corpusmill.languages import Languages
+from corpusmill.tokenizer import encoding, export, layouts
+from corpusmill.tokenizer.extension import extend
+from corpusmill.tokenizer.models import new_config
+from corpusmill.tokenizer.origins import trace_origins
+from corpusmill.tokenizer.processor import SentencePieceProcessor
+from corpusmill.tokenizer.settings import TokenizerSettings
+from corpusmill.tokenizer.training import train_sentencepiece
+
+_WORDS_TO_VERIFY = 200
+
+
+@dataclass(frozen=True)
+class ModelNeeds:
+    """What the model asks of its tokenizer."""
+
+    task: str
+    config: PreTrainedConfig
+    base: PreTrainedTokenizerBase | None
+    languages: Mapping[str, Languages | None]
+    """By corpus. Empty for a task that does not translate."""
+    max_length: int | None
+
+    @classmethod
+    def load(
+        cls,
+        *,
+        task: str,
+        base: Path | None,
+        config: Mapping[str, Any] | None,
+        languages: Mapping[str, Languages | None],
+        max_length: int | None = None,
+    ) -> Self:
+        languages = languages if task == "seq2seq" else {}
+        if base is None:
+            return cls(task, new_config(config or {}), None, languages, max_length)
+        try:
+            loaded, tokenizer = (
+                AutoConfig.from_pretrained(base),
+                AutoTokenizer.from_pretrained(base),
+            )
+        except (OSError, ValueError) as error:
+            raise InputError(f"model.base: transformers cannot load {base}: {error}") from error
+        # Without its files, transformers builds a tokenizer of the special tokens and a space.
+        if len(tokenizer) <= len(tokenizer.get_added_vocab()) + 1:
+            raise InputError(
+                f"model.base: {base} has no tokenizer. Save the model's tokenizer there too."
+            )
+        return cls(task, loaded, tokenizer, languages, max_length)
+
+
+class Builder:
+    """Call `train`, then `fit_to_model`. `notes` gathers what the user should know."""
+
+    def __init__(
+        self,
+        settings: TokenizerSettings,
+        words: Mapping[str, int],
+        specials: Sequence[str],
+        needs: ModelNeeds | None,
+    ) -> None:
+        self.settings = settings
+        self.words = words
+        self.specials = specials
+        self.needs = needs
+        self.notes: list[str] = []
+        self.added = 0
+        self.length_limit: int | None = None
+        self._processor = SentencePieceProcessor()
+
+    def train(self, folder: Path, vocabulary: Sequence[str] = ()) -> TokenizersBackend | None:
+        """None when there is too little text and the model does without the trained pieces."""
+        settings = self.settings
+        if settings.type == "word":
+            self._trained = export.export_words(vocabulary, self.specials)
+            export.save_trained(folder, self._trained, None)
+            return self._trained
+        if settings.model:
+            try:
+                self._processor = SentencePieceProcessor.from_file(settings.model)
+                len(self._processor)
+            except (ValueError, RuntimeError) as error:
+                problem = "This is not a SentencePiece model. Give `tokenizer.model` a .model file."
+                raise InputError.at(settings.model, None, problem) from error
+        elif self.needs and settings.mode == "keep":
+            try:
+                self._train_sentencepiece(used_whole=False)
+            except InputError:
+                return None
+        else:
+            self._train_sentencepiece(used_whole=not self.needs or settings.mode == "replace")
+        self._trained = export.export_sentencepiece(self._processor, self.specials)
+        export.save_trained(folder, self._trained, self._processor)
+        return self._trained
+
+    def _train_sentencepiece(self, *, used_whole: bool) -> None:
+        self._processor = train_sentencepiece(
+            self.words, self.settings, self.specials, grow_to_fit=not used_whole
+        )
+        if used_whole and len(self._processor) < self.settings.size:
+            self.notes.append(
+                f"The corpus fills only {len(self._processor):,} of the {self.settings.size:,} "
+                "pieces in `tokenizer.size`, so the size was lowered."
+            )
+
+    def fit_to_model(self, folder: Path) -> PreTrainedTokenizerBase | None:
+        """Save the model's tokenizer, and return it as transformers loads it again."""
+        needs = self.needs
+        if needs is None:
+            return None
+        tokenizer = self._for_mode(needs)
+        export.add_specials(tokenizer, self.specials)
+        if tokenizer.pad_token is None:
+            tokenizer.pad_token = tokenizer.eos_token
+        if encoding.language_codes(tokenizer) and needs.languages:
+            self._set_languages(tokenizer, needs.languages)
+        for where_from in ("is_local", "local_files_only", "name_or_path"):
+            tokenizer.init_kwargs.pop(where_from, None)
+        tokenizer.save_pretrained(folder)
+        if needs.base is not None:
+            replaced = self.settings.mode == "replace"
+            trace_origins(tokenizer, needs.base, replaced=replaced).save(folder)
+            self.added = 0 if replaced else len(tokenizer) - len(needs.base)
+        self.length_limit = encoding.length_limit(tokenizer, needs.config, needs.max_length)
+        return self._reloaded(tokenizer, folder, needs.config)
+
+    def _for_mode(self, needs: ModelNeeds) -> PreTrainedTokenizerBase:
+        base = needs.base
+        sources = [pair.source for pair in needs.languages.values() if pair]
+        first_source = next(filter(encoding.LANGUAGE_CODE.fullmatch, sources), "en_XX")
+        if base is None:
+            return layouts.for_new_model(self._trained, needs.config, needs.task, first_source)
+        if self.settings.mode == "keep":
+            return copy.deepcopy(base)
+        if self.settings.mode == "extend":
+            return extend(base, self.words, self._processor, self.settings.size)
+        if not encoding.language_codes(base):
+            return layouts.like_base(self._trained, base)
+        tokenizer = layouts.mbart50(self._trained, first_source)
+        tokenizer.model_max_length = base.model_max_length
+        return tokenizer
+
+    def _set_languages(
+        self, tokenizer: PreTrainedTokenizerBase, languages: Mapping[str, Languages | None]
+    ) -> None:
+        known = encoding.language_codes(tokenizer)
+        pairs = [pair for pair in languages.values() if pair]
+        for code in sorted({code for pair in pairs for code in (pair.source, pair.target)}):
+            can_add = self.settings.mode != "keep" and encoding.LANGUAGE_CODE.fullmatch(code)
+            if can_add and code not in known:
+                export.add_specials(tokenizer, [code])
+                self.notes.append(f"The model had no language code '{code}', so it was added.")
+        for name, pair in languages.items():
+            try:
+                for side in ("source", "target"):
+                    encoding.code_id(tokenizer, pair, side)
+            except InputError as fault:
+                raise InputError(f"data.{name}.languages: {fault}") from None
+        targets = {pair.target for pair in pairs}
+        defaults = {"tgt_lang": pairs[0].target if len(targets) == 1 else None}
+        # transformers' mBART-50 tokenizer fails to load with a source language that it lacks.
+        if pairs[0].source in known:
+            defaults["src_lang"] = pairs[0].source
+        for name, default in defaults.items():
+            setattr(tokenizer, name, default)
+            tokenizer.init_kwargs[name] = default
+
+    def _reloaded(
+        self, tokenizer: PreTrainedTokenizerBase, folder: Path, config: PreTrainedConfig
+    ) -> PreTrainedTokenizerBase:
+        """transformers rebuilds some families' tokenizers from their vocabulary alone."""
+        problem = InputError(
+            f"transformers loads the tokenizer of a '{config.model_type}' model in its own way, "
+            f"which undoes `tokenizer.mode: {self.settings.mode}`. Choose another mode or model."
+        )
+        try:
+            loaded: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(folder, config=config)
+        except Exception as error:  # The tokenizers library raises the bare base class.
+            raise problem from error
+        text = " ".join(list(self.words)[:_WORDS_TO_VERIFY])
+        before, after = (
+            one(text, add_special_tokens=False, verbose=False)["input_ids"]
+            for one in (tokenizer, loaded)
+        )
+        if before != after or len(loaded) != len(tokenizer):
+            raise problem
+        return loaded

@@ -1,0 +1,149 @@
+"""Text to ids and back for sequence-to-sequence models, with or without language codes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from corpusmill.errors import InputError, suggest
+from corpusmill.languages import Languages
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedTokenizerBase
+
+LANGUAGE_CODE = re.compile(r"[a-z]{2,3}_[A-Z][A-Za-z]{1,3}")
+"""As in mBART's `en_XX` and NLLB's `eng_Latn`. A bare `en` would be found inside words."""
+
+_DEFAULT_LENGTH = 512
+# transformers writes "no limit" as a huge number.
+_NO_LIMIT = 10**9
+# These number their positions from the pad id plus one, which leaves two unused.
+_OFFSET_POSITIONS = re.compile(r"roberta|camembert|mpnet|longformer|data2vec-text|xmod|luke")
+
+
+def language_codes(tokenizer: PreTrainedTokenizerBase) -> dict[str, int]:
+    """The id of each language code; empty for a tokenizer that has none."""
+    if "src_lang" not in tokenizer.init_kwargs:
+        return {}
+    added = tokenizer.get_added_vocab()
+    codes = {token: number for token, number in added.items() if LANGUAGE_CODE.fullmatch(token)}
+    return {**getattr(tokenizer, "lang_code_to_id", {}), **codes}
+
+
+def encode_sources(
+    tokenizer: PreTrainedTokenizerBase,
+    texts: Sequence[str],
+    languages: Languages | None,
+    max_length: int,
+) -> list[list[int]]:
+    """Unpadded ids. `max_length` counts the special tokens, and truncation keeps them."""
+    return _encode(tokenizer, texts, languages, "source", max_length)
+
+
+def encode_targets(
+    tokenizer: PreTrainedTokenizerBase,
+    texts: Sequence[str],
+    languages: Languages | None,
+    max_length: int,
+) -> list[list[int]]:
+    """Labels, from which the model derives its decoder input. Cut like `encode_sources`."""
+    return _encode(tokenizer, texts, languages, "target", max_length)
+
+
+def generation_options(
+    tokenizer: PreTrainedTokenizerBase, languages: Languages | None
+) -> dict[str, Any]:
+    """The arguments that make `generate` answer in the target language."""
+    code = code_id(tokenizer, languages, "target")
+    if code is None:
+        return {}
+    return {
+        "decoder_start_token_id" if _code_comes_last(tokenizer) else "forced_bos_token_id": code
+    }
+
+
+def decode(tokenizer: PreTrainedTokenizerBase, ids: Iterable[Iterable[int]]) -> list[str]:
+    """Text without padding, start and end tokens or language codes.
+
+    Unknown tokens stay visible. So do markers, as tokens of their own, for transforms to undo.
+    """
+    framing = {
+        getattr(tokenizer, f"{role}_token_id") for role in ["pad", "bos", "eos", "cls", "sep"]
+    }
+    framing.update(language_codes(tokenizer).values())
+    markers = {
+        number: token.content
+        for number, token in tokenizer.added_tokens_decoder.items()
+        if token.special and number != tokenizer.unk_token_id
+    }
+    texts = []
+    for row in ids:
+        kept = [number for number in map(int, row) if number >= 0 and number not in framing]
+        text = str(tokenizer.decode(kept, clean_up_tokenization_spaces=False))
+        for marker in {re.escape(markers[number]) for number in kept if number in markers}:
+            text = re.sub(rf"(?<=\S)(?={marker})|(?<={marker})(?=\S)", " ", text)
+        texts.append(text.strip())
+    return texts
+
+
+def length_limit(
+    tokenizer: PreTrainedTokenizerBase, model_config: PreTrainedConfig, wanted: int | None
+) -> int:
+    """`wanted`, within what the tokenizer and the model's positions allow."""
+    positions = getattr(model_config, "max_position_embeddings", None)
+    if positions and _OFFSET_POSITIONS.search(model_config.model_type):
+        positions -= 2
+    limits = (wanted, tokenizer.model_max_length, positions)
+    return min((int(n) for n in limits if n and 0 < n < _NO_LIMIT), default=_DEFAULT_LENGTH)
+
+
+def code_id(
+    tokenizer: PreTrainedTokenizerBase, languages: Languages | None, side: str
+) -> int | None:
+    """The id of one side's language, or None for a tokenizer without language codes."""
+    codes = language_codes(tokenizer)
+    if not codes:
+        return None
+    known = sorted(codes)
+    if languages is None:
+        raise InputError(
+            "This model needs to be told the languages. Give the corpus "
+            f"`languages: {{source: CODE, target: CODE}}`, with codes from: {', '.join(known)}."
+        )
+    code = getattr(languages, side)
+    if code not in codes:
+        language = re.split("[_-]", code.lower())[0]
+        same_language = [name for name in known if name.split("_")[0] == language]
+        hint = f"Did you mean '{same_language[0]}'?" if same_language else suggest(code, known)
+        raise InputError(
+            f"The model has no language code '{code}'. {hint} "
+            "`tokenizer.mode: extend` or `replace` adds a new code, if it is written like `xx_XX`."
+        )
+    return codes[code]
+
+
+def _code_comes_last(tokenizer: PreTrainedTokenizerBase) -> bool:
+    """True for mBART-25, whose layout is `text </s> code`."""
+    return getattr(tokenizer, "prefix_tokens", None) == []
+
+
+def _encode(
+    tokenizer: PreTrainedTokenizerBase,
+    texts: Sequence[str],
+    languages: Languages | None,
+    side: str,
+    max_length: int,
+) -> list[list[int]]:
+    code = code_id(tokenizer, languages, side)
+    if not texts:
+        return []
+    if code is None:
+        given: dict[str, Any] = {"text" if side == "source" else "text_target": list(texts)}
+        return list(tokenizer(**given, truncation=True, max_length=max_length)["input_ids"])
+    # Framed here, so that the tokenizer's own language never changes under another caller.
+    rows = tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"]
+    end, room = tokenizer.eos_token_id, max(max_length - 2, 0)
+    if _code_comes_last(tokenizer):
+        return [[*row[:room], end, code] for row in rows]
+    return [[code, *row[:room], end] for row in rows]

@@ -1,0 +1,73 @@
+"""Our trained tokenizers in Hugging Face's form, with their own ids."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers
+from transformers import PreTrainedTokenizerBase, TokenizersBackend
+from transformers.convert_slow_tokenizer import SpmConverter
+
+from corpusmill.errors import InputError
+from corpusmill.tokenizer.processor import SentencePieceProcessor
+
+BOS, PAD, EOS, UNK, MASK = "<s>", "<pad>", "</s>", "<unk>", "<mask>"
+
+
+def export_sentencepiece(
+    processor: SentencePieceProcessor, specials: Sequence[str] = ()
+) -> TokenizersBackend:
+    """A fast tokenizer that gives SentencePiece's ids and adds no token of its own."""
+    proto = ModelProto.FromString(processor.to_bytes())
+    vocabulary: list[tuple[str, float]] | dict[str, int]
+    if proto.trainer_spec.model_type == TrainerSpec.UNIGRAM:
+        vocabulary = [(entry.piece, entry.score) for entry in proto.pieces]
+    elif proto.trainer_spec.model_type == TrainerSpec.BPE:
+        vocabulary = {entry.piece: number for number, entry in enumerate(proto.pieces)}
+    else:
+        raise InputError("`tokenizer.model` must be a unigram or a BPE SentencePiece model.")
+    backend = SpmConverter.build_tokenizer_from_spm_proto(proto, vocabulary)
+    if "nfkc" in proto.normalizer_spec.name:
+        # The port of SentencePiece's table does not compose the marks of a long cluster,
+        # such as Bengali's two-part vowels.
+        backend.normalizer = normalizers.Sequence([normalizers.NFC(), *backend.normalizer])
+    numbers = {"unk": processor.unk_id, "bos": processor.bos_id, "eos": processor.eos_id}
+    roles = {f"{role}_token": processor.id_to_piece(n) for role, n in numbers.items() if n >= 0}
+    pad = processor.id_to_piece(processor.pad_id) if processor.pad_id >= 0 else PAD
+    tokenizer = TokenizersBackend(tokenizer_object=backend, pad_token=pad, **roles)
+    add_specials(tokenizer, specials)
+    return tokenizer
+
+
+def export_words(words: Iterable[str], specials: Sequence[str] = ()) -> TokenizersBackend:
+    """A lookup of the tokens between white space. `words` keep their ids."""
+    tokens = dict.fromkeys([*words, UNK, BOS, EOS, PAD])
+    backend = Tokenizer(models.WordLevel({token: n for n, token in enumerate(tokens)}, UNK))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer = TokenizersBackend(
+        tokenizer_object=backend, unk_token=UNK, bos_token=BOS, eos_token=EOS, pad_token=PAD
+    )
+    add_specials(tokenizer, specials)
+    return tokenizer
+
+
+def add_specials(tokenizer: PreTrainedTokenizerBase, tokens: Iterable[str]) -> None:
+    """Make each token one id, found before normalisation can change it."""
+    present = tokenizer.get_added_vocab()
+    absent = [token for token in dict.fromkeys(tokens) if token not in present]
+    tokenizer.add_tokens([AddedToken(token, special=True, normalized=False) for token in absent])
+
+
+def tokens_by_id(tokenizer: PreTrainedTokenizerBase) -> list[str]:
+    vocabulary = tokenizer.get_vocab()
+    return sorted(vocabulary, key=vocabulary.__getitem__)
+
+
+def save_trained(
+    folder: Path, tokenizer: TokenizersBackend, processor: SentencePieceProcessor | None
+) -> None:
+    tokenizer.save_pretrained(folder)
+    lines = "".join(f"{token}\n" for token in tokens_by_id(tokenizer))
+    (folder / "pieces.txt").write_bytes(lines.encode())
+    if processor is not None:
+        (folder / "sentencepiece.model").write_bytes(processor.to_bytes())

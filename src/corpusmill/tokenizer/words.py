@@ -1,0 +1,66 @@
+"""The weighted words that tokenizers learn from, drawn from the vocab step's counts."""
+
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+# SentencePiece's memory grows with the length of the distinct words, so that is what is capped.
+MAX_CHARACTERS = 3_000_000
+# Without spaces a "word" is a whole line, and SentencePiece skips very long ones.
+_LONGEST_WORD = 256
+
+
+def read_words(
+    counts: Path, temperature: float = 1.0, max_characters: int = MAX_CHARACTERS
+) -> dict[str, int]:
+    """Each word's count over all corpora, most frequent first, with small corpora scaled up.
+
+    Past `max_characters` the rarest words give way, but none of their characters is lost.
+    """
+    boosts = _boosts(counts, temperature)
+    words: Counter[str] = Counter()
+    set_aside: set[str] = set()
+    held = 0
+    for corpus, token, count in _rows(counts):
+        for start in range(0, len(token), _LONGEST_WORD):
+            word = token[start : start + _LONGEST_WORD]
+            held += 0 if word in words else len(word)
+            words[word] += round(count * boosts.get(corpus, 1))
+        if held > 2 * max_characters:
+            words = _most_frequent(words, max_characters, set_aside)
+            held = sum(map(len, words))
+    words = _most_frequent(words, max_characters, set_aside)
+    # Doubled, because WordPiece spells a character one way at a word's start and another inside.
+    words.update(character * 2 for character in sorted(set_aside))
+    return dict(words)
+
+
+def _rows(counts: Path) -> Iterator[tuple[str, str, int]]:
+    with pq.ParquetFile(counts) as file:
+        for batch in file.iter_batches(8192, columns=["corpus", "token", "count"]):
+            yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+
+
+def _boosts(counts: Path, temperature: float) -> dict[str, float]:
+    if temperature == 1:
+        return {}
+    sizes: Counter[str] = Counter()
+    for corpus, token, count in _rows(counts):
+        sizes[corpus] += len(token) * count
+    largest = max(sizes.values(), default=0)
+    return {name: (largest / size) ** (1 - 1 / temperature) for name, size in sizes.items() if size}
+
+
+def _most_frequent(words: Mapping[str, int], room: int, set_aside: set[str]) -> Counter[str]:
+    kept: Counter[str] = Counter()
+    # Ties go by hash: in alphabetical order, whole scripts would be the first to go.
+    for word in sorted(words, key=lambda word: (-words[word], zlib.crc32(word.encode()), word)):
+        room -= len(word)
+        if room >= 0:
+            kept[word] = words[word]
+        else:
+            set_aside.update(word)
+    return kept
