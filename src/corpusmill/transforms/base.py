@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
-from pydantic import PrivateAttr
+from pydantic import Field, PrivateAttr
 
 from corpusmill.errors import InputError
 from corpusmill.registry import Registry
@@ -20,6 +20,8 @@ from corpusmill.vocab import Vocab
 
 TransformEntry = str | dict[str, Any]
 """A name, or a mapping from one name to its options."""
+Share = Annotated[float, Field(ge=0, le=1)]
+ORIGINAL_SOURCE = "_original_source"
 
 _BUILT_IN = {
     name: f"corpusmill.transforms.{target}"
@@ -79,6 +81,8 @@ class Transform(Settings):
 
     version: ClassVar[int] = 1
     """Raised whenever the same options come to give another result."""
+    is_random: ClassVar[bool] = False
+    """Whether it draws from `context.random`, and so must run afresh each epoch."""
     needs_vocab: ClassVar[bool] = False
     needs_roles: ClassVar[tuple[str, ...]] = (*SOURCE_ROLES, "tokens", "messages")
     """Rows must have at least one of these."""
@@ -102,10 +106,6 @@ class Transform(Settings):
     def undo(self, texts: list[str], markers: Sequence[str]) -> list[str]:
         """A model's outputs as they would have been before this transform."""
         return texts
-
-    @property
-    def is_random(self) -> bool:
-        return False
 
     @property
     def splits_words(self) -> bool:

@@ -12,14 +12,13 @@ from corpusmill.digests import digest_file
 from corpusmill.errors import InputError
 from corpusmill.registry import plugin_source_digest
 from corpusmill.store import Key
-from corpusmill.transforms.base import Context, Transform, name_of
+from corpusmill.transforms.base import ORIGINAL_SOURCE, Context, Transform, name_of
 from corpusmill.transforms.columns import roles_in, with_column
 from corpusmill.transforms.randomness import RowRandom
 from corpusmill.transforms.shipping import load_transform, save_transform
 from corpusmill.vocab import Vocab
 from corpusmill.vocab.words import SIDES
 
-ORIGINAL_SOURCE = "_original_source"
 _CLEAN = "_clean_"
 _SEED = "_noise_seed"
 

@@ -24,8 +24,11 @@ class RowRandom:
 
     def uniform_each(self, counts: np.ndarray) -> np.ndarray:
         """`counts[i]` numbers in [0, 1) for row i, row after row."""
+        return (self.bits_each(counts) >> np.uint64(11)) * 2.0**-53
+
+    def bits_each(self, counts: np.ndarray) -> np.ndarray:
         steps = (positions(counts) + 1).astype(np.uint64)
-        return (_mix(self.seeds.repeat(counts) + steps * _GOLDEN_GAMMA) >> np.uint64(11)) * 2.0**-53
+        return _mix(self.seeds.repeat(counts) + steps * _GOLDEN_GAMMA)
 
     def permutation(self, counts: np.ndarray) -> np.ndarray:
         """Indices that shuffle the `counts[i]` items of row i among themselves."""

@@ -131,10 +131,11 @@ class Vocab:
 
     def save(self, path: Path) -> None:
         """Write `token<TAB>count` lines. Specials stay out: whoever reads it reserves their own."""
-        with path.open("w", encoding="utf-8", newline="\n") as file:
-            file.writelines(
-                f"{word}\t{self.counts.get(word, 1)}\n" for word in self.words.to_pylist()
-            )
+        words = self.words.to_pylist()
+        # A first word that starts with U+FEFF would be taken for a byte order mark on reading.
+        encoding = "utf-8-sig" if words and words[0].startswith("\ufeff") else "utf-8"
+        with path.open("w", encoding=encoding, newline="\n") as file:
+            file.writelines(f"{word}\t{self.counts.get(word, 1)}\n" for word in words)
 
 
 class Lookup:

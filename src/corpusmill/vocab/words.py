@@ -95,7 +95,9 @@ class Words:
 def _is_space(data: np.ndarray) -> np.ndarray:
     # Unsigned subtraction wraps round, which tests a range with one comparison.
     space: np.ndarray = (data - np.uint8(9) < 5) | (data - np.uint8(28) < 5)
-    for width, may_lead in ((2, data == 0xC2), (3, data - np.uint8(0xE1) < 3)):
+    first, second = data[:-1], data[1:]
+    may_lead_three = (first - np.uint8(0xE1) < 3) & ((second < 0x82) | (second == 0x9A))
+    for width, may_lead in ((2, first == 0xC2), (3, may_lead_three)):
         leads = np.flatnonzero(may_lead)
         if len(leads):
             spans = leads[:, None] + np.arange(width)

@@ -1,0 +1,133 @@
+"""Dropping rows that look like crawling or alignment errors."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Annotated, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat
+
+from corpusmill.errors import InputError, require_extra
+from corpusmill.transforms.base import Context, Transform
+from corpusmill.transforms.columns import flags, worded_roles
+from corpusmill.transforms.draft import sum_by_row
+from corpusmill.transforms.randomness import positions
+from corpusmill.vocab.words import Words, plain_text
+
+_SAME_CHAR = re.compile(r"(\D)\1{3}")
+
+Verdicts = Iterator[tuple[str, np.ndarray]]
+"""Each rule's name, and the rows that break it."""
+
+
+def _script(name: str) -> str:
+    name = name.title()
+    try:
+        pc.match_substring_regex("", rf"\p{{{re.escape(name)}}}")
+    except pa.ArrowInvalid:
+        raise ValueError(f"'{name}' is not a Unicode script, such as Latin or Han.") from None
+    return name
+
+
+def _languages(codes: tuple[str, ...]) -> tuple[str, ...]:
+    if codes:
+        require_extra("py3langid", "langid", "The option langid")
+    return tuple(code.lower() for code in codes)
+
+
+Scripts = tuple[Annotated[str, AfterValidator(_script)], ...]
+
+
+class Clean(Transform):
+    """Drops empty texts, copies, repeats, odd word lengths, and wrong scripts or languages."""
+
+    breaks = ()
+    at_inference = False
+
+    src_eq_tgt: bool = True
+    """Drop a row whose target is a copy of its source."""
+    same_char: bool = True
+    """Drop a text with the same character four times in a row, digits and spaces apart."""
+    same_word: bool = True
+    """Drop a text with the same word three times in a row."""
+    scripts_ok: Scripts = ()
+    """The only Unicode scripts allowed. Digits, punctuation and accents always are."""
+    scripts_nok: Scripts = ()
+    """Unicode scripts of which no character is allowed."""
+    avg_tok_min: NonNegativeFloat = 3
+    """The least mean length of a text's words, with the spaces between them."""
+    avg_tok_max: PositiveFloat | None = 20
+    """The greatest such mean. Set null for a language written without spaces."""
+    src_tgt_ratio: float | None = Field(2, ge=1)
+    """The most that one side's words may outnumber the other's, after adding one to each."""
+    langid: Annotated[tuple[str, ...], AfterValidator(_languages)] = ()
+    """The languages that a text may be in, such as `[en, de]`. Needs the `langid` extra."""
+
+    def libraries(self) -> tuple[str, ...]:
+        return ("py3langid",) if self.langid else ()
+
+    def apply(self, rows: pa.Table, context: Context) -> pa.Table:
+        keep = np.ones(len(rows), bool)
+        for rule, broken in self._verdicts(rows):
+            context.statistics[f"dropped_{rule}"] += int((keep & broken).sum())
+            keep &= ~broken
+        return context.keep(rows, keep)
+
+    def _verdicts(self, rows: pa.Table) -> Verdicts:
+        counts = {}
+        for role in (*worded_roles(rows, "source"), *worded_roles(rows, "target")):
+            texts = plain_text(rows, role)
+            words = Words.of(texts)
+            counts[role] = words.counts
+            yield from self._judge_words(words)
+            yield from self._judge_language(texts)
+        if {"source", "target"} <= counts.keys():
+            if self.src_eq_tgt:
+                sides = (pc.utf8_trim_whitespace(rows[role]) for role in ("source", "target"))
+                yield "copy", flags(pc.equal(*sides).combine_chunks())
+            if self.src_tgt_ratio:
+                pair = np.stack([counts["source"], counts["target"]]) + 1
+                yield "length_ratio", pair.max(axis=0) > self.src_tgt_ratio * pair.min(axis=0)
+
+    def _judge_words(self, words: Words) -> Verdicts:
+        counts = words.counts
+        yield "empty", counts == 0
+        distinct = words.flat.dictionary_encode()
+        ids = distinct.indices.to_numpy()
+        if self.same_char:
+            stutters = np.array(list(map(_SAME_CHAR.search, distinct.dictionary.to_pylist())), bool)
+            yield "same_char", sum_by_row(stutters[ids], counts) > 0
+        if self.same_word:
+            third = (ids == np.roll(ids, 1)) & (ids == np.roll(ids, 2)) & (positions(counts) >= 2)
+            yield "same_word", sum_by_row(third, counts) > 0
+        characters = sum_by_row(pc.utf8_length(words.flat).to_numpy(), counts) + counts - 1
+        mean = characters / np.maximum(counts, 1)
+        yield "word_length", (mean < self.avg_tok_min) | (mean > (self.avg_tok_max or np.inf))
+
+    def _judge_language(self, texts: pa.Array) -> Verdicts:
+        if self.scripts_ok:
+            allowed = _any_of((*self.scripts_ok, "Common", "Inherited"))
+            yield "script", flags(pc.match_substring_regex(texts, f"[^{allowed}]"))
+        if self.scripts_nok:
+            yield "script", flags(pc.match_substring_regex(texts, f"[{_any_of(self.scripts_nok)}]"))
+        if self.langid:
+            identifier = _identifier()
+            for code in set(self.langid) - set(identifier.labels):
+                known = ", ".join(sorted(identifier.labels))
+                raise InputError(f"clean: langid has no language '{code}'. Choose from: {known}.")
+            found = [identifier.classify(text)[0] for text in texts.to_pylist()]
+            yield "language", ~np.isin(found, self.langid)
+
+
+def _any_of(scripts: tuple[str, ...]) -> str:
+    return "".join(rf"\p{{{script}}}" for script in scripts)
+
+
+@cache
+def _identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE)

@@ -1,0 +1,63 @@
+"""Joining neighbouring rows, so that a model sees sentences in their context."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import NonNegativeInt, PositiveInt
+
+from corpusmill.transforms.base import Context, Transform, name_of
+from corpusmill.transforms.columns import roles_in, with_column, word_counts
+from corpusmill.transforms.filters import Dedupe
+from corpusmill.vocab.words import plain_text
+
+_NEWLINE = "｟newline｠"
+_JOINABLE = ("source", "target", "text")
+
+
+class Docify(Transform):
+    """Joins neighbouring rows with `｟newline｠`. A row with an empty text is never joined."""
+
+    at_inference = False
+
+    doc_length: PositiveInt = 200
+    """The most tokens in a joined text, on either side."""
+    max_context: NonNegativeInt = 1
+    """The most rows that join one row."""
+
+    def specials(self, side: str) -> list[str]:
+        return [_NEWLINE]
+
+    def faults(self, roles: Sequence[str], earlier: Sequence[Transform]) -> list[str]:
+        if others := [role for role in roles if role not in _JOINABLE]:
+            return [f"joins rows, which cannot be done with their {others[0]}. Remove it."]
+        return [
+            f"joins rows, so it must come before '{name_of(other)}'. Move it up."
+            for other in earlier
+            if other.is_random or isinstance(other, Dedupe)
+        ]
+
+    def apply(self, rows: pa.Table, context: Context) -> pa.Table:
+        roles = roles_in(rows)
+        firsts = self._first_rows(np.stack([word_counts(rows, role) for role in roles], axis=1))
+        documents = rows.take(firsts)
+        for role in roles:
+            texts = pa.ListArray.from_arrays(np.append(firsts, len(rows)), plain_text(rows, role))
+            documents = with_column(documents, role, pc.binary_join(texts, f" {_NEWLINE} "))
+        context.statistics["merged"] += len(rows) - len(firsts)
+        return documents
+
+    def _first_rows(self, lengths: np.ndarray) -> np.ndarray:
+        firsts = []
+        totals: list[int] = []
+        room = 0
+        for number, row in enumerate(lengths.tolist()):
+            if room and all(row):
+                totals = [total + 1 + length for total, length in zip(totals, row, strict=True)]
+                if max(totals) <= self.doc_length:
+                    room -= 1
+                    continue
+            firsts.append(number)
+            totals, room = row, self.max_context if all(row) else 0
+        return np.array(firsts, np.int64)

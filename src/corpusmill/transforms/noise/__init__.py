@@ -1,0 +1,1 @@
+"""Random damage to training text, fresh each epoch."""

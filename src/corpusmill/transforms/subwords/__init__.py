@@ -1,0 +1,1 @@
+"""Splitting words into pieces, and joining them again."""

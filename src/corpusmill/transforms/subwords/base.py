@@ -1,0 +1,174 @@
+"""What the subword transforms share: options per side, whole markers, statistics."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field, NonNegativeInt
+
+from corpusmill.digests import digest_file
+from corpusmill.errors import InputError
+from corpusmill.roles import SOURCE_ROLES
+from corpusmill.settings import LocalFile
+from corpusmill.transforms.base import Context, Share, Transform, name_of
+from corpusmill.transforms.columns import flags, marker_pattern, text_roles, with_column
+from corpusmill.transforms.draft import sum_by_row
+from corpusmill.transforms.randomness import RowRandom
+from corpusmill.vocab.vocab import numbered_lines
+from corpusmill.vocab.words import SIDES, Words, offsets_of, plain_text, strings
+
+OPTION_PREFIX = {"source": "src_", "target": "tgt_"}
+Nbest = Annotated[int, Field(ge=-1, le=512)]
+
+
+@dataclass(frozen=True)
+class SideModel:
+    """One side's options. Equal ones can share a loaded model, as `digests` sees an edit."""
+
+    path: Path | None
+    vocab: Path | None
+    threshold: int
+    nbest: int = field(compare=False)
+    alpha: float = field(compare=False)
+    digests: tuple[str, ...]
+
+    def allowed_pieces(self) -> set[str] | None:
+        """None when any piece may be emitted."""
+        if self.vocab is None:
+            return None
+        allowed = set()
+        for number, line in numbered_lines(self.vocab):
+            fields = line.rsplit(maxsplit=1)
+            if len(fields) != 2 or not fields[1].isdecimal():
+                raise InputError.at(self.vocab, number, "Write each line as token<TAB>count.")
+            if int(fields[1]) >= self.threshold:
+                allowed.add(fields[0])
+        return allowed
+
+
+class Subwords(Transform):
+    """An option without `src_` or `tgt_` holds for each side that does not set its own."""
+
+    needs_roles = SOURCE_ROLES
+    noise_options = tuple(
+        f"{side}subword_{option}" for side in ("", "src_", "tgt_") for option in ("nbest", "alpha")
+    )
+
+    subword_model: LocalFile | None = None
+    """The model of both sides. A side that has no model is left as it is."""
+    subword_nbest: Nbest = 1
+    """SentencePiece: in training, sample among this many best splits; -1 for all."""
+    subword_alpha: Share = 0.0
+    """SentencePiece: how sharply sampling favours likely splits. BPE: the dropout."""
+    subword_vocab: LocalFile | None = None
+    """A `token<TAB>count` file that restricts the pieces, together with `vocab_threshold`."""
+    vocab_threshold: NonNegativeInt = 0
+    """Emit only pieces with at least this count in `subword_vocab`; 0 for no restriction."""
+    src_subword_model: LocalFile | None = None
+    tgt_subword_model: LocalFile | None = None
+    src_subword_nbest: Nbest | None = None
+    tgt_subword_nbest: Nbest | None = None
+    src_subword_alpha: Share | None = None
+    tgt_subword_alpha: Share | None = None
+    src_subword_vocab: LocalFile | None = None
+    tgt_subword_vocab: LocalFile | None = None
+    src_vocab_threshold: NonNegativeInt | None = None
+    tgt_vocab_threshold: NonNegativeInt | None = None
+
+    @abstractmethod
+    def _split(self, words: Words, side: str, seeds: np.ndarray | None) -> pa.Array:
+        """The texts as pieces: sampled with `seeds`, else the best split."""
+
+    @abstractmethod
+    def _joiner(self) -> Callable[[str], str]:
+        """The function that turns target pieces back into text."""
+
+    @abstractmethod
+    def _samples(self, side: str) -> bool: ...
+
+    def _option(self, name: str, side: str) -> Any:
+        own = getattr(self, OPTION_PREFIX[side] + name)
+        return getattr(self, name) if own is None else own
+
+    def _model(self, side: str) -> SideModel:
+        path, threshold = self._option("subword_model", side), self._option("vocab_threshold", side)
+        vocab = self._option("subword_vocab", side) if threshold else None
+        nbest, alpha = self._option("subword_nbest", side), self._option("subword_alpha", side)
+        digests = tuple(digest_file(file) for file in (path, vocab) if file)
+        return SideModel(path, vocab, threshold, nbest, alpha, digests)
+
+    def _has_model(self, side: str) -> bool:
+        return self._option("subword_model", side) is not None
+
+    def _works_on(self, side: str) -> bool:
+        return self._has_model(side)
+
+    @property
+    def is_random(self) -> bool:  # type: ignore[override]
+        return any(self._has_model(side) and self._samples(side) for side in SIDES)
+
+    @property
+    def splits_words(self) -> bool:
+        return any(map(self._has_model, SIDES))
+
+    def faults(self, roles: Sequence[str], earlier: Sequence[Transform]) -> list[str]:
+        faults = super().faults(roles, earlier)
+        if not any(map(self._works_on, SIDES)):
+            faults.append("has no model. Set subword_model, or src_ and tgt_subword_model.")
+        return faults + [
+            f"would split again what '{name_of(other)}' has split. Keep one of the two."
+            for other in earlier
+            if isinstance(other, Subwords)
+            and any(self._has_model(side) and other._has_model(side) for side in SIDES)
+        ]
+
+    def apply(self, rows: pa.Table, context: Context) -> pa.Table:
+        for side in filter(self._works_on, SIDES):
+            sampled = self._has_model(side) and self._samples(side)
+            for role in text_roles(rows, side):
+                words = Words.of(plain_text(rows, role))
+                random = context.random.fork(role) if context.random and sampled else None
+                pieces = self._split_around(context.markers, words, side, random)
+                context.statistics["words"] += int(words.offsets[-1])
+                context.statistics["subwords"] += int(Words.of(pieces).offsets[-1])
+                rows = with_column(rows, role, pieces)
+        return rows
+
+    def _split_around(
+        self, markers: Sequence[str], words: Words, side: str, random: RowRandom | None
+    ) -> pa.Array:
+        """Cut each row at its markers, split the stretches between, and put it together again."""
+        if not markers or not (marked := flags(pc.is_in(words.flat, pa.array(markers)))).any():
+            return self._split(words, side, random.seeds if random else None)
+        offsets = offsets_of(sum_by_row(marked, words.counts))
+        cuts = np.insert(words.word_edges[marked.repeat(2)], 2 * offsets, words.row_edges)
+        parts = strings(words.data, cuts)
+        sizes = 2 * np.diff(offsets) + 1
+        is_text = np.ones(len(parts), bool)
+        is_text[2 * np.arange(offsets[-1]) + words.rows[marked] + 1] = False
+        seeds = random.bits_each(sizes)[is_text] if random else None
+        split = self._split(Words.of(parts.filter(is_text)), side, seeds)
+        parts = pc.replace_with_mask(parts, pa.array(is_text), pc.utf8_trim_whitespace(split))
+        filled = flags(pc.not_equal(parts, ""))
+        return join_rows(parts.filter(filled), sum_by_row(filled, sizes))
+
+    def undo(self, texts: list[str], markers: Sequence[str]) -> list[str]:
+        if not self._works_on("target"):
+            return texts
+        join, pattern = self._joiner(), marker_pattern(markers)
+        joined = []
+        for text in texts:
+            parts = pattern.split(text)
+            parts[::2] = (join(part).strip() for part in parts[::2])
+            joined.append(" ".join(filter(None, parts)))
+        return joined
+
+
+def join_rows(tokens: pa.Array, counts: np.ndarray) -> pa.Array:
+    """One text for each row, with a space between its tokens."""
+    return pc.binary_join(pa.ListArray.from_arrays(offsets_of(counts), tokens), " ")

@@ -1,0 +1,104 @@
+"""Splitting text with a SentencePiece model."""
+
+import re
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from random import Random
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from corpusmill.errors import InputError
+from corpusmill.transforms.draft import sum_by_row
+from corpusmill.transforms.subwords.base import SideModel, Subwords, join_rows
+from corpusmill.transforms.subwords.sampling import Sampler
+from corpusmill.vocab.words import Words
+
+
+class _Model:
+    def __init__(self, model: SideModel) -> None:
+        from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
+
+        assert model.path
+        try:
+            self.processor = SentencePieceProcessor(model_file=str(model.path))
+        except (OSError, RuntimeError, ValueError) as error:
+            raise InputError.at(
+                model.path, None, "This is not a SentencePiece model. Name its .model file."
+            ) from error
+        self._proto = sentencepiece_model_pb2.ModelProto.FromString(model.path.read_bytes())
+        if (allowed := model.allowed_pieces()) is not None:
+            for piece in self._proto.pieces:
+                # Single characters stay, or some words could not be written at all.
+                if (
+                    piece.type == piece.NORMAL
+                    and len(piece.piece) > 1
+                    and piece.piece not in allowed
+                ):
+                    piece.type = piece.UNUSED
+            self.processor = SentencePieceProcessor(model_proto=self._proto.SerializeToString())
+        self._pieces = pa.array([piece.piece for piece in self._proto.pieces], pa.string())
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        return Sampler(self.processor, self._proto)
+
+    def best_split(self, texts: pa.Array) -> pa.Array:
+        # Ids, since a Python string for each piece would cost more than the encoding does.
+        encoded = self.processor.encode(texts.to_pylist(), return_type="numpy", num_threads=1)
+        counts = np.fromiter(map(len, encoded), np.int64, len(encoded))
+        ids = np.frombuffer(b"".join(encoded), np.int32)
+        pieces = self._pieces.take(ids)
+        if (unknown := ids == self.processor.unk_id()).any():
+            spellings = self._unknown_spellings(texts.filter(sum_by_row(unknown, counts) > 0))
+            pieces = pc.replace_with_mask(pieces, pa.array(unknown), pa.array(spellings))
+        return join_rows(pieces, counts)
+
+    def _unknown_spellings(self, texts: pa.Array) -> list[str]:
+        """The text that each unknown id stands for, which ids alone do not tell."""
+        if self._unknown_run:
+            normal = " ".join(self.processor.normalize(texts.to_pylist()))
+            return self._unknown_run.findall(normal)
+        split = self.processor.encode(texts.to_pylist(), return_type=str, num_threads=1)
+        unknown = self.processor.unk_id()
+        return [piece for row in split for piece in row if self.processor[piece] == unknown]
+
+    @cached_property
+    def _unknown_run(self) -> re.Pattern[str] | None:
+        """Where each known character is a piece too, the unknown pieces are the runs of others."""
+        pieces = {p.piece for p in self._proto.pieces if p.type in (p.NORMAL, p.USER_DEFINED)}
+        known = set("".join(pieces))
+        spec = self._proto.trainer_spec
+        if not known <= pieces or spec.model_type == spec.WORD:
+            return None
+        return re.compile(f"[^ {re.escape(''.join(known))}]+")
+
+
+_load = lru_cache(8)(_Model)
+
+
+class SentencePiece(Subwords):
+    """Splits text into the pieces of a SentencePiece model, with `▁` where a word starts."""
+
+    def libraries(self) -> tuple[str, ...]:
+        return ("sentencepiece",)
+
+    def _samples(self, side: str) -> bool:
+        return self._option("subword_nbest", side) not in (0, 1)
+
+    def _split(self, words: Words, side: str, seeds: np.ndarray | None) -> pa.Array:
+        options = self._model(side)
+        model = _load(options)
+        texts = join_rows(words.flat, words.counts)
+        if seeds is None:
+            return model.best_split(texts)
+        sampled = [
+            model.sampler.sample(text, options.nbest, options.alpha, Random(seed))
+            for text, seed in zip(texts.to_pylist(), seeds.tolist(), strict=True)
+        ]
+        return pa.array(sampled, pa.string())
+
+    def _joiner(self) -> Callable[[str], str]:
+        processor = _load(self._model("target")).processor
+        return lambda text: processor.decode(text.split()) if text.strip() else ""
