@@ -1,0 +1,5 @@
+"""The `corpusmill` command."""
+
+from corpusmill.cli.entry import main
+
+__all__ = ["main"]

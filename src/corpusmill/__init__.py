@@ -1,9 +1,25 @@
 """From raw text corpora to an evaluated, registered model, with one recipe file."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from corpusmill.environment import silence_telemetry
 from corpusmill.errors import InputError
 
-__all__ = ["InputError"]
+if TYPE_CHECKING:
+    from corpusmill.evaluation.predictor import load_model
+    from corpusmill.recipe import Recipe, load_recipe
+
+__all__ = ["InputError", "Recipe", "load_model", "load_recipe"]
 
 # Prefect, MLflow and the hub client read these switches when they are first imported.
 silence_telemetry()
+
+# Imported on first use, so that `corpusmill --help` does not wait for Arrow.
+_MODULES = {"Recipe": "recipe", "load_recipe": "recipe", "load_model": "evaluation.predictor"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'corpusmill' has no attribute '{name}'")
+    return getattr(import_module(f"corpusmill.{_MODULES[name]}"), name)

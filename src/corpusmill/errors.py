@@ -1,4 +1,4 @@
-"""The error for faults that only the user can cure, and helpers to word it."""
+"""The errors that end a run with a message, and helpers to word them."""
 
 import difflib
 import importlib.util
@@ -12,6 +12,10 @@ class InputError(ValueError):
     def at(cls, file: object, line: int | None, problem: str) -> "InputError":
         """`problem` says what is wrong and then how to cure it."""
         return cls(f"{file}: {problem}" if line is None else f"{file}, line {line}: {problem}")
+
+
+class RunError(RuntimeError):
+    """A failure that may pass, whose message says all there is: exit status 1, retried."""
 
 
 def suggest(unknown: str, known: Iterable[str]) -> str:

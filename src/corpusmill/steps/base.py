@@ -1,7 +1,7 @@
 """What every cached step has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import ClassVar
 
@@ -44,10 +44,20 @@ class Step(ABC):
         Runs on cached output too, so limits stay out of keys and changing one costs nothing.
         """
 
-    def run(self, inputs: Inputs, *, force: bool = False) -> tuple[Artifact, bool]:
+    def run(self, inputs: Inputs) -> tuple[Artifact, bool]:
         """The step's artifact, and whether it had to be computed."""
         key = self.key(inputs)
         store = self.job.store
-        output, computed = store.ensure(key, lambda folder: self.build(folder, inputs), force=force)
+        output, computed = store.ensure(
+            key, lambda folder: self.build(folder, inputs), force=self.forced
+        )
         store.write_note("last key", self.recipe.name, self.name, value=key.record())
         return output, computed
+
+    @property
+    def forced(self) -> bool:
+        return self.kind in self.job.force
+
+    def cached(self, key: Key, build: Callable[[Path], object]) -> Artifact:
+        """A share of this step's work, such as one shard's, that later runs can reuse."""
+        return self.job.store.ensure(key, build, force=self.forced)[0]

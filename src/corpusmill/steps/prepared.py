@@ -7,7 +7,6 @@ from typing import Any
 
 from corpusmill.store import Artifact
 
-SPLITS = ("train", "valid", "test")
 DESCRIPTION = "data.json"
 
 
@@ -42,9 +41,8 @@ class PreparedData:
         return list(self._description["corpora"])
 
     @property
-    def labels(self) -> list[str]:
-        """The names of the classes in id order; empty for a task without labels."""
-        return list(self._description["labels"])
+    def rows(self) -> dict[str, int]:
+        return dict(self._description["rows"])
 
     def specials(self, side: str | None = None) -> list[str]:
         """The tokens that the transforms declare for "source", "target" or both, in order."""

@@ -25,11 +25,18 @@ class Artifact:
     """The SHA-256 of each file, by its relative path, in sorted order."""
 
     @classmethod
+    def of(cls, folder: Path) -> Self:
+        """A folder as it stands now."""
+        files = (path for path in folder.rglob("*") if path.is_file())
+        names = sorted(path.relative_to(folder).as_posix() for path in files)
+        return cls(folder, {name: digest_file(folder / name) for name in names})
+
+    @classmethod
     def seal(cls, folder: Path, key: Mapping[str, Any]) -> Self:
         """Write the manifest of a finished folder."""
-        files = digest_folder(folder)
-        write_json(folder / MANIFEST, {"format": FORMAT_VERSION, "key": key, "files": files})
-        return cls(folder, files)
+        found = cls.of(folder)
+        write_json(folder / MANIFEST, {"format": FORMAT_VERSION, "key": key, "files": found.files})
+        return found
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -66,11 +73,6 @@ class Artifact:
 
     def read_json(self, name: str) -> Any:
         return json.loads((self.folder / name).read_bytes())
-
-
-def digest_folder(folder: Path) -> dict[str, str]:
-    names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
-    return {name: digest_file(folder / name) for name in sorted(names)}
 
 
 def write_json(path: Path, value: object) -> None:

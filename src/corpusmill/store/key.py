@@ -86,9 +86,23 @@ def _file_changes(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> Iterato
 def _value_changes(name: str, before: Any, after: Any) -> Iterator[str]:
     if isinstance(before, dict) and isinstance(after, dict):
         for inner in {**after, **before}:
-            yield from _value_changes(
-                f"{name}.{inner}" if name else inner, before.get(inner), after.get(inner)
-            )
+            # A unit's options stand directly under its name in the recipe.
+            dotted = name if inner == "settings" else f"{name}.{inner}".removeprefix(".")
+            yield from _value_changes(dotted, before.get(inner), after.get(inner))
+    elif _same_units(before, after):
+        for old_unit, new_unit in zip(before, after, strict=True):
+            yield from _value_changes(f"{name}.{new_unit['name']}", old_unit, new_unit)
     elif before != after:
         old, new = (json.dumps(value, ensure_ascii=False) for value in (before, after))
         yield f"{name} went from {old} to {new}" if len(old + new) < 80 else f"{name} changed"
+
+
+def _same_units(before: Any, after: Any) -> bool:
+    """Whether both are lists of the same named units, such as transforms."""
+
+    def names(units: Any) -> list[Any] | None:
+        if isinstance(units, list) and all(isinstance(u, dict) and "name" in u for u in units):
+            return [unit["name"] for unit in units]
+        return None
+
+    return names(before) is not None and names(before) == names(after)

@@ -36,10 +36,17 @@ class Store:
     def folder(self, key: Key) -> Path:
         return self.root / "artifacts" / key.step / key.digest
 
+    def checkpoints(self, key: Key) -> Path:
+        """Where unfinished work on `key` is kept between attempts."""
+        return self.root / "checkpoints" / key.digest
+
     def find(self, key: Key) -> Artifact | None:
         """The artifact under `key`. One whose files are missing or damaged is a miss."""
+        return self.find_by_digest(key.step, key.digest)
+
+    def find_by_digest(self, step: str, key_digest: str) -> Artifact | None:
         try:
-            return Artifact.open(self.folder(key))
+            return Artifact.open(self.root / "artifacts" / step / key_digest)
         except DamagedArtifactError:
             return None
 

@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+# The editable install is a tree of links, which is what lets mypy and import-linter see the
+# folders as one package. It must be renewed when a file is added or removed.
+SOURCES := $(shell find src/corpusmill cli flows tasks -type f ! -name '*.pyc' | sort | cksum | cut -d' ' -f1)
+LINKED := $(VENV)/.linked-$(SOURCES)
+
+.PHONY: run test lint install constraints
+
+run: install
+	$(BIN)/corpusmill demo
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p corpusmill
+	$(BIN)/lint-imports
+
+install: $(LINKED)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "corpusmill needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(LINKED): pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]' -C editable_mode=strict
+	@rm -f $(VENV)/.linked-*
+	@touch $@
+
+# Pins what is installed now. A local suffix such as +cpu would tie the file to one platform.
+constraints:
+	$(BIN)/pip list --format freeze --exclude corpusmill --exclude pip | sed 's/+.*//' > constraints.txt

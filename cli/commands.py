@@ -1,0 +1,142 @@
+"""The commands. Each imports what it needs when it runs, so that the others start quickly."""
+
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from corpusmill.cli.terminal import print_json, say
+from corpusmill.errors import InputError
+
+app = typer.Typer(
+    help="From raw text corpora to an evaluated, registered model, with one recipe file.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+RecipeFile = Annotated[Path, typer.Argument(metavar="RECIPE", help="A YAML recipe.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, as in train.epochs=2."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+_ROWS_SHOWN = 10
+
+
+@app.command()
+def run(
+    recipe_file: RecipeFile,
+    overrides: Overrides = None,
+    until: Annotated[str | None, typer.Option(metavar="STEP", help="End after this step.")] = None,
+    force: Annotated[
+        list[str] | None, typer.Option(metavar="STEP", help="Compute this step even if cached.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Copy the last product to this folder.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a recipe.
+
+    The steps are ingest, transform, vocab, tokenizer, finetune, evaluate and register.
+    """
+    from corpusmill.cli.output import check_output_folder, copy_last_product
+    from corpusmill.cli.summary import show_run
+    from corpusmill.flows import train
+    from corpusmill.recipe import load_recipe
+
+    recipe = load_recipe(recipe_file, overrides or ())
+    if output:
+        check_output_folder(output)
+    outcome = train(recipe, until=until, force=force or ())
+    if output:
+        copy_last_product(outcome, output)
+    if as_json:
+        print_json(outcome)
+    else:
+        show_run(recipe, outcome, output)
+
+
+@app.command()
+def plan(recipe_file: RecipeFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Say which steps a run would compute, and why."""
+    from corpusmill.cli.tables import show_plan
+    from corpusmill.recipe import load_recipe
+    from corpusmill.steps.job import Job
+    from corpusmill.steps.plan import plan as plan_steps
+
+    planned = plan_steps(Job.resolve(load_recipe(recipe_file, overrides or ())))
+    if as_json:
+        print_json({"steps": [step._asdict() for step in planned]})
+    else:
+        show_plan(planned)
+
+
+@app.command()
+def preview(
+    recipe_file: RecipeFile,
+    overrides: Overrides = None,
+    split: Annotated[str, typer.Option(help="train, valid or test.")] = "train",
+    limit: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="The most rows to show: 10, or all with --json."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show rows after the transforms. Loads no model."""
+    from corpusmill.cli.tables import show_rows
+    from corpusmill.recipe import load_recipe
+    from corpusmill.steps.preview import preview as preview_rows
+
+    rows = preview_rows(load_recipe(recipe_file, overrides or ()), split)
+    if as_json:
+        for row in islice(rows, limit):
+            print_json(row)
+    else:
+        show_rows(list(islice(rows, _ROWS_SHOWN if limit is None else limit)), split)
+
+
+@app.command()
+def predict(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder, or NAME@ALIAS.")],
+    file: Annotated[
+        Path | None,
+        typer.Argument(metavar="[FILE]", help="One input a line; by default standard input."),
+    ] = None,
+    corpus: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Use this corpus's prefix and languages.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Answer raw text with a model."""
+    from corpusmill.cli.predicting import answer_lines
+
+    answer_lines(model, file, corpus, as_json)
+
+
+@app.command()
+def init(
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A data file or OpenNMT-py config.")],
+    output: Annotated[Path, typer.Option(metavar="FILE", help="The recipe to write.")] = Path(
+        "recipe.yaml"
+    ),
+) -> None:
+    """Write a starter recipe."""
+    from corpusmill.starter import starter_recipe
+
+    if output.exists():
+        raise InputError(f"{output} exists already. Name another file with --output.")
+    text = starter_recipe(data, output.absolute().parent)
+    output.write_text(text, encoding="utf-8")
+    say(f"Wrote {output}. Read it, then try `corpusmill preview` and `corpusmill run` on it.")
+
+
+@app.command()
+def demo(overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Teach t5-small to translate Django's messages."""
+    from corpusmill.cli.demo import run_demo
+
+    run_demo(overrides or (), as_json)

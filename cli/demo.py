@@ -1,0 +1,47 @@
+"""`demo`: run the built-in recipe, and show what training changed."""
+
+from collections.abc import Sequence
+
+from corpusmill.cli import summary
+from corpusmill.cli.tables import table
+from corpusmill.cli.terminal import print_json, results, say
+from corpusmill.demo import write_demo
+from corpusmill.environment import home
+from corpusmill.evaluation.scores import METRICS, read_results
+from corpusmill.flows import train
+from corpusmill.recipe import load_recipe
+from corpusmill.steps.evaluate import RivalStep
+from corpusmill.steps.job import Job
+
+_SAMPLES_PER_CORPUS = 2
+
+
+def run_demo(overrides: Sequence[str], as_json: bool) -> None:
+    recipe_file = write_demo(home() / "demo")
+    say(f"Running {recipe_file}, an ordinary recipe that you can copy.")
+    say("The translations are by Django's volunteer translators (BSD-3-Clause).")
+    recipe = load_recipe(recipe_file, overrides)
+    outcome = train(recipe)
+    if as_json:
+        print_json(outcome)
+        return
+    data, scores = (summary.artifact_of(outcome, name) for name in ("transform", "evaluate"))
+    assert data and scores
+    # From the second run on, the run's rival is the champion; "before" is always the base.
+    base, _ = RivalStep(Job.resolve(recipe), None).run({"transform": data})
+    summary.show_data(recipe, outcome)
+    summary.show_steps(outcome)
+    pairs = list(zip(read_results(base.folder), read_results(scores.folder), strict=True))
+    rows = []
+    for corpus in recipe.data:
+        changed = [
+            [after.input["source"], before.prediction, after.prediction, after.reference[0]]
+            for before, after in pairs
+            if after.corpus == corpus
+            and before.prediction != after.prediction
+            and 15 <= len(after.input["source"]) <= 40
+        ]
+        rows += changed[:_SAMPLES_PER_CORPUS]
+    results.print(table(["Held-out English", "Base", "New", "Django's translators"], rows), "")
+    results.print(summary.scores_table(outcome, ("base", base.read_json(METRICS))), "")
+    summary.show_next(recipe, outcome)

@@ -1,0 +1,36 @@
+"""Starting the command line, and turning failures into exit statuses."""
+
+import os
+import sys
+import traceback
+
+from corpusmill.cli.commands import app
+from corpusmill.cli.terminal import complain, take_over_logging
+from corpusmill.environment import home
+from corpusmill.errors import InputError, RunError
+
+# Our own messages and bars say what matters; these would bury them.
+_QUIET_LIBRARIES = {
+    "HF_HUB_VERBOSITY": "error",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+}
+
+
+def main() -> None:
+    for name, value in {**_QUIET_LIBRARIES, "PREFECT_HOME": str(home() / "prefect")}.items():
+        os.environ.setdefault(name, value)
+    take_over_logging()
+    try:
+        app(prog_name="corpusmill")
+    except InputError as fault:
+        complain(str(fault))
+        sys.exit(2)
+    except (RunError, OSError) as error:
+        complain(str(error))
+        sys.exit(1)
+    except Exception:
+        complain(traceback.format_exc())
+        sys.exit(1)

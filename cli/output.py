@@ -1,0 +1,57 @@
+"""`run --output`: copying the last product out of the store."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from corpusmill.errors import InputError
+from corpusmill.steps.vocab import VOCAB_FILES
+from corpusmill.store import Artifact, write_json
+
+# Lists what we copied, so that the next run replaces those files and no others.
+_RECEIPT = ".corpusmill-output.json"
+
+
+def check_output_folder(folder: Path) -> None:
+    is_taken = any(folder.iterdir()) if folder.is_dir() else folder.exists()
+    if is_taken and not (folder / _RECEIPT).is_file():
+        raise InputError(
+            f"--output: {folder} holds files that corpusmill did not write. "
+            "Name a new or empty folder."
+        )
+
+
+def copy_last_product(outcome: Mapping[str, Any], folder: Path) -> None:
+    files = _last_product(outcome)
+    folder.mkdir(parents=True, exist_ok=True)
+    if (folder / _RECEIPT).is_file():
+        for name in json.loads((folder / _RECEIPT).read_bytes())["files"]:
+            if (folder / name).resolve().is_relative_to(folder.resolve()):
+                (folder / name).unlink(missing_ok=True)
+    write_json(folder / _RECEIPT, {"format": 1, "files": list(files)})
+    for name, source in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, folder / name)
+
+
+def _last_product(outcome: Mapping[str, Any]) -> dict[str, Path]:
+    if outcome["model"]:
+        return _files(Artifact.of(Path(outcome["model"])))
+    steps = outcome["steps"]
+    artifacts = [Artifact.open(Path(step["path"])) for step in steps]
+    if steps[-1]["step"] == "ingest":
+        return {
+            f"{number:03}/{name}": path
+            for number, corpus in enumerate(artifacts)
+            for name, path in _files(corpus).items()
+        }
+    files = _files(artifacts[-1])
+    if steps[-1]["step"] == "tokenizer":
+        files |= {name: artifacts[-2].folder / name for name in artifacts[-2].under(*VOCAB_FILES)}
+    return files
+
+
+def _files(artifact: Artifact) -> dict[str, Path]:
+    return {name: artifact.folder / name for name in artifact.files}

@@ -1,0 +1,63 @@
+"""`predict`: a line in, a line out."""
+
+import json
+import sys
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from corpusmill.cli.tables import as_text
+from corpusmill.cli.terminal import print_json, printable, say
+from corpusmill.errors import InputError, suggest
+from corpusmill.evaluation.predictor import load_model
+
+_LINES_AT_ONCE = 512
+
+
+def answer_lines(model: str, file: Path | None, corpus: str | None, as_json: bool) -> None:
+    predictor = load_model(model)
+    if corpus and corpus not in predictor.card.corpora:
+        known = suggest(corpus, predictor.card.corpora)
+        raise InputError(f"This model has no corpus '{corpus}'. {known}")
+    corpus = predictor.corpus_for(corpus)
+    typed = file is None and sys.stdin.isatty()
+    if typed:
+        say("Type a text and press Enter. Ctrl-D ends.")
+    try:
+        stream = file.open("rb") if file else sys.stdin.buffer
+    except OSError as error:
+        raise InputError.at(file, None, f"Cannot read it: {error.strerror}.") from error
+    with stream:
+        inputs = _inputs(stream, file, predictor.card.inputs)
+        while some := list(islice(inputs, 1 if typed else _LINES_AT_ONCE)):
+            for given, answer in zip(some, predictor.predict(some, corpus), strict=True):
+                if as_json:
+                    print_json(given | answer)
+                else:
+                    print(printable(as_text(answer["prediction"])).replace("\n", "\\n"))
+            sys.stdout.flush()
+
+
+def _inputs(stream: BinaryIO, file: Path | None, roles: list[str]) -> Iterator[dict[str, Any]]:
+    """A line is one text, the texts of a pair with a tab between, or in a .jsonl file an object."""
+    for number, raw in enumerate(stream, start=1):
+        try:
+            line = raw.decode("utf-8-sig" if number == 1 else "utf-8").rstrip("\r\n")
+            if file is None or file.suffix.lower() != ".jsonl":
+                given = dict(zip(roles, line.split("\t", len(roles) - 1), strict=False))
+            elif line.strip():
+                given = json.loads(line)
+            else:
+                continue
+        except ValueError as error:
+            cure = "Save it as UTF-8." if isinstance(error, UnicodeError) else "Correct the JSON."
+            raise InputError.at(file or "standard input", number, f"{error}. {cure}") from None
+        if not isinstance(given, dict) or not all(isinstance(given.get(r), str) for r in roles):
+            raise InputError.at(
+                file or "standard input",
+                number,
+                f"The model takes {' and '.join(roles)}. Give them in that order with a tab "
+                "between, or under those keys in a .jsonl file.",
+            )
+        yield {role: given[role] for role in roles}

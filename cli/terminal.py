@@ -1,0 +1,79 @@
+"""Messages and progress bars. They go to standard error, and results to standard output."""
+
+import json
+import logging
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.text import Text
+
+from corpusmill import progress
+from corpusmill.redaction import redact
+
+# Without markup and emoji codes, users' text is printed as it stands.
+results = Console(markup=False, emoji=False, highlight=False)
+messages = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Text from a data file must not be able to steer the terminal."""
+    return _CONTROL_CHARACTERS.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+
+
+def say(text: str, label: str = "", style: str = "") -> None:
+    messages.print(Text.assemble((label, style), printable(redact(text))), soft_wrap=True)
+
+
+def complain(text: str) -> None:
+    say(text, "Error: ", "bold red")
+
+
+def print_json(value: object) -> None:
+    """One line that no reader splits: the separators of Unicode are escaped too."""
+    line = json.dumps(value, ensure_ascii=False)
+    line = re.sub(r"[\x7f-\x9f\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", line)
+    sys.stdout.buffer.write(line.encode() + b"\n")
+
+
+class _MessageHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage(), "Warning: " * (record.levelno >= logging.WARNING), "bold yellow")
+
+
+def take_over_logging() -> None:
+    log = logging.getLogger("corpusmill")
+    log.addHandler(_MessageHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    if messages.is_terminal:
+        progress.show_with(_bar)
+
+
+@contextmanager
+def _bar(label: str, total: int | None) -> Iterator[progress.Update]:
+    from rich import progress as bars
+
+    timer = bars.TimeRemainingColumn() if total else bars.TimeElapsedColumn()
+    with bars.Progress(
+        bars.SpinnerColumn(),
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TextColumn("{task.fields[status]}", markup=False),
+        timer,
+        console=messages,
+        transient=True,
+        refresh_per_second=4,
+        redirect_stdout=False,
+    ) as display:
+        task = display.add_task(printable(label), total=total, status="")
+
+        def update(done: int, remark: str) -> None:
+            count = f"{done:,}/{total:,}" if total else f"{done:,}"
+            display.update(task, completed=done, status=f"{count} {remark}")
+
+        yield update

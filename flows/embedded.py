@@ -1,0 +1,144 @@
+"""A private Prefect server for the length of a run.
+
+Prefect's own temporary server stops before it has stored the last task runs, so we run ours.
+"""
+
+import logging
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from corpusmill.databases import setting_up
+from corpusmill.environment import home
+from corpusmill.lifeline import end_child, start_child
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_TO_START = 300
+_SECONDS_TO_RECORD = 60
+_SECONDS_TO_STOP = 15
+
+
+def prefect_home() -> Path:
+    return home() / "prefect"
+
+
+@contextmanager
+def prefect_server(meanwhile: Callable[[], object] = lambda: None) -> Iterator[None]:
+    """Flows inside run against the configured Prefect server or, without one, an embedded one."""
+    if _is_configured():
+        yield
+        return
+    password = f"corpusmill:{secrets.token_hex(16)}"
+    with ExitStack() as stack:
+        with setting_up(prefect_home() / "prefect.db"):
+            server, url = _start(password)
+            stack.callback(end_child, server, _SECONDS_TO_STOP)
+            meanwhile()
+            _wait_until_ready(url)
+        from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
+
+        settings = {PREFECT_API_URL: url, PREFECT_API_AUTH_STRING: password}
+        stack.enter_context(temporary_settings(settings))
+        stack.enter_context(_without_proxy())
+        stack.callback(_wait_until_recorded)
+        yield
+
+
+def _is_configured() -> bool:
+    if os.environ.get("PREFECT_API_URL"):
+        return True
+    # A program that has imported Prefect itself may have chosen a server by a profile or a context.
+    if "prefect.context" not in sys.modules:
+        return False
+    from prefect.settings import get_current_settings
+
+    return bool(get_current_settings().api.url)
+
+
+def _start(password: str) -> tuple["subprocess.Popen[str]", str]:
+    # The caller's Prefect settings are for other servers; one could name another database.
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("PREFECT_")}
+    environment = inherited | {
+        "PREFECT_HOME": str(prefect_home()),
+        "PREFECT_SERVER_API_AUTH_STRING": password,
+        "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+        "PREFECT_SERVER_UI_ENABLED": "false",
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    }
+    # Bound here and handed over, so that no other program can take the port in between.
+    with socket.create_server(("127.0.0.1", 0)) as listener, _log_file().open("w") as log:
+        server = start_child(
+            "corpusmill.flows.server",
+            str(listener.fileno()),
+            env=environment,
+            cwd=prefect_home(),
+            pass_fds=[listener.fileno()],
+            stdout=log,
+            stderr=log,
+        )
+        return server, f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+
+
+def _log_file() -> Path:
+    return prefect_home() / "embedded.log"
+
+
+def _wait_until_ready(url: str) -> None:
+    import httpx
+
+    try:
+        # The request waits in the socket's queue until the server takes it, or dies.
+        httpx.get(f"{url}/health", timeout=_SECONDS_TO_START, trust_env=False).raise_for_status()
+    except httpx.HTTPError as error:
+        raise ConnectionError(
+            f"The embedded Prefect server did not start; see {_log_file()}. "
+            f"Removing {prefect_home()} loses only the list of past runs."
+        ) from error
+
+
+@contextmanager
+def _without_proxy() -> Iterator[None]:
+    """A proxy named in the environment cannot reach this machine's loopback."""
+    before = os.environ.get("no_proxy")
+    listed = before or os.environ.get("NO_PROXY")
+    os.environ["no_proxy"] = f"{listed},127.0.0.1" if listed else "127.0.0.1"
+    try:
+        yield
+    finally:
+        del os.environ["no_proxy"]
+        os.environ.update({"no_proxy": before} if before is not None else {})
+
+
+def _wait_until_recorded() -> None:
+    """Task runs reach the database as events, some time after the tasks have returned."""
+    from prefect.client.orchestration import get_client
+    from prefect.events.worker import EventsWorker
+    from prefect.exceptions import ObjectNotFound
+    from prefect.logging.handlers import APILogWorker
+
+    from corpusmill.tasks.execution import started_task_runs
+
+    APILogWorker.drain_all(timeout=_SECONDS_TO_RECORD)
+    EventsWorker.drain_all(timeout=_SECONDS_TO_RECORD)
+    deadline = time.monotonic() + _SECONDS_TO_RECORD
+    with get_client(sync_client=True) as client:
+        while started_task_runs and time.monotonic() < deadline:
+            task_run = next(iter(started_task_runs))
+            try:
+                state = client.read_task_run(task_run).state
+            except ObjectNotFound:
+                state = None
+            if state and state.is_final():
+                started_task_runs.remove(task_run)
+            else:
+                time.sleep(0.05)
+    if started_task_runs:
+        logger.warning("Prefect has not recorded the end of %d tasks.", len(started_task_runs))
+        started_task_runs.clear()

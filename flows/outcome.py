@@ -1,0 +1,31 @@
+"""What a run returns, which is also what `corpusmill run --json` prints."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from corpusmill.card import MODEL
+from corpusmill.evaluation.scores import METRICS
+from corpusmill.steps.prepared import PreparedData
+from corpusmill.tasks.execution import Ref, artifacts_of
+
+
+def outcome(finished: Sequence[Ref], mlflow_run_id: str) -> dict[str, Any]:
+    artifacts = artifacts_of(finished)
+    last: dict[str, Any] = dict(finished[-1])
+    data, model, scores = map(artifacts.get, ("transform", "finetune", "evaluate"))
+    rivals = [
+        {"name": name.removeprefix("evaluate "), **artifact.read_json(METRICS)}
+        for name, artifact in artifacts.items()
+        if name.startswith("evaluate ")
+    ]
+    return {
+        "steps": [{k: v for k, v in ref.items() if k in Ref.__annotations__} for ref in finished],
+        "rows": PreparedData(data).rows if data else {},
+        **(scores.read_json(METRICS) if scores else {"metrics": {}, "metrics_by_corpus": {}}),
+        "rival": rivals[0] if rivals else None,
+        "model": str(model.folder / MODEL) if model else None,
+        "mlflow_run_id": mlflow_run_id,
+        "version": last.get("version"),
+        "promoted": last.get("promoted", False),
+        "reason": last.get("reason", f"The run ended after the {last['step']} step."),
+    }

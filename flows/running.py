@@ -1,0 +1,48 @@
+"""Starting the flow from Python."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from corpusmill.flows.embedded import prefect_server
+
+if TYPE_CHECKING:
+    from corpusmill.recipe import Recipe
+
+
+def train(
+    recipe: Recipe | Mapping[str, Any] | str | Path,
+    *,
+    until: str | None = None,
+    force: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Run a recipe, given as a file, a mapping or a `Recipe`, and return what `run --json` prints.
+
+    `until` names the last step to run, and `force` those to compute even if they are cached.
+    """
+    # Imported here, because the embedded server's process imports this package too.
+    from corpusmill.recipe import Recipe, load_recipe, parse_recipe
+    from corpusmill.steps.order import check_kinds
+
+    if isinstance(recipe, Mapping):
+        recipe = parse_recipe(recipe)
+    elif not isinstance(recipe, Recipe):
+        recipe = load_recipe(recipe)
+    check_kinds(until, *force)
+    with prefect_server(meanwhile=_warm_up):
+        from corpusmill.flows.mill import mill
+
+        return mill(recipe, until, list(force))
+
+
+def _warm_up() -> None:
+    """Seconds of imports and set-up, spent while an embedded server starts."""
+    import corpusmill.flows.mill  # noqa: F401
+    from corpusmill.tracking.connection import connect
+
+    # Training does not need MLflow; the tasks that do will report the trouble.
+    with suppress(Exception):
+        connect()

@@ -1,0 +1,83 @@
+"""What a model needs beside its weights to answer raw text. It ships inside the export."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from corpusmill.errors import InputError
+from corpusmill.languages import Languages
+from corpusmill.objectives import Objective, find_objective
+from corpusmill.recipe import Recipe
+from corpusmill.store import write_json
+from corpusmill.transforms import Pipe
+
+MODEL = "model"
+"""The sub-folder of an artifact that holds an export."""
+_EXTRAS = "corpusmill"
+_CARD = f"{_EXTRAS}/card.json"
+_TRAINED_ON = f"{_EXTRAS}/trained_on.npy"
+
+
+class CorpusCard(BaseModel, frozen=True):
+    transforms: list[Any]
+    languages: Languages | None
+
+
+class Card(BaseModel, frozen=True):
+    format: Literal[1] = 1
+    task: str
+    inputs: list[str]
+    """The roles that the model was given."""
+    facts: dict[str, Any]
+    """What the objective learnt from the data, such as the label names."""
+    max_length: int | None
+    corpora: dict[str, CorpusCard]
+
+    @classmethod
+    def write(cls, model: Path, recipe: Recipe, inputs: list[str], facts: dict[str, Any]) -> Self:
+        (model / _EXTRAS).mkdir(parents=True, exist_ok=True)
+        card = cls(
+            task=recipe.task,
+            inputs=inputs,
+            facts=facts,
+            max_length=recipe.model.max_length if recipe.model else None,
+            corpora={
+                name: CorpusCard(
+                    transforms=recipe.pipe(name).save(model / _EXTRAS), languages=corpus.languages
+                )
+                for name, corpus in recipe.data.items()
+            },
+        )
+        write_json(model / _CARD, card.model_dump(mode="json"))
+        return card
+
+    @classmethod
+    def read(cls, model: Path) -> Self:
+        if not (model / _CARD).is_file():
+            raise InputError(
+                f"{model} is not a model that corpusmill exported: it has no {_CARD}. "
+                "`corpusmill run RECIPE --output DIR` writes one."
+            )
+        content = json.loads((model / _CARD).read_bytes())
+        if content.get("format") != 1:
+            raise InputError(f"{model} was exported by a newer release. Upgrade corpusmill.")
+        return cls.model_validate(content)
+
+    def objective(self) -> Objective:
+        return find_objective(self.task)(self.facts)
+
+    def pipe(self, corpus: str, model: Path) -> Pipe:
+        return Pipe.load(self.corpora[corpus].transforms, model / _EXTRAS, corpus)
+
+
+def write_trained_on(model: Path, input_hashes: np.ndarray) -> None:
+    np.save(model / _TRAINED_ON, np.unique(input_hashes))
+
+
+def read_trained_on(model: Path) -> np.ndarray:
+    """Hashes of the inputs that a model trained on, so that no comparison scores it on them."""
+    path = model / _TRAINED_ON
+    return np.load(path) if path.is_file() else np.empty(0, dtype=np.uint64)

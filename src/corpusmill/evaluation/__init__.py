@@ -1,0 +1,1 @@
+"""Running an exported model on raw text, scoring it, and deciding whether it goes live."""

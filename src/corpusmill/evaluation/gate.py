@@ -1,0 +1,92 @@
+"""Whether a candidate is measurably better than its rival."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from corpusmill.evaluation.scores import Result, positions_by_corpus, scorer_of
+from corpusmill.objectives import Objective
+from corpusmill.recipe.sections import Promote
+
+_RESAMPLES = 1000
+# Fewer rows than this can show neither a gain nor that a corpus has collapsed.
+_FEWEST_ROWS = 10
+_DEFAULT_CORPUS_DROP = 0.1
+
+
+class Verdict(NamedTuple):
+    passed: bool
+    reason: str
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    results: Sequence[Result]
+    trained_on: np.ndarray
+    """Hashes of the inputs that it has seen."""
+
+
+def judge(
+    objective: Objective,
+    metric: str,
+    rules: Promote,
+    candidate: Contender,
+    rival: Contender | None,
+) -> Verdict:
+    sign = -1 if metric in objective.lower_is_better else 1
+    if not candidate.results:
+        return Verdict(False, "There are no test rows to score it on.")
+    score = scorer_of(objective, metric, candidate.results)(np.arange(len(candidate.results)))
+    if rules.min is not None and sign * score < sign * rules.min:
+        return Verdict(False, f"Its {metric} of {score:.4g} misses promote.min, {rules.min:g}.")
+    if rival is None:
+        return Verdict(True, f"Its {metric} is {score:.4g}, and it has no rival.")
+
+    ours, theirs = _fair_pairs(candidate, rival)
+    if len(ours) < _FEWEST_ROWS:
+        return Verdict(
+            False,
+            f"Only {len(ours)} test rows are new to both it and {rival.name}; "
+            f"a comparison needs {_FEWEST_ROWS}.",
+        )
+    new, old = scorer_of(objective, metric, ours), scorer_of(objective, metric, theirs)
+    for corpus, positions in positions_by_corpus(ours).items():
+        before, after = old(positions), new(positions)
+        allowed = rules.max_corpus_drop
+        allowed = _DEFAULT_CORPUS_DROP * abs(before) if allowed is None else allowed
+        is_part = _FEWEST_ROWS <= len(positions) < len(ours)
+        if is_part and sign * (before - after) > allowed:
+            return Verdict(
+                False,
+                f"On {corpus} its {metric} is {after:.4g} against {before:.4g} for {rival.name}, "
+                f"a loss of more than {allowed:.3g} (promote.max_corpus_drop).",
+            )
+
+    random = np.random.default_rng(0)
+    samples = (random.integers(len(ours), size=len(ours)) for _ in range(_RESAMPLES))
+    wins = sum(sign * (new(sample) - old(sample)) > rules.min_gain for sample in samples)
+    everything = np.arange(len(ours))
+    margin = f" by more than {rules.min_gain:g}" if rules.min_gain else ""
+    return Verdict(
+        wins / _RESAMPLES >= rules.confidence,
+        f"Its {metric} is {new(everything):.4g} against {old(everything):.4g} for {rival.name} on "
+        f"{len(ours):,} test inputs: better{margin} in {wins / _RESAMPLES:.1%} of resamples, "
+        f"where {rules.confidence:.0%} are needed.",
+    )
+
+
+def _fair_pairs(candidate: Contender, rival: Contender) -> tuple[list[Result], list[Result]]:
+    """Both models' results on the rows that both answered and neither trained on."""
+    answers = {(result.corpus, result.row): result.prediction for result in rival.results}
+    hashes = np.array([int(result.input_hash, 16) for result in candidate.results], np.uint64)
+    seen = np.isin(hashes, candidate.trained_on) | np.isin(hashes, rival.trained_on)
+    ours = [
+        result
+        for result, was_seen in zip(candidate.results, seen, strict=True)
+        if not was_seen and (result.corpus, result.row) in answers
+    ]
+    # The candidate's references for both: it is the one that knows today's label names.
+    return ours, [replace(result, prediction=answers[result.corpus, result.row]) for result in ours]

@@ -1,0 +1,108 @@
+"""An exported model, loaded afresh. Evaluation, `predict` and MLflow all answer through this."""
+
+from collections.abc import Iterable, Mapping
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from corpusmill.card import Card
+from corpusmill.errors import InputError, suggest
+from corpusmill.transforms import Pipe
+
+
+class Predictor:
+    def __init__(self, export: Path, *, untuned: Path | None = None) -> None:
+        """`untuned` is a base model to run in the export's place, with the export's transforms."""
+        self.card = Card.read(export)
+        self.objective = self.card.objective()
+        self._export = export
+        self._untuned = untuned
+        self._pipes: dict[str, Pipe] = {}
+        self._model: Any = None
+
+    def corpus_for(self, corpus: str | None) -> str:
+        """The corpus whose prefix and languages to use. Where all agree, any name will do."""
+        corpora = self.card.corpora
+        first = next(iter(corpora))
+        if corpus in corpora:
+            return str(corpus)
+        if all(card == corpora[first] for card in corpora.values()):
+            return first
+        if corpus is None:
+            raise InputError(
+                "This model's corpora differ in their transforms or languages, so say which one "
+                f"the text is like, with --corpus. Choose from: {', '.join(corpora)}."
+            )
+        raise InputError(f"This model has no corpus '{corpus}'. {suggest(corpus, corpora)}")
+
+    def predict(
+        self, inputs: Iterable[str | Mapping[str, Any]], corpus: str | None = None
+    ) -> list[dict[str, Any]]:
+        """An answer for each input: a text, or a mapping by role where the task takes several."""
+        roles = self.objective.inputs
+        records = [{roles[0]: each} if isinstance(each, str) else each for each in inputs]
+        for record in records:
+            if not isinstance(record, Mapping) or not isinstance(record.get(roles[0]), str):
+                raise InputError(f"Each input must be a text, or have one under '{roles[0]}'.")
+        answers = []
+        for given, alike in groupby(records, lambda r: [k for k in roles if r.get(k) is not None]):
+            rows = pa.Table.from_pylist([{role: row[role] for role in given} for row in alike])
+            answers += self.predict_rows(rows, corpus)
+        return answers
+
+    def predict_rows(self, rows: pa.Table, corpus: str | None) -> list[dict[str, Any]]:
+        corpus = self.corpus_for(corpus)
+        if corpus not in self._pipes:
+            self._pipes[corpus] = self.card.pipe(corpus, self._export)
+        if self._model is None:
+            self._load()
+        import torch
+
+        pipe, languages = self._pipes[corpus], self.card.corpora[corpus].languages
+        rows = pipe.infer(rows.select(self.objective.inputs_in(rows)))
+        with torch.inference_mode():
+            answers = self.objective.predict(
+                self._model, self._tokenizer, rows, languages, self._max_length
+            )
+        if not self.objective.answers_in_text:
+            return answers
+        texts = pipe.undo([answer["prediction"] for answer in answers])
+        return [{**answer, "prediction": text} for answer, text in zip(answers, texts, strict=True)]
+
+    def _load(self) -> None:
+        import torch
+        import transformers
+
+        from corpusmill.devices import choose_device
+        from corpusmill.tokenizer.encoding import length_limit
+
+        folder = self._untuned or self._export
+        options: dict[str, Any] = {}
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        if self._untuned:
+            self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
+            options = {
+                **self.objective.model_options(),
+                "ignore_mismatched_sizes": True,
+                "pad_token_id": self._tokenizer.pad_token_id,
+            }
+        auto_class = getattr(transformers, self.objective.auto_class)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)  # For the head that an untuned base lacks.
+            model = auto_class.from_pretrained(folder, dtype=torch.float32, **options)
+        self._max_length = length_limit(self._tokenizer, model.config, self.card.max_length)
+        self._model = model.to(choose_device()).eval()
+
+
+def load_model(model: str | Path) -> Predictor:
+    """The export in a folder, or the registered one named NAME@ALIAS."""
+    if Path(model).is_dir():
+        return Predictor(Path(model))
+    if "@" not in str(model):
+        raise InputError(f"There is no folder {model}. Give an export's folder, or NAME@ALIAS.")
+    from corpusmill.store import Store
+    from corpusmill.tracking.registry import fetch_model
+
+    return Predictor(fetch_model(str(model), Store.from_environment()))

@@ -1,0 +1,28 @@
+"""One module per task, with all that is particular to it. None imports torch until it is used."""
+
+from corpusmill.objectives.base import Objective, TaskColumns
+from corpusmill.registry import Registry
+
+OBJECTIVES = Registry(
+    "task",
+    TaskColumns,
+    {
+        "text-classification": "corpusmill.objectives.text_classification:TextClassification",
+        "seq2seq": "corpusmill.objectives.seq2seq:Seq2Seq",
+        "token-classification": "corpusmill.objectives.data_only:TaggedTokens",
+        "question-answering": "corpusmill.objectives.data_only:Questions",
+        "masked-lm": "corpusmill.objectives.data_only:PlainText",
+        "causal-lm": "corpusmill.objectives.data_only:TextOrDialogue",
+        "token-detection": "corpusmill.objectives.data_only:PlainText",
+    },
+)
+
+
+def find_objective(task: str) -> type[Objective]:
+    found = OBJECTIVES.find(task)
+    if not issubclass(found, Objective):
+        raise TypeError(f"{task} cannot be trained")
+    return found
+
+
+__all__ = ["OBJECTIVES", "Objective", "TaskColumns", "find_objective"]

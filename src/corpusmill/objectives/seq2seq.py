@@ -1,0 +1,129 @@
+"""Text in, text out, with an encoder-decoder model: translation, summaries, rewriting."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from corpusmill.objectives.base import (
+    Example,
+    Objective,
+    Scorer,
+    answer_by_length,
+    pad,
+    pad_inputs,
+)
+from corpusmill.roles import Roles
+
+if TYPE_CHECKING:
+    import torch
+
+    from corpusmill.languages import Languages
+
+_IGNORED = -100
+_PREDICTION_TOKENS = 1024
+
+
+class Seq2Seq(Objective):
+    version = 1
+    roles = Roles(forms=(("source", "target"),), optional=("features",))
+    inputs = ("source",)
+    metrics = ("chrf", "bleu")
+    auto_class = "AutoModelForSeq2SeqLM"
+    peft_task = "SEQ_2_SEQ_LM"
+    answers_in_text = True
+
+    def default_epochs(self, steps_per_epoch: int) -> float:
+        return min(20, max(3, round(150 / steps_per_epoch)))
+
+    def default_learning_rate(self, config: Any) -> float:
+        # T5 was trained with Adafactor, which left its weights large.
+        return 5e-4 if "t5" in config.model_type else 5e-5
+
+    def encode(
+        self, rows: pa.Table, tokenizer: Any, languages: Languages | None, max_length: int
+    ) -> list[Example]:
+        from corpusmill.tokenizer.encoding import encode_sources, encode_targets
+
+        sources = encode_sources(tokenizer, rows["source"].to_pylist(), languages, max_length)
+        targets = encode_targets(tokenizer, rows["target"].to_pylist(), languages, max_length)
+        return [{"input_ids": s, "labels": t} for s, t in zip(sources, targets, strict=True)]
+
+    def length(self, example: Example) -> int:
+        return len(example["input_ids"]) + len(example["labels"])
+
+    def loss_terms(self, example: Example) -> int:
+        return len(example["labels"])
+
+    def collate(self, examples: Sequence[Example], tokenizer: Any) -> dict[str, torch.Tensor]:
+        labels = pad([example["labels"] for example in examples], _IGNORED)
+        return {**pad_inputs(examples, tokenizer), "labels": labels}
+
+    def loss(self, model: Any, batch: dict[str, torch.Tensor], smoothing: float) -> torch.Tensor:
+        from torch.nn import functional
+
+        labels = batch["labels"]
+        # Given labels, each family shifts them into decoder inputs in its own way.
+        output = model(**batch, use_cache=False)
+        if not smoothing:
+            mean: torch.Tensor = output.loss
+            return mean * (labels != _IGNORED).sum()
+        logits = output.logits.flatten(0, 1).float()
+        return functional.cross_entropy(
+            logits, labels.flatten(), reduction="sum", label_smoothing=smoothing
+        )
+
+    def prepare_export(self, model: Any, examples: Sequence[Example], max_length: int) -> None:
+        # Saved with the model, so that plain `generate` stops where the scored one did.
+        longest = max((len(example["labels"]) for example in examples), default=max_length)
+        model.generation_config.max_new_tokens = min(max_length - 1, longest + longest // 2 + 8)
+        model.generation_config.max_length = None
+
+    def predict(
+        self,
+        model: Any,
+        tokenizer: Any,
+        rows: pa.Table,
+        languages: Languages | None,
+        max_length: int,
+    ) -> list[dict[str, Any]]:
+        from corpusmill.tokenizer.encoding import decode, encode_sources, generation_options
+
+        options = {
+            "max_new_tokens": model.generation_config.max_new_tokens or min(max_length - 1, 256),
+            "do_sample": False,
+            **generation_options(tokenizer, languages),
+        }
+
+        def answer(examples: list[Example]) -> list[dict[str, Any]]:
+            batch = {k: v.to(model.device) for k, v in pad_inputs(examples, tokenizer).items()}
+            generated = model.generate(**batch, **options).tolist()
+            return [{"prediction": text} for text in decode(tokenizer, generated)]
+
+        sources = encode_sources(tokenizer, rows["source"].to_pylist(), languages, max_length)
+        return answer_by_length([{"input_ids": ids} for ids in sources], _PREDICTION_TOKENS, answer)
+
+    def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
+        """One case for each distinct source, with all its targets as references."""
+        pooled: dict[str, tuple[int, list[str]]] = {}
+        pairs = zip(rows["source"].to_pylist(), rows["target"].to_pylist(), strict=True)
+        for position, (source, target) in enumerate(pairs):
+            references = pooled.setdefault(source, (position, []))[1]
+            if target not in references:
+                references.append(target)
+        return list(pooled.values())
+
+    def scorer(self, metric: str, predictions: Sequence[Any], references: Sequence[Any]) -> Scorer:
+        from sacrebleu.metrics import BLEU, CHRF
+
+        measure = CHRF() if metric == "chrf" else BLEU(force=True)
+        streams = [
+            [pool[number] if number < len(pool) else None for pool in references]
+            for number in range(max(map(len, references)))
+        ]
+        # Per-sentence counts add up, as in sacreBLEU's own bootstrap, which uses these two calls.
+        counts = np.array(measure._extract_corpus_statistics(predictions, streams))
+        return lambda at: float(measure._compute_score_from_stats(counts[at].sum(0).tolist()).score)

@@ -1,0 +1,129 @@
+"""The recipe as a whole, and the rules that span its sections."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from corpusmill.errors import suggest
+from corpusmill.objectives import OBJECTIVES, Objective, TaskColumns
+from corpusmill.recipe.sections import (
+    Checks,
+    Corpus,
+    Evaluate,
+    Holdout,
+    Labels,
+    Model,
+    Promote,
+    Train,
+    Transforms,
+)
+from corpusmill.settings import Settings
+from corpusmill.tokenizer import TokenizerSettings
+from corpusmill.transforms import Pipe, parse_transform
+from corpusmill.vocab import Vocab, VocabSettings
+
+
+class Recipe(Settings):
+    """Everything about a run. `name`, `task`, `data` and `model` are enough."""
+
+    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=100)
+    """Names the MLflow experiment and the registered model."""
+    task: str
+    """What the model learns, such as text-classification or seq2seq."""
+    seed: int = Field(42, ge=0, lt=2**32)
+    """Seeds new weights, shuffling and noise. The hold-out split does not depend on it."""
+    data: dict[str, Corpus] = Field(min_length=1, max_length=1000)
+    """The corpora, by name."""
+    holdout: Holdout | Literal[False] = Field(default_factory=Holdout)
+    """Rows taken from `train` for a split that no corpus gives; `false` for none."""
+    labels: Labels = Field(default_factory=Labels)
+    """How to read labels."""
+    transforms: Transforms = Field(default=[])
+    """Transforms for every corpus, in the order that they run."""
+    checks: Checks = Field(default_factory=Checks)
+    """Limits that stop a run before training."""
+    vocab: VocabSettings = Field(default_factory=VocabSettings)
+    """The word list."""
+    tokenizer: TokenizerSettings = Field(default_factory=TokenizerSettings)
+    """The tokenizer that the model gets."""
+    model: Model | None = None
+    """What training starts from. Without it, the run ends after the tokenizer."""
+    train: Train | Literal[False] = Field(default_factory=Train)
+    """How to train; `false` scores the base as it is."""
+    evaluate: Evaluate = Field(default_factory=Evaluate)
+    """How the model is scored."""
+    promote: Promote = Field(default_factory=Promote)
+    """When the model goes live."""
+
+    @property
+    def columns(self) -> type[TaskColumns]:
+        return OBJECTIVES.find(self.task)
+
+    def pipe(self, corpus: str, vocab: Vocab | None = None) -> Pipe:
+        """A corpus's own transforms, then the shared ones."""
+        entries = [*self.data[corpus].transforms, *self.transforms]
+        return Pipe([parse_transform(entry, Path()) for entry in entries], corpus, vocab)
+
+    def gives(self, split: str) -> bool:
+        return any(split in corpus.splits for corpus in self.data.values())
+
+    @field_validator("holdout", "train", mode="before")
+    @classmethod
+    def _switch(cls, value: Any, info: ValidationInfo) -> Any:
+        """`false` turns the section off. Validated apart, so that a fault is reported once."""
+        if value is False:
+            return False
+        section = Holdout if info.field_name == "holdout" else Train
+        return section.model_validate({} if value is None or value is True else value)
+
+    @field_validator("task")
+    @classmethod
+    def _known_task(cls, task: str) -> str:
+        OBJECTIVES.find(task)
+        return task
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        faults = dict.fromkeys([*self._data_faults(), *self._model_faults()])
+        if faults:
+            raise ValueError("\n".join(faults))
+        return self
+
+    def _data_faults(self) -> Iterator[str]:
+        allowed = self.columns.roles.allowed
+        for name, corpus in self.data.items():
+            for options in (corpus, *corpus.splits.values()):
+                for role in options.columns or ():
+                    if role not in allowed:
+                        yield (
+                            f"data.{name}.columns: {self.task} has no role '{role}'. "
+                            + suggest(role, allowed)
+                        )
+            yield from (f"transforms: {fault}" for fault in self.pipe(name).faults(allowed))
+        if not self.gives("train") and (self.train or not self.model):
+            yield "data: No corpus has `train` files. Add some, or set `train: false`."
+
+    def _model_faults(self) -> Iterator[str]:
+        if self.model is None:
+            return
+        task = self.columns
+        if not issubclass(task, Objective):
+            yield (
+                f"model: corpusmill prepares data for {self.task} but cannot train it. "
+                "Remove `model` to end the run after the tokenizer."
+            )
+        elif self.evaluate.metric not in (None, *task.metrics):
+            yield (
+                f"evaluate.metric: {self.task} has no metric '{self.evaluate.metric}'. "
+                + suggest(str(self.evaluate.metric), task.metrics)
+            )
+        if self.model.config and self.tokenizer.mode != "replace":
+            yield "tokenizer.mode: A model from `config` has no tokenizer yet. Use `replace`."
+        by_word = self.tokenizer.mode == "replace" and self.tokenizer.type == "word"
+        if not by_word and any(self.pipe(name).splits_words for name in self.data):
+            yield (
+                "tokenizer: A transform splits words into pieces, which must not be split again. "
+                "Use `tokenizer: {mode: replace, type: word}`, or remove that transform."
+            )

@@ -1,0 +1,199 @@
+"""The sections of a recipe that no other package owns."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+
+from corpusmill.corpora import ReadOptions, Split
+from corpusmill.languages import Languages
+from corpusmill.settings import Settings, recipe_folder
+from corpusmill.transforms import TransformEntry, parse_transform
+
+SPLITS = ("train", "valid", "test")
+
+
+def _checked_transform(entry: TransformEntry, info: ValidationInfo) -> TransformEntry:
+    return parse_transform(entry, recipe_folder(info)).entry()
+
+
+Transforms = list[Annotated[TransformEntry, AfterValidator(_checked_transform)]]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Corpus(ReadOptions):
+    """One named body of text. Options given here hold for each of its splits."""
+
+    train: Split | None = None
+    """Rows to learn from: a path, glob or URL, a list of them, or line-aligned files by role."""
+    valid: Split | None = None
+    """Rows for the validation loss."""
+    test: Split | None = None
+    """Rows that the model is scored on."""
+    weight: int | None = Field(None, ge=1)
+    """Share in the training mix. With no weights anywhere, every row is seen once an epoch."""
+    languages: Languages | None = None
+    """Language codes for mBART-50 and its kin, and the pair to take from a TMX file."""
+    transforms: Transforms = Field(default=[])
+    """Transforms for this corpus alone. They run before the shared list."""
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        return {name: split for name in SPLITS if (split := getattr(self, name)) is not None}
+
+    @model_validator(mode="after")
+    def _has_rows(self) -> Self:
+        if not self.splits:
+            raise ValueError("Name its files under `train`, `valid` or `test`.")
+        return self
+
+
+class Holdout(Settings):
+    """Rows taken from `train` for a split that no corpus gives."""
+
+    valid: Share = 0.05
+    """The share held out for validation."""
+    test: Share = 0.05
+    """The share held out for scoring."""
+    max_rows: int = Field(2000, ge=1)
+    """The most held-out rows of one corpus that each split uses. The rest stay unused."""
+    group_by: str | None = None
+    """The role or column whose equal values stay in one split. By default, the input text."""
+
+    @model_validator(mode="after")
+    def _leaves_rows(self) -> Self:
+        if self.valid + self.test >= 1:
+            raise ValueError("`valid` and `test` must add up to less than 1.")
+        return self
+
+
+class Labels(Settings):
+    """How to read the `label` role."""
+
+    kind: Literal["single", "multi", "regression"] | None = None
+    """Inferred where the data leaves no doubt."""
+    separator: str | None = Field(None, min_length=1)
+    """What stands between the labels of one row. With `kind: multi`, a comma by default."""
+    names: list[str] | None = Field(None, min_length=1, coerce_numbers_to_str=True)
+    """The classes in id order. Labels in the data may then be these names or their positions."""
+
+
+class Checks(Settings):
+    """Limits on the data report. Passing one stops the run before training; null turns it off."""
+
+    max_unknown: Share | None = 0.05
+    """The largest share of unknown tokens on one side of a corpus."""
+    max_dropped: Share | None = 0.5
+    """The largest share of a corpus's training rows that may be dropped."""
+    remove_overlap: bool = True
+    """Remove training rows whose input also stands in `valid` or `test`."""
+
+
+class Lora(Settings):
+    """Low-rank adapters. They are merged into the exported weights."""
+
+    rank: int = Field(16, ge=1)
+    """The width of each adapter."""
+    alpha: float = Field(8, gt=0)
+    """An adapter's output is scaled by alpha / rank."""
+    dropout: float = Field(0.05, ge=0, lt=1)
+    """Dropout on the adapters' input."""
+    modules: list[str] | None = None
+    """The names of the layers to adapt. By default, all linear layers."""
+
+
+class Model(Settings):
+    """What training starts from."""
+
+    base: str | None = Field(None, min_length=1)
+    """A Hugging Face name, a folder, or a registered model as NAME@ALIAS."""
+    config: dict[str, Any] | None = None
+    """Builds a new model instead: `model_type` and any settings of that type's configuration."""
+    lora: Lora | None = None
+    """Train adapters instead of all weights: `true` or their settings."""
+    max_length: int | None = Field(None, ge=4)
+    """Tokens per side, beyond which text is cut. By default, as many as the model takes."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_is_base(cls, value: Any) -> Any:
+        return {"base": value} if isinstance(value, str) else value
+
+    @field_validator("lora", mode="before")
+    @classmethod
+    def _switch(cls, value: Any) -> Any:
+        return {} if value is True else None if value is False else value
+
+    @field_validator("base")
+    @classmethod
+    def _anchor_folder(cls, base: str | None, info: ValidationInfo) -> str | None:
+        if base is None:
+            return None
+        folder = recipe_folder(info) / Path(base).expanduser()
+        return str(folder) if folder.is_dir() or base.startswith((".", "~")) else base
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if (self.base is None) == (self.config is None):
+            raise ValueError("Give either `base` or `config`.")
+        if self.config is not None and "model_type" not in self.config:
+            raise ValueError("`config` needs a `model_type`, such as mbart or bert.")
+        if self.config is not None and self.lora:
+            raise ValueError("`lora` adapts a trained `base`; a new model must train in full.")
+        return self
+
+
+class Train(Settings):
+    """How to train. What is left out is chosen from the task, the model and the data's size."""
+
+    epochs: float | None = Field(None, gt=0)
+    """Passes over the training rows."""
+    steps: int | None = Field(None, ge=1)
+    """Optimiser steps, instead of `epochs`."""
+    learning_rate: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """The peak rate. It rises over the warm-up, then falls linearly to 0."""
+    batch_size: int = Field(32, ge=1)
+    """The mean rows in a batch. Batches hold equal numbers of tokens, so short rows make more."""
+    warmup: float = Field(0.1, ge=0, lt=1)
+    """The share of the steps over which the rate rises."""
+    weight_decay: float = Field(0.01, ge=0)
+    """AdamW's weight decay."""
+    label_smoothing: float = Field(0.0, ge=0, lt=1)
+    """The share of each target's probability that is spread over all classes or tokens."""
+    checkpoint_seconds: float = Field(60, ge=0)
+    """The time between checkpoints, which is the most work that a crash can lose."""
+
+    @model_validator(mode="after")
+    def _one_duration(self) -> Self:
+        if self.epochs and self.steps:
+            raise ValueError("Give `epochs` or `steps`, not both.")
+        return self
+
+
+class Evaluate(Settings):
+    """How a model is scored."""
+
+    metric: str | None = None
+    """The metric that decides promotion. By default, the task's first."""
+
+
+class Promote(Settings):
+    """When a new version gets the alias."""
+
+    alias: str = Field("champion", pattern=r"^[A-Za-z0-9_-]+$")
+    """The MLflow alias that marks the live version."""
+    min: float | None = None
+    """The score to reach at least (at most, for a metric such as rmse)."""
+    min_gain: float = Field(0, ge=0)
+    """The gain over the rival that must be exceeded, in the metric's units."""
+    confidence: float = Field(0.95, ge=0.5, lt=1)
+    """The share of paired bootstrap samples that must show that gain."""
+    max_corpus_drop: float | None = Field(None, ge=0)
+    """The most that one corpus may lose against the rival. By default, a tenth of its score."""
+
+    @field_validator("alias")
+    @classmethod
+    def _not_reserved(cls, alias: str) -> str:
+        if alias.lower() == "latest" or (alias[0] in "vV" and alias[1:].isdigit()):
+            raise ValueError("MLflow reserves this alias. Choose another, such as champion.")
+        return alias

@@ -1,0 +1,75 @@
+"""Where every row of a corpus went."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from corpusmill.shards.masks import KEPT, OVER_CAP, OVERLAP, Piece
+from corpusmill.shards.preparing import samples
+
+_SAMPLES = 3
+MOST_LABELS = 50_000
+
+
+def account_for_split(pieces: Sequence[Piece], transforms: Sequence[str]) -> dict[str, Any]:
+    """`arrived` less all that is dropped, merged, overlapping or over the cap is `rows`."""
+    steps = []
+    for position, name in enumerate(transforms):
+        statistics: Counter[str] = Counter()
+        shown: list[dict[str, Any]] = []
+        for piece in pieces:
+            for own in piece.account["transforms"][position : position + 1]:
+                statistics.update(own["statistics"])
+                shown += [{**sample, "origin": piece.origin} for sample in own["samples"]]
+        duplicates = _with_fate(pieces, position)
+        steps.append(
+            {
+                "name": name,
+                "dropped": statistics.pop("dropped", 0) + duplicates["rows"],
+                "statistics": dict(statistics),
+                "samples": (shown + duplicates["samples"])[:_SAMPLES],
+            }
+        )
+    return {
+        "arrived": sum(piece.account["rows"] for piece in pieces),
+        "transforms": steps,
+        "overlap": _with_fate(pieces, OVERLAP),
+        "over_cap": _count(pieces, OVER_CAP),
+        "rows": _count(pieces, KEPT),
+    }
+
+
+def first_labels(pieces: Sequence[Piece]) -> list[dict[str, Any]]:
+    """Each distinct label of each split, and where it first stands."""
+    first: dict[tuple[str, str], dict[str, Any]] = {}
+    for piece in pieces:
+        for value, line in piece.account["labels"] if len(first) < MOST_LABELS else ():
+            first.setdefault(
+                (piece.split, repr(value)),
+                {
+                    "value": value,
+                    "split": piece.split,
+                    "corpus": piece.corpus,
+                    "origin": piece.origin,
+                    "line": line,
+                },
+            )
+    return list(first.values())
+
+
+def _count(pieces: Sequence[Piece], fate: int) -> int:
+    return sum(int((piece.fates == fate).sum()) for piece in pieces)
+
+
+def _with_fate(pieces: Sequence[Piece], fate: int) -> dict[str, Any]:
+    shown: list[dict[str, Any]] = []
+    for piece in pieces:
+        positions = np.flatnonzero(piece.fates == fate)[: _SAMPLES - len(shown)]
+        if len(positions):
+            lines = pa.array(piece.marks("_line")[positions])
+            rows = piece.rows().take(positions).append_column("_line", lines)
+            shown += [{**sample, "origin": piece.origin} for sample in samples(rows)]
+    return {"rows": _count(pieces, fate), "samples": shown}

@@ -1,0 +1,63 @@
+"""Cutting a stream of rows into shards, and their files."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+# Appended rows redo at most one old shard: 2% of a million rows.
+SHARD_ROWS = 20_000
+_SHARD_BYTES = 32 << 20
+
+
+def cut(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Shards whose bounds depend only on the rows before them, so growth moves no bound."""
+    pending: list[pa.Table] = []
+    for table in tables:
+        pending.append(table)
+        while sum(map(len, pending)) >= SHARD_ROWS or _too_large(pending):
+            rows = pa.concat_tables(pending)
+            size = min(SHARD_ROWS, len(rows))
+            while size > 1 and rows.slice(0, size).nbytes > _SHARD_BYTES:
+                size //= 2
+            yield rows.slice(0, size)
+            pending = [rows.slice(size)] if size < len(rows) else []
+    if sum(map(len, pending)):
+        yield pa.concat_tables(pending)
+
+
+def _too_large(tables: list[pa.Table]) -> bool:
+    return bool(sum(table.nbytes for table in tables) > 2 * _SHARD_BYTES)
+
+
+def digest_rows(rows: pa.Table) -> str:
+    # `take` copies, which leaves behind the neighbours that a slice shares its buffers with.
+    batch = rows.take(np.arange(len(rows))).combine_chunks().to_batches()[0]
+    digest = hashlib.sha256(batch.schema.serialize())
+    digest.update(batch.serialize())
+    return digest.hexdigest()
+
+
+def write_shard(rows: pa.Table, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # One chunk, because page bounds follow chunks and equal rows must give equal bytes.
+    pq.write_table(
+        rows.combine_chunks(), path, use_dictionary=False, write_statistics=False, compression="lz4"
+    )
+
+
+def read_shard(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
+    with pq.ParquetFile(path) as file:
+        return file.read(columns=columns, use_threads=False)
+
+
+def count_rows(path: Path) -> int:
+    return int(pq.read_metadata(path).num_rows)
+
+
+def roles_only(rows: pa.Table) -> pa.Table:
+    """The rows without our bookkeeping columns."""
+    return rows.select([name for name in rows.column_names if not name.startswith("_")])

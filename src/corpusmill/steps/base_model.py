@@ -1,0 +1,103 @@
+"""Pinning `model.base` to exact content, once a run."""
+
+import logging
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel
+
+from corpusmill.digests import digest_file, digest_json
+from corpusmill.errors import InputError
+from corpusmill.store import Store
+
+logger = logging.getLogger(__name__)
+
+_HUB_TIMEOUT_SECONDS = 10
+_SUPPORT_FILES = (".json", ".txt", ".model", ".spm", ".jinja", ".codes")
+
+
+class PinnedBase(BaseModel, frozen=True):
+    location: str
+    """A folder, or a name on the hub."""
+    digest: str
+    """The digest of the folder's files, or the hub's commit."""
+    hub_files: tuple[str, ...] = ()
+
+    @classmethod
+    def resolve(cls, base: str, store: Store) -> Self:
+        if Path(base).is_absolute():
+            return cls._in_folder(Path(base))
+        if "@" in base:
+            from corpusmill.tracking.registry import fetch_model
+
+            return cls._in_folder(fetch_model(base, store))
+        return cls._on_hub(base, store)
+
+    def folder(self) -> Path:
+        """The model's files on this machine, downloaded on first use."""
+        if not self.hub_files:
+            return Path(self.location)
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import GatedRepoError
+
+        try:
+            files = [
+                hf_hub_download(self.location, name, revision=self.digest)
+                for name in self.hub_files
+            ]
+        except GatedRepoError as error:
+            raise InputError(
+                f"model.base: {self.location} is gated. Ask for access on its page, "
+                "then set HF_TOKEN."
+            ) from error
+        return Path(files[0]).parent
+
+    @classmethod
+    def _in_folder(cls, folder: Path) -> Self:
+        if not (folder / "config.json").is_file():
+            raise InputError(
+                f"model.base: {folder} has no config.json. "
+                "Name a folder that transformers' save_pretrained wrote."
+            )
+        names = _model_files([file.name for file in folder.iterdir() if file.is_file()])
+        digests = {name: digest_file(folder / name) for name in names}
+        return cls(location=str(folder), digest=digest_json(digests))
+
+    @classmethod
+    def _on_hub(cls, name: str, store: Store) -> Self:
+        from huggingface_hub import model_info
+        from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+
+        try:
+            info = model_info(name, timeout=_HUB_TIMEOUT_SECONDS)
+        except Exception as error:
+            if known := store.read_note("hub commit", name):
+                logger.warning("The hub did not answer for %s: using its last known commit.", name)
+                return cls.model_validate(known)
+            refused = isinstance(error, HfHubHTTPError) and (
+                error.response.status_code in (401, 403, 404)
+            )
+            if refused or isinstance(error, HFValidationError):
+                raise InputError(
+                    f"model.base: '{name}' is neither a folder nor a model on the Hugging Face "
+                    "hub. Check the spelling; a private model needs HF_TOKEN."
+                ) from error
+            raise ConnectionError(
+                f"The Hugging Face hub did not answer for {name}, which has not been used here "
+                "before. Go online once, or give `model.base` a folder."
+            ) from error
+        files = _model_files([sibling.rfilename for sibling in info.siblings or ()])
+        if "config.json" not in files:
+            raise InputError(f"model.base: {name} has no config.json, so is no transformers model.")
+        pinned = cls(location=name, digest=str(info.sha), hub_files=files)
+        store.write_note("hub commit", name, value=pinned.model_dump())
+        return pinned
+
+
+def _model_files(names: list[str]) -> tuple[str, ...]:
+    """What transformers loads. Repositories also hold the same weights for other frameworks."""
+    names = [name for name in names if "/" not in name]
+    weights = [n for n in names if n.startswith("model") and n.endswith(".safetensors")] or [
+        n for n in names if n.startswith("pytorch_model") and n.endswith(".bin")
+    ]
+    return tuple(sorted(weights + [name for name in names if name.endswith(_SUPPORT_FILES)]))

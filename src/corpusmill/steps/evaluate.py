@@ -1,0 +1,117 @@
+"""Evaluate: one model, loaded afresh and scored on the raw test rows."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from corpusmill import progress
+from corpusmill.card import MODEL
+from corpusmill.errors import InputError
+from corpusmill.evaluation.predictor import Predictor
+from corpusmill.evaluation.scores import METRICS, answer_cases, summarise, write_results
+from corpusmill.objectives import find_objective
+from corpusmill.registry import plugin_source_digest
+from corpusmill.shards.files import read_shard
+from corpusmill.steps.base import Inputs, Step
+from corpusmill.steps.finetune import objective_settings, write_card
+from corpusmill.steps.job import Job
+from corpusmill.steps.prepared import PreparedData
+from corpusmill.store import Artifact, Key, write_json
+
+logger = logging.getLogger(__name__)
+
+_VERSION = 1
+_LIBRARIES = ("sacrebleu", "scikit-learn", "tokenizers", "torch", "transformers")
+
+
+class EvaluateStep(Step):
+    """Scores the run's own export. The key is the model and the test set, whatever the model's
+    part in the run, so that today's candidate is cached as tomorrow's champion."""
+
+    kind = "evaluate"
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ("transform", "finetune")
+
+    def key(self, inputs: Inputs) -> Key:
+        return self._key(inputs, {}, {"the model": self._export(inputs).digest(MODEL)})
+
+    def build(self, folder: Path, inputs: Inputs) -> None:
+        self._score(Predictor(self._export(inputs).folder / MODEL), folder, inputs)
+
+    def _export(self, inputs: Inputs) -> Artifact:
+        return inputs["finetune"]
+
+    def _key(self, inputs: Inputs, settings: dict[str, Any], digests: dict[str, str]) -> Key:
+        data, objective = PreparedData(inputs["transform"]), find_objective(self.recipe.task)
+        return Key(
+            self.kind,
+            _VERSION,
+            {
+                "task": [self.recipe.task, objective.version, plugin_source_digest(objective)],
+                "corpora": data.corpora,
+                **settings,
+            },
+            {**digests, "the test rows": data.artifact.digest("test")},
+            libraries=_LIBRARIES,
+        )
+
+    def _score(self, predictor: Predictor, folder: Path, inputs: Inputs) -> None:
+        data = PreparedData(inputs["transform"])
+        results = []
+        for corpus in data.corpora:
+            if shards := data.shards("test", corpus):
+                rows = pa.concat_tables(read_shard(shard.path) for shard in shards)
+                with progress.track(f"{self.name.capitalize()}: {corpus}", len(rows)) as show:
+                    try:
+                        results += answer_cases(predictor, corpus, rows, show)
+                    except InputError as fault:
+                        self._cannot_answer(corpus, fault)
+        write_results(results, folder)
+        write_json(folder / METRICS, summarise(predictor.objective, results))
+
+    def _cannot_answer(self, corpus: str, fault: InputError) -> None:
+        raise fault
+
+
+class RivalStep(EvaluateStep):
+    """Scores the model to beat: a registered export if one is given, else the untuned base."""
+
+    def __init__(self, job: Job, champion: Artifact | None) -> None:
+        super().__init__(job)
+        self._champion = champion
+
+    @property
+    def name(self) -> str:
+        return f"evaluate {self.recipe.promote.alias if self._champion else 'base'}"
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ("transform",)
+
+    def key(self, inputs: Inputs) -> Key:
+        if self._champion:
+            return super().key(inputs)
+        assert self.job.base and self.recipe.model
+        settings = objective_settings(self.job, inputs["transform"])
+        settings["max_length"] = self.recipe.model.max_length
+        return self._key(inputs, settings, {"the base model": self.job.base.digest})
+
+    def build(self, folder: Path, inputs: Inputs) -> None:
+        if self._champion:
+            return super().build(folder, inputs)
+        assert self.job.base
+        card_only = folder.with_name("card")
+        write_card(card_only, self.job, inputs["transform"])
+        return self._score(Predictor(card_only, untuned=self.job.base.folder()), folder, inputs)
+
+    def _export(self, inputs: Inputs) -> Artifact:
+        assert self._champion
+        return self._champion
+
+    def _cannot_answer(self, corpus: str, fault: InputError) -> None:
+        # A corpus or a language that is new since the rival was made.
+        logger.warning("The comparison leaves out %s: %s", corpus, fault)

@@ -1,0 +1,156 @@
+"""Ingest: one corpus's files, as Parquet shards with a column per role."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from corpusmill import progress
+from corpusmill.corpora import Part, read
+from corpusmill.errors import InputError, RunError
+from corpusmill.parallel import map_shards
+from corpusmill.shards.files import cut, digest_rows, roles_only, write_shard
+from corpusmill.steps.base import Inputs, Step
+from corpusmill.steps.job import Job
+from corpusmill.store import Artifact, Key, link_or_copy, write_json
+
+_VERSION = 1
+
+
+class IngestStep(Step):
+    kind = "ingest"
+    needs = ()
+
+    def __init__(self, job: Job, corpus: str) -> None:
+        super().__init__(job)
+        self.corpus = corpus
+        self._parts = job.parts[corpus]
+        self._digests: dict[str, list[list[tuple[str, str]]]] = {}
+
+    @property
+    def name(self) -> str:
+        return f"ingest {self.corpus}"
+
+    def key(self, inputs: Inputs) -> Key:
+        # Kept, so that `build` can tell whether it read the bytes that the key stands for.
+        self._digests = {
+            split: [part.digests() for part in parts] for split, parts in self._parts.items()
+        }
+        return Key(
+            self.kind,
+            _VERSION,
+            settings={
+                **self._read_settings(),
+                "data": {
+                    split: _options_of([part.fingerprint() for part in parts])
+                    for split, parts in self._parts.items()
+                },
+            },
+            files=[file for parts in self._digests.values() for part in parts for file in part],
+            libraries=[
+                "pyarrow",
+                *(name for parts in self._parts.values() for p in parts for name in p.libraries()),
+            ],
+        )
+
+    def build(self, folder: Path, inputs: Inputs) -> None:
+        report: dict[str, list[dict[str, Any]]] = {split: [] for split in self._parts}
+        first_of_form: dict[str, str] = {}
+        self._rows_read = 0
+        with progress.track(f"Reading {self.corpus}") as self._show:
+            for split, parts in self._parts.items():
+                for number, part in enumerate(parts):
+                    shards = self._ingest_file(part, self._digests[split][number])
+                    for name in shards.under("rows"):
+                        target = folder / split / f"{number:06}-{Path(name).name}"
+                        link_or_copy(shards.folder / name, target)
+                    account = shards.read_json("account.json")
+                    report[split].append(account)
+                    if account["rows"]:
+                        first_of_form.setdefault(", ".join(account["columns"]), part.name)
+                if not any(account["rows"] for account in report[split]):
+                    raise _no_rows(parts, report[split])
+        if len(first_of_form) > 1:
+            forms = "; ".join(f"{file} has {form}" for form, file in first_of_form.items())
+            raise InputError(
+                f"The files of {self.corpus} give different roles: {forms}. "
+                "Name the roles under `columns`, or make them separate corpora."
+            )
+        write_json(folder / "report.json", report)
+
+    def _read_settings(self) -> dict[str, Any]:
+        languages = self.recipe.data[self.corpus].languages
+        roles = self.recipe.columns.roles
+        return {
+            "roles": [roles.forms, roles.optional],
+            "languages": languages.model_dump() if languages else None,
+            "holdout": {"group_by": self._group_by},
+        }
+
+    @property
+    def _group_by(self) -> str | None:
+        return self.recipe.holdout.group_by if self.recipe.holdout else None
+
+    def _ingest_file(self, part: Part, digests: list[tuple[str, str]]) -> Artifact:
+        def build(folder: Path) -> None:
+            try:
+                self._write_shards(part, folder)
+            finally:
+                # Also after a fault, which may only be that the file was half written.
+                if part.digests() != digests:
+                    raise RunError(f"{part.name} changed while it was being read.")
+
+        settings = {**self._read_settings(), "file": part.fingerprint()}
+        libraries = ["pyarrow", *part.libraries()]
+        return self.cached(
+            Key("ingest-file", _VERSION, settings, files=digests, libraries=libraries), build
+        )
+
+    def _write_shards(self, part: Part, folder: Path) -> None:
+        skipped: Counter[str] = Counter()
+        tables = read(
+            part,
+            self.recipe.columns.roles,
+            skipped,
+            languages=self.recipe.data[self.corpus].languages,
+            group_by=self._group_by,
+        )
+        total, columns = 0, []
+        for number, (shard, rows) in enumerate(map_shards(self._store_shard, cut(tables))):
+            link_or_copy(shard.folder / "rows.parquet", folder / "rows" / f"{number:06}.parquet")
+            columns = [
+                f"{field.name} (a list)" if pa.types.is_list(field.type) else field.name
+                for field in roles_only(rows).schema
+            ]
+            total += len(rows)
+            self._rows_read += len(rows)
+            self._show(self._rows_read, "rows")
+        write_json(
+            folder / "account.json",
+            {"rows": total, "columns": sorted(columns), "skipped": dict(sorted(skipped.items()))},
+        )
+
+    def _store_shard(self, rows: pa.Table) -> tuple[Artifact, pa.Table]:
+        key = Key(
+            "ingest-shard", _VERSION, inputs={"rows": digest_rows(rows)}, libraries=["pyarrow"]
+        )
+        return self.cached(key, lambda folder: write_shard(rows, folder / "rows.parquet")), rows
+
+
+def _options_of(fingerprints: list[dict[str, Any]]) -> dict[str, Any]:
+    """Usually one set of options for all of a split's files, which `plan` can then explain."""
+    if all(fingerprint == fingerprints[0] for fingerprint in fingerprints):
+        return {**fingerprints[0], "files": len(fingerprints)}
+    return {"files": len(fingerprints), "options": fingerprints}
+
+
+def _no_rows(parts: list[Part], accounts: list[dict[str, Any]]) -> InputError:
+    skipped = sum((Counter(account["skipped"]) for account in accounts), Counter[str]())
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
+    return InputError.at(
+        parts[0].name + (f" and {len(parts) - 1} more" if len(parts) > 1 else ""),
+        None,
+        f"There are no rows to read{f' (skipped: {reasons})' if reasons else ''}. "
+        "Check the file, and `columns`.",
+    )

@@ -1,0 +1,38 @@
+"""The order of the steps, and running them without an orchestrator."""
+
+from corpusmill.errors import InputError, suggest
+from corpusmill.steps.base import Step
+from corpusmill.steps.evaluate import EvaluateStep
+from corpusmill.steps.finetune import FinetuneStep
+from corpusmill.steps.ingest import IngestStep
+from corpusmill.steps.job import Job
+from corpusmill.steps.tokenizer import TokenizerStep
+from corpusmill.steps.transform import TransformStep
+from corpusmill.steps.vocab import VocabStep
+from corpusmill.store import Artifact
+
+KINDS = ("ingest", "transform", "vocab", "tokenizer", "finetune", "evaluate", "register")
+
+
+def check_kinds(*kinds: str | None) -> None:
+    for kind in kinds:
+        if kind is not None and kind not in KINDS:
+            raise InputError(f"There is no step '{kind}'. {suggest(kind, KINDS)}")
+
+
+def cached_steps(job: Job) -> list[Step]:
+    """Those whose keys follow from the recipe alone: all but the rival's scoring and register."""
+    steps: list[Step] = [IngestStep(job, corpus) for corpus in job.recipe.data]
+    steps += [TransformStep(job), VocabStep(job), TokenizerStep(job)]
+    if job.recipe.model:
+        steps += [FinetuneStep(job), EvaluateStep(job)]
+    return steps
+
+
+def run_until(job: Job, last: str) -> dict[str, Artifact]:
+    """The artifacts of the steps up to the kind `last`, by step name. Enforces no checks."""
+    artifacts: dict[str, Artifact] = {}
+    for step in cached_steps(job):
+        if KINDS.index(step.kind) <= KINDS.index(last):
+            artifacts[step.name], _ = step.run(artifacts)
+    return artifacts

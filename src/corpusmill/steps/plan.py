@@ -1,0 +1,49 @@
+"""What a run would do, and why, without doing it."""
+
+from typing import Literal, NamedTuple
+
+from corpusmill.steps.base import Step
+from corpusmill.steps.job import Job
+from corpusmill.steps.order import cached_steps
+from corpusmill.store import Artifact, Key
+from corpusmill.store.artifact import DamagedArtifactError
+
+
+class Planned(NamedTuple):
+    step: str
+    name: str
+    state: Literal["cached", "compute", "waits"]
+    reason: str
+
+
+def plan(job: Job) -> list[Planned]:
+    found: dict[str, Artifact] = {}
+    planned = []
+    for step in cached_steps(job):
+        if pending := [name for name in step.needs if name not in found]:
+            # Its key is unknown until then: equal output upstream would leave it cached.
+            planned.append(Planned(step.kind, step.name, "waits", f"for {', '.join(pending)}"))
+            continue
+        key = step.key(found)
+        try:
+            found[step.name] = Artifact.open(job.store.folder(key))
+        except DamagedArtifactError as damage:
+            planned.append(Planned(step.kind, step.name, "compute", _why(step, key, damage)))
+        else:
+            planned.append(Planned(step.kind, step.name, "cached", ""))
+    if job.recipe.model:
+        reason = f"never cached: compares with {job.recipe.name}@{job.recipe.promote.alias}"
+        planned.append(Planned("register", "register", "compute", reason))
+    return planned
+
+
+def _why(step: Step, key: Key, damage: DamagedArtifactError) -> str:
+    store = step.job.store
+    if store.folder(key).exists():
+        return f"in its stored result, {damage}"
+    if any(store.checkpoints(key).glob("step-*")):
+        return "it was interrupted, and goes on from a checkpoint"
+    earlier = store.read_note("last key", step.recipe.name, step.name)
+    if earlier is None:
+        return "it has not run yet"
+    return "; ".join(key.changes_since(earlier)) or "its stored result is missing"

@@ -1,0 +1,40 @@
+"""Rows as a model would get them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from corpusmill.errors import InputError, suggest
+from corpusmill.recipe import Recipe
+from corpusmill.recipe.sections import SPLITS
+from corpusmill.shards.files import read_shard, roles_only
+from corpusmill.steps.job import Job
+from corpusmill.steps.order import run_until
+from corpusmill.steps.prepared import PreparedData
+from corpusmill.steps.vocab import load_vocab
+from corpusmill.training.mixing import noise_seeds
+
+
+def preview(recipe: Recipe, split: str) -> Iterator[dict[str, Any]]:
+    """A split's rows in file order, by role. Training rows carry the first epoch's noise."""
+    if split not in SPLITS:
+        raise InputError(f"There is no split '{split}'. {suggest(split, SPLITS)}")
+    needs_vocab = split == "train" and any(recipe.pipe(name).needs_vocab for name in recipe.data)
+    job = Job.resolve(recipe, with_base=False)
+    artifacts = run_until(job, "vocab" if needs_vocab else "transform")
+    vocab = load_vocab(artifacts["vocab"]) if needs_vocab else None
+    data = PreparedData(artifacts["transform"])
+    filled = [corpus for corpus in data.corpora if data.shards(split, corpus)]
+    for number, corpus in enumerate(filled):
+        pipe, before = recipe.pipe(corpus, vocab), 0
+        for shard in data.shards(split, corpus):
+            rows = read_shard(shard.path)
+            positions = before + np.arange(len(rows))
+            before += len(rows)
+            if split == "train":
+                seeds = noise_seeds(recipe.seed, number, np.zeros_like(positions), positions)
+                rows = pipe.noise(rows, seeds).rows
+            elif split == "test":
+                rows = pipe.infer(rows)
+            yield from roles_only(rows).to_pylist()

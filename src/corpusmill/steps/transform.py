@@ -1,0 +1,235 @@
+"""Transform: ingested corpora become the train, valid and test rows of the run."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from corpusmill import progress
+from corpusmill.digests import digest_bytes
+from corpusmill.errors import InputError
+from corpusmill.parallel import map_shards
+from corpusmill.recipe.sections import SPLITS
+from corpusmill.registry import plugin_source_digest
+from corpusmill.shards import accounting, holdout, masks
+from corpusmill.shards.files import read_shard, write_shard
+from corpusmill.shards.masks import Piece
+from corpusmill.shards.preparing import prepare_shard
+from corpusmill.steps.base import Inputs, Step
+from corpusmill.steps.prepared import DESCRIPTION, shard_name
+from corpusmill.store import Key, link_or_copy, write_json
+
+_VERSION = 1
+_LIBRARIES = ("pyarrow",)
+
+
+class RawShard(NamedTuple):
+    corpus: str
+    origin: tuple[str, int]
+    """The split that the recipe lists its file under, and the file's position there."""
+    path: Path
+    digest: str
+
+
+class TransformStep(Step):
+    kind = "transform"
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return tuple(f"ingest {corpus}" for corpus in self.recipe.data)
+
+    def key(self, inputs: Inputs) -> Key:
+        recipe = self.recipe
+        corpora = {
+            name: {
+                "position": position,
+                "own transforms": len(corpus.transforms),
+                "transforms": (pipe := recipe.pipe(name)).fingerprint("fixed"),
+                "specials": pipe.specials(),
+            }
+            for position, (name, corpus) in enumerate(recipe.data.items())
+        }
+        return Key(
+            self.kind,
+            _VERSION,
+            settings={
+                "task": self._task_settings(),
+                "data": corpora,
+                "holdout": recipe.holdout and recipe.holdout.model_dump(),
+                "checks": {"remove_overlap": recipe.checks.remove_overlap},
+            },
+            inputs={f"the rows of {name}": inputs[f"ingest {name}"].digest() for name in corpora},
+            libraries=_LIBRARIES,
+        )
+
+    def build(self, folder: Path, inputs: Inputs) -> None:
+        raw = list(self._raw_shards(inputs))
+        shares, too_few = self._holdout_shares(raw)
+        pieces = self._prepare(raw, shares)
+        self._mark_rows_to_leave_out(pieces, shares)
+        corpora = {name: self._account(name, pieces, inputs) for name in self.recipe.data}
+        self._refuse_empty_corpora(corpora)
+        self._write_kept_rows(pieces, folder)
+        declared = [self.recipe.pipe(name).specials() for name in corpora]
+        write_json(
+            folder / DESCRIPTION,
+            {
+                "corpora": list(corpora),
+                "rows": {
+                    split: sum(corpus["splits"][split]["rows"] for corpus in corpora.values())
+                    for split in SPLITS
+                },
+                "specials": {
+                    side: list(dict.fromkeys(token for each in declared for token in each[side]))
+                    for side in ("source", "target")
+                },
+            },
+        )
+        write_json(folder / "labels.json", accounting.first_labels(pieces))
+        write_json(
+            folder / "report.json",
+            {"corpora": corpora, "held_out": shares, "too_few_to_hold_out": too_few},
+        )
+
+    def _task_settings(self) -> dict[str, Any]:
+        task = self.recipe.columns
+        return {
+            "inputs": task.inputs,
+            "split_by": task.split_by,
+            "code": plugin_source_digest(task),
+        }
+
+    def _raw_shards(self, inputs: Inputs) -> Iterator[RawShard]:
+        for corpus in self.recipe.data:
+            ingested = inputs[f"ingest {corpus}"]
+            for split in SPLITS:
+                for name, digest in ingested.under(split).items():
+                    origin = split, int(Path(name).name.split("-")[0])
+                    yield RawShard(corpus, origin, ingested.folder / name, digest)
+
+    def _holdout_shares(self, raw: list[RawShard]) -> tuple[dict[str, float], list[str]]:
+        """The splits to hold out, and those that the data has too few distinct keys for."""
+        wanted = {
+            split: share
+            for split in ("valid", "test")
+            if self.recipe.holdout
+            and not self.recipe.gives(split)
+            and (share := getattr(self.recipe.holdout, split))
+        }
+        keys = np.empty(0, dtype=np.uint64)
+
+        def too_few() -> list[str]:
+            fewest = holdout.FEWEST_HELD_OUT_KEYS
+            return [split for split, share in wanted.items() if len(keys) * share < fewest]
+
+        for shard in raw:
+            if shard.origin[0] == "train" and too_few():
+                keys = np.union1d(keys, holdout.draws(read_shard(shard.path), self.recipe.columns))
+        return {split: wanted[split] for split in wanted if split not in too_few()}, too_few()
+
+    def _prepare(self, raw: list[RawShard], shares: dict[str, float]) -> list[Piece]:
+        task, task_settings = self.recipe.columns, self._task_settings()
+        pipes = {name: self.recipe.pipe(name) for name in self.recipe.data}
+        fingerprints = {name: pipe.fingerprint("fixed") for name, pipe in pipes.items()}
+
+        def prepare(shard: RawShard) -> list[Piece]:
+            split, pipe = shard.origin[0], pipes[shard.corpus]
+            settings = {
+                "task": task_settings,
+                "corpus": shard.corpus,
+                "transforms": fingerprints[shard.corpus],
+                "splits": shares if split == "train" else split,
+            }
+            key = Key("transform-shard", _VERSION, settings, {"rows": shard.digest}, (), _LIBRARIES)
+            done = self.cached(
+                key,
+                lambda folder: prepare_shard(
+                    read_shard(shard.path), split, folder, task=task, pipe=pipe, shares=shares
+                ),
+            )
+            return [
+                Piece(shard.corpus, name, shard.origin, done, account)
+                for name, account in done.read_json("account.json").items()
+            ]
+
+        pieces = []
+        with progress.track("Transforming", len(raw)) as show:
+            for done, prepared in enumerate(map_shards(prepare, raw), start=1):
+                pieces += prepared
+                show(done, "shards")
+        return pieces
+
+    def _mark_rows_to_leave_out(self, pieces: list[Piece], shares: dict[str, float]) -> None:
+        own = {name: len(corpus.transforms) for name, corpus in self.recipe.data.items()}
+        dedupes = {
+            name: [i for i, step in enumerate(self.recipe.pipe(name).names) if step == "dedupe"]
+            for name in own
+        }
+        # A corpus's own `dedupe` looks within it; one in the shared list looks across all.
+        scopes: dict[tuple[bool, int, str, str], list[tuple[Piece, int]]] = {}
+        for piece in pieces:
+            for position in dedupes[piece.corpus] if piece.split != "test" else ():
+                shared = position - own[piece.corpus]
+                scope = (shared >= 0, shared, piece.split, "" if shared >= 0 else piece.corpus)
+                scopes.setdefault(scope, []).append((piece, position))
+        for scope in sorted(scopes):
+            masks.mark_duplicates(scopes[scope])
+        if self.recipe.checks.remove_overlap:
+            masks.mark_overlap(pieces)
+        if self.recipe.holdout:
+            for split in shares:
+                for name in own:
+                    masks.mark_over_cap(_of(pieces, name, split), self.recipe.holdout.max_rows)
+
+    def _account(self, corpus: str, pieces: list[Piece], inputs: Inputs) -> dict[str, Any]:
+        names = self.recipe.pipe(corpus).names
+        return {
+            "files": inputs[f"ingest {corpus}"].read_json("report.json"),
+            "splits": {
+                split: accounting.account_for_split(_of(pieces, corpus, split), names)
+                for split in SPLITS
+            },
+        }
+
+    def _refuse_empty_corpora(self, corpora: dict[str, Any]) -> None:
+        for name, corpus in corpora.items():
+            train = corpus["splits"]["train"]
+            if "train" not in corpus["files"] or train["rows"]:
+                continue
+            read = sum(file["rows"] for file in corpus["files"]["train"])
+            lost = Counter({"were held out": read - train["arrived"]})
+            for step in train["transforms"]:
+                lost[f"were dropped by {step['name']}"] += step["dropped"]
+            lost["also stand in valid or test"] = train["overlap"]["rows"]
+            causes = ", ".join(f"{count:,} {cause}" for cause, count in (+lost).items())
+            cure = "Give it other files" if train["overlap"]["rows"] else "Loosen the filters"
+            raise InputError.at(
+                self.job.parts[name]["train"][0].name,
+                None,
+                f"Nothing of {name} is left to train on: of {read:,} rows, {causes}. {cure}"
+                + (", or set `checks.remove_overlap: false`." if train["overlap"]["rows"] else "."),
+            )
+
+    def _write_kept_rows(self, pieces: list[Piece], folder: Path) -> None:
+        def kept_rows(piece: Piece) -> Path:
+            keep = piece.fates == masks.KEPT
+            if keep.all():
+                return piece.shard.folder / piece.file
+            inputs = {"rows": piece.shard.files[piece.file], "mask": digest_bytes(keep.tobytes())}
+            filtered = self.cached(
+                Key("masked-shard", _VERSION, inputs=inputs, libraries=_LIBRARIES),
+                lambda into: write_shard(piece.rows().filter(keep), into / "rows.parquet"),
+            )
+            return filtered.folder / "rows.parquet"
+
+        for position, corpus in enumerate(self.recipe.data):
+            for split in SPLITS:
+                filled = (p for p in _of(pieces, corpus, split) if (p.fates == masks.KEPT).any())
+                for number, path in enumerate(map_shards(kept_rows, filled)):
+                    link_or_copy(path, folder / shard_name(split, position, number))
+
+
+def _of(pieces: list[Piece], corpus: str, split: str) -> list[Piece]:
+    return [piece for piece in pieces if (piece.corpus, piece.split) == (corpus, split)]

@@ -1,0 +1,47 @@
+"""Where MLflow is. A client of our own leaves the caller's MLflow settings alone."""
+
+import os
+from functools import cache
+
+from mlflow import MlflowClient
+
+from corpusmill.databases import setting_up
+from corpusmill.environment import home
+from corpusmill.errors import InputError
+
+
+def tracking_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or _own_uri()
+
+
+def connect() -> MlflowClient:
+    return _client(tracking_uri())
+
+
+def experiment_id(name: str) -> str:
+    client = connect()
+    if experiment := client.get_experiment_by_name(name):
+        if experiment.lifecycle_stage != "active":
+            raise InputError(
+                f"name: The MLflow experiment {name} was deleted. Restore it with `mlflow "
+                f"experiments restore -x {experiment.experiment_id}`, or choose another name."
+            )
+        return str(experiment.experiment_id)
+    # Without a server to choose a place, MLflow would write into the working directory.
+    served = tracking_uri().startswith(("http", "databricks"))
+    location = None if served else (home() / "mlflow" / "artifacts" / name).as_uri()
+    return str(client.create_experiment(name, artifact_location=location))
+
+
+def _own_uri() -> str:
+    return f"sqlite:///{home() / 'mlflow' / 'mlflow.db'}"
+
+
+@cache
+def _client(uri: str) -> MlflowClient:
+    if uri != _own_uri():
+        return MlflowClient(uri, uri)
+    with setting_up(home() / "mlflow" / "mlflow.db"):
+        client = MlflowClient(uri, uri)
+        client.search_registered_models(max_results=1)  # The registry's tables come on first use.
+        return client

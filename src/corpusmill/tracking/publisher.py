@@ -1,0 +1,155 @@
+"""Copying what the steps stored to one MLflow run. Doing it twice changes nothing."""
+
+import json
+import logging
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mlflow.entities import Metric, Param, RunTag
+
+from corpusmill.evaluation.scores import METRICS, RESULTS
+from corpusmill.redaction import redact
+from corpusmill.report import DataReport
+from corpusmill.steps.job import Job
+from corpusmill.steps.prepared import PreparedData
+from corpusmill.steps.vocab import VOCAB_FILES
+from corpusmill.store import Artifact
+from corpusmill.tracking.connection import connect, experiment_id
+
+logger = logging.getLogger(__name__)
+
+_FLOW_RUN = "prefect.flow_run_id"
+_MOST_CHARACTERS = 5000
+_SECONDS_BETWEEN_LIVE_WRITES = 3
+
+
+class Publisher:
+    """The MLflow run of one flow run, the same across all its retries."""
+
+    def __init__(self, job: Job, flow_run_id: str, flow_run_name: str) -> None:
+        self._job = job
+        self._client = connect()
+        with job.store.lock(f"experiment-{job.recipe.name}"):
+            experiment = experiment_id(job.recipe.name)
+            found = self._client.search_runs([experiment], f"tags.`{_FLOW_RUN}` = '{flow_run_id}'")
+            run = found[0] if found else None
+            run = run or self._client.create_run(
+                experiment, run_name=flow_run_name, tags={_FLOW_RUN: flow_run_id}
+            )
+        self.run_id: str = run.info.run_id
+        self._logged_steps: dict[str, set[int]] = {}
+
+    def publish(self, artifacts: Mapping[str, Artifact]) -> None:
+        """`artifacts` are those of the steps that have finished, by step name."""
+        self._publish_settings()
+        self.tag({f"digest.{name}": artifact.digest() for name, artifact in artifacts.items()})
+        if "transform" in artifacts:
+            self._publish_data(artifacts)
+        if "finetune" in artifacts:
+            training = artifacts["finetune"].read_json("training.json")
+            self.log_curve((point["step"], point["values"]) for point in training.pop("curve"))
+            self.tag({f"training.{name}": value for name, value in training.items()})
+        for name, artifact in artifacts.items():
+            if name.split()[0] == "evaluate":
+                self._publish_scores(artifact, rival=name != "evaluate")
+
+    def log_curve(self, points: Iterable[tuple[int, Mapping[str, float]]]) -> None:
+        now = int(time.time() * 1000)
+        metrics = []
+        for step, values in points:
+            for name, value in values.items():
+                if name not in self._logged_steps:
+                    history = self._client.get_metric_history(self.run_id, name)
+                    self._logged_steps[name] = {metric.step for metric in history}
+                # MLflow would keep both values of a step that a resumed run repeats.
+                if step not in self._logged_steps[name]:
+                    self._logged_steps[name].add(step)
+                    metrics.append(Metric(name, value, now, step))
+        self._client.log_batch(self.run_id, metrics=metrics)
+
+    def tag(self, values: Mapping[str, Any]) -> None:
+        tags = [RunTag(_key(name), _text(value)) for name, value in values.items()]
+        self._client.log_batch(self.run_id, tags=tags)
+
+    def finish(self, status: str) -> None:
+        self._client.set_terminated(self.run_id, status)
+
+    def _publish_settings(self) -> None:
+        recipe = self._job.recipe.model_dump(mode="json", exclude_none=True)
+        params = {_key(name): _text(value) for name, value in _flatten(recipe)}
+        self._client.log_batch(self.run_id, params=[Param(*pair) for pair in params.items()])
+        text = redact(json.dumps(recipe, indent=2, ensure_ascii=False))
+        self._client.log_text(self.run_id, text, "recipe.json")
+        if self._job.base:
+            self.tag({"digest.base": self._job.base.digest})
+
+    def _publish_data(self, artifacts: Mapping[str, Artifact]) -> None:
+        data, vocab, tokenizer = map(artifacts.get, ("transform", "vocab", "tokenizer"))
+        assert data is not None
+        page = DataReport(self._job, data, vocab, tokenizer).html()
+        self._client.log_text(self.run_id, page, "reports/data.html")
+        rows = PreparedData(data).rows
+        self.log_curve([(0, {f"rows.{split}": count for split, count in rows.items()})])
+        if vocab:
+            for name in vocab.under(*VOCAB_FILES):
+                self._client.log_artifact(self.run_id, str(vocab.folder / name), "vocab")
+        if tokenizer:
+            for name in tokenizer.files:
+                place = Path(name).parent.name or "reports/tokenizer"
+                self._client.log_artifact(self.run_id, str(tokenizer.folder / name), place)
+
+    def _publish_scores(self, scores: Artifact, *, rival: bool) -> None:
+        summary, prefix = scores.read_json(METRICS), "rival." if rival else ""
+        values = {f"{prefix}{name}": value for name, value in summary["metrics"].items()}
+        if len(summary["metrics_by_corpus"]) > 1:
+            for corpus, metrics in summary["metrics_by_corpus"].items():
+                values |= {_key(f"{prefix}{name}.{corpus}"): v for name, v in metrics.items()}
+        self.log_curve([(0, values)])
+        if not rival:
+            self._client.log_artifact(self.run_id, str(scores.folder / RESULTS), "reports")
+
+
+class LiveCurve:
+    """Shows the losses in MLflow as training goes. It never fails a run: the trainer stores the
+    whole curve, and `Publisher.publish` fills in what is missing."""
+
+    def __init__(self, job: Job, flow_run_id: str, flow_run_name: str) -> None:
+        self._run = job, flow_run_id, flow_run_name
+        self._publisher: Publisher | None = None
+        self._pending: list[tuple[int, Mapping[str, float]]] = []
+        self._next_write = 0.0
+
+    def __call__(self, step: int, values: Mapping[str, float]) -> None:
+        self._pending.append((step, values))
+        if time.monotonic() < self._next_write:
+            return
+        try:
+            self._publisher = self._publisher or Publisher(*self._run)
+            self._publisher.log_curve(self._pending)
+        except Exception as error:
+            logger.warning("MLflow gets the loss curve after training: %s", redact(str(error)))
+            self._next_write = float("inf")
+        else:
+            self._next_write = time.monotonic() + _SECONDS_BETWEEN_LIVE_WRITES
+        self._pending.clear()
+
+
+def _flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    if not isinstance(value, dict):
+        yield name, value
+        return
+    for key, inner in value.items():
+        yield from _flatten(inner, f"{name}.{key}" if name else key)
+
+
+def _key(name: str) -> str:
+    """MLflow refuses most punctuation in a key, and anything that reads as a relative path."""
+    return re.sub(r"[^\w .-]", "_", name)[:250]
+
+
+def _text(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return redact(text)[:_MOST_CHARACTERS]

@@ -1,0 +1,31 @@
+"""The code of a registered model. MLflow stores a copy of this file with each version and runs
+it on loading, so it may use only corpusmill's public names."""
+
+from typing import Any
+
+from mlflow.models import set_model
+from mlflow.pyfunc.model import PythonModel, PythonModelContext
+
+from corpusmill import load_model
+
+
+class RawTextModel(PythonModel):
+    def load_context(self, context: PythonModelContext) -> None:
+        self._model = load_model(context.artifacts["export"])
+
+    # No annotation on `model_input`: MLflow would turn it into a schema that allows one form.
+    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
+        corpus = (params or {}).get("corpus") or None
+        answers = self._model.predict(_inputs(model_input), corpus)
+        return [answer["prediction"] for answer in answers]
+
+
+def _inputs(given: Any) -> Any:
+    if hasattr(given, "columns"):  # A data frame; one column is the text, whatever its name.
+        return given.iloc[:, 0].tolist() if len(given.columns) == 1 else given.to_dict("records")
+    if hasattr(given, "tolist"):
+        given = given.tolist()
+    return [given] if isinstance(given, str | dict) else given
+
+
+set_model(RawTextModel())

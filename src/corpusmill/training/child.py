@@ -1,0 +1,63 @@
+"""Running the training process, and passing on what it reports."""
+
+import json
+import logging
+import subprocess
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+
+from corpusmill import progress
+from corpusmill.errors import InputError, RunError
+from corpusmill.lifeline import end_child, start_child
+from corpusmill.training.spec import TrainingSpec
+
+logger = logging.getLogger(__name__)
+
+CurveListener = Callable[[int, dict[str, float]], None]
+"""Takes a step's number and the losses logged at it."""
+
+_SECONDS_TO_CHECKPOINT = 120
+_LOG_LINES_SHOWN = 15
+
+
+def train_in_child(spec: TrainingSpec, on_curve: CurveListener | None = None) -> None:
+    spec.checkpoints.mkdir(parents=True, exist_ok=True)
+    spec_file, log_file = spec.scratch / "spec.json", spec.checkpoints / "training.log"
+    spec_file.write_text(spec.model_dump_json(), encoding="utf-8")
+    with log_file.open("w") as log:
+        child = start_child(
+            "corpusmill.training", str(spec_file), stdout=subprocess.PIPE, stderr=log
+        )
+    try:
+        _relay(child.stdout or (), on_curve)
+        status = child.wait()
+    finally:
+        end_child(child, _SECONDS_TO_CHECKPOINT)
+    if status:
+        ending = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
+        last_lines = log_file.read_text(errors="replace").splitlines()[-_LOG_LINES_SHOWN:]
+        raise RunError("\n".join([f"Training {ending}. The end of {log_file}:", *last_lines]))
+
+
+def _relay(lines: Iterable[str], on_curve: CurveListener | None) -> None:
+    loss = ""
+    with ExitStack() as bar:
+        show = bar.enter_context(progress.track("Loading the model"))
+        for event in map(json.loads, lines):
+            match event:
+                case {"event": "start", "steps": steps, "done": done, "device": device}:
+                    if done:
+                        logger.info("Resuming from the checkpoint at step %d of %d.", done, steps)
+                    bar.close()
+                    show = bar.enter_context(progress.track(f"Training on {device}", steps))
+                case {"event": "step", "step": step}:
+                    show(step, loss)
+                case {"event": "curve", "step": step, "values": values}:
+                    if "train_loss" in values:
+                        loss = f"loss {values['train_loss']:.3f}"
+                    if on_curve:
+                        on_curve(step, values)
+                case {"event": "note", "text": text}:
+                    logger.warning("%s", text)
+                case {"event": "fault", "text": text}:
+                    raise InputError(text)

@@ -1,0 +1,24 @@
+"""All that the training process is told."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from corpusmill.recipe import Recipe
+
+
+class TrainingSpec(BaseModel, frozen=True):
+    recipe: Recipe
+    facts: dict[str, Any]
+    train: dict[str, list[Path]]
+    """The shards of each corpus."""
+    valid: dict[str, list[Path]]
+    vocab: Path | None
+    """The vocab step's artifact, if noise draws from it."""
+    tokenizer: Path
+    base: Path | None
+    checkpoints: Path
+    scratch: Path
+    """An empty folder on the same file system as `checkpoints`."""
+    output: Path

@@ -1,0 +1,109 @@
+"""What every task does around its step: cache, retry and report."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Literal, ParamSpec, TypeVar
+from uuid import UUID
+
+from prefect import Task, get_run_logger
+from prefect.cache_policies import NO_CACHE
+from prefect.context import TaskRunContext
+from prefect.exceptions import MissingContextError
+from prefect.transactions import get_transaction
+from typing_extensions import TypedDict
+
+from corpusmill.errors import InputError
+from corpusmill.redaction import redact
+from corpusmill.steps.base import Step
+from corpusmill.store import Artifact
+
+logger = logging.getLogger(__name__)
+
+Parameters = ParamSpec("Parameters")
+Returned = TypeVar("Returned")
+
+started_task_runs: set[UUID] = set()
+"""So that an embedded server can stay up until it has recorded the end of each."""
+
+
+class Ref(TypedDict):
+    """A finished step, and where its artifact is."""
+
+    step: str
+    name: str
+    state: Literal["computed", "cached"]
+    seconds: float
+    path: str | None
+
+
+def retried(
+    *delays: float, run_name: str | None = None
+) -> Callable[[Callable[Parameters, Returned]], Task[Parameters, Returned]]:
+    """Makes a task that is tried again after each of `delays`, in seconds."""
+
+    def decorate(function: Callable[Parameters, Returned]) -> Task[Parameters, Returned]:
+        return Task(
+            function,
+            task_run_name=run_name or function.__name__,
+            retries=len(delays),
+            retry_delay_seconds=list(delays),
+            retry_condition_fn=_may_pass,
+            on_running=[_remember],
+            # The store is the only cache, so Prefect keeps no result that could go stale.
+            cache_policy=NO_CACHE,
+            persist_result=False,
+        )
+
+    return decorate
+
+
+def execute(step: Step, *upstream: Ref) -> Ref:
+    started = time.monotonic()
+    output, computed = step.run(artifacts_of(upstream))
+    step.check(output)
+    if not computed and TaskRunContext.get() and (transaction := get_transaction()):
+        # Prefect names a task's state Cached if its transaction is committed before it returns.
+        transaction.commit()
+    return Ref(
+        step=step.kind,
+        name=step.name,
+        state="computed" if computed else "cached",
+        seconds=round(time.monotonic() - started, 2),
+        path=str(output.folder),
+    )
+
+
+def artifacts_of(refs: Iterable[Ref]) -> dict[str, Artifact]:
+    return {ref["name"]: Artifact.open(Path(path)) for ref in refs if (path := ref["path"])}
+
+
+def _may_pass(task: Any, task_run: Any, state: Any) -> bool:
+    failure = state.data
+    if isinstance(failure, InputError):
+        return False
+    cause = redact(str(failure)).partition("\n")[0] or type(failure).__name__
+    logger.warning("%s failed and will be tried again: %s", task_run.name, cause)
+    return True
+
+
+def _remember(task: Any, task_run: Any, state: Any) -> None:
+    started_task_runs.add(task_run.id)
+
+
+class _ToRunLog(logging.Handler):
+    """The library knows nothing of Prefect; this puts its messages into the run's log."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            get_run_logger().log(record.levelno, "%s", redact(record.getMessage()))
+        except MissingContextError:
+            return
+
+
+_library_log = logging.getLogger("corpusmill")
+_library_log.addHandler(_ToRunLog())
+_library_log.setLevel(logging.INFO)
+# Prefect prints the run's log already, and has put a handler on the root logger too.
+_library_log.propagate = False

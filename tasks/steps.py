@@ -1,0 +1,116 @@
+"""The tasks."""
+
+import re
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from prefect.artifacts import create_markdown_artifact
+from prefect.runtime import flow_run
+
+from corpusmill.recipe import Recipe
+from corpusmill.report import DataReport
+from corpusmill.steps import register as registering
+from corpusmill.steps.evaluate import EvaluateStep
+from corpusmill.steps.finetune import FinetuneStep
+from corpusmill.steps.ingest import IngestStep
+from corpusmill.steps.job import Job
+from corpusmill.steps.tokenizer import TokenizerStep
+from corpusmill.steps.transform import TransformStep
+from corpusmill.steps.vocab import VocabStep
+from corpusmill.tasks.execution import Ref, artifacts_of, execute, retried
+from corpusmill.tracking.publisher import LiveCurve, Publisher
+
+
+class Registered(Ref):
+    version: int
+    promoted: bool
+    reason: str
+
+
+@retried(2, 10)
+def resolve(recipe: Recipe, force: Sequence[str] = ()) -> Job:
+    """Pin the recipe's globs and base model for this run."""
+    return Job.resolve(recipe, force=force)
+
+
+@retried(1, 5, 20, run_name="ingest {corpus}")
+def ingest(job: Job, corpus: str) -> Ref:
+    return execute(IngestStep(job, corpus))
+
+
+@retried(1, 10)
+def transform(job: Job, corpora: Sequence[Ref]) -> Ref:
+    return execute(TransformStep(job), *corpora)
+
+
+@retried(1, 10)
+def vocab(job: Job, data: Ref) -> Ref:
+    return execute(VocabStep(job), data)
+
+
+@retried(2, 15)
+def tokenizer(job: Job, data: Ref, words: Ref) -> Ref:
+    return execute(TokenizerStep(job), data, words)
+
+
+@retried(2, 10, 30)
+def finetune(job: Job, data: Ref, words: Ref, pieces: Ref) -> Ref:
+    """Each retry goes on from the last checkpoint."""
+    return execute(FinetuneStep(job, LiveCurve(job, *_this_flow_run())), data, words, pieces)
+
+
+@retried(2, 15)
+def evaluate(job: Job, data: Ref, model: Ref) -> Ref:
+    return execute(EvaluateStep(job), data, model)
+
+
+@retried(2, 15, run_name="evaluate rival")
+def evaluate_rival(job: Job, data: Ref) -> Ref | None:
+    """Score the version that holds the alias, else the untuned base, if there is one."""
+    step = registering.rival_step(job)
+    return execute(step, data) if step else None
+
+
+@retried(2, 15)
+def register(job: Job, data: Ref, model: Ref, scores: Ref) -> Registered:
+    started = time.monotonic()
+    run_id = Publisher(job, *_this_flow_run()).run_id
+    outcome = registering.register(job, artifacts_of([data, model, scores]), run_id)
+    return Registered(
+        step="register",
+        name="register",
+        state="computed",
+        seconds=round(time.monotonic() - started, 2),
+        path=None,
+        version=outcome.version,
+        promoted=outcome.promoted,
+        reason=outcome.reason,
+    )
+
+
+@retried(2, 15)
+def publish(job: Job, finished: Sequence[Ref], status: str = "FINISHED") -> str:
+    """Copy the steps' reports to Prefect and MLflow, end the MLflow run, and return its id."""
+    artifacts = artifacts_of(finished)
+    if data := artifacts.get("transform"):
+        report = DataReport(job, data, artifacts.get("vocab"), artifacts.get("tokenizer"))
+        _attach(job, "data", report.markdown(), "What happened to the data")
+    publisher = Publisher(job, *_this_flow_run())
+    publisher.publish(artifacts)
+    tags: dict[str, Any] = {f"state.{ref['name']}": ref["state"] for ref in finished}
+    for ref in finished:
+        tags |= {key: value for key, value in ref.items() if key not in Ref.__annotations__}
+    publisher.tag(tags)
+    publisher.finish(status)
+    _attach(job, "mlflow", f"`{publisher.run_id}`", f"MLflow run {publisher.run_id}")
+    return publisher.run_id
+
+
+def _attach(job: Job, subject: str, markdown: str, description: str) -> None:
+    key = re.sub(r"[^a-z0-9]", "-", f"{job.recipe.name}-{subject}".lower())
+    create_markdown_artifact(markdown, key=key, description=description)
+
+
+def _this_flow_run() -> tuple[str, str]:
+    return str(flow_run.id), str(flow_run.name)
