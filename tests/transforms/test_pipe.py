@@ -93,14 +93,18 @@ def test_noise_without_a_random_transform_is_the_identity():
 
 
 @pytest.mark.parametrize("name", REGISTRY.names())
-def test_every_transform_pickles_round_trips_and_takes_any_batch(name):
+def test_every_transform_pickles_round_trips_and_takes_any_batch(name, request):
+    entry = name
+    if model := {"bpe": "sample.bpe", "sentencepiece": "sample.sp.model"}.get(name):
+        fixtures = request.getfixturevalue("shared_data") / "fixtures"
+        entry = {name: {"subword_model": str(fixtures / model)}}
     if name == "onmt_tokenize":
         pytest.importorskip("pyonmttok")
-    transform = parse_transform(name, Path())
+    transform = parse_transform(entry, Path())
     assert pickle.loads(pickle.dumps(transform)) == transform
-    assert transform.entry() == name
+    assert transform.entry() == entry
     rows = pa.concat_tables([table(source=[S, " a  b"], target=[T, T])] * 2)
-    chain = pipe(name)
+    chain = pipe(entry)
     assert len(noised(chain, rows.slice(0, 0)).rows) == 0
     whole = rows.take([1, 2, 3]).combine_chunks()
     assert noised(chain, rows.slice(1)).rows == noised(chain, whole).rows
@@ -129,9 +133,9 @@ def test_a_noise_setting_does_not_redo_the_fixed_work():
     [
         (["lowercase"], ["question", "context", "answers"], "answer offsets"),
         (["tokendrop"], ["tokens", "tags"], "the tags"),
-        (["prefix"], ["messages"], "needs text"),
+        (["prefix"], ["messages"], "needs plain text"),
         (["inferfeats"], ["text"], "needs source"),
-        (["docify"], ["text", "label"], "their label"),
+        (["docify"], ["text", "label"], "have label"),
         (["dedupe", "docify"], ["text"], "before 'dedupe'"),
         (["tokendrop", "docify"], ["text"], "before 'tokendrop'"),
     ],
@@ -140,6 +144,13 @@ def test_an_unfit_list_says_why(entries, roles, fault):
     [found] = pipe(*entries).faults(roles)
     assert f"'{entries[-1]}'" in found
     assert fault in found
+
+
+@pytest.mark.parametrize("name", ["prefix", "docify"])
+def test_a_role_that_the_task_merely_allows_is_judged_on_the_rows(name):
+    assert pipe(name).faults(["text", "source", "target", "messages"]) == []
+    with pytest.raises(InputError, match="have messages"):
+        prepared([name], messages=[[{"role": "user", "content": "Hi"}]])
 
 
 def test_fit_lists_have_no_faults():

@@ -151,7 +151,7 @@ def test_cleaning_by_language():
     pytest.importorskip("py3langid")
     texts = ["The weather is lovely this morning.", "Das Wetter ist heute Morgen sehr schön.", ""]
     assert prepared([{"clean": {"langid": ["DE"]}}], text=texts) == {"text": texts[1:2]}
-    with pytest.raises(InputError, match="no language 'deu'.* de,"):
+    with pytest.raises(InputError, match=r"no language 'deu'.* de,"):
         prepared([{"clean": {"langid": ["deu"]}}], text=texts)
 
 

@@ -15,7 +15,7 @@ from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.prepared import PreparedData, Shard
 from corpusmill.store import Artifact, Key, write_json
 from corpusmill.vocab import Vocab
-from corpusmill.vocab.counting import add_counts, count_words, without
+from corpusmill.vocab.counting import add_counts, count_words, select_words, without, write_counts
 from corpusmill.vocab.words import SIDES, WORDED_ROLES
 
 COUNTS_FILE = "counts.parquet"
@@ -57,30 +57,26 @@ class VocabStep(Step):
         totals["shared"] = add_counts(totals.values())
         specials, report = {}, {}
         for name, total in totals.items():
-            vocab = self._vocab(total, data.specials(name if name in SIDES else None))
-            vocab.save(folder / f"{name}.vocab")
-            specials[name] = vocab.specials
+            declared = data.specials(name if name in SIDES else None)
+            specials[name] = tuple(dict.fromkeys([*self.recipe.vocab.specials, *declared]))
+            words = self._words(total, declared)
+            write_counts(words, folder / f"{name}.vocab")
             report[name] = {
                 "words": pc.sum(total["count"], min_count=0).as_py(),
                 "distinct_words": total.num_rows,
-                "vocabulary": len(vocab),
+                "vocabulary": words.num_rows + len(specials[name]),
             }
         write_json(folder / _REPORT, report)
         layout = self.recipe.vocab.model_dump(include={"shared", "special_first"})
         write_json(folder / _LAYOUT, {"format": 1, **layout, "specials": specials})
 
-    def _vocab(self, counts: pa.Table, declared: list[str]) -> Vocab:
+    def _words(self, counts: pa.Table, declared: list[str]) -> pa.Table:
+        """Kept in Arrow: as a `Vocab`, millions of words would take gigabytes."""
         settings = self.recipe.vocab
-        specials = tuple(dict.fromkeys([*settings.specials, *declared]))
         if settings.file is None:
-            return Vocab.from_counts(counts, settings.model_copy(update={"specials": specials}))
-        listed = Vocab.from_file(settings.file, size=settings.top_k, specials=settings.specials)
-        return Vocab.from_list(
-            (token for token in listed.tokens if token not in specials),
-            specials=specials,
-            special_first=settings.special_first,
-            counts=listed.counts,
-        )
+            return select_words(counts, settings)
+        listed = Vocab.from_file(settings.file, size=settings.top_k).as_counts()
+        return without(listed, [*settings.specials, *declared])
 
     def _count(self, data: PreparedData) -> Iterator[pa.Table]:
         shards = data.shards("train")
@@ -114,7 +110,7 @@ class VocabStep(Step):
                 pq.write_table(counts, folder / f"{side}.parquet", use_dictionary=False)
 
         key = Key("count", 1, {"columns": chosen}, inputs={"the shard": shard.digest})
-        return self.job.store.ensure(key, build)[0]
+        return self.cached(key, build)
 
 
 def load_vocab(artifact: Artifact) -> Vocab:

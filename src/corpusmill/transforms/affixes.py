@@ -9,8 +9,7 @@ from typing import ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpusmill.roles import SOURCE_ROLES
-from corpusmill.transforms.base import Context, Transform
+from corpusmill.transforms.base import PLAIN_ROLES, Context, Transform
 from corpusmill.transforms.columns import rewrite_role, text_roles
 from corpusmill.vocab.words import SIDES
 
@@ -18,7 +17,7 @@ MARKER = re.compile(r"｟\S+｠|<[^\s<>]+>|>>[^\s<>]+<<")
 
 
 class _Affix(Transform):
-    needs_roles = SOURCE_ROLES
+    needs_roles = PLAIN_ROLES
     breaks = ("tags",)
     leads: ClassVar[bool]
 

@@ -13,7 +13,7 @@ from pydantic import Field, PrivateAttr
 
 from corpusmill.errors import InputError
 from corpusmill.registry import Registry
-from corpusmill.roles import SOURCE_ROLES
+from corpusmill.roles import SOURCE_ROLES, TARGET_ROLES
 from corpusmill.settings import Settings
 from corpusmill.transforms.randomness import RowRandom
 from corpusmill.vocab import Vocab
@@ -21,6 +21,7 @@ from corpusmill.vocab import Vocab
 TransformEntry = str | dict[str, Any]
 """A name, or a mapping from one name to its options."""
 Share = Annotated[float, Field(ge=0, le=1)]
+PLAIN_ROLES = (*SOURCE_ROLES, *TARGET_ROLES)
 ORIGINAL_SOURCE = "_original_source"
 
 _BUILT_IN = {
@@ -84,7 +85,7 @@ class Transform(Settings):
     is_random: ClassVar[bool] = False
     """Whether it draws from `context.random`, and so must run afresh each epoch."""
     needs_vocab: ClassVar[bool] = False
-    needs_roles: ClassVar[tuple[str, ...]] = (*SOURCE_ROLES, "tokens", "messages")
+    needs_roles: ClassVar[tuple[str, ...]] = (*PLAIN_ROLES, "tokens", "messages")
     """Rows must have at least one of these."""
     breaks: ClassVar[tuple[str, ...]] = ("answers", "tags")
     """The roles that no longer fit the text afterwards."""
@@ -131,8 +132,8 @@ class Transform(Settings):
             return [f"changes the text, so the {what} would no longer fit it. Remove it."]
         if not set(self.needs_roles) & set(roles):
             return [
-                f"needs {' or '.join(self.needs_roles)}, and these rows have "
-                f"{', '.join(roles)}. Remove it, or name that role under `columns`."
+                f"needs {'plain text' if self.needs_roles[1:] else self.needs_roles[0]}, and these "
+                f"rows have {', '.join(roles)}. Remove it, or give it to another corpus."
             ]
         return []
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import NonNegativeInt, PositiveInt
 
+from corpusmill.errors import InputError
 from corpusmill.transforms.base import Context, Transform, name_of
 from corpusmill.transforms.columns import roles_in, with_column, word_counts
 from corpusmill.transforms.filters import Dedupe
@@ -14,6 +15,11 @@ from corpusmill.vocab.words import plain_text
 
 _NEWLINE = "｟newline｠"
 _JOINABLE = ("source", "target", "text")
+
+
+def _unjoinable(roles: Sequence[str]) -> str | None:
+    others = [role for role in roles if role not in _JOINABLE]
+    return f"cannot join rows that have {others[0]}. Remove it." if others else None
 
 
 class Docify(Transform):
@@ -30,8 +36,9 @@ class Docify(Transform):
         return [_NEWLINE]
 
     def faults(self, roles: Sequence[str], earlier: Sequence[Transform]) -> list[str]:
-        if others := [role for role in roles if role not in _JOINABLE]:
-            return [f"joins rows, which cannot be done with their {others[0]}. Remove it."]
+        # A task allows these two without every corpus having them, so `apply` has the last word.
+        if unjoinable := _unjoinable([r for r in roles if r not in ("features", "messages")]):
+            return [unjoinable]
         return [
             f"joins rows, so it must come before '{name_of(other)}'. Move it up."
             for other in earlier
@@ -40,6 +47,8 @@ class Docify(Transform):
 
     def apply(self, rows: pa.Table, context: Context) -> pa.Table:
         roles = roles_in(rows)
+        if unjoinable := _unjoinable(roles):
+            raise InputError(f"data.{context.corpus}: The transform 'docify' {unjoinable}")
         firsts = self._first_rows(np.stack([word_counts(rows, role) for role in roles], axis=1))
         documents = rows.take(firsts)
         for role in roles:

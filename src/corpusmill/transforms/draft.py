@@ -76,7 +76,8 @@ class Draft:
 
 
 def sum_by_row(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    return np.diff(offsets_of(values)[offsets_of(counts)])
+    sums: np.ndarray = np.diff(offsets_of(values)[offsets_of(counts)])
+    return sums
 
 
 def sum_before(values: np.ndarray, counts: np.ndarray) -> np.ndarray:

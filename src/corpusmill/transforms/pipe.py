@@ -66,6 +66,9 @@ class Pipe:
 
     def prepare(self, rows: pa.Table) -> Prepared:
         """The whole list with randomness off, keeping what `noise` starts from."""
+        # A recipe tells which roles the task allows; only now is it known which the rows have.
+        if faults := self.faults(roles_in(rows)):
+            raise InputError(f"data.{self.corpus}: {faults[0]}")
         head = self._run(self._with_original(rows), range(self._first_random))
         rows = head.rows
         if self.is_random:

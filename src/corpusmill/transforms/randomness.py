@@ -24,7 +24,7 @@ class RowRandom:
 
     def uniform_each(self, counts: np.ndarray) -> np.ndarray:
         """`counts[i]` numbers in [0, 1) for row i, row after row."""
-        return (self.bits_each(counts) >> np.uint64(11)) * 2.0**-53
+        return np.asarray((self.bits_each(counts) >> np.uint64(11)) * 2.0**-53)
 
     def bits_each(self, counts: np.ndarray) -> np.ndarray:
         steps = (positions(counts) + 1).astype(np.uint64)
@@ -51,4 +51,4 @@ def positions(counts: np.ndarray) -> np.ndarray:
 def _mix(state: np.ndarray) -> np.ndarray:
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return state ^ (state >> np.uint64(31))
+    return np.asarray(state ^ (state >> np.uint64(31)))

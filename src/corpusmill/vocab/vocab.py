@@ -1,6 +1,5 @@
 """Tokens and their ids."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -10,14 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import DTypeLike
 
 from corpusmill.errors import InputError, suggest
-from corpusmill.vocab.counting import MOST_FREQUENT_FIRST, add_counts, count_words
+from corpusmill.vocab.counting import COUNTS, add_counts, count_words, select_words, write_counts
 from corpusmill.vocab.settings import VocabSettings
-
-logger = logging.getLogger(__name__)
 
 
 class Vocab:
@@ -95,18 +91,7 @@ class Vocab:
         """From a table with a `token` and its `count` in each row."""
         if not counts.num_rows:
             raise InputError("There are no words to build a vocabulary from. Check `columns`.")
-        counts = counts.filter(pc.greater_equal(counts["count"], settings.min_freq))
-        if settings.max_freq is not None:
-            counts = counts.filter(pc.less_equal(counts["count"], settings.max_freq))
-        if not counts.num_rows:
-            logger.warning("No word's count lies between vocab.min_freq and vocab.max_freq.")
-        reserved = pa.array(settings.specials, pa.string())
-        if clashes := counts["token"].filter(pc.is_in(counts["token"], reserved)).to_pylist():
-            raise InputError(
-                f"The special token {clashes[0]!r} is also a word in the data. "
-                "Take it out of vocab.specials, or out of the data."
-            )
-        kept = counts.sort_by(MOST_FREQUENT_FIRST).slice(0, settings.top_k)
+        kept = select_words(counts, settings)
         words = dict(zip(kept["token"].to_pylist(), kept["count"].to_pylist(), strict=True))
         return cls.from_list(
             words, specials=settings.specials, special_first=settings.special_first, counts=words
@@ -129,13 +114,14 @@ class Vocab:
         specials = set(self.specials)
         return pa.array([token for token in self.ids if token not in specials], pa.string())
 
+    def as_counts(self) -> pa.Table:
+        """`words` with their counts. A word that came without one counts once."""
+        counts = [self.counts.get(word, 1) for word in self.words.to_pylist()]
+        return pa.table([self.words, counts], schema=COUNTS)
+
     def save(self, path: Path) -> None:
         """Write `token<TAB>count` lines. Specials stay out: whoever reads it reserves their own."""
-        words = self.words.to_pylist()
-        # A first word that starts with U+FEFF would be taken for a byte order mark on reading.
-        encoding = "utf-8-sig" if words and words[0].startswith("\ufeff") else "utf-8"
-        with path.open("w", encoding=encoding, newline="\n") as file:
-            file.writelines(f"{word}\t{self.counts.get(word, 1)}\n" for word in words)
+        write_counts(self.as_counts(), path)
 
 
 class Lookup:
@@ -154,7 +140,7 @@ class Lookup:
         self._unknown = None if unknown is None else vocab.ids[unknown]
         self._dtype = np.dtype(dtype)
         largest = max(vocab.ids.values(), default=0)
-        if self._dtype.kind not in "iu" or largest > np.iinfo(self._dtype).max:
+        if self._dtype.kind not in "iu" or largest > np.iinfo(self._dtype.name).max:
             raise InputError(f"Ids up to {largest} need a wider integer type than {self._dtype}.")
 
     def __call__(self, tokens: str | Sequence[Any] | np.ndarray) -> np.ndarray:

@@ -130,7 +130,7 @@ class Bart(Noise):
 def _ceiling(ratio: float, counts: np.ndarray) -> np.ndarray:
     """In whole numbers, because 0.07 * 100 is a little over 7 in floating point."""
     exact = Fraction(ratio).limit_denominator(10**9)
-    return -(-counts * exact.numerator // exact.denominator)
+    return np.asarray(-(-counts * exact.numerator // exact.denominator))
 
 
 def _fillers(as_word: np.ndarray, counts: np.ndarray, dice: Dice, random: RowRandom) -> pa.Array:

@@ -10,8 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpusmill.roles import SOURCE_ROLES
-from corpusmill.transforms.base import Context, Transform
+from corpusmill.transforms.base import PLAIN_ROLES, Context, Transform
 from corpusmill.transforms.columns import flags, text_roles, with_column
 from corpusmill.transforms.draft import Draft, sum_before, sum_by_row
 from corpusmill.transforms.randomness import RowRandom
@@ -32,7 +31,7 @@ class Dice:
 
 
 class Noise(Transform):
-    needs_roles = SOURCE_ROLES
+    needs_roles = PLAIN_ROLES
     is_random = True
     at_inference = False
     sides: ClassVar[tuple[str, ...]]
@@ -75,4 +74,4 @@ def _inside_affixes(words: Words, markers: Sequence[str]) -> Words:
 
 def pick(uniform: np.ndarray, size: int | np.ndarray) -> np.ndarray:
     """Whole numbers from 0 up to `size`."""
-    return (uniform * size).astype(np.int64)
+    return np.asarray(uniform * size, np.int64)

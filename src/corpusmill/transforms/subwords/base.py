@@ -13,9 +13,8 @@ from pydantic import Field, NonNegativeInt
 
 from corpusmill.digests import digest_file
 from corpusmill.errors import InputError
-from corpusmill.roles import SOURCE_ROLES
 from corpusmill.settings import LocalFile
-from corpusmill.transforms.base import Context, Share, Transform, name_of
+from corpusmill.transforms.base import PLAIN_ROLES, Context, Share, Transform, name_of
 from corpusmill.transforms.columns import flags, marker_pattern, text_roles, with_column
 from corpusmill.transforms.draft import sum_by_row
 from corpusmill.transforms.randomness import RowRandom
@@ -54,7 +53,7 @@ class SideModel:
 class Subwords(Transform):
     """An option without `src_` or `tgt_` holds for each side that does not set its own."""
 
-    needs_roles = SOURCE_ROLES
+    needs_roles = PLAIN_ROLES
     noise_options = tuple(
         f"{side}subword_{option}" for side in ("", "src_", "tgt_") for option in ("nbest", "alpha")
     )
