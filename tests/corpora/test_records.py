@@ -92,7 +92,7 @@ def test_lists_that_a_table_holds_as_text_are_unpacked(load, write):
 
 def test_messages_come_before_the_other_forms_unless_columns_say_otherwise(load, write):
     parts = [{"type": "text", "text": "Hi"}]
-    record = {"text": "t", "messages": [{"role": "user", "content": parts, "name": "x"}]}
+    record = {"text": "t", "messages": [{"role": "User", "content": parts, "name": "x"}]}
     path = write("a.jsonl", json_lines(record))
     assert load("chat", path).records == [{"messages": [{"role": "user", "content": "Hi"}]}]
     assert load("chat", path, columns={"text": "text"}).records == [{"text": "t"}]

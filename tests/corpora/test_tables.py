@@ -136,6 +136,12 @@ def test_what_is_left_out_is_counted_and_lines_stay_true(load, write):
     assert load("classify", path, empty="keep").lines == [3, 6, 7, 9]
 
 
+def test_a_space_after_each_comma_is_no_part_of_the_cells(load, write):
+    path = write("a.csv", 'label, text\nx, "a, b"\ny, c\n')
+    assert load("classify", path).rows == [("a, b", "x"), ("c", "y")]
+    assert load("classify", write("b.csv", "label,text\ny, c\n")).rows == [(" c", "y")]
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
 def test_a_stated_encoding_is_used(load, write, encoding):
     path = write("a.csv", "text,label\r\ncafé,x\r\n".encode(encoding))

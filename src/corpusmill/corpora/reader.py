@@ -44,6 +44,8 @@ class Request:
     skipped: Counter[str]
     languages: Languages | None = None
     group_by: str | None = None
+    every_column: bool = False
+    """Whether columns that play no role may be asked for too."""
 
 
 class Reader(ABC):

@@ -179,13 +179,17 @@ def message_list(value: Any) -> list[dict[str, str]]:
 
 
 def _message(message: Any) -> dict[str, str]:
+    # Chat templates compare roles exactly, so "Assistant" would never count as the response.
     match message:
         case {"role": str(role), "content": str(content)}:
-            return {"role": role, "content": content}
+            return {"role": role.strip().lower(), "content": content}
         case {"role": str(role), "content": list(parts)} if all(
             isinstance(part, dict) and isinstance(part.get("text"), str) for part in parts
         ):
-            return {"role": role, "content": "".join(part["text"] for part in parts)}
+            return {
+                "role": role.strip().lower(),
+                "content": "".join(part["text"] for part in parts),
+            }
     raise ValueError(
         f"holds {message!r:.120}. Each message needs a `role` and a `content` that is text."
     )

@@ -26,12 +26,15 @@ Lines = Iterable[tuple[int, str]]
 class CsvReader(Reader):
     delimiters = ",;\t|"
     """Those that are recognised; the first is the format's own."""
+    _spaced = False
+    """Whether the file was typed with a space after each delimiter."""
 
     def batches(self) -> Iterator[Batch]:
         head = list(islice((line for line in self._lines() if line[1].strip()), SAMPLE_ROWS))
         if not head:
             return
         delimiter = self.options.delimiter or self._delimiter(head)
+        self._spaced = _is_spaced([line for _, line in head if delimiter in line], delimiter)
         quoting: str = self.options.quoting or "csv"
         if delimiter == "\t" and not self.options.quoting:
             quoting = tsv_quoting(self, self._lines, lambda: self._rows(self._lines(), "\t", "csv"))
@@ -68,9 +71,11 @@ class CsvReader(Reader):
             ):
                 yield line
 
-        parser = csv.reader(row_lines(), delimiter=delimiter, strict=True)
+        parser = csv.reader(
+            row_lines(), delimiter=delimiter, strict=True, skipinitialspace=self._spaced
+        )
         for number, line in lines:
-            if '"' not in line:
+            if '"' not in line and not self._spaced:
                 yield number, line.split(delimiter)
                 continue
             opening.append(line + "\n")
@@ -110,6 +115,15 @@ class CsvReader(Reader):
             with suppress(InputError):
                 rows.extend(self._rows(head, delimiter, "csv"))
         return filled(rows or self._rows(head, delimiter, "none"))
+
+
+def _is_spaced(lines: list[str], delimiter: str) -> bool:
+    spaced = delimiter + " "
+    return (
+        delimiter in ",;"
+        and all(spaced in line for line in lines)
+        and all(line.count(delimiter) == line.count(spaced) for line in lines[:1])
+    )
 
 
 class TsvReader(CsvReader):

@@ -34,6 +34,8 @@ class ParquetReader(Reader):
             for reference in references(column)
             if (located := locate(reference, names))
         }
+        if self.request.every_column:
+            used = set(names)
         metadata = file.metadata
         size = sum(metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups))
         rows = min(max(_BATCH_BYTES * metadata.num_rows // max(size, 1), 1), 16_384)

@@ -31,14 +31,18 @@ class TmxReader(RecordReader):
                 pair | {"tuid": unit.get("tuid")} | {f"prop:{k}": v for k, v in notes.items()},
             )
 
-    def _pair(self) -> tuple[str, str]:
-        """Settled by a first pass: a third language or a second region may come late."""
+    def languages(self) -> tuple[str, list[str]]:
+        """The header's source language, and all in use. That takes a pass: one may come late."""
         found: dict[str, None] = {}
         declared = ""
         for _, element, _ in units(self, "tmx", {"header", "tu"}):
             if element.tag == "header":
                 declared = element.get("srclang", "")
             found |= dict.fromkeys(_variants(element))
+        return declared, list(found)
+
+    def _pair(self) -> tuple[str, str]:
+        declared, found = self.languages()
         if not found:
             return "", ""
         if languages := self.request.languages:

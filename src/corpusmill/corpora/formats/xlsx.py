@@ -3,7 +3,7 @@
 import warnings
 import zlib
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import datetime
 from itertools import islice
 from typing import Any
@@ -33,13 +33,18 @@ class XlsxReader(Reader):
     unit = "row"
 
     def batches(self) -> Iterator[Batch]:
+        with self.workbook() as workbook:
+            yield from self._batches(workbook)
+
+    @contextmanager
+    def workbook(self) -> Iterator[Any]:
         with self.file.open() as stream:
             try:
                 # It warns of styles and extensions that it does not know; we read only values.
                 with warnings.catch_warnings(action="ignore"):
                     workbook = openpyxl.load_workbook(stream, read_only=True, data_only=True)
                 with closing(workbook):
-                    yield from self._batches(workbook)
+                    yield workbook
             except InputError:
                 raise
             except _DAMAGE as error:

@@ -1,0 +1,166 @@
+"""A starter recipe for an OpenNMT-py 2.x or 3.x training config."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from corpusmill.errors import InputError
+from corpusmill.objectives import OBJECTIVES, Objective
+from corpusmill.recipe import parse_recipe
+from corpusmill.starter.opennmt_config import Config
+from corpusmill.starter.opennmt_training import model_sections, vocab_section
+from corpusmill.starter.writing import comment, document, name_from, path_from, section
+from corpusmill.transforms.base import REGISTRY
+
+_Scalar = bool | int | float | str
+_OPTION: Any = _Scalar | list[_Scalar] | dict[str, _Scalar]
+_REASONS = {
+    r"(src|tgt)(_feats)?_vocab|n_sample": "Words are counted from all rows, in the run",
+    r"save_.*|overwrite|keep_checkpoint|log_file.*|tensorboard.*|report_every|valid_steps": (
+        "The store and MLflow keep files, checkpoints and curves"
+    ),
+    r"gpu_ranks|world_size|num_(workers|threads)|(queue|bucket)_size.*|pool_factor|model_dtype": (
+        "These follow from the machine"
+    ),
+    r"train_from": "OpenNMT-py's checkpoints cannot be loaded",
+    r"(en|de)coder_type|rnn_type": "Only Transformers are built",
+    r".*": "No equivalent, or not in use",
+}
+
+
+def recipe_for_config(file: Path, folder: Path) -> str:
+    return _Conversion(Config.load(file), folder).text()
+
+
+class _Conversion:
+    def __init__(self, config: Config, folder: Path) -> None:
+        self._config = config
+        self._folder = folder
+        self._corpora = {
+            str(name): Config(config.file, values, f"data.{name}.")
+            for name, values in (config.take("data", dict) or {}).items()
+        }
+        self._task = "causal-lm" if config.take("model_task", str) == "lm" else "seq2seq"
+        self._lost_transforms: dict[str, None] = {}
+        self._missing_files: dict[str, None] = {}
+
+    def text(self) -> str:
+        config = self._config
+        saved_as = config.take("save_model", str)
+        head: dict[str, Any] = {
+            "name": name_from(Path(saved_as).name if saved_as else config.file.stem),
+            "task": self._task,
+        }
+        if (seed := config.take("seed", int)) is not None and seed >= 0:
+            head["seed"] = seed
+        data, shared = self._data()
+        sections = [
+            section(head, f"Converted from the OpenNMT-py config {config.file.name}."),
+            section(
+                {"data": data},
+                "Paths are relative to this recipe. Test rows are held out from `train` unless a "
+                "corpus names `test` files.",
+            ),
+            section({"transforms": shared}, "For every corpus, in this order.") if shared else "",
+            vocab_section(config),
+            section(
+                {"tokenizer": {"mode": "replace", "type": "word"}, "checks": {"max_unknown": None}},
+                "As in OpenNMT-py, each token is looked up, and unknown ones do not stop a run. "
+                "Without a subword transform, `type: unigram` learns pieces instead.",
+            ),
+        ]
+        if issubclass(OBJECTIVES.find(self._task), Objective):
+            sections += model_sections(config, self._task)
+        faults = self._faults(head | {"data": data, "transforms": shared})
+        return document([comment(*faults), *sections, comment(*self._not_carried_over())])
+
+    def _data(self) -> tuple[dict[str, dict[str, Any]], list[Any]]:
+        data: dict[str, dict[str, Any]] = {}
+        lists = {name: self._transforms(corpus) for name, corpus in self._corpora.items()}
+        trained = [name for name in self._corpora if name != "valid"]
+        for name in trained:
+            data[name] = {"train": self._files(self._corpora[name])}
+            weight = self._corpora[name].take("weight", int) or 1
+            # OpenNMT-py mixes unweighted corpora one to one, whatever their sizes.
+            if len(trained) > 1:
+                data[name]["weight"] = weight
+        if valid := self._corpora.get("valid"):
+            alike = next((name for name in trained if lists[name] == lists["valid"]), "valid")
+            data.setdefault(alike, {})["valid"] = self._files(valid)
+        first, *others = lists.values()
+        if all(other == first for other in others):
+            return data, first
+        # A corpus's own list replaces the global one there, but runs before it here.
+        for name, corpus in data.items():
+            corpus |= {"transforms": lists[name]} if lists[name] else {}
+        return data, []
+
+    def _files(self, corpus: Config) -> dict[str, Any]:
+        source = self._path(corpus.take("path_src", str) or corpus.take("path_txt", str) or "")
+        if self._task == "causal-lm":
+            return {"text": source}
+        files: dict[str, Any] = {"source": source}
+        if target := corpus.take("path_tgt", str):
+            files["target"] = self._path(target)
+        if features := corpus.take("src_feats", dict[str, str]):
+            files["features"] = [self._path(path) for path in features.values()]
+        # Features inside the source are found without being announced.
+        self._config.take("n_src_feats", int)
+        return files
+
+    def _path(self, written: str) -> str:
+        file = self._config.locate(written)
+        path = path_from(self._folder, file)
+        if not file.is_file():
+            self._missing_files[path] = None
+        return path
+
+    def _transforms(self, corpus: Config) -> list[Any]:
+        owner = corpus if "transforms" in corpus.values else self._config
+        is_text = isinstance(owner.values.get("transforms"), str)
+        names = (
+            re.findall(r"\w+", owner.take("transforms", str) or "")
+            if is_text
+            else owner.take("transforms", list[str]) or []
+        )
+        known = REGISTRY.names()
+        self._lost_transforms |= dict.fromkeys(name for name in names if name not in known)
+        return [self._transform(name, corpus) for name in names if name in known]
+
+    def _transform(self, name: str, corpus: Config) -> str | dict[str, Any]:
+        """Our transforms keep OpenNMT-py's option names, so each takes the keys that it has."""
+        options: dict[str, Any] = {}
+        for option in REGISTRY.find(name).model_fields:
+            owner = corpus if option in corpus.values else self._config
+            value = owner.take(option, _OPTION)
+            if value in (None, ""):
+                continue
+            is_file = option.endswith(("subword_model", "subword_vocab"))
+            options[option] = self._path(str(value)) if is_file else value
+        return {name: options} if options else name
+
+    def _faults(self, recipe: dict[str, Any]) -> Iterator[str]:
+        if self._missing_files:
+            yield "TO DO: these files were not found. Correct their paths below."
+            yield from (f"- {path}" for path in self._missing_files)
+            return
+        try:
+            parse_recipe(recipe, self._folder)
+        except InputError as error:
+            yield "TO DO: some settings are not valid here."
+            yield from (f"- {line.strip()}" for line in str(error).splitlines()[1:])
+
+    def _not_carried_over(self) -> Iterator[str]:
+        by_reason = defaultdict(list)
+        for config in (self._config, *self._corpora.values()):
+            for key in config.left_over():
+                reason = next(
+                    why for keys, why in _REASONS.items() if re.fullmatch(keys, key, re.S)
+                )
+                by_reason[reason].append(key)
+        if self._lost_transforms:
+            by_reason["Transforms that corpusmill lacks"] = list(self._lost_transforms)
+        yield "Not carried over:" if by_reason else "Every key of the config was carried over."
+        yield from (f"- {reason}: {', '.join(keys)}" for reason, keys in by_reason.items())

@@ -1,0 +1,136 @@
+"""The first rows of a data file, before anything is known about its columns."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from corpusmill.corpora import READERS, ReadOptions
+from corpusmill.corpora.files import DataFile
+from corpusmill.corpora.formats.tmx import TmxReader
+from corpusmill.corpora.formats.xlsx import XlsxReader
+from corpusmill.corpora.formats.xml import matching_codes
+from corpusmill.corpora.reader import Request, format_of
+from corpusmill.corpora.values import as_list
+from corpusmill.errors import InputError
+from corpusmill.languages import Languages
+from corpusmill.roles import ALL_ROLES, Roles
+
+# Many, because a file sorted by label shows its second class late.
+_ROWS = 20_000
+_ANY_ROLES = Roles((("text",),), tuple(role for role in ALL_ROLES if role != "text"))
+_GRIDS = ("csv", "tsv", "xlsx")
+
+
+@dataclass(frozen=True)
+class Sample:
+    columns: dict[str, list[Any]]
+    """Values by column name or dotted path; by position for a table without a header."""
+    options: dict[str, Any]
+    """The read options that the file needs."""
+    doubts: list[str]
+
+
+def sample_of(path: Path) -> Sample:
+    file = DataFile(str(path))
+    named = format_of(file)
+    format_name = named or _format_by_content(file)
+    first_error = None
+    for stated in _attempts(file, format_name):
+        try:
+            columns = _columns(file, format_name, stated)
+        except InputError as error:
+            first_error = first_error or error
+            continue
+        if not columns:
+            raise InputError.at(path, None, "there are no rows to learn from. Name another file.")
+        if stated.get("header") and not all(map(_like_a_name, columns)):
+            continue
+        doubts = [f"The file leaves `{option}` open: check the value here." for option in stated]
+        options = ({} if named else {"format": format_name}) | stated
+        if format_name in _GRIDS and all(name.isdecimal() for name in columns):
+            options["header"] = False
+        return Sample(columns, options, doubts)
+    assert first_error is not None
+    raise first_error
+
+
+def _attempts(file: DataFile, format_name: str) -> Iterator[dict[str, Any]]:
+    """No options first; then guesses at those that a reader refuses to guess in silence."""
+    yield {}
+    if format_name == "tmx":
+        request = Request(ReadOptions(), _ANY_ROLES, Counter())
+        declared, codes = TmxReader(file, request).languages()
+        if len(codes) > 1:
+            source = next(iter(matching_codes(declared, codes)), codes[0])
+            target = next(code for code in codes if code != source)
+            yield {"languages": {"source": source, "target": target}}
+    if format_name in _GRIDS:
+        choices: list[dict[str, Any]] = [{}]
+        if format_name == "xlsx":
+            choices += [{"sheet": title} for title in _sheets_by_size(file)]
+        else:
+            choices.append({"quoting": "none"})
+        headers: list[dict[str, Any]] = [{}, {"header": True}, {"header": False}]
+        yield from filter(None, (choice | header for choice in choices for header in headers))
+
+
+def _sheets_by_size(file: DataFile) -> list[str]:
+    with (
+        suppress(InputError),
+        XlsxReader(file, Request(ReadOptions(), _ANY_ROLES, Counter())).workbook() as workbook,
+    ):
+        sheets = sorted(workbook.worksheets, key=lambda sheet: -(sheet.max_row or 0))
+        return [sheet.title for sheet in sheets]
+    return []
+
+
+def _like_a_name(cell: str) -> bool:
+    return len(cell.split()) <= 3 and not cell.endswith((".", "?", "!"))
+
+
+def _columns(file: DataFile, format_name: str, options: dict[str, Any]) -> dict[str, list[Any]]:
+    stated = dict(options)
+    languages = Languages(**stated.pop("languages")) if "languages" in stated else None
+    by_position = ReadOptions(columns={"text": 0}, format=format_name, **stated)
+    request = Request(by_position, _ANY_ROLES, Counter(), languages, every_column=True)
+    columns: dict[str, list[Any]] = defaultdict(list)
+    rows = 0
+    for batch in READERS.find(format_name)(file, request).batches():
+        for position, name in enumerate(batch.names):
+            if not name.strip() or batch.names.index(name) != position:
+                name = str(position)
+            for value in as_list(batch.column(position)):
+                for path, leaf in _leaves(name, value):
+                    columns[path].append(leaf)
+        if (rows := rows + len(batch.lines)) >= _ROWS:
+            break
+    return dict(columns)
+
+
+def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    match value:
+        case None:
+            pass
+        case [{"role": _}, *_] | [{"text": _, "answer_start": _}, *_] | {"answer_start": _}:
+            yield path, value
+        case dict():
+            for key, inner in value.items():
+                yield from _leaves(f"{path}.{key}", inner)
+        case [dict() as first, *_]:
+            yield from _leaves(f"{path}.0", first)
+        case _:
+            yield path, value
+
+
+def _format_by_content(file: DataFile) -> str:
+    lines = _columns(file, "text", {}).get("text", [])[:2000]
+    rows = [line.split() for line in lines if line.strip()]
+    tags = {words[-1] for words in rows}
+    if len(rows) < len(lines) and "O" in tags and len(tags) < 100 and min(map(len, rows)) > 1:
+        return "conll"
+    if rows and all(words[0].startswith("{") and words[-1].endswith("}") for words in rows):
+        return "jsonl"
+    return "tsv" if 2 * sum("\t" in line for line in lines) > len(rows) else "text"

@@ -1,0 +1,54 @@
+"""A recipe as YAML with a comment above each section."""
+
+import io
+import os
+import re
+import textwrap
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+_WIDTH = 98
+
+
+def comment(*paragraphs: str) -> str:
+    # Column and key names are quoted here, and a line break in one must not end the comment.
+    printable = ("".join(c if c.isprintable() else " " for c in text) for text in paragraphs)
+    return "".join(
+        f"# {line}\n"
+        for text in printable
+        for line in textwrap.wrap(
+            text,
+            _WIDTH,
+            subsequent_indent="  " if text.startswith("- ") else "",
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+    )
+
+
+def section(content: dict[str, Any], *paragraphs: str) -> str:
+    yaml = YAML()
+    yaml.width = 10_000
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.representer.ignore_aliases = lambda _: True
+    text = io.StringIO()
+    yaml.dump(content, text)
+    return comment(*paragraphs) + text.getvalue()
+
+
+def document(sections: Iterable[str]) -> str:
+    return "\n".join(filter(None, sections))
+
+
+def name_from(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:60] or "my-model"
+
+
+def path_from(folder: Path, file: Path) -> str:
+    """Relative where the file is near the recipe, so that the two can move together."""
+    file = file.parent.resolve() / file.name
+    relative = Path(os.path.relpath(file, folder.resolve()))
+    return str(file if relative.parts.count("..") > 2 or str(relative)[0] == "~" else relative)

@@ -1,0 +1,100 @@
+import openpyxl
+import pytest
+
+from corpusmill.errors import InputError
+from corpusmill.starter import starter_recipe
+
+CLASSIFY = "text-classification"
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "first_row"),
+    [
+        ("banking77/test.csv", CLASSIFY, {"text": "How do I locate", "label": "card_arrival"}),
+        ("sst2/dev.tsv", CLASSIFY, {"text": "it 's a charming", "label": "1"}),
+        ("mrpc/dev.tsv", CLASSIFY, {"text": "He said", "text_pair": '"The food', "label": "1"}),
+        ("stsb/dev.tsv", CLASSIFY, {"text": "A man with", "text_pair": "A man wea", "label": "5"}),
+        ("goemotions/dev.tsv", CLASSIFY, {"text": "Is this in New", "label": "27"}),
+        ("tatoeba-eng-ben/ben.txt", "seq2seq", {"source": "Go.", "target": "যাও"}),
+        ("tico19-tmx/all.en-fr.tmx", "seq2seq", {"source": "about how", "target": "depuis"}),
+        ("multi30k/val.en.gz", "seq2seq", {"source": "A group", "target": "Skupina"}),
+        ("opennmt-ende/src-val.txt", "seq2seq", {"source": "Parliament", "target": "Keine"}),
+        ("xquad/xquad.en.json", "question-answering", {"question": "How many"}),
+        ("wnut17/emerging.test.annotated", "token-classification", {"tags": "['O'"}),
+        ("self-instruct/seed_tasks.jsonl", "causal-lm", {"source": "Is there", "target": "Yes"}),
+        ("gsm8k/test.jsonl", "causal-lm", {"source": "Janet", "target": "Janet sells"}),
+        ("travel-chat/travel-finetune.jsonl", "causal-lm", {"messages": "[{'role': 'system'"}),
+        ("alice/11-0.txt", "causal-lm", {"text": "Project Gutenberg"}),
+    ],
+)
+def test_real_files_get_their_task_and_columns(start, shared_data, name, task, first_row):
+    found = start(shared_data / name)
+    assert found.recipe.task == task
+    assert {
+        role: str(found.rows[0][role])[: len(text)] for role, text in first_row.items()
+    } == first_row
+    assert (found.recipe.labels.kind == "multi") == name.startswith("goemotions")
+
+
+def test_neighbouring_splits_are_used_if_they_can_be_read(start, tmp_path):
+    for name, header in [("train", "text,label"), ("dev", "text,label"), ("test", "id,text")]:
+        (tmp_path / f"{name}.csv").write_text(f"{header}\nGood film,pos\nBad film,neg\n")
+    found = start(tmp_path / "train.csv")
+    assert list(found.corpus.splits) == ["train", "valid"]
+    assert "train: ../train.csv" in found.text
+    assert found.recipe.model.base
+
+
+@pytest.mark.parametrize(
+    ("content", "open_option"),
+    [
+        ("english\tgerman\nGo home.\tGeh heim.\nRun now!\tLauf jetzt!\n", "header"),
+        ("Go home.\tGeh heim.\nRun now!\tLauf jetzt!\n", "header"),
+        ('source\ttarget\nGo home.\tGeh heim.\n"Run"\t"Lauf"\n', "quoting"),
+    ],
+)
+def test_what_a_file_leaves_open_is_stated_and_flagged(start, tmp_path, content, open_option):
+    (tmp_path / "a.tsv").write_text(content)
+    found = start(tmp_path / "a.tsv")
+    assert found.rows[0] == {"source": "Go home.", "target": "Geh heim."}
+    assert f"leaves `{open_option}` open" in found.comments
+
+
+def test_names_from_the_file_stay_text(start, tmp_path):
+    path = tmp_path / "no: [1] #é.csv"
+    path.write_text('"x\nseed: 7",label\nGood film,pos\nBad film,neg\n')
+    found = start(path)
+    assert (found.recipe.seed, found.rows[0]) == (42, {"text": "Good film", "label": "pos"})
+
+
+def test_the_largest_sheet_is_chosen(start, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("Rows")
+    for row in [("text", "label"), ("Good film", "pos"), ("Bad film", "neg")]:
+        sheet.append(row)
+    book.save(tmp_path / "a.xlsx")
+    assert start(tmp_path / "a.xlsx").corpus.sheet == "Rows"
+
+
+def test_a_pair_is_chosen_from_a_multilingual_memory(start, tmp_path):
+    variants = "".join(
+        f'<tuv lang="{code}"><seg>{code}!</seg></tuv>' for code in ("no", "en", "fr")
+    )
+    (tmp_path / "a.tmx").write_text(f'<tmx><header srclang="en"/><tu>{variants}</tu></tmx>')
+    assert start(tmp_path / "a.tmx").rows == [{"source": "en!", "target": "no!"}]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "", "no rows"),
+        ("a.csv", "x,y\n1,2\n3,4\n", "none of the columns .* seems to hold text"),
+        ("a.csv", "text,label\na,b\nc,d,e\nf,g\n", "line 3"),
+        ("a.xlsx", "text", "not a readable workbook"),
+    ],
+)
+def test_a_file_that_gives_no_recipe(tmp_path, name, content, message):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=message):
+        starter_recipe(tmp_path / name, tmp_path)
