@@ -1,5 +1,6 @@
 """Transform: ingested corpora become the train, valid and test rows of the run."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,13 +14,17 @@ from corpusmill.errors import InputError
 from corpusmill.parallel import map_shards
 from corpusmill.recipe.sections import SPLITS
 from corpusmill.registry import plugin_source_digest
+from corpusmill.report import DataReport
+from corpusmill.report.profile import write_profile
 from corpusmill.shards import accounting, holdout, masks
 from corpusmill.shards.files import read_shard, write_shard
 from corpusmill.shards.masks import Piece
 from corpusmill.shards.preparing import prepare_shard
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.prepared import DESCRIPTION, shard_name
-from corpusmill.store import Key, link_or_copy, write_json
+from corpusmill.store import Artifact, Key, link_or_copy, write_json
+
+logger = logging.getLogger(__name__)
 
 _VERSION = 1
 _LIBRARIES = ("pyarrow",)
@@ -92,6 +97,13 @@ class TransformStep(Step):
             folder / "report.json",
             {"corpora": corpora, "held_out": shares, "too_few_to_hold_out": too_few},
         )
+        write_profile(folder, raw, pieces, self.cached)
+
+    def check(self, output: Artifact) -> None:
+        report = DataReport(self.job, output)
+        for warning in report.warnings():
+            logger.warning("%s", warning)
+        report.enforce()
 
     def _task_settings(self) -> dict[str, Any]:
         task = self.recipe.columns

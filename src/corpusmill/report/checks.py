@@ -1,0 +1,181 @@
+"""What in the data deserves a warning, and what stops a run."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from corpusmill.corpora.reader import BLANK
+from corpusmill.errors import InputError
+from corpusmill.report.content import counted, percent, shortened, visible
+from corpusmill.report.facts import OVERLAP, Facts, Loss, Sample
+from corpusmill.shards.holdout import FEWEST_HELD_OUT_KEYS
+
+_MUCH = 0.05
+_MOST_NAMED = 3
+
+
+def warnings(facts: Facts) -> list[str]:
+    found = list(_too_few_to_hold_out(facts))
+    for corpus in facts.corpora:
+        for check in (_drift, _skipped, _overlap, _over_cap, _unused_features):
+            found += check(facts, corpus)
+    if facts.has_classes:
+        found += [*_labels_only_in_test(facts), *_labels_alike(facts)]
+    return [visible(warning) for warning in (*found, *_truncation(facts))]
+
+
+def enforce(facts: Facts) -> None:
+    limit = facts.recipe.checks.max_dropped
+    if limit is None:
+        return
+    lines = [line for corpus in facts.corpora for line in _too_many_dropped(facts, corpus, limit)]
+    if lines:
+        raise InputError("\n".join(map(visible, lines)))
+
+
+def _too_many_dropped(facts: Facts, corpus: str, limit: float) -> Iterator[str]:
+    drops = [loss for loss in facts.losses(corpus) if loss.split == "train" and loss.is_drop]
+    dropped = sum(loss.rows for loss in drops)
+    offered = facts.corpora[corpus]["splits"]["train"]["arrived"]
+    offered += sum(loss.rows for loss in drops if loss.by_reader)
+    if not dropped or dropped / offered <= limit:
+        return
+    files = [part.name for split, part, _ in facts.files(corpus) if split == "train"]
+    yield (
+        f"{_some(files)}: {dropped:,} of the {offered:,} training rows of '{corpus}' "
+        f"({percent(dropped / offered)}) were dropped."
+    )
+    drops.sort(key=lambda loss: -loss.rows)
+    for loss in drops:
+        yield f"  {loss.cause}: {counted(loss.rows, 'row')}"
+        for sample in loss.samples:
+            texts = " | ".join(shortened(text, 60) for text in sample.row.values())
+            yield f"    {_place(sample) if files[1:] else f'line {sample.line}'}: {texts}"
+    yield f"{_cure(drops[0])}, or raise `checks.max_dropped` from {limit}."
+
+
+def _cure(loss: Loss) -> str:
+    if loss.by_reader:
+        return "Check the file and `columns`"
+    if loss.cause == OVERLAP:
+        return "Give `valid` and `test` rows of their own"
+    return f"Loosen or remove `{loss.cause}`"
+
+
+def _too_few_to_hold_out(facts: Facts) -> Iterator[str]:
+    if not (splits := facts.accounts["too_few_to_hold_out"]):
+        return
+    holdout = facts.recipe.holdout
+    group = holdout and holdout.group_by
+    result = "nothing can be scored or promoted" if "test" in splits else "no validation loss shows"
+    yield (
+        f"There are too few distinct {f'values of {group!r}' if group else 'inputs'} to hold out "
+        f"{FEWEST_HELD_OUT_KEYS} for {' and '.join(splits)}, so {result}. Add rows, raise "
+        f"`holdout.{splits[-1]}`, or give a corpus `{splits[-1]}` files."
+    )
+
+
+def _drift(facts: Facts, corpus: str) -> Iterator[str]:
+    stretches = defaultdict(list)
+    for drift in facts.profile["drift"]:
+        if drift["corpus"] == corpus and (part := facts.part(corpus, drift["origin"])).roles:
+            offset = drift["offset"]
+            stretches[part.name].append(
+                f"from about line {drift['first_line']} to {drift['last_line']}, each target "
+                f"stands {counted(abs(offset), 'line')} {'below' if offset > 0 else 'above'} "
+                "its source"
+            )
+    for name, found in stretches.items():
+        yield (
+            f"{name}: The files seem to drift apart, judging by line lengths: "
+            f"{_some(found, '; ')}. Look for a missing or extra line at each end of a stretch."
+        )
+
+
+def _skipped(facts: Facts, corpus: str) -> Iterator[str]:
+    files: dict[str, list[str]] = defaultdict(list)
+    for _, part, account in facts.files(corpus):
+        for reason, rows in account["skipped"].items():
+            if reason != BLANK:
+                files[reason].append(f"{rows:,} in {part.name}")
+    for reason, found in files.items():
+        yield f"Rows of '{corpus}' were skipped ({reason}): {_some(found)}."
+
+
+def _overlap(facts: Facts, corpus: str) -> Iterator[str]:
+    splits = facts.corpora[corpus]["splits"]
+    for loss in facts.losses(corpus):
+        if loss.cause == OVERLAP and (share := loss.rows / splits["train"]["arrived"]) > _MUCH:
+            yield (
+                f"{loss.rows:,} training rows of '{corpus}' ({percent(share)}) were removed "
+                f"because their input also stands in valid or test, first at "
+                f"{_place(loss.samples[0])}. Check that the splits are meant to share them."
+            )
+
+
+def _over_cap(facts: Facts, corpus: str) -> Iterator[str]:
+    splits = facts.corpora[corpus]["splits"]
+    held_out = facts.accounts["held_out"]
+    unused = sum(splits[split]["over_cap"] for split in held_out)
+    if (holdout := facts.recipe.holdout) and unused > sum(splits[s]["rows"] for s in held_out):
+        enough = holdout.max_rows / sum(split["arrived"] for split in splits.values())
+        shares = ", ".join(f"{s}: {min(enough, held_out[s]):.2g}" for s in held_out)
+        yield (
+            f"{unused:,} held-out rows of '{corpus}' are not used at all, because a split takes "
+            f"at most {holdout.max_rows:,}. To train on them, set `holdout: {{{shares}}}`; "
+            "to score on them, raise `holdout.max_rows`."
+        )
+
+
+def _unused_features(facts: Facts, corpus: str) -> Iterator[str]:
+    columns = (column for *_, account in facts.files(corpus) for column in account["columns"])
+    if facts.recipe.model and any(column.startswith("features") for column in columns):
+        yield (
+            f"'{corpus}' has word features, which the model cannot use: it sees the words alone. "
+            "The features stay in the prepared data."
+        )
+
+
+def _labels_only_in_test(facts: Facts) -> Iterator[str]:
+    train, test = facts.labels.get("train"), facts.labels.get("test")
+    if train and test and (unseen := [name for name in test if name not in train]):
+        yield (
+            f"No training row has {counted(len(unseen), 'label')} of the test rows, so a model "
+            f"cannot learn {'them' if unseen[1:] else 'it'}: {_labels(facts, unseen)}. "
+            "Correct the spelling, or add training rows."
+        )
+
+
+def _labels_alike(facts: Facts) -> Iterator[str]:
+    spellings = defaultdict(list)
+    for name in dict.fromkeys(name for counts in facts.labels.values() for name in counts):
+        spellings[name.casefold()].append(name)
+    if alike := [names for names in spellings.values() if names[1:]]:
+        more = f"; and {counted(len(alike) - 1, 'more such group')}" if alike[1:] else ""
+        yield (
+            f"Labels that differ only in letter case are separate classes: "
+            f"{_labels(facts, alike[0])}{more}. If they mean the same, spell them alike."
+        )
+
+
+def _truncation(facts: Facts) -> Iterator[str]:
+    for fit in facts.tokenizer["fit"] if facts.tokenizer else ():
+        if fit["tokenizer"] == "model" and (share := fit["truncated"] / fit["rows"]) > _MUCH:
+            yield (
+                f"{percent(share)} of the {fit['side']} texts of '{fit['corpus']}' are longer "
+                "than the model takes, and are cut. Raise `model.max_length` if the model "
+                "allows it, split the texts, or drop them with `filtertoolong`."
+            )
+
+
+def _labels(facts: Facts, names: Sequence[str]) -> str:
+    shown = [f"'{shortened(n, 60)}'{facts.where_label_stands(n)}" for n in names[:_MOST_NAMED]]
+    return _some([*shown, *names[_MOST_NAMED:]])
+
+
+def _place(sample: Sample) -> str:
+    return f"{sample.file}, line {sample.line}"
+
+
+def _some(items: Sequence[str], separator: str = ", ") -> str:
+    more = [f"and {len(items) - _MOST_NAMED:,} more"] if items[_MOST_NAMED:] else []
+    return separator.join([*items[:_MOST_NAMED], *more])

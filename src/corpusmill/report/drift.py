@@ -1,0 +1,93 @@
+"""Finding stretches of a parallel corpus where one side runs ahead of the other.
+
+Long sentences have long translations. Where the lengths of the sources follow those of the
+targets some rows further on, and not those of their own, the files have slipped.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+_LARGEST_OFFSET = 16
+_OFFSETS = np.arange(-_LARGEST_OFFSET, _LARGEST_OFFSET + 1)
+_NEIGHBOURS = 8
+_BLOCK = 16
+_WINDOW = 6 * _BLOCK
+# Between unrelated lengths a window's correlation has a deviation of about 0.1.
+_LEAST_CORRELATION = 0.55
+# Templated text repeats its lengths, so several offsets fit it equally well.
+_LEAST_LEAD = 0.25
+_CARRIED_ROWS = 2 * _WINDOW
+
+
+class Drift(NamedTuple):
+    first_line: int
+    last_line: int
+    offset: int
+    """Source line n belongs with target line n + offset."""
+
+
+def find_drift(shards: Iterable[np.ndarray]) -> list[Drift]:
+    """Each shard of one file has three rows: line numbers, source lengths and target lengths."""
+    found: list[Drift] = []
+    carried = np.empty((3, 0), dtype=np.int64)
+    for shard in shards:
+        rows = np.concatenate([carried, shard], axis=1)
+        found += _drifts(*rows)
+        carried = rows[:, -_CARRIED_ROWS:]
+    joined: list[Drift] = []
+    for drift in sorted(found):
+        last = joined[-1] if joined else None
+        if last and last.offset == drift.offset and drift.first_line <= last.last_line + _WINDOW:
+            joined[-1] = last._replace(last_line=max(last.last_line, drift.last_line))
+        else:
+            joined.append(drift)
+    return joined
+
+
+def _drifts(lines: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> Iterator[Drift]:
+    if len(lines) < _WINDOW:
+        return
+    size = len(lines) + -len(lines) % _BLOCK
+    source = np.pad(_local_ranks(sources), (0, size - len(lines)))
+    padding = _LARGEST_OFFSET, _LARGEST_OFFSET + size - len(lines)
+    shifted = sliding_window_view(np.pad(_local_ranks(targets), padding), size)
+    blocks = np.einsum(
+        "br,obr->ob", source.reshape(-1, _BLOCK), shifted.reshape(len(_OFFSETS), -1, _BLOCK)
+    )
+    sums = np.pad(blocks.cumsum(axis=1), ((0, 0), (1, 0)))
+    correlations = (sums[:, _WINDOW // _BLOCK :] - sums[:, : -_WINDOW // _BLOCK]) / _WINDOW
+    best = correlations.argmax(axis=0)
+    suspects = (_OFFSETS[best] != 0) & (correlations.max(axis=0) > _LEAST_CORRELATION)
+    covered = 0
+    for window in np.flatnonzero(suspects):
+        middle = window * _BLOCK + _WINDOW // 2
+        second, first = np.sort(correlations[:, window])[-2:]
+        if middle < covered or first - second < _LEAST_LEAD:
+            continue
+        # The toll ends a stretch also where the next one has yet another offset.
+        gains = source * (shifted[best[window]] - shifted[_LARGEST_OFFSET]) - first / 4
+        start = middle - 1 - int(gains[:middle][::-1].cumsum().argmax())
+        covered = middle + 1 + int(gains[middle : len(lines)].cumsum().argmax())
+        offset = int(_OFFSETS[best[window]])
+        # Skipped lines, as in a double-spaced file, make an offset in lines larger than in rows.
+        near = lines[window * _BLOCK :][:_WINDOW]
+        in_lines = np.sign(offset) * np.median(near[abs(offset) :] - near[: -abs(offset)])
+        yield Drift(int(lines[start]), int(lines[covered - 1]), int(in_lines))
+
+
+def _local_ranks(lengths: np.ndarray) -> np.ndarray:
+    """How each length ranks among its neighbours, with mean 0 and, without ties, variance 1.
+
+    Unlike the lengths themselves, this is blind to outliers and to files sorted by length.
+    """
+    ranks = np.zeros(len(lengths), dtype=np.int32)
+    lengths = lengths.astype(np.int32)
+    for distance in range(1, _NEIGHBOURS + 1):
+        longer = np.sign(lengths[distance:] - lengths[:-distance])
+        ranks[distance:] += longer
+        ranks[:-distance] -= longer
+    deviation = (4 * _NEIGHBOURS * (_NEIGHBOURS + 1) / 3) ** 0.5
+    return ranks.astype(np.float32) / deviation

@@ -1,0 +1,43 @@
+"""A report's content as Markdown and as HTML."""
+
+import re
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+
+from corpusmill.report.content import Cell, Section, Table, lines_of, percent, visible
+
+# All that can start markup, a link or an entity. A full stop can, in "www." and in "1. ".
+_MARKDOWN_SIGNS = re.compile(r"[\\`*_{}\[\]<>#+\-=!|~&$:@)]|\.(?!\d|$)|(?<=[wW]{3})\.")
+
+
+def as_markdown(name: str, warnings: Sequence[str], sections: Sequence[Section]) -> str:
+    blocks = [f"# Data report: {_escaped(name)}"]
+    if warnings:
+        blocks += ["## Warnings", "\n".join(f"- {_escaped(warning)}" for warning in warnings)]
+    for section in sections:
+        blocks += [f"## {section.title}", _escaped(section.note)]
+        for table in section.tables:
+            if table.rows:
+                blocks += [table.title and f"### {table.title}", "\n".join(_table_lines(table))]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _table_lines(table: Table) -> Iterator[str]:
+    rules = ["--:" if column in table.figures else ":--" for column in range(len(table.headers))]
+    for cells in (table.headers, rules, *(map(_escaped, row) for row in table.rows)):
+        yield f"| {' | '.join(cells)} |"
+
+
+def _escaped(cell: Cell) -> str:
+    return "<br>".join(_MARKDOWN_SIGNS.sub(r"\\\g<0>", line) for line in lines_of(cell))
+
+
+def as_html(name: str, warnings: Sequence[str], sections: Sequence[Section]) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters.update(lines=lines_of, visible=visible, percent=percent)
+    page = files("corpusmill.report").joinpath("page.html").read_text(encoding="utf-8")
+    return environment.from_string(page).render(name=name, warnings=warnings, sections=sections)

@@ -1,0 +1,220 @@
+"""The report's content, built once for the terminal, Markdown and HTML."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from corpusmill.recipe.sections import SPLITS
+from corpusmill.report.content import Bars, Cell, Histogram, Section, Table, percent, shortened
+from corpusmill.report.facts import Facts
+
+_MOST_FILES = 20
+_MOST_CLASSES = 100
+_MOST_PLOTTED_CLASSES = 30
+_MOST_HISTOGRAMS = 24
+_SCORE_BINS = 20
+_FIGURES: dict[str, Callable[[dict[str, Any]], str]] = {
+    "Unknown": lambda fit: percent(fit["unknown_rate"]),
+    "Rows with unknown": lambda fit: percent(fit["rows_with_unknown"] / fit["rows"]),
+    "Pieces a word": lambda fit: f"{fit['pieces_per_word']:.2f}",
+    "Lost in decoding": lambda fit: percent(fit["round_trip_loss"]),
+    "Rows cut": lambda fit: percent(fit["truncated"] / fit["rows"]),
+}
+
+
+def overview(facts: Facts) -> list[Table]:
+    return [_rows_table(facts), *([_fit_at_a_glance(facts)] if facts.tokenizer else [])]
+
+
+def all_sections(facts: Facts) -> list[Section]:
+    sections = [_rows(facts), _left_out(facts), _lengths(facts)]
+    if facts.labels:
+        sections.append(_classes(facts) if facts.has_classes else _scores(facts))
+    if facts.vocab:
+        sections.append(_vocabulary(facts))
+    if facts.tokenizer:
+        sections.append(_tokenizer(facts))
+    return [section for section in sections if any(table.rows for table in section.tables)]
+
+
+def _rows(facts: Facts) -> Section:
+    held_out = [f"{percent(share)} for {s}" for s, share in facts.accounts["held_out"].items()]
+    note = f"Held out from the training files: {' and '.join(held_out)}." if held_out else ""
+    files = [row for corpus in facts.corpora for row in _file_rows(facts, corpus)]
+    statistics: list[list[Cell]] = [
+        [corpus, split, step["name"], ", ".join(f"{count:,} {name}" for name, count in counts)]
+        for corpus, account in facts.corpora.items()
+        for split in SPLITS
+        for step in account["splits"][split]["transforms"]
+        if (counts := [item for item in step["statistics"].items() if item[1]])
+    ]
+    tables = [
+        _rows_table(facts),
+        Table("Files", ["Corpus", "Split", "File", "Read"], files, range(3, 4)),
+        Table(
+            "What the transforms counted", ["Corpus", "Split", "Transform", "Counts"], statistics
+        ),
+    ]
+    return Section("Rows", note, tables)
+
+
+def _rows_table(facts: Facts) -> Table:
+    rows: list[list[Cell]] = []
+    for corpus, account in facts.corpora.items():
+        causes: Counter[str] = Counter()
+        for loss in facts.losses(corpus):
+            causes[loss.cause] += loss.rows
+        rows.append(
+            [
+                corpus,
+                sum(_read(file) for *_, file in facts.files(corpus)),
+                *(account["splits"][split]["rows"] for split in SPLITS),
+                [f"{count:,} {cause}" for cause, count in causes.most_common()],
+            ]
+        )
+    return Table("", ["Corpus", "Read", "Train", "Valid", "Test", "Left out"], rows, range(1, 5))
+
+
+def _file_rows(facts: Facts, corpus: str) -> Iterator[list[Cell]]:
+    files = list(facts.files(corpus))
+    for split, part, account in files[:_MOST_FILES]:
+        yield [corpus, split, [str(file) for file in part.files], _read(account)]
+    if rest := files[_MOST_FILES:]:
+        yield [corpus, "", f"{len(rest):,} more", sum(_read(account) for *_, account in rest)]
+
+
+def _read(account: dict[str, Any]) -> int:
+    return int(account["rows"] + sum(account["skipped"].values()))
+
+
+def _left_out(facts: Facts) -> Section:
+    causes: list[list[Cell]] = []
+    samples: list[list[Cell]] = []
+    for corpus in facts.corpora:
+        for loss in facts.losses(corpus):
+            causes.append([corpus, loss.split, loss.cause, loss.rows])
+            samples += [
+                [
+                    [loss.cause, f"{corpus}, {loss.split}"],
+                    [sample.file, f"line {sample.line}"],
+                    [f"{role}: {shortened(text, 200)}" for role, text in sample.row.items()],
+                ]
+                for sample in loss.samples
+            ]
+    tables = [
+        Table("", ["Corpus", "Split", "Cause", "Rows"], causes, range(3, 4)),
+        Table("Samples", ["Cause", "Where", "Row"], samples),
+    ]
+    return Section("Rows left out", "Filters never drop test rows.", tables)
+
+
+def _lengths(facts: Facts) -> Section:
+    corpora = {name: position for position, name in enumerate(facts.corpora)}
+    lengths = sorted(
+        facts.profile["lengths"],
+        key=lambda each: (corpora[each["corpus"]], each["role"], SPLITS.index(each["split"])),
+    )
+    rows = [
+        [each["corpus"], each["role"], each["split"], each["rows"], *each["percentiles"].values()]
+        for each in lengths
+    ]
+    histograms = [
+        Histogram(
+            f"{each['corpus']}: {each['role']}, {each['split']}",
+            "characters",
+            each["histogram"],
+            start=0,
+            bin_width=each["bin_width"],
+            open_ended=each["percentiles"]["100"] >= each["bin_width"] * len(each["histogram"]),
+        )
+        for each in lengths[:_MOST_HISTOGRAMS]
+    ]
+    headers = ["Corpus", "Role", "Split", "Rows", "Shortest", "Median", "95%", "99%", "Longest"]
+    note = "In characters: train and valid after the transforms, test as it was read."
+    return Section("Lengths", note, [Table("", headers, rows, range(3, 9))], histograms)
+
+
+def _classes(facts: Facts) -> Section:
+    counts = facts.labels
+    sizes = {split: sum(rows for _, rows in facts.profile["labels"][split]) for split in counts}
+    names = [name for name, _ in sum(counts.values(), Counter()).most_common()]
+    rows: list[list[Cell]] = [
+        [
+            shortened(name, 80),
+            *(f"{counts[s][name]:,} ({percent(counts[s][name] / sizes[s])})" for s in counts),
+        ]
+        for name in names[:_MOST_CLASSES]
+    ]
+    shares = [
+        (shortened(name, 32), [counts[split][name] / sizes[split] for split in counts])
+        for name in names[:_MOST_PLOTTED_CLASSES]
+    ]
+    note = f"The rows of each class, and their share of the split. Classes: {len(names):,}."
+    if names[_MOST_PLOTTED_CLASSES:]:
+        note += f" The plot has the {len(shares)} most frequent."
+    title = f"The {len(rows)} most frequent" if names[_MOST_CLASSES:] else ""
+    table = Table(title, ["Label", *map(str.title, counts)], rows, range(1, 4))
+    return Section("Labels", note, [table], bars=Bars(list(counts), shares))
+
+
+def _scores(facts: Facts) -> Section:
+    edges = np.histogram_bin_edges([s for c in facts.labels.values() for s in c], _SCORE_BINS)
+    rows: list[list[Cell]] = []
+    histograms = []
+    for split, counts in facts.labels.items():
+        scores, weights = list(counts), list(counts.values())
+        figures = min(scores), np.average(scores, weights=weights), max(scores)
+        rows.append([split, counts.total(), *(f"{figure:.4g}" for figure in figures)])
+        bins = np.histogram(scores, edges, weights=weights)[0].tolist()
+        histograms.append(Histogram(split, "label", bins, edges[0], edges[1] - edges[0]))
+    table = Table("", ["Split", "Rows", "Lowest", "Mean", "Highest"], rows, range(1, 5))
+    return Section("Labels", "The labels are scores.", [table], histograms)
+
+
+def _vocabulary(facts: Facts) -> Section:
+    rows = [
+        [side, counts["words"], counts["distinct_words"], counts["vocabulary"]]
+        for side, counts in facts.vocab.items()
+    ]
+    table = Table("", ["Side", "Words", "Distinct words", "Vocabulary"], rows, range(1, 4))
+    return Section("Vocabulary", "Counted on the training rows.", [table])
+
+
+def _tokenizer(facts: Facts) -> Section:
+    report = facts.tokenizer
+    sizes = ", ".join(f"{name} {size:,}" for name, size in report["size"].items() if size)
+    note = f"Mode: {report['mode']}. Tokens: {sizes}. Measured on a sample of the training rows."
+    rows = [
+        [
+            *(fit[name] for name in ("corpus", "side", "tokenizer")),
+            *(figure(fit) for figure in _FIGURES.values()),
+            " ".join(fit["unknown_characters"]),
+        ]
+        for fit in report["fit"]
+    ]
+    headers = ["Corpus", "Side", "Tokenizer", *_FIGURES, "Unknown characters"]
+    table = Table("", headers, rows, range(3, 3 + len(_FIGURES)))
+    return Section("Tokenizer", " ".join([note, *report["notes"]]), [table])
+
+
+def _fit_at_a_glance(facts: Facts) -> Table:
+    report = facts.tokenizer
+    kept = report["mode"] == "keep" and report["size"]["model"]
+    # With `keep` the model's tokenizer is the base's, so the one to compare it with is ours.
+    ours = "trained" if kept or not report["size"]["model"] else "model"
+    compared = {"model" if kept else "base": "base", ours: "ours"}
+    compared = {name: shown for name, shown in compared.items() if report["size"][name]}
+    fits = {(fit["corpus"], fit["side"], fit["tokenizer"]): fit for fit in report["fit"]}
+    figures = ["Unknown", "Pieces a word", *(["Rows cut"] if report["size"]["model"] else [])]
+    rows = [
+        [
+            f"{corpus}, {side}",
+            *(" → ".join(_FIGURES[f](fits[corpus, side, t]) for t in compared) for f in figures),
+        ]
+        for corpus, side in dict.fromkeys(key[:2] for key in fits)
+    ]
+    sizes = (f"{shown} ({report['size'][name]:,} tokens)" for name, shown in compared.items())
+    title = f"Tokenizer: {' → '.join(sizes)}{'; the model keeps the base' if kept else ''}"
+    return Table(title, ["Text", *figures], rows, range(1, 4))
