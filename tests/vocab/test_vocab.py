@@ -110,6 +110,7 @@ def test_words_are_those_of_str_split(texts, skipped):
     words = Words.of(pa.array(texts, pa.string())[skipped:])
     assert words.counts.tolist() == [len(text.split()) for text in texts[skipped:]]
     assert words.flat.to_pylist() == " ".join(texts[skipped:]).split()
+    assert words.spaced().to_pylist() == [" ".join(text.split()) for text in texts[skipped:]]
 
 
 @given(TEXTS)

@@ -26,16 +26,20 @@ class Draft:
     """What stands before each row's first token, and after its last."""
 
     @classmethod
-    def of(cls, words: Words) -> Self:
-        edges = np.insert(words.word_edges, 2 * words.offsets, words.row_edges)
+    def of(cls, words: Words, chosen: np.ndarray | None = None) -> Self:
+        """Words that the mask `chosen` leaves out count as white space, so no edit sees them."""
+        word_edges, counts = words.word_edges, words.counts
+        if chosen is not None:
+            word_edges, counts = word_edges[chosen.repeat(2)], sum_by_row(chosen, counts)
+        offsets, rows = offsets_of(counts), np.arange(len(counts))
+        edges = np.insert(word_edges, 2 * offsets, words.row_edges)
         pool = pa.concat_arrays([pa.array(["", " "]), strings(words.data, edges)])
         # After those two, each row lies in the pool as: gap, word, gap, ..., word, gap.
-        gaps = 2 + 2 * np.arange(words.offsets[-1]) + words.rows
-        row_numbers = np.arange(len(words.counts))
-        heads = np.where(words.counts > 0, 2 + 2 * words.offsets[:-1] + row_numbers, _NOTHING)
-        tails = 2 + 2 * words.offsets[1:] + row_numbers
-        inner_gaps = np.where(positions(words.counts) == 0, _SPACE, gaps)
-        return cls(pool, gaps + 1, inner_gaps, words.counts, (heads, tails))
+        gaps = 2 + 2 * np.arange(offsets[-1]) + rows.repeat(counts)
+        heads = np.where(counts > 0, 2 + 2 * offsets[:-1] + rows, _NOTHING)
+        tails = 2 + 2 * offsets[1:] + rows
+        inner_gaps = np.where(positions(counts) == 0, _SPACE, gaps)
+        return cls(pool, gaps + 1, inner_gaps, counts, (heads, tails))
 
     def spelled(self) -> pa.Array:
         return self.pool.take(self.tokens)

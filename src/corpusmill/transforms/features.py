@@ -12,9 +12,8 @@ from corpusmill.transforms.draft import sum_before, sum_by_row
 from corpusmill.transforms.noise.base import steering_markers
 from corpusmill.transforms.randomness import positions
 from corpusmill.transforms.simple import Filter
-from corpusmill.transforms.subwords.base import join_rows
 from corpusmill.transforms.subwords.marks import ANY_MARK, CASE_MARKUP, word_numbers, word_starts
-from corpusmill.vocab.words import Words, offsets_of, plain_text, regroup
+from corpusmill.vocab.words import Words, join_rows, offsets_of, plain_text, regroup
 
 _NULL = "<null>"
 

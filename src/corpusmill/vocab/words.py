@@ -43,8 +43,13 @@ def offsets_of(sizes: np.ndarray) -> np.ndarray:
 def strings(data: pa.Buffer, offsets: np.ndarray) -> pa.Array:
     """The strings between `offsets` in `data`, which is not copied."""
     return pa.StringArray.from_buffers(
-        len(offsets) - 1, pa.py_buffer(offsets.astype(np.int32)), data
+        len(offsets) - 1, pa.py_buffer(offsets.astype(np.int32, copy=False)), data
     )
+
+
+def join_rows(tokens: pa.Array, counts: np.ndarray) -> pa.Array:
+    """One text for each row, with a space between its tokens."""
+    return pc.binary_join(pa.ListArray.from_arrays(offsets_of(counts), tokens), " ")
 
 
 def byte_offsets(texts: pa.Array) -> np.ndarray:
@@ -58,23 +63,33 @@ class Words:
     data: pa.Buffer
     row_edges: np.ndarray
     """The byte at which each row starts, and last the end of the data."""
-    word_edges: np.ndarray
-    """The start and the end of each word, in turn."""
+    spaces: np.ndarray
+    """True for each byte of white space."""
+    starts: np.ndarray
+    """The byte at which each word starts."""
     offsets: np.ndarray
     """Row i has the words from offsets[i] up to offsets[i + 1]."""
 
     @classmethod
     def of(cls, texts: pa.Array) -> Self:
-        edges = byte_offsets(texts)
+        edges = byte_offsets(texts).astype(np.int64)
         data = (texts.buffers()[2] or pa.py_buffer(b"")).slice(edges[0], edges[-1] - edges[0])
-        edges = edges - edges[0]
-        in_word = np.concatenate([[False], ~_is_space(np.frombuffer(data, np.uint8)), [False]])
-        word_edges = np.flatnonzero(in_word[1:] != in_word[:-1])
-        # Rows lie end to end, so the last word of one may run into the first of the next.
-        cuts = edges[1:][np.diff(edges) > 0]
-        cuts = cuts[in_word[cuts] & in_word[cuts + 1]].repeat(2)
-        word_edges = np.insert(word_edges, word_edges.searchsorted(cuts), cuts)
-        return cls(data, edges, word_edges, word_edges[::2].searchsorted(edges))
+        edges -= edges[0]
+        spaces = _is_space(np.frombuffer(data, np.uint8))
+        # Rows lie end to end, so a row's edge parts two words just as a space does.
+        after_gap = np.append(True, spaces)
+        after_gap[edges] = True
+        starts = np.flatnonzero(after_gap[:-1] > spaces)
+        return cls(data, edges, spaces, starts, starts.searchsorted(edges))
+
+    @cached_property
+    def word_edges(self) -> np.ndarray:
+        """The start and the end of each word, in turn."""
+        at_gap = np.append(self.spaces, True)
+        at_gap[self.row_edges] = True
+        edges = np.empty(2 * len(self.starts), np.int32)
+        edges[::2], edges[1::2] = self.starts, np.flatnonzero(at_gap[1:] > self.spaces) + 1
+        return edges
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -88,8 +103,19 @@ class Words:
     @cached_property
     def flat(self) -> pa.Array:
         """All words, row after row."""
-        words_and_gaps = strings(self.data, np.append(self.word_edges, self.data.size))
-        return words_and_gaps.take(np.arange(0, len(self.word_edges), 2))
+        words_and_gaps = strings(self.data, np.append(self.word_edges, np.int32(self.data.size)))
+        return words_and_gaps.take(np.arange(0, len(self.word_edges), 2, np.int32))
+
+    def spaced(self) -> pa.Array:
+        """The texts with one space between words, and no other white space."""
+        data = np.frombuffer(self.data, np.uint8)
+        if (
+            np.count_nonzero(self.spaces)
+            == np.count_nonzero(data == ord(" "))
+            == (len(self.starts) - np.count_nonzero(self.counts))
+        ):
+            return strings(self.data, self.row_edges)
+        return join_rows(self.flat, self.counts)
 
 
 def _is_space(data: np.ndarray) -> np.ndarray:

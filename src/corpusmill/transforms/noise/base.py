@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -15,7 +15,7 @@ from corpusmill.transforms.columns import flags, text_roles, with_column
 from corpusmill.transforms.draft import Draft, sum_before, sum_by_row
 from corpusmill.transforms.randomness import RowRandom
 from corpusmill.transforms.subwords.marks import CASE_MARKUP
-from corpusmill.vocab.words import Words, offsets_of, plain_text
+from corpusmill.vocab.words import Words, plain_text
 
 MASK = "<mask>"
 
@@ -46,7 +46,8 @@ class Noise(Transform):
             vocab = context.vocab
             words = vocab.sides.get(side, vocab).words if vocab else pa.array([], pa.string())
             for role in text_roles(rows, side):
-                draft = Draft.of(_inside_affixes(Words.of(plain_text(rows, role)), context.markers))
+                text = Words.of(plain_text(rows, role))
+                draft = Draft.of(text, _inside_affixes(text, context.markers))
                 context.statistics["tokens"] += len(draft.tokens)
                 dice = Dice(context.random.fork(role), words, context.statistics)
                 rows = with_column(rows, role, self._damage(draft, dice).texts())
@@ -58,18 +59,13 @@ def steering_markers(markers: Sequence[str]) -> list[str]:
     return [marker for marker in markers if marker not in (MASK, *CASE_MARKUP)]
 
 
-def _inside_affixes(words: Words, markers: Sequence[str]) -> Words:
-    """Without the markers at either end of a row: they steer the model, so noise spares them."""
+def _inside_affixes(words: Words, markers: Sequence[str]) -> np.ndarray | None:
+    """All but the markers at either end of a row: they steer the model, so noise spares them."""
     if not (spared := steering_markers(markers)):
-        return words
+        return None
     plain = ~flags(pc.is_in(words.flat, pa.array(spared)))
     before = sum_before(plain, words.counts)
-    inside = plain | ((before > 0) & (before < sum_by_row(plain, words.counts)[words.rows]))
-    return replace(
-        words,
-        word_edges=words.word_edges[inside.repeat(2)],
-        offsets=offsets_of(sum_by_row(inside, words.counts)),
-    )
+    return np.asarray(plain | (before > 0) & (before < sum_by_row(plain, words.counts)[words.rows]))
 
 
 def pick(uniform: np.ndarray, size: int | np.ndarray) -> np.ndarray:

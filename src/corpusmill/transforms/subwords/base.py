@@ -19,7 +19,7 @@ from corpusmill.transforms.columns import flags, marker_pattern, text_roles, wit
 from corpusmill.transforms.draft import sum_by_row
 from corpusmill.transforms.randomness import RowRandom
 from corpusmill.vocab.vocab import numbered_lines
-from corpusmill.vocab.words import SIDES, Words, offsets_of, plain_text, strings
+from corpusmill.vocab.words import SIDES, Words, join_rows, offsets_of, plain_text, strings
 
 OPTION_PREFIX = {"source": "src_", "target": "tgt_"}
 Nbest = Annotated[int, Field(ge=-1, le=512)]
@@ -166,8 +166,3 @@ class Subwords(Transform):
             parts[::2] = (join(part).strip() for part in parts[::2])
             joined.append(" ".join(filter(None, parts)))
         return joined
-
-
-def join_rows(tokens: pa.Array, counts: np.ndarray) -> pa.Array:
-    """One text for each row, with a space between its tokens."""
-    return pc.binary_join(pa.ListArray.from_arrays(offsets_of(counts), tokens), " ")

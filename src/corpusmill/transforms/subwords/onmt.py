@@ -12,7 +12,7 @@ import pyarrow as pa
 from pydantic import BeforeValidator, JsonValue, model_validator
 
 from corpusmill.errors import InputError, require_extra
-from corpusmill.transforms.subwords.base import OPTION_PREFIX, SideModel, Subwords, join_rows
+from corpusmill.transforms.subwords.base import OPTION_PREFIX, SideModel, Subwords
 from corpusmill.transforms.subwords.marks import CASE_MARKUP
 from corpusmill.vocab.words import SIDES, Words
 
@@ -87,7 +87,7 @@ class OnmtTokenize(Subwords):
 
     def _split(self, words: Words, side: str, seeds: np.ndarray | None) -> pa.Array:
         tokenizer = self._tokenizer(side)
-        texts = join_rows(words.flat, words.counts).to_pylist()
+        texts = words.spaced().to_pylist()
         if seeds is None:
             split, features = tokenizer.tokenize_batch(texts, training=False)
         else:

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from corpusmill.errors import InputError
 from corpusmill.transforms.draft import sum_by_row
-from corpusmill.transforms.subwords.base import SideModel, Subwords, join_rows
+from corpusmill.transforms.subwords.base import SideModel, Subwords
 from corpusmill.transforms.subwords.sampling import Sampler
-from corpusmill.vocab.words import Words
+from corpusmill.vocab.words import Words, join_rows
 
 
 class _Model:
@@ -46,7 +46,8 @@ class _Model:
 
     def best_split(self, texts: pa.Array) -> pa.Array:
         # Ids, since a Python string for each piece would cost more than the encoding does.
-        encoded = self.processor.encode(texts.to_pylist(), return_type="numpy", num_threads=1)
+        lines = texts.cast(pa.binary()).to_pylist()
+        encoded = self.processor.encode(lines, return_type="numpy", num_threads=1)
         counts = np.fromiter(map(len, encoded), np.int64, len(encoded))
         ids = np.frombuffer(b"".join(encoded), np.int32)
         pieces = self._pieces.take(ids)
@@ -90,7 +91,7 @@ class SentencePiece(Subwords):
     def _split(self, words: Words, side: str, seeds: np.ndarray | None) -> pa.Array:
         options = self._model(side)
         model = _load(options)
-        texts = join_rows(words.flat, words.counts)
+        texts = words.spaced()
         if seeds is None:
             return model.best_split(texts)
         sampled = [
