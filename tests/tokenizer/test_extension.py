@@ -73,6 +73,18 @@ def test_a_language_that_the_base_writes_well_is_not_split_anew(base_folder, bui
         assert before == after or base.unk_token_id in before
 
 
+def test_a_base_that_falls_back_to_bytes_gets_characters_and_merges(build, corpora):
+    english, bengali = corpora["en"][:500], corpora["bn"][:1000]
+    config = {"model_type": "llama"}
+    options = {"mode": "replace", "type": "bpe", "byte_fallback": True, "size": 600}
+    folder, base = build(english, task="causal-lm", config=config, **options)
+    AutoConfig.for_model("llama").save_pretrained(folder)
+    _, tokenizer = build(english + bengali, task="causal-lm", base=folder, mode="extend")
+    assert ids(tokenizer, english) == ids(base, english)
+    assert sum(map(len, ids(tokenizer, bengali))) < 0.2 * sum(map(len, ids(base, bengali)))
+    assert decode(tokenizer, ids(tokenizer, bengali)) == decode(base, ids(base, bengali))
+
+
 @families
 def test_markers_are_single_tokens_that_decode_apart(family, base_folder, build):
     base, markers = base_folder(family), ["｟newline｠", "<Ticket>"]

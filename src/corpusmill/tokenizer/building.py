@@ -69,6 +69,8 @@ class ModelNeeds:
 class Builder:
     """Call `train`, then `fit_to_model`. `notes` gathers what the user should know."""
 
+    _trained: TokenizersBackend
+
     def __init__(
         self,
         settings: TokenizerSettings,

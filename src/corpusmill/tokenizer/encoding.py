@@ -68,9 +68,8 @@ def decode(tokenizer: PreTrainedTokenizerBase, ids: Iterable[Iterable[int]]) -> 
 
     Unknown tokens stay visible. So do markers, as tokens of their own, for transforms to undo.
     """
-    framing = {
-        getattr(tokenizer, f"{role}_token_id") for role in ["pad", "bos", "eos", "cls", "sep"]
-    }
+    roles = ("pad", "bos", "eos", "cls", "sep")
+    framing = {getattr(tokenizer, f"{role}_token_id") for role in roles}
     framing.update(language_codes(tokenizer).values())
     markers = {
         number: token.content

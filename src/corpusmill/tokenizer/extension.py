@@ -9,8 +9,8 @@ import json
 import math
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping
-from itertools import groupby
+from collections.abc import Mapping, Sequence
+from itertools import groupby, islice
 from typing import Any
 
 from tokenizers import Regex, Tokenizer, normalizers
@@ -26,7 +26,7 @@ from corpusmill.tokenizer.gaps import (
     script,
     shredded_scripts,
 )
-from corpusmill.tokenizer.merges import learn_merges
+from corpusmill.tokenizer.merges import Pair, learn_merges
 from corpusmill.tokenizer.processor import SentencePieceProcessor
 
 # Marks that text can do without, as against the vowel signs of Bengali, Hindi or Thai.
@@ -70,7 +70,7 @@ class _Draft:
 
     def __init__(self, tokenizer: TokenizersBackend) -> None:
         described = json.loads(tokenizer.backend_tokenizer.to_str())
-        self.spec = {**described, "truncation": None, "padding": None}
+        self.spec: dict[str, Any] = {**described, "truncation": None, "padding": None}
         self.model: dict[str, Any] = self.spec["model"]
         self.prefix: str = self.model.get("continuing_subword_prefix") or ""
         marks_words = self.prefix or self.model.get("end_of_word_suffix")
@@ -78,15 +78,20 @@ class _Draft:
             raise _cannot_extend(tokenizer)
         self.unknown_id = tokenizer.unk_token_id
         self.tokens = set(dict(self.model["vocab"]))
+        self.backend = Tokenizer.from_str(json.dumps(self.spec))
         # Added tokens hold the ids right after the model's, and would be pushed along.
         added = sorted(self.spec["added_tokens"], key=lambda token: token["id"])
         self.add({token["content"]: 0 for token in added})
 
-    def add(self, shares: Mapping[str, float]) -> None:
+    def add(self, shares: Mapping[str, float], merges: Sequence[Pair] = ()) -> None:
         """Append tokens, each with its share of the text, or 0 to make it a last resort."""
         vocabulary = self.model["vocab"]
         new = [token for token in shares if token not in self.tokens]
+        if not new and not merges:
+            return
         self.tokens.update(new)
+        if merges:
+            self.model["merges"] += merges
         if self.model["type"] == "Unigram":
             lowest = min(score for _, score in vocabulary)
             vocabulary += [[t, math.log(shares[t]) if shares[t] else lowest] for t in new]
@@ -170,6 +175,8 @@ def _add_pieces(
         if token and token not in draft.tokens and count * gaps.worth(piece) >= MIN_WORTH:
             shares[token] = shares.get(token, 0) + count / total
             worth[token] = gaps.worth(piece)
+    if not shares:
+        return
     # Beside the base's own pieces, some of these are never chosen.
     trial = copy.deepcopy(draft)
     trial.add(shares)
@@ -202,11 +209,5 @@ def _add_merges(draft: _Draft, words: Mapping[str, int], gaps: Gaps, size: int) 
         for (_, is_byte), run in groupby(placed, lambda item: (item[1], _is_byte(item[0]))):
             if not is_byte:
                 spellings.append(([token for token, _ in run], weight))
-    new: dict[str, float] = {}
-    for left, right in learn_merges(spellings, foreign, MIN_WORTH):
-        if len(new) == size:
-            break
-        draft.model["merges"].append([left, right])
-        if left + right not in draft.tokens:
-            new[left + right] = 0
-    draft.add(new)
+    merges = list(islice(learn_merges(spellings, foreign, MIN_WORTH), size))
+    draft.add({left + right: 0 for left, right in merges}, merges)

@@ -115,13 +115,13 @@ def _admit_untied_head(model: PreTrainedModel) -> None:
 def _vocabulary_tensors(model: PreTrainedModel) -> list[torch.Tensor]:
     """Views of all that has a row for each token, without repeats for tied weights."""
     embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
-    tensors = [embeddings.weight]
+    tensors: list[Any] = [embeddings.weight]
     if head is not None and head.weight is not embeddings.weight:
         tensors.append(head.weight)
     if getattr(head, "bias", None) is not None:
         tensors.append(head.bias)
     if hasattr(model, "final_logits_bias"):
-        tensors.append(model.final_logits_bias[0])
+        tensors.append(model.get_buffer("final_logits_bias")[0])
     return tensors
 
 
@@ -151,7 +151,7 @@ def _renumber_specials(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, origins: Origins
 ) -> None:
     # The pad token comes first, so that it loses where the base used its end token for both.
-    specials = [tokenizer.pad_token_id, *sorted(tokenizer.added_tokens_decoder.keys() - {1, 3})]
+    specials = sorted(tokenizer.added_tokens_decoder, key=lambda n: n != tokenizer.pad_token_id)
     moved = {origins.parts[new][0]: new for new in specials if len(origins.parts[new]) == 1}
     for settings in _configs(model):
         for name, old in settings.to_dict().items():

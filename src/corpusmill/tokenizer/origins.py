@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 from transformers import PreTrainedTokenizerBase
 
@@ -45,9 +45,11 @@ def trace_origins(
     kept = 0 if replaced else len(base)
     specials = tokenizer.get_added_vocab()
     codes = language_codes(tokenizer)
+    # GPT-2 has no unknown token, and names its end token in that place.
+    unknown_id = None if base.unk_token_id == base.eos_token_id else base.unk_token_id
     by_role = {
         tokenizer.pad_token: base.pad_token_id,
-        tokenizer.unk_token: base.unk_token_id,
+        tokenizer.unk_token: unknown_id,
         MASK: base.mask_token_id,
     }
     whole_words = replaced and type(tokenizer.backend_tokenizer.model).__name__ == "WordLevel"
@@ -64,7 +66,7 @@ def trace_origins(
             parts.append(speller.text(token.removeprefix(_SPACE), starts_word=starts_word))
         else:
             parts.append(speller.own_piece(token))
-    return Origins(kept, parts, base.unk_token_id)
+    return Origins(kept, parts, unknown_id)
 
 
 class _Speller:
@@ -103,7 +105,7 @@ class _Speller:
             whole = ("##" + text, text) if _SPACE not in text else ()
             inner = next((form for form in whole if form in self.vocabulary), None)
             tokens = [inner] if inner else [*self._inside_word(tokens[0]), *tokens[1:]]
-        return list(self.base.convert_tokens_to_ids(tokens))
+        return cast(list[int], self.base.convert_tokens_to_ids(tokens))
 
     def _inside_word(self, token: str) -> list[str]:
         if token == _SPACE:
