@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from corpusmill.corpora.reader import BLANK
 from corpusmill.errors import InputError
 from corpusmill.report.content import counted, percent, shortened, visible
-from corpusmill.report.facts import OVERLAP, Facts, Loss, Sample
+from corpusmill.report.facts import OVERLAP, Facts, Sample
 from corpusmill.shards.holdout import FEWEST_HELD_OUT_KEYS
 
 _MUCH = 0.05
@@ -33,7 +33,7 @@ def enforce(facts: Facts) -> None:
 
 
 def _too_many_dropped(facts: Facts, corpus: str, limit: float) -> Iterator[str]:
-    drops = [loss for loss in facts.losses(corpus) if loss.split == "train" and loss.is_drop]
+    drops = [loss for loss in facts.losses(corpus) if loss.split == "train" and loss.cure]
     dropped = sum(loss.rows for loss in drops)
     offered = facts.corpora[corpus]["splits"]["train"]["arrived"]
     offered += sum(loss.rows for loss in drops if loss.by_reader)
@@ -46,19 +46,11 @@ def _too_many_dropped(facts: Facts, corpus: str, limit: float) -> Iterator[str]:
     )
     drops.sort(key=lambda loss: -loss.rows)
     for loss in drops:
-        yield f"  {loss.cause}: {counted(loss.rows, 'row')}"
+        yield f"  {loss.rows:,} {loss.cause}"
         for sample in loss.samples:
             texts = " | ".join(shortened(text, 60) for text in sample.row.values())
             yield f"    {_place(sample) if files[1:] else f'line {sample.line}'}: {texts}"
-    yield f"{_cure(drops[0])}, or raise `checks.max_dropped` from {limit}."
-
-
-def _cure(loss: Loss) -> str:
-    if loss.by_reader:
-        return "Check the file and `columns`"
-    if loss.cause == OVERLAP:
-        return "Give `valid` and `test` rows of their own"
-    return f"Loosen or remove `{loss.cause}`"
+    yield f"{drops[0].cure}, or raise `checks.max_dropped` from {limit}."
 
 
 def _too_few_to_hold_out(facts: Facts) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,6 @@ from corpusmill.steps.job import Job
 from corpusmill.store import Artifact
 
 OVERLAP = "also in valid or test"
-OVER_CAP = "over holdout.max_rows"
 _NOT_DATA = (BLANK, "line above the header", "repeated header")
 
 
@@ -34,10 +33,10 @@ class Loss:
     split: str
     cause: str
     rows: int
-    is_drop: bool
-    """Whether text is lost. It is not with a blank row, a duplicate or a merged row."""
+    cure: str = ""
+    """Only for what counts as dropped, which blank, repeated and merged rows do not."""
+    samples: Sequence[Sample] = ()
     by_reader: bool = False
-    samples: Sequence[Sample] = field(default=())
 
 
 class Facts:
@@ -79,15 +78,18 @@ class Facts:
         for file in self.corpora[corpus]["files"].get(split, ()):
             skipped.update(file["skipped"])
         for reason, rows in skipped.items():
-            yield Loss(split, reason, rows, reason not in _NOT_DATA, by_reader=True)
+            cure = "" if reason in _NOT_DATA else "Check the file and `columns`"
+            yield Loss(split, f"skipped: {reason}", rows, cure, by_reader=True)
         account = self.corpora[corpus]["splits"][split]
         for step in account["transforms"]:
             name = step["name"]
-            yield Loss(split, name, step["dropped"], name != "dedupe", samples=samples(step))
-            yield Loss(split, f"merged by {name}", step["statistics"].get("merged", 0), False)
+            cure = "" if name == "dedupe" else f"Loosen or remove `{name}`"
+            yield Loss(split, f"dropped by {name}", step["dropped"], cure, samples(step))
+            yield Loss(split, f"merged by {name}", step["statistics"].get("merged", 0))
         overlap = account["overlap"]
-        yield Loss(split, OVERLAP, overlap["rows"], True, samples=samples(overlap))
-        yield Loss(split, OVER_CAP, account["over_cap"], False)
+        cure = "Give `valid` and `test` rows of their own"
+        yield Loss(split, OVERLAP, overlap["rows"], cure, samples(overlap))
+        yield Loss(split, "over holdout.max_rows", account["over_cap"])
 
     @cached_property
     def label_scheme(self) -> LabelScheme | None:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from corpusmill.digests import digest_bytes
 from corpusmill.parallel import map_shards
+from corpusmill.recipe.sections import SPLITS
 from corpusmill.report.drift import find_drift
 from corpusmill.shards.accounting import MOST_LABELS
 from corpusmill.shards.files import read_shard
@@ -31,6 +29,8 @@ PROFILE = "profile.json"
 _VERSION = 1
 _PERCENTILES = (0, 50, 95, 99, 100)
 _BINS = 40
+_PAIRS = "pairs.npy"
+_DESCRIPTION = "description.json"
 
 Cached = Callable[[Key, Callable[[Path], object]], Artifact]
 
@@ -39,83 +39,110 @@ def write_profile(
     folder: Path, raw: Sequence[RawShard], pieces: Sequence[Piece], cached: Cached
 ) -> None:
     """Lengths and labels are those of the rows that are kept; drift is that of the files."""
-    lengths: dict[tuple[str, str, str], Counter[int]] = defaultdict(Counter)
+    # By identity, since two files with the same rows give equal artifacts.
+    by_shard = [list(own) for _, own in groupby(pieces, lambda piece: id(piece.shard))]
+    shards = zip(raw, by_shard, strict=True)
+    measured = list(map_shards(lambda shard: _measure(*shard, cached), shards))
+    lengths: dict[tuple[str, str], dict[str, Counter[int]]] = defaultdict(dict)
     labels: dict[str, Counter[Any]] = defaultdict(Counter)
-    for piece, counts in zip(pieces, map_shards(partial(_counts, cached), pieces), strict=True):
-        for role, found in counts["lengths"].items():
-            lengths[piece.corpus, role, piece.split].update(dict(found))
-        for value, count in counts["labels"]:
-            label = tuple(value) if isinstance(value, list) else value
-            if label in labels[piece.split] or len(labels[piece.split]) < MOST_LABELS:
-                labels[piece.split][label] += count
+    for own, measures in zip(by_shard, measured, strict=True):
+        for piece in own:
+            for role, counts in _tallies(piece, measures):
+                if role != "label":
+                    lengths[piece.corpus, role].setdefault(piece.split, Counter()).update(counts)
+                elif len(labels[piece.split]) < MOST_LABELS:
+                    labels[piece.split].update(counts)
     profile = {
         "format": _VERSION,
         "lengths": [
-            {"corpus": corpus, "role": role, "split": split, **_summary(counts)}
-            for (corpus, role, split), counts in lengths.items()
-            if counts
+            {"corpus": corpus, "role": role, **summary}
+            for (corpus, role), by_split in lengths.items()
+            for summary in _summaries(by_split)
         ],
         "labels": {split: list(counts.items()) for split, counts in labels.items()},
-        "drift": list(_drifts(raw, cached)),
+        "drift": list(_drifts(raw, measured)),
     }
     write_json(folder / PROFILE, profile)
 
 
-def _counts(cached: Cached, piece: Piece) -> Any:
-    keep = piece.fates == KEPT
+def _measure(shard: RawShard, pieces: Sequence[Piece], cached: Cached) -> Artifact:
+    """A few numbers for every row, kept or not, so that new rows elsewhere invalidate nothing."""
 
     def build(folder: Path) -> None:
-        rows = piece.rows()
-        roles = [role for side in SIDES for role in WORDED_ROLES[side] if role in rows.column_names]
-        labels = rows["label"].filter(keep).to_pylist() if "label" in rows.column_names else []
-        counts = {
-            "lengths": {role: _tally(_characters(rows, role)[keep]) for role in roles},
-            "labels": list(Counter(v if isinstance(v, str) else tuple(v) for v in labels).items()),
-        }
-        (folder / "counts.json").write_text(json.dumps(counts), encoding="ascii")
+        # Of every file of pairs: the step's key does not say which ones are line-aligned.
+        if set(SIDES) <= set(pq.read_schema(shard.path).names):
+            rows = read_shard(shard.path, ["_line", *SIDES])
+            sizes = [pc.binary_length(rows[side]) for side in SIDES]
+            np.save(folder / _PAIRS, np.array([rows["_line"], *sizes], dtype=np.uint32))
+        described = {}
+        for piece in pieces:
+            numbers, labels = _as_numbers(piece.rows())
+            np.save(folder / f"{piece.split}.npy", np.array(list(numbers.values()), np.uint32))
+            described[piece.split] = {"roles": list(numbers), "labels": labels}
+        write_json(folder / _DESCRIPTION, described)
 
-    inputs = {"rows": piece.shard.files[piece.file], "mask": digest_bytes(keep.tobytes())}
-    return cached(Key("profile-shard", _VERSION, inputs=inputs), build).read_json("counts.json")
-
-
-def _characters(rows: pa.Table, role: str) -> np.ndarray:
-    return np.asarray(pc.utf8_length(plain_text(rows, role)))
-
-
-def _tally(values: np.ndarray) -> Any:
-    return np.column_stack(np.unique(values, return_counts=True)).tolist()
+    inputs = {piece.split: piece.shard.files[piece.file] for piece in pieces}
+    return cached(Key("profile-shard", _VERSION, inputs={"raw": shard.digest, **inputs}), build)
 
 
-def _summary(counts: Counter[int]) -> dict[str, Any]:
-    lengths, rows = np.array(sorted(counts.items())).T
-    found = np.percentile(lengths, _PERCENTILES, weights=rows, method="inverted_cdf")
-    percentiles = {str(share): int(at) for share, at in zip(_PERCENTILES, found, strict=True)}
-    # The last bin takes the tail, so that one huge row does not squeeze the rest into one bar.
-    width = percentiles["99"] // (_BINS - 1) + 1
-    bins = np.bincount(np.minimum(lengths // width, _BINS - 1), weights=rows)
-    return {
-        "rows": int(rows.sum()),
-        "percentiles": percentiles,
-        "bin_width": width,
-        "histogram": bins.astype(np.int64).tolist(),
-    }
+def _as_numbers(rows: pa.Table) -> tuple[dict[str, Any], list[Any]]:
+    """Each text as its length, and each label as its position in the list of distinct ones."""
+    roles = (role for side in SIDES for role in WORDED_ROLES[side] if role in rows.column_names)
+    numbers = {role: pc.utf8_length(plain_text(rows, role)).to_numpy() for role in roles}
+    distinct: dict[Any, int] = {}
+    if "label" in rows.column_names:
+        labels = map(_hashable, rows["label"].to_pylist())
+        numbers["label"] = [distinct.setdefault(label, len(distinct)) for label in labels]
+    return numbers, list(distinct)
 
 
-def _drifts(raw: Sequence[RawShard], cached: Cached) -> Iterator[dict[str, Any]]:
-    """Of every file of pairs, since the step's key does not say which ones are line-aligned."""
-    paired = [shard for shard in raw if set(SIDES) <= set(pq.read_schema(shard.path).names)]
-    measured = zip(paired, map_shards(partial(_pair_lengths, cached), paired), strict=True)
-    for (corpus, origin), shards in groupby(measured, lambda m: (m[0].corpus, m[0].origin)):
-        lengths: Iterable[np.ndarray] = (found for _, found in shards)
-        for drift in find_drift(lengths):
+def _hashable(label: Any) -> Any:
+    return tuple(label) if isinstance(label, list) else label
+
+
+def _tallies(piece: Piece, measures: Artifact) -> Iterator[tuple[str, dict[Any, int]]]:
+    """For each role, how many kept rows have each length or label."""
+    described = measures.read_json(_DESCRIPTION)[piece.split]
+    keep = piece.fates == KEPT
+    if not keep.any():
+        return
+    rows = np.load(measures.folder / f"{piece.split}.npy")
+    for role, numbers in zip(described["roles"], rows, strict=True):
+        values, counts = (each.tolist() for each in np.unique(numbers[keep], return_counts=True))
+        if role == "label":
+            values = [_hashable(described["labels"][position]) for position in values]
+        yield role, dict(zip(values, counts, strict=True))
+
+
+def _drifts(raw: Sequence[RawShard], measured: Sequence[Artifact]) -> Iterator[dict[str, Any]]:
+    files = defaultdict(list)
+    for shard, measures in zip(raw, measured, strict=True):
+        if _PAIRS in measures.files:
+            files[shard.corpus, shard.origin].append(measures.folder / _PAIRS)
+    for (corpus, origin), paths in files.items():
+        for drift in find_drift(map(np.load, paths)):
             yield {"corpus": corpus, "origin": origin, **drift._asdict()}
 
 
-def _pair_lengths(cached: Cached, shard: RawShard) -> np.ndarray:
-    def build(folder: Path) -> None:
-        rows = read_shard(shard.path, ["_line", *SIDES])
-        sizes = [pc.binary_length(plain_text(rows, side)) for side in SIDES]
-        np.save(folder / "lengths.npy", np.array([rows["_line"], *sizes], dtype=np.uint32))
+def _summaries(by_split: dict[str, Counter[int]]) -> Iterator[dict[str, Any]]:
+    """The splits share their bins, so that their plots can be compared."""
+    percentiles = {split: _percentiles(by_split[split]) for split in SPLITS if split in by_split}
+    # The last bin takes the tail, so that one huge row does not squeeze the rest into one bar.
+    width = max(found["99"] for found in percentiles.values()) // (_BINS - 1) + 1
+    for split, found in percentiles.items():
+        lengths, rows = np.array(list(by_split[split].items())).T
+        bins = np.bincount(np.minimum(lengths // width, _BINS - 1), rows, minlength=_BINS)
+        yield {
+            "split": split,
+            "rows": int(rows.sum()),
+            "percentiles": found,
+            "bin_width": width,
+            "histogram": bins.astype(np.int64).tolist(),
+        }
 
-    key = Key("pair-lengths", _VERSION, inputs={"rows": shard.digest})
-    return np.asarray(np.load(cached(key, build).folder / "lengths.npy"))
+
+def _percentiles(counts: Counter[int]) -> dict[str, int]:
+    found = np.percentile(
+        list(counts), _PERCENTILES, weights=list(counts.values()), method="inverted_cdf"
+    )
+    return {str(share): int(length) for share, length in zip(_PERCENTILES, found, strict=True)}

@@ -111,11 +111,7 @@ def _left_out(facts: Facts) -> Section:
 
 
 def _lengths(facts: Facts) -> Section:
-    corpora = {name: position for position, name in enumerate(facts.corpora)}
-    lengths = sorted(
-        facts.profile["lengths"],
-        key=lambda each: (corpora[each["corpus"]], each["role"], SPLITS.index(each["split"])),
-    )
+    lengths = facts.profile["lengths"]
     rows = [
         [each["corpus"], each["role"], each["split"], each["rows"], *each["percentiles"].values()]
         for each in lengths
@@ -185,7 +181,9 @@ def _vocabulary(facts: Facts) -> Section:
 def _tokenizer(facts: Facts) -> Section:
     report = facts.tokenizer
     sizes = ", ".join(f"{name} {size:,}" for name, size in report["size"].items() if size)
-    note = f"Mode: {report['mode']}. Tokens: {sizes}. Measured on a sample of the training rows."
+    note = f"Measured on a sample of the training rows. Tokens: {sizes}."
+    if report["size"]["model"]:
+        note += f" The model's tokenizer comes from the mode '{report['mode']}'."
     rows = [
         [
             *(fit[name] for name in ("corpus", "side", "tokenizer")),
