@@ -115,7 +115,7 @@ LATE_PAIR = GOOD * 3000 + json_lines({"text": "a", "text_pair": "b", "label": "x
         ("text", "a.jsonl", GOOD + '{"text": "\\ud83d"}', "line 2: .*half of a surrogate pair"),
         ("text", "a.json", '[{"text": "a"}, {"text": ["b"]}]', "record 2: .*dotted path"),
         ("text", "a.json", '{"train": [{"text": "a"}], "test": [{"text": "b"}]}', "train, test"),
-        ("text", "a.parquet", "PAR1 and no more", "not a whole Parquet file"),
+        ("text", "a.parquet", "PAR1 and no more", "not a sound Parquet file"),
         ("answer", "a.jsonl", question("c"), "line 1: .*not in the context"),
         ("answer", "a.jsonl", question({"text": "b", "answer_start": 1}), "first has it at 2"),
         ("answer", "a.json", '{"data": [{"paragraphs": [{}]}]}', "article 1 is not in SQuAD"),

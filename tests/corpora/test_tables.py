@@ -127,6 +127,13 @@ def test_with_positions_the_first_row_of_data_is_the_first_row(load, write, cont
     assert [text for text, _ in found.rows[:2]] == ["Hello", "Bye"]
 
 
+def test_data_is_not_taken_for_a_header_under_a_title(load, write):
+    with pytest.raises(InputError, match="The columns are: 'body', 'kind'"):
+        load("text", write("a.csv", "body,kind\nHello,text\nBye,text\n"))
+    indexed = write("b.csv", ",body\n0,Hello\n1,Bye\n")
+    assert load("text", indexed, columns={"text": 1}, header=True).rows == [("Hello",), ("Bye",)]
+
+
 def test_what_is_left_out_is_counted_and_lines_stay_true(load, write):
     path = write("a.csv", 'Title\ntext,label\n"a\nb",x\n\n,y\nc,\ntext,label\nd,z\n')
     found = load("classify", path)

@@ -51,7 +51,7 @@ def model_sections(config: Config, task: str) -> Iterator[str]:
     attention_dropout = config.take("attention_dropout", float)
     if task == "seq2seq":
         shape = {
-            "model_type": "mbart",
+            "model_type": "bart",
             "d_model": width,
             "encoder_layers": _first(config, "layers", "enc_layers") or 2,
             "decoder_layers": decoder_layers,

@@ -8,6 +8,7 @@ from operator import itemgetter
 
 from corpusmill.corpora.columns import ColumnError, plain_name, references, select
 from corpusmill.corpora.reader import BLANK, Batch, Reader, Request, chunks
+from corpusmill.roles import ALL_ROLES
 
 Row = tuple[int, list[str]]
 SAMPLE_ROWS = 200
@@ -47,7 +48,17 @@ def named_header(sample: Sequence[Row], request: Request) -> Row | None:
     """The first row that names the columns in use, where the request names any."""
     if request.options.header is False or _by_position(request):
         return None
-    return next((row for row in sample[:_MAX_TITLE_ROWS] if _fits(row[1], request)), None)
+    fitting = (row for row in sample[:_MAX_TITLE_ROWS] if _fits(row[1], request))
+    return next((row for row in fitting if row is sample[0] or not _recurs(row[1], sample)), None)
+
+
+def _recurs(cells: list[str], sample: Sequence[Row]) -> bool:
+    """Whether these are values, like the "text" in a column of message types, and not names."""
+    others = [row for _, row in sample if len(row) == len(cells) and row != cells]
+    return any(
+        cell in ALL_ROLES and any(row[position] == cell for row in others)
+        for position, cell in enumerate(cells)
+    )
 
 
 def _fits(names: list[str], request: Request) -> bool:
@@ -63,8 +74,9 @@ def find_layout(sample: Sequence[Row], reader: Reader) -> Layout:
     request, header = reader.request, reader.options.header
     if found := named_header(sample, request):
         return Layout(found[1], found[0])
-    below_title = [row for row in sample if sum(bool(cell.strip()) for cell in row[1]) > 1]
-    line, cells = (below_title or sample)[0]
+    # A title fills only the first cell, which tells it apart only where most rows fill more.
+    wide = [row for row in sample if "".join(row[1][1:]).strip()]
+    line, cells = (wide if 2 * len(wide) > len(sample) else sample)[0]
     if header is None:
         header = not _by_position(request) or _is_header((line, cells), sample, reader)
     if header:

@@ -23,7 +23,7 @@ class ParquetReader(Reader):
                 )
             except (pa.ArrowException, OSError) as error:
                 raise self.fault(
-                    None, f"this is not a whole Parquet file ({error}). Copy or export it again."
+                    None, f"this is not a sound Parquet file ({error}). Copy or export it again."
                 ) from None
 
     def _batches(self, file: pq.ParquetFile) -> Iterator[Batch]:
@@ -41,6 +41,7 @@ class ParquetReader(Reader):
         rows = min(max(_BATCH_BYTES * metadata.num_rows // max(size, 1), 1), 16_384)
         start = 1
         for batch in file.iter_batches(rows, columns=sorted(used), use_threads=False):
+            batch.validate(full=True)
             yield _batch(start, names, batch)
             start += len(batch)
 
