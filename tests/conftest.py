@@ -1,7 +1,9 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
+import workshop
 from hypothesis import settings
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -12,6 +14,9 @@ settings.load_profile("seeded")
 # A developer's own servers must never see a test run.
 for name in ("PREFECT_API_URL", "MLFLOW_TRACKING_URI", "CORPUSMILL_STORE"):
     os.environ.pop(name, None)
+# The tests run side by side on tiny models, where torch's threads would only wait for each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["PREFECT_HOME"] = tempfile.mkdtemp(prefix="prefect-client-")
 
 
 @pytest.fixture(scope="session")
@@ -26,3 +31,13 @@ def private_home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("CORPUSMILL_HOME", str(home))
     return home
+
+
+@pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    return workshop.save_tiny_bert(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
+def tiny_t5(tmp_path_factory):
+    return workshop.save_tiny_t5(tmp_path_factory.mktemp("t5"))

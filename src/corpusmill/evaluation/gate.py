@@ -53,6 +53,19 @@ def judge(
             f"a comparison needs {_FEWEST_ROWS}.",
         )
     new, old = scorer_of(objective, metric, ours), scorer_of(objective, metric, theirs)
+    random = np.random.default_rng(0)
+    samples = (random.integers(len(ours), size=len(ours)) for _ in range(_RESAMPLES))
+    wins = sum(sign * (new(sample) - old(sample)) > rules.min_gain for sample in samples)
+    everything = np.arange(len(ours))
+    margin = f" by more than {rules.min_gain:g}" if rules.min_gain else ""
+    comparison = (
+        f"Its {metric} is {new(everything):.4g} against {old(everything):.4g} for {rival.name} on "
+        f"{len(ours):,} test inputs: better{margin} in {wins / _RESAMPLES:.1%} of resamples, "
+        f"where {rules.confidence:.0%} are needed."
+    )
+    if wins / _RESAMPLES < rules.confidence:
+        return Verdict(False, comparison)
+
     for corpus, positions in positions_by_corpus(ours).items():
         before, after = old(positions), new(positions)
         allowed = rules.max_corpus_drop
@@ -64,18 +77,7 @@ def judge(
                 f"On {corpus} its {metric} is {after:.4g} against {before:.4g} for {rival.name}, "
                 f"a loss of more than {allowed:.3g} (promote.max_corpus_drop).",
             )
-
-    random = np.random.default_rng(0)
-    samples = (random.integers(len(ours), size=len(ours)) for _ in range(_RESAMPLES))
-    wins = sum(sign * (new(sample) - old(sample)) > rules.min_gain for sample in samples)
-    everything = np.arange(len(ours))
-    margin = f" by more than {rules.min_gain:g}" if rules.min_gain else ""
-    return Verdict(
-        wins / _RESAMPLES >= rules.confidence,
-        f"Its {metric} is {new(everything):.4g} against {old(everything):.4g} for {rival.name} on "
-        f"{len(ours):,} test inputs: better{margin} in {wins / _RESAMPLES:.1%} of resamples, "
-        f"where {rules.confidence:.0%} are needed.",
-    )
+    return Verdict(True, comparison)
 
 
 def _fair_pairs(candidate: Contender, rival: Contender) -> tuple[list[Result], list[Result]]:

@@ -97,9 +97,7 @@ class Objective(TaskColumns, ABC):
     def loss(self, model: Any, batch: dict[str, torch.Tensor], smoothing: float) -> torch.Tensor:
         """The sum, not the mean, so that a batch can be split without changing its gradient."""
 
-    def prepare_export(
-        self, model: Any, examples: Sequence[Example], max_length: int
-    ) -> None:
+    def prepare_export(self, model: Any, examples: Sequence[Example], max_length: int) -> None:
         """Last changes to a model before it is saved, given a sample of its training data."""
 
     @abstractmethod

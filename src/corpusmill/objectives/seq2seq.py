@@ -117,10 +117,10 @@ class Seq2Seq(Objective):
         return list(pooled.values())
 
     def scorer(self, metric: str, predictions: Sequence[Any], references: Sequence[Any]) -> Scorer:
-        from sacrebleu.metrics import BLEU, CHRF
+        from sacrebleu import BLEU, CHRF
 
         measure = CHRF() if metric == "chrf" else BLEU(force=True)
-        streams = [
+        streams: list[list[Any]] = [
             [pool[number] if number < len(pool) else None for pool in references]
             for number in range(max(map(len, references)))
         ]

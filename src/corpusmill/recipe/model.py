@@ -32,7 +32,7 @@ class Recipe(Settings):
     """Names the MLflow experiment and the registered model."""
     task: str
     """What the model learns, such as text-classification or seq2seq."""
-    seed: int = Field(42, ge=0, lt=2**32)
+    seed: int = Field(default=42, ge=0, lt=2**32)
     """Seeds new weights, shuffling and noise. The hold-out split does not depend on it."""
     data: dict[str, Corpus] = Field(min_length=1, max_length=1000)
     """The corpora, by name."""

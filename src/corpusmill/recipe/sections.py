@@ -18,6 +18,7 @@ def _checked_transform(entry: TransformEntry, info: ValidationInfo) -> Transform
 
 
 Transforms = list[Annotated[TransformEntry, AfterValidator(_checked_transform)]]
+LabelName = Annotated[str, Field(coerce_numbers_to_str=True)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -30,7 +31,7 @@ class Corpus(ReadOptions):
     """Rows for the validation loss."""
     test: Split | None = None
     """Rows that the model is scored on."""
-    weight: int | None = Field(None, ge=1)
+    weight: int | None = Field(default=None, ge=1)
     """Share in the training mix. With no weights anywhere, every row is seen once an epoch."""
     languages: Languages | None = None
     """Language codes for mBART-50 and its kin, and the pair to take from a TMX file."""
@@ -55,7 +56,7 @@ class Holdout(Settings):
     """The share held out for validation."""
     test: Share = 0.05
     """The share held out for scoring."""
-    max_rows: int = Field(2000, ge=1)
+    max_rows: int = Field(default=2000, ge=1)
     """The most held-out rows of one corpus that each split uses. The rest stay unused."""
     group_by: str | None = None
     """The role or column whose equal values stay in one split. By default, the input text."""
@@ -72,9 +73,9 @@ class Labels(Settings):
 
     kind: Literal["single", "multi", "regression"] | None = None
     """Inferred where the data leaves no doubt."""
-    separator: str | None = Field(None, min_length=1)
+    separator: str | None = Field(default=None, min_length=1)
     """What stands between the labels of one row. With `kind: multi`, a comma by default."""
-    names: list[str] | None = Field(None, min_length=1, coerce_numbers_to_str=True)
+    names: list[LabelName] | None = Field(default=None, min_length=1)
     """The classes in id order. Labels in the data may then be these names or their positions."""
 
 
@@ -92,11 +93,11 @@ class Checks(Settings):
 class Lora(Settings):
     """Low-rank adapters. They are merged into the exported weights."""
 
-    rank: int = Field(16, ge=1)
+    rank: int = Field(default=16, ge=1)
     """The width of each adapter."""
-    alpha: float = Field(8, gt=0)
+    alpha: float = Field(default=8, gt=0)
     """An adapter's output is scaled by alpha / rank."""
-    dropout: float = Field(0.05, ge=0, lt=1)
+    dropout: float = Field(default=0.05, ge=0, lt=1)
     """Dropout on the adapters' input."""
     modules: list[str] | None = None
     """The names of the layers to adapt. By default, all linear layers."""
@@ -105,13 +106,13 @@ class Lora(Settings):
 class Model(Settings):
     """What training starts from."""
 
-    base: str | None = Field(None, min_length=1)
+    base: str | None = Field(default=None, min_length=1)
     """A Hugging Face name, a folder, or a registered model as NAME@ALIAS."""
     config: dict[str, Any] | None = None
     """Builds a new model instead: `model_type` and any settings of that type's configuration."""
     lora: Lora | None = None
     """Train adapters instead of all weights: `true` or their settings."""
-    max_length: int | None = Field(None, ge=4)
+    max_length: int | None = Field(default=None, ge=4)
     """Tokens per side, beyond which text is cut. By default, as many as the model takes."""
 
     @model_validator(mode="before")
@@ -146,21 +147,21 @@ class Model(Settings):
 class Train(Settings):
     """How to train. What is left out is chosen from the task, the model and the data's size."""
 
-    epochs: float | None = Field(None, gt=0)
+    epochs: float | None = Field(default=None, gt=0)
     """Passes over the training rows."""
-    steps: int | None = Field(None, ge=1)
+    steps: int | None = Field(default=None, ge=1)
     """Optimiser steps, instead of `epochs`."""
-    learning_rate: float | None = Field(None, gt=0, allow_inf_nan=False)
+    learning_rate: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     """The peak rate. It rises over the warm-up, then falls linearly to 0."""
-    batch_size: int = Field(32, ge=1)
+    batch_size: int = Field(default=32, ge=1)
     """The mean rows in a batch. Batches hold equal numbers of tokens, so short rows make more."""
-    warmup: float = Field(0.1, ge=0, lt=1)
+    warmup: float = Field(default=0.1, ge=0, lt=1)
     """The share of the steps over which the rate rises."""
-    weight_decay: float = Field(0.01, ge=0)
+    weight_decay: float = Field(default=0.01, ge=0)
     """AdamW's weight decay."""
-    label_smoothing: float = Field(0.0, ge=0, lt=1)
+    label_smoothing: float = Field(default=0.0, ge=0, lt=1)
     """The share of each target's probability that is spread over all classes or tokens."""
-    checkpoint_seconds: float = Field(60, ge=0)
+    checkpoint_seconds: float = Field(default=60, ge=0)
     """The time between checkpoints, which is the most work that a crash can lose."""
 
     @model_validator(mode="after")
@@ -180,15 +181,15 @@ class Evaluate(Settings):
 class Promote(Settings):
     """When a new version gets the alias."""
 
-    alias: str = Field("champion", pattern=r"^[A-Za-z0-9_-]+$")
+    alias: str = Field(default="champion", pattern=r"^[A-Za-z0-9_-]+$")
     """The MLflow alias that marks the live version."""
     min: float | None = None
     """The score to reach at least (at most, for a metric such as rmse)."""
-    min_gain: float = Field(0, ge=0)
+    min_gain: float = Field(default=0, ge=0)
     """The gain over the rival that must be exceeded, in the metric's units."""
-    confidence: float = Field(0.95, ge=0.5, lt=1)
+    confidence: float = Field(default=0.95, ge=0.5, lt=1)
     """The share of paired bootstrap samples that must show that gain."""
-    max_corpus_drop: float | None = Field(None, ge=0)
+    max_corpus_drop: float | None = Field(default=None, ge=0)
     """The most that one corpus may lose against the rival. By default, a tenth of its score."""
 
     @field_validator("alias")

@@ -40,6 +40,7 @@ def fit(spec: TrainingSpec, stop: threading.Event, report: Report) -> None:
     transformers.set_seed(recipe.seed)
     objective = find_objective(recipe.task)(spec.facts)
     tokenizer = AutoTokenizer.from_pretrained(spec.tokenizer)
+    model: Any
     model, new_ids = load_model(
         getattr(transformers, objective.auto_class),
         spec.tokenizer,

@@ -55,8 +55,7 @@ class BatchTrainer(Trainer):
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
         batch: Batch = inputs["batch"]
-        if not model.training:
-            model.train()
+        model.train()
         while True:
             parts = self._split(batch.examples)
             try:
@@ -112,7 +111,7 @@ class BatchTrainer(Trainer):
         terms = sum(map(self._encoder.objective.loss_terms, self._valid))
         metrics = {"eval_loss": total / terms}
         self.log(dict(metrics))
-        self.control = self.callback_handler.on_evaluate(  # type: ignore[has-type]
+        self.control = self.callback_handler.on_evaluate(
             self.args, self.state, self.control, metrics
         )
         return metrics

@@ -1,0 +1,155 @@
+import os
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from workshop import job_of, labelled_rows, write_csv, write_recipe
+
+from corpusmill import InputError, load_recipe
+from corpusmill.errors import RunError
+from corpusmill.shards import files
+from corpusmill.steps.ingest import IngestStep
+from corpusmill.steps.order import run_until
+from corpusmill.steps.preview import preview
+
+SPLITS = ("train", "valid", "test")
+
+
+def recipe_for(folder, rows, *, test=None, header=("text", "label"), **settings):
+    corpus = {"train": write_csv(folder / "rows.csv", rows, header)}
+    if test:
+        corpus["test"] = write_csv(folder / "test.csv", test)
+    return write_recipe(folder, task="text-classification", data={"things": corpus}, **settings)
+
+
+def texts(recipe, split, *overrides):
+    return [row["text"] for row in preview(load_recipe(recipe, overrides), split)]
+
+
+def splits_of(recipe, *overrides):
+    return {text: split for split in SPLITS for text in texts(recipe, split, *overrides)}
+
+
+def report_of(recipe):
+    return run_until(job_of(recipe), "transform")["transform"].read_json("report.json")
+
+
+def test_a_row_keeps_its_split_whatever_the_growth_order_seed_or_transforms(tmp_path):
+    rows = labelled_rows(3000)
+    before = splits_of(recipe_for(tmp_path, rows[:1000]))
+    after = splits_of(recipe_for(tmp_path, rows[::-1], seed=7, transforms=["dedupe"]))
+    assert before.items() <= after.items()
+    assert len(after) == 3000
+    assert all(110 < list(after.values()).count(split) < 190 for split in ("valid", "test"))
+
+
+def test_held_out_rows_past_the_cap_are_counted_and_never_trained_on(tmp_path):
+    recipe = recipe_for(tmp_path, labelled_rows(2000), holdout={"max_rows": 30})
+    capped, whole = splits_of(recipe), splits_of(recipe, "holdout.max_rows=1000")
+    assert list(capped.values()).count("test") == 30
+    assert capped.items() <= whole.items()
+    splits = report_of(recipe)["corpora"]["things"]["splits"]
+    assert splits["test"]["over_cap"] + splits["valid"]["over_cap"] == 2000 - len(capped)
+
+
+def test_a_group_stays_in_one_split(tmp_path):
+    rows = [
+        (f"{text} {n % 200}", label, n % 200) for n, (text, label) in enumerate(labelled_rows(900))
+    ]
+    header = ("text", "label", "customer")
+    placed = splits_of(recipe_for(tmp_path, rows, header=header, holdout={"group_by": "customer"}))
+    assert len({(text.split()[-1], split) for text, split in placed.items()}) == 200
+    assert set(placed.values()) == set(SPLITS)
+
+
+def test_too_few_distinct_rows_are_all_trained_on(tmp_path):
+    recipe = recipe_for(tmp_path, [("Dogs", 0), ("dog", 0), ("Cats", 1), ("cat", 1)] * 100)
+    assert len(texts(recipe, "train")) == 400
+    assert report_of(recipe)["too_few_to_hold_out"] == ["valid", "test"]
+
+
+def test_overlap_goes_as_read_and_as_transformed_and_test_rows_stay(tmp_path):
+    train = [("same", "a"), ("LOUD", "a"), ("kept", "b"), ("kept", "b"), ("far too long", "b")]
+    test = [("same", "b"), ("loud", "a"), ("also far too long", "a"), ("loud", "a")]
+    transforms = ["lowercase", "dedupe", {"filtertoolong": {"src_seq_length": 2}}]
+    recipe = recipe_for(tmp_path, train, test=test, transforms=transforms, holdout=False)
+    assert texts(recipe, "train") == ["kept"]
+    assert texts(recipe, "test") == [text for text, _ in test]
+    assert texts(recipe, "train", "checks.remove_overlap=false") == ["same", "loud", "kept"]
+    account = report_of(recipe)["corpora"]["things"]["splits"]["train"]
+    assert [step["dropped"] for step in account["transforms"]] == [0, 1, 1]
+    assert [sample["line"] for sample in account["overlap"]["samples"]] == [2, 3]
+    assert account["transforms"][1]["samples"][0]["line"] == 5
+
+
+@pytest.mark.parametrize(("shared", "expected"), [(True, ["x", "y"]), (False, ["x", "x", "y"])])
+def test_a_shared_dedupe_looks_across_corpora_and_an_own_one_within(tmp_path, shared, expected):
+    own = {} if shared else {"transforms": ["dedupe"]}
+    data = {
+        name: {"train": write_csv(tmp_path / f"{name}.csv", [(t, "l") for t in name]), **own}
+        for name in ("xx", "xyy")
+    }
+    recipe = write_recipe(
+        tmp_path, task="text-classification", data=data, transforms=["dedupe"] * shared
+    )
+    assert texts(recipe, "train") == expected
+
+
+def test_nothing_left_says_where_the_rows_went(tmp_path):
+    limit = [{"filtertoolong": {"src_seq_length": 1}}]
+    recipe = recipe_for(tmp_path, labelled_rows(20), transforms=limit)
+    with pytest.raises(InputError, match=r"rows.csv: .*20 were dropped by filtertoolong. Loosen"):
+        texts(recipe, "train")
+
+
+def test_appended_rows_and_a_new_file_cost_only_their_own_shards(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "SHARD_ROWS", 100)
+    rows = labelled_rows(1100)
+    recipe = write_recipe(
+        tmp_path, task="text-classification", data={"things": {"train": "*.csv"}}, holdout=False
+    )
+
+    def shards_after_a_run():
+        job = job_of(recipe)
+        run_until(job, "vocab")
+        kinds = ("ingest-shard", "transform-shard", "count")
+        return {len(list((job.store.root / "artifacts" / kind).iterdir())) for kind in kinds}
+
+    write_csv(tmp_path / "b.csv", rows[:1000])
+    assert shards_after_a_run() == {10}
+    write_csv(tmp_path / "b.csv", rows[:1010])
+    assert shards_after_a_run() == {11}
+    write_csv(tmp_path / "a.csv", rows[1010:])
+    assert shards_after_a_run() == {12}
+    assert texts(recipe, "train") == [text for text, _ in rows[1010:] + rows[:1010]]
+
+
+def test_a_file_that_changes_after_its_key_is_taken_is_not_stored_under_it(tmp_path):
+    job = job_of(recipe_for(tmp_path, labelled_rows(5)))
+    step = IngestStep(job, "things")
+    key = step.key({})
+    write_csv(tmp_path / "rows.csv", labelled_rows(6))
+    with pytest.raises(RunError, match="changed while it was being read"):
+        job.store.ensure(key, lambda folder: step.build(folder, {}))
+    assert not os.listdir(job.store.root / "attempts")  # noqa: PTH208
+    assert step.run({})[0].read_json("report.json")["train"][0]["rows"] == 6
+
+
+def test_no_artifact_holds_a_path(tmp_path):
+    recipe = recipe_for(tmp_path, labelled_rows(300) * 2, transforms=["dedupe"])
+    for artifact in run_until(job_of(recipe), "tokenizer").values():
+        for file in artifact.folder.rglob("*.*"):
+            assert str(tmp_path.parent).encode() not in file.read_bytes(), file
+
+
+@given(st.lists(st.integers(0, 25), max_size=8))
+def test_shard_bounds_do_not_depend_on_how_a_reader_batches(sizes):
+    rows = pa.table({"text": pa.array(map(str, range(sum(sizes))), pa.string())})
+    batches = [rows.slice(sum(sizes[:n]), size) for n, size in enumerate(sizes)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(files, "SHARD_ROWS", 10)
+        shards = list(files.cut(batches))
+    expected = [rows.slice(start, 10) for start in range(0, len(rows), 10)]
+    assert shards == expected
+    assert list(map(files.digest_rows, shards)) == list(map(files.digest_rows, expected))

@@ -1,0 +1,273 @@
+"""The real command, the real Prefect server and the real MLflow, on a tiny real model."""
+
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import mlflow
+import pandas
+import psutil
+import pytest
+import transformers
+from workshop import corpusmill, job_of, labelled_rows, write_csv, write_recipe
+
+from corpusmill.evaluation.scores import read_results
+from corpusmill.flows import train
+from corpusmill.steps.plan import plan
+from corpusmill.tracking.connection import connect, tracking_uri
+from corpusmill.tracking.publisher import Publisher
+
+FLAKY_PLUGIN = """
+from pathlib import Path
+from corpusmill.transforms import Transform
+
+class FailsOnce(Transform):
+    def apply(self, rows, context):
+        marker = Path({marker!r})
+        if not marker.exists():
+            marker.touch()
+            raise ConnectionError("the share went away")
+        return rows
+"""
+
+
+def computed(outcome):
+    return [step["name"] for step in outcome["steps"] if step["state"] == "computed"]
+
+
+def path_of(outcome, name):
+    return next(Path(step["path"]) for step in outcome["steps"] if step["name"] == name)
+
+
+def last_task_runs(home):
+    """(state, attempts) by task name, as Prefect's database has them after the process is gone."""
+    with closing(sqlite3.connect(home / "prefect" / "prefect.db")) as database:
+        rows = database.execute(
+            "select name, state_name, run_count from task_run where flow_run_id = "
+            "(select id from flow_run order by created desc limit 1)"
+        )
+        return {name: (state, attempts) for name, state, attempts in rows}
+
+
+def causes(recipe, *overrides):
+    steps = plan(job_of(recipe, *overrides))
+    return {step.name: step.reason for step in steps[:-1] if step.state == "compute"}
+
+
+def test_the_first_run_computes_all_learns_and_is_promoted(first_run):
+    outcome = first_run.outcome
+    steps = ["ingest things", "transform", "vocab", "tokenizer", "finetune", "evaluate"]
+    assert computed(outcome) == [*steps, "evaluate base", "register"]
+    assert sum(outcome["rows"].values()) == 600
+    assert outcome["metrics"]["accuracy"] > 0.9 > outcome["rival"]["metrics"]["accuracy"]
+    assert (outcome["promoted"], outcome["version"]) == (True, 1)
+
+
+def test_the_embedded_server_keeps_every_task_record_and_ends_quietly(first_run):
+    names = ["resolve", "ingest things", "transform", "vocab", "tokenizer", "finetune", "evaluate"]
+    names += ["evaluate rival", "register", "publish"]
+    assert last_task_runs(first_run.home) == dict.fromkeys(names, ("Completed", 1))
+    assert "Traceback" not in first_run.stderr
+    assert "Traceback" not in (first_run.home / "prefect" / "embedded.log").read_text()
+
+
+def test_the_export_gives_the_scored_predictions_in_plain_transformers(first_run):
+    results = read_results(path_of(first_run.outcome, "evaluate"))
+    classify = transformers.pipeline("text-classification", str(first_run.folder / "export"))
+    answers = classify([result.input["text"] for result in results])
+    assert len(results) == first_run.outcome["rows"]["test"] > 10
+    assert [answer["label"] for answer in answers] == [result.prediction for result in results]
+
+
+def test_mlflow_has_the_run_and_a_model_that_takes_raw_text(first_run, rerun, monkeypatch):
+    client, run_id = connect(), first_run.outcome["mlflow_run_id"]
+    run = client.get_run(run_id)
+    assert run.info.status == "FINISHED"
+    assert run.data.params["train.learning_rate"] == "0.005"
+    assert len(run.data.tags["digest.ingest things"]) == 64
+    assert run.data.metrics["accuracy"] == first_run.outcome["metrics"]["accuracy"]
+    curve = sorted(client.get_metric_history(run_id, "train_loss"), key=lambda point: point.step)
+    assert [point.step for point in curve] == list(range(2, 121, 2))
+    assert curve[-1].value < curve[0].value / 2
+    stored = {
+        file.path for top in ("reports", "tokenizer") for file in client.list_artifacts(run_id, top)
+    }
+    assert {"reports/data.html", "reports/predictions.jsonl", "tokenizer/tokenizer.json"} <= stored
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri())
+    model = mlflow.pyfunc.load_model("models:/trial@champion")
+    assert model.predict(["my old horse", "a red plum"]) == ["animal", "fruit"]
+    assert model.predict(pandas.DataFrame({"text": ["the big saw"]})) == ["tool"]
+
+
+def test_predict_fetches_the_champion_even_without_the_store(rerun, private_home):
+    shutil.rmtree(private_home / "store")
+    process = corpusmill("predict", "trial@champion", stdin="my old horse\r\na red plum\n")
+    assert (process.stdout, process.stderr) == ("animal\nfruit\n", "")
+
+
+def test_a_second_run_computes_nothing_and_never_imports_torch(rerun, first_run, private_home):
+    moved = (rerun.parent / "rows.csv").rename(rerun.parent / "moved.csv")
+    os.utime(moved, (0, 0))
+    override = "data.things.train=moved.csv"
+    assert causes(rerun, override) == {}
+    process = corpusmill("run", rerun, "--set", override, "--json", python_flags=["-Ximporttime"])
+    imported = {line.rpartition("|")[2].strip() for line in process.stderr.splitlines()}
+    assert "prefect" in imported
+    assert "torch" not in imported
+    outcome = json.loads(process.stdout)
+    assert computed(outcome) == ["register"]
+    assert (outcome["version"], outcome["promoted"]) == (1, False)
+    states = last_task_runs(private_home)
+    assert {name for name, (state, _) in states.items() if state != "Cached"} == {
+        "resolve",
+        "register",
+        "publish",
+    }
+    client = connect()
+    assert len(client.search_model_versions("name = 'trial'")) == 1
+    runs = [client.get_run(each["mlflow_run_id"]) for each in (first_run.outcome, outcome)]
+    for name in ("accuracy", "train_loss", "valid_loss"):
+        assert runs[0].data.metrics[name] == runs[1].data.metrics[name]
+
+
+def test_plan_imports_nothing_slow(rerun):
+    process = corpusmill("plan", rerun, "--json", python_flags=["-Ximporttime"])
+    imported = {line.rpartition("|")[2].strip() for line in process.stderr.splitlines()}
+    assert "pydantic" in imported
+    assert not imported & {"torch", "transformers", "prefect", "mlflow", "pandas", "sklearn"}
+    states = [step["state"] for step in json.loads(process.stdout)["steps"]]
+    assert states == ["cached"] * 6 + ["compute"]
+
+
+def test_one_changed_byte_with_the_same_size_and_time_is_seen(rerun):
+    rows = rerun.parent / "rows.csv"
+    status = rows.stat()
+    rows.write_bytes(rows.read_bytes().replace(b"dog", b"hog", 1))
+    os.utime(rows, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert causes(rerun) == {"ingest things": f"{rows} changed"}
+    assert computed(train(rerun, until="transform")) == ["ingest things", "transform"]
+
+
+def test_a_change_that_leaves_the_rows_alone_stops_there_and_damage_is_rebuilt(rerun):
+    text = json.loads(rerun.read_text()) | {"transforms": ["filtertoolong"]}
+    rerun.write_text(json.dumps(text))
+    assert list(causes(rerun)) == ["transform"]
+    outcome = train(rerun)
+    assert computed(outcome) == ["transform", "register"]
+    limit = "transforms=[{filtertoolong: {src_seq_length: 99}}]"
+    assert causes(rerun, limit) == {
+        "transform": "data.things.transforms.filtertoolong.src_seq_length went from 200 to 99"
+    }
+
+    os.truncate(path_of(outcome, "evaluate") / "predictions.jsonl", 10)
+    assert causes(rerun) == {"evaluate": "in its stored result, predictions.jsonl is damaged"}
+    shutil.rmtree(path_of(outcome, "vocab"))
+    assert causes(rerun) == {"vocab": "its stored result is missing"}
+    assert computed(train(rerun)) == ["vocab", "evaluate", "register"]
+
+
+def test_a_changed_rate_reruns_only_finetune_and_a_worse_model_stays_out(rerun):
+    override = "train.learning_rate=1e-7"
+    assert causes(rerun, override) == {"finetune": "train.learning_rate went from 0.005 to 1e-07"}
+    outcome = train(job_of(rerun, override).recipe)
+    assert computed(outcome) == ["finetune", "evaluate", "register"]
+    assert (outcome["version"], outcome["promoted"]) == (2, False)
+    assert str(connect().get_model_version_by_alias("trial", "champion").version) == "1"
+
+
+def test_a_task_that_fails_once_is_retried_alone(rerun, private_home):
+    marker = str(rerun.parent / "failed")
+    (rerun.parent / "flaky.py").write_text(FLAKY_PLUGIN.format(marker=marker))
+    write_csv(rerun.parent / "rows.csv", labelled_rows(300))
+    process = corpusmill("run", rerun, "--until", "vocab", "--set", "transforms=[flaky:FailsOnce]")
+    assert process.returncode == 0, process.stderr
+    assert "transform failed and will be tried again: the share went away" in process.stderr
+    assert "Traceback" not in process.stderr
+    attempts = {name: count for name, (_, count) in last_task_runs(private_home).items()}
+    assert attempts == {"resolve": 1, "ingest things": 1, "transform": 2, "vocab": 1, "publish": 1}
+
+
+def test_a_bad_recipe_exits_2_before_any_work(rerun, private_home):
+    shutil.rmtree(private_home / "prefect")
+    process = corpusmill("run", rerun, "--set", "train.step=1", "--json")
+    assert (process.returncode, process.stdout) == (2, "")
+    assert "Did you mean 'steps'?" in process.stderr
+    assert "Traceback" not in process.stderr
+    assert not (private_home / "prefect").exists()
+
+
+def test_misaligned_files_exit_2_without_a_retry(rerun, private_home, tmp_path):
+    (tmp_path / "a.en").write_text("one\ntwo\nthree\n")
+    (tmp_path / "a.de").write_text("eins\nzwei\n")
+    data = {"pairs": {"train": {"source": "a.en", "target": "a.de"}}}
+    process = corpusmill("run", write_recipe(tmp_path, task="seq2seq", data=data))
+    assert process.returncode == 2
+    assert "a.en" in process.stderr
+    assert "a.de" in process.stderr
+    assert "Traceback" not in process.stderr
+    assert last_task_runs(private_home)["ingest pairs"] == ("Failed", 1)
+
+
+def test_after_sigkill_the_same_command_resumes_to_the_same_weights(rerun, first_run, private_home):
+    shutil.rmtree(private_home / "store" / "artifacts" / "finetune")
+    arguments = ["run", str(rerun), "--json", "--set", "train.checkpoint_seconds=0"]
+    doomed = psutil.Popen(
+        [sys.executable, "-P", "-m", "corpusmill.cli", *arguments], stdout=subprocess.DEVNULL
+    )
+    deadline = time.monotonic() + 300
+    while not list(private_home.glob("store/checkpoints/*/step-*[1-9][0-9]")):
+        assert doomed.poll() is None
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    children = doomed.children(recursive=True)
+    doomed.kill()
+    doomed.wait()
+    _, alive = psutil.wait_procs(children, timeout=10)
+    assert len(children) >= 2
+    assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
+    assert causes(rerun) == {"finetune": "it was interrupted, and goes on from a checkpoint"}
+
+    process = corpusmill(*arguments)
+    assert "Resuming from the checkpoint at step" in process.stderr
+    outcome = json.loads(process.stdout)
+    assert computed(outcome) == ["finetune", "register"]
+    weights = [Path(o["model"], "model.safetensors") for o in (first_run.outcome, outcome)]
+    assert weights[0] != weights[1]
+    assert weights[0].read_bytes() == weights[1].read_bytes()
+
+
+def test_publishing_twice_changes_nothing_and_leaks_no_secret(rerun, first_run):
+    from corpusmill.store import Artifact
+
+    job = job_of(rerun, "transforms=[{prefix: {src_prefix: 'ftp://me:hunter2@host/'}}]")
+    artifacts = {"finetune": Artifact.open(path_of(first_run.outcome, "finetune"))}
+    run_ids = set()
+    for _ in range(2):
+        publisher = Publisher(job, "one-flow-run", "name")
+        publisher.publish(artifacts)
+        run_ids.add(publisher.run_id)
+    (run_id,) = run_ids
+    assert len(connect().get_metric_history(run_id, "train_loss")) == 60
+    assert "ftp://***@host/" in connect().get_run(run_id).data.params["transforms"]
+
+
+def test_output_never_overwrites_a_users_folder(rerun, tmp_path):
+    process = corpusmill("run", rerun, "--output", tmp_path)
+    assert process.returncode == 2
+    assert "holds files that corpusmill did not write" in process.stderr
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"), [("trial@champ", "Did you mean 'champion'"), ("nowhere", "no folder")]
+)
+def test_predict_names_a_missing_model(rerun, model, expected):
+    process = corpusmill("predict", model, stdin="")
+    assert process.returncode == 2
+    assert expected in process.stderr

@@ -1,0 +1,190 @@
+"""Each objective through the real steps. Training runs in this process, to spare the imports."""
+
+import json
+import threading
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file
+from workshop import (
+    TOPICS,
+    classifier_recipe,
+    job_of,
+    labelled_rows,
+    translated_rows,
+    write_csv,
+    write_recipe,
+)
+
+from corpusmill import InputError, load_model
+from corpusmill.evaluation.scores import read_results
+from corpusmill.objectives.text_classification import TextClassification
+from corpusmill.steps import finetune
+from corpusmill.steps.order import run_until
+from corpusmill.training import checkpoints
+from corpusmill.training.fitting import StoppedError, fit
+
+
+@pytest.fixture(autouse=True)
+def in_process(monkeypatch):
+    """Records the trainer's events; a step number in `stop_at` acts as SIGTERM does."""
+
+    class Training:
+        def __init__(self):
+            self.events, self.stop_at = [], None
+
+        def __call__(self, spec, on_curve):
+            stop = threading.Event()
+
+            def report(event, **fields):
+                self.events.append({"event": event, **fields})
+                if event == "step" and fields["step"] == self.stop_at:
+                    stop.set()
+
+            spec.checkpoints.mkdir(parents=True, exist_ok=True)
+            fit(spec, stop, report)
+
+    monkeypatch.setattr(finetune, "train_in_child", training := Training())
+    return training
+
+
+def trained(recipe, *overrides):
+    artifacts = run_until(job_of(recipe, *overrides), "evaluate")
+    scores = artifacts["evaluate"]
+    return artifacts["finetune"].folder / "model", scores.read_json("metrics.json"), scores.folder
+
+
+def translator_recipe(folder, base, **settings):
+    rows = write_csv(folder / "pairs.csv", translated_rows(500), ("source", "target"))
+    defaults = {
+        "task": "seq2seq",
+        "data": {"pairs": {"train": rows}},
+        "transforms": [{"prefix": {"src_prefix": "<de>", "tgt_prefix": "<out>"}}],
+        "tokenizer": {"mode": "extend"},
+        "model": {"base": base},
+        "train": {"steps": 250, "learning_rate": 0.005},
+    }
+    return write_recipe(folder, **defaults | settings)
+
+
+def test_a_translator_learns_a_new_character_and_plain_transformers_agrees(tmp_path, tiny_t5):
+    export, scores, folder = trained(translator_recipe(tmp_path, tiny_t5))
+    assert scores["metrics"]["chrf"] > 70
+    assert load_model(export).predict(["big"]) == [{"prediction": "groß"}]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(export)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(export)
+    results = read_results(folder)
+    assert len(results) > 10
+    for result in results:
+        ids = model.generate(**tokenizer(f"<de> {result.input['source']}", return_tensors="pt"))
+        assert tokenizer.decode(ids[0], skip_special_tokens=True).strip() == result.prediction
+
+
+def test_lora_trains_the_new_embeddings_and_leaves_the_old(tmp_path, tiny_t5):
+    recipe = translator_recipe(tmp_path, tiny_t5)
+    start, before, _ = trained(recipe, "train=false")
+    export, after, _ = trained(recipe, "model.lora=true", "train.steps=100")
+    assert after["metrics"]["chrf"] > before["metrics"]["chrf"] + 10
+    old, first, last = (
+        load_file(folder / "model.safetensors") for folder in (tiny_t5, start, export)
+    )
+    assert last.keys() == first.keys()
+    kept = len(old["shared.weight"])
+    assert torch.equal(last["shared.weight"][:kept], old["shared.weight"])
+    assert not torch.equal(last["shared.weight"][kept:], first["shared.weight"][kept:])
+
+
+def test_a_classifier_learns_under_lora(tmp_path, tiny_bert):
+    export, scores, _ = trained(
+        classifier_recipe(tmp_path, tiny_bert), "model.lora=true", "train.steps=200"
+    )
+    assert scores["metrics"]["accuracy"] > 0.9
+    assert load_model(export).predict(["my old horse"])[0]["prediction"] == "animal"
+
+
+def test_several_labels_a_row(tmp_path, tiny_bert):
+    recipe = classifier_recipe(tmp_path, tiny_bert, labels={"kind": "multi"})
+    rows = [(text, label + ",red" * ("red" in text.split())) for text, label in labelled_rows(600)]
+    write_csv(tmp_path / "rows.csv", rows)
+    export, scores, _ = trained(recipe, "train.steps=250")
+    assert scores["metrics"]["micro_f1"] > 0.9
+    assert set(load_model(export).predict(["the red plum"])[0]["prediction"]) == {"fruit", "red"}
+
+
+def test_regression_on_pairs_gives_raw_values(tmp_path, tiny_bert):
+    recipe = classifier_recipe(tmp_path, tiny_bert)
+    rows = [("the", text, list(TOPICS).index(label) + 0.1) for text, label in labelled_rows(600)]
+    write_csv(tmp_path / "rows.csv", rows, ("text", "text_pair", "label"))
+    export, scores, _ = trained(recipe)
+    assert scores["metrics"]["pearson"] > 0.9
+    answer = load_model(export).predict([{"text": "the", "text_pair": "my old saw"}])[0]
+    assert answer["prediction"] == pytest.approx(2.1, abs=0.4)
+
+
+def test_a_stopped_run_ends_with_the_same_weights(tmp_path, tiny_bert, in_process, monkeypatch):
+    recipe = classifier_recipe(tmp_path, tiny_bert, transforms=["tokendrop"])
+    settings = "model.lora=true", "train.steps=40"
+    undisturbed, _, _ = trained(recipe, *settings)
+    monkeypatch.setenv("CORPUSMILL_STORE", str(tmp_path / "other store"))
+    in_process.stop_at = 23
+    with pytest.raises(StoppedError):
+        trained(recipe, *settings)
+    resumed, _, _ = trained(recipe, *settings)
+    assert json.loads((resumed.parent / "training.json").read_text())["resumed_from_step"] == 23
+    weights = [(folder / "model.safetensors").read_bytes() for folder in (undisturbed, resumed)]
+    assert weights[0] == weights[1]
+    assert not list((tmp_path / "other store" / "checkpoints").iterdir())
+
+
+def test_a_damaged_checkpoint_is_passed_over(tmp_path):
+    (tmp_path / "written").mkdir()
+    (tmp_path / "written" / "weights").write_text("whole")
+    checkpoints.commit(tmp_path / "written", tmp_path, 7)
+    (tmp_path / "step-000000009").mkdir()
+    folder, step = checkpoints.newest_whole(tmp_path)
+    assert step == 7
+    (folder / "weights").write_text("cut")
+    assert checkpoints.newest_whole(tmp_path) is None
+
+
+def test_out_of_memory_splits_the_batch_and_keeps_its_gradient(
+    tmp_path, tiny_bert, monkeypatch, in_process
+):
+    config = {"model_type": "bert", "hidden_size": 16, "num_hidden_layers": 1}
+    config |= {"num_attention_heads": 1, "intermediate_size": 16}
+    config |= {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    tokenizer = {"mode": "replace", "type": "word"}
+    recipe = classifier_recipe(tmp_path, tiny_bert, model={"config": config}, tokenizer=tokenizer)
+
+    def losses():
+        in_process.events.clear()
+        trained(recipe, "train.steps=12")
+        curve = (event["values"] for event in in_process.events if event["event"] == "curve")
+        return [values["train_loss"] for values in curve if "train_loss" in values]
+
+    roomy, loss = losses(), TextClassification.loss
+
+    def small_device(self, model, batch, smoothing):
+        if batch["input_ids"].numel() > 70:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return loss(self, model, batch, smoothing)
+
+    monkeypatch.setattr(TextClassification, "loss", small_device)
+    monkeypatch.setenv("CORPUSMILL_STORE", str(tmp_path / "other store"))
+    assert losses() == pytest.approx(roomy, rel=1e-3)
+    assert any(event["event"] == "note" for event in in_process.events)
+
+
+def test_a_diverging_run_stops_and_names_the_rate(tmp_path, tiny_bert):
+    with pytest.raises(InputError, match=r"no longer a finite number.*train.learning_rate"):
+        trained(classifier_recipe(tmp_path, tiny_bert), "train.learning_rate=1e30")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_a_gpu_is_chosen_and_trains_in_bfloat16(tmp_path, tiny_bert):
+    export, scores, _ = trained(classifier_recipe(tmp_path, tiny_bert))
+    training = json.loads((export.parent / "training.json").read_text())
+    native = torch.cuda.is_bf16_supported(including_emulation=False)
+    assert (training["device"], training["precision"]) == ("cuda", "bf16" if native else "fp32")
+    assert scores["metrics"]["accuracy"] > 0.9
