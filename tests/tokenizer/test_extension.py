@@ -114,7 +114,20 @@ def test_t5s_spare_rows_go_to_new_tokens_that_start_apart(base_folder, build):
     rows = model.shared.weight
     assert new_ids == [32100, 32101]
     assert len(rows) == model.config.vocab_size == 32102
-    assert (rows[32100] - rows[32101]).norm() > (rows[100] - rows[101]).norm() / 2
+    assert (rows[32100] - rows[32101]).norm() > (rows[100] - rows[101]).norm() / 4
+
+
+@torch.no_grad()
+def test_new_characters_do_not_unsettle_the_untuned_base(base_folder, build, corpora):
+    base = base_folder("t5")
+    folder, tokenizer = build(["< ` { } · Ä å ï Ş Ș ⌘"], base=base, mode="extend")
+    torch.manual_seed(0)
+    extended, _ = load_model(AutoModelForSeq2SeqLM, folder, base=base, config=None)
+    sources = [f"translate English to German: {line}" for line in corpora["en"][:8]]
+    batch = tokenizer(sources, text_target=corpora["de"][:8], padding=True, return_tensors="pt")
+    batch["labels"][batch["labels"] == tokenizer.pad_token_id] = -100
+    untouched = AutoModelForSeq2SeqLM.from_pretrained(base)
+    assert extended(**batch).loss < 1.05 * untouched(**batch).loss
 
 
 @pytest.fixture

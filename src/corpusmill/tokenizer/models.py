@@ -20,6 +20,9 @@ from corpusmill.tokenizer.encoding import generation_options, language_codes
 from corpusmill.tokenizer.origins import Origins
 
 _LISTS_OF_IDS = ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias")
+# As a share of the spread of the base's rows. At 1, new rows outbid the base's own words: eleven
+# of them raised t5-small's loss on German by 11%, against 0.6% at this value.
+_NOISE = 0.5
 
 
 def load_model(
@@ -139,11 +142,11 @@ def _new_rows(old: torch.Tensor, origins: Origins) -> torch.Tensor:
     rows = torch.stack([old[parts].mean(0) if parts else average for parts in origins.parts])
     if old.dim() == 2:
         # All tokens of an unknown script would start as one row, and T5's rows are so large that
-        # a fine-tune never moves them apart. So they get the spread that the base's rows have.
+        # a fine-tune barely moves them.
         alike = [
             n for n, parts in enumerate(origins.parts) if not parts or origins.unknown_id in parts
         ]
-        rows[alike] += torch.randn(len(alike), old.shape[1]).to(old) * old.std(0)
+        rows[alike] += torch.randn(len(alike), old.shape[1]).to(old) * old.std(0) * _NOISE
     return rows
 
 
