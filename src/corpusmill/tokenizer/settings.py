@@ -14,19 +14,19 @@ class TokenizerSettings(Settings):
     """`keep` the base's tokenizer, `extend` it with what it lacks, or `replace` it with ours."""
     type: Literal["unigram", "bpe", "word"] = "unigram"
     """How text is split. `word` looks whole words up in the vocabulary, whatever its size."""
-    size: int = Field(8000, gt=0)
+    size: int = Field(default=8000, gt=0)
     """The most pieces to train or to add; lowered when the corpus cannot fill it."""
     model: LocalFile | None = None
     """Your own SentencePiece `.model` file, used in place of training one."""
     byte_fallback: bool = False
     """Spell characters that have no piece as bytes, so that nothing is unknown."""
-    character_coverage: float = Field(1.0, ge=0.98, le=1.0)
+    character_coverage: float = Field(default=1.0, ge=0.98, le=1.0)
     """The share of the text whose characters get a piece; 0.9995 suits Chinese or Japanese."""
     normalization: Literal["nmt_nfkc", "nmt_nfkc_cf", "nfkc", "nfkc_cf", "identity"] = "nmt_nfkc"
     """SentencePiece's rule. `_cf` folds case, and `identity` changes no character."""
     split_digits: bool = False
     """Make every digit a piece of its own."""
-    temperature: float = Field(1.0, ge=1.0)
+    temperature: float = Field(default=1.0, ge=1.0)
     """Evens out the corpora: each one's share of the training is its size ** (1 / temperature)."""
 
     @model_validator(mode="after")
