@@ -150,7 +150,7 @@ def _labels_alike(facts: Facts) -> Iterator[str]:
 
 
 def _truncation(facts: Facts) -> Iterator[str]:
-    for fit in facts.tokenizer["fit"] if facts.tokenizer else ():
+    for fit in facts.tokenizer.get("fit", ()):
         if fit["tokenizer"] == "model" and (share := fit["truncated"] / fit["rows"]) > _MUCH:
             yield (
                 f"{percent(share)} of the {fit['side']} texts of '{fit['corpus']}' are longer "

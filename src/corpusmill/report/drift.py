@@ -62,7 +62,7 @@ def _drifts(lines: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> Iter
     best = correlations.argmax(axis=0)
     suspects = (_OFFSETS[best] != 0) & (correlations.max(axis=0) > _LEAST_CORRELATION)
     covered = 0
-    for window in np.flatnonzero(suspects):
+    for window in np.flatnonzero(suspects).tolist():
         middle = window * _BLOCK + _WINDOW // 2
         second, first = np.sort(correlations[:, window])[-2:]
         if middle < covered or first - second < _LEAST_LEAD:
@@ -90,4 +90,4 @@ def _local_ranks(lengths: np.ndarray) -> np.ndarray:
         ranks[distance:] += longer
         ranks[:-distance] -= longer
     deviation = (4 * _NEIGHBOURS * (_NEIGHBOURS + 1) / 3) ** 0.5
-    return ranks.astype(np.float32) / deviation
+    return np.asarray(ranks / deviation, dtype=np.float32)

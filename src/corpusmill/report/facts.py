@@ -49,8 +49,8 @@ class Facts:
         self.accounts = data.read_json("report.json")
         self.corpora: dict[str, Any] = self.accounts["corpora"]
         self.profile = data.read_json(PROFILE)
-        self.vocab = vocab and vocab.read_json("report.json")
-        self.tokenizer = tokenizer and tokenizer.read_json("report.json")
+        self.vocab: dict[str, Any] = vocab.read_json("report.json") if vocab else {}
+        self.tokenizer: dict[str, Any] = tokenizer.read_json("report.json") if tokenizer else {}
 
     def part(self, corpus: str, origin: Sequence[Any]) -> Part:
         split, number = origin

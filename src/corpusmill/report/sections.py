@@ -29,13 +29,14 @@ def overview(facts: Facts) -> list[Table]:
 
 
 def all_sections(facts: Facts) -> list[Section]:
-    sections = [_rows(facts), _left_out(facts), _lengths(facts)]
+    sections = [_rows(facts), _lengths(facts)]
     if facts.labels:
         sections.append(_classes(facts) if facts.has_classes else _scores(facts))
     if facts.vocab:
         sections.append(_vocabulary(facts))
     if facts.tokenizer:
         sections.append(_tokenizer(facts))
+    sections.append(_left_out(facts))
     return [section for section in sections if any(table.rows for table in section.tables)]
 
 
@@ -135,7 +136,10 @@ def _lengths(facts: Facts) -> Section:
 def _classes(facts: Facts) -> Section:
     counts = facts.labels
     sizes = {split: sum(rows for _, rows in facts.profile["labels"][split]) for split in counts}
-    names = [name for name, _ in sum(counts.values(), Counter()).most_common()]
+    names = sorted(
+        dict.fromkeys(name for split in counts for name in counts[split]),
+        key=lambda name: [-counts[split][name] for split in counts],
+    )
     rows: list[list[Cell]] = [
         [
             shortened(name, 80),
