@@ -17,7 +17,7 @@ import pairs
 from pairs import Timing, timed
 
 # The store's artifacts that each hold the work on one shard of rows.
-ROW_WISE = ("ingest-shard", "transform-shard", "masked-shard", "count")
+ROW_WISE = ("ingest-shard", "transform-shard", "masked-shard", "profile-shard", "count")
 
 
 def measure(data: Path, folder: Path, transforms: list[Any]) -> tuple[Timing, float]:
@@ -34,9 +34,11 @@ def in_new_process(data: Path, folder: Path, transforms: list[Any]) -> tuple[Tim
         return process.submit(measure, data, folder, transforms).result()
 
 
-def shards_built(folder: Path) -> Counter[str]:
+def bytes_built(folder: Path) -> Counter[str]:
+    """Bytes rather than shards, since a held-out shard has a twentieth of the rows."""
     artifacts = folder / "store" / "artifacts"
-    return Counter({kind: len(list(artifacts.glob(f"{kind}/*"))) for kind in ROW_WISE})
+    sizes = {kind: (f.stat().st_size for f in artifacts.glob(f"{kind}/*/*")) for kind in ROW_WISE}
+    return Counter({kind: sum(each) for kind, each in sizes.items()})
 
 
 def main() -> None:
@@ -46,7 +48,9 @@ def main() -> None:
     parser.add_argument("--subwords", action="store_true", help="also split with SentencePiece")
     options = parser.parse_args()
     pairs.use_two_cores()
-    print("| Pairs | Seconds | CPU seconds | Peak GB | After appending 1% | Shards redone |")
+    print(
+        "| Pairs | Seconds | CPU seconds | Peak GB | After appending 1% | Row-wise output redone |"
+    )
     print("|--:|--:|--:|--:|--:|---|")
     with tempfile.TemporaryDirectory() as models:
         transforms: list[Any] = ["normalize", "dedupe"]
@@ -59,11 +63,11 @@ def main() -> None:
                 folder = Path(scratch)
                 pairs.append_pairs(options.data, folder, range(size))
                 first, peak = in_new_process(options.data, folder, transforms)
-                before = shards_built(folder)
+                before = bytes_built(folder)
                 pairs.append_pairs(options.data, folder, range(size, size + size // 100))
                 second, _ = in_new_process(options.data, folder, transforms)
-                redone = shards_built(folder) - before
-            detail = ", ".join(f"{kind} {redone[kind]}/{before[kind]}" for kind in ROW_WISE)
+                redone = bytes_built(folder) - before
+            detail = ", ".join(f"{kind} {redone[kind] / before[kind]:.1%}" for kind in +before)
             print(
                 f"| {size:,} | {first.seconds:.1f} | {first.cpu_seconds:.1f} | {peak:.2f} "
                 f"| {second.seconds:.1f} s | {redone.total() / before.total():.1%} ({detail}) |"

@@ -104,7 +104,7 @@ class Words:
     def flat(self) -> pa.Array:
         """All words, row after row."""
         words_and_gaps = strings(self.data, np.append(self.word_edges, np.int32(self.data.size)))
-        return words_and_gaps.take(np.arange(0, len(self.word_edges), 2, np.int32))
+        return words_and_gaps.take(np.arange(0, len(self.word_edges), 2, dtype=np.int32))
 
     def spaced(self) -> pa.Array:
         """The texts with one space between words, and no other white space."""
@@ -120,11 +120,13 @@ class Words:
 
 def _is_space(data: np.ndarray) -> np.ndarray:
     # Unsigned subtraction wraps round, which tests a range with one comparison.
-    space: np.ndarray = (data - np.uint8(9) < 5) | (data - np.uint8(28) < 5)
-    first, second = data[:-1], data[1:]
-    may_lead_three = (first - np.uint8(0xE1) < 3) & ((second < 0x82) | (second == 0x9A))
-    for width, may_lead in ((2, first == 0xC2), (3, may_lead_three)):
-        leads = np.flatnonzero(may_lead)
+    space: np.ndarray = data == ord(" ")
+    if data.min(initial=255) < ord(" "):
+        space |= (data - np.uint8(9) < 5) | (data - np.uint8(28) < 4)
+    two = np.flatnonzero(data == 0xC2)
+    three = np.flatnonzero(data - np.uint8(0xE1) < 3)
+    seconds = data[three + 1]
+    for width, leads in ((2, two), (3, three[(seconds < 0x82) | (seconds == 0x9A)])):
         if len(leads):
             spans = leads[:, None] + np.arange(width)
             codes = data[spans] @ (256 ** np.arange(width)[::-1])

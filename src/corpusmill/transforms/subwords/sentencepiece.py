@@ -15,6 +15,10 @@ from corpusmill.transforms.subwords.base import SideModel, Subwords
 from corpusmill.transforms.subwords.sampling import Sampler
 from corpusmill.vocab.words import Words, join_rows
 
+_IDS = pa.list_(pa.int32())
+# Few enough that the lists of ids are freed before they set off the garbage collector.
+_LINES_PER_CALL = 600
+
 
 class _Model:
     def __init__(self, model: SideModel) -> None:
@@ -47,9 +51,10 @@ class _Model:
     def best_split(self, texts: pa.Array) -> pa.Array:
         # Ids, since a Python string for each piece would cost more than the encoding does.
         lines = texts.cast(pa.binary()).to_pylist()
-        encoded = self.processor.encode(lines, return_type="numpy", num_threads=1)
-        counts = np.fromiter(map(len, encoded), np.int64, len(encoded))
-        ids = np.frombuffer(b"".join(encoded), np.int32)
+        calls = (lines[at : at + _LINES_PER_CALL] for at in range(0, len(lines), _LINES_PER_CALL))
+        parts = [pa.array(self.processor.encode(call, num_threads=1), _IDS) for call in calls]
+        encoded = pa.chunked_array(parts, _IDS).combine_chunks()
+        ids, counts = encoded.values.to_numpy(), np.diff(encoded.offsets)
         pieces = self._pieces.take(ids)
         if (unknown := ids == self.processor.unk_id()).any():
             spellings = self._unknown_spellings(texts.filter(sum_by_row(unknown, counts) > 0))
