@@ -28,7 +28,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(LINKED): pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]' -C editable_mode=strict
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[demo,dev,langid,onmt]' -C editable_mode=strict
 	@rm -f $(VENV)/.linked-*
 	@touch $@
 

@@ -44,20 +44,21 @@ def run(
     The steps are ingest, transform, vocab, tokenizer, finetune, evaluate and register.
     """
     from corpusmill.cli.output import check_output_folder, copy_last_product
-    from corpusmill.cli.summary import show_run
-    from corpusmill.flows import train
+    from corpusmill.flows.running import run_flow
     from corpusmill.recipe import load_recipe
 
     recipe = load_recipe(recipe_file, overrides or ())
     if output:
         check_output_folder(output)
-    outcome = train(recipe, until=until, force=force or ())
+    finished = run_flow(recipe, until, force or ())
     if output:
-        copy_last_product(outcome, output)
+        copy_last_product(finished.outcome, output)
     if as_json:
-        print_json(outcome)
+        print_json(finished.outcome)
     else:
-        show_run(recipe, outcome, output)
+        from corpusmill.cli.summary import show_run
+
+        show_run(finished, output)
 
 
 @app.command()

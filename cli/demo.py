@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 
-from corpusmill.cli import summary
 from corpusmill.cli.tables import table
 from corpusmill.cli.terminal import print_json, results, say
 from corpusmill.demo import write_demo
 from corpusmill.environment import home
 from corpusmill.evaluation.scores import METRICS, read_results
-from corpusmill.flows import train
+from corpusmill.flows.running import run_flow
 from corpusmill.recipe import load_recipe
 from corpusmill.steps.evaluate import RivalStep
-from corpusmill.steps.job import Job
 
 _SAMPLES_PER_CORPUS = 2
 
@@ -21,15 +19,19 @@ def run_demo(overrides: Sequence[str], as_json: bool) -> None:
     say(f"Running {recipe_file}, an ordinary recipe that you can copy.")
     say("The translations are by Django's volunteer translators (BSD-3-Clause).")
     recipe = load_recipe(recipe_file, overrides)
-    outcome = train(recipe)
+    finished = run_flow(recipe)
+    outcome = finished.outcome
     if as_json:
         print_json(outcome)
         return
-    data, scores = (summary.artifact_of(outcome, name) for name in ("transform", "evaluate"))
+    # Only now, as it imports Prefect, which the run does while its server starts.
+    from corpusmill.cli import summary
+
+    data, scores = map(finished.artifact, ("transform", "evaluate"))
     assert data and scores
     # From the second run on, the run's rival is the champion; "before" is always the base.
-    base, _ = RivalStep(Job.resolve(recipe), None).run({"transform": data})
-    summary.show_data(recipe, outcome)
+    base, _ = RivalStep(finished.job, None).run({"transform": data})
+    summary.show_data(finished)
     summary.show_steps(outcome)
     pairs = list(zip(read_results(base.folder), read_results(scores.folder), strict=True))
     rows = []

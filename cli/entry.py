@@ -3,6 +3,7 @@
 import os
 import sys
 import traceback
+import warnings
 
 from corpusmill.cli.commands import app
 from corpusmill.cli.terminal import complain, take_over_logging
@@ -22,6 +23,8 @@ _QUIET_LIBRARIES = {
 def main() -> None:
     for name, value in {**_QUIET_LIBRARIES, "PREFECT_HOME": str(home() / "prefect")}.items():
         os.environ.setdefault(name, value)
+    if not sys.warnoptions:
+        warnings.simplefilter("ignore")
     take_over_logging()
     try:
         app(prog_name="corpusmill")

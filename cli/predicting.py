@@ -7,9 +7,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from corpusmill.card import Card
 from corpusmill.cli.tables import as_text
 from corpusmill.cli.terminal import print_json, printable, say
-from corpusmill.errors import InputError, suggest
+from corpusmill.errors import InputError
 from corpusmill.evaluation.predictor import load_model
 
 _LINES_AT_ONCE = 512
@@ -17,9 +18,6 @@ _LINES_AT_ONCE = 512
 
 def answer_lines(model: str, file: Path | None, corpus: str | None, as_json: bool) -> None:
     predictor = load_model(model)
-    if corpus and corpus not in predictor.card.corpora:
-        known = suggest(corpus, predictor.card.corpora)
-        raise InputError(f"This model has no corpus '{corpus}'. {known}")
     corpus = predictor.corpus_for(corpus)
     typed = file is None and sys.stdin.isatty()
     if typed:
@@ -29,7 +27,7 @@ def answer_lines(model: str, file: Path | None, corpus: str | None, as_json: boo
     except OSError as error:
         raise InputError.at(file, None, f"Cannot read it: {error.strerror}.") from error
     with stream:
-        inputs = _inputs(stream, file, predictor.card.inputs)
+        inputs = _inputs(stream, file, predictor.card)
         while some := list(islice(inputs, 1 if typed else _LINES_AT_ONCE)):
             for given, answer in zip(some, predictor.predict(some, corpus), strict=True):
                 if as_json:
@@ -39,8 +37,9 @@ def answer_lines(model: str, file: Path | None, corpus: str | None, as_json: boo
             sys.stdout.flush()
 
 
-def _inputs(stream: BinaryIO, file: Path | None, roles: list[str]) -> Iterator[dict[str, Any]]:
+def _inputs(stream: BinaryIO, file: Path | None, card: Card) -> Iterator[dict[str, Any]]:
     """A line is one text, the texts of a pair with a tab between, or in a .jsonl file an object."""
+    roles = card.inputs
     for number, raw in enumerate(stream, start=1):
         try:
             line = raw.decode("utf-8-sig" if number == 1 else "utf-8").rstrip("\r\n")
@@ -53,7 +52,7 @@ def _inputs(stream: BinaryIO, file: Path | None, roles: list[str]) -> Iterator[d
         except ValueError as error:
             cure = "Save it as UTF-8." if isinstance(error, UnicodeError) else "Correct the JSON."
             raise InputError.at(file or "standard input", number, f"{error}. {cure}") from None
-        if not isinstance(given, dict) or not all(isinstance(given.get(r), str) for r in roles):
+        if not card.accepts(given):
             raise InputError.at(
                 file or "standard input",
                 number,

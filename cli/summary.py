@@ -14,32 +14,25 @@ from corpusmill.cli.report import report_view
 from corpusmill.cli.tables import state_cell, table
 from corpusmill.cli.terminal import printable, results
 from corpusmill.flows.embedded import prefect_home
+from corpusmill.flows.outcome import Finished
 from corpusmill.recipe import Recipe
-from corpusmill.redaction import redact
 from corpusmill.report import DataReport
-from corpusmill.steps.job import Job
-from corpusmill.store import Artifact
+from corpusmill.urls import redact
 
 
-def show_run(recipe: Recipe, outcome: Mapping[str, Any], output: Path | None = None) -> None:
-    show_data(recipe, outcome)
+def show_run(finished: Finished, output: Path | None = None) -> None:
+    outcome, rival = finished.outcome, finished.outcome["rival"]
+    show_data(finished)
     show_steps(outcome)
-    rival = outcome["rival"]
     if outcome["metrics"]:
         results.print(scores_table(outcome, rival and (rival["name"], rival)), "")
-    show_next(recipe, outcome, output)
+    show_next(finished.job.recipe, outcome, output)
 
 
-def artifact_of(outcome: Mapping[str, Any], name: str) -> Artifact | None:
-    paths = (step["path"] for step in outcome["steps"] if step["name"] == name)
-    return next((Artifact.open(Path(path)) for path in paths), None)
-
-
-def show_data(recipe: Recipe, outcome: Mapping[str, Any]) -> None:
-    if data := artifact_of(outcome, "transform"):
-        later = artifact_of(outcome, "vocab"), artifact_of(outcome, "tokenizer")
-        report = DataReport(Job.resolve(recipe, with_base=False), data, *later)
-        results.print(report_view(report), "")
+def show_data(finished: Finished) -> None:
+    data, vocab, tokenizer = map(finished.artifact, ("transform", "vocab", "tokenizer"))
+    if data:
+        results.print(report_view(DataReport(finished.job, data, vocab, tokenizer)), "")
 
 
 def show_steps(outcome: Mapping[str, Any]) -> None:
@@ -78,12 +71,11 @@ def show_next(recipe: Recipe, outcome: Mapping[str, Any], output: Path | None = 
         _line("", outcome["reason"], "")
     results.print()
     if model := outcome["model"]:
-        corpora = Card.read(Path(model)).corpora
-        first = next(iter(corpora))
-        differ = any(card != corpora[first] for card in corpora.values())
+        card = Card.read(Path(model))
+        which = ["--corpus", next(iter(card.corpora))] if card.corpora_differ else []
         words = ["corpusmill", "predict", alias if outcome["promoted"] else str(output or model)]
         _line("Model    ", str(output or model))
-        _line("Try it   ", shlex.join(words + ["--corpus", first] * differ))
+        _line("Try it   ", shlex.join(words + which))
     elif product := output or outcome["steps"][-1]["path"]:
         _line("Result   ", str(product))
     uri = redact(tracking_uri())

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from corpusmill import progress
-from corpusmill.redaction import redact
+from corpusmill.urls import redact
 
 # Without markup and emoji codes, users' text is printed as it stands.
 results = Console(markup=False, emoji=False, highlight=False)

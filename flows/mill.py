@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from prefect import flow
+from prefect import Flow
 
 from corpusmill import tasks
-from corpusmill.flows.outcome import outcome
+from corpusmill.flows.outcome import Finished, outcome
 from corpusmill.recipe import Recipe
 from corpusmill.steps.job import Job
-from corpusmill.tasks import Ref
+from corpusmill.tasks.execution import CheckFailedError, Ref
+from corpusmill.urls import redact_json
 
 
 def _stages(job: Job) -> Iterator[list[Ref]]:
@@ -28,22 +29,29 @@ def _stages(job: Job) -> Iterator[list[Ref]]:
     yield [tasks.register(job, data, model, scores)]
 
 
-@flow(name="corpusmill", persist_result=False)
-def mill(
-    recipe: Recipe, until: str | None = None, force: list[str] | None = None
-) -> dict[str, Any]:
+def _run(recipe: Recipe, until: str | None = None, force: list[str] | None = None) -> Finished:
     """Take a recipe's corpora to an evaluated, registered model."""
     job = tasks.resolve(recipe, force or [])
-    finished: list[Ref] = []
+    done: list[Ref] = []
     try:
         for stage in _stages(job):
-            finished += stage
+            done += stage
             if stage[0]["step"] == until:
                 break
     except BaseException as error:
+        done += [error.ref] if isinstance(error, CheckFailedError) else []
         # The reports help to find the fault, but trouble with MLflow must not hide it.
         with suppress(Exception):
-            status = "FAILED" if isinstance(error, Exception) else "KILLED"
-            tasks.publish.fn(job, finished, status)
+            tasks.publish.fn(job, done, "FAILED" if isinstance(error, Exception) else "KILLED")
         raise
-    return outcome(finished, tasks.publish(job, finished))
+    return Finished(job, outcome(done, tasks.publish(job, done)))
+
+
+class _DiscreetFlow(Flow[..., Finished]):
+    """Prefect stores and shows a run's parameters, and a recipe's URLs may hold passwords."""
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return dict(redact_json(super().serialize_parameters(parameters)))
+
+
+mill = _DiscreetFlow(_run, name="corpusmill", persist_result=False)

@@ -1,12 +1,25 @@
 """What a run returns, which is also what `corpusmill run --json` prints."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from corpusmill.card import MODEL
 from corpusmill.evaluation.scores import METRICS
+from corpusmill.steps.job import Job
 from corpusmill.steps.prepared import PreparedData
+from corpusmill.store import Artifact
 from corpusmill.tasks.execution import Ref, artifacts_of
+
+
+@dataclass(frozen=True)
+class Finished:
+    job: Job
+    """With the files as they were when the run began; the reports number them in that order."""
+    outcome: dict[str, Any]
+
+    def artifact(self, name: str) -> Artifact | None:
+        return artifacts_of(ref for ref in self.outcome["steps"] if ref["name"] == name).get(name)
 
 
 def outcome(finished: Sequence[Ref], mlflow_run_id: str) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from corpusmill.flows.embedded import prefect_server
 
 if TYPE_CHECKING:
+    from corpusmill.flows.outcome import Finished
     from corpusmill.recipe import Recipe
 
 
@@ -25,12 +26,17 @@ def train(
     """
     # Imported here, because the embedded server's process imports this package too.
     from corpusmill.recipe import Recipe, load_recipe, parse_recipe
-    from corpusmill.steps.order import check_kinds
 
     if isinstance(recipe, Mapping):
         recipe = parse_recipe(recipe)
     elif not isinstance(recipe, Recipe):
         recipe = load_recipe(recipe)
+    return run_flow(recipe, until, force).outcome
+
+
+def run_flow(recipe: Recipe, until: str | None = None, force: Sequence[str] = ()) -> Finished:
+    from corpusmill.steps.order import check_kinds
+
     check_kinds(until, *force)
     with prefect_server(meanwhile=_warm_up):
         from corpusmill.flows.mill import mill

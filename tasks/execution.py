@@ -15,9 +15,9 @@ from prefect.transactions import get_transaction
 from typing_extensions import TypedDict
 
 from corpusmill.errors import InputError
-from corpusmill.redaction import redact
 from corpusmill.steps.base import Step
 from corpusmill.store import Artifact
+from corpusmill.urls import redact
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +36,12 @@ class Ref(TypedDict):
     state: Literal["computed", "cached"]
     seconds: float
     path: str | None
+
+
+class CheckFailedError(InputError):
+    """The step finished, but its report passes a limit. The report is still worth publishing."""
+
+    ref: Ref
 
 
 def retried(
@@ -62,17 +68,23 @@ def retried(
 def execute(step: Step, *upstream: Ref) -> Ref:
     started = time.monotonic()
     output, computed = step.run(artifacts_of(upstream))
-    step.check(output)
-    if not computed and TaskRunContext.get() and (transaction := get_transaction()):
-        # Prefect names a task's state Cached if its transaction is committed before it returns.
-        transaction.commit()
-    return Ref(
+    ref = Ref(
         step=step.kind,
         name=step.name,
         state="computed" if computed else "cached",
         seconds=round(time.monotonic() - started, 2),
         path=str(output.folder),
     )
+    try:
+        step.check(output)
+    except InputError as fault:
+        stopped = CheckFailedError(str(fault))
+        stopped.ref = ref
+        raise stopped from None
+    if not computed and TaskRunContext.get() and (transaction := get_transaction()):
+        # Prefect names a task's state Cached if its transaction is committed before it returns.
+        transaction.commit()
+    return ref
 
 
 def artifacts_of(refs: Iterable[Ref]) -> dict[str, Artifact]:

@@ -19,6 +19,7 @@ from corpusmill.steps.tokenizer import TokenizerStep
 from corpusmill.steps.transform import TransformStep
 from corpusmill.steps.vocab import VocabStep
 from corpusmill.tasks.execution import Ref, artifacts_of, execute, retried
+from corpusmill.tracking.connection import mlflow_failures
 from corpusmill.tracking.publisher import LiveCurve, Publisher
 
 
@@ -66,6 +67,7 @@ def evaluate(job: Job, data: Ref, model: Ref) -> Ref:
 
 
 @retried(2, 15, run_name="evaluate rival")
+@mlflow_failures()
 def evaluate_rival(job: Job, data: Ref) -> Ref | None:
     """Score the version that holds the alias, else the untuned base, if there is one."""
     step = registering.rival_step(job)
@@ -73,6 +75,7 @@ def evaluate_rival(job: Job, data: Ref) -> Ref | None:
 
 
 @retried(2, 15)
+@mlflow_failures()
 def register(job: Job, data: Ref, model: Ref, scores: Ref) -> Registered:
     started = time.monotonic()
     run_id = Publisher(job, *_this_flow_run()).run_id
@@ -90,6 +93,7 @@ def register(job: Job, data: Ref, model: Ref, scores: Ref) -> Registered:
 
 
 @retried(2, 15)
+@mlflow_failures()
 def publish(job: Job, finished: Sequence[Ref], status: str = "FINISHED") -> str:
     """Copy the steps' reports to Prefect and MLflow, end the MLflow run, and return its id."""
     artifacts = artifacts_of(finished)

@@ -1,6 +1,7 @@
 """What a model needs beside its weights to answer raw text. It ships inside the export."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -18,7 +19,7 @@ MODEL = "model"
 """The sub-folder of an artifact that holds an export."""
 _EXTRAS = "corpusmill"
 _CARD = f"{_EXTRAS}/card.json"
-_TRAINED_ON = f"{_EXTRAS}/trained_on.npy"
+TRAINED_ON = f"{_EXTRAS}/trained_on.npy"
 
 
 class CorpusCard(BaseModel, frozen=True):
@@ -30,7 +31,7 @@ class Card(BaseModel, frozen=True):
     format: Literal[1] = 1
     task: str
     inputs: list[str]
-    """The roles that the model was given."""
+    """The roles that every input has."""
     facts: dict[str, Any]
     """What the objective learnt from the data, such as the label names."""
     max_length: int | None
@@ -66,6 +67,16 @@ class Card(BaseModel, frozen=True):
             raise InputError(f"{model} was exported by a newer release. Upgrade corpusmill.")
         return cls.model_validate(content)
 
+    @property
+    def corpora_differ(self) -> bool:
+        first, *others = self.corpora.values()
+        return any(other != first for other in others)
+
+    def accepts(self, given: object) -> bool:
+        return isinstance(given, Mapping) and all(
+            isinstance(given.get(r), str) for r in self.inputs
+        )
+
     def objective(self) -> Objective:
         return find_objective(self.task)(self.facts)
 
@@ -74,10 +85,10 @@ class Card(BaseModel, frozen=True):
 
 
 def write_trained_on(model: Path, input_hashes: np.ndarray) -> None:
-    np.save(model / _TRAINED_ON, np.unique(input_hashes))
+    np.save(model / TRAINED_ON, np.unique(input_hashes))
 
 
 def read_trained_on(model: Path) -> np.ndarray:
     """Hashes of the inputs that a model trained on, so that no comparison scores it on them."""
-    path = model / _TRAINED_ON
+    path = model / TRAINED_ON
     return np.load(path) if path.is_file() else np.empty(0, dtype=np.uint64)

@@ -14,6 +14,10 @@ class InputError(ValueError):
         return cls(f"{file}: {problem}" if line is None else f"{file}, line {line}: {problem}")
 
 
+class OutOfScopeError(InputError):
+    """A model was asked about a corpus or a language that it does not have."""
+
+
 class RunError(RuntimeError):
     """A failure that may pass, whose message says all there is: exit status 1, retried."""
 

@@ -14,6 +14,8 @@ from corpusmill.errors import InputError, suggest
 
 Unit = TypeVar("Unit")
 
+_digest_when_loaded: dict[type, str] = {}
+
 
 class Registry(Generic[Unit]):
     """Names for subclasses of `base`: built in, from entry points, or written `module:Class`.
@@ -56,6 +58,7 @@ class Registry(Generic[Unit]):
                 f"'{target}' is not a {self._kind}: subclass "
                 f"{self._base.__module__}.{self._base.__name__}."
             )
+        plugin_source_digest(found)
         return found
 
 
@@ -71,5 +74,12 @@ def plugin_source_digest(unit: type) -> str | None:
         for base in unit.__mro__
         if base.__module__.split(".")[0] not in {"corpusmill", "pydantic", *sys.stdlib_module_names}
     }
-    files = (Path(inspect.getfile(sys.modules[module])) for module in sorted(foreign))
-    return digest_bytes(b"\0".join(file.read_bytes() for file in files))
+    files = [Path(inspect.getfile(sys.modules[module])) for module in sorted(foreign)]
+    digest = digest_bytes(b"\0".join(file.read_bytes() for file in files))
+    # Else the old code's output would be stored under the new code's key.
+    if _digest_when_loaded.setdefault(unit, digest) != digest:
+        raise InputError(
+            f"The source of {unit.__module__}:{unit.__name__} changed after it was imported. "
+            "Run the command again, or in a notebook reload the module."
+        )
+    return digest

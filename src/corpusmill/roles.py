@@ -14,6 +14,9 @@ ALL_ROLES = (
 SOURCE_ROLES = ("text", "text_pair", "question", "context", "source")
 TARGET_ROLES = ("target",)
 
+JOINED_INPUTS = "_inputs"
+"""A column for a row made of several: the `_input` hash of each."""
+
 
 @dataclass(frozen=True)
 class Roles:

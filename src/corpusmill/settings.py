@@ -7,6 +7,7 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
+    Field,
     ModelWrapValidatorHandler,
     ValidationError,
     ValidationInfo,
@@ -61,4 +62,5 @@ def _existing_file(path: Path, info: ValidationInfo) -> Path:
     return found
 
 
+Share = Annotated[float, Field(ge=0, le=1)]
 LocalFile = Annotated[Path, AfterValidator(_existing_file)]

@@ -153,3 +153,23 @@ def test_shard_bounds_do_not_depend_on_how_a_reader_batches(sizes):
     expected = [rows.slice(start, 10) for start in range(0, len(rows), 10)]
     assert shards == expected
     assert list(map(files.digest_rows, shards)) == list(map(files.digest_rows, expected))
+
+
+def test_a_test_sentence_joined_into_a_document_still_overlaps(tmp_path):
+    header = ("source", "target")
+    train = write_csv(tmp_path / "train.csv", [(f"s{n}", f"t{n}") for n in range(4)], header)
+    test = write_csv(tmp_path / "test.csv", [("s1", "t1")], header)
+    data = {"pairs": {"train": train, "test": test}}
+    recipe = write_recipe(tmp_path, task="seq2seq", data=data, transforms=["docify"])
+    assert [row["source"] for row in preview(load_recipe(recipe), "train")] == ["s2 ｟newline｠ s3"]
+
+
+def test_a_plug_in_edited_after_its_import_is_refused(tmp_path):
+    source = "from corpusmill.transforms import Transform\nclass Same(Transform):\n"
+    source += "    def apply(self, rows, context): return rows\n"
+    (tmp_path / "edited_later.py").write_text(source)
+    recipe = recipe_for(tmp_path, labelled_rows(5), transforms=["edited_later:Same"])
+    assert len(texts(recipe, "train")) == 5
+    (tmp_path / "edited_later.py").write_text(source + "# now different\n")
+    with pytest.raises(InputError, match="changed after it was imported"):
+        texts(recipe, "train")

@@ -9,7 +9,7 @@ from corpusmill.objectives.seq2seq import Seq2Seq
 from corpusmill.objectives.text_classification import TextClassification
 from corpusmill.recipe.sections import Promote
 
-CLASSIFIER = TextClassification({"labels": {"kind": "single", "names": ["right", "wrong"]}})
+CLASSIFIER = TextClassification({"labels": {"kind": "single", "names": []}, "classes": []})
 
 
 def model(correct, trained_on=()):
@@ -54,7 +54,7 @@ def test_without_test_rows_nothing_passes():
 
 
 def test_for_an_error_metric_lower_is_better():
-    objective = TextClassification({"labels": {"kind": "regression", "names": []}})
+    objective = TextClassification({"labels": {"kind": "regression", "names": []}, "classes": []})
 
     def off_by(error):
         results = [Result("all", n, f"{n:x}", {}, n + error, n) for n in range(30)]

@@ -5,7 +5,7 @@ from workshop import job_of
 
 from corpusmill import InputError, Recipe, load_recipe
 from corpusmill.demo import write_demo
-from corpusmill.redaction import redact
+from corpusmill.urls import redact
 
 SMALLEST = "name: trial\ntask: seq2seq\ndata:\n  pairs: {train: pairs.csv}\nmodel: some/model\n"
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.yaml"))
@@ -125,10 +125,11 @@ def test_the_demo_is_an_ordinary_recipe_with_its_data_beside_it(tmp_path):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("at postgresql://me:p@ss@host/db now", "at postgresql://***@host/db now"),
-        ('"https://host/a.csv?sig=a/b&x=1"', '"https://host/a.csv?***"'),
+        ("at postgresql://me:p@ss@host/db now", "at postgresql://host/db now"),
+        ("https://host/a.csv?sig=a/b&x=1 failed", "https://host/a.csv failed"),
+        ("s3://KEY:ab/c'd@bucket/x.csv", "s3://bucket/x.csv"),
         ("s3://bucket/part-?.csv and model@champion", "s3://bucket/part-?.csv and model@champion"),
     ],
 )
-def test_credentials_in_urls_are_blanked(text, expected):
+def test_credentials_in_urls_are_removed(text, expected):
     assert redact(text) == expected

@@ -14,8 +14,8 @@ import pytest
 from pydantic import ValidationError
 
 from corpusmill.corpora import Part, ReadOptions, Split, resolve
-from corpusmill.corpora.files import without_secrets
 from corpusmill.errors import InputError
+from corpusmill.urls import without_secrets
 
 
 def parts(files, folder=".", **defaults):

@@ -17,12 +17,15 @@ import pytest
 import transformers
 from workshop import corpusmill, job_of, labelled_rows, write_csv, write_recipe
 
+from corpusmill import InputError
 from corpusmill.evaluation.scores import read_results
 from corpusmill.flows import train
+from corpusmill.steps.order import run_until
 from corpusmill.steps.plan import plan
 from corpusmill.tracking.connection import connect, tracking_uri
 from corpusmill.tracking.publisher import Publisher
 
+SECRET_URL = "ftp://me:hunter2@host/"
 FLAKY_PLUGIN = """
 from pathlib import Path
 from corpusmill.transforms import Transform
@@ -148,6 +151,7 @@ def test_plan_imports_nothing_slow(rerun):
 
 def test_one_changed_byte_with_the_same_size_and_time_is_seen(rerun):
     rows = rerun.parent / "rows.csv"
+    run_until(job_of(rerun), "ingest")  # So that the last run is of this copy of the file.
     status = rows.stat()
     rows.write_bytes(rows.read_bytes().replace(b"dog", b"hog", 1))
     os.utime(rows, ns=(status.st_atime_ns, status.st_mtime_ns))
@@ -246,7 +250,7 @@ def test_after_sigkill_the_same_command_resumes_to_the_same_weights(rerun, first
 def test_publishing_twice_changes_nothing_and_leaks_no_secret(rerun, first_run):
     from corpusmill.store import Artifact
 
-    job = job_of(rerun, "transforms=[{prefix: {src_prefix: 'ftp://me:hunter2@host/'}}]")
+    job = job_of(rerun, f"transforms=[{{prefix: {{src_prefix: '{SECRET_URL}'}}}}]")
     artifacts = {"finetune": Artifact.open(path_of(first_run.outcome, "finetune"))}
     run_ids = set()
     for _ in range(2):
@@ -255,7 +259,7 @@ def test_publishing_twice_changes_nothing_and_leaks_no_secret(rerun, first_run):
         run_ids.add(publisher.run_id)
     (run_id,) = run_ids
     assert len(connect().get_metric_history(run_id, "train_loss")) == 60
-    assert "ftp://***@host/" in connect().get_run(run_id).data.params["transforms"]
+    assert "ftp://host/" in connect().get_run(run_id).data.params["transforms"]
 
 
 def test_output_never_overwrites_a_users_folder(rerun, tmp_path):
@@ -271,3 +275,19 @@ def test_predict_names_a_missing_model(rerun, model, expected):
     process = corpusmill("predict", model, stdin="")
     assert process.returncode == 2
     assert expected in process.stderr
+
+
+def test_a_failed_check_still_publishes_its_report_and_prefect_gets_no_secret(rerun, private_home):
+    transforms = [{"filtertoolong": {"src_seq_length": 3}}, {"suffix": {"src_suffix": SECRET_URL}}]
+    with pytest.raises(InputError, match=r"checks\.max_dropped"):
+        train(job_of(rerun, f"transforms={json.dumps(transforms)}").recipe)
+    client = connect()
+    run = client.search_runs([client.get_experiment_by_name("trial").experiment_id])[0]
+    assert run.info.status == "FAILED"
+    assert [file.path for file in client.list_artifacts(run.info.run_id, "reports")] == [
+        "reports/data.html"
+    ]
+    with closing(sqlite3.connect(private_home / "prefect" / "prefect.db")) as database:
+        parameters = str(database.execute("select parameters from flow_run").fetchall())
+    assert "ftp://host/" in parameters
+    assert "hunter2" not in parameters

@@ -18,6 +18,7 @@ from workshop import (
 )
 
 from corpusmill import InputError, load_model
+from corpusmill.card import read_trained_on
 from corpusmill.evaluation.scores import read_results
 from corpusmill.objectives.text_classification import TextClassification
 from corpusmill.steps import finetune
@@ -188,3 +189,55 @@ def test_a_gpu_is_chosen_and_trains_in_bfloat16(tmp_path, tiny_bert):
     native = torch.cuda.is_bf16_supported(including_emulation=False)
     assert (training["device"], training["precision"]) == ("cuda", "bf16" if native else "fp32")
     assert scores["metrics"]["accuracy"] > 0.9
+
+
+def test_a_base_that_is_a_classifier_keeps_its_labels_and_its_memory(tmp_path, tiny_bert):
+    labels = {"names": ["tool", "fruit", "animal"]}
+    base, _, _ = trained(classifier_recipe(tmp_path, tiny_bert, labels=labels))
+    rows = [(text, label.upper()) for text, label in labelled_rows(60, seed=1) if label != "fruit"]
+    data = {"things": {"test": write_csv(tmp_path / "gold.csv", rows)}}
+    recipe = classifier_recipe(tmp_path, base, data=data, train=False)
+    export, scores, _ = trained(recipe)
+    assert scores["metrics"]["accuracy"] > 0.9
+    assert len(read_trained_on(export)) == len(read_trained_on(base)) > 500
+    write_csv(tmp_path / "gold.csv", [("a dog", "pet"), ("a saw", "thing")])
+    with pytest.raises(InputError, match=r"its own labels \(tool, fruit, animal\)"):
+        trained(recipe)
+
+
+def test_an_unfit_model_or_adapter_is_the_recipes_fault(tmp_path, tiny_bert):
+    with pytest.raises(InputError, match="A bert model does not suit this task"):
+        trained(translator_recipe(tmp_path, tiny_bert))
+    with pytest.raises(InputError, match=r"model.lora.modules: .*qery"):
+        trained(classifier_recipe(tmp_path, tiny_bert), "model.lora.modules=[qery]")
+
+
+def test_one_model_from_a_config_answers_in_the_language_asked_for(tmp_path):
+    pairs = translated_rows(300)
+    data = {
+        code: {
+            "train": write_csv(tmp_path / f"{code}.csv", rows, ("source", "target")),
+            "languages": {"source": "en_XX", "target": code},
+        }
+        for code, rows in {"de_DE": pairs, "en_XX": [(text, text) for text, _ in pairs]}.items()
+    }
+    config = {"model_type": "mbart", "d_model": 48, "max_position_embeddings": 16, "dropout": 0.0}
+    for half in ("encoder", "decoder"):
+        config |= {f"{half}_layers": 1, f"{half}_attention_heads": 4, f"{half}_ffn_dim": 64}
+    settings = {"model": {"config": config}, "tokenizer": {"mode": "replace"}, "transforms": []}
+    export, scores, _ = trained(translator_recipe(tmp_path, None, data=data, **settings))
+    assert min(corpus["chrf"] for corpus in scores["metrics_by_corpus"].values()) > 70
+    model = load_model(export)
+    assert [model.predict(["dog"], code)[0]["prediction"] for code in data] == ["hund", "dog"]
+    with pytest.raises(InputError, match="Choose from: de_DE, en_XX"):
+        model.predict(["dog"])
+
+
+def test_subwords_are_joined_again_and_the_export_needs_no_other_file(tmp_path, tiny_t5):
+    (tmp_path / "codes.bpe").write_text("#version: 0.2\nh u\nn d</w>\nd o\n")
+    transforms = [{"bpe": {"subword_model": "codes.bpe"}}]
+    tokenizer = {"mode": "replace", "type": "word"}
+    recipe = translator_recipe(tmp_path, tiny_t5, transforms=transforms, tokenizer=tokenizer)
+    export, _, _ = trained(recipe)
+    (tmp_path / "codes.bpe").unlink()
+    assert load_model(export).predict(["dog"]) == [{"prediction": "hund"}]

@@ -2,7 +2,6 @@
 
 import hashlib
 import lzma
-import re
 import tempfile
 import zlib
 from collections.abc import Iterator
@@ -13,26 +12,11 @@ from typing import IO, Any
 
 from corpusmill.digests import digest_file
 from corpusmill.errors import InputError
+from corpusmill.urls import is_url, is_web_url, without_secrets
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd"}
 # Ids that a store derives from a file's bytes. A web server's ETag is often only a time stamp.
 _CONTENT_IDS = {"hf": "blob_id", "s3": "ETag", "gs": "md5Hash", "gcs": "md5Hash"}
-
-
-def is_url(location: str) -> bool:
-    return re.match(r"[A-Za-z][\w+.-]*(://|::)", location) is not None
-
-
-def is_web_url(location: str) -> bool:
-    return re.search(r"(^|::)https?://", location) is not None
-
-
-def without_secrets(location: str) -> str:
-    """A URL without its user, password and query. `hf://repo@revision` holds no secret."""
-    if not is_url(location):
-        return location
-    location = re.sub(r"(?<!hf)://([^/]*|[^/:]*:(?!\d+/|:)[^:]*)@", "://", location)
-    return re.sub(r"\?.*=.*" if not is_web_url(location) else r"[?#].*", "", location)
 
 
 @contextmanager

@@ -4,8 +4,9 @@ import glob
 import re
 from pathlib import Path
 
-from corpusmill.corpora.files import file_system, is_url, is_web_url, reaching, without_secrets
+from corpusmill.corpora.files import file_system, reaching
 from corpusmill.errors import InputError
+from corpusmill.urls import is_url, is_web_url, without_secrets
 
 _WILDCARD = re.compile(r"(\*\*/|\*+|\?|\[[^/]+?\])")
 

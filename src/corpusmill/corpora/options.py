@@ -14,11 +14,11 @@ from pydantic import (
     model_validator,
 )
 
-from corpusmill.corpora.files import is_url
 from corpusmill.corpora.reader import READERS
 from corpusmill.errors import suggest
 from corpusmill.roles import ALL_ROLES
 from corpusmill.settings import Settings, recipe_folder
+from corpusmill.urls import is_url
 
 _PLACEHOLDER = re.compile(r"(\{\{|\}\})|\{([^{}]+)\}")
 

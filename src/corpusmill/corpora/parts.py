@@ -4,12 +4,13 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from corpusmill.corpora.files import DataFile, without_secrets
+from corpusmill.corpora.files import DataFile
 from corpusmill.corpora.globs import expand, wildcard_values
 from corpusmill.corpora.options import ReadOptions, Split
 from corpusmill.corpora.reader import READERS, Reader, format_of
 from corpusmill.errors import InputError
 from corpusmill.registry import plugin_source_digest
+from corpusmill.urls import without_secrets
 
 # Raised when the code that all readers share gives other rows for the same bytes.
 _VERSION = 1

@@ -19,6 +19,7 @@ from corpusmill.roles import Roles
 if TYPE_CHECKING:
     from corpusmill.corpora.options import ReadOptions
 
+UNTRANSLATED = "untranslated entry"
 BLANK = "blank row"
 Values: TypeAlias = pa.Array | Sequence[Any]
 Item = TypeVar("Item")

@@ -26,5 +26,5 @@ transforms:
 
 # T5 cannot write some characters of these translations; `extend` adds them.
 tokenizer: {mode: extend}
-model: {base: google-t5/t5-small}
-train: {epochs: 2, batch_size: 16}
+model: {base: google-t5/t5-small, max_length: 128}
+train: {epochs: 1, batch_size: 16}

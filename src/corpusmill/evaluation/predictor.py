@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from corpusmill.card import Card
-from corpusmill.errors import InputError, suggest
+from corpusmill.errors import InputError, OutOfScopeError, suggest
 from corpusmill.transforms import Pipe
 
 
@@ -25,17 +25,16 @@ class Predictor:
     def corpus_for(self, corpus: str | None) -> str:
         """The corpus whose prefix and languages to use. Where all agree, any name will do."""
         corpora = self.card.corpora
-        first = next(iter(corpora))
         if corpus in corpora:
             return str(corpus)
-        if all(card == corpora[first] for card in corpora.values()):
-            return first
+        if not self.card.corpora_differ:
+            return next(iter(corpora))
         if corpus is None:
             raise InputError(
                 "This model's corpora differ in their transforms or languages, so say which one "
                 f"the text is like, with --corpus. Choose from: {', '.join(corpora)}."
             )
-        raise InputError(f"This model has no corpus '{corpus}'. {suggest(corpus, corpora)}")
+        raise OutOfScopeError(f"This model has no corpus '{corpus}'. {suggest(corpus, corpora)}")
 
     def predict(
         self, inputs: Iterable[str | Mapping[str, Any]], corpus: str | None = None
@@ -44,8 +43,8 @@ class Predictor:
         roles = self.objective.inputs
         records = [{roles[0]: each} if isinstance(each, str) else each for each in inputs]
         for record in records:
-            if not isinstance(record, Mapping) or not isinstance(record.get(roles[0]), str):
-                raise InputError(f"Each input must be a text, or have one under '{roles[0]}'.")
+            if not self.card.accepts(record):
+                raise InputError(f"Each input needs a text for {' and '.join(self.card.inputs)}.")
         answers = []
         for given, alike in groupby(records, lambda r: [k for k in roles if r.get(k) is not None]):
             rows = pa.Table.from_pylist([{role: row[role] for role in given} for row in alike])

@@ -58,7 +58,9 @@ class Objective(TaskColumns, ABC):
         self.facts = facts
 
     @classmethod
-    def learn_facts(cls, recipe: Recipe, seen: Sequence[SeenLabel]) -> dict[str, Any]:
+    def learn_facts(
+        cls, recipe: Recipe, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
+    ) -> dict[str, Any]:
         """JSON for the constructor. Raises InputError if the data does not suit the task."""
         return {}
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 
 from corpusmill.errors import InputError, suggest
 
 if TYPE_CHECKING:
+    from corpusmill.recipe import Recipe
     from corpusmill.recipe.sections import Labels
 
 RawLabel = str | list[str]
@@ -83,6 +84,27 @@ class LabelScheme(BaseModel, frozen=True):
         if self.notation == "position" and part.isdecimal() and int(part) < len(self.names):
             return self.names[int(part)]
         return part
+
+
+def head_classes(names: list[str], recipe: Recipe, base_config: Mapping[str, Any]) -> list[str]:
+    """The class of each output. A base that is a classifier for these labels keeps its order."""
+    architectures = base_config.get("architectures") or ()
+    if not names or not any(name.endswith("SequenceClassification") for name in architectures):
+        return names
+    by_id = base_config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
+    theirs = [str(by_id[number]) for number in sorted(by_id, key=int)]
+    ours = {name.casefold(): name for name in names}
+    respelt = [ours.get(name.casefold(), name) for name in theirs]
+    for classes in (theirs, respelt, [str(position) for position in range(len(theirs))]):
+        if set(names) <= set(classes):
+            return classes
+    if not recipe.train and len(recipe.labels.names or ()) != len(theirs):
+        raise InputError(
+            f"With `train: false` the base answers with its own labels ({', '.join(theirs[:10])}), "
+            f"but the data has {', '.join(names[:10])}. List the data's names in the base's order "
+            "under `labels.names`."
+        )
+    return names
 
 
 def _obvious_kind(values: Sequence[RawLabel]) -> Kind:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from corpusmill.errors import InputError
 from corpusmill.objectives.base import Example, Objective, Scorer, answer_by_length, pad_inputs
-from corpusmill.objectives.labels import LabelScheme, SeenLabel
+from corpusmill.objectives.labels import LabelScheme, SeenLabel, head_classes
 from corpusmill.roles import Roles
 
 if TYPE_CHECKING:
@@ -45,10 +45,13 @@ class TextClassification(Objective):
     def __init__(self, facts: Mapping[str, Any]) -> None:
         super().__init__(facts)
         self._labels = LabelScheme.model_validate(facts["labels"])
-        self._ids = {name: number for number, name in enumerate(self._labels.names)}
+        self._classes: list[str] = facts["classes"]
+        self._ids = {name: number for number, name in enumerate(self._classes)}
 
     @classmethod
-    def learn_facts(cls, recipe: Recipe, seen: Sequence[SeenLabel]) -> dict[str, Any]:
+    def learn_facts(
+        cls, recipe: Recipe, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
+    ) -> dict[str, Any]:
         # Test labels stay out where possible, so that editing the test set retrains nothing.
         learnt = [label for label in seen if label.split != "test"] or seen
         scheme = LabelScheme.infer(recipe.labels, [label.value for label in learnt])
@@ -58,7 +61,8 @@ class TextClassification(Objective):
                 check(label.value)
             except InputError as fault:
                 raise InputError.at(label.file, label.line, str(fault)) from None
-        if scheme.kind == "single" and len(scheme.names) < 2:
+        classes = head_classes(scheme.names, recipe, base_config)
+        if scheme.kind == "single" and len(classes) < 2:
             raise InputError(
                 f"Every row has the label '{scheme.names[0]}', so there is nothing to tell apart. "
                 "Check `columns.label`."
@@ -72,13 +76,13 @@ class TextClassification(Objective):
                 f"evaluate.metric: {recipe.evaluate.metric} does not apply to `labels.kind: "
                 f"{scheme.kind}`. Choose from: {', '.join(_METRICS[scheme.kind])}."
             )
-        return {"labels": scheme.model_dump()}
+        return {"labels": scheme.model_dump(), "classes": classes}
 
     def reported_metrics(self) -> tuple[str, ...]:
         return _METRICS[self._labels.kind]
 
     def model_options(self) -> dict[str, Any]:
-        names = self._labels.names or ["score"]
+        names = self._classes or ["score"]
         return {
             "id2label": dict(enumerate(names)),
             "label2id": {name: number for number, name in enumerate(names)},
@@ -100,7 +104,7 @@ class TextClassification(Objective):
         for example, value in zip(examples, rows["label"].to_pylist(), strict=True):
             meaning = self._labels.read(value)
             if isinstance(meaning, list):
-                example["label"] = [float(name in meaning) for name in self._labels.names]
+                example["label"] = [float(name in meaning) for name in self._classes]
             else:
                 example["label"] = self._ids[meaning] if isinstance(meaning, str) else meaning
         return examples
@@ -151,7 +155,7 @@ class TextClassification(Objective):
         return answer_by_length(examples, _PREDICTION_TOKENS, answer)
 
     def _answer(self, logits: torch.Tensor) -> dict[str, Any]:
-        names = self._labels.names
+        names = self._classes
         if self._labels.kind == "regression":
             return {"prediction": float(logits[0])}
         if self._labels.kind == "single":

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 
 from corpusmill.corpora import ReadOptions, Split
 from corpusmill.languages import Languages
-from corpusmill.settings import Settings, recipe_folder
+from corpusmill.settings import Settings, Share, recipe_folder
 from corpusmill.transforms import TransformEntry, parse_transform
 
 SPLITS = ("train", "valid", "test")
@@ -19,7 +19,6 @@ def _checked_transform(entry: TransformEntry, info: ValidationInfo) -> Transform
 
 Transforms = list[Annotated[TransformEntry, AfterValidator(_checked_transform)]]
 LabelName = Annotated[str, Field(coerce_numbers_to_str=True)]
-Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Corpus(ReadOptions):

@@ -1,9 +1,10 @@
 """What in the data deserves a warning, and what stops a run."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from corpusmill.corpora.reader import BLANK
+from corpusmill.corpora.reader import BLANK, UNTRANSLATED
 from corpusmill.errors import InputError
 from corpusmill.report.content import counted, percent, shortened, visible
 from corpusmill.report.facts import OVERLAP, Facts, Sample
@@ -20,7 +21,7 @@ def warnings(facts: Facts) -> list[str]:
             found += check(facts, corpus)
     if facts.has_classes:
         found += [*_labels_only_in_test(facts), *_labels_alike(facts)]
-    return [visible(warning) for warning in (*found, *_truncation(facts))]
+    return [visible(warning) for warning in (*found, *truncation(facts.tokenizer))]
 
 
 def enforce(facts: Facts) -> None:
@@ -87,7 +88,8 @@ def _skipped(facts: Facts, corpus: str) -> Iterator[str]:
     files: dict[str, list[str]] = defaultdict(list)
     for _, part, account in facts.files(corpus):
         for reason, rows in account["skipped"].items():
-            if reason != BLANK:
+            # Nearly every catalogue has untranslated entries; the report still counts them.
+            if reason not in (BLANK, UNTRANSLATED):
                 files[reason].append(f"{rows:,} in {part.name}")
     for reason, found in files.items():
         yield f"Rows of '{corpus}' were skipped ({reason}): {_some(found)}."
@@ -149,8 +151,8 @@ def _labels_alike(facts: Facts) -> Iterator[str]:
         )
 
 
-def _truncation(facts: Facts) -> Iterator[str]:
-    for fit in facts.tokenizer.get("fit", ()):
+def truncation(tokenizer_report: Mapping[str, Any]) -> Iterator[str]:
+    for fit in tokenizer_report.get("fit", ()):
         if fit["tokenizer"] == "model" and (share := fit["truncated"] / fit["rows"]) > _MUCH:
             yield (
                 f"{percent(share)} of the {fit['side']} texts of '{fit['corpus']}' are longer "

@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from corpusmill.roles import JOINED_INPUTS
+
 # Appended rows redo at most one old shard: 2% of a million rows.
 SHARD_ROWS = 20_000
 _SHARD_BYTES = 32 << 20
@@ -52,6 +54,15 @@ def write_shard(rows: pa.Table, path: Path) -> None:
 def read_shard(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
     with pq.ParquetFile(path) as file:
         return file.read(columns=columns, use_threads=False)
+
+
+def input_hashes(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The hash of every input that went into a file's rows, and the row that holds each."""
+    if JOINED_INPUTS in pq.read_schema(path).names:
+        joined = read_shard(path, [JOINED_INPUTS])[JOINED_INPUTS].combine_chunks()
+        return np.asarray(joined.flatten()), np.asarray(joined.value_parent_indices())
+    hashes = np.asarray(read_shard(path, ["_input"])["_input"])
+    return hashes, np.arange(len(hashes))
 
 
 def count_rows(path: Path) -> int:

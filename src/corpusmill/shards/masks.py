@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from corpusmill.shards.files import count_rows, read_shard
+from corpusmill.shards.files import count_rows, input_hashes, read_shard
 from corpusmill.store import Artifact
 
 KEPT, OVERLAP, OVER_CAP = -1, -2, -3
@@ -56,13 +56,21 @@ def mark_duplicates(pieces: Sequence[tuple[Piece, int]]) -> None:
 def mark_overlap(pieces: Sequence[Piece]) -> None:
     """Mark training rows whose input is held out, as it was read or as the model would see it."""
     held_out = [piece for piece in pieces if piece.split != "train"]
-    for name in ("_input", "_seen") if held_out else ():
-        known = np.unique(np.concatenate([piece.marks(name) for piece in held_out]))
+    for hashes_of in (_inputs_as_read, _inputs_as_seen) if held_out else ():
+        known = np.unique(np.concatenate([hashes_of(piece)[0] for piece in held_out]))
         for piece in pieces:
             if piece.split == "train" and len(known):
-                hashes = piece.marks(name)
+                hashes, rows = hashes_of(piece)
                 nearest = known[np.minimum(np.searchsorted(known, hashes), len(known) - 1)]
-                piece.fates[(nearest == hashes) & (piece.fates == KEPT)] = OVERLAP
+                piece.fates[rows[(nearest == hashes) & (piece.fates[rows] == KEPT)]] = OVERLAP
+
+
+def _inputs_as_read(piece: Piece) -> tuple[np.ndarray, np.ndarray]:
+    return input_hashes(piece.shard.folder / piece.file)
+
+
+def _inputs_as_seen(piece: Piece) -> tuple[np.ndarray, np.ndarray]:
+    return piece.marks("_seen"), np.arange(len(piece.fates))
 
 
 def mark_over_cap(pieces: Sequence[Piece], cap: int) -> None:

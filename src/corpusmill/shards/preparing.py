@@ -47,7 +47,7 @@ def prepare_shard(
         seen = row_hashes(as_model_sees, task.inputs_in(as_model_sees))
         marks = [c for c in kept.column_names if c.startswith(("_line", "_rank", "_dedupe_"))]
         write_shard(
-            kept.select(["_input", *marks]).append_column("_seen", pa.array(seen)),
+            kept.select(marks).append_column("_seen", pa.array(seen)),
             folder / f"{name}-marks.parquet",
         )
         unused = [column for column in (*marks, "_group") if column in kept.column_names]

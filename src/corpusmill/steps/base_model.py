@@ -1,17 +1,20 @@
 """Pinning `model.base` to exact content, once a run."""
 
+import json
 import logging
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel
 
+from corpusmill.card import TRAINED_ON
 from corpusmill.digests import digest_file, digest_json
 from corpusmill.errors import InputError
 from corpusmill.store import Store
 
 logger = logging.getLogger(__name__)
 
+_CONFIG = "config.json"
 _HUB_TIMEOUT_SECONDS = 10
 _SUPPORT_FILES = (".json", ".txt", ".model", ".spm", ".jinja", ".codes")
 
@@ -35,31 +38,51 @@ class PinnedBase(BaseModel, frozen=True):
 
     def folder(self) -> Path:
         """The model's files on this machine, downloaded on first use."""
-        if not self.hub_files:
-            return Path(self.location)
+        if self.hub_files:
+            files = [self._download(name) for name in self.hub_files]
+            return files[0].parent
+        if self._in_folder(Path(self.location)) != self:
+            raise InputError(f"model.base: {self.location} changed during the run. Run it again.")
+        return Path(self.location)
+
+    def config(self) -> dict[str, Any]:
+        path = self._download(_CONFIG) if self.hub_files else Path(self.location, _CONFIG)
+        return dict(json.loads(path.read_bytes()))
+
+    def _download(self, name: str) -> Path:
         from huggingface_hub import hf_hub_download
         from huggingface_hub.errors import GatedRepoError
 
         try:
-            files = [
-                hf_hub_download(self.location, name, revision=self.digest)
-                for name in self.hub_files
-            ]
+            return Path(hf_hub_download(self.location, name, revision=self.digest))
         except GatedRepoError as error:
             raise InputError(
                 f"model.base: {self.location} is gated. Ask for access on its page, "
                 "then set HF_TOKEN."
             ) from error
-        return Path(files[0]).parent
+
+    @classmethod
+    def _last_known(cls, name: str, store: Store) -> Self | None:
+        from huggingface_hub import try_to_load_from_cache
+
+        if known := store.read_note("hub commit", name):
+            return cls.model_validate(known)
+        config = try_to_load_from_cache(name, _CONFIG)
+        if not isinstance(config, str):
+            return None
+        snapshot = Path(config).parent  # Named after its commit.
+        files = _model_files([file.name for file in snapshot.iterdir()])
+        return cls(location=name, digest=snapshot.name, hub_files=files)
 
     @classmethod
     def _in_folder(cls, folder: Path) -> Self:
-        if not (folder / "config.json").is_file():
+        if not (folder / _CONFIG).is_file():
             raise InputError(
                 f"model.base: {folder} has no config.json. "
                 "Name a folder that transformers' save_pretrained wrote."
             )
         names = _model_files([file.name for file in folder.iterdir() if file.is_file()])
+        names += (TRAINED_ON,) * (folder / TRAINED_ON).is_file()
         digests = {name: digest_file(folder / name) for name in names}
         return cls(location=str(folder), digest=digest_json(digests))
 
@@ -71,13 +94,14 @@ class PinnedBase(BaseModel, frozen=True):
         try:
             info = model_info(name, timeout=_HUB_TIMEOUT_SECONDS)
         except Exception as error:
-            if known := store.read_note("hub commit", name):
+            malformed = isinstance(error, HFValidationError)
+            if not malformed and (known := cls._last_known(name, store)):
                 logger.warning("The hub did not answer for %s: using its last known commit.", name)
-                return cls.model_validate(known)
+                return known
             refused = isinstance(error, HfHubHTTPError) and (
                 error.response.status_code in (401, 403, 404)
             )
-            if refused or isinstance(error, HFValidationError):
+            if refused or malformed:
                 raise InputError(
                     f"model.base: '{name}' is neither a folder nor a model on the Hugging Face "
                     "hub. Check the spelling; a private model needs HF_TOKEN."
@@ -87,7 +111,7 @@ class PinnedBase(BaseModel, frozen=True):
                 "before. Go online once, or give `model.base` a folder."
             ) from error
         files = _model_files([sibling.rfilename for sibling in info.siblings or ()])
-        if "config.json" not in files:
+        if _CONFIG not in files:
             raise InputError(f"model.base: {name} has no config.json, so is no transformers model.")
         pinned = cls(location=name, digest=str(info.sha), hub_files=files)
         store.write_note("hub commit", name, value=pinned.model_dump())

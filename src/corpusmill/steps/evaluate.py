@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from corpusmill import progress
 from corpusmill.card import MODEL
-from corpusmill.errors import InputError
+from corpusmill.errors import OutOfScopeError
 from corpusmill.evaluation.predictor import Predictor
 from corpusmill.evaluation.scores import METRICS, answer_cases, summarise, write_results
 from corpusmill.objectives import find_objective
@@ -68,12 +68,12 @@ class EvaluateStep(Step):
                 with progress.track(f"{self.name.capitalize()}: {corpus}", len(rows)) as show:
                     try:
                         results += answer_cases(predictor, corpus, rows, show)
-                    except InputError as fault:
+                    except OutOfScopeError as fault:
                         self._cannot_answer(corpus, fault)
         write_results(results, folder)
         write_json(folder / METRICS, summarise(predictor.objective, results))
 
-    def _cannot_answer(self, corpus: str, fault: InputError) -> None:
+    def _cannot_answer(self, corpus: str, fault: OutOfScopeError) -> None:
         raise fault
 
 
@@ -103,15 +103,20 @@ class RivalStep(EvaluateStep):
     def build(self, folder: Path, inputs: Inputs) -> None:
         if self._champion:
             return super().build(folder, inputs)
-        assert self.job.base
         card_only = folder.with_name("card")
         write_card(card_only, self.job, inputs["transform"])
-        return self._score(Predictor(card_only, untuned=self.job.base.folder()), folder, inputs)
+        return self._score(Predictor(card_only, untuned=self.model_folder()), folder, inputs)
+
+    def model_folder(self) -> Path:
+        if self._champion:
+            return self._champion.folder / MODEL
+        assert self.job.base
+        return self.job.base.folder()
 
     def _export(self, inputs: Inputs) -> Artifact:
         assert self._champion
         return self._champion
 
-    def _cannot_answer(self, corpus: str, fault: InputError) -> None:
+    def _cannot_answer(self, corpus: str, fault: OutOfScopeError) -> None:
         # A corpus or a language that is new since the rival was made.
         logger.warning("The comparison leaves out %s: %s", corpus, fault)

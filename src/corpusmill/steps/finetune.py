@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from corpusmill.card import MODEL, Card, write_trained_on
+from corpusmill.card import MODEL, Card, read_trained_on, write_trained_on
 from corpusmill.objectives import find_objective
 from corpusmill.objectives.labels import SeenLabel
 from corpusmill.registry import plugin_source_digest
-from corpusmill.shards.files import read_shard
+from corpusmill.shards.files import input_hashes
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.job import Job
 from corpusmill.steps.prepared import PreparedData
+from corpusmill.steps.tokenizer import MODEL_TOKENIZER
 from corpusmill.steps.vocab import VOCAB_FILES
 from corpusmill.store import Artifact, Key
 from corpusmill.training.child import CurveListener, train_in_child
@@ -29,14 +30,12 @@ def learn_facts(job: Job, data: Artifact) -> dict[str, Any]:
         split, number = label["origin"]
         file = job.parts[label["corpus"]][split][number].name
         seen.append(SeenLabel(label["value"], label["split"], file, label["line"]))
-    return find_objective(job.recipe.task).learn_facts(job.recipe, seen)
+    base_config = job.base.config() if job.base else {}
+    return find_objective(job.recipe.task).learn_facts(job.recipe, seen, base_config)
 
 
 def write_card(model: Path, job: Job, data: Artifact) -> None:
-    prepared = PreparedData(data)
-    first = (prepared.shards("train") or prepared.shards("test") or prepared.shards("valid"))[0]
-    roles = job.recipe.columns.inputs_in(read_shard(first.path))
-    Card.write(model, job.recipe, roles, learn_facts(job, data))
+    Card.write(model, job.recipe, PreparedData(data).inputs, learn_facts(job, data))
 
 
 def objective_settings(job: Job, data: Artifact) -> dict[str, Any]:
@@ -44,6 +43,7 @@ def objective_settings(job: Job, data: Artifact) -> dict[str, Any]:
     recipe, objective = job.recipe, find_objective(job.recipe.task)
     return {
         "task": [recipe.task, objective.version, plugin_source_digest(objective)],
+        "inputs": PreparedData(data).inputs,
         **learn_facts(job, data),
         "data": {
             name: {
@@ -76,7 +76,7 @@ class FinetuneStep(Step):
             "model": model.model_dump(exclude={"base"}),
             "train": recipe.train and recipe.train.model_dump(exclude={"checkpoint_seconds"}),
         }
-        digests = {"the tokenizer": inputs["tokenizer"].digest("tokenizer")}
+        digests = {"the tokenizer": inputs["tokenizer"].digest(MODEL_TOKENIZER)}
         if self.job.base:
             digests["the base model"] = self.job.base.digest
         if recipe.train:
@@ -114,7 +114,7 @@ class FinetuneStep(Step):
             train=train,
             valid=valid,
             vocab=inputs["vocab"].folder if self._draws_from_vocab else None,
-            tokenizer=inputs["tokenizer"].folder / "tokenizer",
+            tokenizer=inputs["tokenizer"].folder / MODEL_TOKENIZER,
             base=self.job.base.folder() if self.job.base else None,
             checkpoints=self.job.store.checkpoints(self.key(inputs)),
             scratch=scratch,
@@ -122,9 +122,9 @@ class FinetuneStep(Step):
         )
         train_in_child(spec, self._on_curve)
         write_card(folder / MODEL, self.job, inputs["transform"])
-        if self.recipe.train:
-            hashes = [read_shard(s.path, ["_input"])["_input"] for s in data.shards("train")]
-            write_trained_on(folder / MODEL, np.concatenate(hashes))
+        seen = [input_hashes(s.path)[0] for s in data.shards("train") if self.recipe.train]
+        seen += [read_trained_on(spec.base)] if spec.base else []
+        write_trained_on(folder / MODEL, np.concatenate([np.empty(0, np.uint64), *seen]))
 
     @property
     def _draws_from_vocab(self) -> bool:

@@ -44,6 +44,11 @@ class PreparedData:
     def rows(self) -> dict[str, int]:
         return dict(self._description["rows"])
 
+    @property
+    def inputs(self) -> list[str]:
+        """The task's input roles that every corpus has."""
+        return list(self._description["inputs"])
+
     def specials(self, side: str | None = None) -> list[str]:
         """The tokens that the transforms declare for "source", "target" or both, in order."""
         declared = self._description["specials"]

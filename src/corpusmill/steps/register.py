@@ -2,16 +2,13 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from corpusmill.card import MODEL, Card, read_trained_on
 from corpusmill.errors import InputError
 from corpusmill.evaluation.gate import Contender, Verdict, judge
-from corpusmill.evaluation.scores import read_results
+from corpusmill.evaluation.scores import METRICS, read_results
 from corpusmill.steps.base import Inputs
 from corpusmill.steps.evaluate import RivalStep
 from corpusmill.steps.job import Job
-from corpusmill.store import Artifact
 from corpusmill.tracking.registry import ModelRegistry, Version
 
 
@@ -24,9 +21,7 @@ class Registration(NamedTuple):
 def rival_step(job: Job) -> RivalStep | None:
     """The scoring of the model to beat. A first model built from `config` has none."""
     registry = ModelRegistry(job.recipe.name, job.store)
-    holder = registry.holder(job.recipe.promote.alias)
-    champion = _export_of(holder, registry, job) if holder else None
-    return RivalStep(job, champion) if champion or job.base else None
+    return _rival_step(job, registry, registry.holder(job.recipe.promote.alias))
 
 
 def register(job: Job, inputs: Inputs, mlflow_run_id: str) -> Registration:
@@ -46,32 +41,36 @@ def register(job: Job, inputs: Inputs, mlflow_run_id: str) -> Registration:
         return Registration(version.number, verdict.passed, verdict.reason)
 
 
-def _export_of(holder: Version, registry: ModelRegistry, job: Job) -> Artifact:
+def _rival_step(job: Job, registry: ModelRegistry, holder: Version | None) -> RivalStep | None:
+    if holder is None:
+        return RivalStep(job, None) if job.base else None
     export = registry.export(holder)
     if (task := Card.read(export.folder / MODEL).task) != job.recipe.task:
         raise InputError(
             f"name: {job.recipe.name}@{job.recipe.promote.alias} is a model for {task}. "
             "Give this recipe another name; its training is cached."
         )
-    return export
+    return RivalStep(job, export)
 
 
 def _judge(job: Job, inputs: Inputs, registry: ModelRegistry, holder: Version | None) -> Verdict:
     model = inputs["finetune"].folder / MODEL
     objective = Card.read(model).objective()
-    metric = job.recipe.evaluate.metric or objective.reported_metrics()[0]
     candidate = Contender("it", read_results(inputs["evaluate"].folder), read_trained_on(model))
-    champion = _export_of(holder, registry, job) if holder else None
     rival = None
-    if champion or job.base:
-        name, seen = "the untuned base", np.empty(0, np.uint64)
-        if holder and champion:
-            name, seen = f"version {holder.number}", read_trained_on(champion.folder / MODEL)
-            theirs = Card.read(champion.folder / MODEL).objective()
-            if theirs.reported_metrics() != objective.reported_metrics():
-                return Verdict(False, f"Its labels are of another kind than those of {name}.")
-        # Cached by the flow, unless the alias has moved since.
-        unforced = job.model_copy(update={"force": ()})
-        scores, _ = RivalStep(unforced, champion).run(inputs)
-        rival = Contender(name, read_results(scores.folder), seen)
+    # Cached by the flow, unless the alias has moved since.
+    if step := _rival_step(job.model_copy(update={"force": ()}), registry, holder):
+        name = f"version {holder.number}" if holder else "the untuned base"
+        scores, _ = step.run(inputs)
+        rival = Contender(name, read_results(scores.folder), read_trained_on(step.model_folder()))
+        measured = tuple(scores.read_json(METRICS)["metrics"])
+        if holder and candidate.results and measured != objective.reported_metrics():
+            return Verdict(
+                False,
+                f"It cannot be compared with {name}, which has other corpora or another kind of "
+                "label. Move the alias in MLflow if you want it live.",
+            )
+        if not rival.results:
+            rival = None  # A base that lacks the languages has nothing to defend.
+    metric = job.recipe.evaluate.metric or objective.reported_metrics()[0]
     return judge(objective, metric, job.recipe.promote, candidate, rival)

@@ -6,6 +6,7 @@ from typing import Any
 
 from corpusmill.digests import digest_file
 from corpusmill.errors import InputError
+from corpusmill.report.checks import truncation
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.prepared import PreparedData
 from corpusmill.steps.vocab import COUNTS_FILE, VOCAB_FILES, load_vocab
@@ -95,7 +96,7 @@ class TokenizerStep(Step):
 
     def check(self, output: Artifact) -> None:
         report = output.read_json(_REPORT)
-        for note in report["notes"]:
+        for note in (*report["notes"], *truncation(report)):
             logger.warning("%s", note)
         limit = self.recipe.checks.max_unknown
         faults = [

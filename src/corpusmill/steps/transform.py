@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.parquet as pq
 
 from corpusmill import progress
 from corpusmill.digests import digest_bytes
@@ -82,6 +83,7 @@ class TransformStep(Step):
             folder / DESCRIPTION,
             {
                 "corpora": list(corpora),
+                "inputs": self._inputs_of_all(raw),
                 "rows": {
                     split: sum(corpus["splits"][split]["rows"] for corpus in corpora.values())
                     for split in SPLITS
@@ -121,12 +123,18 @@ class TransformStep(Step):
                     origin = split, int(Path(name).name.split("-")[0])
                     yield RawShard(corpus, origin, ingested.folder / name, digest)
 
+    def _inputs_of_all(self, raw: list[RawShard]) -> list[str]:
+        one_each = {shard.corpus: shard.path for shard in raw}.values()
+        given = [pq.read_schema(path).names for path in one_each]
+        return [role for role in self.recipe.columns.inputs if all(role in each for each in given)]
+
     def _holdout_shares(self, raw: list[RawShard]) -> tuple[dict[str, float], list[str]]:
         """The splits to hold out, and those that the data has too few distinct keys for."""
         wanted = {
             split: share
             for split in ("valid", "test")
             if self.recipe.holdout
+            and self.recipe.gives("train")
             and not self.recipe.gives(split)
             and (share := getattr(self.recipe.holdout, split))
         }

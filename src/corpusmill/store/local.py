@@ -61,8 +61,9 @@ class Store:
             if not force and (found := self.find(key)):
                 return found, False
             # Whoever left these held the lock before us, so is dead.
-            for abandoned in self._attempts().glob(f"{name}-*"):
-                shutil.rmtree(abandoned, ignore_errors=True)
+            for attempt in self._attempts().iterdir():
+                if attempt.name.startswith(name):
+                    shutil.rmtree(attempt, ignore_errors=True)
             with self.attempt(name) as folder:
                 build(folder)
                 return self.commit(key, folder, replace=force), True

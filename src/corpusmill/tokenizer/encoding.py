@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from corpusmill.errors import InputError, suggest
+from corpusmill.errors import OutOfScopeError, suggest
 from corpusmill.languages import Languages
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ def code_id(
         return None
     known = sorted(codes)
     if languages is None:
-        raise InputError(
+        raise OutOfScopeError(
             "This model needs to be told the languages. Give the corpus "
             f"`languages: {{source: CODE, target: CODE}}`, with codes from: {', '.join(known)}."
         )
@@ -115,7 +115,7 @@ def code_id(
         language = re.split("[_-]", code.lower())[0]
         same_language = [name for name in known if name.split("_")[0] == language]
         hint = f"Did you mean '{same_language[0]}'?" if same_language else suggest(code, known)
-        raise InputError(
+        raise OutOfScopeError(
             f"The model has no language code '{code}'. {hint} "
             "`tokenizer.mode: extend` or `replace` adds a new code, if it is written like `xx_XX`."
         )

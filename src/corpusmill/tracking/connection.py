@@ -1,13 +1,17 @@
 """Where MLflow is. A client of our own leaves the caller's MLflow settings alone."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 
 from corpusmill.databases import setting_up
 from corpusmill.environment import home
-from corpusmill.errors import InputError
+from corpusmill.errors import InputError, RunError
+from corpusmill.urls import redact
 
 
 def tracking_uri() -> str:
@@ -16,6 +20,18 @@ def tracking_uri() -> str:
 
 def connect() -> MlflowClient:
     return _client(tracking_uri())
+
+
+@contextmanager
+def mlflow_failures() -> Iterator[None]:
+    """Rewords them: the cause is nearly always a server that is down, not a fault in the code."""
+    try:
+        yield
+    except MlflowException as error:
+        raise RunError(
+            f"MLflow at {redact(tracking_uri())} failed: {redact(error.message)[:300]}\n"
+            "The finished steps are kept. Run again when it is back, and they are published."
+        ) from None
 
 
 def experiment_id(name: str) -> str:

@@ -11,13 +11,13 @@ from typing import Any
 from mlflow.entities import Metric, Param, RunTag
 
 from corpusmill.evaluation.scores import METRICS, RESULTS
-from corpusmill.redaction import redact
 from corpusmill.report import DataReport
 from corpusmill.steps.job import Job
 from corpusmill.steps.prepared import PreparedData
 from corpusmill.steps.vocab import VOCAB_FILES
 from corpusmill.store import Artifact
 from corpusmill.tracking.connection import connect, experiment_id
+from corpusmill.urls import redact, redact_json
 
 logger = logging.getLogger(__name__)
 
@@ -78,10 +78,10 @@ class Publisher:
         self._client.set_terminated(self.run_id, status)
 
     def _publish_settings(self) -> None:
-        recipe = self._job.recipe.model_dump(mode="json", exclude_none=True)
+        recipe = redact_json(self._job.recipe.model_dump(mode="json", exclude_none=True))
         params = {_key(name): _text(value) for name, value in _flatten(recipe)}
         self._client.log_batch(self.run_id, params=[Param(*pair) for pair in params.items()])
-        text = redact(json.dumps(recipe, indent=2, ensure_ascii=False))
+        text = json.dumps(recipe, indent=2, ensure_ascii=False)
         self._client.log_text(self.run_id, text, "recipe.json")
         if self._job.base:
             self.tag({"digest.base": self._job.base.digest})
@@ -152,4 +152,4 @@ def _key(name: str) -> str:
 
 def _text(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return redact(text)[:_MOST_CHARACTERS]
+    return text[:_MOST_CHARACTERS]

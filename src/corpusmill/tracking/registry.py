@@ -10,7 +10,7 @@ from mlflow.exceptions import MlflowException
 from corpusmill.card import MODEL
 from corpusmill.errors import InputError, suggest
 from corpusmill.store import Artifact, Key, Store
-from corpusmill.tracking.connection import connect, tracking_uri
+from corpusmill.tracking.connection import connect, mlflow_failures, tracking_uri
 
 _DIGEST = "corpusmill.digest"
 _KEY = "corpusmill.key"
@@ -94,6 +94,7 @@ class ModelRegistry:
             )
 
 
+@mlflow_failures()
 def fetch_model(reference: str, store: Store) -> Path:
     """The export that NAME@ALIAS stands for, on this machine."""
     name, _, alias = reference.rpartition("@")

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import subprocess
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -18,6 +19,12 @@ CurveListener = Callable[[int, dict[str, float]], None]
 
 _SECONDS_TO_CHECKPOINT = 120
 _LOG_LINES_SHOWN = 15
+# glibc gives large blocks back to the system at once, and each step on a CPU then pays to fault
+# its tensors in again: a quarter of t5-small's training time.
+_KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(256 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(2 << 30),
+}
 
 
 def train_in_child(spec: TrainingSpec, on_curve: CurveListener | None = None) -> None:
@@ -26,7 +33,11 @@ def train_in_child(spec: TrainingSpec, on_curve: CurveListener | None = None) ->
     spec_file.write_text(spec.model_dump_json(), encoding="utf-8")
     with log_file.open("w") as log:
         child = start_child(
-            "corpusmill.training", str(spec_file), stdout=subprocess.PIPE, stderr=log
+            "corpusmill.training",
+            str(spec_file),
+            env={**_KEEP_FREED_MEMORY, **os.environ},
+            stdout=subprocess.PIPE,
+            stderr=log,
         )
     try:
         _relay(child.stdout or (), on_curve)

@@ -11,6 +11,7 @@ from transformers import AutoTokenizer, PrinterCallback, TrainingArguments
 
 from corpusmill.card import MODEL
 from corpusmill.devices import choose_device, trains_in_bfloat16
+from corpusmill.errors import InputError
 from corpusmill.objectives import Objective, find_objective
 from corpusmill.recipe.sections import Lora, Model, Train
 from corpusmill.store import Artifact, write_json
@@ -18,6 +19,7 @@ from corpusmill.tokenizer.encoding import length_limit
 from corpusmill.tokenizer.models import load_model, lora_token_options
 from corpusmill.training import checkpoints
 from corpusmill.training.batches import Batches, CorpusRows, Encoder
+from corpusmill.training.new_rows import NewRowBoost
 from corpusmill.training.spec import TrainingSpec
 from corpusmill.training.trainer import BatchTrainer, Report, Supervisor, curve_point
 from corpusmill.vocab import Vocab
@@ -58,7 +60,7 @@ def fit(spec: TrainingSpec, stop: threading.Event, report: Report) -> None:
         rate = recipe.train.learning_rate or _default_rate(objective, settings, model.config)
         if settings.lora:
             model = _add_adapters(model, settings.lora, objective, new_ids)
-        summary = _train(model, spec, recipe.train, rate, corpora, encoder, stop, report)
+        summary = _train(model, new_ids, spec, recipe.train, rate, corpora, encoder, stop, report)
         if settings.lora:
             model = model.merge_and_unload()
         sample = encoder.sample(list(corpora.values()), _EXPORT_SAMPLE_ROWS)
@@ -104,11 +106,15 @@ def _add_adapters(model: Any, lora: Lora, objective: Objective, new_ids: list[in
         target_modules=lora.modules or "all-linear",
         **lora_token_options(model, new_ids),
     )
-    return get_peft_model(model, config)
+    try:
+        return get_peft_model(model, config)
+    except ValueError as error:
+        raise InputError(f"model.lora.modules: {error}") from error
 
 
 def _train(
     model: Any,
+    new_ids: list[int],
     spec: TrainingSpec,
     train: Train,
     rate: float,
@@ -131,7 +137,10 @@ def _train(
     trainer = BatchTrainer(
         model=model,
         args=_arguments(spec, train, steps, rate, validate=bool(valid)),
-        callbacks=[Supervisor(spec.checkpoints, train.checkpoint_seconds, stop, report)],
+        callbacks=[
+            NewRowBoost(model, new_ids),
+            Supervisor(spec.checkpoints, train.checkpoint_seconds, stop, report),
+        ],
         batches=batches,
         valid=valid,
         encoder=encoder,

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field, PrivateAttr
+from pydantic import PrivateAttr
 
 from corpusmill.errors import InputError
 from corpusmill.registry import Registry
@@ -20,7 +20,6 @@ from corpusmill.vocab import Vocab
 
 TransformEntry = str | dict[str, Any]
 """A name, or a mapping from one name to its options."""
-Share = Annotated[float, Field(ge=0, le=1)]
 PLAIN_ROLES = (*SOURCE_ROLES, *TARGET_ROLES)
 ORIGINAL_SOURCE = "_original_source"
 

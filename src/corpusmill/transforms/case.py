@@ -5,7 +5,8 @@ import unicodedata
 
 import pyarrow as pa
 
-from corpusmill.transforms.base import Context, Share
+from corpusmill.settings import Share
+from corpusmill.transforms.base import Context
 from corpusmill.transforms.simple import TextTransform
 
 # Latin and Greek only: in other scripts a combining mark makes another letter, or is a vowel.

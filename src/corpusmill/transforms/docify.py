@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from pydantic import NonNegativeInt, PositiveInt
 
 from corpusmill.errors import InputError
+from corpusmill.roles import JOINED_INPUTS
 from corpusmill.transforms.base import Context, Transform, name_of
 from corpusmill.transforms.columns import roles_in, with_column, word_counts
 from corpusmill.transforms.filters import Dedupe
@@ -20,6 +21,15 @@ _JOINABLE = ("source", "target", "text")
 def _unjoinable(roles: Sequence[str]) -> str | None:
     others = [role for role in roles if role not in _JOINABLE]
     return f"cannot join rows that have {others[0]}. Remove it." if others else None
+
+
+def _joined_inputs(rows: pa.Table, firsts: np.ndarray) -> pa.Array:
+    """The input hashes of all rows in each document, since any of them may be a test row's."""
+    bounds = np.append(firsts, len(rows))
+    if JOINED_INPUTS not in rows.column_names:
+        return pa.ListArray.from_arrays(bounds, rows["_input"].combine_chunks())
+    earlier = rows[JOINED_INPUTS].combine_chunks()
+    return pa.ListArray.from_arrays(earlier.offsets.take(bounds), earlier.values)
 
 
 class Docify(Transform):
@@ -54,6 +64,8 @@ class Docify(Transform):
         for role in roles:
             texts = pa.ListArray.from_arrays(np.append(firsts, len(rows)), plain_text(rows, role))
             documents = with_column(documents, role, pc.binary_join(texts, f" {_NEWLINE} "))
+        if "_input" in rows.column_names:
+            documents = with_column(documents, JOINED_INPUTS, _joined_inputs(rows, firsts))
         context.statistics["merged"] += len(rows) - len(firsts)
         return documents
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from corpusmill.digests import digest_file
 from corpusmill.errors import InputError
+from corpusmill.registry import plugin_source_digest
 from corpusmill.transforms.base import REGISTRY, Transform, build_transform, name_of
 
 _FORMAT = 1
@@ -18,8 +19,10 @@ def save_transform(transform: Transform, folder: Path) -> dict[str, Any]:
     # Defaults are written out, so that a later release's defaults cannot change this model.
     options = transform.model_dump(mode="json")
     options |= {option: _copy(path, folder) for option, path in transform.files().items()}
-    saved = {"format": _FORMAT, "name": name_of(transform), "options": options}
+    saved: dict[str, Any] = {"format": _FORMAT, "name": name_of(transform), "options": options}
     unit = type(transform)
+    # An entry point's code does not ship, but a change to it must still make a different model.
+    saved["source_digest"] = plugin_source_digest(unit)
     if ":" in name_of(transform) and not unit.__module__.startswith("corpusmill."):
         saved |= {"source": _copy(Path(inspect.getfile(unit)), folder), "class": unit.__name__}
     return saved

@@ -65,8 +65,8 @@ class Words:
     """The byte at which each row starts, and last the end of the data."""
     spaces: np.ndarray
     """True for each byte of white space."""
-    starts: np.ndarray
-    """The byte at which each word starts."""
+    first_bytes: np.ndarray
+    """True for each byte at which a word starts."""
     offsets: np.ndarray
     """Row i has the words from offsets[i] up to offsets[i + 1]."""
 
@@ -79,8 +79,13 @@ class Words:
         # Rows lie end to end, so a row's edge parts two words just as a space does.
         after_gap = np.append(True, spaces)
         after_gap[edges] = True
-        starts = np.flatnonzero(after_gap[:-1] > spaces)
-        return cls(data, edges, spaces, starts, starts.searchsorted(edges))
+        first_bytes = after_gap[:-1] > spaces
+        return cls(data, edges, spaces, first_bytes, _set_before(first_bytes, edges))
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The byte at which each word starts."""
+        return np.flatnonzero(self.first_bytes)
 
     @cached_property
     def word_edges(self) -> np.ndarray:
@@ -104,7 +109,7 @@ class Words:
     def flat(self) -> pa.Array:
         """All words, row after row."""
         words_and_gaps = strings(self.data, np.append(self.word_edges, np.int32(self.data.size)))
-        return words_and_gaps.take(np.arange(0, len(self.word_edges), 2, dtype=np.int32))
+        return words_and_gaps.take(2 * np.arange(len(self.starts), dtype=np.int32))
 
     def spaced(self) -> pa.Array:
         """The texts with one space between words, and no other white space."""
@@ -112,10 +117,21 @@ class Words:
         if (
             np.count_nonzero(self.spaces)
             == np.count_nonzero(data == ord(" "))
-            == (len(self.starts) - np.count_nonzero(self.counts))
+            == (self.offsets[-1] - np.count_nonzero(self.counts))
         ):
             return strings(self.data, self.row_edges)
         return join_rows(self.flat, self.counts)
+
+
+def _set_before(flags: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """How many flags are set before each position. Counted 64 at a time, as most callers want
+    only the number of words, and listing where they are takes far longer."""
+    packed = np.packbits(flags, bitorder="little")
+    blocks = np.append(packed, np.zeros(8 - len(packed) % 8, np.uint8)).view("<u8")
+    block, bit = np.divmod(positions, 64)
+    partial = blocks[block] & ((np.uint64(1) << bit.astype(np.uint64)) - np.uint64(1))
+    counted: np.ndarray = offsets_of(np.bitwise_count(blocks))[block] + np.bitwise_count(partial)
+    return counted
 
 
 def _is_space(data: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polib
 
-from corpusmill.corpora.reader import RecordReader
+from corpusmill.corpora.reader import UNTRANSLATED, RecordReader
 
 _BAD_SYNTAX = "this is not valid PO syntax. Check its keyword and quotes."
 
@@ -35,7 +35,7 @@ class PoReader(RecordReader):
                     record = {"source": source, "target": target, "msgctxt": entry.msgctxt}
                     yield max(entry.linenum, 1), record
                 else:
-                    self.skipped["untranslated entry"] += 1
+                    self.skipped[UNTRANSLATED] += 1
 
     def _catalogue(self) -> polib.POFile:
         # Given text and not a path, polib would also break lines at U+2028 and form feeds.

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from xml.etree.ElementTree import Element
 
 from corpusmill.corpora.formats.xml import matching_codes, plain_code, segment_text, units
-from corpusmill.corpora.reader import RecordReader
+from corpusmill.corpora.reader import UNTRANSLATED, RecordReader
 from corpusmill.errors import InputError
 
 _UNFINISHED = ("new", "needs-translation")
@@ -30,7 +30,7 @@ class XliffReader(RecordReader):
                 elif inherited.get("translate") == "no":
                     self.skipped["entry marked as not to translate"] += 1
                 elif not _is_translated(segment):
-                    self.skipped["untranslated entry"] += 1
+                    self.skipped[UNTRANSLATED] += 1
                 else:
                     source, target = (segment_text(segment.find(side)) for side in direction)
                     origin = {"id": unit.get("id"), "original": inherited.get("original")}

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
-from corpusmill.transforms.base import Share
+from corpusmill.settings import Share
 from corpusmill.transforms.columns import flags
 from corpusmill.transforms.draft import Draft, sum_before, sum_by_row
 from corpusmill.transforms.noise.base import MASK, Dice, Noise, pick

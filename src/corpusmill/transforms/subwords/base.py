@@ -13,8 +13,8 @@ from pydantic import Field, NonNegativeInt
 
 from corpusmill.digests import digest_file
 from corpusmill.errors import InputError
-from corpusmill.settings import LocalFile
-from corpusmill.transforms.base import PLAIN_ROLES, Context, Share, Transform, name_of
+from corpusmill.settings import LocalFile, Share
+from corpusmill.transforms.base import PLAIN_ROLES, Context, Transform, name_of
 from corpusmill.transforms.columns import flags, marker_pattern, text_roles, with_column
 from corpusmill.transforms.draft import sum_by_row
 from corpusmill.transforms.randomness import RowRandom

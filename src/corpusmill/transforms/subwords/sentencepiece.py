@@ -7,7 +7,6 @@ from random import Random
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from corpusmill.errors import InputError
 from corpusmill.transforms.draft import sum_by_row
@@ -54,12 +53,13 @@ class _Model:
         calls = (lines[at : at + _LINES_PER_CALL] for at in range(0, len(lines), _LINES_PER_CALL))
         parts = [pa.array(self.processor.encode(call, num_threads=1), _IDS) for call in calls]
         encoded = pa.chunked_array(parts, _IDS).combine_chunks()
-        ids, counts = encoded.values.to_numpy(), np.diff(encoded.offsets)
-        pieces = self._pieces.take(ids)
+        ids, counts = np.array(encoded.values), np.diff(encoded.offsets)
+        pieces = self._pieces
         if (unknown := ids == self.processor.unk_id()).any():
             spellings = self._unknown_spellings(texts.filter(sum_by_row(unknown, counts) > 0))
-            pieces = pc.replace_with_mask(pieces, pa.array(unknown), pa.array(spellings))
-        return join_rows(pieces, counts)
+            ids[unknown] = len(pieces) + np.arange(len(spellings))
+            pieces = pa.concat_arrays([pieces, pa.array(spellings, pa.string())])
+        return join_rows(pieces.take(ids), counts)
 
     def _unknown_spellings(self, texts: pa.Array) -> list[str]:
         """The text that each unknown id stands for, which ids alone do not tell."""

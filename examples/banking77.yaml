@@ -1,0 +1,10 @@
+# 77 intents of banking questions, with nothing but the four required keys.
+# Data: Banking77 by PolyAI (CC BY 4.0), from github.com/PolyAI-LDN/task-specific-datasets.
+name: banking77
+task: text-classification
+data:
+  banking:
+    train: ../../shared/data/banking77/train.csv
+    test: ../../shared/data/banking77/test.csv
+    columns: {label: category}
+model: {base: google/bert_uncased_L-2_H-128_A-2}

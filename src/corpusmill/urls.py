@@ -1,0 +1,34 @@
+"""Telling URLs from paths, and keeping their secrets out of messages, logs and MLflow."""
+
+import re
+from typing import Any
+
+_URL_IN_TEXT = re.compile(r"\b[A-Za-z][\w+.-]*://\S+")
+
+
+def is_url(location: str) -> bool:
+    return re.match(r"[A-Za-z][\w+.-]*(://|::)", location) is not None
+
+
+def is_web_url(location: str) -> bool:
+    return re.search(r"(^|::)https?://", location) is not None
+
+
+def without_secrets(location: str) -> str:
+    """A URL without its user, password and query. `hf://repo@revision` holds no secret."""
+    if not is_url(location):
+        return location
+    location = re.sub(r"(?<!hf)://([^/]*|[^/:]*:(?!\d+/|:)[^:]*)@", "://", location)
+    return re.sub(r"\?.*=.*" if not is_web_url(location) else r"[?#].*", "", location)
+
+
+def redact(text: str) -> str:
+    return _URL_IN_TEXT.sub(lambda url: without_secrets(url[0]), text)
+
+
+def redact_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: redact_json(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [redact_json(inner) for inner in value]
+    return redact(value) if isinstance(value, str) else value
