@@ -31,7 +31,7 @@ def state_cell(state: str) -> Text:
 
 
 def show_plan(planned: Sequence[Planned]) -> None:
-    rows = ([step.name, state_cell(step.state), step.reason] for step in planned)
+    rows = ((step.name, state_cell(step.state), step.reason) for step in planned)
     results.print(table(["Step", "State", "Why"], rows))
 
 

@@ -42,10 +42,9 @@ def prefect_server(meanwhile: Callable[[], object] = lambda: None) -> Iterator[N
             stack.callback(end_child, server, _SECONDS_TO_STOP)
             meanwhile()
             _wait_until_ready(url)
-        from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
+        from prefect.settings import temporary_settings
 
-        settings = {PREFECT_API_URL: url, PREFECT_API_AUTH_STRING: password}
-        stack.enter_context(temporary_settings(settings))
+        stack.enter_context(temporary_settings({"api.url": url, "api.auth_string": password}))
         stack.enter_context(_without_proxy())
         stack.callback(_wait_until_recorded)
         yield

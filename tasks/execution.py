@@ -11,7 +11,7 @@ from prefect import Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.context import TaskRunContext
 from prefect.exceptions import MissingContextError
-from prefect.transactions import get_transaction
+from prefect.transactions import Transaction, get_transaction
 from typing_extensions import TypedDict
 
 from corpusmill.errors import InputError
@@ -81,7 +81,8 @@ def execute(step: Step, *upstream: Ref) -> Ref:
         stopped = CheckFailedError(str(fault))
         stopped.ref = ref
         raise stopped from None
-    if not computed and TaskRunContext.get() and (transaction := get_transaction()):
+    transaction = get_transaction()
+    if not computed and TaskRunContext.get() and isinstance(transaction, Transaction):
         # Prefect names a task's state Cached if its transaction is committed before it returns.
         transaction.commit()
     return ref

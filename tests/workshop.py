@@ -33,7 +33,7 @@ def labelled_rows(count, seed=0):
 def translated_rows(count, seed=0):
     draw, rows = random.Random(seed), {}
     while len(rows) < count:
-        words = draw.choices(list(GERMAN), k=draw.randint(1, 4))
+        words = draw.sample(list(GERMAN), draw.randint(1, 4))
         rows[" ".join(words)] = " ".join(GERMAN[word] for word in words)
     return list(rows.items())
 

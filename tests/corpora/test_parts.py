@@ -1,6 +1,7 @@
 """Splits, globs, compression, URLs, fingerprints and plug-in readers."""
 
 import gzip
+import sys
 import threading
 import traceback
 import zipfile
@@ -195,4 +196,5 @@ def test_a_plug_in_reads_and_its_source_is_in_the_fingerprint(load, write, tmp_p
     [part] = parts(path, format="my_readers:FastText")
     before = part.fingerprint()
     write("my_readers.py", PLUG_IN + "# edited\n")
+    monkeypatch.delitem(sys.modules, "my_readers")
     assert part.fingerprint() != before

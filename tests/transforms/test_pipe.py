@@ -189,6 +189,7 @@ def test_a_plugin_cannot_lose_rows_uncounted(plugins):
 def test_editing_a_plugin_changes_the_fingerprint(plugins):
     before = pipe("mine:Shout").fingerprint("fixed")
     plugins.write_text(PLUGINS + "# edited")
+    del sys.modules["mine"]
     assert pipe("mine:Shout").fingerprint("fixed") != before
 
 

@@ -38,7 +38,9 @@ def load_model(
     `options` override the model's config. New weights come from torch's global generator.
     """
     tokenizer = AutoTokenizer.from_pretrained(tokenizer_folder)
-    model_type = config["model_type"] if config else AutoConfig.from_pretrained(base).model_type
+    model_type = (
+        config["model_type"] if config else AutoConfig.from_pretrained(str(base)).model_type
+    )
     if CONFIG_MAPPING[model_type] not in auto_class._model_mapping:
         raise InputError(
             f"model: A {model_type} model does not suit this task: transformers has no "

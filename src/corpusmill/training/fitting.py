@@ -109,7 +109,10 @@ def _add_adapters(model: Any, lora: Lora, objective: Objective, new_ids: list[in
     try:
         return get_peft_model(model, config)
     except ValueError as error:
-        raise InputError(f"model.lora.modules: {error}") from error
+        raise InputError(
+            "model.lora.modules: These name no layer that LoRA can adapt. Use the last part of a "
+            "layer's name, such as q or query, or leave the key out for all linear layers."
+        ) from error
 
 
 def _train(
