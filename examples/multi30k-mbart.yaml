@@ -39,7 +39,6 @@ model:
     encoder_ffn_dim: 512
     decoder_ffn_dim: 512
     max_position_embeddings: 128
-    scale_embedding: true
-    init_std: 0.04
-train: {steps: 3600, batch_size: 64, learning_rate: 2e-3, label_smoothing: 0.1}
+    init_std: 0.05
+train: {steps: 3800, batch_size: 64, learning_rate: 2e-3, label_smoothing: 0.1}
 evaluate: {metric: bleu}
