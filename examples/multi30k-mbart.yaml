@@ -40,5 +40,5 @@ model:
     decoder_ffn_dim: 512
     max_position_embeddings: 128
     init_std: 0.05
-train: {steps: 3800, batch_size: 64, learning_rate: 2e-3, label_smoothing: 0.1}
+train: {steps: 2800, batch_size: 64, learning_rate: 2e-3, label_smoothing: 0.1}
 evaluate: {metric: bleu}

@@ -44,6 +44,9 @@ def prefect_server(meanwhile: Callable[[], object] = lambda: None) -> Iterator[N
             _wait_until_ready(url)
         from prefect.settings import temporary_settings
 
+        from corpusmill.tasks.execution import started_task_runs
+
+        started_task_runs.clear()  # Any that are left ran against another server.
         stack.enter_context(temporary_settings({"api.url": url, "api.auth_string": password}))
         stack.enter_context(_without_proxy())
         stack.callback(_wait_until_recorded)
@@ -140,4 +143,3 @@ def _wait_until_recorded() -> None:
                 time.sleep(0.05)
     if started_task_runs:
         logger.warning("Prefect has not recorded the end of %d tasks.", len(started_task_runs))
-        started_task_runs.clear()

@@ -132,6 +132,8 @@ class Batches:
         random = np.random.default_rng([self._seed, window])
         # Shuffled before the sort by length, because files are often grouped by label.
         examples = [examples[i] for i in random.permutation(len(examples))]
+        # Among equal totals, by input length, so that neither side of a pair needs much padding.
+        examples.sort(key=lambda example: len(example["input_ids"]))
         objective = self._encoder.objective
         lengths = np.array([objective.length(example) for example in examples])
         groups = group_by_tokens(lengths, self._per_window)
