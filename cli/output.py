@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from corpusmill.errors import InputError
-from corpusmill.steps.vocab import VOCAB_FILES
+from corpusmill.steps.tokenizer import MODEL_TOKENIZER, TRAINED_TOKENIZER
 from corpusmill.store import Artifact, write_json
 
 # Lists what we copied, so that the next run replaces those files and no others.
@@ -47,10 +47,15 @@ def _last_product(outcome: Mapping[str, Any]) -> dict[str, Path]:
             for number, corpus in enumerate(artifacts)
             for name, path in _files(corpus).items()
         }
-    files = _files(artifacts[-1])
-    if steps[-1]["step"] == "tokenizer":
-        files |= {name: artifacts[-2].folder / name for name in artifacts[-2].under(*VOCAB_FILES)}
-    return files
+    if steps[-1]["step"] != "tokenizer":
+        return _files(artifacts[-1])
+    vocab, tokenizers = artifacts[-2:]
+    # At the top, so that AutoTokenizer loads the folder itself.
+    main = MODEL_TOKENIZER if tokenizers.under(MODEL_TOKENIZER) else TRAINED_TOKENIZER
+    return {
+        **{name: path for name, path in _files(vocab).items() if name.endswith(".vocab")},
+        **{name.removeprefix(f"{main}/"): path for name, path in _files(tokenizers).items()},
+    }
 
 
 def _files(artifact: Artifact) -> dict[str, Path]:

@@ -96,6 +96,10 @@ def test_overrides_are_yaml_and_make_missing_sections(load):
         load(SMALLEST, "train.epochs")
 
 
+def test_a_corpus_may_be_named_after_a_year(load):
+    assert list(load(SMALLEST.replace("pairs:", "2024:")).data) == ["2024"]
+
+
 def test_norwegian_is_not_false(load):
     recipe = load(SMALLEST, "data.pairs.languages={source: en, target: no}")
     assert recipe.data["pairs"].languages.target == "no"

@@ -14,8 +14,9 @@ import mlflow
 import pandas
 import psutil
 import pytest
+import sentencepiece
 import transformers
-from workshop import corpusmill, job_of, labelled_rows, write_csv, write_recipe
+from workshop import classifier_recipe, corpusmill, job_of, labelled_rows, write_csv, write_recipe
 
 from corpusmill import InputError
 from corpusmill.evaluation.scores import read_results
@@ -264,6 +265,15 @@ def test_publishing_twice_changes_nothing_and_leaks_no_secret(rerun, first_run):
     (run_id,) = run_ids
     assert len(connect().get_metric_history(run_id, "train_loss")) == 60
     assert "ftp://host/" in connect().get_run(run_id).data.params["transforms"]
+
+
+def test_a_recipe_without_a_model_gives_its_tokenizer(rerun, tmp_path):
+    process = corpusmill("run", classifier_recipe(tmp_path), "--output", tmp_path / "out")
+    assert "The run ended after the tokenizer step." in process.stdout, process.stderr
+    ours = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+    pieces = sentencepiece.SentencePieceProcessor(str(tmp_path / "out" / "sentencepiece.model"))
+    assert ours.tokenize("my old horse") == pieces.encode("my old horse", return_type=str)
+    assert "horse\t" in (tmp_path / "out" / "source.vocab").read_text()
 
 
 def test_output_never_overwrites_a_users_folder(rerun, tmp_path):

@@ -15,6 +15,7 @@ from corpusmill.recipe.sections import (
     Holdout,
     Labels,
     Model,
+    Name,
     Promote,
     Train,
     Transforms,
@@ -34,7 +35,7 @@ class Recipe(Settings):
     """What the model learns, such as text-classification or seq2seq."""
     seed: int = Field(default=42, ge=0, lt=2**32)
     """Seeds new weights, shuffling and noise. The hold-out split does not depend on it."""
-    data: dict[str, Corpus] = Field(min_length=1, max_length=1000)
+    data: dict[Name, Corpus] = Field(min_length=1, max_length=1000)
     """The corpora, by name."""
     holdout: Holdout | Literal[False] = Field(default_factory=Holdout)
     """Rows taken from `train` for a split that no corpus gives; `false` for none."""

@@ -18,7 +18,8 @@ def _checked_transform(entry: TransformEntry, info: ValidationInfo) -> Transform
 
 
 Transforms = list[Annotated[TransformEntry, AfterValidator(_checked_transform)]]
-LabelName = Annotated[str, Field(coerce_numbers_to_str=True)]
+Name = Annotated[str, Field(coerce_numbers_to_str=True)]
+"""YAML reads a name such as 2024 as a number."""
 
 
 class Corpus(ReadOptions):
@@ -74,7 +75,7 @@ class Labels(Settings):
     """Inferred where the data leaves no doubt."""
     separator: str | None = Field(default=None, min_length=1)
     """What stands between the labels of one row. With `kind: multi`, a comma by default."""
-    names: list[LabelName] | None = Field(default=None, min_length=1)
+    names: list[Name] | None = Field(default=None, min_length=1)
     """The classes in id order. Labels in the data may then be these names or their positions."""
 
 
