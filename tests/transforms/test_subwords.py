@@ -18,6 +18,7 @@ from corpusmill.transforms.subwords.marks import CASE_MARKUP
 C, B, E = CASE_MARKUP
 BPE_S, BPE_T = "H@@ ell@@ o world .", "B@@ on@@ j@@ our le mon@@ de ."
 SP_S, SP_T = "▁H el lo ▁world ▁.", "▁B on j o ur ▁le ▁m on de ▁."
+TIED = " ".join(f"x{letter * count}x" for letter in "0lmnst" for count in (3, 5))
 ANOTHER = "Another world ."
 
 
@@ -288,3 +289,22 @@ def test_rows_whose_features_do_not_fit_are_dropped(name):
     assert pipe(name).prepare(rows).rows["source"].to_pylist() == ["c d", "e f"]
     assert len(pipe(name).infer(rows)) == 3
     assert pipe(name).prepare(table(source=S)).rows == pa.table({"source": [S]})
+
+
+def test_word_by_word_splitting_breaks_ties_as_whole_lines_do(shared_data, tmp_path):
+    text = (shared_data / "opennmt-ende/tgt-train.txt").read_text(encoding="utf-8")
+    real = [" ".join(line.split()) for line in text.split("\n")]
+    model = io.BytesIO()
+    spm.SentencePieceTrainer.train(
+        sentence_iterator=iter(real[:3000]), model_writer=model, vocab_size=2000, minloglevel=2
+    )
+    (tmp_path / "pieces.model").write_bytes(model.getvalue())
+    processor = spm.SentencePieceProcessor(model_proto=model.getvalue())
+    lines = real + [f"{line} \u200b {TIED}" for line in real[:1000]]
+    expected = [" ".join(pieces) for pieces in processor.encode(lines, return_type=str)]
+    alone = " ".join(
+        piece for word in TIED.split() for piece in processor.encode(word, return_type=str)
+    )
+    assert any(not line.endswith(alone) for line in expected[len(real) :])
+    splitting = pipe({"sentencepiece": {"subword_model": str(tmp_path / "pieces.model")}})
+    assert splitting.infer(pa.table({"source": lines}))["source"].to_pylist() == expected

@@ -10,6 +10,9 @@ from corpusmill import load_model
 
 
 class RawTextModel(PythonModel):
+    # Else MLflow warns, at every load, that it cannot derive a schema from `predict`.
+    _skip_type_hint_validation = True
+
     def load_context(self, context: PythonModelContext) -> None:
         self._model = load_model(context.artifacts["export"])
 

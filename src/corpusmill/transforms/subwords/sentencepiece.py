@@ -7,11 +7,13 @@ from random import Random
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from corpusmill.errors import InputError
 from corpusmill.transforms.draft import sum_by_row
 from corpusmill.transforms.subwords.base import SideModel, Subwords
 from corpusmill.transforms.subwords.sampling import Sampler
+from corpusmill.transforms.subwords.wordwise import WordSplitter
 from corpusmill.vocab.words import Words, join_rows
 
 _IDS = pa.list_(pa.int32())
@@ -42,12 +44,23 @@ class _Model:
                     piece.type = piece.UNUSED
             self.processor = SentencePieceProcessor(model_proto=self._proto.SerializeToString())
         self._pieces = pa.array([piece.piece for piece in self._proto.pieces], pa.string())
+        suited = WordSplitter.suits(self._proto)
+        self._by_word = WordSplitter(self.processor, self._proto) if suited else None
 
     @cached_property
     def sampler(self) -> Sampler:
         return Sampler(self.processor, self._proto)
 
-    def best_split(self, texts: pa.Array) -> pa.Array:
+    def best_split(self, words: Words) -> pa.Array:
+        if self._by_word is None:
+            return self._split_lines(words.spaced())
+        pieces, in_doubt = self._by_word.split(words)
+        if not in_doubt.any():
+            return pieces
+        exact = self._split_lines(words.spaced().filter(in_doubt))
+        return pc.replace_with_mask(pieces, pa.array(in_doubt), exact)
+
+    def _split_lines(self, texts: pa.Array) -> pa.Array:
         # Ids, since a Python string for each piece would cost more than the encoding does.
         lines = texts.cast(pa.binary()).to_pylist()
         calls = (lines[at : at + _LINES_PER_CALL] for at in range(0, len(lines), _LINES_PER_CALL))
@@ -96,12 +109,11 @@ class SentencePiece(Subwords):
     def _split(self, words: Words, side: str, seeds: np.ndarray | None) -> pa.Array:
         options = self._model(side)
         model = _load(options)
-        texts = words.spaced()
         if seeds is None:
-            return model.best_split(texts)
+            return model.best_split(words)
         sampled = [
             model.sampler.sample(text, options.nbest, options.alpha, Random(seed))
-            for text, seed in zip(texts.to_pylist(), seeds.tolist(), strict=True)
+            for text, seed in zip(words.spaced().to_pylist(), seeds.tolist(), strict=True)
         ]
         return pa.array(sampled, pa.string())
 
