@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterable
+from functools import wraps
 from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 from uuid import UUID
@@ -50,13 +51,19 @@ def retried(
     """Makes a task that is tried again after each of `delays`, in seconds."""
 
     def decorate(function: Callable[Parameters, Returned]) -> Task[Parameters, Returned]:
+        # Not an `on_running` hook, of which Prefect would log two lines for every task.
+        @wraps(function)
+        def remembered(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Returned:
+            if context := TaskRunContext.get():
+                started_task_runs.add(context.task_run.id)
+            return function(*args, **kwargs)
+
         return Task(
-            function,
+            remembered,
             task_run_name=run_name or function.__name__,
             retries=len(delays),
             retry_delay_seconds=list(delays),
             retry_condition_fn=_may_pass,
-            on_running=[_remember],
             # The store is the only cache, so Prefect keeps no result that could go stale.
             cache_policy=NO_CACHE,
             persist_result=False,
@@ -99,10 +106,6 @@ def _may_pass(task: Any, task_run: Any, state: Any) -> bool:
     cause = redact(str(failure)).partition("\n")[0] or type(failure).__name__
     logger.warning("%s failed and will be tried again: %s", task_run.name, cause)
     return True
-
-
-def _remember(task: Any, task_run: Any, state: Any) -> None:
-    started_task_runs.add(task_run.id)
 
 
 class _ToRunLog(logging.Handler):

@@ -28,8 +28,10 @@ def mlflow_failures() -> Iterator[None]:
     try:
         yield
     except MlflowException as error:
+        # What follows these words is the HTTP library's account of its retries.
+        cause = redact(error.message).replace(" with exception", "\n").partition("\n")[0]
         raise RunError(
-            f"MLflow at {redact(tracking_uri())} failed: {redact(error.message)[:300]}\n"
+            f"MLflow at {redact(tracking_uri())} is not working: {cause}\n"
             "The finished steps are kept. Run again when it is back, and they are published."
         ) from None
 

@@ -17,7 +17,7 @@ from corpusmill.steps.prepared import PreparedData
 from corpusmill.steps.vocab import VOCAB_FILES
 from corpusmill.store import Artifact
 from corpusmill.tracking.connection import connect, experiment_id
-from corpusmill.urls import redact, redact_json
+from corpusmill.urls import redact_json
 
 logger = logging.getLogger(__name__)
 
@@ -129,8 +129,8 @@ class LiveCurve:
         try:
             self._publisher = self._publisher or Publisher(*self._run)
             self._publisher.log_curve(self._pending)
-        except Exception as error:
-            logger.warning("MLflow gets the loss curve after training: %s", redact(str(error)))
+        except Exception:
+            logger.warning("MLflow did not take the loss curve. It is sent again after training.")
             self._next_write = float("inf")
         else:
             self._next_write = time.monotonic() + _SECONDS_BETWEEN_LIVE_WRITES
