@@ -48,7 +48,9 @@ def experiment_id(name: str) -> str:
     # Without a server to choose a place, MLflow would write into the working directory.
     served = tracking_uri().startswith(("http", "databricks"))
     location = None if served else (home() / "mlflow" / "artifacts" / name).as_uri()
-    return str(client.create_experiment(name, artifact_location=location))
+    # Without this tag, MLflow's pages take the experiment for one about prompts and traces.
+    tags = {"mlflow.experimentKind": "custom_model_development"}
+    return str(client.create_experiment(name, location, tags))
 
 
 def _own_uri() -> str:
