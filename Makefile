@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 # The editable install is a tree of links, which is what lets mypy and import-linter see the
 # folders as one package. It must be renewed when a file is added or removed.
-SOURCES := $(shell find src/corpusmill cli flows tasks -type f ! -name '*.pyc' | sort | cksum | cut -d' ' -f1)
+SOURCES := $(shell find src/corpusmill cli deployments flows tasks -type f ! -name '*.pyc' | sort | cksum | cut -d' ' -f1)
 LINKED := $(VENV)/.linked-$(SOURCES)
 
 .PHONY: run test lint install constraints
@@ -28,7 +28,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(LINKED): pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[demo,dev,langid,onmt]' -C editable_mode=strict
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[demo,dev,langid,onmt,postgres,quantize,ray,s3]' -C editable_mode=strict
 	@rm -f $(VENV)/.linked-*
 	@touch $@
 

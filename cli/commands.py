@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from corpusmill.cli import cleaning, serving, versions
+from corpusmill.cli.options import AsJson, Overrides, RecipeFile
 from corpusmill.cli.terminal import print_json, say
 from corpusmill.errors import InputError
 
@@ -17,12 +19,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-RecipeFile = Annotated[Path, typer.Argument(metavar="RECIPE", help="A YAML recipe.")]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, as in train.epochs=2."),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+for _group in (serving, versions, cleaning):
+    app.add_typer(_group.app)
+
 _ROWS_SHOWN = 10
 
 

@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from functools import wraps
-from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 from uuid import UUID
 
@@ -17,7 +16,7 @@ from typing_extensions import TypedDict
 
 from corpusmill.errors import InputError
 from corpusmill.steps.base import Step
-from corpusmill.store import Artifact
+from corpusmill.store import Artifact, Store
 from corpusmill.urls import redact
 
 logger = logging.getLogger(__name__)
@@ -96,7 +95,8 @@ def execute(step: Step, *upstream: Ref) -> Ref:
 
 
 def artifacts_of(refs: Iterable[Ref]) -> dict[str, Artifact]:
-    return {ref["name"]: Artifact.open(Path(path)) for ref in refs if (path := ref["path"])}
+    store = Store.from_environment()
+    return {ref["name"]: store.open(path) for ref in refs if (path := ref["path"])}
 
 
 def _may_pass(task: Any, task_run: Any, state: Any) -> bool:

@@ -5,6 +5,7 @@ import sacrebleu
 
 from corpusmill.evaluation.gate import Contender, judge
 from corpusmill.evaluation.scores import Result
+from corpusmill.objectives.base import Case
 from corpusmill.objectives.seq2seq import Seq2Seq
 from corpusmill.objectives.text_classification import TextClassification
 from corpusmill.recipe.sections import Promote
@@ -15,7 +16,7 @@ CLASSIFIER = TextClassification({"labels": {"kind": "single", "names": []}, "cla
 def model(correct, trained_on=()):
     """200 test rows, the last 20 from a small corpus; `correct` are those that it gets right."""
     results = [
-        Result("small" if n >= 180 else "large", n, f"{n:x}", {}, answer, "right")
+        Result("small" if n >= 180 else "large", n, f"{n:x}", {}, answer, "right", {})
         for n in range(200)
         for answer in ["right" if n in correct else "wrong"]
     ]
@@ -71,5 +72,7 @@ def test_references_are_pooled_and_scored_as_sacrebleu_does():
     assert cases == [(0, [one, other]), (1, [third])]
     said, streams = ["a cat was on the mat", "it is raining hard"], [[one, third], [other, None]]
     for metric, library in [("chrf", sacrebleu.corpus_chrf), ("bleu", sacrebleu.corpus_bleu)]:
-        score = Seq2Seq({}).scorer(metric, said, [references for _, references in cases])
+        score = Seq2Seq({}).scorer(
+            metric, [Case(text, pool, {}) for text, (_, pool) in zip(said, cases, strict=True)]
+        )
         assert score(np.arange(2)) == pytest.approx(library(said, streams).score)

@@ -82,7 +82,7 @@ def judge(
 
 def _fair_pairs(candidate: Contender, rival: Contender) -> tuple[list[Result], list[Result]]:
     """Both models' results on the rows that both answered and neither trained on."""
-    answers = {(result.corpus, result.row): result.prediction for result in rival.results}
+    answers = {(result.corpus, result.row): result for result in rival.results}
     hashes = np.array([int(result.input_hash, 16) for result in candidate.results], np.uint64)
     seen = np.isin(hashes, candidate.trained_on) | np.isin(hashes, rival.trained_on)
     ours = [
@@ -91,4 +91,4 @@ def _fair_pairs(candidate: Contender, rival: Contender) -> tuple[list[Result], l
         if not was_seen and (result.corpus, result.row) in answers
     ]
     # The candidate's references for both: it is the one that knows today's label names.
-    return ours, [replace(result, prediction=answers[result.corpus, result.row]) for result in ours]
+    return ours, [replace(answers[r.corpus, r.row], reference=r.reference) for r in ours]

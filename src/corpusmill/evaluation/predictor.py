@@ -1,6 +1,6 @@
 """An exported model, loaded afresh. Evaluation, `predict` and MLflow all answer through this."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from corpusmill.card import Card
 from corpusmill.errors import InputError, OutOfScopeError, suggest
+from corpusmill.shards.files import roles_only
 from corpusmill.transforms import Pipe
 
 
@@ -41,17 +42,23 @@ class Predictor:
     ) -> list[dict[str, Any]]:
         """An answer for each input: a text, or a mapping by role where the task takes several."""
         roles = self.objective.inputs
-        records = [{roles[0]: each} if isinstance(each, str) else each for each in inputs]
+        records = [self.objective.input_of(e) if isinstance(e, str) else e for e in inputs]
         for record in records:
             if not self.card.accepts(record):
                 raise InputError(f"Each input needs a text for {' and '.join(self.card.inputs)}.")
         answers = []
         for given, alike in groupby(records, lambda r: [k for k in roles if r.get(k) is not None]):
             rows = pa.Table.from_pylist([{role: row[role] for role in given} for row in alike])
-            answers += self.predict_rows(rows, corpus)
+            answers += self._answer(self.objective.predict, rows, corpus)
         return answers
 
-    def predict_rows(self, rows: pa.Table, corpus: str | None) -> list[dict[str, Any]]:
+    def assess_rows(self, rows: pa.Table, corpus: str) -> list[dict[str, Any]]:
+        """Answers for test rows, which have their references too."""
+        return self._answer(self.objective.assess, roles_only(rows), corpus)
+
+    def _answer(
+        self, ask: Callable[..., list[dict[str, Any]]], rows: pa.Table, corpus: str | None
+    ) -> list[dict[str, Any]]:
         corpus = self.corpus_for(corpus)
         if corpus not in self._pipes:
             self._pipes[corpus] = self.card.pipe(corpus, self._export)
@@ -60,11 +67,9 @@ class Predictor:
         import torch
 
         pipe, languages = self._pipes[corpus], self.card.corpora[corpus].languages
-        rows = pipe.infer(rows.select(self.objective.inputs_in(rows)))
+        rows = pipe.infer(rows)
         with torch.inference_mode():
-            answers = self.objective.predict(
-                self._model, self._tokenizer, rows, languages, self._max_length
-            )
+            answers = ask(self._model, self._tokenizer, rows, languages, self._max_length)
         if not self.objective.answers_in_text:
             return answers
         texts = pipe.undo([answer["prediction"] for answer in answers])
@@ -83,15 +88,21 @@ class Predictor:
         if self._untuned:
             self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
             options = {
-                **self.objective.model_options(),
                 "ignore_mismatched_sizes": True,
                 "pad_token_id": self._tokenizer.pad_token_id,
             }
-        auto_class = getattr(transformers, self.objective.auto_class)
+        model_type = transformers.AutoConfig.from_pretrained(folder).model_type
+        parts = {}
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)  # For the head that an untuned base lacks.
-            model = auto_class.from_pretrained(folder, dtype=torch.float32, **options)
-        self._max_length = length_limit(self._tokenizer, model.config, self.card.max_length)
+            for name, part in self.objective.parts(model_type).items():
+                parts[name] = last = getattr(transformers, part.auto_class).from_pretrained(
+                    folder / name if (folder / name).is_dir() else folder,
+                    dtype=torch.float32,
+                    **({**part.options, **options} if self._untuned else {}),
+                )
+        self._max_length = length_limit(self._tokenizer, last.config, self.card.max_length)
+        model = self.objective.assemble(parts, self._tokenizer)
         self._model = model.to(choose_device()).eval()
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from corpusmill.evaluation.predictor import Predictor
 from corpusmill.objectives import Objective
-from corpusmill.objectives.base import Scorer
+from corpusmill.objectives.base import Case, Scorer
 from corpusmill.progress import Update
 
 RESULTS = "predictions.jsonl"
@@ -29,6 +29,11 @@ class Result:
     input: dict[str, Any]
     prediction: Any
     reference: Any
+    measures: dict[str, Any]
+
+    @property
+    def case(self) -> Case:
+        return Case(self.prediction, self.reference, self.measures)
 
 
 def answer_cases(predictor: Predictor, corpus: str, rows: pa.Table, show: Update) -> list[Result]:
@@ -38,20 +43,21 @@ def answer_cases(predictor: Predictor, corpus: str, rows: pa.Table, show: Update
     for start in range(0, len(cases), _CASES_BETWEEN_UPDATES):
         some = cases[start : start + _CASES_BETWEEN_UPDATES]
         chosen = rows.take([position for position, _ in some])
-        answers = predictor.predict_rows(chosen, corpus)
+        answers = predictor.assess_rows(chosen, corpus)
         inputs = chosen.select(objective.inputs_in(chosen)).to_pylist()
         for (position, reference), hashed, given, answer in zip(
             some, chosen["_input"].to_pylist(), inputs, answers, strict=True
         ):
+            said = answer.pop("prediction")
             results.append(
-                Result(corpus, position, f"{hashed:016x}", given, answer["prediction"], reference)
+                Result(corpus, position, f"{hashed:016x}", given, said, reference, answer)
             )
         show(len(results) * len(rows) // len(cases), "rows")
     return results
 
 
 def scorer_of(objective: Objective, metric: str, results: Sequence[Result]) -> Scorer:
-    return objective.scorer(metric, [r.prediction for r in results], [r.reference for r in results])
+    return objective.scorer(metric, [result.case for result in results])
 
 
 def positions_by_corpus(results: Sequence[Result]) -> dict[str, np.ndarray]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,28 @@ Example = dict[str, Any]
 Scorer = Callable[[np.ndarray], float]
 """A metric over the cases at the given positions, which may repeat, as in a bootstrap."""
 
+IGNORED = -100
+"""The label of a position that adds nothing to the loss."""
+
+
+class Case(NamedTuple):
+    """One answer of a model, beside what it should have been. All three are JSON."""
+
+    prediction: Any
+    reference: Any
+    measures: Mapping[str, Any]
+    """What else `assess` gave, such as the confidence or the loss on the reference."""
+
+
+class Part(NamedTuple):
+    """One transformers model of those that a task trains; nearly all tasks have one."""
+
+    auto_class: str
+    """The name of the transformers class that loads it."""
+    peft_task: str | None
+    options: Mapping[str, Any]
+    """Overrides for its configuration, such as the size of its head."""
+
 
 class TaskColumns:
     """The data side of a task."""
@@ -34,6 +57,11 @@ class TaskColumns:
     """The roles that decide a row's hold-out split, if not its inputs."""
 
     @classmethod
+    def input_of(cls, text: str) -> dict[str, Any]:
+        """The roles that a bare text stands for, when a model is asked about it."""
+        return {cls.inputs[0]: text}
+
+    @classmethod
     def inputs_in(cls, rows: pa.Table) -> list[str]:
         return [role for role in cls.inputs if role in rows.column_names]
 
@@ -42,15 +70,15 @@ class Objective(TaskColumns, ABC):
     """A task that can be trained and scored.
 
     `facts` is what `learn_facts` found in the data. It ships with the model, so an objective is
-    the same in training, in evaluation and in production.
+    the same in training, in evaluation and in production. The settings of `evaluate` that shape
+    an answer stand under "answering"; training never sees them, so changing one retrains nothing.
     """
 
     version: ClassVar[int]
     metrics: ClassVar[tuple[str, ...]]
     lower_is_better: ClassVar[frozenset[str]] = frozenset()
-    auto_class: ClassVar[str]
-    """The name of the transformers class that loads a model with this task's head."""
-    peft_task: ClassVar[str]
+    settings: ClassVar[frozenset[str]] = frozenset()
+    """Those recipe keys, such as `train.merge`, that only some tasks take and this one does."""
     answers_in_text: ClassVar[bool] = False
     """Whether a prediction is target-side text, on which the transforms are undone."""
 
@@ -68,9 +96,20 @@ class Objective(TaskColumns, ABC):
         """Those of `metrics` that apply to this data, the most telling first."""
         return self.metrics
 
-    def model_options(self) -> dict[str, Any]:
-        """Overrides for the model's configuration, such as the size of its head."""
-        return {}
+    @abstractmethod
+    def parts(self, model_type: str) -> dict[str, Part]:
+        """The models to load, by the export's sub-folder; a single one is named "".
+
+        Of several, the last also stands at the top of the export, where it can serve as a base.
+        """
+
+    def assemble(self, parts: Mapping[str, Any], tokenizer: Any) -> Any:
+        """The module that `loss` and `predict` are given. A part may be wrapped by peft."""
+        return parts[""]
+
+    def default_batch_size(self, mean_length: float) -> int:
+        """The mean number of examples in a batch."""
+        return 32
 
     @abstractmethod
     def default_epochs(self, steps_per_epoch: int) -> float: ...
@@ -82,7 +121,14 @@ class Objective(TaskColumns, ABC):
     @abstractmethod
     def encode(
         self, rows: pa.Table, tokenizer: Any, languages: Languages | None, max_length: int
-    ) -> list[Example]: ...
+    ) -> list[Example]:
+        """Any number of examples: long rows may be cut into windows, and short ones merged."""
+
+    def corrupt(
+        self, examples: list[Example], tokenizer: Any, random: np.random.Generator
+    ) -> list[Example]:
+        """Examples with the task's own noise, such as masks. Drawn anew in every epoch."""
+        return examples
 
     def length(self, example: Example) -> int:
         """The tokens that an example costs in a batch."""
@@ -113,13 +159,44 @@ class Objective(TaskColumns, ABC):
     ) -> list[dict[str, Any]]:
         """For each row, JSON with at least `prediction`."""
 
+    def assess(
+        self,
+        model: Any,
+        tokenizer: Any,
+        rows: pa.Table,
+        languages: Languages | None,
+        max_length: int,
+    ) -> list[dict[str, Any]]:
+        """As `predict`, for test rows, which have their references too."""
+        return self.predict(
+            model, tokenizer, rows.select(self.inputs_in(rows)), languages, max_length
+        )
+
     @abstractmethod
     def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
         """What to score in raw test rows: the position of a row, and its reference as JSON."""
 
     @abstractmethod
-    def scorer(self, metric: str, predictions: Sequence[Any], references: Sequence[Any]) -> Scorer:
+    def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
         """Must not import torch: the promotion gate runs where there is no model."""
+
+    def badness(self, cases: Sequence[Case]) -> list[float]:
+        """For each case a number that is higher the worse the answer, to list the worst first."""
+        metric = self.reported_metrics()[0]
+        score, sign = self.scorer(metric, cases), 1 if metric in self.lower_is_better else -1
+        return [sign * score(np.array([position])) for position in range(len(cases))]
+
+    def class_scores(self, cases: Sequence[Case]) -> list[dict[str, Any]]:
+        """A row for each class, with `class`, `precision`, `recall`, `f1` and `support`."""
+        return []
+
+    def confusions(self, cases: Sequence[Case]) -> Counter[tuple[str, str]]:
+        """How often each (true, predicted) pair of classes occurs."""
+        return Counter()
+
+    def signatures(self, cases: Sequence[Case]) -> dict[str, str]:
+        """By metric, the settings that someone needs to reproduce its score."""
+        return {}
 
 
 def pad(sequences: Sequence[Sequence[int]], filler: int) -> torch.Tensor:

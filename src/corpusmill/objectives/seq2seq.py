@@ -9,8 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from corpusmill.objectives.base import (
+    Case,
     Example,
     Objective,
+    Part,
     Scorer,
     answer_by_length,
     pad,
@@ -32,9 +34,11 @@ class Seq2Seq(Objective):
     roles = Roles(forms=(("source", "target"),), optional=("features",))
     inputs = ("source",)
     metrics = ("chrf", "bleu")
-    auto_class = "AutoModelForSeq2SeqLM"
-    peft_task = "SEQ_2_SEQ_LM"
+    settings = frozenset({"evaluate.beams", "evaluate.max_new_tokens"})
     answers_in_text = True
+
+    def parts(self, model_type: str) -> dict[str, Part]:
+        return {"": Part("AutoModelForSeq2SeqLM", "SEQ_2_SEQ_LM", {})}
 
     def default_epochs(self, steps_per_epoch: int) -> float:
         return min(20, max(3, round(150 / steps_per_epoch)))
@@ -116,9 +120,10 @@ class Seq2Seq(Objective):
                 references.append(target)
         return list(pooled.values())
 
-    def scorer(self, metric: str, predictions: Sequence[Any], references: Sequence[Any]) -> Scorer:
+    def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
         from sacrebleu import BLEU, CHRF
 
+        predictions, references, _ = zip(*cases, strict=True)
         measure = CHRF() if metric == "chrf" else BLEU(force=True)
         streams: list[list[Any]] = [
             [pool[number] if number < len(pool) else None for pool in references]

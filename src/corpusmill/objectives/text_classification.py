@@ -9,7 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from corpusmill.errors import InputError
-from corpusmill.objectives.base import Example, Objective, Scorer, answer_by_length, pad_inputs
+from corpusmill.objectives.base import (
+    Case,
+    Example,
+    Objective,
+    Part,
+    Scorer,
+    answer_by_length,
+    pad_inputs,
+)
 from corpusmill.objectives.labels import LabelScheme, SeenLabel, head_classes
 from corpusmill.roles import Roles
 
@@ -39,8 +47,6 @@ class TextClassification(Objective):
     inputs = ("text", "text_pair")
     metrics = tuple(dict.fromkeys(name for names in _METRICS.values() for name in names))
     lower_is_better = frozenset({"rmse"})
-    auto_class = "AutoModelForSequenceClassification"
-    peft_task = "SEQ_CLS"
 
     def __init__(self, facts: Mapping[str, Any]) -> None:
         super().__init__(facts)
@@ -81,13 +87,14 @@ class TextClassification(Objective):
     def reported_metrics(self) -> tuple[str, ...]:
         return _METRICS[self._labels.kind]
 
-    def model_options(self) -> dict[str, Any]:
+    def parts(self, model_type: str) -> dict[str, Part]:
         names = self._classes or ["score"]
-        return {
+        options = {
             "id2label": dict(enumerate(names)),
             "label2id": {name: number for number, name in enumerate(names)},
             "problem_type": _PROBLEM_TYPES[self._labels.kind],
         }
+        return {"": Part("AutoModelForSequenceClassification", "SEQ_CLS", options)}
 
     def default_epochs(self, steps_per_epoch: int) -> float:
         # A new head needs a certain number of steps, however few the rows.
@@ -168,7 +175,8 @@ class TextClassification(Objective):
     def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
         return list(enumerate(map(self._labels.read, rows["label"].to_pylist())))
 
-    def scorer(self, metric: str, predictions: Sequence[Any], references: Sequence[Any]) -> Scorer:
+    def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
+        predictions, references, _ = zip(*cases, strict=True)
         if self._labels.kind == "regression":
             return _regression_scorer(metric, np.array(predictions), np.array(references))
         from sklearn.metrics import accuracy_score, f1_score

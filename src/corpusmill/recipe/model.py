@@ -8,6 +8,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from corpusmill.errors import suggest
 from corpusmill.objectives import OBJECTIVES, Objective, TaskColumns
+from corpusmill.recipe.schedule import Schedule
 from corpusmill.recipe.sections import (
     Checks,
     Corpus,
@@ -57,6 +58,8 @@ class Recipe(Settings):
     """How the model is scored."""
     promote: Promote = Field(default_factory=Promote)
     """When the model goes live."""
+    schedule: Schedule | None = None
+    """When the recipe runs by itself, once it is deployed."""
 
     @property
     def columns(self) -> type[TaskColumns]:

@@ -1,5 +1,6 @@
 """The sections of a recipe that no other package owns."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -114,6 +115,8 @@ class Model(Settings):
     """Train adapters instead of all weights: `true` or their settings."""
     max_length: int | None = Field(default=None, ge=4)
     """Tokens per side, beyond which text is cut. By default, as many as the model takes."""
+    stride: int | None = Field(default=None, ge=0)
+    """Tokens that neighbouring windows of a long text share. By default 128, if there is room."""
 
     @model_validator(mode="before")
     @classmethod
@@ -155,6 +158,8 @@ class Train(Settings):
     """The peak rate. It rises over the warm-up, then falls linearly to 0."""
     batch_size: int = Field(default=32, ge=1)
     """The mean rows in a batch. Batches hold equal numbers of tokens, so short rows make more."""
+    merge: Literal["concat", "pack", "none"] | None = None
+    """For language models: chain all text into blocks, pack whole rows, or keep rows apart."""
     warmup: float = Field(default=0.1, ge=0, lt=1)
     """The share of the steps over which the rate rises."""
     weight_decay: float = Field(default=0.01, ge=0)
@@ -176,6 +181,21 @@ class Evaluate(Settings):
 
     metric: str | None = None
     """The metric that decides promotion. By default, the task's first."""
+    beams: int | None = Field(default=None, ge=1, le=64)
+    """The width of the beam search; 1 is greedy. By default, the base's own setting."""
+    max_new_tokens: int | None = Field(default=None, ge=1)
+    """The most tokens to generate. By default, 1.5 times the longest training target, plus 8."""
+    answer_pattern: str | None = Field(default=None, min_length=1)
+    """For causal-lm: a regular expression whose last match, or its first group, is the answer."""
+
+    @field_validator("answer_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"This is not a regular expression: {error}.") from None
+        return pattern
 
 
 class Promote(Settings):

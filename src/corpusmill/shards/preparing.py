@@ -70,10 +70,13 @@ def samples(rows: pa.Table) -> list[dict[str, Any]]:
 
 
 def _first_labels(rows: pa.Table) -> list[tuple[Any, int]]:
-    """Each distinct label, with the first line that has it."""
-    if "label" not in rows.column_names:
-        return []
+    """Each distinct label or tag, with the first line that has it."""
     first: dict[Any, int] = {}
-    for label, line in zip(rows["label"].to_pylist(), rows["_line"].to_pylist(), strict=True):
-        first.setdefault(label if isinstance(label, str) else tuple(label), line)
+    if "label" in rows.column_names:
+        for label, line in zip(rows["label"].to_pylist(), rows["_line"].to_pylist(), strict=True):
+            first.setdefault(label if isinstance(label, str) else tuple(label), line)
+    if "tags" in rows.column_names:
+        for tags, line in zip(rows["tags"].to_pylist(), rows["_line"].to_pylist(), strict=True):
+            for tag in tags:
+                first.setdefault(tag, line)
     return list(first.items())

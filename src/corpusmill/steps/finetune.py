@@ -1,6 +1,5 @@
 """Finetune: prepared rows and a tokenizer become an exported model."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from corpusmill.steps.prepared import PreparedData
 from corpusmill.steps.tokenizer import MODEL_TOKENIZER
 from corpusmill.steps.vocab import VOCAB_FILES
 from corpusmill.store import Artifact, Key
+from corpusmill.training import checkpoints
 from corpusmill.training.child import CurveListener, train_in_child
 from corpusmill.training.spec import TrainingSpec
 from corpusmill.transforms import Pipe
@@ -97,7 +97,7 @@ class FinetuneStep(Step):
         output, computed = super().run(inputs)
         if computed:
             # Only after the commit, so that a crash before it still finds them.
-            shutil.rmtree(self.job.store.checkpoints(self.key(inputs)), ignore_errors=True)
+            checkpoints.discard(self.job.store.checkpoints(self.key(inputs)))
         return output, computed
 
     def build(self, folder: Path, inputs: Inputs) -> None:

@@ -50,6 +50,11 @@ class Store:
         except DamagedArtifactError:
             return None
 
+    def open(self, path: str) -> Artifact:
+        """The artifact that a process with this store, on any machine, had in the folder `path`."""
+        step, key_digest = Path(path).parts[-2:]
+        return Artifact.open(self.root / "artifacts" / step / key_digest)
+
     def ensure(
         self, key: Key, build: Callable[[Path], object], *, force: bool = False
     ) -> tuple[Artifact, bool]:

@@ -25,3 +25,7 @@ def commit(written: Path, checkpoints: Path, step: int) -> None:
     for older in checkpoints.glob("step-*"):
         if older != final:
             shutil.rmtree(older)
+
+
+def discard(checkpoints: Path) -> None:
+    shutil.rmtree(checkpoints, ignore_errors=True)

@@ -43,12 +43,13 @@ def fit(spec: TrainingSpec, stop: threading.Event, report: Report) -> None:
     objective = find_objective(recipe.task)(spec.facts)
     tokenizer = AutoTokenizer.from_pretrained(spec.tokenizer)
     model: Any
+    part = objective.parts("")[""]
     model, new_ids = load_model(
-        getattr(transformers, objective.auto_class),
+        getattr(transformers, part.auto_class),
         spec.tokenizer,
         base=spec.base,
         config=settings.config,
-        **objective.model_options(),
+        **part.options,
     )
     encoder = Encoder(
         objective, tokenizer, length_limit(tokenizer, model.config, settings.max_length)
@@ -99,7 +100,7 @@ def _add_adapters(model: Any, lora: Lora, objective: Objective, new_ids: list[in
     from peft import LoraConfig, get_peft_model
 
     config = LoraConfig(
-        task_type=objective.peft_task,
+        task_type=objective.parts("")[""].peft_task,
         r=lora.rank,
         lora_alpha=lora.alpha,  # type: ignore[arg-type]
         lora_dropout=lora.dropout,

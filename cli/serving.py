@@ -1,0 +1,5 @@
+"""`up` and `deploy`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`promote` and `sweep`."""
+
+import typer
+
+app = typer.Typer()
