@@ -58,7 +58,7 @@ def test_for_an_error_metric_lower_is_better():
     objective = TextClassification({"labels": {"kind": "regression", "names": []}, "classes": []})
 
     def off_by(error):
-        results = [Result("all", n, f"{n:x}", {}, n + error, n) for n in range(30)]
+        results = [Result("all", n, f"{n:x}", {}, n + error, n, {}) for n in range(30)]
         return Contender("the rival", results, np.empty(0, np.uint64))
 
     assert judge(objective, "rmse", Promote(min=2), off_by(1), off_by(3)).passed
