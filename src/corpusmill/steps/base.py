@@ -1,12 +1,14 @@
 """What every cached step has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import ClassVar
 
+from corpusmill.steps import history
 from corpusmill.steps.job import Job
 from corpusmill.store import Artifact, Key
+from corpusmill.store.store import Build
 
 Inputs = Mapping[str, Artifact]
 """The artifacts of the steps in `needs`, by step name."""
@@ -20,6 +22,7 @@ class Step(ABC):
     def __init__(self, job: Job) -> None:
         self.job = job
         self.recipe = job.recipe
+        self._shares: set[str] = set()
 
     @property
     def name(self) -> str:
@@ -46,18 +49,27 @@ class Step(ABC):
 
     def run(self, inputs: Inputs) -> tuple[Artifact, bool]:
         """The step's artifact, and whether it had to be computed."""
-        key = self.key(inputs)
         store = self.job.store
-        output, computed = store.ensure(
-            key, lambda folder: self.build(folder, inputs), force=self.forced
-        )
-        store.write_note("last key", self.recipe.name, self.name, value=key.record())
+        with store.in_use(self.recipe.name, linger=True):
+            for artifact in inputs.values():
+                store.medium.claim(artifact.name)
+            key = self.key(inputs)
+            history.record(store, self.recipe, self.name, key)
+            self._shares.clear()
+            output, computed = store.ensure(
+                key,
+                lambda folder: self.build(folder, inputs),
+                force=self.forced,
+                shares=self._shares,
+            )
+            store.write_note("last key", self.recipe.name, self.name, value=key.record())
         return output, computed
 
     @property
     def forced(self) -> bool:
         return self.kind in self.job.force
 
-    def cached(self, key: Key, build: Callable[[Path], object]) -> Artifact:
+    def cached(self, key: Key, build: Build, shares: Collection[str] = ()) -> Artifact:
         """A share of this step's work, such as one shard's, that later runs can reuse."""
-        return self.job.store.ensure(key, build, force=self.forced)[0]
+        self._shares.add(key.name)
+        return self.job.store.ensure_share(key, build, force=self.forced, shares=shares)

@@ -93,9 +93,11 @@ class IngestStep(Step):
         return self.recipe.holdout.group_by if self.recipe.holdout else None
 
     def _ingest_file(self, part: Part, digests: list[tuple[str, str]]) -> Artifact:
+        shards: list[str] = []
+
         def build(folder: Path) -> None:
             try:
-                self._write_shards(part, folder)
+                shards.extend(self._write_shards(part, folder))
             finally:
                 # Also after a fault, which may only be that the file was half written.
                 if part.digests() != digests:
@@ -103,11 +105,11 @@ class IngestStep(Step):
 
         settings = {**self._read_settings(), "file": part.fingerprint()}
         libraries = ["pyarrow", *part.libraries()]
-        return self.cached(
-            Key("ingest-file", _VERSION, settings, files=digests, libraries=libraries), build
-        )
+        key = Key("ingest-file", _VERSION, settings, files=digests, libraries=libraries)
+        return self.cached(key, build, shards)
 
-    def _write_shards(self, part: Part, folder: Path) -> None:
+    def _write_shards(self, part: Part, folder: Path) -> list[str]:
+        """Returns the names of the shards' own artifacts."""
         skipped: Counter[str] = Counter()
         tables = read(
             part,
@@ -116,9 +118,10 @@ class IngestStep(Step):
             languages=self.recipe.data[self.corpus].languages,
             group_by=self._group_by,
         )
-        total, columns = 0, []
+        total, columns, names = 0, [], []
         for number, (shard, rows) in enumerate(map_shards(self._store_shard, cut(tables))):
             link_or_copy(shard.folder / "rows.parquet", folder / "rows" / f"{number:06}.parquet")
+            names.append(shard.name)
             columns = [
                 f"{field.name} (a list)" if pa.types.is_list(field.type) else field.name
                 for field in roles_only(rows).schema
@@ -130,6 +133,7 @@ class IngestStep(Step):
             folder / "account.json",
             {"rows": total, "columns": sorted(columns), "skipped": dict(sorted(skipped.items()))},
         )
+        return names
 
     def _store_shard(self, rows: pa.Table) -> tuple[Artifact, pa.Table]:
         key = Key(

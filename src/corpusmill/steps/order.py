@@ -32,7 +32,8 @@ def cached_steps(job: Job) -> list[Step]:
 def run_until(job: Job, last: str) -> dict[str, Artifact]:
     """The artifacts of the steps up to the kind `last`, by step name. Enforces no checks."""
     artifacts: dict[str, Artifact] = {}
-    for step in cached_steps(job):
-        if KINDS.index(step.kind) <= KINDS.index(last):
-            artifacts[step.name], _ = step.run(artifacts)
+    with job.store.in_use(job.recipe.name, linger=True):
+        for step in cached_steps(job):
+            if KINDS.index(step.kind) <= KINDS.index(last):
+                artifacts[step.name], _ = step.run(artifacts)
     return artifacts

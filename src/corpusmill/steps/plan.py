@@ -6,7 +6,7 @@ from corpusmill.steps.base import Step
 from corpusmill.steps.job import Job
 from corpusmill.steps.order import cached_steps
 from corpusmill.store import Artifact, Key
-from corpusmill.store.artifact import DamagedArtifactError
+from corpusmill.store.artifact import DamagedArtifactError, MissingArtifactError
 
 
 class Planned(NamedTuple):
@@ -26,7 +26,7 @@ def plan(job: Job) -> list[Planned]:
             continue
         key = step.key(found)
         try:
-            found[step.name] = Artifact.open(job.store.folder(key))
+            found[step.name] = job.store.medium.open(key.name)
         except DamagedArtifactError as damage:
             planned.append(Planned(step.kind, step.name, "compute", _why(step, key, damage)))
         else:
@@ -39,9 +39,9 @@ def plan(job: Job) -> list[Planned]:
 
 def _why(step: Step, key: Key, damage: DamagedArtifactError) -> str:
     store = step.job.store
-    if store.folder(key).exists():
+    if not isinstance(damage, MissingArtifactError):
         return f"in its stored result, {damage}"
-    if any(store.checkpoints(key).glob("step-*")):
+    if store.medium.has_checkpoint(key.digest):
         return "it was interrupted, and goes on from a checkpoint"
     earlier = store.read_note("last key", step.recipe.name, step.name)
     if earlier is None:

@@ -1,6 +1,6 @@
 """Reading the transform step's artifact, which is the data for every later step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,13 @@ class Shard:
     """A Parquet file with a column per role. Columns named `_...` are our bookkeeping."""
 
     corpus: str
-    path: Path
+    artifact: Artifact = field(compare=False, repr=False)
+    name: str
     digest: str
+
+    @property
+    def path(self) -> Path:
+        return self.artifact.fetch(self.name)
 
 
 def shard_name(split: str, corpus_number: int, shard_number: int) -> str:
@@ -58,7 +63,7 @@ class PreparedData:
     def shards(self, split: str, corpus: str | None = None) -> list[Shard]:
         corpora = self.corpora
         found = (
-            Shard(corpora[int(Path(name).name.split("-")[0])], self.artifact.folder / name, digest)
+            Shard(corpora[int(Path(name).name.split("-")[0])], self.artifact, name, digest)
             for name, digest in self.artifact.under(split).items()
         )
         return [shard for shard in found if corpus in (None, shard.corpus)]

@@ -2,6 +2,6 @@
 
 from corpusmill.store.artifact import Artifact, link_or_copy, write_json
 from corpusmill.store.key import Key
-from corpusmill.store.local import Store
+from corpusmill.store.store import Store
 
 __all__ = ["Artifact", "Key", "Store", "link_or_copy", "write_json"]

@@ -3,10 +3,10 @@
 import json
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from corpusmill.digests import digest_file, digest_json
 
@@ -18,45 +18,81 @@ class DamagedArtifactError(Exception):
     """A folder does not hold what its manifest lists."""
 
 
+class MissingArtifactError(DamagedArtifactError):
+    """Nothing of it is there."""
+
+
+class Manifest(NamedTuple):
+    key: Mapping[str, Any]
+    files: dict[str, str]
+    shares: list[str]
+    """The names of the artifacts, such as each shard's, that spare work when it is built again."""
+
+    @classmethod
+    def parse(cls, content: bytes, place: object) -> Self:
+        try:
+            found = json.loads(content)
+            if (version := found["format"]) != FORMAT_VERSION:
+                raise RuntimeError(
+                    f"{place} has store format {version}, and this release reads format "
+                    f"{FORMAT_VERSION}. Upgrade corpusmill, or use another store."
+                )
+            return cls(found["key"], dict(found["files"]), list(found.get("shares", ())))
+        except (ValueError, KeyError, TypeError) as error:
+            raise DamagedArtifactError(f"{MANIFEST} is damaged") from error
+
+
 @dataclass(frozen=True)
 class Artifact:
-    folder: Path
+    path: Path
+    """Where its files belong on this machine, which is also what `Store.open` takes.
+
+    From an object store they arrive only on demand: read through `folder`, `fetch` or `read_json`.
+    """
     files: Mapping[str, str]
     """The SHA-256 of each file, by its relative path, in sorted order."""
 
     @classmethod
-    def of(cls, folder: Path) -> Self:
+    def of(cls, folder: Path) -> "Artifact":
         """A folder as it stands now."""
         files = (path for path in folder.rglob("*") if path.is_file())
         names = sorted(path.relative_to(folder).as_posix() for path in files)
-        return cls(folder, {name: digest_file(folder / name) for name in names})
+        return Artifact(folder, {name: digest_file(folder / name) for name in names})
 
     @classmethod
-    def seal(cls, folder: Path, key: Mapping[str, Any]) -> Self:
+    def seal(cls, folder: Path, key: Mapping[str, Any], shares: Iterable[str] = ()) -> "Artifact":
         """Write the manifest of a finished folder."""
         found = cls.of(folder)
-        write_json(folder / MANIFEST, {"format": FORMAT_VERSION, "key": key, "files": found.files})
+        manifest = Manifest(key, dict(found.files), sorted(set(shares)))
+        write_json(folder / MANIFEST, {"format": FORMAT_VERSION, **manifest._asdict()})
         return found
 
     @classmethod
-    def open(cls, folder: Path) -> Self:
+    def open(cls, folder: Path) -> "Artifact":
         """Read the manifest and check every file against it."""
         try:
-            manifest = json.loads((folder / MANIFEST).read_bytes())
-            version, files = manifest["format"], dict(manifest["files"])
-        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
-            raise DamagedArtifactError(f"{MANIFEST} is missing or damaged") from error
-        if version != FORMAT_VERSION:
-            raise RuntimeError(
-                f"{folder} has store format {version}, and this release reads format "
-                f"{FORMAT_VERSION}. Upgrade corpusmill, or use another CORPUSMILL_HOME."
-            )
-        for name, digest in files.items():
-            if not (folder / name).is_file():
-                raise DamagedArtifactError(f"{name} is missing")
-            if digest_file(folder / name) != digest:
-                raise DamagedArtifactError(f"{name} is damaged")
-        return cls(folder, files)
+            files = Manifest.parse((folder / MANIFEST).read_bytes(), folder).files
+            for name, digest in files.items():
+                if digest_file(folder / name) != digest:
+                    raise DamagedArtifactError(f"{name} is damaged")
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
+            fault = DamagedArtifactError if folder.exists() else MissingArtifactError
+            raise fault(f"{Path(error.filename).relative_to(folder)} is missing") from None
+        return Artifact(folder, files)
+
+    @property
+    def name(self) -> str:
+        """STEP/KEY, which is the same on every machine."""
+        return "/".join(self.path.parts[-2:])
+
+    @property
+    def folder(self) -> Path:
+        """`path`, with all the files in it."""
+        return self.path
+
+    def fetch(self, part: str) -> Path:
+        """One file or sub-folder, for which nothing else is downloaded."""
+        return self.path / part
 
     def under(self, *parts: str) -> dict[str, str]:
         """The digests of the named files, and of the files in the named sub-folders."""
@@ -72,7 +108,7 @@ class Artifact:
         return digest_json(self.under(*parts) if parts else self.files)
 
     def read_json(self, name: str) -> Any:
-        return json.loads((self.folder / name).read_bytes())
+        return json.loads(self.fetch(name).read_bytes())
 
 
 def write_json(path: Path, value: object) -> None:

@@ -40,6 +40,11 @@ class Key:
     def digest(self) -> str:
         return digest_json(self.description)[:32]
 
+    @property
+    def name(self) -> str:
+        """The name of the artifact under this key."""
+        return f"{self.step}/{self.digest}"
+
     def record(self) -> dict[str, Any]:
         """What `changes_since` needs from an earlier run."""
         return {**self.description, "paths": [path for path, _ in self.files]}

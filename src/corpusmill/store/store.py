@@ -1,0 +1,148 @@
+"""Finding, building and committing artifacts, wherever the store lies."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from corpusmill.digests import digest_json
+from corpusmill.environment import home
+from corpusmill.errors import InputError
+from corpusmill.store.artifact import Artifact
+from corpusmill.store.disk import Disk
+from corpusmill.store.key import Key
+from corpusmill.store.medium import Medium
+from corpusmill.store.room import reporting_full_disk
+from corpusmill.store.users import using
+
+Build = Callable[[Path], object]
+"""Fills an empty folder."""
+
+
+class Store:
+    def __init__(self, location: Path | str) -> None:
+        self.medium = _medium(str(location))
+        self.root = self.medium.root
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        return cls(os.environ.get("CORPUSMILL_STORE") or home() / "store")
+
+    @contextmanager
+    def in_use(self, name: str = "a run", *, linger: bool = False) -> Iterator[None]:
+        """Wrap a whole run in this, and `corpusmill gc` takes nothing from under it.
+
+        While the block lasts, gc keeps all that any process on any machine has found, opened or
+        built since it began, so a run's other workers need no block of their own. `name` is what
+        gc calls the run. Blocks may nest, and the protection ends with a killed process.
+
+        `ensure`, `attempt` and every step open a block by themselves, with `linger`: outside
+        any other block, their results stay safe for ten more minutes.
+        """
+        with reporting_full_disk(self.root), using(self.medium, name, linger=linger):
+            yield
+
+    def folder(self, key: Key) -> Path:
+        """The `path` of the artifact under `key`, whether or not there is one."""
+        return self.root / "artifacts" / key.name
+
+    def checkpoints(self, key: Key) -> Path:
+        """Where unfinished work on `key` is kept between attempts."""
+        return self.root / "checkpoints" / key.digest
+
+    def find(self, key: Key) -> Artifact | None:
+        """The artifact under `key`. One whose files are missing or damaged is a miss."""
+        return self.find_by_digest(key.step, key.digest)
+
+    def find_by_digest(self, step: str, key_digest: str) -> Artifact | None:
+        self.medium.claim(name := f"{step}/{key_digest}")
+        return self.medium.find(name)
+
+    def open(self, path: str) -> Artifact:
+        """The artifact that a process with this store, on any machine, had in the folder `path`."""
+        self.medium.claim(name := "/".join(Path(path).parts[-2:]))
+        return self.medium.open(name)
+
+    def ensure(
+        self, key: Key, build: Build, *, force: bool = False, shares: Collection[str] = ()
+    ) -> tuple[Artifact, bool]:
+        """The artifact under `key`, and whether `build` had to fill a folder to get it.
+
+        gc keeps the artifacts named in `shares` as long as this one. `build` may add to them.
+        """
+        with self._at_work():
+            if (found := self.find(key)) and not force:
+                return found, False
+            with self.lock(label := _label(key)):
+                if not force and (found := self.find(key)):
+                    return found, False
+                # Whoever left these held the lock before us, so is dead.
+                for attempt in self.root.glob(f"attempts/{label}-*"):
+                    shutil.rmtree(attempt, ignore_errors=True)
+                return self._build(key, build, force, shares), True
+
+    def ensure_share(
+        self, key: Key, build: Build, *, force: bool = False, shares: Collection[str] = ()
+    ) -> Artifact:
+        """`ensure` for the small parts of a step, which are not worth a lock each."""
+        with self._at_work():
+            found = self.find(key)
+            return found if found and not force else self._build(key, build, force, shares)
+
+    @contextmanager
+    def attempt(self, name: str) -> Iterator[Path]:
+        """An empty folder on the store's file system, removed unless it gets committed."""
+        with self._at_work():
+            (attempts := self.root / "attempts").mkdir(parents=True, exist_ok=True)
+            with (
+                tempfile.TemporaryDirectory(prefix=f"{name}-", dir=attempts) as private,
+                reporting_full_disk(self.root),  # Before the clearing up makes room again.
+            ):
+                folder = Path(private) / "output"
+                folder.mkdir()
+                yield folder
+
+    def commit(
+        self, key: Key, folder: Path, *, replace: bool = False, shares: Collection[str] = ()
+    ) -> Artifact:
+        """Seal `folder` and publish it, whole or not at all. A loser adopts the winner."""
+        with self._at_work():
+            sealed = Artifact.seal(folder, key.description, shares)
+            return self.medium.commit(key.name, sealed, replace=replace)
+
+    def lock(self, name: str) -> AbstractContextManager[None]:
+        """Excludes others on every machine that has this store. It ends with its holder."""
+        return self.medium.lock(name)
+
+    def read_note(self, *subject: str) -> Any:
+        """What `write_note` last kept about `subject`, or None. No result depends on a note."""
+        return (self.medium.read_fields(_note(subject)) or {}).get("value")
+
+    def write_note(self, *subject: str, value: object) -> None:
+        with reporting_full_disk(self.root):
+            self.medium.write_fields(_note(subject), subject=subject, value=value)
+
+    def _build(self, key: Key, build: Build, replace: bool, shares: Collection[str]) -> Artifact:
+        with self.attempt(_label(key)) as folder:
+            build(folder)
+            return self.commit(key, folder, replace=replace, shares=shares)
+
+    def _at_work(self) -> AbstractContextManager[None]:
+        return self.in_use("a library call", linger=True)
+
+
+def _medium(location: str) -> Medium:
+    if "://" in location:
+        raise InputError("CORPUSMILL_STORE must be a folder: object stores are not supported.")
+    return Disk(Path(location).expanduser().absolute())
+
+
+def _label(key: Key) -> str:
+    return f"{key.step}-{key.digest}"
+
+
+def _note(subject: tuple[str, ...]) -> str:
+    return f"notes/{digest_json(subject)[:32]}.json"

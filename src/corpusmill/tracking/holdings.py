@@ -1,0 +1,46 @@
+"""Which models the registry holds, for gc to keep."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from corpusmill.errors import RunError
+from corpusmill.tracking.connection import connect, mlflow_failures
+from corpusmill.tracking.registry import _version
+
+
+class Holdings(NamedTuple):
+    keys: set[str]
+    """Of the trainings behind all versions."""
+    aliased: set[str]
+    """The digests of the versions that have an alias."""
+
+
+def registered_models() -> Holdings:
+    try:
+        with mlflow_failures():
+            return _holdings()
+    except RunError as error:
+        cause = str(error).partition("\n")[0]
+        raise RunError(
+            f"{cause}\nNothing was freed, because only MLflow knows which models are registered."
+        ) from None
+
+
+def _holdings() -> Holdings:
+    client = connect()
+    holders = {
+        (model.name, int(number))
+        for model in _all_pages(client.search_registered_models)
+        for number in model.aliases.values()
+    }
+    versions = [(found.name, _version(found)) for found in _all_pages(client.search_model_versions)]
+    return Holdings(
+        {version.key for _, version in versions},
+        {each.digest for name, each in versions if each.digest and (name, each.number) in holders},
+    )
+
+
+def _all_pages(search: Callable[..., Any]) -> Iterator[Any]:
+    yield from (page := search())
+    while page.token:
+        yield from (page := search(page_token=page.token))
