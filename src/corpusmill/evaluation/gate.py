@@ -6,13 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from corpusmill.evaluation.scores import Result, positions_by_corpus, scorer_of
+from corpusmill.evaluation.scores import (
+    FEWEST_ROWS,
+    RESAMPLES,
+    Result,
+    new_to,
+    positions_by_corpus,
+    resamples,
+    scorer_of,
+)
 from corpusmill.objectives import Objective
 from corpusmill.recipe.sections import Promote
 
-_RESAMPLES = 1000
-# Fewer rows than this can show neither a gain nor that a corpus has collapsed.
-_FEWEST_ROWS = 10
 _DEFAULT_CORPUS_DROP = 0.1
 
 
@@ -46,31 +51,29 @@ def judge(
         return Verdict(True, f"Its {metric} is {score:.4g}, and it has no rival.")
 
     ours, theirs = _fair_pairs(candidate, rival)
-    if len(ours) < _FEWEST_ROWS:
+    if len(ours) < FEWEST_ROWS:
         return Verdict(
             False,
             f"Only {len(ours)} test rows are new to both it and {rival.name}; "
-            f"a comparison needs {_FEWEST_ROWS}.",
+            f"a comparison needs {FEWEST_ROWS}.",
         )
     new, old = scorer_of(objective, metric, ours), scorer_of(objective, metric, theirs)
-    random = np.random.default_rng(0)
-    samples = (random.integers(len(ours), size=len(ours)) for _ in range(_RESAMPLES))
-    wins = sum(sign * (new(sample) - old(sample)) > rules.min_gain for sample in samples)
     everything = np.arange(len(ours))
+    wins = sum(sign * (new(at) - old(at)) > rules.min_gain for at in resamples(everything))
     margin = f" by more than {rules.min_gain:g}" if rules.min_gain else ""
     comparison = (
         f"Its {metric} is {new(everything):.4g} against {old(everything):.4g} for {rival.name} on "
-        f"{len(ours):,} test inputs: better{margin} in {wins / _RESAMPLES:.1%} of resamples, "
+        f"{len(ours):,} test inputs: better{margin} in {wins / RESAMPLES:.1%} of resamples, "
         f"where {rules.confidence:.0%} are needed."
     )
-    if wins / _RESAMPLES < rules.confidence:
+    if wins / RESAMPLES < rules.confidence:
         return Verdict(False, comparison)
 
     for corpus, positions in positions_by_corpus(ours).items():
         before, after = old(positions), new(positions)
         allowed = rules.max_corpus_drop
         allowed = _DEFAULT_CORPUS_DROP * abs(before) if allowed is None else allowed
-        is_part = _FEWEST_ROWS <= len(positions) < len(ours)
+        is_part = FEWEST_ROWS <= len(positions) < len(ours)
         if is_part and sign * (before - after) > allowed:
             return Verdict(
                 False,
@@ -83,12 +86,7 @@ def judge(
 def _fair_pairs(candidate: Contender, rival: Contender) -> tuple[list[Result], list[Result]]:
     """Both models' results on the rows that both answered and neither trained on."""
     answers = {(result.corpus, result.row): result for result in rival.results}
-    hashes = np.array([int(result.input_hash, 16) for result in candidate.results], np.uint64)
-    seen = np.isin(hashes, candidate.trained_on) | np.isin(hashes, rival.trained_on)
-    ours = [
-        result
-        for result, was_seen in zip(candidate.results, seen, strict=True)
-        if not was_seen and (result.corpus, result.row) in answers
-    ]
+    unseen = new_to(candidate.results, candidate.trained_on, rival.trained_on)
+    ours = [result for result in unseen if (result.corpus, result.row) in answers]
     # The candidate's references for both: it is the one that knows today's label names.
     return ours, [replace(answers[r.corpus, r.row], reference=r.reference) for r in ours]

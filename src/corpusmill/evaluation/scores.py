@@ -1,7 +1,7 @@
 """Per-row results, and the metrics over them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,9 @@ from corpusmill.progress import Update
 
 RESULTS = "predictions.jsonl"
 METRICS = "metrics.json"
+RESAMPLES = 1000
+FEWEST_ROWS = 10
+"""Fewer rows than this can show neither a spread, nor a gain, nor that a corpus has collapsed."""
 _CASES_BETWEEN_UPDATES = 512
 
 
@@ -60,23 +63,54 @@ def scorer_of(objective: Objective, metric: str, results: Sequence[Result]) -> S
     return objective.scorer(metric, [result.case for result in results])
 
 
+def new_to(results: Sequence[Result], *trained_on: np.ndarray) -> list[Result]:
+    """The results whose inputs are in none of these sets of hashes."""
+    hashes = np.array([int(result.input_hash, 16) for result in results], np.uint64)
+    seen = np.isin(hashes, np.concatenate(trained_on))
+    return [result for result, was_seen in zip(results, seen, strict=True) if not was_seen]
+
+
 def positions_by_corpus(results: Sequence[Result]) -> dict[str, np.ndarray]:
     names = np.array([result.corpus for result in results])
     return {name: np.flatnonzero(names == name) for name in dict.fromkeys(names.tolist())}
 
 
+def resamples(positions: np.ndarray) -> Iterator[np.ndarray]:
+    """Bootstrap samples. They are the same every time, so that equal results give equal bytes."""
+    random = np.random.default_rng(0)
+    for _ in range(RESAMPLES):
+        yield positions[random.integers(len(positions), size=len(positions))]
+
+
+def interval(score: Scorer, positions: np.ndarray) -> list[float] | None:
+    """The middle 95% of the scores of bootstrap samples."""
+    if len(positions) < FEWEST_ROWS:
+        return None
+    scores = [score(sample) for sample in resamples(positions)]
+    return [float(end) for end in np.quantile(scores, [0.025, 0.975], method="nearest")]
+
+
 def summarise(objective: Objective, results: Sequence[Result]) -> dict[str, Any]:
+    cases = [result.case for result in results]
     metrics = objective.reported_metrics() if results else ()
-    scorers = {metric: scorer_of(objective, metric, results) for metric in metrics}
+    scorers = {metric: objective.scorer(metric, cases) for metric in metrics}
+    everything, corpora = np.arange(len(results)), positions_by_corpus(results)
 
     def measure(positions: np.ndarray) -> dict[str, float]:
         return {metric: score(positions) for metric, score in scorers.items()}
 
+    def spread(positions: np.ndarray) -> dict[str, list[float] | None]:
+        return {metric: interval(score, positions) for metric, score in scorers.items()}
+
+    intervals = spread(everything)
     return {
-        "metrics": measure(np.arange(len(results))),
-        "metrics_by_corpus": {
-            corpus: measure(positions) for corpus, positions in positions_by_corpus(results).items()
+        "metrics": measure(everything),
+        "metrics_by_corpus": {corpus: measure(at) for corpus, at in corpora.items()},
+        "intervals": intervals,
+        "intervals_by_corpus": {
+            corpus: spread(at) if len(corpora) > 1 else intervals for corpus, at in corpora.items()
         },
+        "signatures": objective.signatures(cases) if results else {},
     }
 
 

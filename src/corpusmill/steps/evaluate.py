@@ -1,17 +1,20 @@
 """Evaluate: one model, loaded afresh and scored on the raw test rows."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from corpusmill import progress
-from corpusmill.card import MODEL
+from corpusmill.card import MODEL, TRAINED_ON, Card, read_trained_on
 from corpusmill.errors import OutOfScopeError
 from corpusmill.evaluation.predictor import Predictor
-from corpusmill.evaluation.scores import METRICS, answer_cases, summarise, write_results
-from corpusmill.objectives import find_objective
+from corpusmill.evaluation.reports import write_reports
+from corpusmill.evaluation.scores import METRICS, Result, answer_cases, summarise, write_results
+from corpusmill.objectives import Objective, find_objective
 from corpusmill.registry import plugin_source_digest
 from corpusmill.shards.files import read_shard
 from corpusmill.steps.base import Inputs, Step
@@ -22,7 +25,7 @@ from corpusmill.store import Artifact, Key, write_json
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 1
+_VERSION = 2
 _LIBRARIES = ("sacrebleu", "scikit-learn", "tokenizers", "torch", "transformers")
 
 
@@ -37,7 +40,8 @@ class EvaluateStep(Step):
         return ("transform", "finetune")
 
     def key(self, inputs: Inputs) -> Key:
-        return self._key(inputs, {}, {"the model": self._export(inputs).digest(MODEL)})
+        export = self._export(inputs)
+        return self._key(inputs, _code_of(export), {"the model": export.digest(MODEL)})
 
     def build(self, folder: Path, inputs: Inputs) -> None:
         self._score(Predictor(self._export(inputs).folder / MODEL), folder, inputs)
@@ -55,23 +59,34 @@ class EvaluateStep(Step):
                 "corpora": data.corpora,
                 **settings,
             },
-            {**digests, "the test rows": data.artifact.digest("test")},
+            {**digests, **self._rows_digests(inputs)},
             libraries=_LIBRARIES,
         )
 
+    def _rows_digests(self, inputs: Inputs) -> dict[str, str]:
+        return {"the test rows": inputs["transform"].digest("test")}
+
+    def _rows(self, inputs: Inputs, corpus: str) -> pa.Table | None:
+        shards = PreparedData(inputs["transform"]).shards("test", corpus)
+        return pa.concat_tables(read_shard(shard.path) for shard in shards) if shards else None
+
     def _score(self, predictor: Predictor, folder: Path, inputs: Inputs) -> None:
-        data = PreparedData(inputs["transform"])
         results = []
-        for corpus in data.corpora:
-            if shards := data.shards("test", corpus):
-                rows = pa.concat_tables(read_shard(shard.path) for shard in shards)
+        for corpus in PreparedData(inputs["transform"]).corpora:
+            if (rows := self._rows(inputs, corpus)) is not None:
                 with progress.track(f"{self.name.capitalize()}: {corpus}", len(rows)) as show:
                     try:
                         results += answer_cases(predictor, corpus, rows, show)
                     except OutOfScopeError as fault:
                         self._cannot_answer(corpus, fault)
         write_results(results, folder)
-        write_json(folder / METRICS, summarise(predictor.objective, results))
+        self._report(predictor.objective, results, folder)
+
+    def _report(self, objective: Objective, results: Sequence[Result], folder: Path) -> None:
+        summary = summarise(objective, results)
+        write_json(folder / METRICS, summary)
+        if results:
+            write_reports(objective, results, summary, folder)
 
     def _cannot_answer(self, corpus: str, fault: OutOfScopeError) -> None:
         raise fault
@@ -105,13 +120,21 @@ class RivalStep(EvaluateStep):
             return super().build(folder, inputs)
         card_only = folder.with_name("card")
         write_card(card_only, self.job, inputs["transform"])
-        return self._score(Predictor(card_only, untuned=self.model_folder()), folder, inputs)
+        return self._score(Predictor(card_only, untuned=self._base_folder()), folder, inputs)
 
-    def model_folder(self) -> Path:
-        if self._champion:
-            return self._champion.folder / MODEL
+    def trained_on(self) -> np.ndarray:
+        champion = self._champion
+        return read_trained_on(without_weights(champion) if champion else self._base_folder())
+
+    def _base_folder(self) -> Path:
         assert self.job.base
         return self.job.base.folder()
+
+    def _report(self, objective: Objective, results: Sequence[Result], folder: Path) -> None:
+        # A champion's result has the key of a candidate's, so it must have the same files.
+        if self._champion:
+            return super()._report(objective, results, folder)
+        return write_json(folder / METRICS, summarise(objective, results))
 
     def _export(self, inputs: Inputs) -> Artifact:
         assert self._champion
@@ -120,3 +143,15 @@ class RivalStep(EvaluateStep):
     def _cannot_answer(self, corpus: str, fault: OutOfScopeError) -> None:
         # A corpus or a language that is new since the rival was made.
         logger.warning("The comparison leaves out %s: %s", corpus, fault)
+
+
+def without_weights(export: Artifact) -> Path:
+    """The model's folder with its card, for which an object store sends no weights."""
+    return export.fetch(f"{MODEL}/{Path(TRAINED_ON).parent}").parent
+
+
+def _code_of(export: Artifact) -> dict[str, Any]:
+    """An export names its transforms, but the code that runs them is what is installed today."""
+    model = without_weights(export)
+    card = Card.read(model)
+    return {"transforms": {c: card.pipe(c, model).fingerprint("fixed") for c in card.corpora}}
