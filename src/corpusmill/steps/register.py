@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from corpusmill.card import MODEL, Card, read_trained_on
+from corpusmill.card import Card, read_trained_on
 from corpusmill.errors import InputError
 from corpusmill.evaluation.gate import Contender, Verdict, judge
 from corpusmill.evaluation.scores import METRICS, read_results
 from corpusmill.steps.base import Inputs
-from corpusmill.steps.evaluate import RivalStep
+from corpusmill.steps.evaluate import RivalStep, without_weights
 from corpusmill.steps.job import Job
 from corpusmill.tracking.registry import ModelRegistry, Version
 
@@ -27,25 +27,45 @@ def rival_step(job: Job) -> RivalStep | None:
 def register(job: Job, inputs: Inputs, mlflow_run_id: str) -> Registration:
     alias = job.recipe.promote.alias
     registry = ModelRegistry(job.recipe.name, job.store)
-    # From reading the alias to moving it, so that two runs at once leave the better model.
-    with job.store.lock(f"register-{job.recipe.name}"):
-        version = registry.find_or_add(inputs["finetune"], mlflow_run_id)
+    export = inputs["finetune"]
+    with registry.turn():
+        version = registry.find_or_add(export, mlflow_run_id)
         holder = registry.holder(alias)
+        if holder:
+            registry.mark_live(alias, holder)  # It may have got the alias on MLflow's own pages.
         if holder == version:
+            if version.run_id == mlflow_run_id:  # An earlier attempt of this run promoted it.
+                return Registration(version.number, True, version.verdict)
             reason = f"The model is unchanged: version {version.number} is already the {alias}."
             return Registration(version.number, False, reason)
-        verdict = _judge(job, inputs, registry, holder)
+        verdict = _rolled_back(job, registry, version) or _judge(job, inputs, registry, holder)
         registry.record_verdict(version, verdict.reason)
         if verdict.passed:
             registry.move_alias(alias, version)
+            if holder:
+                registry.mark_beaten(alias, holder)
         return Registration(version.number, verdict.passed, verdict.reason)
+
+
+def _rolled_back(job: Job, registry: ModelRegistry, version: Version) -> Verdict | None:
+    name, alias = job.recipe.name, job.recipe.promote.alias
+    for withdrawn in registry.withdrawn(alias):
+        # By its key too: on a GPU, the same data and settings need not give the same bytes.
+        if version == withdrawn or version.key == withdrawn.key:
+            return Verdict(
+                False,
+                f"The alias was taken from version {withdrawn.number} by hand, and the data and "
+                "settings are the same. If you want it live, run `corpusmill promote "
+                f"{name} {version.number} --alias {alias}`.",
+            )
+    return None
 
 
 def _rival_step(job: Job, registry: ModelRegistry, holder: Version | None) -> RivalStep | None:
     if holder is None:
         return RivalStep(job, None) if job.base else None
     export = registry.export(holder)
-    if (task := Card.read(export.folder / MODEL).task) != job.recipe.task:
+    if (task := Card.read(without_weights(export)).task) != job.recipe.task:
         raise InputError(
             f"name: {job.recipe.name}@{job.recipe.promote.alias} is a model for {task}. "
             "Give this recipe another name; its training is cached."
@@ -54,7 +74,7 @@ def _rival_step(job: Job, registry: ModelRegistry, holder: Version | None) -> Ri
 
 
 def _judge(job: Job, inputs: Inputs, registry: ModelRegistry, holder: Version | None) -> Verdict:
-    model = inputs["finetune"].folder / MODEL
+    model = without_weights(inputs["finetune"])
     objective = Card.read(model).objective()
     candidate = Contender("it", read_results(inputs["evaluate"].folder), read_trained_on(model))
     rival = None
@@ -62,13 +82,13 @@ def _judge(job: Job, inputs: Inputs, registry: ModelRegistry, holder: Version | 
     if step := _rival_step(job.model_copy(update={"force": ()}), registry, holder):
         name = f"version {holder.number}" if holder else "the untuned base"
         scores, _ = step.run(inputs)
-        rival = Contender(name, read_results(scores.folder), read_trained_on(step.model_folder()))
+        rival = Contender(name, read_results(scores.folder), step.trained_on())
         measured = tuple(scores.read_json(METRICS)["metrics"])
         if holder and candidate.results and measured != objective.reported_metrics():
             return Verdict(
                 False,
                 f"It cannot be compared with {name}, which has other corpora or another kind of "
-                "label. Move the alias in MLflow if you want it live.",
+                "label. Use `corpusmill promote` if you want it live.",
             )
         if not rival.results:
             rival = None  # A base that lacks the languages has nothing to defend.

@@ -5,11 +5,15 @@ import logging
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from mlflow.entities import Metric, Param, RunTag
+from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_ARTIFACTS, MLFLOW_PARENT_RUN_ID
 
+from corpusmill.evaluation.reports import REPORTS
 from corpusmill.evaluation.scores import METRICS, RESULTS
 from corpusmill.report import DataReport
 from corpusmill.steps.job import Job
@@ -17,13 +21,16 @@ from corpusmill.steps.prepared import PreparedData
 from corpusmill.steps.vocab import VOCAB_FILES
 from corpusmill.store import Artifact
 from corpusmill.tracking.connection import connect, experiment_id
-from corpusmill.urls import redact_json
+from corpusmill.tracking.model_card import MODEL_CARD, model_card, public_settings
+from corpusmill.tracking.registry import ModelRegistry
 
 logger = logging.getLogger(__name__)
 
 _FLOW_RUN = "prefect.flow_run_id"
 _MOST_CHARACTERS = 5000
 _SECONDS_BETWEEN_LIVE_WRITES = 3
+
+_parent: ContextVar[str | None] = ContextVar("parent", default=None)
 
 
 class Publisher:
@@ -36,9 +43,9 @@ class Publisher:
             experiment = experiment_id(job.recipe.name)
             found = self._client.search_runs([experiment], f"tags.`{_FLOW_RUN}` = '{flow_run_id}'")
             run = found[0] if found else None
-            run = run or self._client.create_run(
-                experiment, run_name=flow_run_name, tags={_FLOW_RUN: flow_run_id}
-            )
+            tags = {_FLOW_RUN: flow_run_id}
+            tags |= {MLFLOW_PARENT_RUN_ID: parent} if (parent := _parent.get()) else {}
+            run = run or self._client.create_run(experiment, run_name=flow_run_name, tags=tags)
         self.run_id: str = run.info.run_id
         self._logged_steps: dict[str, set[int]] = {}
 
@@ -55,6 +62,22 @@ class Publisher:
         for name, artifact in artifacts.items():
             if name.split()[0] == "evaluate":
                 self._publish_scores(artifact, rival=name != "evaluate")
+        if "finetune" in artifacts:
+            self._publish_card(artifacts)
+
+    @contextmanager
+    def as_parent(self) -> Iterator[None]:
+        """MLflow shows the runs that begin inside under this one."""
+        before = _parent.set(self.run_id)
+        try:
+            yield
+        finally:
+            _parent.reset(before)
+
+    def log_table(self, table: Mapping[str, Any], path: str) -> None:
+        """The run's only table. MLflow's own `log_table` would append to it on a retry."""
+        self._client.log_dict(self.run_id, dict(table), path)
+        self._show_as_tables([path])
 
     def log_curve(self, points: Iterable[tuple[int, Mapping[str, float]]]) -> None:
         now = int(time.time() * 1000)
@@ -78,7 +101,7 @@ class Publisher:
         self._client.set_terminated(self.run_id, status)
 
     def _publish_settings(self) -> None:
-        recipe = redact_json(self._job.recipe.model_dump(mode="json", exclude_none=True))
+        recipe = public_settings(self._job.recipe)
         params = {_key(name): _text(value) for name, value in _flatten(recipe)}
         self._client.log_batch(self.run_id, params=[Param(*pair) for pair in params.items()])
         text = json.dumps(recipe, indent=2, ensure_ascii=False)
@@ -95,7 +118,7 @@ class Publisher:
         self.log_curve([(0, {f"rows.{split}": count for split, count in rows.items()})])
         if vocab:
             for name in vocab.under(*VOCAB_FILES):
-                self._client.log_artifact(self.run_id, str(vocab.folder / name), "vocab")
+                self._client.log_artifact(self.run_id, str(vocab.fetch(name)), "vocab")
         if tokenizer:
             for name in tokenizer.files:
                 place = Path(name).parent.name or "reports/tokenizer"
@@ -108,8 +131,21 @@ class Publisher:
             for corpus, metrics in summary["metrics_by_corpus"].items():
                 values |= {_key(f"{prefix}{name}.{corpus}"): v for name, v in metrics.items()}
         self.log_curve([(0, values)])
-        if not rival:
-            self._client.log_artifact(self.run_id, str(scores.folder / RESULTS), "reports")
+        if rival:
+            return
+        reports = scores.under(REPORTS)
+        for name in (RESULTS, *reports):
+            self._client.log_artifact(self.run_id, str(scores.folder / name), REPORTS)
+        self._show_as_tables(name for name in reports if name.endswith(".json"))
+        self.tag({f"signature.{name}": text for name, text in summary["signatures"].items()})
+
+    def _show_as_tables(self, paths: Iterable[str]) -> None:
+        self.tag({MLFLOW_LOGGED_ARTIFACTS: [{"path": path, "type": "table"} for path in paths]})
+
+    def _publish_card(self, artifacts: Mapping[str, Artifact]) -> None:
+        card = model_card(self._job, artifacts)
+        self._client.log_text(self.run_id, card, MODEL_CARD)
+        ModelRegistry(self._job.recipe.name, self._job.store).describe(artifacts["finetune"], card)
 
 
 class LiveCurve:

@@ -3,10 +3,11 @@ it on loading, so it may use only corpusmill's public names."""
 
 from typing import Any
 
+from mlflow.exceptions import MlflowException
 from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel, PythonModelContext
 
-from corpusmill import load_model
+from corpusmill import InputError, load_model
 
 
 class RawTextModel(PythonModel):
@@ -19,7 +20,10 @@ class RawTextModel(PythonModel):
     # No annotation on `model_input`: MLflow would turn it into a schema that allows one form.
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
         corpus = (params or {}).get("corpus") or None
-        answers = self._model.predict(_inputs(model_input), corpus)
+        try:
+            answers = self._model.predict(_inputs(model_input), corpus)
+        except InputError as fault:  # So that the server answers with it, and no traceback.
+            raise MlflowException.invalid_parameter_value(str(fault)) from None
         return [answer["prediction"] for answer in answers]
 
 
@@ -28,6 +32,10 @@ def _inputs(given: Any) -> Any:
         return given.iloc[:, 0].tolist() if len(given.columns) == 1 else given.to_dict("records")
     if hasattr(given, "tolist"):
         given = given.tolist()
+    # MLflow's server turns the roles of a request's `inputs` into one array each.
+    if isinstance(given, dict) and all(hasattr(value, "tolist") for value in given.values()):
+        columns = [_inputs(value) for value in given.values()]
+        return [dict(zip(given, row, strict=True)) for row in zip(*columns, strict=True)]
     return [given] if isinstance(given, str | dict) else given
 
 

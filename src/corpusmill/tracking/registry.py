@@ -1,7 +1,9 @@
 """A recipe's registered model: its versions and aliases."""
 
-from dataclasses import dataclass
-from importlib import metadata
+import textwrap
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,13 @@ from corpusmill.card import MODEL
 from corpusmill.errors import InputError, suggest
 from corpusmill.store import Artifact, Key, Store
 from corpusmill.tracking.connection import connect, mlflow_failures, tracking_uri
+from corpusmill.tracking.model_card import MODEL_CARD
+from corpusmill.tracking.packaging import save_pyfunc
 
 _DIGEST = "corpusmill.digest"
 _KEY = "corpusmill.key"
+_VERDICT = "verdict"
+_MOST_CHARACTERS = 4900
 _EXPORT_IN_VERSION = f"artifacts/{MODEL}"
 
 
@@ -24,6 +30,9 @@ class Version:
     """Of the export's files; None for a version that corpusmill did not register."""
     key: str
     """Where the store that trained it keeps the export."""
+    run_id: str = field(compare=False)
+    verdict: str = field(compare=False)
+    """The reason for the last decision about it."""
 
 
 class ModelRegistry:
@@ -31,6 +40,10 @@ class ModelRegistry:
         self._name = name
         self._store = store
         self._client = connect()
+
+    def turn(self) -> AbstractContextManager[None]:
+        """Hold it from reading an alias to moving it, so that two at once leave the better."""
+        return self._store.lock(f"register-{self._name}")
 
     def aliases(self) -> dict[str, str] | None:
         """Version numbers by alias; None if nothing has been registered under the name."""
@@ -45,27 +58,67 @@ class ModelRegistry:
         number = (self.aliases() or {}).get(alias)
         return _version(self._client.get_model_version(self._name, number)) if number else None
 
+    def version(self, number: int) -> Version:
+        if self.aliases() is None:
+            raise _unregistered(self._name)
+        try:
+            return _version(self._client.get_model_version(self._name, str(number)))
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+        found = self._client.search_model_versions(f"name = '{self._name}'")
+        newest = sorted(int(version.version) for version in found)[-10:]
+        cure = f"Its newest are {', '.join(map(str, newest))}." if newest else "It has none."
+        raise InputError(f"The model {self._name} has no version {number}. {cure}")
+
     def find_or_add(self, export: Artifact, run_id: str) -> Version:
         """The version with the export's files. An unchanged model adds none."""
         digest = export.digest(MODEL)
         if self.aliases() is None:
             self._client.create_registered_model(self._name)
-        # The recipe allows no quote in a name.
-        query = f"name = '{self._name}' and tags.`{_DIGEST}` = '{digest}'"
-        for found in self._client.search_model_versions(query):
+        for found in self._tagged(_DIGEST, digest):
             return _version(found)
         with self._store.attempt("pyfunc") as folder:
-            _save_pyfunc(export.folder / MODEL, folder)
+            save_pyfunc(export.folder / MODEL, folder)
             self._client.log_artifacts(run_id, str(folder), MODEL)
         source = f"{self._client.get_run(run_id).info.artifact_uri}/{MODEL}"
-        tags = {_DIGEST: digest, _KEY: export.folder.name}
+        tags = {_DIGEST: digest, _KEY: export.path.name}
         return _version(self._client.create_model_version(self._name, source, run_id, tags))
 
+    def describe(self, export: Artifact, card: str) -> None:
+        """Give the export's version, if there is one, its model card. The first card stays."""
+        for found in self._tagged(_DIGEST, export.digest(MODEL)):
+            if found.description:
+                continue
+            self._client.log_text(found.run_id, card, f"{MODEL}/{MODEL_CARD}")
+            # A description is Markdown, where an indented block shows every character as it is.
+            shown = textwrap.indent(card, "    ")
+            if len(shown) > _MOST_CHARACTERS:
+                shown = shown[:_MOST_CHARACTERS].rpartition("\n")[0]
+                shown += f"\n\nThe rest is in `{MODEL_CARD}`, among the version's files."
+            self._client.update_model_version(self._name, found.version, f"Model card:\n\n{shown}")
+
     def record_verdict(self, version: Version, reason: str) -> None:
-        self._client.set_model_version_tag(self._name, str(version.number), "verdict", reason)
+        """Every decision is kept under its time, but not one that repeats the last."""
+        reason = reason[:_MOST_CHARACTERS]
+        if reason != version.verdict:
+            self._tag(version, f"decision.{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}", reason)
+            self._tag(version, _VERDICT, reason)
 
     def move_alias(self, alias: str, version: Version) -> None:
         self._client.set_registered_model_alias(self._name, alias, str(version.number))
+        self.mark_live(alias, version)
+
+    def mark_live(self, alias: str, version: Version) -> None:
+        self._tag(version, _live(alias), "true")
+
+    def mark_beaten(self, alias: str, version: Version) -> None:
+        self._tag(version, _live(alias), "beaten")
+
+    def withdrawn(self, alias: str) -> list[Version]:
+        """The versions that have lost the alias, but not to the gate: someone took it away."""
+        holder = self.holder(alias)
+        return [v for v in map(_version, self._tagged(_live(alias), "true")) if v != holder]
 
     def export(self, version: Version) -> Artifact:
         """A version's files: from the store that trained it, else downloaded and checked."""
@@ -79,6 +132,14 @@ class ModelRegistry:
             return trained
         key = Key("registered", 1, inputs={"the model": version.digest})
         return self._store.ensure(key, lambda folder: self._download(version, folder))[0]
+
+    def _tag(self, version: Version, name: str, value: str) -> None:
+        self._client.set_model_version_tag(self._name, str(version.number), name, value)
+
+    def _tagged(self, tag: str, value: str) -> list[Any]:
+        # The recipe allows no quote in a name or an alias.
+        query = f"name = '{self._name}' and tags.`{tag}` = '{value}'"
+        return list(self._client.search_model_versions(query))
 
     def _download(self, version: Version, folder: Path) -> None:
         from mlflow.artifacts import download_artifacts
@@ -103,28 +164,19 @@ def fetch_model(reference: str, store: Store) -> Path:
         return registry.export(version).folder / MODEL
     aliases = registry.aliases()
     if aliases is None:
-        raise InputError(f"No model named '{name}' is registered. `corpusmill run` registers one.")
+        raise _unregistered(name)
     cure = suggest(alias, aliases) if aliases else "No version has been promoted yet."
     raise InputError(f"The model {name} has no alias '{alias}'. {cure}")
 
 
+def _unregistered(name: str) -> InputError:
+    return InputError(f"No model named '{name}' is registered. `corpusmill run` registers one.")
+
+
+def _live(alias: str) -> str:
+    return f"corpusmill.live.{alias}"
+
+
 def _version(found: Any) -> Version:
-    return Version(int(found.version), found.tags.get(_DIGEST), found.tags.get(_KEY, ""))
-
-
-def _save_pyfunc(export: Path, folder: Path) -> None:
-    from mlflow import pyfunc
-    from mlflow.models import ModelSignature
-    from mlflow.types import ParamSchema, ParamSpec
-
-    pyfunc.save_model(
-        str(folder),
-        python_model=str(Path(__file__).with_name("pyfunc_model.py")),
-        artifacts={"export": str(export)},
-        signature=ModelSignature(params=ParamSchema([ParamSpec("corpus", "string", "")])),
-        # Not corpusmill itself: on a package index, that name may be a stranger's.
-        pip_requirements=[
-            f"{name}=={metadata.version(name).partition('+')[0]}"
-            for name in ("torch", "transformers")
-        ],
-    )
+    tag = found.tags.get
+    return Version(int(found.version), tag(_DIGEST), tag(_KEY, ""), found.run_id, tag(_VERDICT, ""))

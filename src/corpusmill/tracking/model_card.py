@@ -1,0 +1,103 @@
+"""The model card: which data, settings and code made an export."""
+
+import re
+from collections.abc import Iterator, Mapping
+from importlib import metadata
+from typing import Any
+
+import yaml
+
+from corpusmill.card import MODEL
+from corpusmill.evaluation.scores import METRICS
+from corpusmill.recipe import Recipe
+from corpusmill.registry import plugin_source_digest
+from corpusmill.steps.base_model import PinnedBase
+from corpusmill.steps.job import Job
+from corpusmill.steps.prepared import PreparedData
+from corpusmill.store import Artifact
+from corpusmill.store.artifact import MANIFEST
+from corpusmill.urls import redact_json
+
+MODEL_CARD = "model_card.yaml"
+_SECRET_KEY = re.compile(r"(hub|auth|access|api)_(token|key)$|password|secret")
+
+
+def public_settings(recipe: Recipe) -> dict[str, Any]:
+    return dict(_without_secrets(redact_json(recipe.model_dump(mode="json", exclude_none=True))))
+
+
+def model_card(job: Job, artifacts: Mapping[str, Artifact]) -> str:
+    """From the steps' own records, as the files may have changed since they were read."""
+    keys = {name: artifact.read_json(MANIFEST)["key"] for name, artifact in artifacts.items()}
+    data, scores = artifacts.get("transform"), artifacts.get("evaluate")
+    libraries = {name: at for key in keys.values() for name, at in key["libraries"].items()}
+    card = {
+        "format": 1,
+        "name": job.recipe.name,
+        "task": job.recipe.task,
+        "digest": artifacts["finetune"].digest(MODEL),
+        **{
+            role: {"name": pinned.location, "digest": pinned.digest}
+            for role, pinned in job
+            if isinstance(pinned, PinnedBase)
+        },
+        "scores": scores.read_json(METRICS)["metrics"] if scores else {},
+        "rows": PreparedData(data).rows if data else {},
+        "code": {
+            "corpusmill": metadata.version("corpusmill"),
+            "libraries": dict(sorted(libraries.items())),
+            "plugins": dict(_plugins(job)),
+        },
+        "data": {
+            corpus: _files(job, corpus, artifacts[name], keys[name]["files"])
+            for corpus in job.recipe.data
+            if (name := f"ingest {corpus}") in artifacts
+        },
+        "settings": _filled(public_settings(job.recipe)),
+    }
+    return yaml.safe_dump(redact_json(card), allow_unicode=True, sort_keys=False, width=200)
+
+
+def _files(job: Job, corpus: str, ingested: Artifact, digests: list[str]) -> dict[str, Any]:
+    accounts, in_order = ingested.read_json("report.json"), iter(digests)
+    return {
+        split: [
+            {"file": str(file), "digest": next(in_order), "rows": account["rows"]}
+            for part, account in zip(parts, accounts[split], strict=True)
+            for file in part.files
+        ]
+        for split, parts in job.parts[corpus].items()
+    }
+
+
+def _plugins(job: Job) -> Iterator[tuple[str, str]]:
+    """The digest of each plug-in's source, by its name in the recipe."""
+    found = [(job.recipe.task, plugin_source_digest(job.recipe.columns))]
+    for corpus, splits in job.parts.items():
+        found += [(t["name"], t["source"]) for t in job.recipe.pipe(corpus).fingerprint("fixed")]
+        readers = (part.fingerprint() for parts in splits.values() for part in parts)
+        found += [(reader.get("format", ""), reader["reader_source"]) for reader in readers]
+    return ((name, digest) for name, digest in found if digest)
+
+
+def _filled(settings: dict[str, Any]) -> dict[str, Any]:
+    """Each split has an empty list for every role, which would bury the rest."""
+    return {
+        key: _filled(value) if isinstance(value, dict) else value
+        for key, value in settings.items()
+        if value != []
+    }
+
+
+def _without_secrets(value: Any) -> Any:
+    """Plug-ins and pass-through arguments can take a credential as a setting."""
+    if isinstance(value, list):
+        return [_without_secrets(inner) for inner in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: "***"
+        if isinstance(inner, str) and _SECRET_KEY.search(key)
+        else _without_secrets(inner)
+        for key, inner in value.items()
+    }

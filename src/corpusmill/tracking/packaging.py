@@ -1,0 +1,22 @@
+"""An export as a model that MLflow can load and serve."""
+
+from importlib import metadata
+from pathlib import Path
+
+
+def save_pyfunc(export: Path, folder: Path) -> None:
+    from mlflow import pyfunc
+    from mlflow.models import ModelSignature
+    from mlflow.types import ParamSchema, ParamSpec
+
+    pyfunc.save_model(
+        str(folder),
+        python_model=str(Path(__file__).with_name("pyfunc_model.py")),
+        artifacts={"export": str(export)},
+        signature=ModelSignature(params=ParamSchema([ParamSpec("corpus", "string", "")])),
+        # Not corpusmill itself: on a package index, that name may be a stranger's.
+        pip_requirements=[
+            f"{name}=={metadata.version(name).partition('+')[0]}"
+            for name in ("torch", "transformers")
+        ],
+    )
