@@ -1,7 +1,7 @@
-"""The tables of `plan` and `preview`, and the look that all tables share."""
+"""The tables of `plan`, `preview` and `sweep`, and the look that all tables share."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -41,6 +41,31 @@ def show_rows(rows: Sequence[dict[str, Any]], split: str) -> None:
         return
     roles = list(dict.fromkeys(role for row in rows for role in row))
     results.print(table(roles, ([as_text(row.get(role, "")) for role in roles] for row in rows)))
+
+
+def show_sweep(outcome: Mapping[str, Any]) -> None:
+    def cells(variant: Mapping[str, Any]) -> list[str | Text]:
+        values = list(variant["values"].values())
+        if variant["error"]:
+            return ["", *values, Text("failed", "red"), "", ""]
+        trained = next(step for step in variant["steps"] if step["step"] == "finetune")
+        spread = " to ".join(map(score_cell, variant["interval"] or ()))
+        scores = [score_cell(variant["score"]), spread]
+        return [str(variant["rank"]), *values, state_cell(trained["state"]), *scores]
+
+    variants = outcome["variants"]
+    headers = ["Rank", *variants[0]["values"], "Training", outcome["metric"], "95% interval"]
+    results.print(table(headers, map(cells, variants), numbers_from=len(headers) - 2), "")
+    results.print(
+        f"Ranked on {outcome['inputs']:,} validation inputs. Nothing was registered.\n"
+        "This scores the winner on the test rows and takes it to the gate:\n\n"
+        f"  {printable(outcome['command'])}",
+        soft_wrap=True,
+    )
+
+
+def score_cell(score: float) -> str:
+    return f"{score:.3f}" if abs(score) < 10 else f"{score:.1f}"
 
 
 def as_text(value: Any) -> str:

@@ -1,0 +1,89 @@
+"""The sweep: a sub-flow for each variant of a recipe, and their order on validation data."""
+
+import copy
+import logging
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from prefect import flow
+
+from corpusmill.errors import InputError, RunError
+from corpusmill.flows.mill import mill
+from corpusmill.steps.variants import Variant
+from corpusmill.tasks import sweeping
+from corpusmill.urls import redact, redact_json
+
+logger = logging.getLogger(__name__)
+
+
+def sweep(variants: Sequence[Variant], run_command: Sequence[str]) -> dict[str, Any]:
+    """What `sweep --json` prints. `run_command` would run the recipe with nothing varied."""
+    job = variants[0].job
+
+    # Without parameters, which Prefect would store: a recipe's URLs may hold passwords.
+    @flow(name="corpusmill-sweep", flow_run_name=f"sweep {job.recipe.name}", persist_result=False)
+    def compare() -> dict[str, Any]:
+        """Train a recipe's variants, and rank them on validation data."""
+        parent = sweeping.open_sweep(job)
+        try:
+            with parent.as_parent():
+                tried = [_try(variant, n, len(variants)) for n, variant in enumerate(variants, 1)]
+            outcome = {**_ranked(variants, tried, run_command), "mlflow_run_id": parent.run_id}
+            sweeping.publish_sweep(parent, outcome)
+        except BaseException as error:
+            with suppress(Exception):
+                parent.finish("FAILED" if isinstance(error, Exception) else "KILLED")
+            raise
+        return outcome
+
+    with job.store.in_use(job.recipe.name):
+        return compare()
+
+
+def _try(variant: Variant, number: int, count: int) -> dict[str, Any] | Exception:
+    logger.info("Variant %d of %d: %s", number, count, variant.label)
+    named = copy.copy(mill)  # `with_options` would drop the redaction of its parameters.
+    named.flow_run_name = lambda: variant.label[:200]
+    try:
+        # It ends before `evaluate`, so that no choice can lean on the test rows.
+        finished = named(variant.job.recipe, "finetune", [])
+        steps = finished.outcome["steps"]
+        return finished.outcome | {"steps": [*steps, sweeping.validate(finished.job, steps)]}
+    except Exception as error:
+        logger.warning("%s failed: %s", variant.label, redact(str(error)))
+        return error
+
+
+def _ranked(
+    variants: Sequence[Variant],
+    tried: Sequence[dict[str, Any] | Exception],
+    run_command: Sequence[str],
+) -> dict[str, Any]:
+    pairs = list(zip(variants, tried, strict=True))
+    done = [(variant, run) for variant, run in pairs if isinstance(run, dict)]
+    if not done:
+        fault = InputError if all(isinstance(error, InputError) for error in tried) else RunError
+        raise fault(f"Every variant failed. With {variants[0].label}: {tried[0]}")
+    metric, placings = sweeping.rank_variants(done[0][0].job, [run["steps"] for _, run in done])
+    blank = dict.fromkeys(["rank", "score", "interval", "model", "mlflow_run_id", "error"])
+    rows = []
+    for place, placing in enumerate(placings, start=1):
+        variant, run = done[placing.position]
+        row = {"rank": place, "score": placing.score, "interval": placing.interval}
+        row |= {key: run[key] for key in ("model", "mlflow_run_id", "steps")}
+        rows.append({"values": variant.values, **blank, **row})
+    rows += [
+        {"values": variant.values, **blank, "steps": [], "error": str(error) or repr(error)}
+        for variant, error in pairs
+        if isinstance(error, Exception)
+    ]
+    winner = done[placings[0].position][0]
+    words = [*run_command, *(word for each in winner.overrides for word in ("--set", each))]
+    return {
+        "metric": metric,
+        "inputs": placings[0].inputs,
+        "variants": redact_json(rows),
+        "command": shlex.join(map(redact, words)),
+    }

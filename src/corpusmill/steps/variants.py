@@ -1,0 +1,89 @@
+"""From `--vary` options to recipes, all checked before any of them runs."""
+
+import math
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from corpusmill.errors import InputError
+from corpusmill.recipe import Recipe, load_recipe
+from corpusmill.steps.job import Job
+from corpusmill.urls import redact
+
+_MOST_VARIANTS = 100
+
+
+class Variant(NamedTuple):
+    values: dict[str, str]
+    """By dotted key, as they were written."""
+    job: Job
+
+    @property
+    def overrides(self) -> list[str]:
+        return [f"{key}={value}" for key, value in self.values.items()]
+
+    @property
+    def label(self) -> str:
+        return redact(" ".join(self.overrides))
+
+
+def load_variants(path: Path, varied: Sequence[str], overrides: Sequence[str]) -> list[Variant]:
+    """Every combination of the values. Each of `varied` is `dotted.key=value,value...`."""
+    axes = dict(map(_axis, varied))
+    if len(axes) < len(varied):
+        raise InputError("--vary names one key twice. Give all its values at once, as in seed=1,2.")
+    if (count := math.prod(map(len, axes.values()))) > _MOST_VARIANTS:
+        raise InputError(
+            f"These values make {count:,} variants, and a sweep takes {_MOST_VARIANTS}. Vary less."
+        )
+    variants = []
+    faults: dict[str, str] = {}
+    for combination in product(*axes.values()):
+        values = dict(zip(axes, combination, strict=True))
+        own = [f"{key}={value}" for key, value in values.items()]
+        try:
+            recipe = load_recipe(path, [*overrides, *own])
+            _require_validation(recipe)
+            variants.append(Variant(values, Job.resolve(recipe)))
+        except InputError as fault:
+            faults.setdefault(str(fault), f"With {' '.join(own)}: {fault}")
+    if faults:
+        raise InputError("\n".join(faults.values()))
+    recipes = (variant.job.recipe for variant in variants)
+    if len({(r.name, r.task, r.labels.kind, r.evaluate.metric) for r in recipes}) > 1:
+        raise InputError(
+            "The variants must agree in name, task, labels.kind and evaluate.metric, or their "
+            "scores could not be compared. Use --set for those."
+        )
+    return variants
+
+
+def _axis(option: str) -> tuple[str, list[str]]:
+    key, _, text = option.partition("=")
+    # As a YAML list, so that a comma inside brackets or quotes separates nothing.
+    listed = f"[{text}]"
+    try:
+        nodes = YAML(typ="safe", pure=True).compose(listed).value
+    except YAMLError:
+        nodes = []
+    if not (key and nodes):
+        raise InputError(
+            f"--vary {option}: write it as key=value,value in YAML, such as train.epochs=2,4."
+        )
+    values = (listed[node.start_mark.index : node.end_mark.index].strip() for node in nodes)
+    return key, list(dict.fromkeys(values))
+
+
+def _require_validation(recipe: Recipe) -> None:
+    if recipe.model is None:
+        raise InputError("model: A sweep compares models, and the recipe has none. Add one.")
+    holds_out = recipe.holdout and recipe.holdout.valid and recipe.gives("train")
+    if not (recipe.gives("valid") or holds_out):
+        raise InputError(
+            "holdout: A sweep ranks on validation rows, and there are none. "
+            "Give a corpus `valid` files, or set `holdout.valid`."
+        )

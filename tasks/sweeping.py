@@ -1,0 +1,62 @@
+"""The tasks that only a sweep has."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from prefect.runtime import flow_run
+
+from corpusmill.card import Card, read_trained_on
+from corpusmill.evaluation.gate import Contender
+from corpusmill.evaluation.ranking import Placing, rank
+from corpusmill.evaluation.reports import as_table
+from corpusmill.evaluation.scores import read_results
+from corpusmill.steps.evaluate import without_weights
+from corpusmill.steps.job import Job
+from corpusmill.steps.validate import ValidateStep
+from corpusmill.tasks.execution import Ref, artifacts_of, execute, retried
+from corpusmill.tracking.connection import connect, mlflow_failures
+from corpusmill.tracking.publisher import Publisher
+
+
+@retried(2, 15, run_name="open sweep")
+@mlflow_failures()
+def open_sweep(job: Job) -> Publisher:
+    """The MLflow run that the variants' runs stand under."""
+    return Publisher(job, str(flow_run.id), str(flow_run.name))
+
+
+@retried(2, 15)
+def validate(job: Job, finished: Sequence[Ref]) -> Ref:
+    return execute(ValidateStep(job), *finished)
+
+
+@retried(2, run_name="rank")
+def rank_variants(job: Job, variants: Sequence[Sequence[Ref]]) -> tuple[str, list[Placing]]:
+    """The metric, and the order by it. A variant is given as its finished steps."""
+    contenders = []
+    for steps in variants:
+        artifacts = artifacts_of(ref for ref in steps if ref["step"] in ("finetune", "validate"))
+        model = without_weights(artifacts["finetune"])
+        results = read_results(artifacts["validate"].folder)
+        contenders.append(Contender("", results, read_trained_on(model)))
+    objective = Card.read(model).objective()
+    metric = job.recipe.evaluate.metric or objective.reported_metrics()[0]
+    return metric, rank(objective, metric, contenders)
+
+
+@retried(2, 15, run_name="publish sweep")
+@mlflow_failures()
+def publish_sweep(parent: Publisher, outcome: dict[str, Any]) -> None:
+    metric, variants = f"valid.{outcome['metric']}", outcome["variants"]
+    rows = []
+    for variant in variants:
+        low, high = variant["interval"] or (None, None)
+        row = {"rank": variant["rank"], **variant["values"], metric: variant["score"]}
+        row |= {"95% from": low, "95% to": high}
+        rows.append(row | ({"error": variant["error"]} if variant["error"] else {}))
+        if variant["rank"]:
+            connect().log_metric(variant["mlflow_run_id"], metric, variant["score"])
+    parent.log_table(as_table(rows), "sweep.json")
+    parent.log_curve([(0, {metric: variants[0]["score"]})])
+    parent.tag({"command": outcome["command"]})
+    parent.finish("FINISHED")
