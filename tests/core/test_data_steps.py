@@ -8,10 +8,11 @@ from workshop import job_of, labelled_rows, write_csv, write_recipe
 
 from corpusmill import InputError, load_recipe
 from corpusmill.errors import RunError
-from corpusmill.shards import files
+from corpusmill.shards import files, masks
 from corpusmill.steps.ingest import IngestStep
 from corpusmill.steps.order import run_until
 from corpusmill.steps.preview import preview
+from corpusmill.vocab import summing
 
 SPLITS = ("train", "valid", "test")
 
@@ -173,3 +174,20 @@ def test_a_plug_in_edited_after_its_import_is_refused(tmp_path):
     (tmp_path / "edited_later.py").write_text(source + "# now different\n")
     with pytest.raises(InputError, match="changed after it was imported"):
         texts(recipe, "train")
+
+
+def test_spilling_to_disk_changes_no_row_and_no_word(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "SHARD_ROWS", 100)
+    rows = [(f"{text} w{n % 300}", label) for n, (text, label) in enumerate(labelled_rows(500))]
+    rows += rows[::-2]
+    recipe = recipe_for(tmp_path, rows, transforms=["dedupe"], holdout=False, vocab={"top_k": 200})
+    roomy = run_until(job_of(recipe), "vocab")
+    monkeypatch.setenv("CORPUSMILL_HOME", str(tmp_path / "cramped"))
+    monkeypatch.setattr(masks, "HASHES_IN_MEMORY", 70)
+    monkeypatch.setattr(summing, "WORDS_IN_MEMORY", 40)
+    cramped = run_until(job_of(recipe), "vocab")
+    assert texts(recipe, "train") == [text for text, _ in rows[:500]]
+    assert cramped["transform"].digest() == roomy["transform"].digest()
+    words = ("source.vocab", "shared.vocab", "report.json")
+    assert cramped["vocab"].under(*words) == roomy["vocab"].under(*words)
+    assert cramped["vocab"].read_json("report.json")["shared"]["vocabulary"] == 200

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corpusmill.errors import InputError
-from corpusmill.vocab import Lookup, Vocab, VocabSettings, counting
+from corpusmill.vocab import Lookup, Vocab, VocabSettings, counting, summing
 from corpusmill.vocab.words import Words
 
 QUERY = ["home", "is", "behind", "the", "world", "ahead"]
@@ -113,10 +113,15 @@ def test_words_are_those_of_str_split(texts, skipped):
     assert words.spaced().to_pylist() == [" ".join(text.split()) for text in texts[skipped:]]
 
 
-@given(TEXTS)
-def test_counts_add_up_over_batches(texts):
+@given(st.lists(st.text("abcé\U0001f600\uffff  ", max_size=30), max_size=12), st.integers(1, 9))
+def test_counts_add_up_in_order_however_few_fit_in_memory(tmp_path_factory, texts, room):
+    scratch = tmp_path_factory.mktemp("scratch")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(counting, "_ROWS_WORTH_MERGING", 2)
+        patch.setattr(summing, "WORDS_IN_MEMORY", room)
+        patch.setattr(summing, "_GROUPS_IN_A_RUN", 3)
+        patch.setattr(summing, "_FREQUENT", 3)
         batches = (counting.count_words(pa.table({"text": [text]}), ["text"]) for text in texts)
-        total = counting.add_counts(batches).to_pydict()
-    assert dict(zip(*total.values(), strict=True)) == Counter(" ".join(texts).split())
+        pieces = list(summing.sum_counts(batches, scratch))
+    expected = sorted(Counter(" ".join(texts).split()).items(), key=lambda w: (-w[1], w[0]))
+    assert [tuple(row.values()) for piece in pieces for row in piece.to_pylist()] == expected
+    assert not any(scratch.iterdir())

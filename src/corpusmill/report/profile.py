@@ -1,29 +1,24 @@
 """Lengths, label counts and drift, which the transform step saves as `profile.json`."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from corpusmill.parallel import map_shards
+from corpusmill.parallel import farm_out, map_shards
 from corpusmill.recipe.sections import SPLITS
 from corpusmill.report.drift import find_drift
 from corpusmill.shards.accounting import MOST_LABELS
-from corpusmill.shards.files import read_shard
+from corpusmill.shards.files import RawShard, read_shard
 from corpusmill.shards.masks import KEPT, Piece
 from corpusmill.store import Artifact, Key, write_json
 from corpusmill.vocab.words import SIDES, WORDED_ROLES, plain_text
-
-if TYPE_CHECKING:
-    from corpusmill.steps.transform import RawShard
 
 PROFILE = "profile.json"
 _VERSION = 1
@@ -69,20 +64,24 @@ def _measure(shard: RawShard, pieces: Sequence[Piece], cached: Cached) -> Artifa
     """A few numbers for every row, kept or not, so that new rows elsewhere invalidate nothing."""
 
     def build(folder: Path) -> None:
-        # Of every file of pairs: the step's key does not say which ones are line-aligned.
-        if set(SIDES) <= set(pq.read_schema(shard.path).names):
-            rows = read_shard(shard.path, ["_line", *SIDES])
-            sizes = [pc.binary_length(rows[side]) for side in SIDES]
-            np.save(folder / _PAIRS, np.array([rows["_line"], *sizes], dtype=np.uint32))
-        described = {}
-        for piece in pieces:
-            numbers, labels = _as_numbers(piece.rows())
-            np.save(folder / f"{piece.split}.npy", np.array(list(numbers.values()), np.uint32))
-            described[piece.split] = {"roles": list(numbers), "labels": labels}
-        write_json(folder / _DESCRIPTION, described)
+        farm_out(_measure_files, folder, shard.path, {piece.split: piece.path for piece in pieces})
 
     inputs = {piece.split: piece.shard.files[piece.file] for piece in pieces}
     return cached(Key("profile-shard", _VERSION, inputs={"raw": shard.digest, **inputs}), build)
+
+
+def _measure_files(folder: Path, raw: Path, by_split: dict[str, Path]) -> None:
+    # Of every file of pairs: the step's key does not say which ones are line-aligned.
+    if set(SIDES) <= set(pq.read_schema(raw).names):
+        rows = read_shard(raw, ["_line", *SIDES])
+        sizes = [pc.binary_length(rows[side]) for side in SIDES]
+        np.save(folder / _PAIRS, np.array([rows["_line"], *sizes], dtype=np.uint32))
+    described = {}
+    for split, path in by_split.items():
+        numbers, labels = _as_numbers(read_shard(path))
+        np.save(folder / f"{split}.npy", np.array(list(numbers.values()), np.uint32))
+        described[split] = {"roles": list(numbers), "labels": labels}
+    write_json(folder / _DESCRIPTION, described)
 
 
 def _as_numbers(rows: pa.Table) -> tuple[dict[str, Any], list[Any]]:
@@ -106,7 +105,7 @@ def _tallies(piece: Piece, measures: Artifact) -> Iterator[tuple[str, dict[Any, 
     keep = piece.fates == KEPT
     if not keep.any():
         return
-    rows = np.load(measures.folder / f"{piece.split}.npy")
+    rows = np.load(measures.fetch(f"{piece.split}.npy"))
     for role, numbers in zip(described["roles"], rows, strict=True):
         values, counts = (each.tolist() for each in np.unique(numbers[keep], return_counts=True))
         if role == "label":
@@ -118,7 +117,7 @@ def _drifts(raw: Sequence[RawShard], measured: Sequence[Artifact]) -> Iterator[d
     files = defaultdict(list)
     for shard, measures in zip(raw, measured, strict=True):
         if _PAIRS in measures.files:
-            files[shard.corpus, shard.origin].append(measures.folder / _PAIRS)
+            files[shard.corpus, shard.origin].append(measures.fetch(_PAIRS))
     for (corpus, origin), paths in files.items():
         for drift in find_drift(map(np.load, paths)):
             yield {"corpus": corpus, "origin": origin, **drift._asdict()}

@@ -3,16 +3,33 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from corpusmill.roles import JOINED_INPUTS
+from corpusmill.store import Artifact
 
 # Appended rows redo at most one old shard: 2% of a million rows.
 SHARD_ROWS = 20_000
 _SHARD_BYTES = 32 << 20
+
+
+class RawShard(NamedTuple):
+    """One shard of an ingested corpus."""
+
+    corpus: str
+    origin: tuple[str, int]
+    """The split that the recipe lists its file under, and the file's position there."""
+    artifact: Artifact
+    name: str
+    digest: str
+
+    @property
+    def path(self) -> Path:
+        return self.artifact.fetch(self.name)
 
 
 def cut(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -1,17 +1,22 @@
 """The corpus-wide passes. They read only row hashes, and mark the rows to leave out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from corpusmill.shards.files import count_rows, input_hashes, read_shard
+from corpusmill.shards.spilling import deal
 from corpusmill.store import Artifact
 
 KEPT, OVERLAP, OVER_CAP = -1, -2, -3
 """A row's fate is one of these, or the position of the `dedupe` that dropped it."""
+HASHES_IN_MEMORY = 1_000_000
+# Each is an open file, of which macOS allows a process 256.
+_MOST_PILES = 128
 
 
 @dataclass
@@ -27,30 +32,44 @@ class Piece:
 
     def __post_init__(self) -> None:
         self.file = f"{self.split}.parquet"
-        self._marks = self.shard.folder / f"{self.split}-marks.parquet"
+        self._marks = self.shard.fetch(f"{self.split}-marks.parquet")
         self.fates = np.full(count_rows(self._marks), KEPT, dtype=np.int16)
+
+    @property
+    def path(self) -> Path:
+        return self.shard.fetch(self.file)
 
     def marks(self, name: str) -> np.ndarray:
         return np.asarray(read_shard(self._marks, [name])[name])
 
     def rows(self) -> pa.Table:
-        return read_shard(self.shard.folder / self.file)
+        return read_shard(self.path)
 
 
-def mark_duplicates(pieces: Sequence[tuple[Piece, int]]) -> None:
-    """Keep each row's first occurrence. A piece comes with the position of its `dedupe`."""
-    if not pieces:
-        return
-    hashes = np.concatenate(
-        [piece.marks(f"_dedupe_{position}")[piece.fates == KEPT] for piece, position in pieces]
-    )
-    repeated = np.ones(len(hashes), dtype=bool)
-    repeated[np.unique(hashes, return_index=True)[1]] = False
-    start = 0
-    for piece, position in pieces:
-        alive = np.flatnonzero(piece.fates == KEPT)
-        piece.fates[alive[repeated[start : start + len(alive)]]] = position
-        start += len(alive)
+def mark_duplicates(pieces: Sequence[tuple[Piece, int]], scratch: Path) -> None:
+    """Keep each row's first occurrence. A piece comes with the position of its `dedupe`.
+
+    Equal hashes land in one pile in `scratch`, so that memory holds only a pile at a time.
+    """
+    starts = np.cumsum([0, *(len(piece.fates) for piece, _ in pieces)])
+    piles = min(int(starts[-1]) // HASHES_IN_MEMORY + 1, _MOST_PILES)
+
+    def hashed() -> Iterator[tuple[pa.Table, np.ndarray]]:
+        for (piece, position), start in zip(pieces, starts, strict=False):
+            alive = np.flatnonzero(piece.fates == KEPT)
+            hashes = piece.marks(f"_dedupe_{position}")[alive]
+            yield (
+                pa.table({"hash": hashes, "row": start + alive}),
+                (hashes % piles).astype(np.uint8),
+            )
+
+    for _, tables in deal(hashed(), scratch):
+        pile = pa.concat_tables(tables)
+        firsts = np.unique(pile["hash"].to_numpy(), return_index=True)[1]
+        repeats = np.delete(pile["row"].to_numpy(), firsts)
+        by_piece = np.split(repeats, np.searchsorted(repeats, starts[1:-1]))
+        for (piece, position), start, rows in zip(pieces, starts, by_piece, strict=False):
+            piece.fates[rows - start] = position
 
 
 def mark_overlap(pieces: Sequence[Piece]) -> None:
@@ -66,7 +85,7 @@ def mark_overlap(pieces: Sequence[Piece]) -> None:
 
 
 def _inputs_as_read(piece: Piece) -> tuple[np.ndarray, np.ndarray]:
-    return input_hashes(piece.shard.folder / piece.file)
+    return input_hashes(piece.path)
 
 
 def _inputs_as_seen(piece: Piece) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from corpusmill import progress
 from corpusmill.corpora import Part, read
 from corpusmill.errors import InputError, RunError
-from corpusmill.parallel import map_shards
+from corpusmill.parallel import farm_out, map_shards
 from corpusmill.shards.files import cut, digest_rows, roles_only, write_shard
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.job import Job
@@ -64,7 +64,7 @@ class IngestStep(Step):
                     shards = self._ingest_file(part, self._digests[split][number])
                     for name in shards.under("rows"):
                         target = folder / split / f"{number:06}-{Path(name).name}"
-                        link_or_copy(shards.folder / name, target)
+                        link_or_copy(shards.fetch(name), target)
                     account = shards.read_json("account.json")
                     report[split].append(account)
                     if account["rows"]:
@@ -120,7 +120,7 @@ class IngestStep(Step):
         )
         total, columns, names = 0, [], []
         for number, (shard, rows) in enumerate(map_shards(self._store_shard, cut(tables))):
-            link_or_copy(shard.folder / "rows.parquet", folder / "rows" / f"{number:06}.parquet")
+            link_or_copy(shard.fetch("rows.parquet"), folder / "rows" / f"{number:06}.parquet")
             names.append(shard.name)
             columns = [
                 f"{field.name} (a list)" if pa.types.is_list(field.type) else field.name
@@ -139,7 +139,11 @@ class IngestStep(Step):
         key = Key(
             "ingest-shard", _VERSION, inputs={"rows": digest_rows(rows)}, libraries=["pyarrow"]
         )
-        return self.cached(key, lambda folder: write_shard(rows, folder / "rows.parquet")), rows
+        return self.cached(key, lambda folder: farm_out(_write_rows, folder, rows)), rows
+
+
+def _write_rows(folder: Path, rows: pa.Table) -> None:
+    write_shard(rows, folder / "rows.parquet")
 
 
 def _options_of(fingerprints: list[dict[str, Any]]) -> dict[str, Any]:

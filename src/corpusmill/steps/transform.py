@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -17,10 +17,9 @@ from corpusmill.recipe.sections import SPLITS
 from corpusmill.registry import plugin_source_digest
 from corpusmill.report import DataReport
 from corpusmill.report.profile import write_profile
-from corpusmill.shards import accounting, holdout, masks
-from corpusmill.shards.files import read_shard, write_shard
+from corpusmill.shards import accounting, farming, holdout, masks
+from corpusmill.shards.files import RawShard, read_shard
 from corpusmill.shards.masks import Piece
-from corpusmill.shards.preparing import prepare_shard
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.prepared import DESCRIPTION, shard_name
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
@@ -29,14 +28,6 @@ logger = logging.getLogger(__name__)
 
 _VERSION = 1
 _LIBRARIES = ("pyarrow",)
-
-
-class RawShard(NamedTuple):
-    corpus: str
-    origin: tuple[str, int]
-    """The split that the recipe lists its file under, and the file's position there."""
-    path: Path
-    digest: str
 
 
 class TransformStep(Step):
@@ -74,7 +65,7 @@ class TransformStep(Step):
         raw = list(self._raw_shards(inputs))
         shares, too_few = self._holdout_shares(raw)
         pieces = self._prepare(raw, shares)
-        self._mark_rows_to_leave_out(pieces, shares)
+        self._mark_rows_to_leave_out(pieces, shares, folder.parent)
         corpora = {name: self._account(name, pieces, inputs) for name in self.recipe.data}
         self._refuse_empty_corpora(corpora)
         self._write_kept_rows(pieces, folder)
@@ -121,11 +112,11 @@ class TransformStep(Step):
             for split in SPLITS:
                 for name, digest in ingested.under(split).items():
                     origin = split, int(Path(name).name.split("-")[0])
-                    yield RawShard(corpus, origin, ingested.folder / name, digest)
+                    yield RawShard(corpus, origin, ingested, name, digest)
 
     def _inputs_of_all(self, raw: list[RawShard]) -> list[str]:
-        one_each = {shard.corpus: shard.path for shard in raw}.values()
-        given = [pq.read_schema(path).names for path in one_each]
+        one_each = {shard.corpus: shard for shard in raw}.values()
+        given = [pq.read_schema(shard.path).names for shard in one_each]
         return [role for role in self.recipe.columns.inputs if all(role in each for each in given)]
 
     def _holdout_shares(self, raw: list[RawShard]) -> tuple[dict[str, float], list[str]]:
@@ -164,10 +155,7 @@ class TransformStep(Step):
             }
             key = Key("transform-shard", _VERSION, settings, {"rows": shard.digest}, (), _LIBRARIES)
             done = self.cached(
-                key,
-                lambda folder: prepare_shard(
-                    read_shard(shard.path), split, folder, task=task, pipe=pipe, shares=shares
-                ),
+                key, lambda folder: farming.prepare(folder, shard.path, split, task, pipe, shares)
             )
             return [
                 Piece(shard.corpus, name, shard.origin, done, account)
@@ -181,7 +169,9 @@ class TransformStep(Step):
                 show(done, "shards")
         return pieces
 
-    def _mark_rows_to_leave_out(self, pieces: list[Piece], shares: dict[str, float]) -> None:
+    def _mark_rows_to_leave_out(
+        self, pieces: list[Piece], shares: dict[str, float], scratch: Path
+    ) -> None:
         own = {name: len(corpus.transforms) for name, corpus in self.recipe.data.items()}
         dedupes = {
             name: [i for i, step in enumerate(self.recipe.pipe(name).names) if step == "dedupe"]
@@ -195,7 +185,7 @@ class TransformStep(Step):
                 scope = (shared >= 0, shared, piece.split, "" if shared >= 0 else piece.corpus)
                 scopes.setdefault(scope, []).append((piece, position))
         for scope in sorted(scopes):
-            masks.mark_duplicates(scopes[scope])
+            masks.mark_duplicates(scopes[scope], scratch)
         if self.recipe.checks.remove_overlap:
             masks.mark_overlap(pieces)
         if self.recipe.holdout:
@@ -236,13 +226,13 @@ class TransformStep(Step):
         def kept_rows(piece: Piece) -> Path:
             keep = piece.fates == masks.KEPT
             if keep.all():
-                return piece.shard.folder / piece.file
+                return piece.path
             inputs = {"rows": piece.shard.files[piece.file], "mask": digest_bytes(keep.tobytes())}
             filtered = self.cached(
                 Key("masked-shard", _VERSION, inputs=inputs, libraries=_LIBRARIES),
-                lambda into: write_shard(piece.rows().filter(keep), into / "rows.parquet"),
+                lambda into: farming.keep_rows(into, piece.path, keep),
             )
-            return filtered.folder / "rows.parquet"
+            return filtered.fetch("rows.parquet")
 
         for position, corpus in enumerate(self.recipe.data):
             for split in SPLITS:

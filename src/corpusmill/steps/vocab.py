@@ -1,6 +1,8 @@
 """The vocab step: counts the training words once, for the vocabulary and the tokenizer."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,15 +12,19 @@ import pyarrow.parquet as pq
 from corpusmill import progress
 from corpusmill.digests import digest_file
 from corpusmill.errors import InputError, suggest
-from corpusmill.parallel import map_shards
+from corpusmill.parallel import farm_out, map_shards
+from corpusmill.shards.files import read_shard
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.prepared import PreparedData, Shard
 from corpusmill.store import Artifact, Key, write_json
 from corpusmill.vocab import Vocab
-from corpusmill.vocab.counting import add_counts, count_words, select_words, without, write_counts
+from corpusmill.vocab.counting import COUNTS, count_words, select_words, without, write_counts
+from corpusmill.vocab.summing import sum_counts
 from corpusmill.vocab.words import SIDES, WORDED_ROLES
 
 COUNTS_FILE = "counts.parquet"
+_LABELS = ["corpus", "side"]
+_BY_CORPUS = pa.schema([*(pa.field(label, pa.string()) for label in _LABELS), *COUNTS])
 _REPORT = "report.json"
 _LAYOUT = "vocab.json"
 VOCAB_FILES = (_LAYOUT, "shared.vocab", "source.vocab", "target.vocab")
@@ -37,7 +43,7 @@ class VocabStep(Step):
         settings = self.recipe.vocab
         return Key(
             self.kind,
-            version=1,
+            version=2,
             settings={
                 "vocab": settings.model_dump(mode="json", exclude={"file"}),
                 "corpora": data.corpora,
@@ -49,68 +55,94 @@ class VocabStep(Step):
 
     def build(self, folder: Path, inputs: Inputs) -> None:
         data = PreparedData(inputs["transform"])
-        counts = pa.concat_tables(self._count(data))
-        pq.write_table(counts, folder / COUNTS_FILE)
+        scratch = folder.parent
+        with pq.ParquetWriter(folder / COUNTS_FILE, _BY_CORPUS, use_dictionary=_LABELS) as file:
+            for counts in self._count(data, scratch):
+                file.write_table(counts)
 
-        totals = {side: add_counts([counts.filter(pc.field("side") == side)]) for side in SIDES}
-        totals = {side: total for side, total in totals.items() if total.num_rows}
-        totals["shared"] = add_counts(totals.values())
         specials, report = {}, {}
-        for name, total in totals.items():
+        for name in (*SIDES, "shared"):
+            total = _Total(folder / COUNTS_FILE, [name] if name in SIDES else SIDES, scratch)
+            if name in SIDES and not total.parts:
+                continue
             declared = data.specials(name if name in SIDES else None)
             specials[name] = tuple(dict.fromkeys([*self.recipe.vocab.specials, *declared]))
-            words = self._words(total, declared)
-            write_counts(words, folder / f"{name}.vocab")
+            kept = write_counts(self._words(total, declared), folder / f"{name}.vocab")
             report[name] = {
-                "words": pc.sum(total["count"], min_count=0).as_py(),
-                "distinct_words": total.num_rows,
-                "vocabulary": words.num_rows + len(specials[name]),
+                "words": total.words,
+                "distinct_words": total.distinct,
+                "vocabulary": kept + len(specials[name]),
             }
         write_json(folder / _REPORT, report)
         layout = self.recipe.vocab.model_dump(include={"shared", "special_first"})
         write_json(folder / _LAYOUT, {"format": 1, **layout, "specials": specials})
 
-    def _words(self, counts: pa.Table, declared: list[str]) -> pa.Table:
+    def _words(self, total: Iterable[pa.Table], declared: list[str]) -> Iterable[pa.Table]:
         """Kept in Arrow: as a `Vocab`, millions of words would take gigabytes."""
         settings = self.recipe.vocab
         if settings.file is None:
-            return select_words(counts, settings)
+            return select_words(total, settings)
+        deque(total, maxlen=0)  # The report still says how many words the data has.
         listed = Vocab.from_file(settings.file, size=settings.top_k).as_counts()
-        return without(listed, [*settings.specials, *declared])
+        return [without(listed, [*settings.specials, *declared])]
 
-    def _count(self, data: PreparedData) -> Iterator[pa.Table]:
+    def _count(self, data: PreparedData, scratch: Path) -> Iterator[pa.Table]:
         shards = data.shards("train")
-        counted: dict[str, list[Path]] = {corpus: [] for corpus in data.corpora}
+        counted: dict[str, list[Artifact]] = {corpus: [] for corpus in data.corpora}
         with progress.track("Counting words", len(shards)) as update:
-            for number, found in enumerate(map_shards(self._count_shard, shards)):
-                counted[shards[number].corpus].append(found.folder)
+            for number, found in enumerate(map_shards(self._counts_of, shards)):
+                counted[shards[number].corpus].append(found)
                 update(number + 1, "")
-        for corpus, folders in counted.items():
+        for corpus, found_in in counted.items():
             for side in SIDES:
-                parts = (pq.ParquetFile(folder / f"{side}.parquet").read() for folder in folders)
-                total = without(add_counts(parts), data.specials())
-                total = total.add_column(0, "side", pa.repeat(side, total.num_rows))
-                yield total.add_column(0, "corpus", pa.repeat(corpus, total.num_rows))
+                parts = (read_shard(found.fetch(f"{side}.parquet")) for found in found_in)
+                for piece in sum_counts(parts, scratch):
+                    if size := len(piece := without(piece, data.specials())):
+                        labels = [pa.repeat(label, size) for label in (corpus, side)]
+                        yield pa.table([*labels, *piece.columns], schema=_BY_CORPUS)
 
-    def _count_shard(self, shard: Shard) -> Artifact:
+    def _counts_of(self, shard: Shard) -> Artifact:
         chosen = self.recipe.vocab.columns
+        return self.cached(
+            Key("count", 1, {"columns": chosen}, inputs={"the shard": shard.digest}),
+            lambda folder: farm_out(_count_shard, folder, shard.path, shard.corpus, chosen),
+        )
 
-        def build(folder: Path) -> None:
-            file = pq.ParquetFile(shard.path)
-            present = file.schema_arrow.names
-            worded = [role for side in SIDES for role in WORDED_ROLES[side] if role in present]
-            if unknown := [name for name in chosen if name not in worded]:
-                raise InputError(
-                    f"vocab.columns: the corpus '{shard.corpus}' has no text under "
-                    f"'{unknown[0]}'. {suggest(unknown[0], worded)}"
-                )
-            for side in SIDES:
-                roles = [role for role in chosen or worded if role in WORDED_ROLES[side]]
-                counts = count_words(file.read(roles, use_threads=False), roles)
-                pq.write_table(counts, folder / f"{side}.parquet", use_dictionary=False)
 
-        key = Key("count", 1, {"columns": chosen}, inputs={"the shard": shard.digest})
-        return self.cached(key, build)
+def _count_shard(folder: Path, shard: Path, corpus: str, chosen: Sequence[str]) -> None:
+    present = pq.read_schema(shard).names
+    worded = [role for side in SIDES for role in WORDED_ROLES[side] if role in present]
+    if unknown := [name for name in chosen if name not in worded]:
+        raise InputError(
+            f"vocab.columns: the corpus '{corpus}' has no text under "
+            f"'{unknown[0]}'. {suggest(unknown[0], worded)}"
+        )
+    for side in SIDES:
+        roles = [role for role in chosen or worded if role in WORDED_ROLES[side]]
+        counts = count_words(read_shard(shard, roles), roles)
+        pq.write_table(counts, folder / f"{side}.parquet", use_dictionary=False)
+
+
+class _Total:
+    """The counts of some sides over all corpora. Its figures are known once it has been read."""
+
+    def __init__(self, counts: Path, sides: Sequence[str], scratch: Path) -> None:
+        self._file, self._scratch = pq.ParquetFile(counts), scratch
+        self.words = self.distinct = 0
+        self.parts: dict[tuple[str, str], list[int]] = {}
+        """The row groups of each corpus and side."""
+        for group in range(self._file.num_row_groups):
+            [first] = self._file.read_row_group(group, _LABELS).slice(0, 1).to_pylist()
+            if first["side"] in sides:
+                self.parts.setdefault((first["corpus"], first["side"]), []).append(group)
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        groups = chain.from_iterable(self.parts.values())
+        pieces = (self._file.read_row_group(n, COUNTS.names, use_threads=False) for n in groups)
+        for piece in pieces if len(self.parts) == 1 else sum_counts(pieces, self._scratch):
+            self.words += pc.sum(piece["count"]).as_py()
+            self.distinct += len(piece)
+            yield piece
 
 
 def load_vocab(artifact: Artifact) -> Vocab:
@@ -119,7 +151,7 @@ def load_vocab(artifact: Artifact) -> Vocab:
 
     def load(name: str) -> Vocab:
         return Vocab.from_file(
-            artifact.folder / f"{name}.vocab",
+            artifact.fetch(f"{name}.vocab"),
             specials=layout["specials"][name],
             special_first=layout["special_first"],
         )

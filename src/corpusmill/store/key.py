@@ -33,7 +33,7 @@ class Key:
             "settings": json.loads(json.dumps(self.settings)),
             "inputs": dict(self.inputs),
             "files": [digest for _, digest in self.files],
-            "libraries": {name: _release(name) for name in sorted(self.libraries)},
+            "libraries": {name: release_of(name) for name in sorted(self.libraries)},
         }
 
     @cached_property
@@ -69,7 +69,7 @@ class Key:
 
 
 @cache
-def _release(distribution: str) -> str:
+def release_of(distribution: str) -> str:
     # The local part, as in 2.13.0+cpu, describes the hardware that a build is for.
     return metadata.version(distribution).partition("+")[0]
 

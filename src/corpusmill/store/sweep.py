@@ -31,7 +31,7 @@ def sweep(medium: Medium, wanted: Wanted, *, dry_run: bool) -> Swept:
         horizon = min([now, *(user.since for user in users)])
         items = medium.survey()
         reasons = {**wanted(items), IN_USE: [item for item in items if item.used >= horizon]}
-        left = {(item.kind, item.name): item for item in items}
+        left: dict[tuple[str, str], Item] = {(item.kind, item.name): item for item in items}
         counted: set[str] = set()
         kept = {reason: _amount(_take(roots, left), counted) for reason, roots in reasons.items()}
         doomed = list(left.values())

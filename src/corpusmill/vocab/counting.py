@@ -1,7 +1,7 @@
 """Word counts, as Arrow tables with the columns `token` and `count`."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,7 +16,6 @@ logger = logging.getLogger(__name__)
 COUNTS = pa.schema({"token": pa.string(), "count": pa.int64()})
 # Ties go by UTF-8 bytes, which is how Arrow compares strings.
 MOST_FREQUENT_FIRST = [("count", "descending"), ("token", "ascending")]
-_ROWS_WORTH_MERGING = 500_000
 
 
 def count_words(rows: pa.Table, roles: Sequence[str]) -> pa.Table:
@@ -25,48 +24,49 @@ def count_words(rows: pa.Table, roles: Sequence[str]) -> pa.Table:
     return pa.Table.from_arrays(tally.flatten(), schema=COUNTS)
 
 
-def add_counts(tables: Iterable[pa.Table]) -> pa.Table:
-    """The sum, most frequent first. Memory follows the distinct words, not the tables."""
-    pending = [COUNTS.empty_table()]
-    for table in tables:
-        pending.append(table.select(COUNTS.names))
-        if sum(map(len, pending[1:])) > max(len(pending[0]), _ROWS_WORTH_MERGING):
-            pending = [_merge(pending)]
-    return _merge(pending).sort_by(MOST_FREQUENT_FIRST)
+def merge_counts(tables: Iterable[pa.Table]) -> pa.Table:
+    """The sum, in no order."""
+    sums = pa.concat_tables(tables).group_by("token", use_threads=False)
+    summed = sums.aggregate([("count", "sum")])
+    return pa.Table.from_arrays([summed["token"], summed["count_sum"]], schema=COUNTS)
 
 
 def without(counts: pa.Table, tokens: Sequence[str]) -> pa.Table:
     return counts.filter(pc.invert(pc.is_in(counts["token"], pa.array(tokens, pa.string()))))
 
 
-def select_words(counts: pa.Table, settings: VocabSettings) -> pa.Table:
-    """The words of the vocabulary, in the order of their ids."""
-    counted = counts.num_rows
-    counts = counts.filter(pc.greater_equal(counts["count"], settings.min_freq))
-    if settings.max_freq is not None:
-        counts = counts.filter(pc.less_equal(counts["count"], settings.max_freq))
-    if counted and not counts.num_rows:
-        logger.warning("No word's count lies between vocab.min_freq and vocab.max_freq.")
+def select_words(pieces: Iterable[pa.Table], settings: VocabSettings) -> Iterator[pa.Table]:
+    """The words of the vocabulary, from counts that come most frequent first. Reads them all."""
+    counted = in_range = 0
     reserved = pa.array(settings.specials, pa.string())
-    if clashes := counts["token"].filter(pc.is_in(counts["token"], reserved)).to_pylist():
-        raise InputError(
-            f"The special token {clashes[0]!r} is also a word in the data. "
-            "Take it out of vocab.specials, or out of the data."
-        )
-    return counts.sort_by(MOST_FREQUENT_FIRST).slice(0, settings.top_k)
+    for counts in pieces:
+        counted += counts.num_rows
+        counts = counts.filter(pc.greater_equal(counts["count"], settings.min_freq))
+        if settings.max_freq is not None:
+            counts = counts.filter(pc.less_equal(counts["count"], settings.max_freq))
+        if clashes := counts["token"].filter(pc.is_in(counts["token"], reserved)).to_pylist():
+            raise InputError(
+                f"The special token {clashes[0]!r} is also a word in the data. "
+                "Take it out of vocab.specials, or out of the data."
+            )
+        yield counts.slice(0, settings.top_k and max(settings.top_k - in_range, 0))
+        in_range += counts.num_rows
+    if counted and not in_range:
+        logger.warning("No word's count lies between vocab.min_freq and vocab.max_freq.")
 
 
-def write_counts(counts: pa.Table, path: Path) -> None:
-    """As `token<TAB>count` lines."""
-    # A first word that starts with U+FEFF would be taken for a byte order mark on reading.
-    marked = counts.num_rows and counts["token"][0].as_py().startswith("\ufeff")
-    with path.open("w", encoding="utf-8-sig" if marked else "utf-8", newline="\n") as file:
-        for batch in counts.to_batches(max_chunksize=100_000):
-            lines = pc.binary_join_element_wise(batch["token"], batch["count"].cast("string"), "\t")
-            file.writelines(line + "\n" for line in lines.to_pylist())
-
-
-def _merge(tables: list[pa.Table]) -> pa.Table:
-    sums = pa.concat_tables(tables).group_by("token", use_threads=False)
-    summed = sums.aggregate([("count", "sum")])
-    return pa.Table.from_arrays([summed["token"], summed["count_sum"]], schema=COUNTS)
+def write_counts(pieces: Iterable[pa.Table], path: Path) -> int:
+    """Writes `token<TAB>count` lines, and returns how many."""
+    written = 0
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        for batch in (batch for counts in pieces for batch in counts.to_batches(100_000)):
+            joined = pc.binary_join_element_wise(
+                batch["token"], batch["count"].cast("string"), "\t"
+            )
+            lines = joined.to_pylist()
+            # A first word that starts with U+FEFF would be taken for a byte order mark on reading.
+            if not written and lines and lines[0].startswith("\ufeff"):
+                file.write("\ufeff")
+            file.writelines(line + "\n" for line in lines)
+            written += len(lines)
+    return written

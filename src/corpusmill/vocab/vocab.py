@@ -12,7 +12,13 @@ import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from corpusmill.errors import InputError, suggest
-from corpusmill.vocab.counting import COUNTS, add_counts, count_words, select_words, write_counts
+from corpusmill.vocab.counting import (
+    COUNTS,
+    MOST_FREQUENT_FIRST,
+    count_words,
+    select_words,
+    write_counts,
+)
 from corpusmill.vocab.settings import VocabSettings
 
 
@@ -84,14 +90,14 @@ class Vocab:
             kind = rows[name].type
             if kind not in (pa.string(), pa.large_string()) and name not in ("tokens", "messages"):
                 raise InputError(f"The column '{name}' holds {kind}, not text. Set `columns`.")
-        return cls.from_counts(add_counts([count_words(rows, columns)]), settings)
+        return cls.from_counts(count_words(rows, columns), settings)
 
     @classmethod
     def from_counts(cls, counts: pa.Table, settings: VocabSettings) -> Self:
         """From a table with a `token` and its `count` in each row."""
         if not counts.num_rows:
             raise InputError("There are no words to build a vocabulary from. Check `columns`.")
-        kept = select_words(counts, settings)
+        kept = pa.concat_tables(select_words([counts.sort_by(MOST_FREQUENT_FIRST)], settings))
         words = dict(zip(kept["token"].to_pylist(), kept["count"].to_pylist(), strict=True))
         return cls.from_list(
             words, specials=settings.specials, special_first=settings.special_first, counts=words
@@ -121,7 +127,7 @@ class Vocab:
 
     def save(self, path: Path) -> None:
         """Write `token<TAB>count` lines. Specials stay out: whoever reads it reserves their own."""
-        write_counts(self.as_counts(), path)
+        write_counts([self.as_counts()], path)
 
 
 class Lookup:

@@ -1,0 +1,66 @@
+"""Adding up word counts in bounded memory, however many distinct words there are."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from corpusmill.shards.spilling import deal
+from corpusmill.vocab.counting import COUNTS, MOST_FREQUENT_FIRST, merge_counts
+
+WORDS_IN_MEMORY = 500_000
+_GROUPS_IN_A_RUN = 64
+# Few words are this frequent: by Zipf's law, about one in this many.
+_FREQUENT = 64
+
+
+def sum_counts(tables: Iterable[pa.Table], scratch: Path) -> Iterator[pa.Table]:
+    """The sum in pieces, most frequent first. What does not fit in memory waits in `scratch`."""
+    with tempfile.TemporaryDirectory(dir=scratch) as private:
+        folder = Path(private)
+        # Equal counts go by the alphabet, so a pile of them is in order as it is dealt.
+        piled = (
+            (words, -np.minimum(words["count"].to_numpy(), _FREQUENT))
+            for words in _alphabetical(tables, folder)
+        )
+        for pile, pieces in deal(piled, folder):
+            if pile == -_FREQUENT:
+                yield pa.concat_tables(pieces).sort_by(MOST_FREQUENT_FIRST)
+            else:
+                yield from pieces
+
+
+def _alphabetical(tables: Iterable[pa.Table], folder: Path) -> Iterator[pa.Table]:
+    """Writes sorted runs, then adds up one stretch of the alphabet at a time from all of them."""
+    runs: list[Path] = []
+    firsts: list[str] = []
+    group = max(WORDS_IN_MEMORY // _GROUPS_IN_A_RUN, 1)
+    for run in _partial_sums(tables):
+        runs.append(folder / f"run-{len(runs)}")
+        pq.write_table(run, runs[-1], row_group_size=group, use_dictionary=False, compression="lz4")
+        firsts += run["token"].take(np.arange(0, len(run), group)).to_pylist()
+    # Python orders by code point and Arrow by UTF-8 bytes, which comes to the same.
+    bounds = sorted(set(sorted(firsts)[::_GROUPS_IN_A_RUN]))
+    for low, high in pairwise([*bounds, None]):
+        within = pc.field("token") >= low
+        within = within if high is None else within & (pc.field("token") < high)
+        # Parquet's statistics spare reading the row groups outside the stretch.
+        parts = [pq.read_table(run, filters=within, use_threads=False) for run in runs]
+        yield parts[0] if len(parts) == 1 else merge_counts(parts).sort_by("token")
+
+
+def _partial_sums(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    pending: list[pa.Table] = []
+    for table in tables:
+        pending.append(table.select(COUNTS.names))
+        if sum(map(len, pending)) > 2 * WORDS_IN_MEMORY:
+            pending = [merge_counts(pending)]
+            if len(pending[0]) > WORDS_IN_MEMORY:
+                yield pending.pop().sort_by("token")
+    if sum(map(len, pending)):
+        yield merge_counts(pending).sort_by("token")
