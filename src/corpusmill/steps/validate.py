@@ -29,14 +29,18 @@ class ValidateStep(EvaluateStep):
     def _rows_digests(self, inputs: Inputs) -> dict[str, str]:
         digests = {f"the rows of {c}": inputs[f"ingest {c}"].digest() for c in self.recipe.data}
         holdout = self.recipe.holdout
-        choice = [self._shares(inputs), holdout and holdout.max_rows, self.recipe.columns.split_by]
+        choice = [
+            self._held_out(inputs),
+            holdout and holdout.max_rows,
+            self.recipe.columns.split_by,
+        ]
         return {**digests, "the hold-out": digest_json(choice)}
 
     def _rows(self, inputs: Inputs, corpus: str) -> pa.Table | None:
         ingested, task, shares = (
             inputs[f"ingest {corpus}"],
             self.recipe.columns,
-            self._shares(inputs),
+            self._held_out(inputs),
         )
         names = ingested.under("train" if shares else "valid")
         shards = (read_shard(ingested.fetch(name)) for name in names)
@@ -52,7 +56,7 @@ class ValidateStep(EvaluateStep):
             return None
         return rows.append_column("_input", pa.array(row_hashes(rows, task.inputs_in(rows))))
 
-    def _shares(self, inputs: Inputs) -> dict[str, float]:
+    def _held_out(self, inputs: Inputs) -> dict[str, float]:
         held_out = inputs["transform"].read_json("report.json")["held_out"]
         return {split: share for split, share in held_out.items() if split == "valid"}
 
