@@ -8,15 +8,21 @@ from corpusmill.errors import InputError
 
 if TYPE_CHECKING:
     from corpusmill.evaluation.predictor import load_model
+    from corpusmill.notebook import finetune
     from corpusmill.recipe import Recipe, load_recipe
 
-__all__ = ["InputError", "Recipe", "load_model", "load_recipe"]
+__all__ = ["InputError", "Recipe", "finetune", "load_model", "load_recipe"]
 
 # Prefect, MLflow and the hub client read these switches when they are first imported.
 silence_telemetry()
 
 # Imported on first use, so that `corpusmill --help` does not wait for Arrow.
-_MODULES = {"Recipe": "recipe", "load_recipe": "recipe", "load_model": "evaluation.predictor"}
+_MODULES = {
+    "Recipe": "recipe",
+    "finetune": "notebook",
+    "load_recipe": "recipe",
+    "load_model": "evaluation.predictor",
+}
 
 
 def __getattr__(name: str) -> Any:

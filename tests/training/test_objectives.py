@@ -1,76 +1,26 @@
 """Each objective through the real steps. Training runs in this process, to spare the imports."""
 
 import json
-import threading
 
 import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
+from trained_models import answer, trained, translator_recipe
 from workshop import (
     TOPICS,
     classifier_recipe,
-    job_of,
     labelled_rows,
     translated_rows,
     write_csv,
-    write_recipe,
 )
 
-from corpusmill import InputError, load_model
+from corpusmill import InputError
 from corpusmill.card import read_trained_on
 from corpusmill.evaluation.scores import read_results
 from corpusmill.objectives.text_classification import TextClassification
-from corpusmill.steps import finetune
-from corpusmill.steps.order import run_until
 from corpusmill.training import checkpoints
-from corpusmill.training.fitting import StoppedError, fit
-
-
-@pytest.fixture(autouse=True)
-def in_process(monkeypatch):
-    """Records the trainer's events; a step number in `stop_at` acts as SIGTERM does."""
-
-    class Training:
-        def __init__(self):
-            self.events, self.stop_at = [], None
-
-        def __call__(self, spec, on_curve):
-            stop = threading.Event()
-
-            def report(event, **fields):
-                self.events.append({"event": event, **fields})
-                if event == "step" and fields["step"] == self.stop_at:
-                    stop.set()
-
-            spec.checkpoints.mkdir(parents=True, exist_ok=True)
-            fit(spec, stop, report)
-
-    monkeypatch.setattr(finetune, "train_in_child", training := Training())
-    return training
-
-
-def trained(recipe, *overrides):
-    artifacts = run_until(job_of(recipe, *overrides), "evaluate")
-    scores = artifacts["evaluate"]
-    return artifacts["finetune"].folder / "model", scores.read_json("metrics.json"), scores.folder
-
-
-def answer(export, given, corpus=None):
-    return load_model(export).predict([given], corpus)[0]["prediction"]
-
-
-def translator_recipe(folder, base, **settings):
-    rows = write_csv(folder / "pairs.csv", translated_rows(500), ("source", "target"))
-    defaults = {
-        "task": "seq2seq",
-        "data": {"pairs": {"train": rows}},
-        "transforms": [{"prefix": {"src_prefix": "<de>", "tgt_prefix": "<out>"}}],
-        "tokenizer": {"mode": "extend"},
-        "model": {"base": base},
-        "train": {"steps": 400, "learning_rate": 0.003, "batch_size": 16},
-    }
-    return write_recipe(folder, **defaults | settings)
+from corpusmill.training.fitting import StoppedError
 
 
 def test_a_translator_learns_a_new_character_and_plain_transformers_agrees(tmp_path, tiny_t5):
@@ -185,7 +135,7 @@ def test_a_diverging_run_stops_and_names_the_rate(tmp_path, tiny_bert):
         trained(classifier_recipe(tmp_path, tiny_bert), "train.learning_rate=1e30")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.gpu
 def test_a_gpu_is_chosen_and_trains_in_bfloat16(tmp_path, tiny_bert):
     export, scores, _ = trained(classifier_recipe(tmp_path, tiny_bert))
     training = json.loads((export.parent / "training.json").read_text())

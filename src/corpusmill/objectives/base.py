@@ -26,6 +26,8 @@ Scorer = Callable[[np.ndarray], float]
 
 IGNORED = -100
 """The label of a position that adds nothing to the loss."""
+TEACHER_OUTPUTS = "_teacher"
+"""The column in which `encode` finds what `teacher_outputs` gave, under distillation."""
 
 
 class Case(NamedTuple):
@@ -144,6 +146,15 @@ class Objective(TaskColumns, ABC):
     @abstractmethod
     def loss(self, model: Any, batch: dict[str, torch.Tensor], smoothing: float) -> torch.Tensor:
         """The sum, not the mean, so that a batch can be split without changing its gradient."""
+
+    def start_head(self, model: Any, tokenizer: Any, examples: Callable[[], list[Example]]) -> None:
+        """Ready a base's head for training. There are no examples where its weights are known."""
+
+    def teacher_outputs(
+        self, teacher: Any, tokenizer: Any, rows: pa.Table, max_length: int
+    ) -> np.ndarray:
+        """A vector for each row. Needed only by a task that lists `model.teacher` in `settings`."""
+        raise NotImplementedError
 
     def prepare_export(self, model: Any, examples: Sequence[Example], max_length: int) -> None:
         """Last changes to a model before it is saved, given a sample of its training data."""

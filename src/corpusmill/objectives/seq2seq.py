@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from corpusmill.objectives.base import (
+    IGNORED,
     Case,
     Example,
     Objective,
@@ -25,15 +27,15 @@ if TYPE_CHECKING:
 
     from corpusmill.languages import Languages
 
-_IGNORED = -100
 _PREDICTION_TOKENS = 1024
+_ROUGE_NAMES = {"rouge1": "rouge1", "rouge2": "rouge2", "rouge_l": "rougeL"}
 
 
 class Seq2Seq(Objective):
     version = 1
     roles = Roles(forms=(("source", "target"),), optional=("features",))
     inputs = ("source",)
-    metrics = ("chrf", "bleu")
+    metrics = ("chrf", "bleu", "rouge1", "rouge2", "rouge_l")
     settings = frozenset({"evaluate.beams", "evaluate.max_new_tokens"})
     answers_in_text = True
 
@@ -63,7 +65,7 @@ class Seq2Seq(Objective):
         return len(example["labels"])
 
     def collate(self, examples: Sequence[Example], tokenizer: Any) -> dict[str, torch.Tensor]:
-        labels = pad([example["labels"] for example in examples], _IGNORED)
+        labels = pad([example["labels"] for example in examples], IGNORED)
         return {**pad_inputs(examples, tokenizer), "labels": labels}
 
     def loss(self, model: Any, batch: dict[str, torch.Tensor], smoothing: float) -> torch.Tensor:
@@ -74,7 +76,7 @@ class Seq2Seq(Objective):
         output = model(**batch, use_cache=False)
         if not smoothing:
             mean: torch.Tensor = output.loss
-            return mean * (labels != _IGNORED).sum()
+            return mean * (labels != IGNORED).sum()
         logits = output.logits.flatten(0, 1).float()
         return functional.cross_entropy(
             logits, labels.flatten(), reduction="sum", label_smoothing=smoothing
@@ -96,8 +98,12 @@ class Seq2Seq(Objective):
     ) -> list[dict[str, Any]]:
         from corpusmill.tokenizer.encoding import decode, encode_sources, generation_options
 
+        wanted, own = self.facts.get("answering", {}), model.generation_config
+        longest = wanted.get("max_new_tokens") or own.max_new_tokens or min(max_length - 1, 256)
+        beams = wanted.get("beams") or own.num_beams or 1
         options = {
-            "max_new_tokens": model.generation_config.max_new_tokens or min(max_length - 1, 256),
+            "max_new_tokens": longest,
+            "num_beams": beams,
             "do_sample": False,
             **generation_options(tokenizer, languages),
         }
@@ -108,7 +114,8 @@ class Seq2Seq(Objective):
             return [{"prediction": text} for text in decode(tokenizer, generated)]
 
         sources = encode_sources(tokenizer, rows["source"].to_pylist(), languages, max_length)
-        return answer_by_length([{"input_ids": ids} for ids in sources], _PREDICTION_TOKENS, answer)
+        examples = [{"input_ids": ids} for ids in sources]
+        return answer_by_length(examples, _PREDICTION_TOKENS // beams, answer)
 
     def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
         """One case for each distinct source, with all its targets as references."""
@@ -121,14 +128,43 @@ class Seq2Seq(Objective):
         return list(pooled.values())
 
     def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
-        from sacrebleu import BLEU, CHRF
-
-        predictions, references, _ = zip(*cases, strict=True)
-        measure = CHRF() if metric == "chrf" else BLEU(force=True)
-        streams: list[list[Any]] = [
-            [pool[number] if number < len(pool) else None for pool in references]
-            for number in range(max(map(len, references)))
-        ]
-        # Per-sentence counts add up, as in sacreBLEU's own bootstrap, which uses these two calls.
-        counts = np.array(measure._extract_corpus_statistics(predictions, streams))
+        if metric in _ROUGE_NAMES:
+            return _rouge_scorer(_ROUGE_NAMES[metric], cases)
+        measure, counts = _count_with_sacrebleu(metric, cases)
         return lambda at: float(measure._compute_score_from_stats(counts[at].sum(0).tolist()).score)
+
+    def signatures(self, cases: Sequence[Case]) -> dict[str, str]:
+        # A signature depends on the cases only through their numbers of references.
+        few = list({len(case.reference): case for case in cases}.values())
+        return {m: str(_count_with_sacrebleu(m, few)[0].get_signature()) for m in ("chrf", "bleu")}
+
+
+def _count_with_sacrebleu(metric: str, cases: Sequence[Case]) -> tuple[Any, np.ndarray]:
+    from sacrebleu import BLEU, CHRF
+
+    predictions, references, _ = zip(*cases, strict=True)
+    measure = CHRF() if metric == "chrf" else BLEU(force=True)
+    streams: list[list[Any]] = [
+        [pool[number] if number < len(pool) else None for pool in references]
+        for number in range(max(map(len, references)))
+    ]
+    # Per-sentence counts add up, as in sacreBLEU's own bootstrap, which uses the same two calls.
+    return measure, np.array(measure._extract_corpus_statistics(predictions, streams))
+
+
+class _Words:
+    """ROUGE's own tokenizer drops all but a to z and digits. On such text this one equals it."""
+
+    def tokenize(self, text: str) -> list[str]:
+        kept = (c if unicodedata.category(c)[0] in "LMN" else " " for c in text.lower())
+        return "".join(kept).split()
+
+
+def _rouge_scorer(name: str, cases: Sequence[Case]) -> Scorer:
+    from rouge_score.rouge_scorer import RougeScorer
+
+    measure = RougeScorer([name], tokenizer=_Words())
+    scores = np.array(
+        [measure.score_multi(c.reference, c.prediction)[name].fmeasure for c in cases]
+    )
+    return lambda at: float(scores[at].mean())

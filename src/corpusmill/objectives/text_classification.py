@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from corpusmill.errors import InputError
+from corpusmill.objectives import class_metrics
 from corpusmill.objectives.base import (
+    TEACHER_OUTPUTS,
     Case,
     Example,
     Objective,
@@ -28,7 +31,7 @@ if TYPE_CHECKING:
     from corpusmill.recipe import Recipe
 
 _METRICS = {
-    "single": ("accuracy", "f1"),
+    "single": ("accuracy", "f1", "micro_f1"),
     "multi": ("micro_f1", "f1", "accuracy"),
     "regression": ("pearson", "spearman", "rmse"),
 }
@@ -39,6 +42,8 @@ _PROBLEM_TYPES = {
 }
 _PREDICTION_TOKENS = 4096
 _MOST_CLASSES = 10_000
+_RANKED_CLASSES = 5
+_HEAD_PENALTY = 10.0
 
 
 class TextClassification(Objective):
@@ -47,6 +52,7 @@ class TextClassification(Objective):
     inputs = ("text", "text_pair")
     metrics = tuple(dict.fromkeys(name for names in _METRICS.values() for name in names))
     lower_is_better = frozenset({"rmse"})
+    settings = frozenset({"model.teacher"})
 
     def __init__(self, facts: Mapping[str, Any]) -> None:
         super().__init__(facts)
@@ -82,7 +88,15 @@ class TextClassification(Objective):
                 f"evaluate.metric: {recipe.evaluate.metric} does not apply to `labels.kind: "
                 f"{scheme.kind}`. Choose from: {', '.join(_METRICS[scheme.kind])}."
             )
-        return {"labels": scheme.model_dump(), "classes": classes}
+        teacher = recipe.model and recipe.model.teacher
+        if teacher and scheme.kind != "single":
+            raise InputError("model.teacher: Distillation needs one label a row. Remove this key.")
+        return {
+            "labels": scheme.model_dump(),
+            "classes": classes,
+            "new_head": not _has_head_for(classes, base_config),
+            "distillation": teacher and teacher.model_dump(exclude={"base"}),
+        }
 
     def reported_metrics(self) -> tuple[str, ...]:
         return _METRICS[self._labels.kind]
@@ -97,12 +111,12 @@ class TextClassification(Objective):
         return {"": Part("AutoModelForSequenceClassification", "SEQ_CLS", options)}
 
     def default_epochs(self, steps_per_epoch: int) -> float:
-        # A new head needs a certain number of steps, however few the rows.
-        return min(20, max(3, round(2400 / steps_per_epoch)))
+        # Few rows need more passes; with a fitted head, many need only two.
+        return min(20, max(2, round(700 / steps_per_epoch)))
 
     def default_learning_rate(self, config: Any) -> float:
-        # Narrow models need far higher rates than the 5e-5 that suits BERT-base.
-        return float(np.clip(5e-5 * (768 / config.hidden_size) ** 1.7, 1e-5, 1e-3))
+        # Narrow models need far higher rates than the 4e-5 that suits BERT-base.
+        return float(np.clip(4e-5 * (768 / config.hidden_size) ** 1.4, 1e-5, 1e-3))
 
     def encode(
         self, rows: pa.Table, tokenizer: Any, languages: Languages | None, max_length: int
@@ -114,7 +128,18 @@ class TextClassification(Objective):
                 example["label"] = [float(name in meaning) for name in self._classes]
             else:
                 example["label"] = self._ids[meaning] if isinstance(meaning, str) else meaning
+        if TEACHER_OUTPUTS in rows.column_names:
+            for example, logits in zip(examples, rows[TEACHER_OUTPUTS].to_pylist(), strict=True):
+                example["teacher"] = logits
         return examples
+
+    def teacher_outputs(
+        self, teacher: Any, tokenizer: Any, rows: pa.Table, max_length: int
+    ) -> np.ndarray:
+        theirs = [str(teacher.config.id2label[n]) for n in range(teacher.config.num_labels)]
+        order = _positions_among(theirs, self._classes)
+        logits = self._logits(teacher, tokenizer, rows, max_length)
+        return np.stack([row.numpy()[order] for row in logits])
 
     def _encode_inputs(self, rows: pa.Table, tokenizer: Any, max_length: int) -> list[Example]:
         texts = [rows[role].to_pylist() for role in self.inputs_in(rows)]
@@ -131,14 +156,45 @@ class TextClassification(Objective):
     def collate(self, examples: Sequence[Example], tokenizer: Any) -> dict[str, torch.Tensor]:
         import torch
 
-        labels = torch.tensor([example["label"] for example in examples])
-        return {**pad_inputs(examples, tokenizer), "labels": labels}
+        targets = {
+            name: torch.tensor([example[name] for example in examples])
+            for name in ("label", "teacher")
+            if name in examples[0]
+        }
+        return pad_inputs(examples, tokenizer) | targets
 
     def loss(self, model: Any, batch: dict[str, torch.Tensor], smoothing: float) -> torch.Tensor:
         from torch.nn import functional
 
-        labels = batch["labels"]
-        logits = model(**{k: v for k, v in batch.items() if k != "labels"}).logits.float()
+        inputs = {name: value for name, value in batch.items() if name not in ("label", "teacher")}
+        logits = model(**inputs).logits.float()
+        loss = self._label_loss(logits, batch["label"], smoothing)
+        if "teacher" not in batch:
+            return loss
+        alpha, heat = (self.facts["distillation"][name] for name in ("alpha", "temperature"))
+        student, teacher = ((each / heat).log_softmax(-1) for each in (logits, batch["teacher"]))
+        divergence = functional.kl_div(student, teacher, reduction="sum", log_target=True)
+        return (1 - alpha) * loss + alpha * heat**2 * divergence  # type: ignore[no-any-return]
+
+    def start_head(self, model: Any, tokenizer: Any, examples: Callable[[], list[Example]]) -> None:
+        import torch
+
+        from corpusmill.objectives.head_fitting import fit_last_layer, remove_head_dropout
+
+        if not self.facts["new_head"]:
+            return
+        remove_head_dropout(model)
+        if some := examples():
+            labels = torch.tensor([example["label"] for example in some])
+            fit_last_layer(
+                model, tokenizer, some, lambda z: self._label_loss(z, labels, 0.0), _HEAD_PENALTY
+            )
+
+    def _label_loss(
+        self, logits: torch.Tensor, labels: torch.Tensor, smoothing: float
+    ) -> torch.Tensor:
+        from torch.nn import functional
+
         if self._labels.kind == "regression":
             return functional.mse_loss(logits[:, 0], labels, reduction="sum")
         if self._labels.kind == "multi":
@@ -154,9 +210,14 @@ class TextClassification(Objective):
         languages: Languages | None,
         max_length: int,
     ) -> list[dict[str, Any]]:
-        def answer(examples: list[Example]) -> list[dict[str, Any]]:
+        return [self._answer(row) for row in self._logits(model, tokenizer, rows, max_length)]
+
+    def _logits(
+        self, model: Any, tokenizer: Any, rows: pa.Table, max_length: int
+    ) -> list[torch.Tensor]:
+        def answer(examples: list[Example]) -> list[torch.Tensor]:
             batch = {k: v.to(model.device) for k, v in pad_inputs(examples, tokenizer).items()}
-            return [self._answer(row) for row in model(**batch).logits.float().cpu()]
+            return list(model(**batch).logits.float().cpu())
 
         examples = self._encode_inputs(rows, tokenizer, max_length)
         return answer_by_length(examples, _PREDICTION_TOKENS, answer)
@@ -166,8 +227,11 @@ class TextClassification(Objective):
         if self._labels.kind == "regression":
             return {"prediction": float(logits[0])}
         if self._labels.kind == "single":
-            best = int(logits.argmax())
-            return {"prediction": names[best], "score": float(logits.softmax(-1)[best])}
+            scores, ids = logits.softmax(-1).topk(min(_RANKED_CLASSES, len(names)))
+            best = [
+                [names[n], score] for n, score in zip(ids.tolist(), scores.tolist(), strict=True)
+            ]
+            return {"prediction": best[0][0], "score": best[0][1], "ranking": best}
         ranked = sorted(zip(logits.sigmoid().tolist(), names, strict=True), reverse=True)
         chosen = {name: score for score, name in ranked if score > 0.5}
         return {"prediction": list(chosen), "scores": list(chosen.values())}
@@ -176,30 +240,44 @@ class TextClassification(Objective):
         return list(enumerate(map(self._labels.read, rows["label"].to_pylist())))
 
     def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
-        predictions, references, _ = zip(*cases, strict=True)
         if self._labels.kind == "regression":
-            return _regression_scorer(metric, np.array(predictions), np.array(references))
-        from sklearn.metrics import accuracy_score, f1_score
-        from sklearn.preprocessing import LabelEncoder, MultiLabelBinarizer
+            return class_metrics.regression_scorer(metric, cases)
+        return class_metrics.class_scorer(metric, cases)
 
-        # By name, so that models with different label sets can be compared.
-        encoder = MultiLabelBinarizer() if self._labels.kind == "multi" else LabelEncoder()
-        encoder.fit([*predictions, *references])
-        said, true = encoder.transform(predictions), encoder.transform(references)
-        if metric == "accuracy":
-            return lambda at: float(accuracy_score(true[at], said[at]))
-        average = "micro" if metric == "micro_f1" else "macro"
-        return lambda at: float(f1_score(true[at], said[at], average=average, zero_division=0))
+    def badness(self, cases: Sequence[Case]) -> list[float]:
+        if self._labels.kind == "regression":
+            return [abs(case.prediction - case.reference) for case in cases]
+        if self._labels.kind == "multi":
+            return [len(set(case.prediction) ^ set(case.reference)) for case in cases]
+        # The surest mistakes first: they are often wrong labels.
+        return [c.measures.get("score", 1) * (-1) ** (c.prediction == c.reference) for c in cases]
+
+    def class_scores(self, cases: Sequence[Case]) -> list[dict[str, Any]]:
+        return [] if self._labels.kind == "regression" else class_metrics.class_scores(cases)
+
+    def confusions(self, cases: Sequence[Case]) -> Counter[tuple[str, str]]:
+        pairs = ((case.reference, case.prediction) for case in cases)
+        return Counter(pairs if self._labels.kind == "single" else ())
 
 
-def _regression_scorer(metric: str, said: np.ndarray, true: np.ndarray) -> Scorer:
-    from scipy.stats import pearsonr, spearmanr
-    from sklearn.metrics import root_mean_squared_error
+def _has_head_for(classes: list[str], base_config: Mapping[str, Any]) -> bool:
+    theirs = list((base_config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}).values())
+    architectures = base_config.get("architectures") or ()
+    known = {name.casefold() for name in theirs} | set(map(str, range(len(theirs))))
+    return (
+        any(name.endswith("SequenceClassification") for name in architectures)
+        and len(theirs) == max(1, len(classes))
+        and all(name.casefold() in known for name in classes)
+    )
 
-    if metric == "rmse":
-        return lambda at: float(root_mean_squared_error(true[at], said[at]))
-    correlation = pearsonr if metric == "pearson" else spearmanr
-    # Constant values have no correlation with anything.
-    return lambda at: (
-        float(correlation(true[at], said[at])[0]) if np.ptp(true[at]) and np.ptp(said[at]) else 0.0
+
+def _positions_among(theirs: list[str], ours: list[str]) -> list[int]:
+    """Where a teacher has each of our classes: by name in any letter case, else by position."""
+    for names in (theirs, [n.casefold() for n in theirs], list(map(str, range(len(theirs))))):
+        for wanted in (ours, [name.casefold() for name in ours]):
+            if set(wanted) <= set(names):
+                return [names.index(name) for name in wanted]
+    raise InputError(
+        f"model.teacher: Its labels ({', '.join(theirs[:10])}) do not include all of the data's "
+        f"({', '.join(ours[:10])}). Train the teacher on the same labels."
     )

@@ -15,16 +15,20 @@ from corpusmill.recipe.sections import (
     Evaluate,
     Holdout,
     Labels,
-    Model,
     Name,
     Promote,
-    Train,
     Transforms,
 )
+from corpusmill.recipe.training import Model, Train
 from corpusmill.settings import Settings
 from corpusmill.tokenizer import TokenizerSettings
 from corpusmill.transforms import Pipe, parse_transform
 from corpusmill.vocab import Vocab, VocabSettings
+
+_TASK_SETTINGS = (
+    *("model.stride", "model.teacher", "train.merge"),
+    *("evaluate.beams", "evaluate.max_new_tokens", "evaluate.answer_pattern"),
+)
 
 
 class Recipe(Settings):
@@ -123,6 +127,14 @@ class Recipe(Settings):
                 f"evaluate.metric: {self.task} has no metric '{self.evaluate.metric}'. "
                 + suggest(str(self.evaluate.metric), task.metrics)
             )
+        if issubclass(task, Objective):
+            for dotted in _TASK_SETTINGS:
+                section, name = dotted.split(".")
+                value = getattr(getattr(self, section), name, None)
+                if value is not None and dotted not in task.settings:
+                    yield f"{dotted}: {self.task} does not take this key. Remove it."
+        if self.train and self.train.fsdp and self.model.quantize:
+            yield "train.fsdp: Weights in 4 bits cannot be spread. Remove it, or `model.quantize`."
         if self.model.config and self.tokenizer.mode != "replace":
             yield "tokenizer.mode: A model from `config` has no tokenizer yet. Use `replace`."
         by_word = self.tokenizer.mode == "replace" and self.tokenizer.type == "word"

@@ -1,8 +1,7 @@
 """The sections of a recipe that no other package owns."""
 
 import re
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
@@ -89,91 +88,6 @@ class Checks(Settings):
     """The largest share of a corpus's training rows that may be dropped."""
     remove_overlap: bool = True
     """Remove training rows whose input also stands in `valid` or `test`."""
-
-
-class Lora(Settings):
-    """Low-rank adapters. They are merged into the exported weights."""
-
-    rank: int = Field(default=16, ge=1)
-    """The width of each adapter."""
-    alpha: float = Field(default=8, gt=0)
-    """An adapter's output is scaled by alpha / rank."""
-    dropout: float = Field(default=0.05, ge=0, lt=1)
-    """Dropout on the adapters' input."""
-    modules: list[str] | None = None
-    """The names of the layers to adapt. By default, all linear layers."""
-
-
-class Model(Settings):
-    """What training starts from."""
-
-    base: str | None = Field(default=None, min_length=1)
-    """A Hugging Face name, a folder, or a registered model as NAME@ALIAS."""
-    config: dict[str, Any] | None = None
-    """Builds a new model instead: `model_type` and any settings of that type's configuration."""
-    lora: Lora | None = None
-    """Train adapters instead of all weights: `true` or their settings."""
-    max_length: int | None = Field(default=None, ge=4)
-    """Tokens per side, beyond which text is cut. By default, as many as the model takes."""
-    stride: int | None = Field(default=None, ge=0)
-    """Tokens that neighbouring windows of a long text share. By default 128, if there is room."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_is_base(cls, value: Any) -> Any:
-        return {"base": value} if isinstance(value, str) else value
-
-    @field_validator("lora", mode="before")
-    @classmethod
-    def _switch(cls, value: Any) -> Any:
-        return {} if value is True else None if value is False else value
-
-    @field_validator("base")
-    @classmethod
-    def _anchor_folder(cls, base: str | None, info: ValidationInfo) -> str | None:
-        if base is None:
-            return None
-        folder = recipe_folder(info) / Path(base).expanduser()
-        return str(folder) if folder.is_dir() or base.startswith((".", "~")) else base
-
-    @model_validator(mode="after")
-    def _one_origin(self) -> Self:
-        if (self.base is None) == (self.config is None):
-            raise ValueError("Give either `base` or `config`.")
-        if self.config is not None and "model_type" not in self.config:
-            raise ValueError("`config` needs a `model_type`, such as mbart or bert.")
-        if self.config is not None and self.lora:
-            raise ValueError("`lora` adapts a trained `base`; a new model must train in full.")
-        return self
-
-
-class Train(Settings):
-    """How to train. What is left out is chosen from the task, the model and the data's size."""
-
-    epochs: float | None = Field(default=None, gt=0)
-    """Passes over the training rows."""
-    steps: int | None = Field(default=None, ge=1)
-    """Optimiser steps, instead of `epochs`."""
-    learning_rate: float | None = Field(default=None, gt=0, allow_inf_nan=False)
-    """The peak rate. It rises over the warm-up, then falls linearly to 0."""
-    batch_size: int = Field(default=32, ge=1)
-    """The mean rows in a batch. Batches hold equal numbers of tokens, so short rows make more."""
-    merge: Literal["concat", "pack", "none"] | None = None
-    """For language models: chain all text into blocks, pack whole rows, or keep rows apart."""
-    warmup: float = Field(default=0.1, ge=0, lt=1)
-    """The share of the steps over which the rate rises."""
-    weight_decay: float = Field(default=0.01, ge=0)
-    """AdamW's weight decay."""
-    label_smoothing: float = Field(default=0.0, ge=0, lt=1)
-    """The share of each target's probability that is spread over all classes or tokens."""
-    checkpoint_seconds: float = Field(default=60, ge=0)
-    """The time between checkpoints, which is the most work that a crash can lose."""
-
-    @model_validator(mode="after")
-    def _one_duration(self) -> Self:
-        if self.epochs and self.steps:
-            raise ValueError("Give `epochs` or `steps`, not both.")
-        return self
 
 
 class Evaluate(Settings):

@@ -1,5 +1,7 @@
 """Finetune: prepared rows and a tokenizer become an exported model."""
 
+import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ import numpy as np
 from corpusmill.card import MODEL, Card, read_trained_on, write_trained_on
 from corpusmill.objectives import find_objective
 from corpusmill.objectives.labels import SeenLabel
+from corpusmill.recipe import Recipe
 from corpusmill.registry import plugin_source_digest
 from corpusmill.shards.files import input_hashes
 from corpusmill.steps.base import Inputs, Step
@@ -15,13 +18,15 @@ from corpusmill.steps.job import Job
 from corpusmill.steps.prepared import PreparedData
 from corpusmill.steps.tokenizer import MODEL_TOKENIZER
 from corpusmill.steps.vocab import VOCAB_FILES
-from corpusmill.store import Artifact, Key
+from corpusmill.store import Artifact, Key, link_or_copy, write_json
 from corpusmill.training import checkpoints
 from corpusmill.training.child import CurveListener, train_in_child
 from corpusmill.training.spec import TrainingSpec
 from corpusmill.transforms import Pipe
 
 _VERSION = 1
+# They change the weights by no more than rounding, as other hardware does.
+_ONLY_SPEED_AND_MEMORY = {"checkpoint_seconds", "gradient_checkpointing", "compile"}
 
 
 def learn_facts(job: Job, data: Artifact) -> dict[str, Any]:
@@ -31,7 +36,8 @@ def learn_facts(job: Job, data: Artifact) -> dict[str, Any]:
         file = job.parts[label["corpus"]][split][number].name
         seen.append(SeenLabel(label["value"], label["split"], file, label["line"]))
     base_config = job.base.config() if job.base else {}
-    return find_objective(job.recipe.task).learn_facts(job.recipe, seen, base_config)
+    facts = find_objective(job.recipe.task).learn_facts(job.recipe, seen, base_config)
+    return {**facts, "answering": _answering(job.recipe)["evaluate"]}
 
 
 def write_card(model: Path, job: Job, data: Artifact) -> None:
@@ -60,6 +66,8 @@ def _shipped(pipe: Pipe) -> Pipe:
 
 
 class FinetuneStep(Step):
+    """The weights are cached on their own, so a change in how a model answers retrains nothing."""
+
     kind = "finetune"
     needs = ("transform", "vocab", "tokenizer")
 
@@ -68,17 +76,25 @@ class FinetuneStep(Step):
         self._on_curve = on_curve
 
     def key(self, inputs: Inputs) -> Key:
+        key = self._training_key(inputs)
+        return replace(key, step=self.kind, settings={**key.settings, **_answering(self.recipe)})
+
+    def _training_key(self, inputs: Inputs) -> Key:
         recipe, model = self.recipe, self.recipe.model
         assert model is not None
         settings = {
             **objective_settings(self.job, inputs["transform"]),
             "seed": recipe.seed,
-            "model": model.model_dump(exclude={"base"}),
-            "train": recipe.train and recipe.train.model_dump(exclude={"checkpoint_seconds"}),
+            "model": model.model_dump(exclude={"base": True, "teacher": {"base"}}),
+            "train": recipe.train and recipe.train.model_dump(exclude=_ONLY_SPEED_AND_MEMORY),
         }
+        del settings["answering"]
         digests = {"the tokenizer": inputs["tokenizer"].digest(MODEL_TOKENIZER)}
-        if self.job.base:
-            digests["the base model"] = self.job.base.digest
+        for name, pinned in {
+            "the base model": self.job.base,
+            "the teacher": self.job.teacher,
+        }.items():
+            digests |= {name: pinned.digest} if pinned else {}
         if recipe.train:
             digests["the training rows"] = inputs["transform"].digest("train")
             digests["the validation rows"] = inputs["transform"].digest("valid")
@@ -90,17 +106,25 @@ class FinetuneStep(Step):
                 }
         if self._draws_from_vocab:
             digests["the vocabulary"] = inputs["vocab"].digest(*VOCAB_FILES)
-        libraries = ["numpy", "tokenizers", "torch", "transformers", *["peft"] * bool(model.lora)]
-        return Key(self.kind, _VERSION, settings, digests, libraries=libraries)
-
-    def run(self, inputs: Inputs) -> tuple[Artifact, bool]:
-        output, computed = super().run(inputs)
-        if computed:
-            # Only after the commit, so that a crash before it still finds them.
-            checkpoints.discard(self.job.store.checkpoints(self.key(inputs)))
-        return output, computed
+        libraries = ["numpy", "tokenizers", "torch", "transformers"]
+        libraries += ["peft"] * bool(model.lora) + ["bitsandbytes"] * bool(model.quantize)
+        return Key("weights", _VERSION, settings, digests, libraries=libraries)
 
     def build(self, folder: Path, inputs: Inputs) -> None:
+        trained = self.cached(self._training_key(inputs), lambda into: self._train(into, inputs))
+        # Only after the commit, so that a crash before it still finds them.
+        checkpoints.discard(self.job.store.checkpoints(self.key(inputs)))
+        for name in trained.files:
+            link_or_copy(trained.folder / name, folder / name)
+        _set_generation_defaults(folder / MODEL, self.recipe)
+        write_card(folder / MODEL, self.job, inputs["transform"])
+        shards = PreparedData(inputs["transform"]).shards("train") if self.recipe.train else []
+        seen = [input_hashes(shard.path)[0] for shard in shards]
+        seen += [read_trained_on(m.folder()) for m in (self.job.base, self.job.teacher) if m]
+        write_trained_on(folder / MODEL, np.concatenate([np.empty(0, np.uint64), *seen]))
+
+    def spec(self, folder: Path, inputs: Inputs) -> TrainingSpec:
+        """With this machine's paths, for an export into `folder`."""
         data = PreparedData(inputs["transform"])
         train, valid = (
             {name: [shard.path for shard in data.shards(split, name)] for name in data.corpora}
@@ -108,25 +132,42 @@ class FinetuneStep(Step):
         )
         scratch = folder.with_name("scratch")
         scratch.mkdir()
-        spec = TrainingSpec(
+        facts = learn_facts(self.job, inputs["transform"])
+        del facts["answering"]
+        return TrainingSpec(
             recipe=self.recipe,
-            facts=learn_facts(self.job, inputs["transform"]),
+            facts=facts,
             train=train,
             valid=valid,
             vocab=inputs["vocab"].folder if self._draws_from_vocab else None,
-            tokenizer=inputs["tokenizer"].folder / MODEL_TOKENIZER,
+            tokenizer=inputs["tokenizer"].fetch(MODEL_TOKENIZER),
             base=self.job.base.folder() if self.job.base else None,
+            teacher=self.job.teacher.folder() if self.job.teacher else None,
             checkpoints=self.job.store.checkpoints(self.key(inputs)),
             scratch=scratch,
             output=folder,
+            job=self.job.model_dump(mode="json"),
+            inputs={name: inputs[name].path for name in self.needs},
         )
-        train_in_child(spec, self._on_curve)
-        write_card(folder / MODEL, self.job, inputs["transform"])
-        seen = [input_hashes(s.path)[0] for s in data.shards("train") if self.recipe.train]
-        seen += [read_trained_on(spec.base)] if spec.base else []
-        write_trained_on(folder / MODEL, np.concatenate([np.empty(0, np.uint64), *seen]))
+
+    def _train(self, folder: Path, inputs: Inputs) -> None:
+        train_in_child(self.spec(folder, inputs), self._on_curve)
 
     @property
     def _draws_from_vocab(self) -> bool:
         pipes = map(self.recipe.pipe, self.recipe.data)
         return bool(self.recipe.train) and any(pipe.needs_vocab for pipe in pipes)
+
+
+def _answering(recipe: Recipe) -> dict[str, Any]:
+    return {"evaluate": recipe.evaluate.model_dump(exclude={"metric"})}
+
+
+def _set_generation_defaults(model: Path, recipe: Recipe) -> None:
+    """So that plain `generate` searches as the scored model did."""
+    given = {"num_beams": recipe.evaluate.beams, "max_new_tokens": recipe.evaluate.max_new_tokens}
+    if changes := {name: value for name, value in given.items() if value}:
+        path = model / "generation_config.json"
+        settings = json.loads(path.read_bytes())
+        path.unlink()  # It is a link to the cached weights' own file.
+        write_json(path, settings | changes)

@@ -1,7 +1,8 @@
-"""A recipe with its globs and its base model pinned for one run."""
+"""A recipe with its globs and its models pinned for one run."""
 
 from collections.abc import Sequence
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 from pydantic import BaseModel
 
@@ -19,17 +20,20 @@ class Job(BaseModel, frozen=True):
     parts: dict[str, dict[str, list[Part]]]
     """The files of each split of each corpus."""
     base: PinnedBase | None = None
+    teacher: PinnedBase | None = None
     force: tuple[str, ...] = ()
     """The steps to compute even if the store has them."""
+    store_folder: Path | None = None
+    """A store of this job's own, in place of the environment's."""
 
     @property
     def store(self) -> Store:
-        return Store.from_environment()
+        return Store(self.store_folder) if self.store_folder else Store.from_environment()
 
     @classmethod
     def resolve(cls, recipe: Recipe, *, force: Sequence[str] = (), with_base: bool = True) -> Self:
         parts: dict[str, dict[str, list[Part]]] = {name: {} for name in recipe.data}
-        base = None
+        pinned: dict[str, Any] = {}
         faults = []
         for name, corpus in recipe.data.items():
             for split_name, split in corpus.splits.items():
@@ -37,11 +41,20 @@ class Job(BaseModel, frozen=True):
                     parts[name][split_name] = resolve(split, corpus)
                 except InputError as fault:
                     faults.append(f"data.{name}.{split_name}: {fault}")
-        if with_base and recipe.model and recipe.model.base:
+        for key, model in _named_models(recipe).items() if with_base else ():
             try:
-                base = PinnedBase.resolve(recipe.model.base, Store.from_environment())
+                pinned[key] = PinnedBase.resolve(model, Store.from_environment())
             except InputError as fault:
-                faults.append(str(fault))
+                faults.append(str(fault).replace("model.base:", f"model.{key}:"))
         if faults:
             raise InputError("\n".join(faults))
-        return cls(recipe=recipe, parts=parts, base=base, force=tuple(force))
+        return cls(recipe=recipe, parts=parts, force=tuple(force), **pinned)
+
+
+def _named_models(recipe: Recipe) -> dict[str, str]:
+    model = recipe.model
+    names = {
+        "base": model and model.base,
+        "teacher": model and recipe.train and model.teacher and model.teacher.base,
+    }
+    return {key: name for key, name in names.items() if isinstance(name, str)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from transformers import (
@@ -25,6 +25,18 @@ _LISTS_OF_IDS = ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "s
 _NOISE = 0.5
 
 
+class Loaded(NamedTuple):
+    model: Any
+    new_ids: list[int]
+    """The embedding rows that the base lacked."""
+    new_weights: list[str]
+    """The tensors that the base lacked, or had in another shape."""
+
+
+def model_type_of(base: Path | None, config: Mapping[str, Any] | None) -> str:
+    return str(config["model_type"] if config else AutoConfig.from_pretrained(str(base)).model_type)
+
+
 def load_model(
     auto_class: Any,
     tokenizer_folder: Path,
@@ -32,27 +44,27 @@ def load_model(
     base: Path | None,
     config: Mapping[str, Any] | None,
     **options: Any,
-) -> tuple[PreTrainedModel, list[int]]:
-    """A new model from `config`, or else the base, and the ids of the rows that the base lacked.
+) -> Loaded:
+    """A new model from `config`, or else the base.
 
     `options` override the model's config. New weights come from torch's global generator.
     """
     tokenizer = AutoTokenizer.from_pretrained(tokenizer_folder)
-    model_type = (
-        config["model_type"] if config else AutoConfig.from_pretrained(str(base)).model_type
-    )
+    model_type = model_type_of(base, config)
     if CONFIG_MAPPING[model_type] not in auto_class._model_mapping:
         raise InputError(
             f"model: A {model_type} model does not suit this task: transformers has no "
             f"{auto_class.__name__} for it. Choose another `base` or `model_type`."
         )
     new_ids: list[int] = []
+    new_weights: list[str] = []
     if config is not None:
         model = auto_class.from_config(_sized_config({**config, **options}, tokenizer))
         new_ids = list(range(len(tokenizer)))
     else:
         options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, **options}
-        model = auto_class.from_pretrained(base, **options)
+        model, loading = auto_class.from_pretrained(base, output_loading_info=True, **options)
+        new_weights = [*loading["missing_keys"], *(key[0] for key in loading["mismatched_keys"])]
         _admit_untied_head(model)
         origins = Origins.load(tokenizer_folder)
         if origins and origins.parts:
@@ -61,7 +73,7 @@ def load_model(
             if not origins.kept:
                 _renumber_specials(model, tokenizer, origins)
     _set_padding_and_language(model, tokenizer)
-    return model, new_ids
+    return Loaded(model, new_ids, new_weights)
 
 
 def lora_token_options(model: PreTrainedModel, new_ids: list[int]) -> dict[str, Any]:

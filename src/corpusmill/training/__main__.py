@@ -1,4 +1,8 @@
-"""The training process: reads a spec, and writes one JSON event a line to standard output."""
+"""The training process: reads a spec, and writes one JSON event a line to standard output.
+
+With several GPUs it becomes torchrun, which starts this module again for each. The ranks inherit
+its pipes, so they too end with the parent.
+"""
 
 import json
 import os
@@ -14,27 +18,34 @@ from corpusmill.lifeline import die_with_parent
 
 def main() -> int:
     die_with_parent()
+    from corpusmill.training import launching
+
+    if launching.local_ranks() > 1:
+        launching.become_torchrun(sys.argv[1])
     events = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # What libraries print goes to the log, not among the events.
     stop = threading.Event()
 
     def report(event: str, **fields: Any) -> None:
-        if event == "start":
+        if event == "start" and not launching.ray_ranks():
             # Until now there was nothing to save, and SIGTERM could simply end the process.
             signal.signal(signal.SIGTERM, lambda *_: stop.set())
-        events.write(json.dumps({"event": event, **fields}) + "\n")
+        if launching.is_worth_reporting(event):
+            events.write(json.dumps({"event": event, **fields}) + "\n")
 
-    import torch
+    from corpusmill.training.spec import StoppedError, TrainingSpec
 
-    # Adam's averages for rare tokens decay into denormal numbers, which slow a CPU severely.
-    # Set before any worker thread exists, so that they all inherit it.
-    torch.set_flush_denormal(True)
-
-    from corpusmill.training.fitting import StoppedError, fit
-    from corpusmill.training.spec import TrainingSpec
-
+    spec = TrainingSpec.model_validate_json(Path(sys.argv[1]).read_bytes())
     try:
-        fit(TrainingSpec.model_validate_json(Path(sys.argv[1]).read_bytes()), stop, report)
+        if launching.ray_ranks():
+            from corpusmill.training.on_ray import fit_on_ray
+
+            fit_on_ray(spec, report)
+        else:
+            launching.flush_denormals()
+            from corpusmill.training.fitting import fit
+
+            fit(spec, stop, report)
     except InputError as fault:
         report("fault", text=str(fault))
         return 2

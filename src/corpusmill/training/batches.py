@@ -13,11 +13,14 @@ from corpusmill.errors import InputError
 from corpusmill.languages import Languages
 from corpusmill.objectives.base import Example, Objective
 from corpusmill.shards.files import count_rows, read_shard
-from corpusmill.training.mixing import Mix
+from corpusmill.training.mixing import Draw, Mix
+from corpusmill.training.teacher import Teacher, with_outputs
 from corpusmill.transforms import Pipe
 
-# The rows that are in memory, encoded, at one time.
-_WINDOW_ROWS = 100_000
+# What is in memory, encoded, at one time: whichever is less.
+_WINDOW_ROWS = 50_000
+_WINDOW_TOKENS = 2_000_000
+_SAMPLE_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,16 @@ class Batch:
 
 
 class CorpusRows:
-    def __init__(self, shards: Sequence[Path], pipe: Pipe, languages: Languages | None) -> None:
+    def __init__(
+        self,
+        shards: Sequence[Path],
+        pipe: Pipe,
+        languages: Languages | None,
+        teacher: Teacher | None = None,
+    ) -> None:
         self.pipe = pipe
         self.languages = languages
+        self._teacher = teacher
         self._shards = shards
         self._bounds = np.cumsum([0, *map(count_rows, shards)])
 
@@ -38,14 +48,27 @@ class CorpusRows:
         return int(self._bounds[-1])
 
     def take(self, ascending: np.ndarray) -> pa.Table:
+        return pa.concat_tables(read_shard(path).take(at) for path, at in self._locate(ascending))
+
+    def for_training(self, ascending: np.ndarray, seeds: np.ndarray) -> pa.Table:
+        """With their noise, and with the teacher's outputs if there is one."""
+        rows = self.pipe.noise(self.take(ascending), seeds).rows
+        if self._teacher is None or not len(rows):
+            return rows
+        if self.pipe.is_random:
+            return with_outputs(rows, self._teacher.outputs(rows))
+        kept = [self._teacher.outputs_for_shard(path)[at] for path, at in self._locate(ascending)]
+        return with_outputs(rows, np.concatenate(kept))
+
+    def _locate(self, ascending: np.ndarray) -> list[tuple[Path, np.ndarray]]:
         cuts = np.searchsorted(ascending, self._bounds)
-        return pa.concat_tables(
-            read_shard(path).take(ascending[start:stop] - first)
+        return [
+            (path, ascending[start:stop] - first)
             for path, first, start, stop in zip(
                 self._shards, self._bounds, cuts, cuts[1:], strict=False
             )
             if start < stop
-        )
+        ]
 
 
 @dataclass(frozen=True)
@@ -60,13 +83,18 @@ class Encoder:
         return self.objective.encode(rows, self.tokenizer, corpus.languages, self.max_length)
 
     def sample(self, corpora: Sequence[CorpusRows], size: int) -> list[Example]:
-        """About `size` rows at even distances, without noise."""
-        stride = math.ceil(sum(map(len, corpora)) / size)
-        return [
+        """The examples of about `size` rows at even distances, without the transforms' noise."""
+        examples = [
             example
-            for corpus in corpora
-            for example in self(corpus.take(np.arange(0, len(corpus), stride)), corpus)
+            for corpus, rows in zip(corpora, _evenly(corpora, size), strict=True)
+            for example in self(corpus.take(rows), corpus)
         ]
+        return self.objective.corrupt(examples, self.tokenizer, np.random.default_rng(0))
+
+
+def _evenly(corpora: Sequence[CorpusRows], size: int) -> list[np.ndarray]:
+    stride = math.ceil(sum(map(len, corpora)) / size)
+    return [np.arange(0, len(corpus), stride) for corpus in corpora]
 
 
 def group_by_tokens(lengths: np.ndarray, count: int) -> list[np.ndarray]:
@@ -85,8 +113,8 @@ def group_by_tokens(lengths: np.ndarray, count: int) -> list[np.ndarray]:
 class Batches:
     """An epoch is cut into windows; a window is drawn, noised, encoded and cut into batches.
 
-    Every window has the same number of batches, so the run's length is known beforehand even
-    though noise changes the rows' lengths.
+    Every window has the same number of batches, estimated from a sample, so the run's length is
+    known beforehand even though noise, packing and long rows change the number of examples.
     """
 
     def __init__(
@@ -95,7 +123,7 @@ class Batches:
         weights: Sequence[int] | None,
         encoder: Encoder,
         *,
-        batch_size: int,
+        batch_size: int | None,
         seed: int,
     ) -> None:
         self._corpora = corpora
@@ -103,38 +131,61 @@ class Batches:
         self._seed = seed
         self._mix = Mix([len(corpus) for corpus in corpora], weights, seed)
         self._rows = sum(map(len, corpora))
-        self._windows = math.ceil(self._rows / _WINDOW_ROWS)
-        self._per_window = math.ceil(self._rows / self._windows / batch_size)
+        self.sample = encoder.sample(corpora, _SAMPLE_ROWS)
+        if not self.sample:
+            raise InputError("data: The training rows hold nothing to learn. Check `columns`.")
+        scale = self._rows / sum(map(len, _evenly(corpora, _SAMPLE_ROWS)))
+        tokens = sum(map(encoder.objective.length, self.sample))
+        usual = encoder.objective.default_batch_size(tokens / len(self.sample))
+        self.batch_size = batch_size or usual
+        needed = max(self._rows / _WINDOW_ROWS, tokens * scale / _WINDOW_TOKENS)
+        self._windows = min(self._rows, math.ceil(needed))
+        examples = round(len(self.sample) * scale)
+        self._per_window = math.ceil(examples / self._windows / self.batch_size)
         self._current: tuple[int, list[Batch]] = (-1, [])
+        noisy = any(corpus.pipe.is_random for corpus in corpora)
+        self._epochs_alike = self._windows == 1 and weights is None and not noisy
+        self._every_epoch: list[Example] | None = None
 
     @property
     def steps_per_epoch(self) -> int:
         return self._windows * self._per_window
 
+    def all_examples(self) -> list[Example] | None:
+        """Before `corrupt`. Known only if every epoch is the same rows in one window."""
+        if self._epochs_alike and self._every_epoch is None:
+            self._every_epoch = self._encode(0)
+        return self._every_epoch
+
     def __getitem__(self, step: int) -> Batch:
         window, place = divmod(step, self._per_window)
         if self._current[0] != window:
+            self._current = -1, []  # Freed before the next is built.
             self._current = window, self._fill(window)
         return self._current[1][place]
 
-    def _fill(self, window: int) -> list[Batch]:
+    def _encode(self, window: int) -> list[Example]:
         start, stop = (edge * self._rows // self._windows for edge in (window, window + 1))
-        examples = []
-        for draw in self._mix.draw(start, stop):
-            corpus, order = self._corpora[draw.corpus], np.argsort(draw.rows, kind="stable")
-            noised = corpus.pipe.noise(corpus.take(draw.rows[order]), draw.seeds[order])
-            examples += self._encoder(noised.rows, corpus)
+        return [example for draw in self._mix.draw(start, stop) for example in self._of(draw)]
+
+    def _of(self, draw: Draw) -> list[Example]:
+        corpus, order = self._corpora[draw.corpus], np.argsort(draw.rows, kind="stable")
+        return self._encoder(corpus.for_training(draw.rows[order], draw.seeds[order]), corpus)
+
+    def _fill(self, window: int) -> list[Batch]:
+        objective, random = self._encoder.objective, np.random.default_rng([self._seed, window])
+        # Copies, so that what is kept for the next epoch stays clean.
+        examples = [dict(example) for example in self.all_examples() or ()] or self._encode(window)
+        examples = objective.corrupt(examples, self._encoder.tokenizer, random)
         if not examples:
             raise InputError(
                 "transforms: The filters after the noise dropped every row. "
                 "Loosen them, or put them before it."
             )
-        random = np.random.default_rng([self._seed, window])
         # Shuffled before the sort by length, because files are often grouped by label.
         examples = [examples[i] for i in random.permutation(len(examples))]
         # Among equal totals, by input length, so that neither side of a pair needs much padding.
         examples.sort(key=lambda example: len(example["input_ids"]))
-        objective = self._encoder.objective
         lengths = np.array([objective.length(example) for example in examples])
         groups = group_by_tokens(lengths, self._per_window)
         mean_terms = sum(map(objective.loss_terms, examples)) / min(len(groups), len(examples))

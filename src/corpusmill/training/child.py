@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from corpusmill import progress
 from corpusmill.errors import InputError, RunError
 from corpusmill.lifeline import end_child, start_child
+from corpusmill.training.launching import check_environment
 from corpusmill.training.spec import TrainingSpec
 
 logger = logging.getLogger(__name__)
@@ -19,6 +20,8 @@ CurveListener = Callable[[int, dict[str, float]], None]
 
 _SECONDS_TO_CHECKPOINT = 120
 _LOG_LINES_SHOWN = 15
+# A scheduler may have set these for the caller, and the trainer would wait for absent ranks.
+_RANK_NAMES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID")
 # glibc gives large blocks back to the system at once, and each step on a CPU then pays to fault
 # its tensors in again: a quarter of t5-small's training time.
 _KEEP_FREED_MEMORY = {
@@ -28,6 +31,7 @@ _KEEP_FREED_MEMORY = {
 
 
 def train_in_child(spec: TrainingSpec, on_curve: CurveListener | None = None) -> None:
+    check_environment()
     spec.checkpoints.mkdir(parents=True, exist_ok=True)
     spec_file, log_file = spec.scratch / "spec.json", spec.checkpoints / "training.log"
     spec_file.write_text(spec.model_dump_json(), encoding="utf-8")
@@ -35,7 +39,7 @@ def train_in_child(spec: TrainingSpec, on_curve: CurveListener | None = None) ->
         child = start_child(
             "corpusmill.training",
             str(spec_file),
-            env={**_KEEP_FREED_MEMORY, **os.environ},
+            env=_KEEP_FREED_MEMORY | {k: v for k, v in os.environ.items() if k not in _RANK_NAMES},
             stdout=subprocess.PIPE,
             stderr=log,
         )

@@ -1,202 +1,204 @@
-"""From a training spec to an exported model."""
+"""From a training spec to an exported model. Every rank runs this; only the first writes."""
 
-import math
 import threading
 import time
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-import transformers
-from transformers import AutoTokenizer, PrinterCallback, TrainingArguments
-
-from corpusmill.card import MODEL
-from corpusmill.devices import choose_device, trains_in_bfloat16
 from corpusmill.errors import InputError
-from corpusmill.objectives import Objective, find_objective
-from corpusmill.recipe.sections import Lora, Model, Train
+from corpusmill.objectives import find_objective
+from corpusmill.objectives.base import Example
+from corpusmill.recipe.training import Train
 from corpusmill.store import Artifact, write_json
-from corpusmill.tokenizer.encoding import length_limit
-from corpusmill.tokenizer.models import load_model, lora_token_options
 from corpusmill.training import checkpoints
+from corpusmill.training.arguments import training_arguments
 from corpusmill.training.batches import Batches, CorpusRows, Encoder
+from corpusmill.training.exporting import check_export, examples_to_check, export
+from corpusmill.training.feeding import Feeder
 from corpusmill.training.new_rows import NewRowBoost
-from corpusmill.training.spec import TrainingSpec
-from corpusmill.training.trainer import BatchTrainer, Report, Supervisor, curve_point
-from corpusmill.vocab import Vocab
+from corpusmill.training.ranks import Ranks
+from corpusmill.training.spec import SUMMARY, StoppedError, TrainingSpec
+from corpusmill.training.supervision import EarlyStopping, Report, Supervisor, curve_point
+from corpusmill.training.teacher import Teacher
+from corpusmill.training.trainee import Trainee
+from corpusmill.training.trainer import BatchTrainer
+from corpusmill.training.used_rows import can_skip_rows, only_used_rows
+from corpusmill.training.weights import copy_weights, restore_weights, trainable
 
-_ADAPTER_RATE = 2e-3
-_NEW_MODEL_RATE = 1e-3
 _VALID_ROWS = 512
-_EXPORT_SAMPLE_ROWS = 5000
-_LOSS_POINTS = 100
-_VALID_POINTS = 5
-
-
-class StoppedError(Exception):
-    """Training was asked to stop, and has left a checkpoint."""
+_VALID_ROWS_TO_STOP_EARLY = 2000
+_HEAD_ROWS = 12_000
 
 
 def fit(spec: TrainingSpec, stop: threading.Event, report: Report) -> None:
-    recipe, settings = spec.recipe, spec.recipe.model
-    assert settings is not None
-    transformers.set_seed(recipe.seed)
-    objective = find_objective(recipe.task)(spec.facts)
-    tokenizer = AutoTokenizer.from_pretrained(spec.tokenizer)
-    model: Any
-    part = objective.parts("")[""]
-    model, new_ids = load_model(
-        getattr(transformers, part.auto_class),
-        spec.tokenizer,
-        base=spec.base,
-        config=settings.config,
-        **part.options,
-    )
-    encoder = Encoder(
-        objective, tokenizer, length_limit(tokenizer, model.config, settings.max_length)
-    )
-    corpora = _open_corpora(spec, spec.train)
-    summary: dict[str, Any] = {"curve": []}
-    sample = []
-    if recipe.train:
-        rate = recipe.train.learning_rate or _default_rate(objective, settings, model.config)
-        if settings.lora:
-            model = _add_adapters(model, settings.lora, objective, new_ids)
-        summary = _train(model, new_ids, spec, recipe.train, rate, corpora, encoder, stop, report)
-        if settings.lora:
-            model = model.merge_and_unload()
-        sample = encoder.sample(list(corpora.values()), _EXPORT_SAMPLE_ROWS)
-    objective.prepare_export(model, sample, encoder.max_length)
-    model.config.use_cache = True  # Trainer turns it off, which would slow every generation.
-    model.save_pretrained(spec.output / MODEL)
-    # Loaded afresh: encoding leaves truncation settings and a language behind in a tokenizer.
-    exported = AutoTokenizer.from_pretrained(spec.tokenizer, model_max_length=encoder.max_length)
-    exported.save_pretrained(spec.output / MODEL)
-    write_json(spec.output / "training.json", summary)
+    ranks = Ranks()
+    if spec.recipe.train:
+        Fitting(spec, spec.recipe.train, ranks, stop, report).run()
+    elif ranks.leads:
+        export(Trainee(spec, find_objective(spec.recipe.task)(spec.facts), ranks.device), spec, [])
+        write_json(spec.output / SUMMARY, {"curve": []})
 
 
-def _open_corpora(spec: TrainingSpec, shards: dict[str, list[Path]]) -> dict[str, CorpusRows]:
-    vocab = _load_vocab(spec.vocab) if spec.vocab else None
+class Fitting:
+    def __init__(
+        self, spec: TrainingSpec, train: Train, ranks: Ranks, stop: threading.Event, report: Report
+    ) -> None:
+        self._spec, self._train, self._ranks, self._report = spec, train, ranks, report
+        self._sharded = train.fsdp and ranks.count > 1
+        self._objective = objective = find_objective(spec.recipe.task)(spec.facts)
+        self._trainee = trainee = Trainee(spec, objective, ranks.device)
+        self._encoder = Encoder(objective, trainee.tokenizer, trainee.max_length)
+        teacher = None
+        if spec.teacher:
+            scratch = spec.scratch / f"teacher-{ranks.index}"
+            teacher = Teacher(spec.teacher, objective, ranks.device, scratch)
+        corpora = _open_corpora(spec, spec.train, teacher)
+        self._corpora = list(corpora.values())
+        weights = [spec.recipe.data[name].weight for name in corpora]
+        self._batches = Batches(
+            self._corpora,
+            [weight or 1 for weight in weights] if any(weights) else None,
+            self._encoder,
+            batch_size=train.batch_size,
+            seed=spec.recipe.seed,
+        )
+        self._valid = self._validation_examples()
+        self._arguments = training_arguments(
+            train,
+            trainee,
+            self._batches,
+            ranks,
+            seed=spec.recipe.seed,
+            scratch=spec.scratch,
+            validate=bool(self._valid),
+        )
+        found: tuple[Path, int] | None = checkpoints.newest_whole(spec.checkpoints)
+        self._checkpoint, self._done = (found[0], found[1]) if found else (None, 0)
+        self._supervisor = Supervisor(
+            spec.checkpoints, train.checkpoint_seconds, stop, report, ranks
+        )
+
+    def run(self) -> None:
+        started = time.monotonic()
+        model = self._starting_model()
+        with self._fewest_embedding_rows(model):
+            trainer, summary = self._optimise(model)
+            summary["seconds"] = round(time.monotonic() - started, 1)
+        summary["trainable_weights"] = sum(p.numel() for p in trainable(model).values())
+        losses = [
+            trainer.summed_loss([example]) / max(1, self._objective.loss_terms(example))
+            for example in examples_to_check(self._encoder, self._corpora)
+        ]
+        rebuilt = self._sharded or self._trainee.settings.quantize
+        weights = copy_weights(model) if rebuilt else None
+        if self._ranks.leads:
+            trainee = self._in_plain_floats(weights) if weights else self._trainee
+            export(trainee, self._spec, self._batches.sample)
+            check_export(trainee, self._spec, self._corpora, losses, summary["precision"])
+            write_json(self._spec.output / SUMMARY, summary)
+
+    def _validation_examples(self) -> list[Example]:
+        corpora = list(_open_corpora(self._spec, self._spec.valid).values())
+        if self._train.early_stopping and not corpora:
+            raise InputError(
+                "train.early_stopping: There are no validation rows. Give a corpus `valid` files, "
+                "or leave `holdout.valid` on."
+            )
+        size = _VALID_ROWS_TO_STOP_EARLY if self._train.early_stopping else _VALID_ROWS
+        return self._encoder.sample(corpora, size)[: 4 * size]
+
+    def _starting_model(self) -> Any:
+        trainee, ranks = self._trainee, self._ranks
+        for part in trainee.parts.values() if not self._sharded else ():
+            part.to(ranks.device)
+        # A checkpoint holds the head, and a model from a config has no features to fit one to.
+        if self._spec.base:
+            rows = min(_HEAD_ROWS, self._arguments.max_steps * self._batches.batch_size)
+            needed = ranks.leads and not self._checkpoint and not self._train.fsdp
+            self._objective.start_head(
+                trainee.assemble(),
+                trainee.tokenizer,
+                lambda: self._encoder.sample(self._corpora, rows) if needed else [],
+            )
+        if self._train.gradient_checkpointing:
+            trainee.recompute_activations()
+        trainee.add_adapters()
+        model = trainee.assemble()
+        ranks.follow_leader(trainable(model).values())
+        return model
+
+    def _fewest_embedding_rows(self, model: Any) -> AbstractContextManager[None]:
+        # Decided by the recipe and the data alone, so that any machine can resume a checkpoint.
+        loaded = self._trainee.last
+        plain = model is loaded.model and not loaded.new_ids and not self._train.fsdp
+        examples = plain and can_skip_rows(model) and self._batches.all_examples()
+        return only_used_rows(model, [*examples, *self._valid]) if examples else nullcontext()
+
+    def _optimise(self, model: Any) -> tuple[BatchTrainer, dict[str, Any]]:
+        train, ranks, arguments = self._train, self._ranks, self._arguments
+        early = train.early_stopping and EarlyStopping(
+            train.early_stopping, self._checkpoint, ranks
+        )
+        new_ids = [] if self._sharded else self._trainee.last.new_ids
+        boost = NewRowBoost(list(self._trainee.parts.values())[-1], new_ids)
+        kind = BatchTrainer
+        if self._sharded:
+            from corpusmill.training.sharding import ShardedTrainer as kind
+        trainer = kind(
+            model=model,
+            args=arguments,
+            callbacks=[boost, *([early] if early else []), self._supervisor],
+            feeder=Feeder(self._batches, self._encoder, ranks),
+            valid=self._valid,
+            ranks=ranks,
+            smoothing=train.label_smoothing,
+            report=self._report,
+        )
+        device = ranks.device.type + (f" × {ranks.count}" if ranks.count > 1 else "")
+        self._report("start", steps=arguments.max_steps, done=self._done, device=device)
+        trainer.train(resume_from_checkpoint=str(self._checkpoint) if self._checkpoint else None)
+        if self._supervisor.interrupted and not (early and early.stopped):
+            raise StoppedError
+        if early and early.best:
+            restore_weights(model, early.best)
+        steps = trainer.state.global_step
+        return trainer, {
+            "steps": steps,
+            "exported_step": early.best_step if early else steps,
+            "epochs": round(steps / self._batches.steps_per_epoch, 2),
+            "batch_size": self._batches.batch_size,
+            "learning_rate": arguments.learning_rate,
+            "device": ranks.device.type,
+            "ranks": ranks.count,
+            "precision": "bf16" if arguments.bf16 else "fp16" if arguments.fp16 else "fp32",
+            "resumed_from_step": self._done,
+            "curve": [
+                {"step": entry["step"], "values": values}
+                for entry in trainer.state.log_history
+                if (values := curve_point(entry))
+            ],
+        }
+
+    def _in_plain_floats(self, weights: dict[str, Any]) -> Trainee:
+        """A second copy of the trained model, neither quantised nor spread over the ranks."""
+        trainee = Trainee(self._spec, self._objective, self._ranks.device)
+        if trainee.settings.quantize:
+            trainee.dequantize()
+        trainee.add_adapters()
+        restore_weights(trainee.assemble(), weights)
+        return trainee
+
+
+def _open_corpora(
+    spec: TrainingSpec, shards: dict[str, list[Path]], teacher: Teacher | None = None
+) -> dict[str, CorpusRows]:
+    from corpusmill.steps.vocab import load_vocab
+
+    vocab = load_vocab(Artifact.open(spec.vocab)) if spec.vocab else None
+    recipe = spec.recipe
     return {
-        name: CorpusRows(paths, spec.recipe.pipe(name, vocab), spec.recipe.data[name].languages)
+        name: CorpusRows(paths, recipe.pipe(name, vocab), recipe.data[name].languages, teacher)
         for name, paths in shards.items()
         if paths
     }
-
-
-def _load_vocab(folder: Path) -> Vocab:
-    from corpusmill.steps.vocab import load_vocab
-
-    return load_vocab(Artifact.open(folder))
-
-
-def _default_rate(objective: Objective, settings: Model, config: Any) -> float:
-    if settings.config:
-        return _NEW_MODEL_RATE
-    tuning = objective.default_learning_rate(config)
-    return min(_ADAPTER_RATE, 10 * tuning) if settings.lora else tuning
-
-
-def _add_adapters(model: Any, lora: Lora, objective: Objective, new_ids: list[int]) -> Any:
-    from peft import LoraConfig, get_peft_model
-
-    config = LoraConfig(
-        task_type=objective.parts("")[""].peft_task,
-        r=lora.rank,
-        lora_alpha=lora.alpha,  # type: ignore[arg-type]
-        lora_dropout=lora.dropout,
-        target_modules=lora.modules or "all-linear",
-        **lora_token_options(model, new_ids),
-    )
-    try:
-        return get_peft_model(model, config)
-    except ValueError as error:
-        raise InputError(
-            "model.lora.modules: These name no layer that LoRA can adapt. Use the last part of a "
-            "layer's name, such as q or query, or leave the key out for all linear layers."
-        ) from error
-
-
-def _train(
-    model: Any,
-    new_ids: list[int],
-    spec: TrainingSpec,
-    train: Train,
-    rate: float,
-    corpora: dict[str, CorpusRows],
-    encoder: Encoder,
-    stop: threading.Event,
-    report: Report,
-) -> dict[str, Any]:
-    weights = [spec.recipe.data[name].weight for name in corpora]
-    batches = Batches(
-        list(corpora.values()),
-        [weight or 1 for weight in weights] if any(weights) else None,
-        encoder,
-        batch_size=train.batch_size,
-        seed=spec.recipe.seed,
-    )
-    epochs = train.epochs or encoder.objective.default_epochs(batches.steps_per_epoch)
-    steps = train.steps or math.ceil(epochs * batches.steps_per_epoch)
-    valid = encoder.sample(list(_open_corpora(spec, spec.valid).values()), _VALID_ROWS)
-    trainer = BatchTrainer(
-        model=model,
-        args=_arguments(spec, train, steps, rate, validate=bool(valid)),
-        callbacks=[
-            NewRowBoost(model, new_ids),
-            Supervisor(spec.checkpoints, train.checkpoint_seconds, stop, report),
-        ],
-        batches=batches,
-        valid=valid,
-        encoder=encoder,
-        smoothing=train.label_smoothing,
-        report=report,
-    )
-    trainer.remove_callback(PrinterCallback)
-    checkpoint, done = checkpoints.newest_whole(spec.checkpoints) or (None, 0)
-    report("start", steps=steps, done=done, device=choose_device())
-    started = time.monotonic()
-    trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
-    if trainer.state.global_step < steps:
-        raise StoppedError
-    return {
-        "steps": steps,
-        "epochs": round(steps / batches.steps_per_epoch, 2),
-        "learning_rate": rate,
-        "trainable_weights": sum(p.numel() for p in model.parameters() if p.requires_grad),
-        "device": choose_device(),
-        "precision": "bf16" if trainer.args.bf16 else "fp32",
-        "resumed_from_step": done,
-        "seconds": round(time.monotonic() - started, 1),
-        "curve": [
-            {"step": entry["step"], "values": values}
-            for entry in trainer.state.log_history
-            if (values := curve_point(entry))
-        ],
-    }
-
-
-def _arguments(
-    spec: TrainingSpec, train: Train, steps: int, rate: float, *, validate: bool
-) -> TrainingArguments:
-    arguments = TrainingArguments(
-        output_dir=str(spec.scratch),
-        seed=spec.recipe.seed,
-        max_steps=steps,
-        learning_rate=rate,
-        warmup_steps=int(train.warmup * steps),
-        weight_decay=train.weight_decay,
-        optim="adamw_torch_fused",
-        use_cpu=choose_device() == "cpu",
-        bf16=trains_in_bfloat16(),
-        logging_steps=math.ceil(steps / _LOSS_POINTS),
-        logging_nan_inf_filter=False,
-        eval_strategy="steps" if validate else "no",
-        eval_steps=math.ceil(steps / _VALID_POINTS),
-        save_strategy="no",
-        ignore_data_skip=True,
-        disable_tqdm=True,
-        report_to="none",
-    )
-    # With several GPUs in sight, Trainer would wrap the model in DataParallel.
-    arguments._n_gpu = min(arguments.n_gpu, 1)
-    return arguments

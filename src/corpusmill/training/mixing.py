@@ -1,11 +1,17 @@
 """Which row stands at each position of the endless training stream. Pure arithmetic, so the
 position alone says where a resumed run goes on."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+
+# Rows are shuffled within a group of blocks, so that neither memory nor the shards that a window
+# reads grow with the corpus.
+_BLOCK_ROWS = 20_000
+_GROUP_BLOCKS = 64
 
 
 class Draw(NamedTuple):
@@ -39,7 +45,7 @@ class Mix:
         self._sizes = sizes
         self._weights = weights
         self._seed = seed
-        self._shuffled = lru_cache(maxsize=len(sizes))(self._shuffle)
+        self._shuffled = lru_cache(maxsize=len(sizes))(_shuffle_group)
 
     def draw(self, start: int, stop: int) -> Iterator[Draw]:
         """The rows at positions `start` to `stop`, corpus by corpus."""
@@ -64,8 +70,25 @@ class Mix:
         passes, places = np.divmod(turns, size)
         rows = np.empty_like(places)
         for number in np.unique(passes).tolist():
-            rows[passes == number] = self._shuffled(stream, size, number)[places[passes == number]]
+            seed, first = (self._seed, stream, number), 0
+            for blocks in _groups(size, seed):
+                length = sum(map(len, blocks))
+                own = (passes == number) & (first <= places) & (places < first + length)
+                if own.any():
+                    rows[own] = self._shuffled(blocks, (*seed, first))[places[own] - first]
+                first += length
         return rows, passes
 
-    def _shuffle(self, stream: int, size: int, pass_number: int) -> np.ndarray:
-        return np.random.default_rng([self._seed, stream, pass_number]).permutation(size)
+
+def _groups(size: int, seed: tuple[int, ...]) -> list[tuple[range, ...]]:
+    """All rows, as groups of blocks from anywhere in the corpus."""
+    starts = np.random.default_rng(seed).permutation(np.arange(0, size, _BLOCK_ROWS))
+    return [
+        tuple(range(start, min(start + _BLOCK_ROWS, size)) for start in group.tolist())
+        for group in np.array_split(starts, math.ceil(len(starts) / _GROUP_BLOCKS))
+    ]
+
+
+def _shuffle_group(blocks: tuple[range, ...], seed: tuple[int, ...]) -> np.ndarray:
+    rows = np.concatenate([np.arange(block.start, block.stop) for block in blocks])
+    return np.random.default_rng(seed).permutation(rows)

@@ -7,6 +7,13 @@ from pydantic import BaseModel
 
 from corpusmill.recipe import Recipe
 
+SUMMARY = "training.json"
+ADAPTER = "adapter"
+
+
+class StoppedError(Exception):
+    """Training was asked to stop, and has left a checkpoint."""
+
 
 class TrainingSpec(BaseModel, frozen=True):
     recipe: Recipe
@@ -18,7 +25,11 @@ class TrainingSpec(BaseModel, frozen=True):
     """The vocab step's artifact, if noise draws from it."""
     tokenizer: Path
     base: Path | None
+    teacher: Path | None
     checkpoints: Path
     scratch: Path
     """An empty folder on the same file system as `checkpoints`."""
     output: Path
+    job: dict[str, Any]
+    """With `inputs`, what a rank on another machine builds its own spec from."""
+    inputs: dict[str, Path]

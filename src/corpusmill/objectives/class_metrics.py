@@ -1,0 +1,73 @@
+"""The metrics of classifiers. Classes go by name, so that any two label sets can be compared."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from corpusmill.objectives.base import Case, Scorer
+
+
+def class_scorer(metric: str, cases: Sequence[Case]) -> Scorer:
+    """As scikit-learn's metrics, whose checks of their input would take minutes in a bootstrap."""
+    _, said, true = _indicators(cases)
+    right = said.multiply(true)
+    if metric == "accuracy":
+        exact = np.asarray((said != true).sum(1)).ravel() == 0
+        return lambda at: float(exact[at].mean())
+    hits, claims = right.T.tocsr(), (said + true).T.tocsr()
+
+    def f1(at: np.ndarray) -> float:
+        repeats = np.bincount(at, minlength=len(cases))
+        found, all_claims = 2 * (hits @ repeats), claims @ repeats
+        if metric == "micro_f1" or not all_claims.any():
+            return float(found.sum() / max(1, all_claims.sum()))
+        return float((found[all_claims > 0] / all_claims[all_claims > 0]).mean())
+
+    return f1
+
+
+def class_scores(cases: Sequence[Case]) -> list[dict[str, Any]]:
+    from sklearn.metrics import multilabel_confusion_matrix
+
+    names, said, true = _indicators(cases)
+    # A spare column, as scikit-learn takes a single one for something else.
+    said.resize(len(cases), len(names) + 2)
+    true.resize(said.shape)
+    counts = multilabel_confusion_matrix(true, said).tolist()
+    return [
+        {
+            "class": name,
+            "precision": hits / max(1, hits + wrong),
+            "recall": hits / max(1, hits + missed),
+            "f1": 2 * hits / (2 * hits + wrong + missed),
+            "support": hits + missed,
+        }
+        for name, ((_, wrong), (missed, hits)) in zip(names, counts, strict=False)
+    ]
+
+
+def _indicators(cases: Sequence[Case]) -> tuple[list[str], Any, Any]:
+    from sklearn.preprocessing import MultiLabelBinarizer
+
+    said, true = (
+        [label if isinstance(label, list) else [label] for label in labels]
+        for labels in ([case.prediction for case in cases], [case.reference for case in cases])
+    )
+    encoder = MultiLabelBinarizer(sparse_output=True).fit([*said, *true])
+    return encoder.classes_.tolist(), encoder.transform(said), encoder.transform(true)
+
+
+def regression_scorer(metric: str, cases: Sequence[Case]) -> Scorer:
+    from scipy.stats import rankdata
+
+    said, true = np.array([(case.prediction, case.reference) for case in cases], float).T
+    if metric == "rmse":
+        return lambda at: float(np.sqrt(np.square(said - true)[at].mean()))
+    scale = rankdata if metric == "spearman" else np.asarray
+    # Constant values have no correlation with anything.
+    return lambda at: (
+        float(np.corrcoef(scale(true[at]), scale(said[at]))[0, 1])
+        if np.ptp(true[at]) and np.ptp(said[at])
+        else 0.0
+    )

@@ -1,0 +1,65 @@
+"""How many processes train, and where. The environment decides: a recipe names no hardware."""
+
+import os
+import sys
+from typing import NoReturn
+
+from corpusmill.errors import InputError, require_extra
+
+RAY_ADDRESS = "CORPUSMILL_RAY_ADDRESS"
+_LOCAL_RANKS = "CORPUSMILL_RANKS"
+_RAY_RANKS = "CORPUSMILL_RAY_RANKS"
+
+
+def check_environment() -> None:
+    _count(_LOCAL_RANKS)
+    if ray_ranks():
+        require_extra("ray", "ray", _RAY_RANKS)
+        if not os.environ.get(RAY_ADDRESS):
+            raise InputError(f"{_RAY_RANKS} needs {RAY_ADDRESS}, the address of a Ray cluster.")
+
+
+def ray_ranks() -> int:
+    return _count(_RAY_RANKS)
+
+
+def local_ranks() -> int:
+    """The processes that this one should start: by default, one for each GPU in sight."""
+    if ray_ranks() or "TORCHELASTIC_RUN_ID" in os.environ:
+        return 0
+    if wanted := _count(_LOCAL_RANKS):
+        return wanted
+    import torch
+
+    return torch.cuda.device_count()
+
+
+def become_torchrun(spec_file: str) -> NoReturn:
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+        os.environ.setdefault(name, loopback)
+    options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={local_ranks()}"]
+    rank = ["--no-python", sys.executable, "-P", "-m", "corpusmill.training", spec_file]
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "torch.distributed.run", *options, *rank])
+
+
+def is_worth_reporting(event: str) -> bool:
+    """Progress is the same on all ranks, but trouble may strike only one."""
+    return event in ("fault", "note") or os.environ.get("RANK", "0") == "0"
+
+
+def flush_denormals() -> None:
+    """Adam's averages for rare tokens decay into denormal numbers, which slow a CPU severely.
+
+    Call it before any worker thread exists, so that they all inherit the setting.
+    """
+    import torch
+
+    torch.set_flush_denormal(True)
+
+
+def _count(name: str) -> int:
+    value = os.environ.get(name, "")
+    if value and not value.isdecimal():
+        raise InputError(f"{name} is '{value}', but must be a number of processes.")
+    return int(value or 0)
