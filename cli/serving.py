@@ -1,5 +1,62 @@
 """`up` and `deploy`."""
 
+import os
+import signal
+from contextlib import suppress
+from typing import Annotated
+
 import typer
 
+from corpusmill.cli.options import Overrides, RecipeFile
+from corpusmill.cli.terminal import results, say
+from corpusmill.environment import home
+from corpusmill.loopback import Addresses, running_stack
+from corpusmill.urls import redact
+
 app = typer.Typer()
+
+Port = Annotated[int, typer.Option(min=0, max=65535, metavar="PORT", help="0 is any free port.")]
+
+
+@app.command()
+def up(prefect_port: Port = 4200, mlflow_port: Port = 5000) -> None:
+    """Run Prefect, MLflow and workers on this machine, until Ctrl-C."""
+    from corpusmill.deployments import stack
+
+    def ready(addresses: Addresses) -> None:
+        count = len(stack.gpus())
+        workers = f"one for each GPU ({count})" if count else "one that trains without a CUDA GPU"
+        _show(f"Prefect  {addresses.prefect}")
+        _show(f"MLflow   {addresses.mlflow or redact(os.environ['MLFLOW_TRACKING_URI'])}")
+        _show(f"Workers  one for the data steps, and {workers}")
+        _show(f"Logs     {home() / 'logs'}")
+        say("Ready for `corpusmill deploy` and `corpusmill run`. Ctrl-C stops it all.")
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        stack.up(prefect_port, mlflow_port, ready)
+    say("Stopped.")
+
+
+@app.command()
+def deploy(recipe_file: RecipeFile, overrides: Overrides = None) -> None:
+    """Make a recipe a Prefect deployment, with its schedule."""
+    from corpusmill.flows import prefect_server
+    from corpusmill.recipe import load_recipe
+
+    recipe = load_recipe(recipe_file, overrides or ())
+    with prefect_server():
+        from corpusmill.deployments import deploying
+        from corpusmill.tasks.links import prefect_page
+
+        page = prefect_page("deployment", deploying.deploy(recipe, recipe_file.parent))
+    when = f"{recipe.schedule}, and " if recipe.schedule else ""
+    _show(f"Deployed {recipe.name}. It runs {when}when you start it in Prefect.")
+    if page:
+        _show(page)
+    elif not running_stack():
+        say("Nothing runs until `corpusmill up` does.")
+
+
+def _show(line: str) -> None:
+    results.print(line, soft_wrap=True)

@@ -13,8 +13,8 @@ from corpusmill.card import Card
 from corpusmill.cli.report import report_view
 from corpusmill.cli.tables import state_cell, table
 from corpusmill.cli.terminal import printable, results
-from corpusmill.flows.embedded import prefect_home
 from corpusmill.flows.outcome import Finished
+from corpusmill.loopback import running_stack
 from corpusmill.recipe import Recipe
 from corpusmill.report import DataReport
 from corpusmill.urls import redact
@@ -60,7 +60,7 @@ def scores_table(ours: Mapping[str, Any], rival: tuple[str, Mapping[str, Any]] |
 
 
 def show_next(recipe: Recipe, outcome: Mapping[str, Any], output: Path | None = None) -> None:
-    from corpusmill.tracking.connection import tracking_uri
+    from corpusmill.tracking.connection import mlflow_page, own_uri, tracking_uri
 
     alias = f"{recipe.name}@{recipe.promote.alias}"
     if outcome["promoted"]:
@@ -78,12 +78,19 @@ def show_next(recipe: Recipe, outcome: Mapping[str, Any], output: Path | None = 
         _line("Try it   ", shlex.join(words + which))
     elif product := output or outcome["steps"][-1]["path"]:
         _line("Result   ", str(product))
-    uri = redact(tracking_uri())
-    viewer = shlex.join(["mlflow", "ui", "--backend-store-uri", uri])
-    _line("MLflow   ", uri if uri.startswith("http") else f"MLFLOW_DISABLE_TELEMETRY=true {viewer}")
-    own = f"PREFECT_HOME={shlex.quote(str(prefect_home()))} PREFECT_SERVER_ANALYTICS_ENABLED=false"
+    stack, uri = running_stack(), redact(tracking_uri())
     served = redact(os.environ.get("PREFECT_API_URL", "")).removesuffix("/api")
-    _line("Prefect  ", served or f"{own} prefect server start")
+    pages = {
+        "MLflow   ": mlflow_page(recipe.name, outcome["mlflow_run_id"]),
+        "Prefect  ": os.environ.get("PREFECT_UI_URL") or served or (stack and stack.prefect),
+    }
+    for label, page in pages.items():
+        if page:
+            _line(label, page)
+    if uri != own_uri() and not pages["MLflow   "]:
+        _line("MLflow   ", uri)
+    if not any(pages.values()):
+        _line("Browse   ", "corpusmill up")
 
 
 def _line(label: str, text: str, style: str = "bold") -> None:

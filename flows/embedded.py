@@ -1,4 +1,4 @@
-"""A private Prefect server for the length of a run.
+"""Choosing a Prefect server, and without one starting a private one for the length of a run.
 
 Prefect's own temporary server stops before it has stored the last task runs, so we run ours.
 """
@@ -13,10 +13,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from corpusmill.databases import setting_up
 from corpusmill.environment import home
 from corpusmill.lifeline import end_child, start_child
+from corpusmill.loopback import HOST, no_proxy, running_stack
 
 logger = logging.getLogger(__name__)
 
@@ -31,9 +33,13 @@ def prefect_home() -> Path:
 
 @contextmanager
 def prefect_server(meanwhile: Callable[[], object] = lambda: None) -> Iterator[None]:
-    """Flows inside run against the configured Prefect server or, without one, an embedded one."""
+    """Flows inside run against the configured Prefect server, else `up`'s, else an embedded one."""
     if _is_configured():
         yield
+        return
+    if addresses := running_stack():
+        with using_server(f"{addresses.prefect}/api"):
+            yield
         return
     password = f"corpusmill:{secrets.token_hex(16)}"
     with ExitStack() as stack:
@@ -42,15 +48,38 @@ def prefect_server(meanwhile: Callable[[], object] = lambda: None) -> Iterator[N
             stack.callback(end_child, server, _SECONDS_TO_STOP)
             meanwhile()
             _wait_until_ready(url)
-        from prefect.settings import temporary_settings
-
         from corpusmill.tasks.execution import started_task_runs
 
         started_task_runs.clear()  # Any that are left ran against another server.
-        stack.enter_context(temporary_settings({"api.url": url, "api.auth_string": password}))
-        stack.enter_context(_without_proxy())
+        settings = {"api.auth_string": password, "server.ui.enabled": False}
+        stack.enter_context(using_server(url, settings))
         stack.callback(_wait_until_recorded)
         yield
+
+
+@contextmanager
+def using_server(api_url: str, settings: dict[Any, Any] | None = None) -> Iterator[None]:
+    """Prefect calls inside go to one of our own servers."""
+    from prefect.settings import temporary_settings
+
+    before = os.environ.get("no_proxy")
+    os.environ.update(no_proxy())
+    pages = api_url.removesuffix("/api")
+    try:
+        with temporary_settings({"api.url": api_url, "ui_url": pages, **(settings or {})}):
+            yield
+    finally:
+        del os.environ["no_proxy"]
+        os.environ.update({"no_proxy": before} if before is not None else {})
+
+
+def own_prefect_environment() -> dict[str, str]:
+    """The caller's Prefect settings are for other servers; one could name another database."""
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("PREFECT_")}
+    return inherited | {
+        "PREFECT_HOME": str(prefect_home()),
+        "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    }
 
 
 def _is_configured() -> bool:
@@ -65,17 +94,13 @@ def _is_configured() -> bool:
 
 
 def _start(password: str) -> tuple["subprocess.Popen[str]", str]:
-    # The caller's Prefect settings are for other servers; one could name another database.
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith("PREFECT_")}
-    environment = inherited | {
-        "PREFECT_HOME": str(prefect_home()),
+    environment = own_prefect_environment() | {
         "PREFECT_SERVER_API_AUTH_STRING": password,
-        "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
         "PREFECT_SERVER_UI_ENABLED": "false",
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
     }
     # Bound here and handed over, so that no other program can take the port in between.
-    with socket.create_server(("127.0.0.1", 0)) as listener, _log_file().open("w") as log:
+    with socket.create_server((HOST, 0)) as listener, _log_file().open("w") as log:
         server = start_child(
             "corpusmill.flows.server",
             str(listener.fileno()),
@@ -85,7 +110,7 @@ def _start(password: str) -> tuple["subprocess.Popen[str]", str]:
             stdout=log,
             stderr=log,
         )
-        return server, f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+        return server, f"http://{HOST}:{listener.getsockname()[1]}/api"
 
 
 def _log_file() -> Path:
@@ -103,19 +128,6 @@ def _wait_until_ready(url: str) -> None:
             f"The embedded Prefect server did not start; see {_log_file()}. "
             f"Removing {prefect_home()} loses only the list of past runs."
         ) from error
-
-
-@contextmanager
-def _without_proxy() -> Iterator[None]:
-    """A proxy named in the environment cannot reach this machine's loopback."""
-    before = os.environ.get("no_proxy")
-    listed = before or os.environ.get("NO_PROXY")
-    os.environ["no_proxy"] = f"{listed},127.0.0.1" if listed else "127.0.0.1"
-    try:
-        yield
-    finally:
-        del os.environ["no_proxy"]
-        os.environ.update({"no_proxy": before} if before is not None else {})
 
 
 def _wait_until_recorded() -> None:

@@ -1,20 +1,18 @@
 """The flow."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any
-
-from prefect import Flow
 
 from corpusmill import tasks
-from corpusmill.flows.outcome import Finished, outcome
+from corpusmill.flows.outcome import Finished, run_stages
+from corpusmill.flows.recipe_flow import recipe_flow
 from corpusmill.recipe import Recipe
 from corpusmill.steps.job import Job
-from corpusmill.tasks.execution import CheckFailedError, Ref
-from corpusmill.urls import redact_json
+from corpusmill.steps.order import check_kinds
+from corpusmill.store import Store
+from corpusmill.tasks.execution import Ref
 
 
-def _stages(job: Job) -> Iterator[list[Ref]]:
+def _stages(job: Job, gpu: str | None, score: bool) -> Iterator[list[Ref]]:
     """The DAG. It pauses after each step, so that a run can end there."""
     yield (corpora := [tasks.ingest(job, name) for name in job.recipe.data])
     yield [data := tasks.transform(job, corpora)]
@@ -22,36 +20,31 @@ def _stages(job: Job) -> Iterator[list[Ref]]:
     yield [pieces := tasks.tokenizer(job, data, words)]
     if job.recipe.model is None:
         return
-    yield [model := tasks.finetune(job, data, words, pieces)]
-    scores = tasks.evaluate(job, data, model)
-    rival = tasks.evaluate_rival(job, data)
+    # In a deployment, the GPU pool does the next three tasks unless they are all cached.
+    done = tasks.on_gpu_pool(job, gpu, [data, words, pieces], score=score) if gpu else {}
+    yield [model := done.get("finetune") or tasks.finetune(job, data, words, pieces)]
+    scores = done.get("evaluate") or tasks.evaluate(job, data, model)
+    rival = done.get("evaluate_rival") or tasks.evaluate_rival(job, data)
     yield [scores, rival] if rival else [scores]
     yield [tasks.register(job, data, model, scores)]
 
 
-def _run(recipe: Recipe, until: str | None = None, force: list[str] | None = None) -> Finished:
-    """Take a recipe's corpora to an evaluated, registered model."""
-    job = tasks.resolve(recipe, force or [])
-    done: list[Ref] = []
-    try:
-        for stage in _stages(job):
-            done += stage
-            if stage[0]["step"] == until:
-                break
-    except BaseException as error:
-        done += [error.ref] if isinstance(error, CheckFailedError) else []
-        # The reports help to find the fault, but trouble with MLflow must not hide it.
-        with suppress(Exception):
-            tasks.publish.fn(job, done, "FAILED" if isinstance(error, Exception) else "KILLED")
-        raise
-    return Finished(job, outcome(done, tasks.publish(job, done)))
+@recipe_flow
+def mill(
+    recipe: Recipe,
+    until: str | None = None,
+    force: list[str] | None = None,
+    gpu_deployment: str | None = None,
+) -> Finished:
+    """Take a recipe's corpora to an evaluated, registered model.
 
-
-class _DiscreetFlow(Flow[..., Finished]):
-    """Prefect stores and shows a run's parameters, and a recipe's URLs may hold passwords."""
-
-    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        return dict(redact_json(super().serialize_parameters(parameters)))
-
-
-mill = _DiscreetFlow(_run, name="corpusmill", persist_result=False)
+    Args:
+        recipe: The settings of this run. A change here does not change the deployment.
+        until: The last step to run, such as tokenizer.
+        force: Steps to compute even if they are cached, such as finetune.
+        gpu_deployment: The deployment that trains and scores. Without one, this run does.
+    """
+    check_kinds(until, *force or [])
+    with Store.from_environment().in_use(recipe.name):
+        job = tasks.resolve(recipe, force or [])
+        return run_stages(job, _stages(job, gpu_deployment, score=until != "finetune"), until)

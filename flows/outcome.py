@@ -1,15 +1,18 @@
-"""What a run returns, which is also what `corpusmill run --json` prints."""
+"""Taking a run to its end, and what it returns, which is what `corpusmill run --json` prints."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from corpusmill import tasks
 from corpusmill.card import MODEL
 from corpusmill.evaluation.scores import METRICS
 from corpusmill.steps.job import Job
 from corpusmill.steps.prepared import PreparedData
 from corpusmill.store import Artifact
-from corpusmill.tasks.execution import Ref, artifacts_of
+from corpusmill.tasks.execution import CheckFailedError, Ref, artifacts_of
+from corpusmill.tasks.links import link_early
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,24 @@ class Finished:
 
     def artifact(self, name: str) -> Artifact | None:
         return artifacts_of(ref for ref in self.outcome["steps"] if ref["name"] == name).get(name)
+
+
+def run_stages(job: Job, stages: Iterable[list[Ref]], until: str | None) -> Finished:
+    """Go through the stages up to the step `until`, and publish however they end."""
+    link_early(job)
+    done: list[Ref] = []
+    try:
+        for stage in stages:
+            done += stage
+            if stage[0]["step"] == until:
+                break
+    except BaseException as error:
+        done += [error.ref] if isinstance(error, CheckFailedError) else []
+        # The reports help to find the fault, but trouble with MLflow must not hide it.
+        with suppress(Exception):
+            tasks.publish.fn(job, done, "FAILED" if isinstance(error, Exception) else "KILLED")
+        raise
+    return Finished(job, outcome(done, tasks.publish(job, done)))
 
 
 def outcome(finished: Sequence[Ref], mlflow_run_id: str) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from prefect.exceptions import MissingContextError
 from prefect.transactions import Transaction, get_transaction
 from typing_extensions import TypedDict
 
-from corpusmill.errors import InputError
+from corpusmill.errors import InputError, RunError
 from corpusmill.steps.base import Step
 from corpusmill.store import Artifact, Store
 from corpusmill.urls import redact
@@ -42,6 +42,10 @@ class CheckFailedError(InputError):
     """The step finished, but its report passes a limit. The report is still worth publishing."""
 
     ref: Ref
+
+
+class LastingError(RunError):
+    """Trying the task again would not help."""
 
 
 def retried(
@@ -87,11 +91,16 @@ def execute(step: Step, *upstream: Ref) -> Ref:
         stopped = CheckFailedError(str(fault))
         stopped.ref = ref
         raise stopped from None
-    transaction = get_transaction()
-    if not computed and TaskRunContext.get() and isinstance(transaction, Transaction):
-        # Prefect names a task's state Cached if its transaction is committed before it returns.
-        transaction.commit()
+    if not computed:
+        mark_cached()
     return ref
+
+
+def mark_cached() -> None:
+    """Prefect names a task's state Cached if its transaction is committed before it returns."""
+    transaction = get_transaction()
+    if TaskRunContext.get() and isinstance(transaction, Transaction):
+        transaction.commit()
 
 
 def artifacts_of(refs: Iterable[Ref]) -> dict[str, Artifact]:
@@ -101,7 +110,7 @@ def artifacts_of(refs: Iterable[Ref]) -> dict[str, Artifact]:
 
 def _may_pass(task: Any, task_run: Any, state: Any) -> bool:
     failure = state.data
-    if isinstance(failure, InputError):
+    if isinstance(failure, InputError | LastingError):
         return False
     cause = redact(str(failure)).partition("\n")[0] or type(failure).__name__
     logger.warning("%s failed and will be tried again: %s", task_run.name, cause)

@@ -1,12 +1,8 @@
 """The tasks."""
 
-import re
 import time
 from collections.abc import Sequence
 from typing import Any
-
-from prefect.artifacts import create_markdown_artifact
-from prefect.runtime import flow_run
 
 from corpusmill.recipe import Recipe
 from corpusmill.report import DataReport
@@ -19,6 +15,8 @@ from corpusmill.steps.tokenizer import TokenizerStep
 from corpusmill.steps.transform import TransformStep
 from corpusmill.steps.vocab import VocabStep
 from corpusmill.tasks.execution import Ref, artifacts_of, execute, retried
+from corpusmill.tasks.links import Owner, attach, link_runs
+from corpusmill.tasks.webhook import notify
 from corpusmill.tracking.connection import mlflow_failures
 from corpusmill.tracking.publisher import LiveCurve, Publisher
 
@@ -56,9 +54,10 @@ def tokenizer(job: Job, data: Ref, words: Ref) -> Ref:
 
 
 @retried(2, 10, 30)
-def finetune(job: Job, data: Ref, words: Ref, pieces: Ref) -> Ref:
-    """Each retry goes on from the last checkpoint."""
-    return execute(FinetuneStep(job, LiveCurve(job, *_this_flow_run())), data, words, pieces)
+def finetune(job: Job, data: Ref, words: Ref, pieces: Ref, owner: Owner | None = None) -> Ref:
+    """Each retry goes on from the last checkpoint. The losses go to the MLflow run of `owner`."""
+    curve = LiveCurve(job, *owner or Owner.here())
+    return execute(FinetuneStep(job, curve), data, words, pieces)
 
 
 @retried(2, 15)
@@ -78,8 +77,18 @@ def evaluate_rival(job: Job, data: Ref) -> Ref | None:
 @mlflow_failures()
 def register(job: Job, data: Ref, model: Ref, scores: Ref) -> Registered:
     started = time.monotonic()
-    run_id = Publisher(job, *_this_flow_run()).run_id
+    run_id = Publisher(job, *Owner.here()).run_id
     outcome = registering.register(job, artifacts_of([data, model, scores]), run_id)
+    if outcome.promoted:
+        notify(
+            "promoted",
+            job.recipe.name,
+            Owner.here().id,
+            f"Version {outcome.version} is now the {job.recipe.promote.alias}.",
+            version=outcome.version,
+            reason=outcome.reason,
+            mlflow_run_id=run_id,
+        )
     return Registered(
         step="register",
         name="register",
@@ -99,22 +108,13 @@ def publish(job: Job, finished: Sequence[Ref], status: str = "FINISHED") -> str:
     artifacts = artifacts_of(finished)
     if data := artifacts.get("transform"):
         report = DataReport(job, data, artifacts.get("vocab"), artifacts.get("tokenizer"))
-        _attach(job, "data", report.markdown(), "What happened to the data")
-    publisher = Publisher(job, *_this_flow_run())
+        attach(job, "data", report.markdown(), "What happened to the data")
+    publisher = Publisher(job, *Owner.here())
     publisher.publish(artifacts)
     tags: dict[str, Any] = {f"state.{ref['name']}": ref["state"] for ref in finished}
     for ref in finished:
         tags |= {key: value for key, value in ref.items() if key not in Ref.__annotations__}
     publisher.tag(tags)
+    link_runs(job, publisher)
     publisher.finish(status)
-    _attach(job, "mlflow", f"`{publisher.run_id}`", f"MLflow run {publisher.run_id}")
     return publisher.run_id
-
-
-def _attach(job: Job, subject: str, markdown: str, description: str) -> None:
-    key = re.sub(r"[^a-z0-9]", "-", f"{job.recipe.name}-{subject}".lower())
-    create_markdown_artifact(markdown, key=key, description=description)
-
-
-def _this_flow_run() -> tuple[str, str]:
-    return str(flow_run.id), str(flow_run.name)

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 
@@ -27,13 +28,16 @@ def start_child(module: str, *arguments: str, **options: Any) -> "subprocess.Pop
     )
 
 
-def die_with_parent() -> None:
+def die_with_parent(last_act: Callable[[], object] = lambda: None) -> None:
     """Standard input is a pipe that only the parent holds open; even SIGKILL closes it."""
 
     def wait() -> None:
         while os.read(0, 1024):
             pass
-        os._exit(1)
+        try:
+            last_act()
+        finally:
+            os._exit(1)
 
     threading.Thread(target=wait, daemon=True).start()
 

@@ -15,7 +15,7 @@ _SECONDS_BETWEEN_LINES = 20
 
 
 @contextmanager
-def _log_lines(label: str, total: int | None) -> Iterator[Update]:
+def log_lines(label: str, total: int | None) -> Iterator[Update]:
     last_line = time.monotonic()
 
     def update(done: int, remark: str) -> None:
@@ -28,7 +28,7 @@ def _log_lines(label: str, total: int | None) -> Iterator[Update]:
     yield update
 
 
-_display: Display = _log_lines
+_display: Display = log_lines
 
 
 def show_with(display: Display) -> None:

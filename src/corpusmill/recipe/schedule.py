@@ -1,19 +1,75 @@
 """When a deployed recipe runs."""
 
-from typing import Any
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any, Self
+from zoneinfo import available_timezones
 
-from pydantic import model_validator
+from cronsim import CronSim, CronSimError
+from pydantic import Field, field_validator, model_validator
 
 from corpusmill.settings import Settings
 
+_INTERVAL = re.compile(r"([1-9][0-9]{0,4})([smhd])")
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+
 
 class Schedule(Settings):
-    """When a deployed recipe runs by itself."""
+    """When a deployed recipe runs by itself. A change takes effect with `corpusmill deploy`."""
 
     cron: str | None = None
     """A cron line, such as `0 3 * * *` for every night at three."""
+    interval: str | None = Field(default=None, coerce_numbers_to_str=True)
+    """The time between runs, such as `30m`, `6h` or `1d`, instead of `cron`."""
+    timezone: str = "UTC"
+    """The zone whose clock counts, such as Europe/Berlin."""
+
+    @property
+    def period(self) -> timedelta | None:
+        found = _INTERVAL.fullmatch(self.interval or "")
+        return timedelta(**{_UNITS[found[2]]: int(found[1])}) if found else None
+
+    def __str__(self) -> str:
+        when = f"every {self.interval}" if self.interval else f"at `{self.cron}`"
+        return f"{when} ({self.timezone})"
 
     @model_validator(mode="before")
     @classmethod
-    def _text_is_cron(cls, value: Any) -> Any:
-        return {"cron": value} if isinstance(value, str) else value
+    def _bare_text(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        return {"interval" if value.isalnum() else "cron": value}
+
+    @field_validator("cron")
+    @classmethod
+    def _valid_cron(cls, cron: str | None) -> str | None:
+        if cron is None:
+            return None
+        cure = "Give minute, hour, day, month and weekday, as in '0 3 * * *'."
+        if len(cron.split()) != 5:
+            raise ValueError(f"A cron line has five fields. {cure}")
+        try:
+            CronSim(cron, datetime.now(UTC))
+        except CronSimError as error:
+            raise ValueError(f"{error}. {cure}") from None
+        return cron
+
+    @field_validator("interval")
+    @classmethod
+    def _valid_interval(cls, interval: str | None) -> str | None:
+        if interval is not None and not _INTERVAL.fullmatch(interval):
+            raise ValueError("Give a whole number and one of the units s, m, h and d, as in 6h.")
+        return interval
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, zone: str) -> str:
+        if zone != "UTC" and zone not in available_timezones():
+            raise ValueError(f"There is no time zone '{zone}'. Name one like Europe/Berlin.")
+        return zone
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.cron is None) == (self.interval is None):
+            raise ValueError("Give either `cron` or `interval`.")
+        return self

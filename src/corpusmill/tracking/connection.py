@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
@@ -11,11 +12,12 @@ from mlflow.exceptions import MlflowException
 from corpusmill.databases import setting_up
 from corpusmill.environment import home
 from corpusmill.errors import InputError, RunError
+from corpusmill.loopback import no_proxy, running_stack
 from corpusmill.urls import redact
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or _own_uri()
+    return os.environ.get("MLFLOW_TRACKING_URI") or _stack_uri() or own_uri()
 
 
 def connect() -> MlflowClient:
@@ -46,20 +48,43 @@ def experiment_id(name: str) -> str:
             )
         return str(experiment.experiment_id)
     # Without a server to choose a place, MLflow would write into the working directory.
-    served = tracking_uri().startswith(("http", "databricks"))
-    location = None if served else (home() / "mlflow" / "artifacts" / name).as_uri()
+    served = tracking_uri().startswith(("http", "databricks")) and tracking_uri() != _stack_uri()
+    location = None if served else (own_artifacts() / name).as_uri()
     # Without this tag, MLflow's pages take the experiment for one about prompts and traces.
     tags = {"mlflow.experimentKind": "custom_model_development"}
     return str(client.create_experiment(name, location, tags))
 
 
-def _own_uri() -> str:
+def mlflow_page(experiment: str, run_id: str) -> str | None:
+    """A run's page. CORPUSMILL_MLFLOW_UI_URL is for browsers that use another address than runs."""
+    address = redact(os.environ.get("CORPUSMILL_MLFLOW_UI_URL") or tracking_uri()).rstrip("/")
+    if not address.startswith("http"):
+        return None
+    return f"{address}/#/experiments/{experiment_id(experiment)}/runs/{run_id}"
+
+
+def own_uri() -> str:
     return f"sqlite:///{home() / 'mlflow' / 'mlflow.db'}"
+
+
+def own_artifacts() -> Path:
+    return home() / "mlflow" / "artifacts"
+
+
+def set_up_own_database() -> None:
+    _client(own_uri())
+
+
+def _stack_uri() -> str | None:
+    stack = running_stack()
+    return stack.mlflow if stack else None
 
 
 @cache
 def _client(uri: str) -> MlflowClient:
-    if uri != _own_uri():
+    if uri == _stack_uri():
+        os.environ.update(no_proxy())
+    if uri != own_uri():
         return MlflowClient(uri, uri)
     with setting_up(home() / "mlflow" / "mlflow.db"):
         client = MlflowClient(uri, uri)

@@ -1,0 +1,128 @@
+"""A recipe becomes two deployments: its own on the CPU pool, and its GPU work on the GPU pool."""
+
+import json
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from prefect import Flow, get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import DeploymentScheduleCreate
+from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
+from pydantic import ValidationError
+
+from corpusmill.deployments.pools import CPU_POOL, GPU_POOL, create_pools
+from corpusmill.deployments.recovery import (
+    GPU_TAG,
+    HEARTBEAT_SECONDS,
+    RECIPE_TAG,
+    create_automations,
+)
+from corpusmill.errors import InputError
+from corpusmill.flows.gpu import gpu_work
+from corpusmill.flows.mill import mill
+from corpusmill.flows.recipe_flow import RECIPE_FOLDER
+from corpusmill.recipe import Recipe, load_recipe
+from corpusmill.urls import redact
+
+# Without a pull step, a worker copies its whole working directory for every run.
+_NOTHING_TO_PULL = [{"prefect.deployments.steps.set_working_directory": {"directory": "."}}]
+_MOST_PARAMETER_BYTES = 500_000
+
+
+def deploy(recipe: Recipe, folder: Path) -> UUID:
+    """Create or replace the deployment of a recipe whose file is in `folder`."""
+    schedules = _schedules(recipe)
+    with get_client(sync_client=True) as client:
+        prepared = _prepare(client, recipe, folder)
+        return _create(
+            client,
+            mill,
+            "corpusmill.flows.mill.mill",
+            work_pool_name=CPU_POOL,
+            tags=[RECIPE_TAG],
+            schedules=schedules,
+            concurrency_limit=1,
+            **prepared,
+        )
+
+
+def prepare(recipe: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """The build step of prefect.yaml: what `deploy` does, but for the recipe's deployment."""
+    with get_client(sync_client=True) as client:
+        return _prepare(client, load_recipe(recipe, overrides), Path(recipe).parent)
+
+
+def _prepare(client: SyncPrefectClient, recipe: Recipe, folder: Path) -> dict[str, Any]:
+    # Every default is written out: the form would take a missing one from the wrong variant.
+    form = recipe.model_dump(mode="json")
+    _check_storable(form)
+    create_pools(client)
+    create_automations(client)
+    environment = {
+        "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_SECONDS),
+        RECIPE_FOLDER: str(folder.absolute()),
+    }
+    common: dict[str, Any] = {"name": recipe.name, "job_variables": {"env": environment}}
+    entrypoint = "corpusmill.flows.gpu.gpu_work"
+    _create(client, gpu_work, entrypoint, work_pool_name=GPU_POOL, tags=[GPU_TAG], **common)
+    routing = {"gpu_deployment": f"{gpu_work.name}/{recipe.name}"}
+    return common | {"parameters": {"recipe": form, "until": None, "force": None, **routing}}
+
+
+def _create(
+    client: SyncPrefectClient, flow: Flow[..., Any], entrypoint: str, **settings: Any
+) -> UUID:
+    return client.create_deployment(
+        client.create_flow(flow),
+        entrypoint=entrypoint,
+        description=(flow.description or "").partition("\n")[0],
+        parameter_openapi_schema=flow.parameters.model_dump_for_openapi(),
+        pull_steps=_NOTHING_TO_PULL,
+        **settings,
+    )
+
+
+def _schedules(recipe: Recipe) -> list[DeploymentScheduleCreate]:
+    if (schedule := recipe.schedule) is None:
+        return []
+    zone = schedule.timezone
+    if schedule.period:
+        # A fixed start, so that deploying again does not shift the runs.
+        midnight = datetime(2024, 1, 1, tzinfo=ZoneInfo(zone))
+        every = IntervalSchedule(interval=schedule.period, anchor_date=midnight, timezone=zone)
+        return [DeploymentScheduleCreate(schedule=every)]
+    try:
+        return [
+            DeploymentScheduleCreate(schedule=CronSchedule(cron=str(schedule.cron), timezone=zone))
+        ]
+    except ValidationError:
+        raise InputError(
+            "schedule.cron: Prefect cannot read this line. Use plain numbers."
+        ) from None
+
+
+def _check_storable(form: dict[str, Any]) -> None:
+    if keys := list(_secret_keys(form)):
+        raise InputError(
+            f"{', '.join(keys)}: A URL with a user, a password or a query cannot be deployed, "
+            "because Prefect shows the recipe to all who can open it. Take them out, and give "
+            "the workers the credentials in their environment, as in AWS_SECRET_ACCESS_KEY or "
+            "FSSPEC_FTP_PASSWORD."
+        )
+    if len(json.dumps(form)) > _MOST_PARAMETER_BYTES:
+        raise InputError(
+            "With its defaults written out, the recipe passes Prefect's limit of 500 kB. "
+            "Name its files with globs, or use fewer corpora."
+        )
+
+
+def _secret_keys(value: Any, key: str = "") -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _secret_keys(inner, f"{key}.{name}".removeprefix("."))
+    elif isinstance(value, str) and redact(value) != value:
+        yield key

@@ -1,0 +1,29 @@
+"""The process of `up`'s MLflow server. Its argument is a listening socket's descriptor.
+
+`mlflow server` takes no open socket, and starts further processes that would outlive it.
+"""
+
+import os
+
+from corpusmill.lifeline import die_with_parent
+from corpusmill.loopback import serve
+
+
+def main() -> None:
+    die_with_parent()
+    from corpusmill.tracking.connection import own_artifacts, own_uri, set_up_own_database
+
+    set_up_own_database()
+    # The variables by which `mlflow server` configures the app.
+    os.environ["_MLFLOW_SERVER_FILE_STORE"] = os.environ["_MLFLOW_SERVER_REGISTRY_STORE"] = (
+        own_uri()
+    )
+    os.environ["_MLFLOW_SERVER_ARTIFACT_ROOT"] = own_artifacts().as_uri()
+    os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
+    from mlflow.server.fastapi_app import app
+
+    serve(app)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""The way from a Prefect run to its MLflow run, and back."""
+
+import logging
+import re
+from typing import NamedTuple, Self
+
+from prefect import get_client
+from prefect.artifacts import create_markdown_artifact
+from prefect.client.schemas.filters import ArtifactFilter
+from prefect.runtime import flow_run
+from prefect.settings import get_current_settings
+from prefect.utilities.urls import url_for
+
+from corpusmill.steps.job import Job
+from corpusmill.tracking.connection import mlflow_page
+from corpusmill.tracking.publisher import Publisher
+from corpusmill.urls import redact
+
+logger = logging.getLogger(__name__)
+
+
+class Owner(NamedTuple):
+    """The flow run that an MLflow run belongs to."""
+
+    id: str
+    name: str
+
+    @classmethod
+    def here(cls) -> Self:
+        return cls(str(flow_run.id), str(flow_run.name))
+
+
+def prefect_page(kind: str, identifier: object) -> str | None:
+    """None on the embedded server, which has no pages."""
+    if not get_current_settings().server.ui.enabled:
+        return None
+    return redact(url_for(kind, obj_id=str(identifier)) or "") or None
+
+
+def link_runs(job: Job, publisher: Publisher) -> None:
+    """Doing it twice changes nothing."""
+    owner = Owner.here()
+    if page := prefect_page("flow-run", owner.id):
+        # MLflow shows this tag as the run's description.
+        publisher.tag({"prefect.url": page, "mlflow.note.content": f"[Open in Prefect]({page})"})
+    ours = ArtifactFilter.model_validate(
+        {"flow_run_id": {"any_": [owner.id]}, "key": {"any_": [_key(job, "mlflow")]}}
+    )
+    with get_client(sync_client=True) as client:
+        if client.read_artifacts(artifact_filter=ours):
+            return
+    page = mlflow_page(job.recipe.name, publisher.run_id)
+    text = f"[MLflow run {publisher.run_id}]({page})" if page else f"MLflow run {publisher.run_id}"
+    attach(job, "mlflow", text, text)
+
+
+def link_early(job: Job) -> None:
+    """So that a long run can be followed in both places. `publish` links whatever this cannot."""
+    if prefect_page("flow-run", flow_run.id):
+        try:
+            link_runs(job, Publisher(job, *Owner.here()))
+        except Exception:
+            logger.warning("MLflow did not open the run. It is published at the end.")
+
+
+def attach(job: Job, subject: str, markdown: str, description: str) -> None:
+    create_markdown_artifact(markdown, key=_key(job, subject), description=description)
+
+
+def _key(job: Job, subject: str) -> str:
+    return re.sub(r"[^a-z0-9]", "-", f"{job.recipe.name}-{subject}".lower())

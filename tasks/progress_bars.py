@@ -1,0 +1,36 @@
+"""Showing the library's progress in Prefect's pages."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from prefect.artifacts import create_progress_artifact, update_progress_artifact
+
+from corpusmill import progress
+
+_SECONDS_BETWEEN_UPDATES = 5
+
+
+@contextmanager
+def progress_bar(label: str, total: int | None) -> Iterator[progress.Update]:
+    """A `progress.Display`: log lines, and a bar among the run's artifacts."""
+    bar, last_update = None, 0.0
+
+    def update(done: int, remark: str) -> None:
+        nonlocal bar, last_update
+        log(done, remark)
+        if not total or (
+            done < total and time.monotonic() - last_update < _SECONDS_BETWEEN_UPDATES
+        ):
+            return
+        # Hours of training must not end because a bar could not be drawn.
+        with suppress(Exception):
+            percent, heading = 100 * done / total, label.partition(":")[0]
+            if bar:
+                update_progress_artifact(bar, percent, f"{heading} {remark}")
+            else:
+                bar = create_progress_artifact(percent, description=heading)
+        last_update = time.monotonic()
+
+    with progress.log_lines(label, total) as log:
+        yield update

@@ -1,0 +1,146 @@
+"""Sending training and scoring to the GPU pool, as one run that outlives a crash of the sender."""
+
+import json
+import logging
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from prefect import get_client
+from prefect.artifacts import create_table_artifact
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter
+from prefect.client.schemas.objects import TERMINAL_STATES, FlowRun, State
+from prefect.deployments import run_deployment
+from prefect.states import Cancelling
+
+from corpusmill.digests import digest_json
+from corpusmill.errors import RunError
+from corpusmill.steps.base import Step
+from corpusmill.steps.evaluate import EvaluateStep
+from corpusmill.steps.finetune import FinetuneStep
+from corpusmill.steps.job import Job
+from corpusmill.steps.register import rival_step
+from corpusmill.store import Key, Store, write_json
+from corpusmill.tasks.execution import LastingError, Ref, artifacts_of, mark_cached, retried
+from corpusmill.tasks.links import Owner
+from corpusmill.tracking.connection import mlflow_failures
+
+logger = logging.getLogger(__name__)
+
+_JOB_FILE = "job.json"
+_SECONDS_BETWEEN_LOOKS = 2
+
+
+@retried(2, 10, 30, run_name="gpu pool")
+@mlflow_failures()
+def on_gpu_pool(
+    job: Job, deployment: str, inputs: Sequence[Ref], *, score: bool = True
+) -> dict[str, Ref]:
+    """What a run of `deployment` did, by task. If the store has it all, no run and nothing.
+
+    Cancelling this flow run cancels that one: Prefect's server passes it on.
+    """
+    if _is_all_stored(job, inputs, score):
+        mark_cached()
+        return {}
+    owner = Owner.here()
+    parameters = {
+        "job": _store_job(job),
+        # Alike in every attempt, which is how a later one knows the run.
+        "inputs": [{**ref, "state": "cached", "seconds": 0} for ref in inputs],
+        "score": score,
+        "owner_id": owner.id,
+        "owner_name": owner.name,
+    }
+    with get_client(sync_client=True) as client:
+        run = _live_run(client, owner, parameters) or _start(deployment, owner, parameters)
+        state = _wait(client, run.id)
+        if state.is_completed():
+            return _read_results(client, run.id)
+    # A run that failed has used up its own tasks' retries.
+    kind = RunError if state.is_crashed() else LastingError
+    raise kind(f"The GPU run ended as {state.name}. {state.message or ''}")
+
+
+def load_job(path: str) -> Job:
+    return Job.model_validate(Store.from_environment().open(path).read_json(_JOB_FILE))
+
+
+def hand_back(results: dict[str, Ref]) -> None:
+    """As a table on the GPU run's page, which the sender reads."""
+    rows = [{"task": task, **ref} for task, ref in results.items()]
+    create_table_artifact(rows, description="The steps of this run")
+
+
+def _read_results(client: SyncPrefectClient, run_id: UUID) -> dict[str, Ref]:
+    tables = ArtifactFilter.model_validate(
+        {"flow_run_id": {"any_": [run_id]}, "type": {"any_": ["table"]}}
+    )
+    table = client.read_artifacts(artifact_filter=tables)[0]
+    return {row.pop("task"): row for row in json.loads(str(table.data))}
+
+
+def _is_all_stored(job: Job, inputs: Sequence[Ref], score: bool) -> bool:
+    artifacts = artifacts_of(inputs)
+
+    def stored(step: Step | None) -> bool:
+        if step is None:
+            return True
+        if step.forced or not (found := job.store.find(step.key(artifacts))):
+            return False
+        artifacts[step.name] = found
+        return True
+
+    if not stored(FinetuneStep(job)):
+        return False
+    return not score or (stored(EvaluateStep(job)) and stored(rival_step(job)))
+
+
+def _store_job(job: Job) -> str:
+    """It lists every file, so may be too long for a parameter."""
+    content = job.model_dump(mode="json")
+    # As text, because the order of the corpora matters.
+    key = Key("job", 1, inputs={"the job": digest_json(json.dumps(content))})
+
+    def write(folder: Path) -> None:
+        write_json(folder / _JOB_FILE, content)
+
+    return str(job.store.ensure(key, write)[0].folder)
+
+
+def _live_run(
+    client: SyncPrefectClient, owner: Owner, parameters: dict[str, Any]
+) -> FlowRun | None:
+    """The run that an earlier attempt started, if it is still at the same work."""
+    unfinished = FlowRunFilter.model_validate(
+        {
+            "parent_flow_run_id": {"any_": [owner.id]},
+            "state": {"type": {"not_any_": list(TERMINAL_STATES)}},
+        }
+    )
+    for run in client.read_flow_runs(flow_run_filter=unfinished):
+        if run.parameters == parameters:
+            logger.info("The GPU run %s is still alive: waiting for it.", run.name)
+            return run
+        if run.parameters.keys() == parameters.keys():
+            logger.info("Cancelling the GPU run %s: its data is out of date.", run.name)
+            client.set_flow_run_state(run.id, Cancelling())
+    return None
+
+
+def _start(deployment: str, owner: Owner, parameters: dict[str, Any]) -> FlowRun:
+    run = run_deployment(
+        deployment, parameters=parameters, flow_run_name=f"{owner.name}-gpu", timeout=0
+    )
+    assert isinstance(run, FlowRun)
+    logger.info("Sent to the GPU pool as %s, which has the log and the progress.", run.name)
+    return run
+
+
+def _wait(client: SyncPrefectClient, run_id: UUID) -> State:
+    while not ((state := client.read_flow_run(run_id).state) and state.is_final()):
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+    return state

@@ -1,0 +1,130 @@
+"""Killing and cancelling deployed runs. Nothing here restarts anything: the stack does."""
+
+import time
+
+from local_stack import alive, wait_for
+from workshop import classifier_recipe, job_of
+
+from corpusmill.steps.order import run_until
+from corpusmill.store import Store
+
+TRAINER = "corpusmill.training"
+
+
+def weights(export):
+    return (export.folder / "model" / "model.safetensors").read_bytes()
+
+
+class Victim:
+    """A deployed run whose trainers stand still after ten batches each, until it is released."""
+
+    def __init__(self, stack, recipe):
+        self.stack, self.recipe, self.name = stack, recipe, job_of(recipe).recipe.name
+        stack.corpusmill("deploy", recipe)
+        self.run = stack.prefect.start(self.name)
+
+    def wait_for(self, condition, what):
+        def checked():
+            assert len(self.stack.processes(TRAINER)) <= 1, "a second trainer"
+            assert self.stack.prefect.fresh(self.run)["state_type"] != "FAILED", self.log()
+            return condition()
+
+        return wait_for(checked, what)
+
+    def held_trainer(self):
+        held = self.recipe.with_name("held")
+        held.unlink(missing_ok=True)
+        self.wait_for(held.exists, "a trainer to make progress")
+        (trainer,) = self.stack.processes(TRAINER)
+        return trainer
+
+    def log(self):
+        return self.stack.prefect.log(self.run)
+
+    def gpu_runs(self):
+        return self.stack.prefect.runs(self.name, "corpusmill-gpu")
+
+    def kill(self, *processes):
+        doomed = [*processes, *self.stack.processes(TRAINER)]
+        for process in alive(processes):
+            process.kill()
+        wait_for(lambda: not alive(doomed), "the trainer to die with its flow", 30)
+
+    def assert_ends_undisturbed(self):
+        self.recipe.with_name("hold").unlink()
+        # In the test's own home, which is not the stack's.
+        expected = run_until(job_of(self.recipe), "finetune")["finetune"]
+        self.wait_for(
+            lambda: self.stack.prefect.fresh(self.run)["state_type"] == "COMPLETED", "the end"
+        )
+        (tracked,) = self.stack.mlflow_runs(self.name)
+        assert tracked.info.status == "FINISHED"
+        curve = self.stack.mlflow.get_metric_history(tracked.info.run_id, "train_loss")
+        assert sorted(point.step for point in curve) == list(range(1, 81))
+        export = Store(self.stack.home / "store").open(str(expected.folder))
+        assert weights(export) == weights(expected)
+        return export.read_json("training.json")["resumed_from_step"]
+
+
+def test_a_killed_trainer_gpu_flow_and_parent_flow(stack, held_recipe):
+    victim = Victim(stack, held_recipe("killed-flows"))
+    trainer = victim.held_trainer()
+    assert "gpu-worker-0" in trainer.parent().parent().cmdline()
+    victim.kill(trainer)
+
+    victim.kill(victim.held_trainer().parent())
+
+    trainer = victim.held_trainer()
+    (cpu_worker,) = stack.processes("cpu-worker")
+    (parent_flow,) = cpu_worker.children()
+    parent_flow.kill()
+    victim.wait_for(lambda: "is still alive: waiting for it" in victim.log(), "the next attempt")
+    assert stack.processes(TRAINER) == [trainer]
+
+    assert victim.assert_ends_undisturbed() > 10
+    assert [run["state_name"] for run in victim.gpu_runs()] == ["Crashed", "Completed"]
+    assert "Resuming from the checkpoint" in stack.prefect.log(victim.gpu_runs()[1])
+    assert stack.prefect.fresh(victim.run)["run_count"] == 2
+
+
+def test_workers_killed_with_their_children(stack, held_recipe):
+    victim = Victim(stack, held_recipe("killed-workers", seed=1))
+    victim.held_trainer()
+    workers = stack.processes("corpusmill.deployments.worker")
+    assert len(workers) == 2
+    victim.kill(*workers, *(child for worker in workers for child in worker.children(True)))
+
+    assert victim.assert_ends_undisturbed() > 0
+    history = stack.prefect.history(victim.run)
+    assert history.index("Crashed") < history.index("Resubmitted")
+    lost, _ = victim.gpu_runs()
+    assert (lost["state_name"], lost["state"]["message"]) == ("Crashed", "Its heartbeats stopped.")
+
+
+def test_cancelling_the_parent_stops_the_gpu_work(stack, tmp_path, tiny_bert):
+    recipe = classifier_recipe(tmp_path, tiny_bert, name="cancelled", train={"steps": 1_000_000})
+    victim, prefect = Victim(stack, recipe), stack.prefect
+    (gpu_run,) = victim.wait_for(victim.gpu_runs, "the GPU run")
+    victim.wait_for(lambda: prefect.artifacts(gpu_run), "a progress bar")
+    (trainer,) = stack.processes(TRAINER)
+
+    prefect.post(f"/flow_runs/{victim.run['id']}/set_state", state={"type": "CANCELLING"})
+    assert prefect.finished(victim.run)["state_name"] == "Cancelled"
+    assert prefect.finished(gpu_run)["state_name"] == "Cancelled"
+    wait_for(lambda: not alive([trainer]), "the trainer to stop", 30)
+    assert [run.info.status for run in stack.mlflow_runs("cancelled")] == ["KILLED"]
+    # Within a minute of its start, so only SIGTERM can have asked for it.
+    assert list(stack.home.glob("store/checkpoints/*/step-*"))
+
+
+def test_a_run_that_keeps_crashing_is_given_up(stack, tmp_path):
+    stack.corpusmill("deploy", classifier_recipe(tmp_path, name="hopeless"))
+    prefect = stack.prefect
+    path = f"/deployments/{prefect.deployment('hopeless')['id']}/create_flow_run"
+    run = prefect.post(path, state={"type": "PENDING"})
+    for _ in range(4):
+        time.sleep(2)
+        assert prefect.fresh(run)["state_type"] != "FAILED"
+        for state in ("RUNNING", "CRASHED"):
+            prefect.post(f"/flow_runs/{run['id']}/set_state", state={"type": state})
+    assert prefect.finished(run)["state"]["message"] == "It crashed too many times."

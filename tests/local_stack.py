@@ -1,0 +1,150 @@
+"""Driving a real `corpusmill up`, or any other Prefect server, from tests."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import psutil
+from mlflow import MlflowClient
+
+FINAL = {"COMPLETED", "FAILED", "CANCELLED"}
+
+
+def wait_for(condition, what, seconds=420):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(1)
+    return value
+
+
+def alive(processes):
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found
+
+
+class Prefect:
+    """A server's REST API. Runs and deployments are plain dicts."""
+
+    def __init__(self, url, auth=None):
+        self.url = url
+        self.http = httpx.Client(base_url=f"{url}/api", auth=auth, trust_env=False, timeout=60)
+
+    def get(self, path):
+        return self.http.get(path).raise_for_status().json()
+
+    def post(self, path, **body):
+        response = self.http.post(path, json=body)
+        assert response.is_success, response.text
+        return response.json() if response.content else None
+
+    def deployment(self, name, flow="corpusmill"):
+        return self.get(f"/deployments/name/{flow}/{name}")
+
+    def start(self, name, **parameters):
+        path = f"/deployments/{self.deployment(name)['id']}/create_flow_run"
+        return self.post(path, parameters=parameters)
+
+    def runs(self, name, flow="corpusmill"):
+        """Oldest first. `flow="corpusmill-gpu"` gives the recipe's GPU runs."""
+        ours = {"id": {"any_": [self.deployment(name, flow)["id"]]}}
+        return self.post("/flow_runs/filter", deployments=ours, sort="EXPECTED_START_TIME_ASC")
+
+    def fresh(self, run):
+        return self.get(f"/flow_runs/{run['id']}")
+
+    def finished(self, run):
+        wait_for(lambda: self.fresh(run)["state_type"] in FINAL, f"the end of {run['name']}", 600)
+        return self.fresh(run)
+
+    def completed(self, run):
+        run = self.finished(run)
+        assert run["state_name"] == "Completed", f"{run['state']['message']}\n{self.log(run)}"
+        return run
+
+    def history(self, run):
+        return [state["name"] for state in self.get(f"/flow_run_states/?flow_run_id={run['id']}")]
+
+    def tasks(self, run, last):
+        """State names by task, once the server has recorded the end of the task `last`."""
+
+        def recorded():
+            ours = {"id": {"any_": [run["id"]]}}
+            found = self.post("/task_runs/filter", flow_runs=ours, sort="EXPECTED_START_TIME_ASC")
+            states = {task["name"]: task["state_name"] for task in found}
+            return states if states.get(last) in ("Completed", "Cached") else None
+
+        return wait_for(recorded, f"the record of {last}", 60)
+
+    def log(self, run):
+        lines = self.post("/logs/filter", logs={"flow_run_id": {"any_": [run["id"]]}})
+        return "\n".join(line["message"] for line in lines)
+
+    def artifacts(self, run):
+        return self.post("/artifacts/filter", artifacts={"flow_run_id": {"any_": [run["id"]]}})
+
+
+class Stack:
+    def __init__(self, process, home, environment):
+        self.process, self.home, self.environment = process, home, environment
+        lines = [process.stdout.readline() for _ in range(2)]
+        assert all(lines), (home / "up.err").read_text()
+        prefect_url, self.mlflow_url = (line.split()[1] for line in lines)
+        self.prefect = Prefect(prefect_url)
+        self.mlflow = MlflowClient(self.mlflow_url, self.mlflow_url)
+
+    def corpusmill(self, *arguments, status=0, **environment):
+        process = subprocess.run(
+            [sys.executable, "-P", "-m", "corpusmill.cli", *map(str, arguments)],
+            env=self.environment | environment,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert process.returncode == status, process.stderr
+        return process
+
+    def mlflow_runs(self, name):
+        return self.mlflow.search_runs([self.mlflow.get_experiment_by_name(name).experiment_id])
+
+    def processes(self, word):
+        """Those under `up` that have `word` on their command line."""
+        found = []
+        for process in alive(self.process.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                found += [process] * (word in process.cmdline())
+        return found
+
+
+@contextmanager
+def local_stack(home: Path, **variables):
+    """`corpusmill up` on free ports. `variables` add to the environment of all its processes."""
+    home.mkdir(exist_ok=True)
+    environment = (
+        os.environ | {"CORPUSMILL_HOME": str(home), "CUDA_VISIBLE_DEVICES": ""} | variables
+    )
+    ports = ["--prefect-port", "0", "--mlflow-port", "0"]
+    with (home / "up.err").open("w") as errors:
+        process = psutil.Popen(
+            [sys.executable, "-P", "-m", "corpusmill.cli", "up", *ports],
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            text=True,
+        )
+    try:
+        yield Stack(process, home, environment)
+    finally:
+        if process.poll() is None:
+            process.terminate()
+            process.wait(120)
+        process.stdout.close()
