@@ -7,10 +7,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from corpusmill.card import Card
 from corpusmill.cli.tables import as_text
 from corpusmill.cli.terminal import print_json, printable, say
 from corpusmill.errors import InputError
+from corpusmill.evaluation.inputs import InputShape
 from corpusmill.evaluation.predictor import load_model
 
 _LINES_AT_ONCE = 512
@@ -27,7 +27,7 @@ def answer_lines(model: str, file: Path | None, corpus: str | None, as_json: boo
     except OSError as error:
         raise InputError.at(file, None, f"Cannot read it: {error.strerror}.") from error
     with stream:
-        inputs = _inputs(stream, file, predictor.card)
+        inputs = _inputs(stream, file, predictor.shape)
         while some := list(islice(inputs, 1 if typed else _LINES_AT_ONCE)):
             for given, answer in zip(some, predictor.predict(some, corpus), strict=True):
                 if as_json:
@@ -37,9 +37,9 @@ def answer_lines(model: str, file: Path | None, corpus: str | None, as_json: boo
             sys.stdout.flush()
 
 
-def _inputs(stream: BinaryIO, file: Path | None, card: Card) -> Iterator[dict[str, Any]]:
+def _inputs(stream: BinaryIO, file: Path | None, shape: InputShape) -> Iterator[dict[str, Any]]:
     """A line is one text, the texts of a pair with a tab between, or in a .jsonl file an object."""
-    roles = card.inputs
+    roles = shape.usual
     for number, raw in enumerate(stream, start=1):
         try:
             line = raw.decode("utf-8-sig" if number == 1 else "utf-8").rstrip("\r\n")
@@ -52,11 +52,9 @@ def _inputs(stream: BinaryIO, file: Path | None, card: Card) -> Iterator[dict[st
         except ValueError as error:
             cure = "Save it as UTF-8." if isinstance(error, UnicodeError) else "Correct the JSON."
             raise InputError.at(file or "standard input", number, f"{error}. {cure}") from None
-        if not card.accepts(given):
-            raise InputError.at(
-                file or "standard input",
-                number,
-                f"The model takes {' and '.join(roles)}. Give them in that order with a tab "
-                "between, or under those keys in a .jsonl file.",
-            )
-        yield {role: given[role] for role in roles}
+        try:
+            yield shape.record(given)
+        except InputError as fault:
+            order = "Give them in that order with a tab between, or" if roles[1:] else "Give it"
+            cure = f"{order} under the role's name in a .jsonl file."
+            raise InputError.at(file or "standard input", number, f"{fault} {cure}") from None

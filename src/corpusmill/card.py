@@ -1,7 +1,6 @@
 """What a model needs beside its weights to answer raw text. It ships inside the export."""
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -71,11 +70,6 @@ class Card(BaseModel, frozen=True):
     def corpora_differ(self) -> bool:
         first, *others = self.corpora.values()
         return any(other != first for other in others)
-
-    def accepts(self, given: object) -> bool:
-        return isinstance(given, Mapping) and all(
-            isinstance(given.get(r), str) for r in self.inputs
-        )
 
     def objective(self) -> Objective:
         return find_objective(self.task)(self.facts)

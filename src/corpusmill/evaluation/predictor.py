@@ -1,5 +1,6 @@
 """An exported model, loaded afresh. Evaluation, `predict` and MLflow all answer through this."""
 
+import logging
 from collections.abc import Callable, Iterable, Mapping
 from itertools import groupby
 from pathlib import Path
@@ -9,8 +10,11 @@ import pyarrow as pa
 
 from corpusmill.card import Card
 from corpusmill.errors import InputError, OutOfScopeError, suggest
+from corpusmill.evaluation.inputs import InputShape, table_of
 from corpusmill.shards.files import roles_only
 from corpusmill.transforms import Pipe
+
+logger = logging.getLogger(__name__)
 
 
 class Predictor:
@@ -18,6 +22,7 @@ class Predictor:
         """`untuned` is a base model to run in the export's place, with the export's transforms."""
         self.card = Card.read(export)
         self.objective = self.card.objective()
+        self.shape = InputShape(self.objective, self.card.inputs)
         self._export = export
         self._untuned = untuned
         self._pipes: dict[str, Pipe] = {}
@@ -37,19 +42,14 @@ class Predictor:
             )
         raise OutOfScopeError(f"This model has no corpus '{corpus}'. {suggest(corpus, corpora)}")
 
-    def predict(
-        self, inputs: Iterable[str | Mapping[str, Any]], corpus: str | None = None
-    ) -> list[dict[str, Any]]:
-        """An answer for each input: a text, or a mapping by role where the task takes several."""
-        roles = self.objective.inputs
-        records = [self.objective.input_of(e) if isinstance(e, str) else e for e in inputs]
-        for record in records:
-            if not self.card.accepts(record):
-                raise InputError(f"Each input needs a text for {' and '.join(self.card.inputs)}.")
+    def predict(self, inputs: Iterable[Any], corpus: str | None = None) -> list[dict[str, Any]]:
+        """An answer for each input: a text, a list of tokens or messages, or a mapping by role."""
+        if isinstance(inputs, str | Mapping):
+            inputs = [inputs]
+        records = [self.shape.record(given) for given in inputs]
         answers = []
-        for given, alike in groupby(records, lambda r: [k for k in roles if r.get(k) is not None]):
-            rows = pa.Table.from_pylist([{role: row[role] for role in given} for row in alike])
-            answers += self._answer(self.objective.predict, rows, corpus)
+        for _, alike in groupby(records, tuple):
+            answers += self._answer(self.objective.predict, table_of(list(alike)), corpus)
         return answers
 
     def assess_rows(self, rows: pa.Table, corpus: str) -> list[dict[str, Any]]:
@@ -70,6 +70,8 @@ class Predictor:
         rows = pipe.infer(rows)
         with torch.inference_mode():
             answers = ask(self._model, self._tokenizer, rows, languages, self._max_length)
+        if cut := sum("truncated" in answer for answer in answers):
+            logger.warning("Inputs cut to the model's %d tokens: %d.", self._max_length, cut)
         if not self.objective.answers_in_text:
             return answers
         texts = pipe.undo([answer["prediction"] for answer in answers])

@@ -9,11 +9,11 @@ OBJECTIVES = Registry(
     {
         "text-classification": "corpusmill.objectives.text_classification:TextClassification",
         "seq2seq": "corpusmill.objectives.seq2seq:Seq2Seq",
-        "token-classification": "corpusmill.objectives.data_only:TaggedTokens",
-        "question-answering": "corpusmill.objectives.data_only:Questions",
-        "masked-lm": "corpusmill.objectives.data_only:PlainText",
-        "causal-lm": "corpusmill.objectives.data_only:TextOrDialogue",
-        "token-detection": "corpusmill.objectives.data_only:PlainText",
+        "token-classification": "corpusmill.objectives.token_classification:TokenClassification",
+        "question-answering": "corpusmill.objectives.question_answering:QuestionAnswering",
+        "masked-lm": "corpusmill.objectives.masked_lm:MaskedLM",
+        "causal-lm": "corpusmill.objectives.causal_lm:CausalLM",
+        "token-detection": "corpusmill.objectives.token_detection:TokenDetection",
     },
 )
 

@@ -80,16 +80,29 @@ class LabelScheme(BaseModel, frozen=True):
                     f"The label '{name}' is not in `labels.names`. {suggest(name, self.names)}"
                 )
 
+    def check(self, seen: Sequence[SeenLabel], *, closed: bool) -> None:
+        """Raises InputError at the first label that cannot be read or, if `closed`, is unknown."""
+        for label in seen:
+            try:
+                (self.require_known if closed else self.read)(label.value)
+            except InputError as fault:
+                raise InputError.at(label.file, label.line, str(fault)) from None
+
     def _name(self, part: str) -> str:
         if self.notation == "position" and part.isdecimal() and int(part) < len(self.names):
             return self.names[int(part)]
         return part
 
 
-def head_classes(names: list[str], recipe: Recipe, base_config: Mapping[str, Any]) -> list[str]:
+def head_classes(
+    names: list[str],
+    recipe: Recipe,
+    base_config: Mapping[str, Any],
+    head: str = "SequenceClassification",
+) -> list[str]:
     """The class of each output. A base that is a classifier for these labels keeps its order."""
     architectures = base_config.get("architectures") or ()
-    if not names or not any(name.endswith("SequenceClassification") for name in architectures):
+    if not names or not any(name.endswith(head) for name in architectures):
         return names
     by_id = base_config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
     theirs = [str(by_id[number]) for number in sorted(by_id, key=int)]

@@ -9,14 +9,19 @@ from typing import Any
 
 from corpusmill.corpora import Split, read, resolve
 from corpusmill.errors import InputError
-from corpusmill.objectives import OBJECTIVES, Objective
+from corpusmill.objectives import OBJECTIVES
 from corpusmill.recipe.sections import Corpus
 from corpusmill.starter.guessing import Guess, guess
 from corpusmill.starter.sampling import Sample, sample_of
 from corpusmill.starter.writing import comment, document, name_from, path_from, section
 
 _SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-_BASES = {"seq2seq": "google-t5/t5-small", "causal-lm": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+_PLAIN_DECODER = "distilbert/distilgpt2"
+_BASES = {
+    "seq2seq": "google-t5/t5-small",
+    "causal-lm": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "question-answering": "distilbert/distilbert-base-cased-distilled-squad",
+}
 _SPLIT_WORDS = {"valid": ("valid", "validation", "val", "dev"), "test": ("test",)}
 _LANGUAGE_SUFFIX = re.compile(r"(.+\.)(?!md|py|sh|po|gz|xz)[a-z]{2}(\.(?:gz|bz2|xz|zst))?")
 _SOURCE_WORD = re.compile(r"(?<![a-z])(src|source)(?![a-z])")
@@ -47,7 +52,7 @@ def recipe_for_data(path: Path, folder: Path) -> str:
                 "Transforms run in the order written. For example:",
                 "transforms: [dedupe]",
             ),
-            *_model_sections(found.task, sample),
+            *_model_sections(found, sample),
         ]
     )
 
@@ -132,21 +137,22 @@ def _data_notes(sample: Sample, splits: dict[str, Files]) -> Iterator[str]:
         yield f"Without {' or '.join(missing)} files, those rows are held out from `train`."
 
 
-def _model_sections(task: str, sample: Sample) -> Iterator[str]:
-    if not issubclass(OBJECTIVES.find(task), Objective):
-        yield comment(f"There is no `model`: for {task}, a run ends after the tokenizer.")
-        return
+def _model_sections(found: Guess, sample: Sample) -> Iterator[str]:
+    task = found.task
+    model: dict[str, Any] = {"base": _BASES.get(task, _SMALL_ENCODER)}
+    if task == "causal-lm":
+        in_turns = {"messages", "source"} & set(found.columns)
+        model |= {"lora": True} if in_turns else {"base": _PLAIN_DECODER}
     text = "".join(str(values[:200]) for values in sample.columns.values())
-    if (
-        task == "seq2seq"
-        or sum(char > "\u00ff" and char.isalpha() for char in text) > len(text) / 100
-    ):
+    other_script = sum(char > "\u00ff" and char.isalpha() for char in text) > len(text) / 100
+    # The decoders' tokenizers work on bytes, and so lack nothing.
+    if task == "seq2seq" or (other_script and task != "causal-lm"):
         yield section(
             {"tokenizer": {"mode": "extend"}},
             "Adds the characters and word pieces that the base lacks. `keep` would not.",
         )
     yield section(
-        {"model": {"base": _BASES.get(task, _SMALL_ENCODER)}},
+        {"model": model},
         "A small, mostly English model that trains on a CPU. Any Hugging Face name or folder "
         "can take its place.",
     )

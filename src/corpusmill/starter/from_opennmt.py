@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from corpusmill.errors import InputError
-from corpusmill.objectives import OBJECTIVES, Objective
 from corpusmill.recipe import parse_recipe
 from corpusmill.starter.opennmt_config import Config
 from corpusmill.starter.opennmt_training import model_sections, vocab_section
@@ -70,9 +69,8 @@ class _Conversion:
                 "As in OpenNMT-py, each token is looked up, and unknown ones do not stop a run. "
                 "Without a subword transform, `type: unigram` learns pieces instead.",
             ),
+            *model_sections(config, self._task),
         ]
-        if issubclass(OBJECTIVES.find(self._task), Objective):
-            sections += model_sections(config, self._task)
         faults = self._faults(head | {"data": data, "transforms": shared})
         return document([comment(*faults), *sections, comment(*self._not_carried_over())])
 

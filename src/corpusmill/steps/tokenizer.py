@@ -52,7 +52,7 @@ class TokenizerStep(Step):
             digests["the base model"] = self.job.base.digest
         return Key(
             self.kind,
-            version=1,
+            version=2,
             settings=settings,
             inputs=digests,
             files=[(str(path), digest_file(path)) for path in recipe.tokenizer.files().values()],

@@ -16,6 +16,7 @@ from transformers import (
 
 from corpusmill.errors import InputError
 from corpusmill.languages import Languages
+from corpusmill.objectives.chat import chat_template
 from corpusmill.tokenizer import encoding, export, layouts
 from corpusmill.tokenizer.extension import extend
 from corpusmill.tokenizer.models import new_config
@@ -131,6 +132,8 @@ class Builder:
         export.add_specials(tokenizer, self.specials)
         if tokenizer.pad_token is None:
             tokenizer.pad_token = tokenizer.eos_token
+        if needs.task == "causal-lm" and not tokenizer.chat_template:
+            tokenizer.chat_template = chat_template(tokenizer)
         if encoding.language_codes(tokenizer) and needs.languages:
             self._set_languages(tokenizer, needs.languages)
         for where_from in ("is_local", "local_files_only", "name_or_path"):

@@ -1,0 +1,215 @@
+"""A decoder learns to go on: with plain text, or with the responses in instructions and chats."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from corpusmill.errors import InputError
+from corpusmill.objectives.base import Case, Example, Part, Scorer
+from corpusmill.objectives.chat import chat_template, conversation_in, response_turns
+from corpusmill.objectives.generation import continue_prompts, end_ids
+from corpusmill.objectives.language_model import LanguageModel
+from corpusmill.objectives.next_tokens import NextTokens, is_plain
+from corpusmill.objectives.per_token import model_inputs
+from corpusmill.objectives.pieces import check_tokenizer
+from corpusmill.objectives.ratios import ratio
+from corpusmill.roles import Roles
+from corpusmill.tokenizer.encoding import decode
+
+if TYPE_CHECKING:
+    import torch
+
+    from corpusmill.languages import Languages
+    from corpusmill.objectives.labels import SeenLabel
+    from corpusmill.objectives.per_token import Batch
+    from corpusmill.recipe import Recipe
+
+_USUAL_NEW_TOKENS = 256
+
+
+class CausalLM(LanguageModel):
+    version = 1
+    roles = Roles(forms=(("messages",), ("source", "target"), ("text",)))
+    inputs = ("messages", "source", "text")
+    metrics = (*LanguageModel.metrics, "exact_match")
+    settings = LanguageModel.settings | {
+        f"evaluate.{key}" for key in ("beams", "max_new_tokens", "answer_pattern")
+    }
+    answers_in_text = True
+
+    def __init__(self, facts: Mapping[str, Any]) -> None:
+        super().__init__(facts)
+        self._answering = facts.get("answering") or {}
+        self._pattern: str | None = self._answering.get("answer_pattern")
+
+    @classmethod
+    def input_of(cls, text: str) -> dict[str, Any]:
+        return {"messages": conversation_in({"source": text})}
+
+    @classmethod
+    def learn_facts(
+        cls, recipe: Recipe, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        if recipe.evaluate.metric == "exact_match" and not recipe.evaluate.answer_pattern:
+            raise InputError(
+                "evaluate.metric: exact_match needs `evaluate.answer_pattern`. "
+                "To compare whole responses, use '(?s).+'."
+            )
+        return super().learn_facts(recipe, seen, base_config)
+
+    def reported_metrics(self) -> tuple[str, ...]:
+        return ("exact_match",) * bool(self._pattern) + LanguageModel.metrics
+
+    def parts(self, model_type: str) -> dict[str, Part]:
+        from transformers import CONFIG_MAPPING, MODEL_FOR_MASKED_LM_MAPPING
+
+        # transformers would load BERT for this too, and let it see the tokens that it must guess.
+        if (
+            model_type in CONFIG_MAPPING
+            and CONFIG_MAPPING[model_type] in MODEL_FOR_MASKED_LM_MAPPING
+        ):
+            raise InputError(
+                f"model: A {model_type} model does not suit this task: it reads a text in both "
+                "directions. Choose a decoder such as GPT-2 or Llama, or `task: masked-lm`."
+            )
+        return {"": Part("AutoModelForCausalLM", "CAUSAL_LM", {})}
+
+    def assemble(self, parts: Mapping[str, Any], tokenizer: Any) -> Any:
+        check_tokenizer(tokenizer, "eos")
+        tokenizer.chat_template = tokenizer.chat_template or chat_template(tokenizer)
+        return parts[""]
+
+    def encode(
+        self, rows: pa.Table, tokenizer: Any, languages: Languages | None, max_length: int
+    ) -> list[Example]:
+        reader = NextTokens(tokenizer)
+        if is_plain(rows):
+            limit = self.block_length(max_length)
+            return reader.blocks(rows["text"].to_pylist(), self.facts["merge"], limit)
+        return [example for row in reader.dialogues(rows, max_length) for example in row.examples]
+
+    def logits(self, model: Any, batch: Batch) -> torch.Tensor:
+        from corpusmill.objectives.projection import logits_at
+
+        return logits_at(model, batch["positions"], **model_inputs(batch), use_cache=False)
+
+    def prepare_export(self, model: Any, examples: Sequence[Example], max_length: int) -> None:
+        # Saved with the model, so that plain `generate` stops where the scored one did.
+        if dialogues := [example for example in examples if "end_id" in example]:
+            longest = max(example["longest_response"] for example in dialogues)
+            model.generation_config.update(
+                eos_token_id=sorted(end_ids(model) | {example["end_id"] for example in dialogues}),
+                max_new_tokens=min(max_length - 1, longest + longest // 2 + 8),
+                max_length=None,
+            )
+
+    def predict(
+        self,
+        model: Any,
+        tokenizer: Any,
+        rows: pa.Table,
+        languages: Languages | None,
+        max_length: int,
+    ) -> list[dict[str, Any]]:
+        reader, plain, own = NextTokens(tokenizer), is_plain(rows), model.generation_config
+        prompts = reader.prompts(rows)
+        ends = {tokenizer.eos_token_id, *([] if plain else [reader.chat.end_of_turn()])}
+        new_tokens = self._answering.get("max_new_tokens") or own.max_new_tokens
+        continuations = continue_prompts(
+            model,
+            tokenizer,
+            prompts,
+            max_length=max_length,
+            max_new_tokens=new_tokens or _USUAL_NEW_TOKENS,
+            ends=ends | end_ids(model),
+            beams=self._answering.get("beams") or own.num_beams or 1,
+        )
+        answers = []
+        for prompt, (ids, prompt_was_cut) in zip(prompts, continuations, strict=True):
+            # Decoded with its prompt, a continuation shows whether it starts a new word.
+            context = prompt if plain else []
+            before, whole = decode(tokenizer, [context, context + ids])
+            answer: dict[str, Any] = {"prediction": whole.removeprefix(before)}
+            answers.append(answer | ({"truncated": True} if prompt_was_cut else {}))
+        return answers
+
+    def assess(
+        self,
+        model: Any,
+        tokenizer: Any,
+        rows: pa.Table,
+        languages: Languages | None,
+        max_length: int,
+    ) -> list[dict[str, Any]]:
+        from torch.nn import functional
+
+        def losses(batch: Batch) -> list[float]:
+            logits = self.logits(model, batch).float()
+            return functional.cross_entropy(logits, batch["targets"], reduction="none").tolist()
+
+        reader = NextTokens(tokenizer)
+        if is_plain(rows):
+            scored = reader.texts(rows["text"].to_pylist(), self.block_length(max_length))
+        else:
+            scored = reader.dialogues(rows, max_length)
+        results = self.read(model, tokenizer, [row.examples for row in scored], losses)
+        answers: list[dict[str, Any]] = [
+            {"prediction": "", "loss": sum(found), "tokens": len(found), "unknown_bytes": unknown}
+            for (_, unknown), found in zip(scored, results, strict=True)
+        ]
+        # Generating is slow, so only the rows that count towards exact_match get an answer.
+        if asked := [n for n, reference in self.cases(rows) if self._expected(reference)]:
+            said = self.predict(model, tokenizer, rows.take(asked), languages, max_length)
+            for position, answer in zip(asked, said, strict=True):
+                answers[position] |= answer
+        return answers
+
+    def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
+        """A plain text is its own reference. A conversation's is the list of its responses."""
+        if is_plain(rows):
+            return list(enumerate(rows["text"].to_pylist()))
+        responses = (
+            [messages[turn]["content"] for turn in response_turns(messages)]
+            for messages in map(conversation_in, rows.to_pylist())
+        )
+        return [(position, texts) for position, texts in enumerate(responses) if texts]
+
+    def scored_bytes(self, cases: Sequence[Case]) -> np.ndarray:
+        return np.array([len("".join(case.reference).encode()) for case in cases])
+
+    def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
+        if metric != "exact_match":
+            return super().scorer(metric, cases)
+        asked = [bool(self._expected(case.reference)) for case in cases]
+        if not any(asked):
+            raise InputError(
+                "evaluate.answer_pattern: It finds no answer in any test row's last response. "
+                "Correct the pattern, or remove it."
+            )
+        return ratio([self._is_right(case) for case in cases], asked)
+
+    def badness(self, cases: Sequence[Case]) -> list[float]:
+        """Wrong answers first; then by how surprising the reference is."""
+        bits = super().scorer("bits_per_byte", cases)
+        return [
+            (bool(self._expected(case.reference)) and not self._is_right(case))
+            + 1
+            - 1 / (1 + bits(np.array([position])))
+            for position, case in enumerate(cases)
+        ]
+
+    def _is_right(self, case: Case) -> bool:
+        expected = self._expected(case.reference)
+        return bool(expected) and self._answer_in(case.prediction) == expected
+
+    def _expected(self, reference: str | list[str]) -> str:
+        return self._answer_in(reference[-1]) if isinstance(reference, list) else ""
+
+    def _answer_in(self, response: str) -> str:
+        matches = list(re.finditer(self._pattern, response)) if self._pattern else []
+        return (matches[-1][min(1, matches[-1].re.groups)] or "").strip() if matches else ""

@@ -1,0 +1,19 @@
+"""Rules of thumb for the training settings that a recipe leaves out."""
+
+from typing import Any
+
+import numpy as np
+
+
+def epochs_for(steps: int, steps_per_epoch: int, *, most: int) -> int:
+    """Three epochs, or more where so few rows would give less than `steps`."""
+    return min(most, max(3, round(steps / steps_per_epoch)))
+
+
+def rate_for(config: Any, usual: float) -> float:
+    """`usual` suits a model as wide as BERT-base. Narrow models need far higher rates."""
+    return float(np.clip(usual * (768 / config.hidden_size) ** 1.5, 1e-5, 1e-3))
+
+
+def batch_for(tokens: int, mean_length: float, *, most: int) -> int:
+    return min(most, max(1, round(tokens / mean_length)))

@@ -1,0 +1,62 @@
+"""Continuing prompts with a decoder, in batches, without a batch changing any answer."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from functools import partial
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from corpusmill.objectives.base import Example, answer_by_length, pad_inputs
+
+_BATCH_TOKENS = 4096
+
+
+class Continuation(NamedTuple):
+    ids: list[int]
+    """Without the token that ended it."""
+    prompt_was_cut: bool
+
+
+def continue_prompts(
+    model: Any,
+    tokenizer: Any,
+    prompts: Sequence[list[int]],
+    *,
+    max_length: int,
+    max_new_tokens: int,
+    ends: Collection[int],
+    beams: int,
+) -> list[Continuation]:
+    """A prompt that leaves its answer too little room loses its start."""
+    longest = max_length - min(max_new_tokens, max(1, max_length // 4))
+    by_room = defaultdict(list)
+    for position, prompt in enumerate(prompts):
+        by_room[min(max_new_tokens, max_length - min(len(prompt), longest))].append(position)
+
+    def generate(room: int, examples: list[Example]) -> list[list[int]]:
+        # Reversed twice, which pads on the left: every row must go on from the last column.
+        backwards = [{"input_ids": example["input_ids"][::-1]} for example in examples]
+        batch = {k: v.flip(1).to(model.device) for k, v in pad_inputs(backwards, tokenizer).items()}
+        generated = model.generate(
+            **batch,
+            max_new_tokens=room,
+            num_beams=beams,
+            do_sample=False,
+            eos_token_id=sorted(ends),
+            pad_token_id=tokenizer.pad_token_id,
+        )
+        new = generated[:, batch["input_ids"].shape[1] :].tolist()
+        return [list(takewhile(lambda token: token not in ends, row)) for row in new]
+
+    found: dict[int, list[int]] = {}
+    for room, positions in by_room.items():
+        examples = [{"input_ids": prompts[position][-longest:]} for position in positions]
+        answers = answer_by_length(examples, _BATCH_TOKENS // beams, partial(generate, room))
+        found.update(zip(positions, answers, strict=True))
+    return [Continuation(found[n], len(prompt) > longest) for n, prompt in enumerate(prompts)]
+
+
+def end_ids(model: Any) -> set[int]:
+    """The tokens at which the model's own settings stop."""
+    ends = model.generation_config.eos_token_id
+    return {ends} if isinstance(ends, int) else set(ends or ())

@@ -1,0 +1,71 @@
+"""Logits at chosen positions only, from any masked or causal language model.
+
+The projection onto the vocabulary is a third of DistilBERT's arithmetic and most of a small
+model's. Hooks drop the other positions on the way, so the model's own `forward` still runs, with
+whatever wraps it (peft, autocast, DDP) and whatever its family does to the logits.
+"""
+
+from typing import Any
+
+import torch
+from transformers import PreTrainedModel
+
+# Where positions stop affecting each other, which spares most of the last layer too.
+_AFTER_LAST_ATTENTION = {
+    "distilbert": "transformer.layer.{}.sa_layer_norm",
+    **dict.fromkeys(
+        ("bert", "camembert", "electra", "roberta", "xlm-roberta"),
+        "encoder.layer.{}.attention.output",
+    ),
+}
+
+
+class _Narrowing:
+    """Narrows at the first of its hooks that a family passes. Between calls it does nothing.
+
+    The hooks stay in place, because torch.compile would start again each time they changed.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.positions: torch.Tensor | None = None
+        self.shape = torch.Size()
+        self.recomputes = False
+        trunk, config = model.base_model, model.config
+        if path := _AFTER_LAST_ATTENTION.get(config.model_type):
+            last = trunk.get_submodule(path.format(config.num_hidden_layers - 1))
+            last.register_forward_pre_hook(self._inside_last_layer)
+        if trunk is not model:
+            trunk.register_forward_hook(self._after_trunk)
+        if (head := model.get_output_embeddings()) is not None:
+            head.register_forward_pre_hook(self._before)
+
+    def __call__(self, states: torch.Tensor) -> torch.Tensor:
+        if self.positions is None or states.shape[:2] != self.shape:
+            return states
+        return states.flatten(0, 1).index_select(0, self.positions)[None]
+
+    def _before(self, module: Any, given: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+        return tuple(map(self, given))
+
+    def _inside_last_layer(self, module: Any, given: tuple[torch.Tensor, ...]) -> Any:
+        # A checkpointed layer runs again in the backward pass, when the positions are gone.
+        return given if self.recomputes else self._before(module, given)
+
+    def _after_trunk(self, module: Any, given: Any, output: Any) -> None:
+        if getattr(output, "last_hidden_state", None) is not None:
+            output["last_hidden_state"] = self(output.last_hidden_state)
+
+
+def logits_at(model: Any, positions: torch.Tensor, **inputs: Any) -> torch.Tensor:
+    """One row of logits for each of `positions`, which index the flattened `input_ids`."""
+    inner: Any = next(module for module in model.modules() if isinstance(module, PreTrainedModel))
+    if not hasattr(inner, "_narrowing"):
+        inner._narrowing = _Narrowing(inner)
+    narrow = inner._narrowing
+    narrow.positions, narrow.shape = positions, inputs["input_ids"].shape
+    narrow.recomputes = inner.training and inner.is_activation_checkpointing
+    try:
+        logits: torch.Tensor = narrow(model(**inputs).logits)
+    finally:
+        narrow.positions = None
+    return logits.squeeze(0)

@@ -1,0 +1,166 @@
+"""A question and a context in; the part of the context that answers it out, or nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from corpusmill.objectives import squad
+from corpusmill.objectives.base import (
+    Case,
+    Example,
+    Objective,
+    Part,
+    Scorer,
+    answer_by_length,
+    pad_inputs,
+)
+from corpusmill.objectives.defaults import batch_for, epochs_for, rate_for
+from corpusmill.objectives.passages import best_answer, passages_of
+from corpusmill.objectives.pieces import check_tokenizer
+from corpusmill.objectives.ratios import ratio
+from corpusmill.roles import Roles
+
+if TYPE_CHECKING:
+    import torch
+
+    from corpusmill.languages import Languages
+    from corpusmill.objectives.labels import SeenLabel
+    from corpusmill.recipe import Recipe
+
+_PREDICTION_TOKENS = 2048
+_USUAL_ANSWER_TOKENS = 30
+# Kept in the model's own configuration, so that they pass to a model that has it as its base.
+_ABSTAINS, _ANSWER_TOKENS = "answer_may_be_empty", "max_answer_tokens"
+
+
+class QuestionAnswering(Objective):
+    version = 1
+    roles = Roles(forms=(("question", "context", "answers"),))
+    inputs = ("question", "context")
+    split_by = ("context",)
+    metrics = ("f1", "exact_match")
+    settings = frozenset({"model.stride"})
+
+    @classmethod
+    def learn_facts(
+        cls, recipe: Recipe, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        return {"stride": recipe.model and recipe.model.stride}
+
+    def parts(self, model_type: str) -> dict[str, Part]:
+        # Not peft's QUESTION_ANS, whose wrapper drops `token_type_ids`.
+        two_ends = {"id2label": {0: "start", 1: "end"}, "label2id": {"start": 0, "end": 1}}
+        return {"": Part("AutoModelForQuestionAnswering", None, two_ends)}
+
+    def assemble(self, parts: Mapping[str, Any], tokenizer: Any) -> Any:
+        check_tokenizer(tokenizer)
+        return parts[""]
+
+    def default_batch_size(self, mean_length: float) -> int:
+        return batch_for(4096, mean_length, most=16)
+
+    def default_epochs(self, steps_per_epoch: int) -> float:
+        return epochs_for(300, steps_per_epoch, most=40)
+
+    def default_learning_rate(self, config: Any) -> float:
+        return rate_for(config, 3e-5)
+
+    def encode(
+        self, rows: pa.Table, tokenizer: Any, languages: Languages | None, max_length: int
+    ) -> list[Example]:
+        examples = []
+        by_row = passages_of(rows, tokenizer, max_length, self.facts["stride"])
+        for passages, answers in zip(by_row, rows["answers"].to_pylist(), strict=True):
+            spans = [(each["start"], each["start"] + len(each["text"])) for each in answers[:1]]
+            [tokens] = passages[0].context.covering(spans) or [slice(0, 0)]
+            about = {"unanswerable": not answers, "answer_tokens": tokens.stop - tokens.start}
+            examples += [{**p.inputs, "target": p.target(tokens), **about} for p in passages]
+        return examples
+
+    def collate(self, examples: Sequence[Example], tokenizer: Any) -> dict[str, torch.Tensor]:
+        import torch
+
+        targets = torch.tensor([example["target"] for example in examples])
+        return {**pad_inputs(examples, tokenizer), "targets": targets}
+
+    def loss(self, model: Any, batch: dict[str, torch.Tensor], smoothing: float) -> torch.Tensor:
+        logits = _logits(model, {k: v for k, v in batch.items() if k != "targets"})
+        # Padding is no candidate, or an example's loss would depend on its neighbours' lengths.
+        padding = batch["attention_mask"][:, None] == 0
+        surprise = -logits.masked_fill(padding, -np.inf).log_softmax(-1).masked_fill(padding, 0)
+        on_target = surprise.gather(-1, batch["targets"][..., None]).sum()
+        spread = (surprise.sum(-1) / (~padding).sum(-1)).sum()
+        return ((1 - smoothing) * on_target + smoothing * spread) / 2
+
+    def prepare_export(self, model: Any, examples: Sequence[Example], max_length: int) -> None:
+        if examples:
+            longest = max(_USUAL_ANSWER_TOKENS, *(each["answer_tokens"] for each in examples))
+            abstains = any(each["unanswerable"] for each in examples)
+            model.config.update({_ABSTAINS: abstains, _ANSWER_TOKENS: longest})
+
+    def predict(
+        self,
+        model: Any,
+        tokenizer: Any,
+        rows: pa.Table,
+        languages: Languages | None,
+        max_length: int,
+    ) -> list[dict[str, Any]]:
+        return self._answer(model, tokenizer, rows, max_length, may_abstain=False)
+
+    def assess(
+        self,
+        model: Any,
+        tokenizer: Any,
+        rows: pa.Table,
+        languages: Languages | None,
+        max_length: int,
+    ) -> list[dict[str, Any]]:
+        may_abstain = not all(rows["answers"].to_pylist())
+        return self._answer(model, tokenizer, rows, max_length, may_abstain=may_abstain)
+
+    def _answer(
+        self, model: Any, tokenizer: Any, rows: pa.Table, max_length: int, *, may_abstain: bool
+    ) -> list[dict[str, Any]]:
+        """`may_abstain` holds for a model that was trained elsewhere, and so does not say."""
+
+        def read(examples: list[Example]) -> list[np.ndarray]:
+            batch = {k: v.to(model.device) for k, v in pad_inputs(examples, tokenizer).items()}
+            both = zip(_logits(model, batch).cpu().numpy(), examples, strict=True)
+            return [logits[:, : len(example["input_ids"])] for logits, example in both]
+
+        may_abstain = getattr(model.config, _ABSTAINS, may_abstain)
+        longest = getattr(model.config, _ANSWER_TOKENS, _USUAL_ANSWER_TOKENS)
+        by_row = list(passages_of(rows, tokenizer, max_length, self.facts["stride"]))
+        examples = [passage.inputs for passages in by_row for passage in passages]
+        logits = iter(answer_by_length(examples, _PREDICTION_TOKENS, read))
+        answers = []
+        for passages in by_row:
+            span, nothing = best_answer(passages, [next(logits) for _ in passages], longest)
+            found = nothing if may_abstain and nothing.strength > span.strength else span
+            text = passages[0].context.text[found.start : found.end].lstrip()
+            start, text = found.end - len(text), text.rstrip()
+            answer = {"prediction": text, "score": found.probability}
+            answer |= {"start": start, "end": start + len(text)}
+            answers.append(answer | ({"truncated": True} if passages[0].question_was_cut else {}))
+        return answers
+
+    def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
+        by_row = rows["answers"].to_pylist()
+        return list(enumerate(list(dict.fromkeys(a["text"] for a in row)) for row in by_row))
+
+    def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
+        score = squad.f1 if metric == "f1" else squad.exact_match
+        return ratio([score(case.prediction, case.reference) for case in cases], [1] * len(cases))
+
+
+def _logits(model: Any, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+    """By example, then start or end, then position."""
+    import torch
+
+    output = model(**inputs)
+    return torch.stack([output.start_logits, output.end_logits], dim=1).float()

@@ -1,0 +1,136 @@
+import json
+
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from objectives.toys import (
+    BERT_TINY,
+    falls,
+    from_hub,
+    letter_tokenizer,
+    questions,
+    recipe_for,
+    table,
+    trained,
+)
+
+from corpusmill import InputError
+from corpusmill.objectives import squad
+from corpusmill.objectives.question_answering import QuestionAnswering
+
+pytestmark = pytest.mark.usefixtures("in_process")
+
+TASK = "question-answering"
+TOKENIZER = letter_tokenizer()
+INGREDIENTS = {
+    "1 can whole tomatoes": "tomatoes",
+    "Crush 1 tomato": "tomato",
+    "1 yellow onion": "onion",
+    "Unwrap 2 red onions": "onions",
+    "1 red pepper": "pepper",
+    "Clean 3 red peppers": "peppers",
+    "1 clove garlic": "garlic",
+    "Unwrap 3 cloves of garlic": "garlic",
+    "3 pieces of ginger": "ginger",
+    "Peel 1 orange": "orange",
+    "1/2 lb beef": "beef",
+    "Roast 3 lbs of beef": "beef",
+    "1 pack of chicken": "chicken",
+    "Forest through the trees": None,
+}
+
+
+def encode(context, answers, question="q", stride=None, max_length=12):
+    rows = table({"question": question, "context": context, "answers": answers})
+    return QuestionAnswering({"stride": stride}).encode(rows, TOKENIZER, None, max_length)
+
+
+def marked(example):
+    start, end = example["target"]
+    return TOKENIZER.decode(example["input_ids"][start : end + 1])
+
+
+@given(st.lists(st.text("abc", min_size=1, max_size=4), min_size=1), st.integers(0, 6), st.data())
+def test_a_window_marks_the_whole_answer_or_cls(words, stride, data):
+    at = data.draw(st.integers(0, len(words) - 1))
+    words[at] = "xyz"
+    context = " ".join(words)
+    examples = encode(context, [{"text": "xyz", "start": context.index("xyz")}], stride=stride)
+    for example in examples:
+        text = TOKENIZER.decode(example["input_ids"])
+        assert len(example["input_ids"]) == len(example["token_type_ids"]) <= 12
+        assert text.startswith("[CLS] q [SEP]") and text.endswith("[SEP]")
+        assert marked(example) == ("xyz" if "xyz" in text else "[CLS]")
+    assert stride < 2 or "xyz" in map(marked, examples)
+
+
+def test_the_first_answer_is_learnt_and_none_is_cls():
+    answers = [{"text": "c d", "start": 4}, {"text": "a", "start": 0}]
+    assert list(map(marked, encode("a b c d", answers, question="  q"))) == ["c d"]
+    assert list(map(marked, encode("a b c d", []))) == ["[CLS]"]
+
+
+def test_a_stride_as_long_as_the_window_is_refused():
+    with pytest.raises(InputError, match=r"model\.stride: Windows of 12 tokens cannot share 12"):
+        encode("a", [], stride=12)
+
+
+def test_the_loss_is_transformers_own_and_ignores_padding():
+    shape = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = transformers.BertConfig(vocab_size=len(TOKENIZER), intermediate_size=8, **shape)
+    model, task = transformers.BertForQuestionAnswering(config).eval(), QuestionAnswering({})
+    examples = [*encode("a b c d", [{"text": "b c", "start": 2}]), *encode("a", [])]
+    alone = []
+    for example in examples:
+        batch = task.collate([example], TOKENIZER)
+        start, end = batch.pop("targets").T
+        alone.append(model(**batch, start_positions=start, end_positions=end).loss)
+    torch.testing.assert_close(task.loss(model, task.collate(examples, TOKENIZER), 0), sum(alone))
+    assert task.loss(model, task.collate(examples, TOKENIZER), 0.1).isfinite()
+
+
+@pytest.mark.parametrize(
+    ("prediction", "references", "exact", "f1"),
+    [
+        ("The  Denver Broncos!", ["Carolina", "denver broncos"], 1, 1),
+        ("Broncos of Denver", ["a Denver team"], 0, 0.4),
+        ("", [], 1, 1),
+        ("", ["Denver"], 0, 0),
+        ("Denver", [], 0, 0),
+    ],
+)
+def test_answers_are_scored_as_in_squad(prediction, references, exact, f1):
+    assert squad.exact_match(prediction, references) == exact
+    assert squad.f1(prediction, references) == pytest.approx(f1)
+
+
+def test_fourteen_recipes_teach_a_pretrained_bert_the_ingredient(tmp_path):
+    rows = [
+        {"question": "What ingredient?", "context": c, "answers": a} for c, a in INGREDIENTS.items()
+    ]
+    train = {"epochs": 40, "batch_size": 8}
+    run = trained(
+        recipe_for(tmp_path, TASK, rows, from_hub(BERT_TINY), 0, train=train, holdout=False)
+    )
+    assert falls(run.losses)
+    assert "onion" in run.answer({"question": "What ingredient?", "context": "Peel 1 onion"})
+
+
+def test_it_learns_under_lora_and_abstains_only_if_its_data_did(tmp_path, tiny_bert):
+    settings = "model.lora=true", "model.max_length=12"
+    nothing = {"question": "is there a", "context": "the big old"}
+    far = {"question": "is there a", "context": "the big old " * 30 + " plum here"}
+    run = trained(recipe_for(tmp_path, TASK, questions(500, 0.2), tiny_bert, 200, 0.02), *settings)
+    assert falls(run.losses) and run.metrics["exact_match"] > 0.9
+    assert run.answer(nothing) == ""
+    [answer] = run.predictor.predict([far])
+    assert answer["prediction"] == far["context"][answer["start"] : answer["end"]] == "plum"
+
+    # Windows without the answer teach this model CLS too, which it must not take for abstaining.
+    run = trained(recipe_for(tmp_path, TASK, questions(), tiny_bert, 100), "model.max_length=9")
+    assert json.loads((run.export / "config.json").read_text())["answer_may_be_empty"] is False
+    assert run.answer(nothing)
+    assert run.answer({"question": "a", "context": ""}) == ""
+    assert run.predictor.predict([{"question": "a " * 50, "context": "dog"}])[0]["truncated"]
