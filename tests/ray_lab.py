@@ -46,7 +46,7 @@ def in_ray_lab(scenario, *arguments, nodes=2, cpus=1, timeout=600):
         shutil.which("unshare")
         and shutil.which("ip")
         and subprocess.run([*_UNSHARE, "true"], capture_output=True).returncode == 0,
-        "Ray is tested only in a network namespace, which needs `unshare`, `ip` and the right to it",
+        "Ray is tested only in a network namespace: that needs `unshare`, `ip` and the right",
     )
     # Not pytest's folder: the path of a Unix socket holds about a hundred characters.
     with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp") as private:

@@ -1,4 +1,4 @@
-"""Shard work on a real Ray cluster of two nodes. One lab runs all the cases, as it starts slowly."""
+"""Shard work on a real Ray cluster of two nodes. One lab runs all cases: it starts slowly."""
 
 import logging
 import os

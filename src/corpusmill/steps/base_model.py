@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from corpusmill.card import TRAINED_ON
+from corpusmill.card import MODEL, TRAINED_ON
 from corpusmill.digests import digest_file, digest_json
 from corpusmill.errors import InputError
 from corpusmill.store import Store
@@ -21,19 +21,19 @@ _SUPPORT_FILES = (".json", ".txt", ".model", ".spm", ".jinja", ".codes")
 
 class PinnedBase(BaseModel, frozen=True):
     location: str
-    """A folder, or a name on the hub."""
+    """A folder, a name on the hub, or NAME@ALIAS."""
     digest: str
     """The digest of the folder's files, or the hub's commit."""
     hub_files: tuple[str, ...] = ()
+    stored: str | None = None
+    """For a registered model, the artifact with its export, which any worker can open."""
 
     @classmethod
     def resolve(cls, base: str, store: Store) -> Self:
         if Path(base).is_absolute():
             return cls._in_folder(Path(base))
         if "@" in base:
-            from corpusmill.tracking.registry import fetch_model
-
-            return cls._in_folder(fetch_model(base, store))
+            return cls._registered(base, store)
         return cls._on_hub(base, store)
 
     def folder(self) -> Path:
@@ -41,11 +41,15 @@ class PinnedBase(BaseModel, frozen=True):
         if self.hub_files:
             files = [self._download(name) for name in self.hub_files]
             return files[0].parent
+        if self.stored:
+            return Store.from_environment().open(self.stored).fetch(MODEL)
         if self._in_folder(Path(self.location)) != self:
             raise InputError(f"model.base: {self.location} changed during the run. Run it again.")
         return Path(self.location)
 
     def config(self) -> dict[str, Any]:
+        if self.stored:
+            return dict(Store.from_environment().open(self.stored).read_json(f"{MODEL}/{_CONFIG}"))
         path = self._download(_CONFIG) if self.hub_files else Path(self.location, _CONFIG)
         return dict(json.loads(path.read_bytes()))
 
@@ -73,6 +77,16 @@ class PinnedBase(BaseModel, frozen=True):
         snapshot = Path(config).parent  # Named after its commit.
         files = _model_files([file.name for file in snapshot.iterdir()])
         return cls(location=name, digest=snapshot.name, hub_files=files)
+
+    @classmethod
+    def _registered(cls, reference: str, store: Store) -> Self:
+        from corpusmill.tracking.registry import fetch_model
+
+        export = store.open(str(fetch_model(reference, store).parent))
+        files = {name.removeprefix(f"{MODEL}/"): d for name, d in export.under(MODEL).items()}
+        names = [*_model_files(list(files)), *{TRAINED_ON} & set(files)]
+        digest = digest_json({name: files[name] for name in names})
+        return cls(location=reference, digest=digest, stored=export.name)
 
     @classmethod
     def _in_folder(cls, folder: Path) -> Self:

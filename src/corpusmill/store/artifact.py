@@ -37,7 +37,10 @@ class Manifest(NamedTuple):
                     f"{place} has store format {version}, and this release reads format "
                     f"{FORMAT_VERSION}. Upgrade corpusmill, or use another store."
                 )
-            return cls(found["key"], dict(found["files"]), list(found.get("shares", ())))
+            files = dict(found["files"])
+            if any(Path(name).is_absolute() or ".." in Path(name).parts for name in files):
+                raise ValueError("a file lies outside the folder")
+            return cls(found["key"], files, list(found.get("shares", ())))
         except (ValueError, KeyError, TypeError) as error:
             raise DamagedArtifactError(f"{MANIFEST} is damaged") from error
 

@@ -94,6 +94,17 @@ class Disk(Medium):
     def has_checkpoint(self, key_digest: str) -> bool:
         return any(self.root.glob(f"checkpoints/{key_digest}/step-*"))
 
+    # On a disk, a checkpoint's folder is its place in the store.
+
+    def push_checkpoint(self, checkpoint: Artifact) -> None:
+        pass
+
+    def pull_checkpoint(self, checkpoints: Path) -> None:
+        pass
+
+    def drop_checkpoints(self, key_digest: str) -> None:
+        pass
+
     def survey(self) -> list[Item]:
         items = []
         for folder in self.root.glob("artifacts/*/*/"):

@@ -6,9 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from corpusmill.store.artifact import Artifact, DamagedArtifactError, Manifest
+
+if TYPE_CHECKING:
+    from corpusmill.store.cache import Cache
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +36,7 @@ class Medium(ABC):
     location: str
     root: Path
     """The folder on this machine in which artifacts are built and read."""
+    cache: "Cache | None" = None
 
     @abstractmethod
     def now(self) -> float: ...
@@ -72,6 +76,18 @@ class Medium(ABC):
 
     @abstractmethod
     def has_checkpoint(self, key_digest: str) -> bool: ...
+
+    @abstractmethod
+    def push_checkpoint(self, checkpoint: Artifact) -> None:
+        """Make a checkpoint in `Store.checkpoints` known to other machines."""
+
+    @abstractmethod
+    def pull_checkpoint(self, checkpoints: Path) -> None:
+        """Bring the newest whole one, whichever machine wrote it, into this folder."""
+
+    @abstractmethod
+    def drop_checkpoints(self, key_digest: str) -> None:
+        """Remove what was pushed."""
 
     @abstractmethod
     def survey(self) -> list[Item]: ...

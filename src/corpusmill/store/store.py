@@ -1,16 +1,18 @@
 """Finding, building and committing artifacts, wherever the store lies."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
 from corpusmill.digests import digest_json
 from corpusmill.environment import home
-from corpusmill.errors import InputError
+from corpusmill.errors import InputError, require_extra
 from corpusmill.store.artifact import Artifact
 from corpusmill.store.disk import Disk
 from corpusmill.store.key import Key
@@ -42,7 +44,9 @@ class Store:
         `ensure`, `attempt` and every step open a block by themselves, with `linger`: outside
         any other block, their results stay safe for ten more minutes.
         """
-        with reporting_full_disk(self.root), using(self.medium, name, linger=linger):
+        with reporting_full_disk(self.root), ExitStack() as stack:
+            for medium in filter(None, (self.medium, self.medium.cache)):
+                stack.enter_context(using(medium, name, linger=linger))
             yield
 
     def folder(self, key: Key) -> Path:
@@ -50,7 +54,7 @@ class Store:
         return self.root / "artifacts" / key.name
 
     def checkpoints(self, key: Key) -> Path:
-        """Where unfinished work on `key` is kept between attempts."""
+        """This machine's folder for unfinished work on `key`: see `training.checkpoints`."""
         return self.root / "checkpoints" / key.digest
 
     def find(self, key: Key) -> Artifact | None:
@@ -135,9 +139,24 @@ class Store:
 
 
 def _medium(location: str) -> Medium:
-    if "://" in location:
-        raise InputError("CORPUSMILL_STORE must be a folder: object stores are not supported.")
-    return Disk(Path(location).expanduser().absolute())
+    if "://" not in location:
+        return Disk(Path(location).expanduser().absolute())
+    if not re.fullmatch(r"s3://[\w.-]+(/[^?@]*)?", location):
+        raise InputError(
+            "CORPUSMILL_STORE must be a folder or s3://BUCKET/PREFIX. Credentials go into "
+            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, a server's address into AWS_ENDPOINT_URL."
+        )
+    settings = frozenset(pair for pair in os.environ.items() if pair[0].startswith("AWS_"))
+    return _connected(location.rstrip("/"), home(), settings)
+
+
+@lru_cache(8)
+def _connected(url: str, own_home: Path, settings: object) -> Medium:
+    """One client for as long as the `settings` that it reads from the environment stay."""
+    require_extra("boto3", "s3", "A store in S3")
+    from corpusmill.store.s3 import S3
+
+    return S3(url, own_home / "cache")
 
 
 def _label(key: Key) -> str:

@@ -19,7 +19,7 @@ class Amount(NamedTuple):
 
 class Swept(NamedTuple):
     freed: dict[str, Amount]
-    """By step, and under "checkpoints" and "attempts"."""
+    """By step, and under "checkpoints", "attempts" and "local copies"."""
     kept: dict[str, Amount]
     """By reason. What is shared counts under the first."""
     users: list[str]
@@ -42,6 +42,8 @@ def sweep(medium: Medium, wanted: Wanted, *, dry_run: bool) -> Swept:
         step = item.name.partition("/")[0] if item.kind == "artifacts" else item.kind
         groups.setdefault(step, []).append(item)
     freed = {step: _amount(group, counted) for step, group in groups.items()}
+    if medium.cache and (sizes := medium.cache.trim(0, dry_run=dry_run)):
+        freed["local copies"] = Amount(len(sizes), sum(sizes))
     return Swept(freed, kept, sorted({user.name for user in users}))
 
 

@@ -1,13 +1,23 @@
-"""Checkpoints: sealed like artifacts, and each kept until the next is whole."""
+"""Checkpoints: sealed like artifacts, and each kept until the next is whole.
 
+`checkpoints` is `Store.checkpoints(key)`. With a store in S3 it is only this machine's copy, so a
+process that calls these needs CORPUSMILL_STORE and the AWS_... variables, but no shared disk.
+"""
+
+import logging
 import shutil
 from pathlib import Path
 
+from corpusmill.errors import RunError
+from corpusmill.store import Store
 from corpusmill.store.artifact import Artifact, DamagedArtifactError
+
+logger = logging.getLogger(__name__)
 
 
 def newest_whole(checkpoints: Path) -> tuple[Path, int] | None:
     """The latest undamaged checkpoint, and the steps done in it."""
+    Store.from_environment().medium.pull_checkpoint(checkpoints)
     for folder in sorted(checkpoints.glob("step-*"), reverse=True):
         try:
             Artifact.open(folder)
@@ -18,14 +28,21 @@ def newest_whole(checkpoints: Path) -> tuple[Path, int] | None:
 
 
 def commit(written: Path, checkpoints: Path, step: int) -> None:
-    Artifact.seal(written, {"step": step})
+    sealed = Artifact.seal(written, {"step": step})
     final = checkpoints / f"step-{step:09}"
+    checkpoints.mkdir(parents=True, exist_ok=True)
     shutil.rmtree(final, ignore_errors=True)  # A damaged one that the run passed over.
-    written.rename(final)
+    shutil.move(written, final)
     for older in checkpoints.glob("step-*"):
         if older != final:
             shutil.rmtree(older)
+    try:
+        Store.from_environment().medium.push_checkpoint(Artifact(final, sealed.files))
+    except RunError as error:
+        # Stopping would lose these steps for certain.
+        logger.warning("Training goes on without the checkpoint of step %d. %s", step, error)
 
 
 def discard(checkpoints: Path) -> None:
+    Store.from_environment().medium.drop_checkpoints(checkpoints.name)
     shutil.rmtree(checkpoints, ignore_errors=True)
