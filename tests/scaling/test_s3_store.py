@@ -81,7 +81,7 @@ def test_a_damaged_file_is_never_read_and_the_next_run_mends_it(new_worker, s3_s
     new_worker().ensure(KEY, writing("one"))
     s3_server.put(blob_of(prefix, "one"), b"ONE")
     store = new_worker()
-    with pytest.raises(RunError, match="is missing or damaged. Run again"):
+    with pytest.raises(RunError, match=r"is missing or damaged\. Run again"):
         text_of(store.find(KEY))
     mended, computed = store.ensure(KEY, writing("one"))
     assert computed

@@ -22,7 +22,7 @@ class Step(ABC):
     def __init__(self, job: Job) -> None:
         self.job = job
         self.recipe = job.recipe
-        self._shares: set[str] = set()
+        self._cached_names: set[str] = set()
 
     @property
     def name(self) -> str:
@@ -55,12 +55,12 @@ class Step(ABC):
                 store.medium.claim(artifact.name)
             key = self.key(inputs)
             history.record(store, self.recipe, self.name, key)
-            self._shares.clear()
+            self._cached_names.clear()
             output, computed = store.ensure(
                 key,
                 lambda folder: self.build(folder, inputs),
                 force=self.forced,
-                shares=self._shares,
+                shares=self._cached_names,
             )
             store.write_note("last key", self.recipe.name, self.name, value=key.record())
         return output, computed
@@ -71,5 +71,5 @@ class Step(ABC):
 
     def cached(self, key: Key, build: Build, shares: Collection[str] = ()) -> Artifact:
         """A share of this step's work, such as one shard's, that later runs can reuse."""
-        self._shares.add(key.name)
+        self._cached_names.add(key.name)
         return self.job.store.ensure_share(key, build, force=self.forced, shares=shares)
