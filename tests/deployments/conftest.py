@@ -7,20 +7,20 @@ import pytest
 from local_stack import local_stack
 from workshop import classifier_recipe
 
-# Noise that changes nothing. While the file `hold` exists, each trainer stops after ten batches.
+# Noise that changes nothing. While the file `hold` exists, each trainer stops after two epochs.
 BRAKE = """
 import itertools, sys, time
 from pathlib import Path
 from corpusmill.transforms import Transform
 
-batches = itertools.count()
+epochs = itertools.count()
 
 class Brake(Transform):
     is_random = True
     at_inference = False
 
     def apply(self, rows, context):
-        if context.random and sys.argv[0].endswith("training/__main__.py") and next(batches) >= 10:
+        if context.random and sys.argv[0].endswith("training/__main__.py") and next(epochs) >= 2:
             while Path(__file__).with_name("hold").exists():
                 Path(__file__).with_name("held").touch()
                 time.sleep(0.2)
@@ -63,7 +63,7 @@ def held_recipe(tmp_path, tiny_bert):
     def write(name, seed=42):
         (tmp_path / "brake.py").write_text(BRAKE)
         (tmp_path / "hold").touch()
-        train = {"steps": 80, "learning_rate": 0.005, "checkpoint_seconds": 0}
+        train = {"steps": 100, "learning_rate": 0.005, "checkpoint_seconds": 0}
         settings = {"name": name, "seed": seed, "train": train, "transforms": ["brake:Brake"]}
         return classifier_recipe(tmp_path, tiny_bert, **settings)
 

@@ -162,6 +162,7 @@ def test_run_uses_the_stack(stack, tmp_path):
     run = stack.prefect.fresh({"id": tracked.data.tags["prefect.flow_run_id"]})
     assert run["state_name"] == "Completed"
     assert f"{stack.mlflow_url}/#/experiments/" in process.stdout
+    assert "View run" not in process.stdout
     assert not (stack.home / "prefect" / "embedded.log").exists()
     # A plain folder, so that the run can be read when the stack is down.
     assert tracked.info.artifact_uri.startswith(stack.home.as_uri())

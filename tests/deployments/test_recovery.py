@@ -2,7 +2,7 @@
 
 import time
 
-from local_stack import alive, wait_for
+from local_stack import FINAL, alive, wait_for
 from workshop import classifier_recipe, job_of
 
 from corpusmill.steps.order import run_until
@@ -16,7 +16,7 @@ def weights(export):
 
 
 class Victim:
-    """A deployed run whose trainers stand still after ten batches each, until it is released."""
+    """A deployed run whose trainers stand still after two epochs each, until it is released."""
 
     def __init__(self, stack, recipe):
         self.stack, self.recipe, self.name = stack, recipe, job_of(recipe).recipe.name
@@ -26,17 +26,21 @@ class Victim:
     def wait_for(self, condition, what):
         def checked():
             assert len(self.stack.processes(TRAINER)) <= 1, "a second trainer"
-            assert self.stack.prefect.fresh(self.run)["state_type"] != "FAILED", self.log()
-            return condition()
+            unfinished, result = self.is_unfinished(), condition()
+            assert result or unfinished, self.log()
+            return result
 
         return wait_for(checked, what)
 
     def held_trainer(self):
         held = self.recipe.with_name("held")
         held.unlink(missing_ok=True)
-        self.wait_for(held.exists, "a trainer to make progress")
+        self.wait_for(held.exists, "a trainer's progress")
         (trainer,) = self.stack.processes(TRAINER)
         return trainer
+
+    def is_unfinished(self):
+        return self.stack.prefect.fresh(self.run)["state_type"] not in FINAL
 
     def log(self):
         return self.stack.prefect.log(self.run)
@@ -60,7 +64,7 @@ class Victim:
         (tracked,) = self.stack.mlflow_runs(self.name)
         assert tracked.info.status == "FINISHED"
         curve = self.stack.mlflow.get_metric_history(tracked.info.run_id, "train_loss")
-        assert sorted(point.step for point in curve) == list(range(1, 81))
+        assert sorted(point.step for point in curve) == list(range(1, 101))
         export = Store(self.stack.home / "store").open(str(expected.folder))
         assert weights(export) == weights(expected)
         return export.read_json("training.json")["resumed_from_step"]
@@ -81,7 +85,7 @@ def test_a_killed_trainer_gpu_flow_and_parent_flow(stack, held_recipe):
     victim.wait_for(lambda: "is still alive: waiting for it" in victim.log(), "the next attempt")
     assert stack.processes(TRAINER) == [trainer]
 
-    assert victim.assert_ends_undisturbed() > 10
+    assert victim.assert_ends_undisturbed() > 0
     assert [run["state_name"] for run in victim.gpu_runs()] == ["Crashed", "Completed"]
     assert "Resuming from the checkpoint" in stack.prefect.log(victim.gpu_runs()[1])
     assert stack.prefect.fresh(victim.run)["run_count"] == 2

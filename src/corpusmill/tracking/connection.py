@@ -15,6 +15,9 @@ from corpusmill.errors import InputError, RunError
 from corpusmill.loopback import no_proxy, running_stack
 from corpusmill.urls import redact
 
+# With a server, MLflow would print links among the results, and so break `--json`.
+os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+
 
 def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or _stack_uri() or own_uri()
