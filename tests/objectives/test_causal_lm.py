@@ -127,12 +127,14 @@ def test_only_rows_with_an_answer_to_match_are_generated(tokenizer, model):
 def test_exact_match_compares_the_last_match():
     task, measures = objective(answer_pattern=r"= (\d+)"), {"loss": 1, "unknown_bytes": 0}
     pairs = [("= 1 so = 7", "= 7."), ("= 7 so = 1", "= 7"), ("no idea", "= 7"), ("", "chat")]
-    cases = [Case(said, [true], measures) for said, true in pairs]
+    cases = [Case(said, [true], measures | {"generated": True}) for said, true in pairs]
     assert task.reported_metrics()[0] == "exact_match"
     assert task.scorer("exact_match", cases)(np.arange(4)) == 1 / 3
     assert [badness > 1 for badness in task.badness(cases)] == [False, True, True, False]
     with pytest.raises(InputError, match="finds no answer in any test row"):
         task.scorer("exact_match", cases[3:])
+    with pytest.raises(InputError, match="The rival was scored without this pattern"):
+        task.scorer("exact_match", [Case("", ["= 7"], measures)])
 
 
 @pytest.mark.parametrize("merge", ["concat", "pack", "none"])
@@ -156,7 +158,7 @@ def test_plain_text_is_continued(tmp_path, tiny_gpt2):
 
 
 def test_instructions_are_learnt_under_lora_and_plain_transformers_agrees(tmp_path, tiny_gpt2):
-    recipe = recipe_for(tmp_path, TASK, instructions(), tiny_gpt2, 150, 0.01)
+    recipe = recipe_for(tmp_path, TASK, instructions(), tiny_gpt2, 200, 0.005)
     run = trained(recipe, "model.lora=true", r"evaluate.answer_pattern=a (\w+)")
     assert run.metrics["exact_match"] > 0.8
     tokenizer = transformers.AutoTokenizer.from_pretrained(run.export)

@@ -104,7 +104,9 @@ def test_it_learns_under_lora_and_fills_every_gap_of_a_long_text(tmp_path, tiny_
     recipe = recipe_for(
         tmp_path, "masked-lm", paired_texts(), tiny_bert, 100, transforms=["lowercase"]
     )
-    run = trained(recipe, "model.lora=true", "train.merge=pack")
+    run = trained(
+        recipe, "model.lora=true", "train.merge=pack", "train.gradient_checkpointing=true"
+    )
     assert falls(run.losses, to=0.99)
     [answer] = run.predictor.predict(["dog <mask> cat a " * 30 + "saw [MASK]"])
     assert len(answer["candidates"]) == 31

@@ -72,7 +72,7 @@ def test_electra_learns_dogs_and_cats_and_exports_both_models(tmp_path, tiny_ele
 def test_a_bert_learns_under_lora_with_new_tokens(tmp_path, tiny_bert):
     rows = [{"text": row["text"].replace("dog", "hund")} for row in paired_texts()]
     recipe = recipe_for(tmp_path, TASK, rows, tiny_bert, 40, tokenizer={"mode": "extend"})
-    run = trained(recipe, "model.lora=true")
+    run = trained(recipe, "model.lora=true", "train.gradient_checkpointing=true")
     assert falls(run.losses)
     [answer] = run.predictor.predict(["hund the cat a " * 20])
     assert len(answer["words"]) == len(answer["scores"]) == 80

@@ -110,7 +110,7 @@ def questions(count=500, unanswerable=0.0):
 
 def instructions(count=500):
     def make(draw):
-        words, noun = _sentence(draw)
+        words = [*draw.sample(FILLERS, draw.randint(1, 3)), noun := draw.choice(list(NOUNS))]
         return {"source": " ".join(words), "target": f"a {NOUNS[noun]}"}
 
     return _distinct(count, make, 0)

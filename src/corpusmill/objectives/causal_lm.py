@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -166,7 +167,7 @@ class CausalLM(LanguageModel):
         if asked := [n for n, reference in self.cases(rows) if self._expected(reference)]:
             said = self.predict(model, tokenizer, rows.take(asked), languages, max_length)
             for position, answer in zip(asked, said, strict=True):
-                answers[position] |= answer
+                answers[position] |= answer | {"generated": True}
         return answers
 
     def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
@@ -190,6 +191,13 @@ class CausalLM(LanguageModel):
             raise InputError(
                 "evaluate.answer_pattern: It finds no answer in any test row's last response. "
                 "Correct the pattern, or remove it."
+            )
+        # Counting answers that were never asked for as wrong would promote any candidate.
+        if not all("generated" in case.measures for case in compress(cases, asked)):
+            raise InputError(
+                "evaluate.answer_pattern: The rival was scored without this pattern, and so gave "
+                "no answers to match. Set `evaluate.metric: bits_per_byte` until a model that "
+                "has the pattern holds the alias."
             )
         return ratio([self._is_right(case) for case in cases], asked)
 

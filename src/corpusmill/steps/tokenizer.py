@@ -6,6 +6,7 @@ from typing import Any
 
 from corpusmill.digests import digest_file
 from corpusmill.errors import InputError
+from corpusmill.objectives import find_objective
 from corpusmill.report.checks import truncation
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.prepared import PreparedData
@@ -85,12 +86,14 @@ class TokenizerStep(Step):
             "model": builder.fit_to_model(folder / MODEL_TOKENIZER),
         }
         sizes = {name: None if found is None else len(found) for name, found in built.items()}
+        # These tasks read a long row in windows, and so cut nothing.
+        in_windows = find_objective(recipe.task).settings & {"model.stride", "train.merge"}
         report = {
             "mode": settings.mode,
             "size": sizes,
             "added": builder.added,
             "notes": builder.notes,
-            "fit": list(measure_corpora(data, built, builder.length_limit)),
+            "fit": list(measure_corpora(data, built, None if in_windows else builder.length_limit)),
         }
         write_json(folder / _REPORT, report)
 
