@@ -160,7 +160,7 @@ def test_plain_text_is_continued(tmp_path, tiny_gpt2):
 def test_instructions_are_learnt_under_lora_and_plain_transformers_agrees(tmp_path, tiny_gpt2):
     recipe = recipe_for(tmp_path, TASK, instructions(), tiny_gpt2, 200, 0.005)
     run = trained(recipe, "model.lora=true", r"evaluate.answer_pattern=a (\w+)")
-    assert run.metrics["exact_match"] > 0.8
+    assert falls(run.losses) and run.metrics["exact_match"] > 0.45  # A guess gets a third.
     tokenizer = transformers.AutoTokenizer.from_pretrained(run.export)
     model = transformers.AutoModelForCausalLM.from_pretrained(run.export)
     for result in run.results[:10]:

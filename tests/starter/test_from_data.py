@@ -34,6 +34,8 @@ def test_real_files_get_their_task_and_columns(start, shared_data, name, task, f
         role: str(found.rows[0][role])[: len(text)] for role, text in first_row.items()
     } == first_row
     assert (found.recipe.labels.kind == "multi") == name.startswith("goemotions")
+    is_chat = task == "causal-lm" and "text" not in first_row
+    assert ("Instruct" in found.recipe.model.base) == bool(found.recipe.model.lora) == is_chat
 
 
 def test_neighbouring_splits_are_used_if_they_can_be_read(start, tmp_path):

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
-from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from corpusmill.errors import InputError
+from corpusmill.objectives.answer_pattern import GENERATED, AnswerPattern
 from corpusmill.objectives.base import Case, Example, Part, Scorer
 from corpusmill.objectives.chat import chat_template, conversation_in, response_turns
 from corpusmill.objectives.generation import continue_prompts, end_ids
@@ -18,7 +17,6 @@ from corpusmill.objectives.language_model import LanguageModel
 from corpusmill.objectives.next_tokens import NextTokens, is_plain
 from corpusmill.objectives.per_token import model_inputs
 from corpusmill.objectives.pieces import check_tokenizer
-from corpusmill.objectives.ratios import ratio
 from corpusmill.roles import Roles
 from corpusmill.tokenizer.encoding import decode
 
@@ -46,7 +44,7 @@ class CausalLM(LanguageModel):
     def __init__(self, facts: Mapping[str, Any]) -> None:
         super().__init__(facts)
         self._answering = facts.get("answering") or {}
-        self._pattern: str | None = self._answering.get("answer_pattern")
+        self._answers = AnswerPattern(self._answering.get("answer_pattern"))
 
     @classmethod
     def input_of(cls, text: str) -> dict[str, Any]:
@@ -64,7 +62,7 @@ class CausalLM(LanguageModel):
         return super().learn_facts(recipe, seen, base_config)
 
     def reported_metrics(self) -> tuple[str, ...]:
-        return ("exact_match",) * bool(self._pattern) + LanguageModel.metrics
+        return ("exact_match",) * bool(self._answers.pattern) + LanguageModel.metrics
 
     def parts(self, model_type: str) -> dict[str, Part]:
         from transformers import CONFIG_MAPPING, MODEL_FOR_MASKED_LM_MAPPING
@@ -164,10 +162,10 @@ class CausalLM(LanguageModel):
             for (_, unknown), found in zip(scored, results, strict=True)
         ]
         # Generating is slow, so only the rows that count towards exact_match get an answer.
-        if asked := [n for n, reference in self.cases(rows) if self._expected(reference)]:
+        if asked := [n for n, texts in self.cases(rows) if self._answers.expected(texts)]:
             said = self.predict(model, tokenizer, rows.take(asked), languages, max_length)
             for position, answer in zip(asked, said, strict=True):
-                answers[position] |= answer | {"generated": True}
+                answers[position] |= answer | {GENERATED: True}
         return answers
 
     def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
@@ -184,40 +182,12 @@ class CausalLM(LanguageModel):
         return np.array([len("".join(case.reference).encode()) for case in cases])
 
     def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
-        if metric != "exact_match":
-            return super().scorer(metric, cases)
-        asked = [bool(self._expected(case.reference)) for case in cases]
-        if not any(asked):
-            raise InputError(
-                "evaluate.answer_pattern: It finds no answer in any test row's last response. "
-                "Correct the pattern, or remove it."
-            )
-        # Counting answers that were never asked for as wrong would promote any candidate.
-        if not all("generated" in case.measures for case in compress(cases, asked)):
-            raise InputError(
-                "evaluate.answer_pattern: The rival was scored without this pattern, and so gave "
-                "no answers to match. Set `evaluate.metric: bits_per_byte` until a model that "
-                "has the pattern holds the alias."
-            )
-        return ratio([self._is_right(case) for case in cases], asked)
+        if metric == "exact_match":
+            return self._answers.scorer(cases)
+        return super().scorer(metric, cases)
 
     def badness(self, cases: Sequence[Case]) -> list[float]:
         """Wrong answers first; then by how surprising the reference is."""
-        bits = super().scorer("bits_per_byte", cases)
-        return [
-            (bool(self._expected(case.reference)) and not self._is_right(case))
-            + 1
-            - 1 / (1 + bits(np.array([position])))
-            for position, case in enumerate(cases)
-        ]
-
-    def _is_right(self, case: Case) -> bool:
-        expected = self._expected(case.reference)
-        return bool(expected) and self._answer_in(case.prediction) == expected
-
-    def _expected(self, reference: str | list[str]) -> str:
-        return self._answer_in(reference[-1]) if isinstance(reference, list) else ""
-
-    def _answer_in(self, response: str) -> str:
-        matches = list(re.finditer(self._pattern, response)) if self._pattern else []
-        return (matches[-1][min(1, matches[-1].re.groups)] or "").strip() if matches else ""
+        score = self.scorer("bits_per_byte", cases)
+        bits = np.array([score(np.array([position])) for position in range(len(cases))])
+        return list(bits / (1 + bits) + [self._answers.is_wrong(case) for case in cases])

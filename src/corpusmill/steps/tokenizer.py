@@ -19,6 +19,8 @@ MODEL_TOKENIZER = "tokenizer"
 """The sub-folder with the tokenizer that the model gets. A recipe without `model` has none."""
 TRAINED_TOKENIZER = "trained"
 _REPORT = "report.json"
+# A task with one of these reads a long row in windows, and so cuts nothing.
+_WINDOW_SETTINGS = {"model.stride", "train.merge"}
 
 
 class TokenizerStep(Step):
@@ -86,8 +88,7 @@ class TokenizerStep(Step):
             "model": builder.fit_to_model(folder / MODEL_TOKENIZER),
         }
         sizes = {name: None if found is None else len(found) for name, found in built.items()}
-        # These tasks read a long row in windows, and so cut nothing.
-        in_windows = find_objective(recipe.task).settings & {"model.stride", "train.merge"}
+        in_windows = needs and find_objective(recipe.task).settings & _WINDOW_SETTINGS
         report = {
             "mode": settings.mode,
             "size": sizes,
