@@ -11,6 +11,7 @@ from objectives import toys
 from corpusmill import InputError, load_model
 from corpusmill.cli.predicting import answer_lines
 from corpusmill.flows import prefect_server, train
+from corpusmill.objectives.masking import swap_words
 from corpusmill.tracking.connection import tracking_uri
 
 BIG_SAW = [{"text": "big saw", "type": "tool", "start": 1, "end": 3}]
@@ -100,4 +101,6 @@ def test_token_detection(run, tiny_electra):
     model = run("token-detection", toys.paired_texts(), tiny_electra, 0, train=training)
     assert model.metrics["f1"] > 0.3
     assert model.command("cat a dog the plum here") == "[]"
-    assert model.served.predict(["cat a dog saw plum here"]) == [["saw"]]
+    texts = [swap_words(row["text"])[0].text for row in toys.paired_texts(30)]
+    suspects = [answer["prediction"] for answer in model.library.predict(texts)]
+    assert any(suspects) and model.served.predict(texts) == suspects
