@@ -26,7 +26,10 @@ from corpusmill.store import Artifact, Key, write_json
 logger = logging.getLogger(__name__)
 
 _VERSION = 2
-_LIBRARIES = ("sacrebleu", "scikit-learn", "tokenizers", "torch", "transformers")
+_LIBRARIES = (
+    *("rouge-score", "sacrebleu", "scikit-learn", "scipy", "seqeval"),
+    *("tokenizers", "torch", "transformers"),
+)
 
 
 class EvaluateStep(Step):

@@ -29,14 +29,19 @@ class RawTextModel(PythonModel):
 
 def _inputs(given: Any) -> Any:
     if hasattr(given, "columns"):  # A data frame; one column is the text, whatever its name.
-        return given.iloc[:, 0].tolist() if len(given.columns) == 1 else given.to_dict("records")
-    if hasattr(given, "tolist"):
-        given = given.tolist()
-    # MLflow's server turns the roles of a request's `inputs` into one array each.
-    if isinstance(given, dict) and all(hasattr(value, "tolist") for value in given.values()):
-        columns = [_inputs(value) for value in given.values()]
-        return [dict(zip(given, row, strict=True)) for row in zip(*columns, strict=True)]
+        return _plain(given.iloc[:, 0] if len(given.columns) == 1 else given.to_dict("records"))
+    if isinstance(given, dict) and all(getattr(column, "ndim", 0) for column in given.values()):
+        given = [dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True)]
+    given = _plain(given)
     return [given] if isinstance(given, str | dict) else given
+
+
+def _plain(value: Any) -> Any:
+    """MLflow's server turns the values in a request's `inputs` into arrays, even single texts."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, dict):
+        return {key: _plain(inner) for key, inner in value.items()}
+    return [_plain(inner) for inner in value] if isinstance(value, list) else value
 
 
 set_model(RawTextModel())
