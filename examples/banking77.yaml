@@ -7,4 +7,4 @@ data:
     train: ../../shared/data/banking77/train.csv
     test: ../../shared/data/banking77/test.csv
     columns: {label: category}
-model: {base: google/bert_uncased_L-2_H-128_A-2}
+model: sentence-transformers/all-MiniLM-L6-v2

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from workshop import job_of, translated_rows, write_csv, write_recipe
 
@@ -38,3 +40,11 @@ def summary(export):
 
 def weights(export):
     return load_file(export / "model.safetensors")
+
+
+def hub(name):
+    try:
+        hf_hub_download(name, "config.json")
+    except OSError:
+        pytest.skip(f"{name} cannot be downloaded")
+    return name

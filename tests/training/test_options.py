@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 import transformers
-from trained_models import answer, summary, trained, translator_recipe, weights
+from trained_models import answer, hub, summary, trained, translator_recipe, weights
 from workshop import classifier_recipe, labelled_rows, write_csv
 
 from corpusmill import InputError, load_model, load_recipe
@@ -15,9 +15,10 @@ from corpusmill.training import feeding, fitting
 from corpusmill.training.fitting import StoppedError
 
 
-def test_the_head_is_fitted_before_the_first_step(tmp_path, tiny_bert):
-    recipe = classifier_recipe(tmp_path, tiny_bert, train={"steps": 20, "learning_rate": 1e-9})
-    assert trained(recipe)[1]["metrics"]["accuracy"] > 0.6
+def test_the_head_is_fitted_before_the_first_step(tmp_path):
+    base = hub("google/bert_uncased_L-2_H-128_A-2")
+    recipe = classifier_recipe(tmp_path, base, train={"steps": 20, "learning_rate": 1e-9})
+    assert trained(recipe)[1]["metrics"]["accuracy"] > 0.8
 
 
 def test_the_adapter_on_the_base_answers_as_the_merged_export(tmp_path, tiny_bert):
@@ -25,7 +26,7 @@ def test_the_adapter_on_the_base_answers_as_the_merged_export(tmp_path, tiny_ber
 
     export, _, _ = trained(classifier_recipe(tmp_path, tiny_bert), "model.lora=true")
     auto = transformers.AutoModelForSequenceClassification
-    adapter = export.parent / "adapter"
+    adapter = export / "adapter"
     adapted = PeftModel.from_pretrained(auto.from_pretrained(tiny_bert, num_labels=3), adapter)
     inputs = transformers.AutoTokenizer.from_pretrained(export)("my old saw", return_tensors="pt")
     merged = auto.from_pretrained(export)(**inputs).logits

@@ -13,8 +13,15 @@ from corpusmill.objectives.base import Example, answer_by_length, pad_inputs
 
 _TOKENS_AT_ONCE = 2048
 _ITERATIONS = 60
-_LEAST_SPREAD = 1e-4
-_NOISY = True
+# Their heads read the first position alone, and their layers are built alike.
+_READ_FIRST_POSITION = ("bert", "camembert", "electra", "roberta", "xlm-roberta")
+
+
+def skip_unread_positions(model: Any) -> None:
+    """After the last attention, compute only the position that the head reads."""
+    if model.config.model_type in _READ_FIRST_POSITION and not model.config.chunk_size_feed_forward:
+        after_attention = model.base_model.encoder.layer[-1].attention.output
+        after_attention.register_forward_pre_hook(lambda _, given: tuple(x[:, :1] for x in given))
 
 
 def remove_head_dropout(model: Any) -> None:
@@ -41,7 +48,7 @@ def fit_last_layer(
     centre = features.mean(0) if layer.bias is not None else torch.zeros(features.shape[1])
     spread = (features - centre).square().mean(0).sqrt()
     # A saturated feature would get a huge weight, and its first change would swamp the rest.
-    spread = spread.clamp(min=max(float(spread.mean()) / 2, _LEAST_SPREAD))
+    spread = spread.clamp(min=max(float(spread.mean()) / 2, 1e-4))
     features = (features - centre) / spread
     weight = torch.zeros(layer.weight.shape, requires_grad=True)
     bias = torch.zeros(layer.out_features, requires_grad=layer.bias is not None)
@@ -75,6 +82,6 @@ def _features(model: Any, layer: Any, tokenizer: Any, examples: Sequence[Example
         return list(features.float().cpu())
 
     # With the encoder's dropout, or the head would rely on differences that training drowns.
-    model.train(_NOISY)
+    model.train()
     with layer.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
         return torch.stack(answer_by_length(examples, _TOKENS_AT_ONCE, answer))

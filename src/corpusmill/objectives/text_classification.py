@@ -179,14 +179,15 @@ class TextClassification(Objective):
     def start_head(self, model: Any, tokenizer: Any, examples: Callable[[], list[Example]]) -> None:
         import torch
 
-        from corpusmill.objectives.head_fitting import fit_last_layer, remove_head_dropout
+        from corpusmill.objectives import head_fitting
 
+        head_fitting.skip_unread_positions(model)
         if not self.facts["new_head"]:
             return
-        remove_head_dropout(model)
+        head_fitting.remove_head_dropout(model)
         if some := examples():
             labels = torch.tensor([example["label"] for example in some])
-            fit_last_layer(
+            head_fitting.fit_last_layer(
                 model, tokenizer, some, lambda z: self._label_loss(z, labels, 0.0), _HEAD_PENALTY
             )
 

@@ -141,7 +141,7 @@ class Batches:
         needed = max(self._rows / _WINDOW_ROWS, tokens * scale / _WINDOW_TOKENS)
         self._windows = min(self._rows, math.ceil(needed))
         examples = round(len(self.sample) * scale)
-        self._per_window = math.ceil(examples / self._windows / self.batch_size)
+        self.steps_per_window = math.ceil(examples / self._windows / self.batch_size)
         self._current: tuple[int, list[Batch]] = (-1, [])
         noisy = any(corpus.pipe.is_random for corpus in corpora)
         self._epochs_alike = self._windows == 1 and weights is None and not noisy
@@ -149,7 +149,7 @@ class Batches:
 
     @property
     def steps_per_epoch(self) -> int:
-        return self._windows * self._per_window
+        return self._windows * self.steps_per_window
 
     def all_examples(self) -> list[Example] | None:
         """Before `corrupt`. Known only if every epoch is the same rows in one window."""
@@ -158,7 +158,7 @@ class Batches:
         return self._every_epoch
 
     def __getitem__(self, step: int) -> Batch:
-        window, place = divmod(step, self._per_window)
+        window, place = divmod(step, self.steps_per_window)
         if self._current[0] != window:
             self._current = -1, []  # Freed before the next is built.
             self._current = window, self._fill(window)
@@ -187,7 +187,7 @@ class Batches:
         # Among equal totals, by input length, so that neither side of a pair needs much padding.
         examples.sort(key=lambda example: len(example["input_ids"]))
         lengths = np.array([objective.length(example) for example in examples])
-        groups = group_by_tokens(lengths, self._per_window)
+        groups = group_by_tokens(lengths, self.steps_per_window)
         mean_terms = sum(map(objective.loss_terms, examples)) / min(len(groups), len(examples))
         return [
             Batch([examples[i] for i in groups[number]], mean_terms)

@@ -13,9 +13,10 @@ from corpusmill.errors import RunError
 from corpusmill.objectives.base import Example
 from corpusmill.store import link_or_copy
 from corpusmill.training.batches import CorpusRows, Encoder
-from corpusmill.training.spec import ADAPTER, TrainingSpec
+from corpusmill.training.spec import TrainingSpec
 from corpusmill.training.trainee import Trainee
 
+_ADAPTER = "adapter"
 _CHECKED_EXAMPLES = 8
 # Merging adapters and bfloat16 round differently from the model that was trained.
 _TOLERANCE = {"fp32": 1e-3, "bf16": 5e-2, "fp16": 5e-2}
@@ -30,7 +31,7 @@ def export(trainee: Trainee, spec: TrainingSpec, sample: Sequence[Example]) -> N
     plain = {}
     for name, part in trainee.parts.items():
         if hasattr(part, "merge_and_unload"):
-            _save_adapter(part, spec.output / ADAPTER / name, trainee)
+            _save_adapter(part, folder / _ADAPTER / name)
             part = part.merge_and_unload()
         plain[name] = part
     trainee.parts = plain
@@ -44,7 +45,7 @@ def export(trainee: Trainee, spec: TrainingSpec, sample: Sequence[Example]) -> N
             link_or_copy(file, folder / file.name)
 
 
-def _save_adapter(part: Any, folder: Path, trainee: Trainee) -> None:
+def _save_adapter(part: Any, folder: Path) -> None:
     config = part.peft_config["default"]
     # Neither this machine's path nor the order of a set belongs in an export.
     config.base_model_name_or_path = None

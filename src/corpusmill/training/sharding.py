@@ -23,12 +23,16 @@ class ShardedTrainer(BatchTrainer):
     def _prepare_loss(self, loss: Loss) -> Any:
         mesh = init_device_mesh(self._ranks.device.type, (self._ranks.count,))
         blocks = {n for m in loss.modules() for n in getattr(m, "_no_split_modules", None) or ()}
-        for module in reversed(list(loss.modules())):
+        for layer in reversed(list(loss.modules())):
             # Embeddings may be tied to a head, so they stay with the rest at the top.
-            if type(module).__name__ in blocks and "Embedding" not in type(module).__name__:
-                fully_shard(module, mesh=mesh)
+            if type(layer).__name__ in blocks and "Embedding" not in type(layer).__name__:
+                fully_shard(layer, mesh=mesh)
         fully_shard(loss, mesh=mesh)
-        self._root: Any = loss
+        self._sharded = [module for module in loss.modules() if isinstance(module, FSDPModule)]
+        for module in self._sharded:
+            # The sum of the ranks' gradients, not their mean: each loss is divided already.
+            module.set_gradient_divide_factor(1.0)
+            module.set_force_sum_reduction_for_comms(True)
         return super()._prepare_loss(loss)
 
     def _add_gradients(self) -> None:
@@ -38,13 +42,9 @@ class ShardedTrainer(BatchTrainer):
         # Every rank must take part in every pass, if only with an example that counts for nothing.
         filler = micro_batches or self._feeder.micro_batches(self._feeder.batches.sample[:1])
         for loss in super()._losses(filler, smoothing):
-            if loss.requires_grad:
-                # FSDP takes the mean of the ranks' gradients, and we want their sum.
-                loss.register_hook(lambda gradient: gradient * self._ranks.count)
             yield loss * bool(micro_batches)
-        for module in self._root.modules():
-            if isinstance(module, FSDPModule):
-                module.reshard()  # A pass without gradients leaves the top's weights gathered.
+        for module in self._sharded:
+            module.reshard()  # A pass without gradients leaves the top's weights gathered.
 
     def _make_room(self, examples: Sequence[Example], passes: int) -> None:
         raise InputError(

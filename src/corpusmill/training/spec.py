@@ -8,7 +8,6 @@ from pydantic import BaseModel
 from corpusmill.recipe import Recipe
 
 SUMMARY = "training.json"
-ADAPTER = "adapter"
 
 
 class StoppedError(Exception):

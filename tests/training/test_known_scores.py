@@ -1,0 +1,36 @@
+"""With `train: false`, published models get the scores that others have measured for them."""
+
+import gzip
+from itertools import islice
+from pathlib import Path
+
+import pytest
+from trained_models import hub, trained
+from workshop import write_recipe
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def test_distilbert_on_sst2(shared_data):
+    hub("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+    _, scores, _ = trained(EXAMPLES / "sst2-baseline.yaml")
+    assert scores["metrics"]["accuracy"] == 794 / 872
+
+
+def test_t5_small_on_multi30k(shared_data, tmp_path):
+    for language in ("en", "de"):
+        with gzip.open(shared_data / "multi30k" / f"test_2016_flickr.{language}.gz") as file:
+            (tmp_path / f"{language}.txt").write_bytes(b"".join(islice(file, 200)))
+    recipe = write_recipe(
+        tmp_path,
+        task="seq2seq",
+        data={"captions": {"test": {"source": "en.txt", "target": "de.txt"}}},
+        transforms=[{"prefix": {"src_prefix": "translate English to German:"}}],
+        model=hub("google-t5/t5-small"),
+        train=False,
+    )
+    _, scores, _ = trained(recipe)
+    print(scores["metrics"])
+    assert scores["metrics"]["bleu"] == pytest.approx(28.1, abs=0.2)
+    assert scores["metrics"]["chrf"] == pytest.approx(58.5, abs=0.2)
+    assert scores["signatures"]["bleu"].startswith("nrefs:1|case:mixed|eff:no|tok:13a|smooth:exp")
