@@ -108,7 +108,7 @@ services:
     <<: *ours
     command: >-
       mlflow server --host 0.0.0.0 --port 5000 --workers 2 --app-name basic-auth
-      --backend-store-uri postgresql://corpusmill@postgres/mlflow
+      --backend-store-uri postgresql+psycopg2://corpusmill@postgres/mlflow
       --artifacts-destination s3://corpusmill/mlflow
     environment:
       <<: *s3
@@ -152,7 +152,7 @@ configs:
   mlflow-auth:
     content: |
       [mlflow]
-      database_uri = postgresql://corpusmill@postgres/mlflow_auth
+      database_uri = postgresql+psycopg2://corpusmill@postgres/mlflow_auth
       admin_username = admin
       default_permission = READ
       auth_cache_ttl_seconds = 60
