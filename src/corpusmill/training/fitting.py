@@ -73,8 +73,8 @@ class Fitting:
             scratch=spec.scratch,
             validate=bool(self._valid),
         )
-        found: tuple[Path, int] | None = checkpoints.newest_whole(spec.checkpoints)
-        self._checkpoint, self._done = (found[0], found[1]) if found else (None, 0)
+        self._checkpoint: Path | None
+        self._checkpoint, self._done = checkpoints.newest_whole(spec.checkpoints) or (None, 0)
         self._supervisor = Supervisor(
             spec.checkpoints, train.checkpoint_seconds, stop, report, ranks
         )
