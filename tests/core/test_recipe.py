@@ -78,7 +78,7 @@ def test_all_faults_come_together_with_line_and_nearest_key(load):
         (SMALLEST.replace("train:", "test:"), "No corpus has `train` files"),
         (SMALLEST.replace("csv}", "csv, columns: {label: x}}"), "seq2seq has no role 'label'"),
         (SMALLEST.replace("some/model", "{config: {model_type: mbart}}"), "Use `replace`"),
-        (SMALLEST.replace("seq2seq", "masked-lm"), "cannot train it"),
+        (SMALLEST + "train: {merge: pack}", "seq2seq does not take this key"),
     ],
     ids=lambda value: value[-30:],
 )

@@ -67,12 +67,7 @@ class TextClassification(Objective):
         # Test labels stay out where possible, so that editing the test set retrains nothing.
         learnt = [label for label in seen if label.split != "test"] or seen
         scheme = LabelScheme.infer(recipe.labels, [label.value for label in learnt])
-        check = scheme.require_known if recipe.labels.names else scheme.read
-        for label in seen:
-            try:
-                check(label.value)
-            except InputError as fault:
-                raise InputError.at(label.file, label.line, str(fault)) from None
+        scheme.check(seen, closed=bool(recipe.labels.names))
         classes = head_classes(scheme.names, recipe, base_config)
         if scheme.kind == "single" and len(classes) < 2:
             raise InputError(

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import transformers
+from transformers.pytorch_utils import Conv1D
 
 from corpusmill.devices import trains_in_bfloat16
 from corpusmill.errors import InputError
@@ -62,7 +63,19 @@ class Trainee:
     def dequantize(self) -> None:
         """Call before `add_adapters`. Gives floats with the values that the 4 bits stood for."""
         for loaded in self._loaded.values():
+            layers = dict(loaded.model.named_modules())
             loaded.model.dequantize(dtype=torch.float32)
+            for name, layer in layers.items():
+                if getattr(layer, "source_cls", None) is Conv1D:
+                    loaded.model.set_submodule(name, _as_conv1d(loaded.model.get_submodule(name)))
+
+
+def _as_conv1d(linear: torch.nn.Linear) -> torch.nn.Module:
+    """GPT-2's layers come back as Linear, whose weights would be saved transposed."""
+    with torch.device("meta"):
+        layer = Conv1D(linear.out_features, linear.in_features)
+    layer.weight, layer.bias = torch.nn.Parameter(linear.weight.data.T.contiguous()), linear.bias
+    return layer
 
 
 def _in_four_bits(
