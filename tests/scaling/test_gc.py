@@ -108,7 +108,7 @@ def test_a_corpus_that_left_the_recipe_goes_and_another_recipe_s_stays(tmp_path)
     assert {other.name, left.name} & held(store) == {other.name}
 
 
-def test_a_checkpoint_stays_until_two_later_trainings_have_finished(store, tmp_path):
+def test_interrupted_work_stays_until_two_later_trainings_have_finished(store, tmp_path):
     class Interrupted(Step):
         kind, needs = "finetune", ()
 
@@ -116,6 +116,7 @@ def test_a_checkpoint_stays_until_two_later_trainings_have_finished(store, tmp_p
             return key(0, self.kind)
 
         def build(self, folder, inputs):
+            self.cached(key(0, "weights"), lambda into: write_json(into / "weights", 1))
             write_json(folder / "weights", 1)
             checkpoints.commit(folder, store.checkpoints(self.key(inputs)), 7)
             raise KeyboardInterrupt
@@ -127,10 +128,12 @@ def test_a_checkpoint_stays_until_two_later_trainings_have_finished(store, tmp_p
     for later in (key(1, "finetune"), key(2, "finetune")):
         assert gc(store).kept["interrupted training"].items == 1
         assert checkpoints.newest_whole(folder)[1] == 7
-        history.record(store, job.recipe, "finetune", later)
+        assert key(0, "weights").name in held(store)
+        history.record(store, history.Request.of(job.recipe, "finetune", later))
         put(store, later)
     assert gc(store).freed["checkpoints"].items == 1
     assert checkpoints.newest_whole(folder) is None
+    assert key(0, "weights").name not in held(store)
 
 
 def test_registered_models_stay_and_so_do_the_scores_of_one_with_an_alias(store, tmp_path):

@@ -23,6 +23,7 @@ class Step(ABC):
         self.job = job
         self.recipe = job.recipe
         self._cached_names: set[str] = set()
+        self._request: history.Request | None = None
 
     @property
     def name(self) -> str:
@@ -54,7 +55,8 @@ class Step(ABC):
             for artifact in inputs.values():
                 store.medium.claim(artifact.name)
             key = self.key(inputs)
-            history.record(store, self.recipe, self.name, key)
+            self._request = history.Request.of(self.recipe, self.name, key)
+            history.record(store, self._request)
             self._cached_names.clear()
             output, computed = store.ensure(
                 key,
@@ -69,7 +71,15 @@ class Step(ABC):
     def forced(self) -> bool:
         return self.kind in self.job.force
 
-    def cached(self, key: Key, build: Build, shares: Collection[str] = ()) -> Artifact:
-        """A share of this step's work, such as one shard's, that later runs can reuse."""
+    def cached(self, key: Key, build: Build) -> Artifact:
+        """A costly share of this step's work, which outlasts even a gc after the step has failed."""
+        self._cached_names.add(key.name)
+        if self._request:
+            self._request.shares.append(key.name)
+            history.record(self.job.store, self._request)
+        return self.job.store.ensure(key, build, force=self.forced)[0]
+
+    def cached_shard(self, key: Key, build: Build, shares: Collection[str] = ()) -> Artifact:
+        """One of many small shares, such as one shard's, that later runs can reuse."""
         self._cached_names.add(key.name)
         return self.job.store.ensure_share(key, build, force=self.forced, shares=shares)

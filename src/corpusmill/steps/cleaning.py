@@ -17,7 +17,7 @@ def collect_garbage(store: Store, *, dry_run: bool = False) -> Swept:
     def wanted(items: Sequence[Item]) -> dict[str, list[Item]]:
         requests = history.read_requests(store)
         recent = list(history.recent(requests, {item.name for item in items if item.manifest}))
-        names = {request.artifact for request in recent}
+        names = {name for request in recent for name in (request.artifact, *request.shares)}
         keys = {name.partition("/")[2] for name in names}
         for old in () if dry_run else {r.record for r in requests} - {r.record for r in recent}:
             store.medium.remove(old)

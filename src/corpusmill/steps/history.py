@@ -19,15 +19,19 @@ class Request(NamedTuple):
     at: float
     artifact: str
     corpora: list[str]
+    shares: list[str]
+
+    @classmethod
+    def of(cls, recipe: Recipe, step: str, key: Key) -> "Request":
+        return cls(recipe.name, step, time.time(), key.name, list(recipe.data), [])
 
     @property
     def record(self) -> str:
         return f"history/{digest_json([self.recipe, self.step, self.artifact])[:32]}.json"
 
 
-def record(store: Store, recipe: Recipe, step: str, key: Key) -> None:
+def record(store: Store, request: Request) -> None:
     """Before the work, so that the checkpoints of an interrupted step have an owner too."""
-    request = Request(recipe.name, step, time.time(), key.name, list(recipe.data))
     store.medium.write_fields(request.record, **request._asdict())
 
 

@@ -106,7 +106,7 @@ class IngestStep(Step):
         settings = {**self._read_settings(), "file": part.fingerprint()}
         libraries = ["pyarrow", *part.libraries()]
         key = Key("ingest-file", _VERSION, settings, files=digests, libraries=libraries)
-        return self.cached(key, build, shards)
+        return self.cached_shard(key, build, shards)
 
     def _write_shards(self, part: Part, folder: Path) -> list[str]:
         """Returns the names of the shards' own artifacts."""
@@ -139,7 +139,7 @@ class IngestStep(Step):
         key = Key(
             "ingest-shard", _VERSION, inputs={"rows": digest_rows(rows)}, libraries=["pyarrow"]
         )
-        return self.cached(key, lambda folder: farm_out(_write_rows, folder, rows)), rows
+        return self.cached_shard(key, lambda folder: farm_out(_write_rows, folder, rows)), rows
 
 
 def _write_rows(folder: Path, rows: pa.Table) -> None:

@@ -90,7 +90,7 @@ class TransformStep(Step):
             folder / "report.json",
             {"corpora": corpora, "held_out": shares, "too_few_to_hold_out": too_few},
         )
-        write_profile(folder, raw, pieces, self.cached)
+        write_profile(folder, raw, pieces, self.cached_shard)
 
     def check(self, output: Artifact) -> None:
         report = DataReport(self.job, output)
@@ -154,7 +154,7 @@ class TransformStep(Step):
                 "splits": shares if split == "train" else split,
             }
             key = Key("transform-shard", _VERSION, settings, {"rows": shard.digest}, (), _LIBRARIES)
-            done = self.cached(
+            done = self.cached_shard(
                 key, lambda folder: farming.prepare(folder, shard.path, split, task, pipe, shares)
             )
             return [
@@ -228,7 +228,7 @@ class TransformStep(Step):
             if keep.all():
                 return piece.path
             inputs = {"rows": piece.shard.files[piece.file], "mask": digest_bytes(keep.tobytes())}
-            filtered = self.cached(
+            filtered = self.cached_shard(
                 Key("masked-shard", _VERSION, inputs=inputs, libraries=_LIBRARIES),
                 lambda into: farming.keep_rows(into, piece.path, keep),
             )

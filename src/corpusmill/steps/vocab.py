@@ -103,7 +103,7 @@ class VocabStep(Step):
 
     def _counts_of(self, shard: Shard) -> Artifact:
         chosen = self.recipe.vocab.columns
-        return self.cached(
+        return self.cached_shard(
             Key("count", 1, {"columns": chosen}, inputs={"the shard": shard.digest}),
             lambda folder: farm_out(_count_shard, folder, shard.path, shard.corpus, chosen),
         )

@@ -11,13 +11,15 @@ from pathlib import Path
 from corpusmill.errors import RunError
 from corpusmill.store import Store
 from corpusmill.store.artifact import Artifact, DamagedArtifactError
+from corpusmill.store.disk import Disk
+from corpusmill.store.medium import Medium
 
 logger = logging.getLogger(__name__)
 
 
 def newest_whole(checkpoints: Path) -> tuple[Path, int] | None:
     """The latest undamaged checkpoint, and the steps done in it."""
-    Store.from_environment().medium.pull_checkpoint(checkpoints)
+    _medium(checkpoints).pull_checkpoint(checkpoints)
     for folder in sorted(checkpoints.glob("step-*"), reverse=True):
         try:
             Artifact.open(folder)
@@ -37,12 +39,19 @@ def commit(written: Path, checkpoints: Path, step: int) -> None:
         if older != final:
             shutil.rmtree(older)
     try:
-        Store.from_environment().medium.push_checkpoint(Artifact(final, sealed.files))
+        _medium(checkpoints).push_checkpoint(Artifact(final, sealed.files))
     except RunError as error:
         # Stopping would lose these steps for certain.
         logger.warning("Training goes on without the checkpoint of step %d. %s", step, error)
 
 
 def discard(checkpoints: Path) -> None:
-    Store.from_environment().medium.drop_checkpoints(checkpoints.name)
+    _medium(checkpoints).drop_checkpoints(checkpoints.name)
     shutil.rmtree(checkpoints, ignore_errors=True)
+
+
+def _medium(checkpoints: Path) -> Medium:
+    """The environment's, unless the folder belongs to a store of the job's own."""
+    root, medium = checkpoints.parent.parent, Store.from_environment().medium
+    # By name, which a cache has from its bucket, whatever the home that it lies in.
+    return medium if medium.root.name == root.name else Disk(root)
