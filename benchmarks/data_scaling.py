@@ -4,34 +4,59 @@ python benchmarks/data_scaling.py --data DATA
 """
 
 import argparse
+import json
 import multiprocessing
 import resource
 import sys
 import tempfile
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pairs
 from pairs import Timing, timed
 
+STEPS = ("ingest", "transform", "vocab")
 # The store's artifacts that each hold the work on one shard of rows.
 ROW_WISE = ("ingest-shard", "transform-shard", "masked-shard", "profile-shard", "count")
 
 
-def measure(data: Path, folder: Path, transforms: list[Any]) -> tuple[Timing, float]:
+class Measured(NamedTuple):
+    timing: Timing
+    peak_gb: float
+    """Of the process so far."""
+
+
+def measure(data: Path, folder: Path, transforms: list[Any]) -> dict[str, Measured]:
+    """Each step in turn, with the steps before it cached."""
     with tempfile.TemporaryDirectory() as scratch:
         pairs.warm_up(data, Path(scratch), transforms)
-    timing, _ = timed(lambda: pairs.prepare(folder, transforms, holdout=True))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return timing, peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+    measured = {}
+    for step in STEPS:
+        timing, _ = timed(partial(pairs.prepare, folder, transforms, holdout=True, until=step))
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        measured[step] = Measured(timing, peak * (1 if sys.platform == "darwin" else 1024) / 1e9)
+    return measured
 
 
-def in_new_process(data: Path, folder: Path, transforms: list[Any]) -> tuple[Timing, float]:
+def in_new_process(data: Path, folder: Path, transforms: list[Any]) -> dict[str, Measured]:
     """So that one size's peak memory does not hide in another's."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(measure, data, folder, transforms).result()
+
+
+def in_all(measured: dict[str, Measured]) -> Timing:
+    return Timing(*map(sum, zip(*(step.timing for step in measured.values()), strict=True)))
+
+
+def sizes(folder: Path) -> str:
+    text = sum(file.stat().st_size for file in folder.glob("*.txt"))
+    stored = {(s := file.stat()).st_ino: s.st_size for file in (folder / "store").rglob("*.*")}
+    [report] = folder.glob("store/artifacts/vocab/*/report.json")
+    words = json.loads(report.read_bytes())["shared"]["distinct_words"]
+    return f"text {text / 1e9:.2f} GB, store {sum(stored.values()) / 1e9:.2f} GB, {words:,} words"
 
 
 def bytes_built(folder: Path) -> Counter[str]:
@@ -52,6 +77,7 @@ def main() -> None:
         "| Pairs | Seconds | CPU seconds | Peak GB | After appending 1% | Row-wise output redone |"
     )
     print("|--:|--:|--:|--:|--:|---|")
+    details = []
     with tempfile.TemporaryDirectory() as models:
         transforms: list[Any] = ["normalize", "dedupe"]
         if options.subwords:
@@ -62,16 +88,24 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as scratch:
                 folder = Path(scratch)
                 pairs.append_pairs(options.data, folder, range(size))
-                first, peak = in_new_process(options.data, folder, transforms)
+                steps = in_new_process(options.data, folder, transforms)
+                first, peak = in_all(steps), steps["vocab"].peak_gb
+                details.append(f"{size:,} pairs: {sizes(folder)}")
+                details += [
+                    f"  {step}: {timing.seconds:.1f} s, {timing.cpu_seconds:.1f} CPU s, "
+                    f"peak by then {peak_gb:.2f} GB"
+                    for step, (timing, peak_gb) in steps.items()
+                ]
                 before = bytes_built(folder)
                 pairs.append_pairs(options.data, folder, range(size, size + size // 100))
-                second, _ = in_new_process(options.data, folder, transforms)
+                second = in_all(in_new_process(options.data, folder, transforms))
                 redone = bytes_built(folder) - before
             detail = ", ".join(f"{kind} {redone[kind] / before[kind]:.1%}" for kind in +before)
             print(
                 f"| {size:,} | {first.seconds:.1f} | {first.cpu_seconds:.1f} | {peak:.2f} "
                 f"| {second.seconds:.1f} s | {redone.total() / before.total():.1%} ({detail}) |"
             )
+    print("", *details, sep="\n")
 
 
 if __name__ == "__main__":

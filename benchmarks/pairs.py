@@ -87,7 +87,9 @@ def encode_and_filter(model: Path) -> list[Any]:
     return [{"sentencepiece": {"subword_model": str(model)}}, {"filtertoolong": limits}]
 
 
-def prepare(folder: Path, transforms: list[Any], *, holdout: bool) -> dict[str, Artifact]:
+def prepare(
+    folder: Path, transforms: list[Any], *, holdout: bool, until: str = "vocab"
+) -> dict[str, Artifact]:
     """Ingest, transform and count the pairs in `folder`, with a store of their own there."""
     os.environ["CORPUSMILL_HOME"] = str(folder / "home")
     os.environ["CORPUSMILL_STORE"] = str(folder / "store")
@@ -98,7 +100,7 @@ def prepare(folder: Path, transforms: list[Any], *, holdout: bool) -> dict[str, 
         "holdout": holdout,
         "transforms": transforms,
     }
-    return run_until(Job.resolve(parse_recipe(recipe, folder)), "vocab")
+    return run_until(Job.resolve(parse_recipe(recipe, folder)), until)
 
 
 def warm_up(data: Path, folder: Path, transforms: list[Any]) -> None:

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from pathlib import Path
 from typing import TypeVar
 
@@ -32,7 +33,7 @@ def map_shards(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterato
     with ThreadPoolExecutor(width) as pool:
         in_flight: deque[Future[Result]] = deque()
         for item in items:
-            in_flight.append(pool.submit(work, item))
+            in_flight.append(pool.submit(copy_context().run, work, item))
             if len(in_flight) > width:
                 yield in_flight.popleft().result()
         while in_flight:

@@ -241,6 +241,15 @@ def test_gc_during_a_run_harms_nothing(store, tmp_path, monkeypatch):
     assert "ingest-shard" not in sweeps[0].freed
 
 
+def test_files_of_others_in_the_same_place_stay(store, monkeypatch):
+    monkeypatch.setattr(users, "GRACE_SECONDS", 0)
+    folders = ("artifacts/a/b", "checkpoints/best", "attempts/first", "uploads", "blobs", "users")
+    for folder in folders:
+        store.medium.write(f"{folder}/mine.txt", b"mine")
+    assert not gc(store).freed
+    assert {store.medium.read(f"{folder}/mine.txt") for folder in folders} == {b"mine"}
+
+
 def test_without_mlflow_nothing_is_freed(monkeypatch):
     store = Store.from_environment()
     garbage = put(store, key(1))

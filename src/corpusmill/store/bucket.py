@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -171,8 +172,9 @@ class Bucket:
 
 def at_once(request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """A request spends its time waiting, so many go together."""
+    context = copy_context()  # So that what they log reaches the log of the run.
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return list(pool.map(request, items))
+        return list(pool.map(lambda item: context.copy().run(request, item), items))
 
 
 def _date(response: Any) -> float:

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from corpusmill.store.artifact import MANIFEST, Artifact
-from corpusmill.store.medium import Item, Medium, manifest_or_none, say_waiting
+from corpusmill.store.medium import Item, Medium, is_ours, manifest_or_none, say_waiting
 
 
 class Disk(Medium):
@@ -107,18 +107,22 @@ class Disk(Medium):
 
     def survey(self) -> list[Item]:
         items = []
-        for folder in self.root.glob("artifacts/*/*/"):
+        for folder in self._own_folders("artifacts/*/*/"):
             name = "/".join(folder.parts[-2:])
             manifest = manifest_or_none(self.read(f"artifacts/{name}/{MANIFEST}"), folder)
             items.append(Item("artifacts", name, *_measure(folder), manifest))
         for kind in ("checkpoints", "attempts"):
-            items += [Item(kind, f.name, *_measure(f)) for f in self.root.glob(f"{kind}/*/")]
+            items += [Item(kind, f.name, *_measure(f)) for f in self._own_folders(f"{kind}/*/")]
         return items
 
     def free(self, items: Sequence[Item], contents: Collection[str]) -> None:
         # In place, which needs no room. What a kill leaves of an artifact is a miss.
         for item in items:
             shutil.rmtree(self.root / item.kind / item.name, ignore_errors=True)
+
+    def _own_folders(self, pattern: str) -> list[Path]:
+        found = self.root.glob(pattern)
+        return [folder for folder in found if is_ours(folder.relative_to(self.root).as_posix())]
 
     def _discard(self, folder: Path) -> None:
         """Moved away first, so that nobody finds half of it."""

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 
 from corpusmill.errors import InputError, RunError
 from corpusmill.store.bucket import Bucket
@@ -36,7 +37,8 @@ class _Lease:
         self._interval = LEASE_SECONDS / _RENEWALS_IN_A_LEASE
         self._etag: str | None = None
         self._done = threading.Event()
-        self._renewer = threading.Thread(target=self._renew, daemon=True)
+        # In our context, so that what it logs reaches the log of the run.
+        self._renewer = threading.Thread(target=copy_context().run, args=[self._renew], daemon=True)
 
     def acquire(self) -> None:
         pause, said = 0.05, False

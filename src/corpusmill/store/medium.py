@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -17,6 +18,11 @@ logger = logging.getLogger(__name__)
 
 _RECORD_FORMAT = 1
 _SWEEPING = "sweeping"
+_ID = "[0-9a-f]{32}"
+_OUR_NAMES = re.compile(
+    rf"(artifacts|used)/[^/]+/{_ID}(/manifest\.json)?|checkpoints/{_ID}(/.+)?|blobs/{_ID}{_ID}"
+    rf"|(uploads/|users/user-){_ID}|attempts/(.+-\w{{8}}|(discarded-)?{_ID})"
+)
 
 
 class Item(NamedTuple):
@@ -129,6 +135,11 @@ class Medium(ABC):
 
     def write_fields(self, record: str, **fields: object) -> None:
         self.write(record, json.dumps({"format": _RECORD_FORMAT, **fields}).encode())
+
+
+def is_ours(name: str) -> bool:
+    """A store may share its folder or bucket with other things, which gc must not touch."""
+    return _OUR_NAMES.fullmatch(name) is not None
 
 
 def say_waiting(lock: str) -> None:

@@ -20,7 +20,7 @@ from corpusmill.store.artifact import (
 from corpusmill.store.bucket import Bucket, Listed, at_once
 from corpusmill.store.cache import Cache
 from corpusmill.store.leases import lease
-from corpusmill.store.medium import Item, Medium, manifest_or_none
+from corpusmill.store.medium import Item, Medium, is_ours, manifest_or_none
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class S3(Medium):
         # In this order, a commit under way shows as an upload or as a manifest, never as neither.
         uploads = self._with_manifests("uploads")
         manifests = self._with_manifests("artifacts")
-        blobs, stamps = self._bucket.list("blobs"), self._bucket.list("used")
+        blobs, stamps = self._own("blobs"), self._own("used")
         items = []
         for record, (found, manifest) in (uploads | manifests).items():
             names = (f"blobs/{digest}" for digest in (manifest.files.values() if manifest else ()))
@@ -145,7 +145,7 @@ class S3(Medium):
             if name not in owned
         ]
         by_key: dict[str, dict[str, Listed]] = defaultdict(dict)
-        for name, found in self._bucket.list("checkpoints").items():
+        for name, found in self._own("checkpoints").items():
             by_key[name.split("/")[1]][name] = found
         for key, own in by_key.items():
             used = max(found.written for found in own.values())
@@ -175,8 +175,11 @@ class S3(Medium):
             "Run again, and the step that made it is computed anew."
         )
 
+    def _own(self, folder: str) -> dict[str, Listed]:
+        return {name: found for name, found in self._bucket.list(folder).items() if is_ours(name)}
+
     def _with_manifests(self, folder: str) -> dict[str, tuple[Listed, Manifest | None]]:
-        listed = self._bucket.list(folder)
+        listed = self._own(folder)
         manifests = at_once(lambda name: manifest_or_none(self.read(name), name), listed)
         return dict(zip(listed, zip(listed.values(), manifests, strict=True), strict=True))
 

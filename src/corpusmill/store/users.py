@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from corpusmill.errors import RunError
-from corpusmill.store.medium import Medium
+from corpusmill.store.medium import Medium, is_ours
 
 GRACE_SECONDS = 600.0
 
@@ -68,6 +68,8 @@ def present_users(medium: Medium) -> list[User]:
     """Also clears away the records of those that are gone."""
     now, users = medium.now(), []
     for record, written in medium.records("users").items():
+        if not is_ours(record):
+            continue
         lock = record.removeprefix("users/")
         if written > now - GRACE_SECONDS or medium.is_held(lock, GRACE_SECONDS):
             if fields := medium.read_fields(record):
