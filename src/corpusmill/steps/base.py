@@ -72,7 +72,7 @@ class Step(ABC):
         return self.kind in self.job.force
 
     def cached(self, key: Key, build: Build) -> Artifact:
-        """A costly share of this step's work, which outlasts even a gc after the step has failed."""
+        """A costly share of this step's work, which gc keeps even if the step then fails."""
         self._cached_names.add(key.name)
         if self._request:
             self._request.shares.append(key.name)
