@@ -10,7 +10,7 @@ import typer
 from corpusmill.cli.options import Overrides, RecipeFile
 from corpusmill.cli.terminal import results, say
 from corpusmill.environment import home
-from corpusmill.loopback import Addresses, running_stack
+from corpusmill.loopback import Addresses
 from corpusmill.urls import redact
 
 app = typer.Typer()
@@ -54,7 +54,7 @@ def deploy(recipe_file: RecipeFile, overrides: Overrides = None) -> None:
     _show(f"Deployed {recipe.name}. It runs {when}when you start it in Prefect.")
     if page:
         _show(page)
-    elif not running_stack():
+    else:
         say("Nothing runs until `corpusmill up` does.")
 
 

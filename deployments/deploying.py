@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import httpx
 from prefect import Flow, get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentScheduleCreate
@@ -21,7 +23,7 @@ from corpusmill.deployments.recovery import (
     RECIPE_TAG,
     create_automations,
 )
-from corpusmill.errors import InputError
+from corpusmill.errors import InputError, RunError
 from corpusmill.flows.gpu import gpu_work
 from corpusmill.flows.mill import mill
 from corpusmill.flows.recipe_flow import RECIPE_FOLDER
@@ -36,7 +38,7 @@ _MOST_PARAMETER_BYTES = 500_000
 def deploy(recipe: Recipe, folder: Path) -> UUID:
     """Create or replace the deployment of a recipe whose file is in `folder`."""
     schedules = _schedules(recipe)
-    with get_client(sync_client=True) as client:
+    with _server() as client:
         prepared = _prepare(client, recipe, folder)
         return _create(
             client,
@@ -52,8 +54,21 @@ def deploy(recipe: Recipe, folder: Path) -> UUID:
 
 def prepare(recipe: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
     """The build step of prefect.yaml: what `deploy` does, but for the recipe's deployment."""
-    with get_client(sync_client=True) as client:
+    with _server() as client:
         return _prepare(client, load_recipe(recipe, overrides), Path(recipe).parent)
+
+
+@contextmanager
+def _server() -> Iterator[SyncPrefectClient]:
+    with get_client(sync_client=True) as client:
+        try:
+            yield client
+        except httpx.HTTPError as error:
+            cause = str(error).partition("\n")[0]
+            raise RunError(
+                f"Prefect at {client.api_url} did not take the deployment: {cause}. "
+                "Check PREFECT_API_URL, and PREFECT_API_AUTH_STRING if it has a password."
+            ) from None
 
 
 def _prepare(client: SyncPrefectClient, recipe: Recipe, folder: Path) -> dict[str, Any]:
@@ -66,11 +81,23 @@ def _prepare(client: SyncPrefectClient, recipe: Recipe, folder: Path) -> dict[st
         "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_SECONDS),
         RECIPE_FOLDER: str(folder.absolute()),
     }
-    common: dict[str, Any] = {"name": recipe.name, "job_variables": {"env": environment}}
-    entrypoint = "corpusmill.flows.gpu.gpu_work"
-    _create(client, gpu_work, entrypoint, work_pool_name=GPU_POOL, tags=[GPU_TAG], **common)
-    routing = {"gpu_deployment": f"{gpu_work.name}/{recipe.name}"}
-    return common | {"parameters": {"recipe": form, "until": None, "force": None, **routing}}
+    # Under the recipe's own name, people would take it for the one to run.
+    gpu_name = f"{recipe.name}-gpu"
+    _create(
+        client,
+        gpu_work,
+        "corpusmill.flows.gpu.gpu_work",
+        name=gpu_name,
+        work_pool_name=GPU_POOL,
+        tags=[GPU_TAG],
+        job_variables={"env": environment},
+    )
+    routing = {"gpu_deployment": f"{gpu_work.name}/{gpu_name}"}
+    return {
+        "name": recipe.name,
+        "job_variables": {"env": environment},
+        "parameters": {"recipe": form, "until": None, "force": None, **routing},
+    }
 
 
 def _create(

@@ -40,15 +40,24 @@ class Prefect:
         self.http = httpx.Client(base_url=f"{url}/api", auth=auth, trust_env=False, timeout=60)
 
     def get(self, path):
-        return self.http.get(path).raise_for_status().json()
+        return self.call("GET", path)
 
     def post(self, path, **body):
-        response = self.http.post(path, json=body)
+        return self.call("POST", path, body)
+
+    def call(self, method, path, body=None):
+        def answered():
+            response = self.http.request(method, path, json=body)
+            # The server says 503 while SQLite is busy, and its own client tries again too.
+            return response if response.status_code != 503 else None
+
+        response = wait_for(answered, path, 120)
         assert response.is_success, response.text
         return response.json() if response.content else None
 
     def deployment(self, name, flow="corpusmill"):
-        return self.get(f"/deployments/name/{flow}/{name}")
+        suffix = "-gpu" if flow == "corpusmill-gpu" else ""
+        return self.get(f"/deployments/name/{flow}/{name}{suffix}")
 
     def start(self, name, **parameters):
         path = f"/deployments/{self.deployment(name)['id']}/create_flow_run"

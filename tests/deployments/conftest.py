@@ -63,7 +63,7 @@ def held_recipe(tmp_path, tiny_bert):
     def write(name, seed=42):
         (tmp_path / "brake.py").write_text(BRAKE)
         (tmp_path / "hold").touch()
-        train = {"steps": 100, "learning_rate": 0.005, "checkpoint_seconds": 0}
+        train = {"steps": 100, "batch_size": 64, "learning_rate": 0.005, "checkpoint_seconds": 0}
         settings = {"name": name, "seed": seed, "train": train, "transforms": ["brake:Brake"]}
         return classifier_recipe(tmp_path, tiny_bert, **settings)
 

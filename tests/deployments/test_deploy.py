@@ -48,7 +48,7 @@ def test_a_schedule_trains_on_the_gpu_pool_and_only_when_the_data_is_new(
         prefect.post(f"/deployments/{prefect.deployment('nightly')['id']}/pause_deployment")
         for run in prefect.runs("nightly"):
             if run["state_type"] == "SCHEDULED":
-                prefect.http.delete(f"/flow_runs/{run['id']}")
+                prefect.call("DELETE", f"/flow_runs/{run['id']}")
 
     assert first["auto_scheduled"]
     assert first["labels"]["prefect.worker.name"] == "cpu-worker"
@@ -90,8 +90,7 @@ def test_deploying_again_changes_nothing_and_keeps_an_edited_pool(stack, tmp_pat
     recipe = classifier_recipe(tmp_path, name="twice", schedule=schedule)
     template = prefect.get("/work_pools/corpusmill-gpu")["base_job_template"]
     template["variables"]["properties"]["env"]["default"] = {"EDITED": "yes"}
-    changed = prefect.http.patch("/work_pools/corpusmill-gpu", json={"base_job_template": template})
-    changed.raise_for_status()
+    prefect.call("PATCH", "/work_pools/corpusmill-gpu", {"base_job_template": template})
 
     def everything():
         deployment = prefect.deployment("twice")
@@ -105,7 +104,7 @@ def test_deploying_again_changes_nothing_and_keeps_an_edited_pool(stack, tmp_pat
     assert "at `0 3 1 1 *` (Asia/Dhaka)" in stack.corpusmill("deploy", recipe).stdout
     deployment = prefect.deployment("twice")
     paused = f"/deployments/{deployment['id']}/schedules/{deployment['schedules'][0]['id']}"
-    prefect.http.patch(paused, json={"active": False}).raise_for_status()
+    prefect.call("PATCH", paused, {"active": False})
     before = everything()
     # As to any existing server: from another home, by its address alone.
     elsewhere = {"CORPUSMILL_HOME": str(tmp_path / "home"), "PREFECT_API_URL": f"{prefect.url}/api"}
@@ -141,7 +140,7 @@ def test_prefect_deploy_works_and_a_fault_in_the_form_is_named(stack, webhook, t
     deployment = stack.prefect.deployment("by-yaml")
     stack.prefect.post(f"/deployments/{deployment['id']}/pause_deployment")
     assert deployment["global_concurrency_limit"]["limit"] == 1
-    assert deployment["parameters"]["gpu_deployment"] == "corpusmill-gpu/by-yaml"
+    assert deployment["parameters"]["gpu_deployment"] == "corpusmill-gpu/by-yaml-gpu"
     assert stack.prefect.deployment("by-yaml", "corpusmill-gpu")
 
     form = deployment["parameters"]["recipe"]

@@ -63,7 +63,9 @@ def mlflow_page(experiment: str, run_id: str) -> str | None:
     address = redact(os.environ.get("CORPUSMILL_MLFLOW_UI_URL") or tracking_uri()).rstrip("/")
     if not address.startswith("http"):
         return None
-    return f"{address}/#/experiments/{experiment_id(experiment)}/runs/{run_id}"
+    # Without the query, the page opens in the view for prompts and traces.
+    run = f"experiments/{experiment_id(experiment)}/runs/{run_id}?workflowType=machine_learning"
+    return f"{address}/#/{run}"
 
 
 def own_uri() -> str:
