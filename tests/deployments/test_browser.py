@@ -38,7 +38,9 @@ def submit_form(page, stack, screenshot):
     rate.fill("0.004")
     description.evaluate("element => element.scrollIntoView({block: 'center'})")
     page.screenshot(path=screenshot)
-    page.get_by_role("button", name="Submit").click()
+    with page.expect_response("**/create_flow_run") as answer:
+        page.get_by_role("button", name="Submit").click()
+    assert answer.value.ok, answer.value.text()
     (run,) = wait_for(lambda: stack.prefect.runs("tickets"), "the run", 120)
     page.goto("about:blank")
     return run
