@@ -26,8 +26,7 @@ class Finetuned:
     def __init__(self, export: Path, metrics: dict[str, float], workspace: object) -> None:
         self._predictor = Predictor(export)
         self._workspace = workspace  # Its files last as long as this object.
-        self._predictor._load()
-        self.model, self.tokenizer = self._predictor._model, self._predictor._tokenizer
+        self.model, self.tokenizer = self._predictor.loaded()
         self.metrics = metrics
 
     def __iter__(self) -> Iterator[Any]:

@@ -56,20 +56,25 @@ class Predictor:
         """Answers for test rows, which have their references too."""
         return self._answer(self.objective.assess, roles_only(rows), corpus)
 
+    def loaded(self) -> tuple[Any, Any]:
+        """The model, in evaluation mode, and its tokenizer."""
+        if self._model is None:
+            self._load()
+        return self._model, self._tokenizer
+
     def _answer(
         self, ask: Callable[..., list[dict[str, Any]]], rows: pa.Table, corpus: str | None
     ) -> list[dict[str, Any]]:
         corpus = self.corpus_for(corpus)
         if corpus not in self._pipes:
             self._pipes[corpus] = self.card.pipe(corpus, self._export)
-        if self._model is None:
-            self._load()
+        model, tokenizer = self.loaded()
         import torch
 
         pipe, languages = self._pipes[corpus], self.card.corpora[corpus].languages
         rows = pipe.infer(rows)
         with torch.inference_mode():
-            answers = ask(self._model, self._tokenizer, rows, languages, self._max_length)
+            answers = ask(model, tokenizer, rows, languages, self._max_length)
         if cut := sum("truncated" in answer for answer in answers):
             logger.warning("Inputs cut to the model's %d tokens: %d.", self._max_length, cut)
         if not self.objective.answers_in_text:

@@ -65,6 +65,9 @@ def _relay(lines: Iterable[str], on_curve: CurveListener | None) -> None:
                         logger.info("Resuming from the checkpoint at step %d of %d.", done, steps)
                     bar.close()
                     show = bar.enter_context(progress.track(f"Training on {device}", steps))
+                case {"event": "stage", "text": text}:
+                    bar.close()
+                    bar.enter_context(progress.track(text))
                 case {"event": "step", "step": step}:
                     show(step, loss)
                 case {"event": "curve", "step": step, "values": values}:

@@ -36,7 +36,7 @@ def fit(spec: TrainingSpec, stop: threading.Event, report: Report) -> None:
     if spec.recipe.train:
         Fitting(spec, spec.recipe.train, ranks, stop, report).run()
     elif ranks.leads:
-        export(Trainee(spec, find_objective(spec.recipe.task)(spec.facts), ranks.device), spec, [])
+        export(Trainee.in_plain_floats(spec, find_objective(spec.recipe.task)(spec.facts)), spec, [])
         write_json(spec.output / SUMMARY, {"curve": []})
 
 
@@ -93,7 +93,7 @@ class Fitting:
         rebuilt = self._sharded or self._trainee.settings.quantize
         weights = copy_weights(model) if rebuilt else None
         if self._ranks.leads:
-            trainee = self._in_plain_floats(weights) if weights else self._trainee
+            trainee = self._rebuilt_with(weights) if weights else self._trainee
             export(trainee, self._spec, self._batches.sample)
             check_export(trainee, self._spec, self._corpora, losses, summary["precision"])
             write_json(self._spec.output / SUMMARY, summary)
@@ -112,21 +112,23 @@ class Fitting:
         trainee, ranks = self._trainee, self._ranks
         for part in trainee.parts.values() if not self._sharded else ():
             part.to(ranks.device)
-        # A checkpoint holds the head, and a model from a config has no features to fit one to.
+        # A model from a config has no features to fit a head to.
         if self._spec.base:
-            rows = min(_HEAD_ROWS, self._arguments.max_steps * self._batches.batch_size)
-            needed = ranks.leads and not self._checkpoint and not self._train.fsdp
-            self._objective.start_head(
-                trainee.assemble(),
-                trainee.tokenizer,
-                lambda: self._encoder.sample(self._corpora, rows) if needed else [],
-            )
+            self._objective.start_head(trainee.assemble(), trainee.tokenizer, self._head_examples)
         if self._train.gradient_checkpointing:
             trainee.recompute_activations()
         trainee.add_adapters()
         model = trainee.assemble()
         ranks.follow_leader(trainable(model).values())
         return model
+
+    def _head_examples(self) -> list[Example]:
+        # A checkpoint holds the head, and the other ranks get the first one's.
+        if self._checkpoint or not self._ranks.leads or self._train.fsdp:
+            return []
+        self._report("stage", text="Fitting the new head")
+        rows = min(_HEAD_ROWS, self._arguments.max_steps * self._batches.batch_size)
+        return self._encoder.sample(self._corpora, rows)
 
     def _fewest_embedding_rows(self, model: Any) -> AbstractContextManager[None]:
         # Decided by the recipe and the data alone, so that any machine can resume a checkpoint.
@@ -180,11 +182,9 @@ class Fitting:
             ],
         }
 
-    def _in_plain_floats(self, weights: dict[str, Any]) -> Trainee:
+    def _rebuilt_with(self, weights: dict[str, Any]) -> Trainee:
         """A second copy of the trained model, neither quantised nor spread over the ranks."""
-        trainee = Trainee(self._spec, self._objective, self._ranks.device)
-        if trainee.settings.quantize:
-            trainee.dequantize()
+        trainee = Trainee.in_plain_floats(self._spec, self._objective)
         trainee.add_adapters()
         restore_weights(trainee.assemble(), weights)
         return trainee

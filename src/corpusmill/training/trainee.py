@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 import transformers
@@ -60,14 +60,17 @@ class Trainee:
             except ValueError as error:
                 raise InputError(f"train.gradient_checkpointing: {error} Remove it.") from error
 
-    def dequantize(self) -> None:
-        """Call before `add_adapters`. Gives floats with the values that the 4 bits stood for."""
-        for loaded in self._loaded.values():
+    @classmethod
+    def in_plain_floats(cls, spec: TrainingSpec, objective: Objective) -> Self:
+        """With the values that 4 bits stand for. On the CPU, as they may not fit the device."""
+        trainee = cls(spec, objective, torch.device("cpu"))
+        for loaded in trainee._loaded.values() if trainee.settings.quantize else ():
             layers = dict(loaded.model.named_modules())
             loaded.model.dequantize(dtype=torch.float32)
             for name, layer in layers.items():
                 if getattr(layer, "source_cls", None) is Conv1D:
                     loaded.model.set_submodule(name, _as_conv1d(loaded.model.get_submodule(name)))
+        return trainee
 
 
 def _as_conv1d(linear: torch.nn.Linear) -> torch.nn.Module:
