@@ -1,5 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that the others start quickly."""
 
+import sys
+from contextlib import redirect_stdout
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -49,7 +51,8 @@ def run(
     recipe = load_recipe(recipe_file, overrides or ())
     if output:
         check_output_folder(output)
-    finished = run_flow(recipe, until, force or ())
+    with redirect_stdout(sys.stderr):  # Ray prints there when a node dies.
+        finished = run_flow(recipe, until, force or ())
     if output:
         copy_last_product(finished.outcome, output)
     if as_json:

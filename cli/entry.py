@@ -9,11 +9,12 @@ from corpusmill.cli.commands import app
 from corpusmill.cli.terminal import complain, take_over_logging
 from corpusmill.environment import home
 from corpusmill.errors import InputError, RunError
+from corpusmill.store.room import reporting_full_disk
 
 # Our own messages and bars say what matters; these would bury them.
 _QUIET_LIBRARIES = {
     "HF_HUB_VERBOSITY": "error",
-    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_LOGGING_LEVEL": "CRITICAL",
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
     "TRANSFORMERS_VERBOSITY": "error",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
@@ -27,7 +28,8 @@ def main() -> None:
         warnings.simplefilter("ignore")
     take_over_logging()
     try:
-        app(prog_name="corpusmill")
+        with reporting_full_disk(home()):
+            app(prog_name="corpusmill")
     except InputError as fault:
         complain(str(fault))
         sys.exit(2)

@@ -49,8 +49,11 @@ def on_gpu_pool(
     owner = Owner.here()
     parameters = {
         "job": _store_job(job),
-        # Alike in every attempt, which is how a later one knows the run.
-        "inputs": [{**ref, "state": "cached", "seconds": 0} for ref in inputs],
+        # Alike in every attempt and on every worker, which is how a later one knows the run.
+        "inputs": [
+            {**ref, "state": "cached", "seconds": 0, "path": artifacts_of([ref])[ref["name"]].name}
+            for ref in inputs
+        ],
         "score": score,
         "owner_id": owner.id,
         "owner_name": owner.name,
@@ -108,7 +111,7 @@ def _store_job(job: Job) -> str:
     def write(folder: Path) -> None:
         write_json(folder / _JOB_FILE, content)
 
-    return str(job.store.ensure(key, write)[0].folder)
+    return job.store.ensure(key, write)[0].name
 
 
 def _live_run(

@@ -79,7 +79,9 @@ class Card(BaseModel, frozen=True):
 
 
 def write_trained_on(model: Path, input_hashes: np.ndarray) -> None:
-    np.save(model / TRAINED_ON, np.unique(input_hashes))
+    input_hashes.sort()  # In place: np.unique would need several times the memory.
+    first = np.append(True, input_hashes[1:] != input_hashes[:-1])[: len(input_hashes)]
+    np.save(model / TRAINED_ON, input_hashes[first])
 
 
 def read_trained_on(model: Path) -> np.ndarray:

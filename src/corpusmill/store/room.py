@@ -10,7 +10,7 @@ from pathlib import Path
 from corpusmill.errors import InputError, RunError
 
 _WORDS = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT)))
-_NEXT_TO_NOTHING_BYTES = 1 << 16
+_NEXT_TO_NOTHING_BYTES = 1 << 20
 
 
 class DiskFullError(RunError):
