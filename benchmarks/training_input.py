@@ -41,15 +41,15 @@ def feed(shards: list[Path], windows: int) -> str:
     encoder = Encoder(Seq2Seq({}), AutoTokenizer.from_pretrained("google-t5/t5-small"), 256)
     corpus = CorpusRows(shards, Pipe([], "pairs"), None)
     batches = Batches([corpus], None, encoder, batch_size=_BATCH_PAIRS, seed=0)
-    feeder, fed, started = Feeder(batches, encoder, Ranks()), 0, time.perf_counter()
+    feeder, fed, started = Feeder(batches, encoder, Ranks()), 0, time.process_time()
     for place in range(windows):
         first = place * batches.steps_per_epoch // windows // batches.steps_per_window
         steps = range(first * batches.steps_per_window, (first + 1) * batches.steps_per_window)
         fed += sum(len(share.examples) for share in feeder.shares(steps))
-    rate = fed / (time.perf_counter() - started)
+    rate = fed / (time.process_time() - started)
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
-    return f"Fed {fed:,} of {len(corpus):,} pairs at {rate:,.0f} a second; peak {peak:.2f} GB"
+    return f"Fed {fed:,} of {len(corpus):,} pairs at {rate:,.0f} a CPU-second; peak {peak:.2f} GB"
 
 
 def in_new_process(work: Any, *arguments: Any) -> Any:
