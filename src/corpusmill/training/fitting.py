@@ -36,7 +36,8 @@ def fit(spec: TrainingSpec, stop: threading.Event, report: Report) -> None:
     if spec.recipe.train:
         Fitting(spec, spec.recipe.train, ranks, stop, report).run()
     elif ranks.leads:
-        export(Trainee.in_plain_floats(spec, find_objective(spec.recipe.task)(spec.facts)), spec, [])
+        objective = find_objective(spec.recipe.task)(spec.facts)
+        export(Trainee.in_plain_floats(spec, objective), spec, [])
         write_json(spec.output / SUMMARY, {"curve": []})
 
 
