@@ -225,7 +225,8 @@ def test_misaligned_files_exit_2_without_a_retry(rerun, private_home, tmp_path):
 
 
 def test_after_sigkill_the_same_command_resumes_to_the_same_weights(rerun, first_run, private_home):
-    shutil.rmtree(private_home / "store" / "artifacts" / "finetune")
+    for kind in ("finetune", "weights"):
+        shutil.rmtree(private_home / "store" / "artifacts" / kind)
     arguments = ["run", str(rerun), "--json", "--set", "train.checkpoint_seconds=0"]
     doomed = psutil.Popen(
         [sys.executable, "-P", "-m", "corpusmill.cli", *arguments], stdout=subprocess.DEVNULL

@@ -87,8 +87,8 @@ def _judge(job: Job, inputs: Inputs, registry: ModelRegistry, holder: Version | 
         if holder and candidate.results and measured != objective.reported_metrics():
             return Verdict(
                 False,
-                f"It cannot be compared with {name}, which has other corpora or another kind of "
-                "label. Use `corpusmill promote` if you want it live.",
+                f"It cannot be compared with {name}, which has other corpora, another kind of "
+                "label or no answer pattern. Use `corpusmill promote` if you want it live.",
             )
         if not rival.results:
             rival = None  # A base that lacks the languages has nothing to defend.
