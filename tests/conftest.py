@@ -1,4 +1,5 @@
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -29,6 +30,13 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the real corpora in ../shared/data are absent")
     return SHARED_DATA
+
+
+@pytest.fixture(autouse=True)
+def fresh_s3_clients():
+    """fsspec keeps a client for the whole process, with the address of an earlier test's server."""
+    if s3fs := sys.modules.get("s3fs"):
+        s3fs.S3FileSystem.clear_instance_cache()
 
 
 @pytest.fixture(autouse=True)
