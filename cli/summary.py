@@ -41,22 +41,23 @@ def show_steps(outcome: Mapping[str, Any]) -> None:
 
 
 def scores_table(ours: Mapping[str, Any], rival: tuple[str, Mapping[str, Any]] | None) -> Table:
-    models = [rival, ("new", ours)] if rival else [("", ours)]
-    columns = [(metric, *model) for metric in ours["metrics"] for model in models]
+    """A row for each metric: as columns, a translator's five would not fit a terminal."""
+    models = [rival, ("new", ours)] if rival else [("Score", ours)]
 
-    def cells(corpus: str | None) -> list[str]:
+    def cells(corpus: str | None, metric: str) -> list[str]:
         found = (
-            (scores["metrics_by_corpus"].get(corpus, {}) if corpus else scores["metrics"]).get(name)
-            for name, _, scores in columns
+            (scores["metrics_by_corpus"].get(corpus, {}) if corpus else scores["metrics"]).get(
+                metric
+            )
+            for _, scores in models
         )
         return ["" if v is None else f"{v:.3f}" if abs(v) <= 1 else f"{v:.1f}" for v in found]
 
-    corpora = list(ours["metrics_by_corpus"])
-    rows = [[corpus, *cells(corpus)] for corpus in corpora]
+    corpora: list[str | None] = list(ours["metrics_by_corpus"])
     if len(corpora) > 1:
-        rows.append(["all", *cells(None)])
-    headers = [f"{metric} {name}".strip() for metric, name, _ in columns]
-    return table(["Test set", *headers], rows, numbers_from=1)
+        corpora.append(None)
+    rows = [[c or "all", m, *cells(c, m)] for c in corpora for m in ours["metrics"]]
+    return table(["Test set", "Metric", *(name for name, _ in models)], rows, numbers_from=2)
 
 
 def show_next(recipe: Recipe, outcome: Mapping[str, Any], output: Path | None = None) -> None:
