@@ -67,7 +67,8 @@ def see_run_in_mlflow(page, run, screenshot):
     page.get_by_role("searchbox", name="Search metric charts").fill("loss")
     for name in ("train_loss", "valid_loss"):
         expect(page.get_by_role("heading", name=name)).to_be_visible()
-    expect(page.locator(".js-line")).to_have_count(2)
+    # By chart, because MLflow draws each curve twice.
+    expect(page.locator(".js-plotly-plot", has=page.locator(".js-line"))).to_have_count(2)
     page.screenshot(path=screenshot)
     page.get_by_role("tab", name="Artifacts").click()
     page.get_by_text(re.compile(r"^\W*reports$")).click()
