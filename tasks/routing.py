@@ -18,7 +18,7 @@ from prefect.states import Cancelling
 
 from corpusmill.digests import digest_json
 from corpusmill.errors import RunError
-from corpusmill.steps.base import Step
+from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.job import Job
@@ -43,7 +43,8 @@ def on_gpu_pool(
 
     Cancelling this flow run cancels that one: Prefect's server passes it on.
     """
-    if _is_all_stored(job, inputs, score):
+    artifacts = artifacts_of(inputs)
+    if _is_all_stored(job, artifacts, score):
         mark_cached()
         return {}
     owner = Owner.here()
@@ -51,7 +52,7 @@ def on_gpu_pool(
         "job": _store_job(job),
         # Alike in every attempt and on every worker, which is how a later one knows the run.
         "inputs": [
-            {**ref, "state": "cached", "seconds": 0, "path": artifacts_of([ref])[ref["name"]].name}
+            {**ref, "state": "cached", "seconds": 0, "path": artifacts[ref["name"]].name}
             for ref in inputs
         ],
         "score": score,
@@ -86,8 +87,8 @@ def _read_results(client: SyncPrefectClient, run_id: UUID) -> dict[str, Ref]:
     return {row.pop("task"): row for row in json.loads(str(table.data))}
 
 
-def _is_all_stored(job: Job, inputs: Sequence[Ref], score: bool) -> bool:
-    artifacts = artifacts_of(inputs)
+def _is_all_stored(job: Job, inputs: Inputs, score: bool) -> bool:
+    artifacts = dict(inputs)
 
     def stored(step: Step | None) -> bool:
         if step is None:

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from prefect.runtime import flow_run
-
 from corpusmill.card import Card, read_trained_on
 from corpusmill.evaluation.gate import Contender
 from corpusmill.evaluation.ranking import Placing, rank
@@ -14,6 +12,7 @@ from corpusmill.steps.evaluate import without_weights
 from corpusmill.steps.job import Job
 from corpusmill.steps.validate import ValidateStep
 from corpusmill.tasks.execution import Ref, artifacts_of, execute, retried
+from corpusmill.tasks.links import Owner
 from corpusmill.tracking.connection import connect, mlflow_failures
 from corpusmill.tracking.publisher import Publisher
 
@@ -22,7 +21,7 @@ from corpusmill.tracking.publisher import Publisher
 @mlflow_failures()
 def open_sweep(job: Job) -> Publisher:
     """The MLflow run that the variants' runs stand under."""
-    return Publisher(job, str(flow_run.id), str(flow_run.name))
+    return Publisher(job, *Owner.here())
 
 
 @retried(2, 15)

@@ -232,6 +232,11 @@ def pad_inputs(examples: Sequence[Example], tokenizer: Any) -> dict[str, torch.T
     return batch
 
 
+def inputs_for(model: Any, examples: Sequence[Example], tokenizer: Any) -> dict[str, torch.Tensor]:
+    """`pad_inputs`, on the model's device."""
+    return {name: ids.to(model.device) for name, ids in pad_inputs(examples, tokenizer).items()}
+
+
 def answer_by_length(
     examples: Sequence[Example], budget: int, answer: Callable[[list[Example]], Sequence[Any]]
 ) -> list[Any]:

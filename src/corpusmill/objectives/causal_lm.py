@@ -12,6 +12,7 @@ from corpusmill.errors import InputError
 from corpusmill.objectives.answer_pattern import GENERATED, AnswerPattern
 from corpusmill.objectives.base import Case, Example, Part, Scorer
 from corpusmill.objectives.chat import chat_template, conversation_in, response_turns
+from corpusmill.objectives.defaults import new_tokens_for
 from corpusmill.objectives.generation import continue_prompts, end_ids
 from corpusmill.objectives.language_model import LanguageModel
 from corpusmill.objectives.next_tokens import NextTokens, is_plain
@@ -103,7 +104,7 @@ class CausalLM(LanguageModel):
             longest = max(example["longest_response"] for example in dialogues)
             model.generation_config.update(
                 eos_token_id=sorted(end_ids(model) | {example["end_id"] for example in dialogues}),
-                max_new_tokens=min(max_length - 1, longest + longest // 2 + 8),
+                max_new_tokens=new_tokens_for(longest, max_length),
                 max_length=None,
             )
 

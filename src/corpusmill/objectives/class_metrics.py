@@ -28,23 +28,20 @@ def class_scorer(metric: str, cases: Sequence[Case]) -> Scorer:
 
 
 def class_scores(cases: Sequence[Case]) -> list[dict[str, Any]]:
-    from sklearn.metrics import multilabel_confusion_matrix
-
     names, said, true = _indicators(cases)
-    # A spare column, as scikit-learn takes a single one for something else.
-    said.resize(len(cases), len(names) + 2)
-    true.resize(said.shape)
-    counts = multilabel_confusion_matrix(true, said).tolist()
-    return [
-        {
-            "class": name,
-            "precision": hits / max(1, hits + wrong),
-            "recall": hits / max(1, hits + missed),
-            "f1": 2 * hits / (2 * hits + wrong + missed),
-            "support": hits + missed,
-        }
-        for name, ((_, wrong), (missed, hits)) in zip(names, counts, strict=False)
-    ]
+    counts = (np.ravel(each.sum(0)).tolist() for each in (said.multiply(true), said, true))
+    return list(map(class_row, names, *counts))
+
+
+def class_row(name: str, hits: int, said: int, true: int) -> dict[str, Any]:
+    """From how often a class was rightly predicted, predicted at all, and the truth."""
+    return {
+        "class": name,
+        "precision": hits / (said or 1),
+        "recall": hits / (true or 1),
+        "f1": 2 * hits / (said + true),
+        "support": true,
+    }
 
 
 def _indicators(cases: Sequence[Case]) -> tuple[list[str], Any, Any]:

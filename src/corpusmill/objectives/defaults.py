@@ -1,4 +1,4 @@
-"""Rules of thumb for the training settings that a recipe leaves out."""
+"""Rules of thumb for the settings that a recipe leaves out."""
 
 from typing import Any
 
@@ -17,3 +17,8 @@ def rate_for(config: Any, usual: float) -> float:
 
 def batch_for(tokens: int, mean_length: float, *, most: int) -> int:
     return min(most, max(1, round(tokens / mean_length)))
+
+
+def new_tokens_for(longest_target: int, max_length: int) -> int:
+    """Where generation stops, given the longest target in a sample of the training rows."""
+    return min(max_length - 1, longest_target + longest_target // 2 + 8)

@@ -9,6 +9,7 @@ import numpy as np
 
 from corpusmill.errors import InputError
 from corpusmill.objectives.base import Case, Scorer
+from corpusmill.objectives.class_metrics import class_row
 from corpusmill.objectives.labels import SeenLabel
 from corpusmill.objectives.ratios import ratio
 
@@ -71,16 +72,7 @@ class TagScores:
             Counter(entity.type for row in rows for entity in row)
             for rows in ([s & t for s, t in self._pairs()], self._said, self._true)
         )
-        return [
-            {
-                "class": kind,
-                "precision": hits[kind] / (said[kind] or 1),
-                "recall": hits[kind] / (true[kind] or 1),
-                "f1": 2 * hits[kind] / (said[kind] + true[kind]),
-                "support": true[kind],
-            }
-            for kind in sorted(said | true)
-        ]
+        return [class_row(kind, hits[kind], said[kind], true[kind]) for kind in sorted(said | true)]
 
     def confusions(self) -> Counter[tuple[str, str]]:
         """An entity whose bounds the other side does not have is paired with O."""

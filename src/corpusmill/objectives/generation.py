@@ -6,7 +6,7 @@ from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from corpusmill.objectives.base import Example, answer_by_length, pad_inputs
+from corpusmill.objectives.base import Example, answer_by_length, inputs_for
 
 _BATCH_TOKENS = 4096
 
@@ -36,7 +36,7 @@ def continue_prompts(
     def generate(room: int, examples: list[Example]) -> list[list[int]]:
         # Reversed twice, which pads on the left: every row must go on from the last column.
         backwards = [{"input_ids": example["input_ids"][::-1]} for example in examples]
-        batch = {k: v.flip(1).to(model.device) for k, v in pad_inputs(backwards, tokenizer).items()}
+        batch = {k: v.flip(1) for k, v in inputs_for(model, backwards, tokenizer).items()}
         generated = model.generate(
             **batch,
             max_new_tokens=room,

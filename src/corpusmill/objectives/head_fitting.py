@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from corpusmill.objectives.base import Example, answer_by_length, pad_inputs
+from corpusmill.objectives.base import Example, answer_by_length, inputs_for
 
 _TOKENS_AT_ONCE = 2048
 _ITERATIONS = 60
@@ -74,7 +74,7 @@ def _features(model: Any, layer: Any, tokenizer: Any, examples: Sequence[Example
     seen: list[torch.Tensor] = []
 
     def answer(some: list[Example]) -> list[torch.Tensor]:
-        batch = {k: v.to(model.device) for k, v in pad_inputs(some, tokenizer).items()}
+        batch = inputs_for(model, some, tokenizer)
         model(**batch)
         features = seen.pop()
         if features.dim() == 3:  # A decoder scores every position, and takes the last.

@@ -16,6 +16,7 @@ from corpusmill.objectives.base import (
     Part,
     Scorer,
     answer_by_length,
+    inputs_for,
     pad_inputs,
 )
 from corpusmill.objectives.defaults import batch_for, epochs_for, rate_for
@@ -129,7 +130,7 @@ class QuestionAnswering(Objective):
         """`may_abstain` holds for a model that was trained elsewhere, and so does not say."""
 
         def read(examples: list[Example]) -> list[np.ndarray]:
-            batch = {k: v.to(model.device) for k, v in pad_inputs(examples, tokenizer).items()}
+            batch = inputs_for(model, examples, tokenizer)
             both = zip(_logits(model, batch).cpu().numpy(), examples, strict=True)
             return [logits[:, : len(example["input_ids"])] for logits, example in both]
 

@@ -17,9 +17,11 @@ from corpusmill.objectives.base import (
     Part,
     Scorer,
     answer_by_length,
+    inputs_for,
     pad,
     pad_inputs,
 )
+from corpusmill.objectives.defaults import epochs_for, new_tokens_for
 from corpusmill.roles import Roles
 
 if TYPE_CHECKING:
@@ -43,7 +45,7 @@ class Seq2Seq(Objective):
         return {"": Part("AutoModelForSeq2SeqLM", "SEQ_2_SEQ_LM", {})}
 
     def default_epochs(self, steps_per_epoch: int) -> float:
-        return min(20, max(3, round(150 / steps_per_epoch)))
+        return epochs_for(150, steps_per_epoch, most=20)
 
     def default_learning_rate(self, config: Any) -> float:
         # T5 was trained with Adafactor, which left its weights large.
@@ -85,7 +87,7 @@ class Seq2Seq(Objective):
     def prepare_export(self, model: Any, examples: Sequence[Example], max_length: int) -> None:
         # Saved with the model, so that plain `generate` stops where the scored one did.
         longest = max((len(example["labels"]) for example in examples), default=max_length)
-        model.generation_config.max_new_tokens = min(max_length - 1, longest + longest // 2 + 8)
+        model.generation_config.max_new_tokens = new_tokens_for(longest, max_length)
         model.generation_config.max_length = None
 
     def predict(
@@ -109,7 +111,7 @@ class Seq2Seq(Objective):
         }
 
         def answer(examples: list[Example]) -> list[dict[str, Any]]:
-            batch = {k: v.to(model.device) for k, v in pad_inputs(examples, tokenizer).items()}
+            batch = inputs_for(model, examples, tokenizer)
             generated = model.generate(**batch, **options).tolist()
             return [{"prediction": text} for text in decode(tokenizer, generated)]
 

@@ -19,6 +19,7 @@ from corpusmill.objectives.base import (
     Part,
     Scorer,
     answer_by_length,
+    inputs_for,
     pad_inputs,
 )
 from corpusmill.objectives.labels import LabelScheme, SeenLabel, head_classes
@@ -212,7 +213,7 @@ class TextClassification(Objective):
         self, model: Any, tokenizer: Any, rows: pa.Table, max_length: int
     ) -> list[torch.Tensor]:
         def answer(examples: list[Example]) -> list[torch.Tensor]:
-            batch = {k: v.to(model.device) for k, v in pad_inputs(examples, tokenizer).items()}
+            batch = inputs_for(model, examples, tokenizer)
             return list(model(**batch).logits.float().cpu())
 
         examples = self._encode_inputs(rows, tokenizer, max_length)

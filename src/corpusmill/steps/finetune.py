@@ -37,7 +37,7 @@ def learn_facts(job: Job, data: Artifact) -> dict[str, Any]:
         seen.append(SeenLabel(label["value"], label["split"], file, label["line"]))
     base_config = job.base.config() if job.base else {}
     facts = find_objective(job.recipe.task).learn_facts(job.recipe, seen, base_config)
-    return {**facts, "answering": _answering(job.recipe)["evaluate"]}
+    return {**facts, "answering": _answering(job.recipe)}
 
 
 def write_card(model: Path, job: Job, data: Artifact) -> None:
@@ -77,7 +77,8 @@ class FinetuneStep(Step):
 
     def key(self, inputs: Inputs) -> Key:
         key = self._training_key(inputs)
-        return replace(key, step=self.kind, settings={**key.settings, **_answering(self.recipe)})
+        settings = {**key.settings, "evaluate": _answering(self.recipe)}
+        return replace(key, step=self.kind, settings=settings)
 
     def _training_key(self, inputs: Inputs) -> Key:
         recipe, model = self.recipe, self.recipe.model
@@ -160,7 +161,7 @@ class FinetuneStep(Step):
 
 
 def _answering(recipe: Recipe) -> dict[str, Any]:
-    return {"evaluate": recipe.evaluate.model_dump(exclude={"metric"})}
+    return recipe.evaluate.model_dump(exclude={"metric"})
 
 
 def _set_generation_defaults(model: Path, recipe: Recipe) -> None:

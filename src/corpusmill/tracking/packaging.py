@@ -1,7 +1,8 @@
 """An export as a model that MLflow can load and serve."""
 
-from importlib import metadata
 from pathlib import Path
+
+from corpusmill.store.key import release_of
 
 
 def save_pyfunc(export: Path, folder: Path) -> None:
@@ -15,8 +16,5 @@ def save_pyfunc(export: Path, folder: Path) -> None:
         artifacts={"export": str(export)},
         signature=ModelSignature(params=ParamSchema([ParamSpec("corpus", "string", "")])),
         # Not corpusmill itself: on a package index, that name may be a stranger's.
-        pip_requirements=[
-            f"{name}=={metadata.version(name).partition('+')[0]}"
-            for name in ("torch", "transformers")
-        ],
+        pip_requirements=[f"{name}=={release_of(name)}" for name in ("torch", "transformers")],
     )

@@ -5,8 +5,8 @@ import sys
 from typing import NoReturn
 
 from corpusmill.errors import InputError, require_extra
+from corpusmill.parallel import RAY_ADDRESS
 
-RAY_ADDRESS = "CORPUSMILL_RAY_ADDRESS"
 _LOCAL_RANKS = "CORPUSMILL_RANKS"
 _RAY_RANKS = "CORPUSMILL_RAY_RANKS"
 

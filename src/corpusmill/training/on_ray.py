@@ -15,6 +15,7 @@ from ray.train.torch import TorchTrainer
 from ray.util.queue import Empty, Queue
 
 from corpusmill.errors import InputError
+from corpusmill.parallel import RAY_ADDRESS
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.job import Job
 from corpusmill.store import Key, link_or_copy
@@ -26,7 +27,7 @@ def fit_on_ray(spec: TrainingSpec, report: Callable[..., None]) -> None:
     store, ranks = Job.model_validate(spec.job).store, launching.ray_ranks()
     # Where the store is, but no credentials: Ray shows a job's environment to all its users.
     place = {"CORPUSMILL_STORE": os.environ.get("CORPUSMILL_STORE") or str(store.root)}
-    ray.init(os.environ[launching.RAY_ADDRESS], runtime_env={"env_vars": place})
+    ray.init(os.environ[RAY_ADDRESS], runtime_env={"env_vars": place})
     has_gpus = bool(ray.cluster_resources().get("GPU"))
     ticket = uuid.uuid4().hex
     events = Queue(actor_options={"num_cpus": 0})
