@@ -20,7 +20,8 @@ from pairs import SIDES, Timing, timed
 from corpusmill.steps.prepared import PreparedData
 from corpusmill.steps.vocab import load_vocab
 from corpusmill.store import Artifact
-from corpusmill.transforms import Pipe, parse_transform
+from corpusmill.transforms.base import parse_transform
+from corpusmill.transforms.pipe import Pipe
 
 BART = {
     "permute_sent_ratio": 1.0,

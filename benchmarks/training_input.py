@@ -36,7 +36,7 @@ def feed(shards: list[Path], windows: int) -> str:
     from corpusmill.training.batches import Batches, CorpusRows, Encoder
     from corpusmill.training.feeding import Feeder
     from corpusmill.training.ranks import Ranks
-    from corpusmill.transforms import Pipe
+    from corpusmill.transforms.pipe import Pipe
 
     encoder = Encoder(Seq2Seq({}), AutoTokenizer.from_pretrained("google-t5/t5-small"), 256)
     corpus = CorpusRows(shards, Pipe([], "pairs"), None)

@@ -7,7 +7,7 @@ import warnings
 
 from corpusmill.cli.commands import app
 from corpusmill.cli.terminal import complain, take_over_logging
-from corpusmill.environment import home
+from corpusmill.environment import collect_garbage_rarely, home
 from corpusmill.errors import InputError, RunError
 from corpusmill.store.room import reporting_full_disk
 
@@ -22,6 +22,7 @@ _QUIET_LIBRARIES = {
 
 
 def main() -> None:
+    collect_garbage_rarely()
     for name, value in {**_QUIET_LIBRARIES, "PREFECT_HOME": str(home() / "prefect")}.items():
         os.environ.setdefault(name, value)
     if not sys.warnoptions:

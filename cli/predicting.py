@@ -11,13 +11,13 @@ from corpusmill.cli.tables import as_text
 from corpusmill.cli.terminal import print_json, printable, say
 from corpusmill.errors import InputError
 from corpusmill.evaluation.inputs import InputShape
-from corpusmill.evaluation.predictor import load_model
+from corpusmill.evaluation.predictor import Predictor, find_export
 
 _LINES_AT_ONCE = 512
 
 
 def answer_lines(model: str, file: Path | None, corpus: str | None, as_json: bool) -> None:
-    predictor = load_model(model)
+    predictor = Predictor(find_export(model))
     corpus = predictor.corpus_for(corpus)
     typed = file is None and sys.stdin.isatty()
     if typed:

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from corpusmill.card import Card
 from corpusmill.cli.report import report_view
-from corpusmill.cli.tables import state_cell, table
+from corpusmill.cli.tables import score_cell, state_cell, table
 from corpusmill.cli.terminal import printable, results
 from corpusmill.flows.outcome import Finished
 from corpusmill.loopback import running_stack
@@ -51,7 +51,7 @@ def scores_table(ours: Mapping[str, Any], rival: tuple[str, Mapping[str, Any]] |
             )
             for _, scores in models
         )
-        return ["" if v is None else f"{v:.3f}" if abs(v) <= 1 else f"{v:.1f}" for v in found]
+        return ["" if v is None else score_cell(v) for v in found]
 
     corpora: list[str | None] = list(ours["metrics_by_corpus"])
     if len(corpora) > 1:

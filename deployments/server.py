@@ -7,6 +7,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
+from corpusmill.environment import collect_garbage_rarely
 from corpusmill.lifeline import die_with_parent
 from corpusmill.loopback import HOST, serve
 
@@ -35,6 +36,7 @@ def own_pages_only(app: ASGIApp) -> ASGIApp:
 
 def main() -> None:
     die_with_parent()
+    collect_garbage_rarely()
     from prefect.server.api.server import create_app
 
     serve(own_pages_only(create_app(final=True)))

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +31,14 @@ def prefect_home() -> Path:
     return home() / "prefect"
 
 
-@contextmanager
-def prefect_server(meanwhile: Callable[[], object] = lambda: None) -> Iterator[None]:
+def prefect_server() -> AbstractContextManager[None]:
     """Flows inside run against the configured Prefect server, else `up`'s, else an embedded one."""
+    return chosen_server(meanwhile=lambda: None)
+
+
+@contextmanager
+def chosen_server(meanwhile: Callable[[], object]) -> Iterator[None]:
+    """`meanwhile` is called while an embedded server starts."""
     if _is_configured():
         yield
         return

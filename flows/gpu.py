@@ -21,7 +21,8 @@ def gpu_work(job: str, inputs: list[Ref], score: bool, owner_id: str, owner_name
     # Its own claim on the store, because it may outlive the run that started it.
     with Store.from_environment().in_use(f"{owner_name}-gpu"):
         pinned, (data, words, pieces) = load_job(job), inputs
-        model = tasks.finetune(pinned, data, words, pieces, Owner(owner_id, owner_name))
+        with Owner(owner_id, owner_name).served():
+            model = tasks.finetune(pinned, data, words, pieces)
         results = {"finetune": model}
         if score:
             results["evaluate"] = tasks.evaluate(pinned, data, model)

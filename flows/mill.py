@@ -10,6 +10,7 @@ from corpusmill.steps.job import Job
 from corpusmill.steps.order import check_kinds
 from corpusmill.store import Store
 from corpusmill.tasks.execution import Ref
+from corpusmill.tasks.routing import on_gpu_pool
 
 
 def _stages(job: Job, gpu: str | None, score: bool) -> Iterator[list[Ref]]:
@@ -21,7 +22,7 @@ def _stages(job: Job, gpu: str | None, score: bool) -> Iterator[list[Ref]]:
     if job.recipe.model is None:
         return
     # In a deployment, the GPU pool does the next three tasks unless they are all cached.
-    done = tasks.on_gpu_pool(job, gpu, [data, words, pieces], score=score) if gpu else {}
+    done = on_gpu_pool(job, gpu, [data, words, pieces], score=score) if gpu else {}
     yield [model := done.get("finetune") or tasks.finetune(job, data, words, pieces)]
     scores = done.get("evaluate") or tasks.evaluate(job, data, model)
     rival = done.get("evaluate_rival") or tasks.evaluate_rival(job, data)

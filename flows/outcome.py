@@ -14,6 +14,8 @@ from corpusmill.store import Artifact
 from corpusmill.tasks.execution import CheckFailedError, Ref, artifacts_of
 from corpusmill.tasks.links import link_early
 
+_SCORES = ("metrics", "metrics_by_corpus", "intervals", "intervals_by_corpus", "signatures")
+
 
 @dataclass(frozen=True)
 class Finished:
@@ -55,7 +57,7 @@ def outcome(finished: Sequence[Ref], mlflow_run_id: str) -> dict[str, Any]:
     return {
         "steps": [{k: v for k, v in ref.items() if k in Ref.__annotations__} for ref in finished],
         "rows": PreparedData(data).rows if data else {},
-        **(scores.read_json(METRICS) if scores else {"metrics": {}, "metrics_by_corpus": {}}),
+        **(scores.read_json(METRICS) if scores else {key: {} for key in _SCORES}),
         "rival": rivals[0] if rivals else None,
         "model": str(model.folder / MODEL) if model else None,
         "mlflow_run_id": mlflow_run_id,

@@ -1,11 +1,13 @@
 """The process of the embedded Prefect server. Its argument is a listening socket's descriptor."""
 
+from corpusmill.environment import collect_garbage_rarely
 from corpusmill.lifeline import die_with_parent
 from corpusmill.loopback import serve
 
 
 def main() -> None:
     die_with_parent()
+    collect_garbage_rarely()
     from prefect.server.api.server import create_app
 
     # Ephemeral: it records runs but starts no scheduler, which would fire other people's work.

@@ -1,7 +1,6 @@
 """One Prefect task per step. They take a job and small JSON references, never data."""
 
 from corpusmill.tasks.execution import Ref
-from corpusmill.tasks.routing import on_gpu_pool
 from corpusmill.tasks.steps import (
     evaluate,
     evaluate_rival,
@@ -21,7 +20,6 @@ __all__ = [
     "evaluate_rival",
     "finetune",
     "ingest",
-    "on_gpu_pool",
     "publish",
     "register",
     "resolve",

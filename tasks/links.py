@@ -2,7 +2,10 @@
 
 import logging
 import re
-from typing import NamedTuple, Self
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
 
 from prefect import get_client
 from prefect.artifacts import create_markdown_artifact
@@ -26,8 +29,20 @@ class Owner(NamedTuple):
     name: str
 
     @classmethod
-    def here(cls) -> Self:
-        return cls(str(flow_run.id), str(flow_run.name))
+    def here(cls) -> "Owner":
+        return _served.get() or cls(str(flow_run.id), str(flow_run.name))
+
+    @contextmanager
+    def served(self) -> Iterator[None]:
+        """The tasks inside log to this owner's MLflow run, as those of a GPU run do."""
+        before = _served.set(self)
+        try:
+            yield
+        finally:
+            _served.reset(before)
+
+
+_served: ContextVar[Owner | None] = ContextVar("served", default=None)
 
 
 def prefect_page(kind: str, identifier: object) -> str | None:

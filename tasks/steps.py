@@ -54,9 +54,9 @@ def tokenizer(job: Job, data: Ref, words: Ref) -> Ref:
 
 
 @retried(2, 10, 30)
-def finetune(job: Job, data: Ref, words: Ref, pieces: Ref, owner: Owner | None = None) -> Ref:
-    """Each retry goes on from the last checkpoint. The losses go to the MLflow run of `owner`."""
-    curve = LiveCurve(job, *owner or Owner.here())
+def finetune(job: Job, data: Ref, words: Ref, pieces: Ref) -> Ref:
+    """Each retry goes on from the last checkpoint."""
+    curve = LiveCurve(job, *Owner.here())
     return execute(FinetuneStep(job, curve), data, words, pieces)
 
 

@@ -40,6 +40,16 @@ def fresh_s3_clients():
 
 
 @pytest.fixture(autouse=True)
+def own_mlflow(monkeypatch):
+    """`mlflow.set_tracking_uri` also sets these, which would lead later tests to this one's home."""
+    for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"):
+        before = os.environ.get(name)
+        monkeypatch.setenv(name, before or "")
+        if before is None:
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
 def private_home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("CORPUSMILL_HOME", str(home))

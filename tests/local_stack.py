@@ -3,24 +3,15 @@
 import os
 import subprocess
 import sys
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
 import psutil
 from mlflow import MlflowClient
+from workshop import wait_for
 
 FINAL = {"COMPLETED", "FAILED", "CANCELLED"}
-
-
-def wait_for(condition, what, seconds=420):
-    """The first true value of `condition()`."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(1)
-    return value
 
 
 def alive(processes):

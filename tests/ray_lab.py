@@ -27,16 +27,10 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-import pytest
+from workshop import require
 
 _UNSHARE = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 _UNSHARE += ["--map-root-user"] * (os.getuid() != 0)
-
-
-def require(present, lack):
-    """Skips a test on a machine that lacks something, except in CI, which must have it."""
-    if not present:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(lack)
 
 
 def in_ray_lab(scenario, *arguments, nodes=2, cpus=1, timeout=600):

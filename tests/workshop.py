@@ -2,10 +2,14 @@
 
 import csv
 import json
+import os
 import random
 import string
 import subprocess
 import sys
+import time
+
+import pytest
 
 from corpusmill import load_recipe
 from corpusmill.steps.job import Job
@@ -66,6 +70,21 @@ def corpusmill(*arguments, stdin=None, python_flags=()):
     """The real command, in a process of its own."""
     command = [sys.executable, "-P", *python_flags, "-m", "corpusmill.cli", *map(str, arguments)]
     return subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=600)
+
+
+def require(present, lack):
+    """Skips a test on a machine that lacks something, except where `.ci/run` has installed all."""
+    if not present:
+        (pytest.fail if os.environ.get("SERVERS_ARE_INSTALLED") else pytest.skip)(lack)
+
+
+def wait_for(condition, what, seconds=420):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.5)
+    return value
 
 
 def save_tiny_bert(folder):

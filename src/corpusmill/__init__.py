@@ -7,7 +7,7 @@ from corpusmill.environment import silence_telemetry
 from corpusmill.errors import InputError
 
 if TYPE_CHECKING:
-    from corpusmill.evaluation.predictor import load_model
+    from corpusmill.model import load_model
     from corpusmill.notebook import finetune
     from corpusmill.recipe import Recipe, load_recipe
 
@@ -21,7 +21,7 @@ _MODULES = {
     "Recipe": "recipe",
     "finetune": "notebook",
     "load_recipe": "recipe",
-    "load_model": "evaluation.predictor",
+    "load_model": "model",
 }
 
 

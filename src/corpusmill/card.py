@@ -9,10 +9,10 @@ from pydantic import BaseModel
 
 from corpusmill.errors import InputError
 from corpusmill.languages import Languages
-from corpusmill.objectives import Objective, find_objective
+from corpusmill.objectives import OBJECTIVES, Objective
 from corpusmill.recipe import Recipe
 from corpusmill.store import write_json
-from corpusmill.transforms import Pipe
+from corpusmill.transforms.pipe import Pipe
 
 MODEL = "model"
 """The sub-folder of an artifact that holds an export."""
@@ -72,7 +72,7 @@ class Card(BaseModel, frozen=True):
         return any(other != first for other in others)
 
     def objective(self) -> Objective:
-        return find_objective(self.task)(self.facts)
+        return OBJECTIVES.find(self.task)(self.facts)
 
     def pipe(self, corpus: str, model: Path) -> Pipe:
         return Pipe.load(self.corpora[corpus].transforms, model / _EXTRAS, corpus)

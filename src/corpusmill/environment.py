@@ -1,8 +1,11 @@
-"""Where state lives, and the switches that keep our dependencies from calling home."""
+"""Where state lives, and how our own processes are set up."""
 
+import atexit
+import gc
 import os
 from pathlib import Path
 
+_USUAL_THRESHOLDS = gc.get_threshold()
 _NO_TELEMETRY = {
     "DO_NOT_TRACK": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -15,6 +18,19 @@ _NO_TELEMETRY = {
 def silence_telemetry() -> None:
     for name, value in _NO_TELEMETRY.items():
         os.environ.setdefault(name, value)
+
+
+def collect_garbage_rarely() -> None:
+    """For our own processes. Prefect, MLflow and torch import millions of objects that never die,
+    and walking them again and again, and once more at exit, takes a quarter of a short run."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
+def collect_garbage_as_usual() -> None:
+    """After the imports, whose objects stay out of it."""
+    gc.freeze()
+    gc.set_threshold(*_USUAL_THRESHOLDS)
 
 
 def home() -> Path:

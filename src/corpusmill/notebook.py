@@ -3,14 +3,14 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from corpusmill.card import MODEL
 from corpusmill.errors import InputError
-from corpusmill.evaluation.predictor import Predictor
 from corpusmill.evaluation.scores import METRICS, read_results
+from corpusmill.model import TrainedModel
 from corpusmill.recipe import parse_recipe
 from corpusmill.steps.job import Job
 from corpusmill.steps.order import cached_steps
@@ -20,20 +20,17 @@ Metrics = Callable[[list[Any], list[Any]], Mapping[str, float]]
 """Takes all predictions and all references."""
 
 
-class Finetuned:
+class Finetuned(TrainedModel):
     """A trained model. It unpacks as `model, tokenizer`."""
 
     def __init__(self, export: Path, metrics: dict[str, float], workspace: object) -> None:
-        self._predictor = Predictor(export)
+        super().__init__(export)
         self._workspace = workspace  # Its files last as long as this object.
         self.model, self.tokenizer = self._predictor.loaded()
         self.metrics = metrics
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.model, self.tokenizer))
-
-    def predict(self, inputs: Iterable[str | Mapping[str, Any]]) -> list[dict[str, Any]]:
-        return self._predictor.predict(inputs)
 
 
 def finetune(

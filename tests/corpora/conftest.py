@@ -3,7 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from corpusmill.corpora import ReadOptions, Split, read, resolve
+from corpusmill.corpora.options import ReadOptions, Split
+from corpusmill.corpora.parts import resolve
+from corpusmill.corpora.reading import read
 from corpusmill.languages import Languages
 from corpusmill.roles import Roles
 

@@ -14,7 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 from pydantic import ValidationError
 
-from corpusmill.corpora import Part, ReadOptions, Split, resolve
+from corpusmill.corpora.options import ReadOptions, Split
+from corpusmill.corpora.parts import Part, resolve
 from corpusmill.errors import InputError
 from corpusmill.urls import without_secrets
 

@@ -4,9 +4,8 @@ import re
 import shutil
 
 import pytest
-from local_stack import wait_for
 from playwright.sync_api import expect, sync_playwright
-from workshop import classifier_recipe
+from workshop import classifier_recipe, wait_for
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 LOOPBACK_ONLY = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]

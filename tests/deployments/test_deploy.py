@@ -9,8 +9,7 @@ from itertools import pairwise
 
 import httpx
 import pytest
-from local_stack import wait_for
-from workshop import classifier_recipe, labelled_rows, write_csv
+from workshop import classifier_recipe, labelled_rows, wait_for, write_csv
 
 DATA_STEPS = ["ingest things", "transform", "vocab", "tokenizer"]
 MODEL_STEPS = ["finetune", "evaluate", "evaluate rival"]

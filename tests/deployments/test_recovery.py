@@ -2,8 +2,8 @@
 
 import time
 
-from local_stack import FINAL, alive, wait_for
-from workshop import classifier_recipe, job_of
+from local_stack import FINAL, alive
+from workshop import classifier_recipe, job_of, wait_for
 
 from corpusmill.steps.order import run_until
 from corpusmill.store import Store

@@ -4,8 +4,8 @@ import json
 import signal
 import socket
 
-from local_stack import alive, local_stack, wait_for
-from workshop import corpusmill
+from local_stack import alive, local_stack
+from workshop import corpusmill, wait_for
 
 from corpusmill.loopback import running_stack
 

@@ -8,12 +8,11 @@ import signal
 import socket
 import subprocess
 import tempfile
-import time
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from ray_lab import require
+from workshop import require, wait_for
 
 
 def free_ports(count):
@@ -22,14 +21,6 @@ def free_ports(count):
         for each in sockets:
             each.bind(("127.0.0.1", 0))
         return [each.getsockname()[1] for each in sockets]
-
-
-def wait_until(condition, what, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.2)
-    return result
 
 
 class ObjectStore:
@@ -76,7 +67,7 @@ class ObjectStore:
         command += [f"{name}={port}" for name, port in self._ports.items()]
         with (self._folder / "log").open("a") as log:
             self._process = subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log)
-        wait_until(self._takes_writes, "SeaweedFS")
+        wait_for(self._takes_writes, "SeaweedFS")
 
     def kill(self):
         self._process.kill()
@@ -144,7 +135,7 @@ def postgres(*databases):
                 return psycopg2.connect(f"postgresql://{address}/postgres")
 
         try:
-            connection = wait_until(connect, "PostgreSQL")
+            connection = wait_for(connect, "PostgreSQL")
             connection.autocommit = True
             for name in databases:
                 connection.cursor().execute(f"CREATE DATABASE {name}")

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from ray_lab import require
 from safetensors.numpy import save_file
-from workshop import classifier_recipe, job_of
+from workshop import classifier_recipe, job_of, require
 
 from corpusmill import InputError
 from corpusmill.errors import RunError

@@ -9,8 +9,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from scaling.servers import free_ports, wait_until
-from workshop import corpusmill, job_of, labelled_rows, write_csv, write_recipe
+from scaling.servers import free_ports
+from workshop import corpusmill, job_of, labelled_rows, wait_for, write_csv, write_recipe
 
 from corpusmill.errors import RunError
 from corpusmill.shards import files
@@ -48,7 +48,7 @@ def store(request, monkeypatch):
 def tick(store):
     """Waits until the store's clock has moved on: S3 counts whole seconds."""
     now = store.medium.now()
-    wait_until(lambda: store.medium.now() > now, "the store's clock")
+    wait_for(lambda: store.medium.now() > now, "the store's clock")
 
 
 def gc(store, **options):
@@ -229,7 +229,7 @@ def test_gc_during_a_run_harms_nothing(store, tmp_path, monkeypatch):
         try:
             run_until(job_of(recipe), "ingest")
             sweeping = cleaner.submit(keep_sweeping)
-            wait_until(lambda: sweeps or sweeping.done(), "a sweep")
+            wait_for(lambda: sweeps or sweeping.done(), "a sweep")
             artifacts = run_until(job_of(recipe), "vocab")
             collect_garbage(store)
         finally:

@@ -13,8 +13,8 @@ import psutil
 import pytest
 from local_stack import Prefect, alive
 from mlflow import MlflowClient
-from scaling.servers import free_ports, postgres, wait_until
-from workshop import classifier_recipe, job_of
+from scaling.servers import free_ports, postgres
+from workshop import classifier_recipe, job_of, wait_for
 
 from corpusmill.deployments.pools import CPU_POOL, GPU_POOL
 from corpusmill.environment import silence_telemetry
@@ -57,7 +57,7 @@ class Site:
                 checks = (f"{self._urls[0]}/api/health", f"{self._urls[1]}/health")
                 return all(httpx.get(url, trust_env=False).is_success for url in checks)
 
-        wait_until(ready, "Prefect and MLflow", 600)
+        wait_for(ready, "Prefect and MLflow", 600)
         self.mlflow = MlflowClient(self._urls[1], self._urls[1])
 
     def worker(self, name, pool):
@@ -103,7 +103,7 @@ def kill_with_children(process):
         with suppress(psutil.NoSuchProcess):
             each.kill()
     process.wait()
-    wait_until(lambda: not alive(doomed), "killed processes to end")
+    wait_for(lambda: not alive(doomed), "killed processes to end")
 
 
 @pytest.fixture
@@ -138,7 +138,7 @@ def test_a_deployment_outlasts_a_lost_worker_and_a_restart_of_the_object_store(
     doomed = site.worker("first-gpu", GPU_POOL)
     run = site.prefect.start("trial")
 
-    wait_until(lambda: newest_checkpoint() >= 10, "the first checkpoints", 900)
+    wait_for(lambda: newest_checkpoint() >= 10, "the first checkpoints", 900)
     kill_with_children(doomed)
     shutil.rmtree(tmp_path / "first-gpu")
     reached = newest_checkpoint()
@@ -150,7 +150,7 @@ def test_a_deployment_outlasts_a_lost_worker_and_a_restart_of_the_object_store(
         calm = job_of(recipe, "train.checkpoint_seconds=600")
         expected = run_until(calm, "finetune")["finetune"]
 
-    wait_until(lambda: newest_checkpoint() > reached + 5, "training to go on", 900)
+    wait_for(lambda: newest_checkpoint() > reached + 5, "training to go on", 900)
     s3_server.kill()
     time.sleep(10)
     s3_server.start()

@@ -3,7 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from corpusmill.corpora import read, resolve
+from corpusmill.corpora.parts import resolve
+from corpusmill.corpora.reading import read
 from corpusmill.recipe import load_recipe
 from corpusmill.starter import starter_recipe
 
@@ -20,7 +21,7 @@ def start(tmp_path):
         recipe = load_recipe(path)
         corpus = next(iter(recipe.data.values()))
         [part] = resolve(corpus.train, corpus)
-        table = next(read(part, recipe.columns.roles, Counter(), languages=corpus.languages))
+        table = next(read(part, recipe.objective.roles, Counter(), languages=corpus.languages))
         comments = " ".join(line[1:].strip() for line in text.splitlines() if line[:1] == "#")
         rows = table.drop_columns("_line").to_pylist()
         return SimpleNamespace(

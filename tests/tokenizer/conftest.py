@@ -5,6 +5,7 @@ from functools import cache
 import pytest
 from transformers import AutoTokenizer
 
+from corpusmill.objectives import OBJECTIVES
 from corpusmill.steps.base_model import PinnedBase
 from corpusmill.store import Store
 from corpusmill.tokenizer import TokenizerSettings
@@ -51,7 +52,8 @@ def build(tmp_path_factory, count):
     def build(texts, *, task="seq2seq", base=None, config=None, pairs=(), specials=(), **settings):
         folder = tmp_path_factory.mktemp("built")
         languages = {f"corpus{n}": pair for n, pair in enumerate(pairs or [None])}
-        needs = ModelNeeds.load(task=task, base=base, config=config, languages=languages)
+        kind = OBJECTIVES.find(task).architecture
+        needs = ModelNeeds.load(architecture=kind, base=base, config=config, languages=languages)
         builder = Builder(TokenizerSettings(**settings), count(texts), specials, needs)
         builder.train(folder / "trained", list(count(texts)))
         builder.fit_to_model(folder / "tokenizer")

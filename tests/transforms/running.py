@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from corpusmill.transforms import Pipe, parse_transform
+from corpusmill.transforms.base import parse_transform
+from corpusmill.transforms.pipe import Pipe
 from corpusmill.vocab import Vocab
 
 S, T = "Hello world .", "Bonjour le monde ."

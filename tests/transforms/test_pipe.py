@@ -15,8 +15,8 @@ from xxhash import xxh3_64_intdigest
 
 from corpusmill.errors import InputError
 from corpusmill.hashing import row_hashes
-from corpusmill.transforms import Pipe, parse_transform
-from corpusmill.transforms.base import REGISTRY
+from corpusmill.transforms.base import REGISTRY, parse_transform
+from corpusmill.transforms.pipe import Pipe
 
 PLUGINS = """
 from corpusmill.transforms import RowTransform, TextTransform, Transform

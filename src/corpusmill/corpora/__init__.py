@@ -1,18 +1,5 @@
 """Reading corpora: from the files that a recipe names to Arrow tables with a column per role."""
 
-from corpusmill.corpora.options import ReadOptions, Split
-from corpusmill.corpora.parts import Part, resolve
-from corpusmill.corpora.reader import READERS, Batch, Reader, RecordReader
-from corpusmill.corpora.reading import read
+from corpusmill.corpora.reader import Batch, Reader, RecordReader
 
-__all__ = [
-    "READERS",
-    "Batch",
-    "Part",
-    "ReadOptions",
-    "Reader",
-    "RecordReader",
-    "Split",
-    "read",
-    "resolve",
-]
+__all__ = ["Batch", "Reader", "RecordReader"]

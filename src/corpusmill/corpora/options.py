@@ -144,7 +144,7 @@ Locations = Annotated[list[Location], BeforeValidator(_as_list)]
 
 
 class Split(ReadOptions):
-    """The files of one split: `path`, or one line-aligned file for each role."""
+    """The files of `train`, `valid` or `test`: `path`, or one line-aligned file for each role."""
 
     path: Locations = Field(default=[])
     """Paths, globs or URLs of files that each hold whole rows."""

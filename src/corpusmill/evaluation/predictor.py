@@ -12,7 +12,7 @@ from corpusmill.card import Card
 from corpusmill.errors import InputError, OutOfScopeError, suggest
 from corpusmill.evaluation.inputs import InputShape, table_of
 from corpusmill.shards.files import roles_only
-from corpusmill.transforms import Pipe
+from corpusmill.transforms.pipe import Pipe
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,6 @@ class Predictor:
         raise OutOfScopeError(f"This model has no corpus '{corpus}'. {suggest(corpus, corpora)}")
 
     def predict(self, inputs: Iterable[Any], corpus: str | None = None) -> list[dict[str, Any]]:
-        """An answer for each input: a text, a list of tokens or messages, or a mapping by role."""
         if isinstance(inputs, str | Mapping):
             inputs = [inputs]
         records = [self.shape.record(given) for given in inputs]
@@ -113,13 +112,13 @@ class Predictor:
         self._model = model.to(choose_device()).eval()
 
 
-def load_model(model: str | Path) -> Predictor:
-    """The export in a folder, or the registered one named NAME@ALIAS."""
+def find_export(model: str | Path) -> Path:
+    """The folder itself, or that of the registered model named NAME@ALIAS."""
     if Path(model).is_dir():
-        return Predictor(Path(model))
+        return Path(model)
     if "@" not in str(model):
         raise InputError(f"There is no folder {model}. Give an export's folder, or NAME@ALIAS.")
     from corpusmill.store import Store
     from corpusmill.tracking.registry import fetch_model
 
-    return Predictor(fetch_model(str(model), Store.from_environment()))
+    return fetch_model(str(model), Store.from_environment())

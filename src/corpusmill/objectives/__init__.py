@@ -1,11 +1,11 @@
 """One module per task, with all that is particular to it. None imports torch until it is used."""
 
-from corpusmill.objectives.base import Objective, TaskColumns
+from corpusmill.objectives.base import Objective
 from corpusmill.registry import Registry
 
-OBJECTIVES = Registry(
+OBJECTIVES: Registry[Objective] = Registry(
     "task",
-    TaskColumns,
+    Objective,  # type: ignore[type-abstract]
     {
         "text-classification": "corpusmill.objectives.text_classification:TextClassification",
         "seq2seq": "corpusmill.objectives.seq2seq:Seq2Seq",
@@ -17,12 +17,4 @@ OBJECTIVES = Registry(
     },
 )
 
-
-def find_objective(task: str) -> type[Objective]:
-    found = OBJECTIVES.find(task)
-    if not issubclass(found, Objective):
-        raise TypeError(f"{task} cannot be trained")
-    return found
-
-
-__all__ = ["OBJECTIVES", "Objective", "TaskColumns", "find_objective"]
+__all__ = ["OBJECTIVES", "Objective"]

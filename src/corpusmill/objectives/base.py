@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from corpusmill.objectives.labels import SeenLabel
     from corpusmill.recipe import Recipe
 
+Architecture = Literal["encoder", "decoder", "encoder-decoder"]
 Example = dict[str, Any]
 """One encoded row: `input_ids`, and whatever else the objective's `collate` reads."""
 Scorer = Callable[[np.ndarray], float]
@@ -49,14 +50,31 @@ class Part(NamedTuple):
     """Overrides for its configuration, such as the size of its head."""
 
 
-class TaskColumns:
-    """The data side of a task."""
+class Objective(ABC):
+    """All that is particular to one task.
 
+    `facts` is what `learn_facts` found in the data. It ships with the model, so an objective is
+    the same in training, in evaluation and in production. The settings of `evaluate` that shape
+    an answer stand under "answering"; training never sees them, so changing one retrains nothing.
+    """
+
+    version: ClassVar[int]
     roles: ClassVar[Roles]
     inputs: ClassVar[tuple[str, ...]]
     """The roles that a model is given. Rows with equal inputs overlap."""
     split_by: ClassVar[tuple[str, ...]] = ()
     """The roles that decide a row's hold-out split, if not its inputs."""
+    architecture: ClassVar[Architecture] = "encoder"
+    """The kind of model that it trains, which decides how a tokenizer frames a text."""
+    metrics: ClassVar[tuple[str, ...]]
+    lower_is_better: ClassVar[frozenset[str]] = frozenset()
+    settings: ClassVar[frozenset[str]] = frozenset()
+    """Those recipe keys, such as `train.merge`, that only some tasks take and this one does."""
+    answers_in_text: ClassVar[bool] = False
+    """Whether a prediction is target-side text, on which the transforms are undone."""
+
+    def __init__(self, facts: Mapping[str, Any]) -> None:
+        self.facts = facts
 
     @classmethod
     def input_of(cls, text: str) -> dict[str, Any]:
@@ -67,25 +85,10 @@ class TaskColumns:
     def inputs_in(cls, rows: pa.Table) -> list[str]:
         return [role for role in cls.inputs if role in rows.column_names]
 
-
-class Objective(TaskColumns, ABC):
-    """A task that can be trained and scored.
-
-    `facts` is what `learn_facts` found in the data. It ships with the model, so an objective is
-    the same in training, in evaluation and in production. The settings of `evaluate` that shape
-    an answer stand under "answering"; training never sees them, so changing one retrains nothing.
-    """
-
-    version: ClassVar[int]
-    metrics: ClassVar[tuple[str, ...]]
-    lower_is_better: ClassVar[frozenset[str]] = frozenset()
-    settings: ClassVar[frozenset[str]] = frozenset()
-    """Those recipe keys, such as `train.merge`, that only some tasks take and this one does."""
-    answers_in_text: ClassVar[bool] = False
-    """Whether a prediction is target-side text, on which the transforms are undone."""
-
-    def __init__(self, facts: Mapping[str, Any]) -> None:
-        self.facts = facts
+    @classmethod
+    def cuts_long_rows(cls) -> bool:
+        """False for a task that reads them in windows or blocks."""
+        return not cls.settings & {"model.stride", "train.merge"}
 
     @classmethod
     def learn_facts(

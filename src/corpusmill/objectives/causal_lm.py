@@ -36,6 +36,7 @@ class CausalLM(LanguageModel):
     version = 1
     roles = Roles(forms=(("messages",), ("source", "target"), ("text",)))
     inputs = ("messages", "source", "text")
+    architecture = "decoder"
     metrics = (*LanguageModel.metrics, "exact_match")
     settings = LanguageModel.settings | {
         f"evaluate.{key}" for key in ("beams", "max_new_tokens", "answer_pattern")

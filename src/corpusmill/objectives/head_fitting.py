@@ -10,18 +10,16 @@ from typing import Any
 import torch
 
 from corpusmill.objectives.base import Example, answer_by_length, inputs_for
+from corpusmill.objectives.projection import after_last_attention
 
 _TOKENS_AT_ONCE = 2048
 _ITERATIONS = 60
-# Their heads read the first position alone, and their layers are built alike.
-_READ_FIRST_POSITION = ("bert", "camembert", "electra", "roberta", "xlm-roberta")
 
 
 def skip_unread_positions(model: Any) -> None:
-    """After the last attention, compute only the position that the head reads."""
-    if model.config.model_type in _READ_FIRST_POSITION and not model.config.chunk_size_feed_forward:
-        after_attention = model.base_model.encoder.layer[-1].attention.output
-        after_attention.register_forward_pre_hook(lambda _, given: tuple(x[:, :1] for x in given))
+    """After the last attention, compute only the first position: BERT-like heads read no other."""
+    if rest := after_last_attention(model):
+        rest.register_forward_pre_hook(lambda _, given: tuple(x[:, :1] for x in given))
 
 
 def remove_head_dropout(model: Any) -> None:

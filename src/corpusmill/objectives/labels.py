@@ -101,16 +101,11 @@ def head_classes(
     head: str = "SequenceClassification",
 ) -> list[str]:
     """The class of each output. A base that is a classifier for these labels keeps its order."""
-    architectures = base_config.get("architectures") or ()
-    if not names or not any(name.endswith(head) for name in architectures):
+    theirs = classes_of(base_config, head)
+    if not (names and theirs):
         return names
-    by_id = base_config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
-    theirs = [str(by_id[number]) for number in sorted(by_id, key=int)]
-    ours = {name.casefold(): name for name in names}
-    respelt = [ours.get(name.casefold(), name) for name in theirs]
-    for classes in (theirs, respelt, [str(position) for position in range(len(theirs))]):
-        if set(names) <= set(classes):
-            return classes
+    if classes := under_our_names(theirs, names):
+        return classes
     if not recipe.train and len(recipe.labels.names or ()) != len(theirs):
         raise InputError(
             f"With `train: false` the base answers with its own labels ({', '.join(theirs[:10])}), "
@@ -118,6 +113,22 @@ def head_classes(
             "under `labels.names`."
         )
     return names
+
+
+def classes_of(config: Mapping[str, Any], head: str = "SequenceClassification") -> list[str]:
+    """The classes of a trained model in id order; none if it has no such head."""
+    if not any(name.endswith(head) for name in config.get("architectures") or ()):
+        return []
+    by_id = config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
+    return [str(by_id[number]) for number in sorted(by_id, key=int)]
+
+
+def under_our_names(theirs: list[str], ours: list[str]) -> list[str] | None:
+    """A model's classes, if they include all of ours by name, in any letter case or by position."""
+    spelling = {name.casefold(): name for name in ours}
+    respelt = [spelling.get(name.casefold(), name) for name in theirs]
+    positions = [str(position) for position in range(len(theirs))]
+    return next((each for each in (theirs, respelt, positions) if set(ours) <= set(each)), None)
 
 
 def _obvious_kind(values: Sequence[RawLabel]) -> Kind:

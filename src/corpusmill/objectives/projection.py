@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
-# Where positions stop affecting each other, which spares most of the last layer too.
 _AFTER_LAST_ATTENTION = {
     "distilbert": "transformer.layer.{}.sa_layer_norm",
     **dict.fromkeys(
@@ -18,6 +17,16 @@ _AFTER_LAST_ATTENTION = {
         "encoder.layer.{}.attention.output",
     ),
 }
+
+
+def after_last_attention(model: Any) -> torch.nn.Module | None:
+    """In a BERT-like encoder, the module from which on each position is computed by itself."""
+    config = model.config
+    path = _AFTER_LAST_ATTENTION.get(config.model_type)
+    if path is None or config.chunk_size_feed_forward:
+        return None
+    body: torch.nn.Module = model.base_model
+    return body.get_submodule(path.format(config.num_hidden_layers - 1))
 
 
 class _Narrowing:
@@ -30,11 +39,9 @@ class _Narrowing:
         self.positions: torch.Tensor | None = None
         self.shape = torch.Size()
         self.recomputes = False
-        trunk, config = model.base_model, model.config
-        if path := _AFTER_LAST_ATTENTION.get(config.model_type):
-            last = trunk.get_submodule(path.format(config.num_hidden_layers - 1))
+        if last := after_last_attention(model):
             last.register_forward_pre_hook(self._inside_last_layer)
-        if trunk is not model:
+        if (trunk := model.base_model) is not model:
             trunk.register_forward_hook(self._after_trunk)
         if (head := model.get_output_embeddings()) is not None:
             head.register_forward_pre_hook(self._before)

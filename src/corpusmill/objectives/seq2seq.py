@@ -37,6 +37,7 @@ class Seq2Seq(Objective):
     version = 1
     roles = Roles(forms=(("source", "target"),), optional=("features",))
     inputs = ("source",)
+    architecture = "encoder-decoder"
     metrics = ("chrf", "bleu", "rouge1", "rouge2", "rouge_l")
     settings = frozenset({"evaluate.beams", "evaluate.max_new_tokens"})
     answers_in_text = True

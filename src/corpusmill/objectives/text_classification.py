@@ -22,7 +22,13 @@ from corpusmill.objectives.base import (
     inputs_for,
     pad_inputs,
 )
-from corpusmill.objectives.labels import LabelScheme, SeenLabel, head_classes
+from corpusmill.objectives.labels import (
+    LabelScheme,
+    SeenLabel,
+    classes_of,
+    head_classes,
+    under_our_names,
+)
 from corpusmill.roles import Roles
 
 if TYPE_CHECKING:
@@ -258,22 +264,14 @@ class TextClassification(Objective):
 
 
 def _has_head_for(classes: list[str], base_config: Mapping[str, Any]) -> bool:
-    theirs = list((base_config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}).values())
-    architectures = base_config.get("architectures") or ()
-    known = {name.casefold() for name in theirs} | set(map(str, range(len(theirs))))
-    return (
-        any(name.endswith("SequenceClassification") for name in architectures)
-        and len(theirs) == max(1, len(classes))
-        and all(name.casefold() in known for name in classes)
-    )
+    theirs = classes_of(base_config)
+    return len(theirs) == max(1, len(classes)) and bool(under_our_names(theirs, classes))
 
 
 def _positions_among(theirs: list[str], ours: list[str]) -> list[int]:
-    """Where a teacher has each of our classes: by name in any letter case, else by position."""
-    for names in (theirs, [n.casefold() for n in theirs], list(map(str, range(len(theirs))))):
-        for wanted in (ours, [name.casefold() for name in ours]):
-            if set(wanted) <= set(names):
-                return [names.index(name) for name in wanted]
+    """Where a teacher has each of our classes."""
+    if classes := under_our_names(theirs, ours):
+        return [classes.index(name) for name in ours]
     raise InputError(
         f"model.teacher: Its labels ({', '.join(theirs[:10])}) do not include all of the data's "
         f"({', '.join(ours[:10])}). Train the teacher on the same labels."

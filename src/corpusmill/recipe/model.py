@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from corpusmill.errors import suggest
-from corpusmill.objectives import OBJECTIVES, Objective, TaskColumns
+from corpusmill.objectives import OBJECTIVES, Objective
 from corpusmill.recipe.schedule import Schedule
 from corpusmill.recipe.sections import (
     Checks,
@@ -22,7 +22,8 @@ from corpusmill.recipe.sections import (
 from corpusmill.recipe.training import Model, Train
 from corpusmill.settings import Settings
 from corpusmill.tokenizer import TokenizerSettings
-from corpusmill.transforms import Pipe, parse_transform
+from corpusmill.transforms.base import parse_transform
+from corpusmill.transforms.pipe import Pipe
 from corpusmill.vocab import Vocab, VocabSettings
 
 _TASK_SETTINGS = (
@@ -55,7 +56,7 @@ class Recipe(Settings):
     tokenizer: TokenizerSettings = Field(default_factory=TokenizerSettings)
     """The tokenizer that the model gets."""
     model: Model | None = None
-    """What training starts from. Without it, the run ends after the tokenizer."""
+    """What training starts from; a bare name is its `base`. Without it, no model is trained."""
     train: Train | Literal[False] = Field(default_factory=Train)
     """How to train; `false` scores the base as it is."""
     evaluate: Evaluate = Field(default_factory=Evaluate)
@@ -63,10 +64,10 @@ class Recipe(Settings):
     promote: Promote = Field(default_factory=Promote)
     """When the model goes live."""
     schedule: Schedule | None = None
-    """When the recipe runs by itself, once it is deployed."""
+    """When the deployed recipe runs by itself; a bare text is its `cron` or `interval`."""
 
     @property
-    def columns(self) -> type[TaskColumns]:
+    def objective(self) -> type[Objective]:
         return OBJECTIVES.find(self.task)
 
     def pipe(self, corpus: str, vocab: Vocab | None = None) -> Pipe:
@@ -100,7 +101,7 @@ class Recipe(Settings):
         return self
 
     def _data_faults(self) -> Iterator[str]:
-        allowed = self.columns.roles.allowed
+        allowed = self.objective.roles.allowed
         for name, corpus in self.data.items():
             for options in (corpus, *corpus.splits.values()):
                 for role in options.columns or ():
@@ -116,23 +117,17 @@ class Recipe(Settings):
     def _model_faults(self) -> Iterator[str]:
         if self.model is None:
             return
-        task = self.columns
-        if not issubclass(task, Objective):
-            yield (
-                f"model: corpusmill prepares data for {self.task} but cannot train it. "
-                "Remove `model` to end the run after the tokenizer."
-            )
-        elif self.evaluate.metric not in (None, *task.metrics):
+        task = self.objective
+        if self.evaluate.metric not in (None, *task.metrics):
             yield (
                 f"evaluate.metric: {self.task} has no metric '{self.evaluate.metric}'. "
                 + suggest(str(self.evaluate.metric), task.metrics)
             )
-        if issubclass(task, Objective):
-            for dotted in _TASK_SETTINGS:
-                section, name = dotted.split(".")
-                value = getattr(getattr(self, section), name, None)
-                if value is not None and dotted not in task.settings:
-                    yield f"{dotted}: {self.task} does not take this key. Remove it."
+        for dotted in _TASK_SETTINGS:
+            section, name = dotted.split(".")
+            value = getattr(getattr(self, section), name, None)
+            if value is not None and dotted not in task.settings:
+                yield f"{dotted}: {self.task} does not take this key. Remove it."
         if self.train and self.train.fsdp and self.model.quantize:
             yield "train.fsdp: Weights in 4 bits cannot be spread. Remove it, or `model.quantize`."
         if self.model.config and self.tokenizer.mode != "replace":

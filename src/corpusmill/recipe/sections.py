@@ -5,10 +5,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from corpusmill.corpora import ReadOptions, Split
+from corpusmill.corpora.options import ReadOptions, Split
 from corpusmill.languages import Languages
 from corpusmill.settings import Settings, Share, recipe_folder
-from corpusmill.transforms import TransformEntry, parse_transform
+from corpusmill.transforms.base import TransformEntry, parse_transform
 
 SPLITS = ("train", "valid", "test")
 

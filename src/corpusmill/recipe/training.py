@@ -129,7 +129,7 @@ class Train(Settings):
     batch_size: int | None = Field(default=None, ge=1)
     """The mean examples in a step, over all GPUs. Short ones make more: tokens are kept equal."""
     merge: Literal["concat", "pack", "none"] | None = None
-    """For language models: chain all text into blocks, pack whole rows, or keep rows apart."""
+    """For language models: chain all text (the default), pack whole rows, or keep rows apart."""
     warmup: float = Field(default=0.1, ge=0, lt=1)
     """The share of the steps over which the rate rises."""
     weight_decay: float = Field(default=0.01, ge=0)

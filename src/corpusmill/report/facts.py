@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from corpusmill.corpora import Part
+from corpusmill.corpora.parts import Part
 from corpusmill.corpora.reader import BLANK
 from corpusmill.errors import InputError
 from corpusmill.objectives.labels import LabelScheme, RawLabel

@@ -42,6 +42,21 @@ def account_for_split(pieces: Sequence[Piece], transforms: Sequence[str]) -> dic
     }
 
 
+def why_none_is_left(corpus: dict[str, Any]) -> str:
+    """The causes and the cure, for a corpus whose training rows have all gone."""
+    train = corpus["splits"]["train"]
+    read = sum(file["rows"] for file in corpus["files"]["train"])
+    lost = Counter({"were held out": read - train["arrived"]})
+    for step in train["transforms"]:
+        lost[f"were dropped by {step['name']}"] += step["dropped"]
+    lost["also stand in valid or test"] = overlap = train["overlap"]["rows"]
+    causes = ", ".join(f"{count:,} {cause}" for cause, count in (+lost).items())
+    cure = "Loosen the filters."
+    if overlap:
+        cure = "Give it other files, or set `checks.remove_overlap: false`."
+    return f"of {read:,} rows, {causes}. {cure}"
+
+
 def first_labels(pieces: Sequence[Piece]) -> list[dict[str, Any]]:
     """Each distinct label of each split, and where it first stands."""
     first: dict[tuple[str, str], dict[str, Any]] = {}

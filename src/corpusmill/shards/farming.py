@@ -4,18 +4,18 @@ from pathlib import Path
 
 import numpy as np
 
-from corpusmill.objectives import TaskColumns
+from corpusmill.objectives import Objective
 from corpusmill.parallel import farm_out
 from corpusmill.shards.files import read_shard, write_shard
 from corpusmill.shards.preparing import prepare_shard
-from corpusmill.transforms import Pipe
+from corpusmill.transforms.pipe import Pipe
 
 
 def prepare(
     folder: Path,
     shard: Path,
     split: str,
-    task: type[TaskColumns],
+    task: type[Objective],
     pipe: Pipe,
     shares: dict[str, float],
 ) -> None:
@@ -33,7 +33,7 @@ def _prepare(
     folder: Path,
     shard: Path,
     split: str,
-    task: type[TaskColumns],
+    task: type[Objective],
     pipe: Pipe,
     shares: dict[str, float],
 ) -> None:

@@ -1,6 +1,6 @@
 """The corpus-wide passes. They read only row hashes, and mark the rows to leave out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,24 @@ class Piece:
 
     def rows(self) -> pa.Table:
         return read_shard(self.path)
+
+
+def dedupe_scopes(
+    pieces: Sequence[Piece], lists: Mapping[str, tuple[Sequence[str], int]]
+) -> list[list[tuple[Piece, int]]]:
+    """What each `dedupe` looks across, in the order that they run: one corpus, or all of them.
+
+    `lists` has the names of each corpus's transforms, and how many of them are its own.
+    """
+    scopes: dict[tuple[bool, int, str, str], list[tuple[Piece, int]]] = {}
+    for piece in pieces:
+        names, own = lists[piece.corpus]
+        for position, name in enumerate(names):
+            if name == "dedupe" and piece.split != "test":
+                shared = position >= own
+                scope = (shared, position - own, piece.split, "" if shared else piece.corpus)
+                scopes.setdefault(scope, []).append((piece, position))
+    return [scopes[scope] for scope in sorted(scopes)]
 
 
 def mark_duplicates(pieces: Sequence[tuple[Piece, int]], scratch: Path) -> None:

@@ -6,11 +6,11 @@ from typing import Any
 import pyarrow as pa
 
 from corpusmill.hashing import row_hashes
-from corpusmill.objectives import TaskColumns
+from corpusmill.objectives import Objective
 from corpusmill.shards.files import roles_only, write_shard
 from corpusmill.shards.holdout import divide
 from corpusmill.store import write_json
-from corpusmill.transforms import Pipe
+from corpusmill.transforms.pipe import Pipe
 
 _SAMPLE_CHARACTERS = 300
 
@@ -20,7 +20,7 @@ def prepare_shard(
     split: str,
     folder: Path,
     *,
-    task: type[TaskColumns],
+    task: type[Objective],
     pipe: Pipe,
     shares: dict[str, float],
 ) -> None:

@@ -7,7 +7,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from corpusmill.corpora import Split, read, resolve
+from corpusmill.corpora.options import Split
+from corpusmill.corpora.parts import resolve
+from corpusmill.corpora.reading import read
 from corpusmill.errors import InputError
 from corpusmill.objectives import OBJECTIVES
 from corpusmill.recipe.sections import Corpus

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from corpusmill.corpora import READERS, ReadOptions
 from corpusmill.corpora.files import DataFile
 from corpusmill.corpora.formats.tmx import TmxReader
 from corpusmill.corpora.formats.xlsx import XlsxReader
 from corpusmill.corpora.formats.xml import matching_codes
-from corpusmill.corpora.reader import Request, format_of
+from corpusmill.corpora.options import ReadOptions
+from corpusmill.corpora.reader import READERS, Request, format_of
 from corpusmill.corpora.values import as_list
 from corpusmill.errors import InputError
 from corpusmill.languages import Languages

@@ -42,7 +42,7 @@ class Step(ABC):
     def build(self, folder: Path, inputs: Inputs) -> None:
         """Fill the empty `folder`. Equal keys give equal bytes: that is what stops a cascade."""
 
-    def check(self, output: Artifact) -> None:  # noqa: B027 - most steps have no limits
+    def check(self, output: Artifact) -> None:
         """Warn, or raise InputError, about what the output reports.
 
         Runs on cached output too, so limits stay out of keys and changing one costs nothing.

@@ -14,7 +14,7 @@ from corpusmill.errors import OutOfScopeError
 from corpusmill.evaluation.predictor import Predictor
 from corpusmill.evaluation.reports import write_reports
 from corpusmill.evaluation.scores import METRICS, Result, answer_cases, summarise, write_results
-from corpusmill.objectives import Objective, find_objective
+from corpusmill.objectives import Objective
 from corpusmill.registry import plugin_source_digest
 from corpusmill.shards.files import read_shard
 from corpusmill.steps.base import Inputs, Step
@@ -53,7 +53,7 @@ class EvaluateStep(Step):
         return inputs["finetune"]
 
     def _key(self, inputs: Inputs, settings: dict[str, Any], digests: dict[str, str]) -> Key:
-        data, objective = PreparedData(inputs["transform"]), find_objective(self.recipe.task)
+        data, objective = PreparedData(inputs["transform"]), self.recipe.objective
         return Key(
             self.kind,
             _VERSION,

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from corpusmill.card import MODEL, Card, read_trained_on, write_trained_on
-from corpusmill.objectives import find_objective
 from corpusmill.objectives.labels import SeenLabel
 from corpusmill.recipe import Recipe
 from corpusmill.registry import plugin_source_digest
@@ -22,7 +21,7 @@ from corpusmill.store import Artifact, Key, link_or_copy, write_json
 from corpusmill.training import checkpoints
 from corpusmill.training.child import CurveListener, train_in_child
 from corpusmill.training.spec import TrainingSpec
-from corpusmill.transforms import Pipe
+from corpusmill.transforms.pipe import Pipe
 
 _VERSION = 1
 # They change the weights by no more than rounding, as other hardware does.
@@ -36,7 +35,7 @@ def learn_facts(job: Job, data: Artifact) -> dict[str, Any]:
         file = job.parts[label["corpus"]][split][number].name
         seen.append(SeenLabel(label["value"], label["split"], file, label["line"]))
     base_config = job.base.config() if job.base else {}
-    facts = find_objective(job.recipe.task).learn_facts(job.recipe, seen, base_config)
+    facts = job.recipe.objective.learn_facts(job.recipe, seen, base_config)
     return {**facts, "answering": _answering(job.recipe)}
 
 
@@ -46,7 +45,7 @@ def write_card(model: Path, job: Job, data: Artifact) -> None:
 
 def objective_settings(job: Job, data: Artifact) -> dict[str, Any]:
     """For keys: what goes into a model's card, and the code that reads it."""
-    recipe, objective = job.recipe, find_objective(job.recipe.task)
+    recipe, objective = job.recipe, job.recipe.objective
     return {
         "task": [recipe.task, objective.version, plugin_source_digest(objective)],
         "inputs": PreparedData(data).inputs,

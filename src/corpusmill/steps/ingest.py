@@ -7,7 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from corpusmill import progress
-from corpusmill.corpora import Part, read
+from corpusmill.corpora.parts import Part
+from corpusmill.corpora.reading import read
 from corpusmill.errors import InputError, RunError
 from corpusmill.parallel import farm_out, map_shards
 from corpusmill.shards.files import cut, digest_rows, roles_only, write_shard
@@ -81,7 +82,7 @@ class IngestStep(Step):
 
     def _read_settings(self) -> dict[str, Any]:
         languages = self.recipe.data[self.corpus].languages
-        roles = self.recipe.columns.roles
+        roles = self.recipe.objective.roles
         return {
             "roles": [roles.forms, roles.optional],
             "languages": languages.model_dump() if languages else None,
@@ -113,7 +114,7 @@ class IngestStep(Step):
         skipped: Counter[str] = Counter()
         tables = read(
             part,
-            self.recipe.columns.roles,
+            self.recipe.objective.roles,
             skipped,
             languages=self.recipe.data[self.corpus].languages,
             group_by=self._group_by,

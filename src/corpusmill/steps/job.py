@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from corpusmill.corpora import Part, resolve
+from corpusmill.corpora.parts import Part, resolve
 from corpusmill.errors import InputError
 from corpusmill.recipe import Recipe
 from corpusmill.steps.base_model import PinnedBase

@@ -6,7 +6,6 @@ from typing import Any
 
 from corpusmill.digests import digest_file
 from corpusmill.errors import InputError
-from corpusmill.objectives import find_objective
 from corpusmill.report.checks import truncation
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.prepared import PreparedData
@@ -19,8 +18,6 @@ MODEL_TOKENIZER = "tokenizer"
 """The sub-folder with the tokenizer that the model gets. A recipe without `model` has none."""
 TRAINED_TOKENIZER = "trained"
 _REPORT = "report.json"
-# A task with one of these reads a long row in windows, and so cuts nothing.
-_WINDOW_SETTINGS = {"model.stride", "train.merge"}
 
 
 class TokenizerStep(Step):
@@ -45,7 +42,7 @@ class TokenizerStep(Step):
         if recipe.tokenizer.type == "word":
             digests["the vocabulary"] = inputs["vocab"].digest(*VOCAB_FILES)
         if recipe.model:
-            settings["task"] = recipe.task
+            settings["task"] = [recipe.objective.architecture, recipe.objective.cuts_long_rows()]
             settings["model"] = recipe.model.model_dump(include={"config", "max_length"})
             settings["data"] = {
                 name: corpus.model_dump(include={"languages"})
@@ -72,7 +69,7 @@ class TokenizerStep(Step):
         needs = None
         if recipe.model:
             needs = ModelNeeds.load(
-                task=recipe.task,
+                architecture=recipe.objective.architecture,
                 base=self.job.base.folder() if self.job.base else None,
                 config=recipe.model.config,
                 languages={name: corpus.languages for name, corpus in recipe.data.items()},
@@ -88,13 +85,13 @@ class TokenizerStep(Step):
             "model": builder.fit_to_model(folder / MODEL_TOKENIZER),
         }
         sizes = {name: None if found is None else len(found) for name, found in built.items()}
-        in_windows = needs and find_objective(recipe.task).settings & _WINDOW_SETTINGS
+        limit = builder.length_limit if recipe.objective.cuts_long_rows() else None
         report = {
             "mode": settings.mode,
             "size": sizes,
             "added": builder.added,
             "notes": builder.notes,
-            "fit": list(measure_corpora(data, built, None if in_windows else builder.length_limit)),
+            "fit": list(measure_corpora(data, built, limit)),
         }
         write_json(folder / _REPORT, report)
 

@@ -1,12 +1,10 @@
 """Transform: ingested corpora become the train, valid and test rows of the run."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow.parquet as pq
 
 from corpusmill import progress
@@ -99,7 +97,7 @@ class TransformStep(Step):
         report.enforce()
 
     def _task_settings(self) -> dict[str, Any]:
-        task = self.recipe.columns
+        task = self.recipe.objective
         return {
             "inputs": task.inputs,
             "split_by": task.split_by,
@@ -117,7 +115,9 @@ class TransformStep(Step):
     def _inputs_of_all(self, raw: list[RawShard]) -> list[str]:
         one_each = {shard.corpus: shard for shard in raw}.values()
         given = [pq.read_schema(shard.path).names for shard in one_each]
-        return [role for role in self.recipe.columns.inputs if all(role in each for each in given)]
+        return [
+            role for role in self.recipe.objective.inputs if all(role in each for each in given)
+        ]
 
     def _holdout_shares(self, raw: list[RawShard]) -> tuple[dict[str, float], list[str]]:
         """The splits to hold out, and those that the data has too few distinct keys for."""
@@ -129,19 +129,12 @@ class TransformStep(Step):
             and not self.recipe.gives(split)
             and (share := getattr(self.recipe.holdout, split))
         }
-        keys = np.empty(0, dtype=np.uint64)
-
-        def too_few() -> list[str]:
-            fewest = holdout.FEWEST_HELD_OUT_KEYS
-            return [split for split, share in wanted.items() if len(keys) * share < fewest]
-
-        for shard in raw:
-            if shard.origin[0] == "train" and too_few():
-                keys = np.union1d(keys, holdout.draws(read_shard(shard.path), self.recipe.columns))
-        return {split: wanted[split] for split in wanted if split not in too_few()}, too_few()
+        training = (read_shard(shard.path) for shard in raw if shard.origin[0] == "train")
+        too_few = holdout.too_small(wanted, training, self.recipe.objective)
+        return {split: wanted[split] for split in wanted if split not in too_few}, too_few
 
     def _prepare(self, raw: list[RawShard], shares: dict[str, float]) -> list[Piece]:
-        task, task_settings = self.recipe.columns, self._task_settings()
+        task, task_settings = self.recipe.objective, self._task_settings()
         pipes = {name: self.recipe.pipe(name) for name in self.recipe.data}
         fingerprints = {name: pipe.fingerprint("fixed") for name, pipe in pipes.items()}
 
@@ -172,25 +165,17 @@ class TransformStep(Step):
     def _mark_rows_to_leave_out(
         self, pieces: list[Piece], shares: dict[str, float], scratch: Path
     ) -> None:
-        own = {name: len(corpus.transforms) for name, corpus in self.recipe.data.items()}
-        dedupes = {
-            name: [i for i, step in enumerate(self.recipe.pipe(name).names) if step == "dedupe"]
-            for name in own
+        corpora = self.recipe.data
+        lists = {
+            name: (self.recipe.pipe(name).names, len(corpora[name].transforms)) for name in corpora
         }
-        # A corpus's own `dedupe` looks within it; one in the shared list looks across all.
-        scopes: dict[tuple[bool, int, str, str], list[tuple[Piece, int]]] = {}
-        for piece in pieces:
-            for position in dedupes[piece.corpus] if piece.split != "test" else ():
-                shared = position - own[piece.corpus]
-                scope = (shared >= 0, shared, piece.split, "" if shared >= 0 else piece.corpus)
-                scopes.setdefault(scope, []).append((piece, position))
-        for scope in sorted(scopes):
-            masks.mark_duplicates(scopes[scope], scratch)
+        for scope in masks.dedupe_scopes(pieces, lists):
+            masks.mark_duplicates(scope, scratch)
         if self.recipe.checks.remove_overlap:
             masks.mark_overlap(pieces)
         if self.recipe.holdout:
             for split in shares:
-                for name in own:
+                for name in corpora:
                     masks.mark_over_cap(_of(pieces, name, split), self.recipe.holdout.max_rows)
 
     def _account(self, corpus: str, pieces: list[Piece], inputs: Inputs) -> dict[str, Any]:
@@ -205,22 +190,12 @@ class TransformStep(Step):
 
     def _refuse_empty_corpora(self, corpora: dict[str, Any]) -> None:
         for name, corpus in corpora.items():
-            train = corpus["splits"]["train"]
-            if "train" not in corpus["files"] or train["rows"]:
-                continue
-            read = sum(file["rows"] for file in corpus["files"]["train"])
-            lost = Counter({"were held out": read - train["arrived"]})
-            for step in train["transforms"]:
-                lost[f"were dropped by {step['name']}"] += step["dropped"]
-            lost["also stand in valid or test"] = train["overlap"]["rows"]
-            causes = ", ".join(f"{count:,} {cause}" for cause, count in (+lost).items())
-            cure = "Give it other files" if train["overlap"]["rows"] else "Loosen the filters"
-            raise InputError.at(
-                self.job.parts[name]["train"][0].name,
-                None,
-                f"Nothing of {name} is left to train on: of {read:,} rows, {causes}. {cure}"
-                + (", or set `checks.remove_overlap: false`." if train["overlap"]["rows"] else "."),
-            )
+            if "train" in corpus["files"] and not corpus["splits"]["train"]["rows"]:
+                causes = accounting.why_none_is_left(corpus)
+                first_file = self.job.parts[name]["train"][0].name
+                raise InputError.at(
+                    first_file, None, f"Nothing of {name} is left to train on: {causes}"
+                )
 
     def _write_kept_rows(self, pieces: list[Piece], folder: Path) -> None:
         def kept_rows(piece: Piece) -> Path:

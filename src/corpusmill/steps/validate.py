@@ -32,14 +32,14 @@ class ValidateStep(EvaluateStep):
         choice = [
             self._held_out(inputs),
             holdout and holdout.max_rows,
-            self.recipe.columns.split_by,
+            self.recipe.objective.split_by,
         ]
         return {**digests, "the hold-out": digest_json(choice)}
 
     def _rows(self, inputs: Inputs, corpus: str) -> pa.Table | None:
         ingested, task, shares = (
             inputs[f"ingest {corpus}"],
-            self.recipe.columns,
+            self.recipe.objective,
             self._held_out(inputs),
         )
         names = ingested.under("train" if shares else "valid")

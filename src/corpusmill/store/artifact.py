@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from corpusmill.digests import digest_file, digest_json
+from corpusmill.errors import RunError
 
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 1
@@ -33,7 +34,7 @@ class Manifest(NamedTuple):
         try:
             found = json.loads(content)
             if (version := found["format"]) != FORMAT_VERSION:
-                raise RuntimeError(
+                raise RunError(
                     f"{place} has store format {version}, and this release reads format "
                     f"{FORMAT_VERSION}. Upgrade corpusmill, or use another store."
                 )

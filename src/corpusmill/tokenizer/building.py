@@ -16,6 +16,7 @@ from transformers import (
 
 from corpusmill.errors import InputError
 from corpusmill.languages import Languages
+from corpusmill.objectives.base import Architecture
 from corpusmill.objectives.chat import chat_template
 from corpusmill.tokenizer import encoding, export, layouts
 from corpusmill.tokenizer.extension import extend
@@ -32,7 +33,7 @@ _WORDS_TO_VERIFY = 200
 class ModelNeeds:
     """What the model asks of its tokenizer."""
 
-    task: str
+    architecture: Architecture
     config: PreTrainedConfig
     base: PreTrainedTokenizerBase | None
     languages: Mapping[str, Languages | None]
@@ -43,15 +44,15 @@ class ModelNeeds:
     def load(
         cls,
         *,
-        task: str,
+        architecture: Architecture,
         base: Path | None,
         config: Mapping[str, Any] | None,
         languages: Mapping[str, Languages | None],
         max_length: int | None = None,
     ) -> Self:
-        languages = languages if task == "seq2seq" else {}
+        languages = languages if architecture == "encoder-decoder" else {}
         if base is None:
-            return cls(task, new_config(config or {}), None, languages, max_length)
+            return cls(architecture, new_config(config or {}), None, languages, max_length)
         try:
             loaded, tokenizer = (
                 AutoConfig.from_pretrained(base),
@@ -64,7 +65,7 @@ class ModelNeeds:
             raise InputError(
                 f"model.base: {base} has no tokenizer. Save the model's tokenizer there too."
             )
-        return cls(task, loaded, tokenizer, languages, max_length)
+        return cls(architecture, loaded, tokenizer, languages, max_length)
 
 
 class Builder:
@@ -132,7 +133,7 @@ class Builder:
         export.add_specials(tokenizer, self.specials)
         if tokenizer.pad_token is None:
             tokenizer.pad_token = tokenizer.eos_token
-        if needs.task == "causal-lm" and not tokenizer.chat_template:
+        if needs.architecture == "decoder" and not tokenizer.chat_template:
             tokenizer.chat_template = chat_template(tokenizer)
         if encoding.language_codes(tokenizer) and needs.languages:
             self._set_languages(tokenizer, needs.languages)
@@ -151,7 +152,9 @@ class Builder:
         sources = [pair.source for pair in needs.languages.values() if pair]
         first_source = next(filter(encoding.LANGUAGE_CODE.fullmatch, sources), "en_XX")
         if base is None:
-            return layouts.for_new_model(self._trained, needs.config, needs.task, first_source)
+            return layouts.for_new_model(
+                self._trained, needs.config, needs.architecture, first_source
+            )
         if self.settings.mode == "keep":
             return copy.deepcopy(base)
         if self.settings.mode == "extend":

@@ -13,6 +13,7 @@ from transformers import (
 )
 from transformers.models.mbart50.tokenization_mbart50 import FAIRSEQ_LANGUAGE_CODES
 
+from corpusmill.objectives.base import Architecture
 from corpusmill.tokenizer.encoding import length_limit
 from corpusmill.tokenizer.export import BOS, EOS, MASK, PAD, add_specials
 
@@ -21,14 +22,17 @@ _TAKE_LANGUAGE_CODES = ("mbart", "m2m_100")
 
 
 def for_new_model(
-    trained: TokenizersBackend, config: PreTrainedConfig, task: str, source_code: str
+    trained: TokenizersBackend,
+    config: PreTrainedConfig,
+    architecture: Architecture,
+    source_code: str,
 ) -> TokenizersBackend:
     """The layout of the family that `config` builds."""
-    if task == "seq2seq" and config.model_type in _TAKE_LANGUAGE_CODES:
+    if architecture == "encoder-decoder" and config.model_type in _TAKE_LANGUAGE_CODES:
         tokenizer = mbart50(trained, source_code)
-    elif task == "seq2seq":
+    elif architecture == "encoder-decoder":
         tokenizer = _assemble(trained, [], ["$A", EOS], ["$A", EOS, "$B", EOS])
-    elif task == "causal-lm":
+    elif architecture == "decoder":
         tokenizer = _assemble(trained, [], ["$A"], ["$A", "$B"])
     else:
         segments = ["token_type_ids"] if getattr(config, "type_vocab_size", 0) > 1 else []

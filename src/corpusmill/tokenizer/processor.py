@@ -7,6 +7,8 @@ from typing import Any, BinaryIO, Self
 
 import sentencepiece
 
+__all__ = ["SentencePieceProcessor"]
+
 
 class SentencePieceProcessor:
     """Text to ids and pieces, and back. Empty bytes give a processor without a model."""

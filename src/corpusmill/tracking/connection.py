@@ -13,6 +13,7 @@ from corpusmill.databases import setting_up
 from corpusmill.environment import home
 from corpusmill.errors import InputError, RunError
 from corpusmill.loopback import no_proxy, running_stack
+from corpusmill.tracking.upgrading import upgrade_schema
 from corpusmill.urls import redact
 
 # With a server, MLflow would print links among the results, and so break `--json`.
@@ -69,7 +70,7 @@ def mlflow_page(experiment: str, run_id: str) -> str | None:
 
 
 def own_uri() -> str:
-    return f"sqlite:///{home() / 'mlflow' / 'mlflow.db'}"
+    return f"sqlite:///{_own_database()}"
 
 
 def own_artifacts() -> Path:
@@ -78,6 +79,10 @@ def own_artifacts() -> Path:
 
 def set_up_own_database() -> None:
     _client(own_uri())
+
+
+def _own_database() -> Path:
+    return home() / "mlflow" / "mlflow.db"
 
 
 def _stack_uri() -> str | None:
@@ -91,7 +96,8 @@ def _client(uri: str) -> MlflowClient:
         os.environ.update(no_proxy())
     if uri != own_uri():
         return MlflowClient(uri, uri)
-    with setting_up(home() / "mlflow" / "mlflow.db"):
+    with setting_up(_own_database()):
+        upgrade_schema(_own_database())
         client = MlflowClient(uri, uri)
         client.search_registered_models(max_results=1)  # The registry's tables come on first use.
         return client

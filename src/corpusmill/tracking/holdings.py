@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from corpusmill.errors import RunError
 from corpusmill.tracking.connection import connect, mlflow_failures
-from corpusmill.tracking.registry import _version
+from corpusmill.tracking.registry import Version
 
 
 class Holdings(NamedTuple):
@@ -33,7 +33,9 @@ def _holdings() -> Holdings:
         for model in _all_pages(client.search_registered_models)
         for number in model.aliases.values()
     }
-    versions = [(found.name, _version(found)) for found in _all_pages(client.search_model_versions)]
+    versions = [
+        (found.name, Version.of(found)) for found in _all_pages(client.search_model_versions)
+    ]
     return Holdings(
         {version.key for _, version in versions},
         {each.digest for name, each in versions if each.digest and (name, each.number) in holders},

@@ -72,7 +72,7 @@ def _files(job: Job, corpus: str, ingested: Artifact, digests: list[str]) -> dic
 
 def _plugins(job: Job) -> Iterator[tuple[str, str]]:
     """The digest of each plug-in's source, by its name in the recipe."""
-    found = [(job.recipe.task, plugin_source_digest(job.recipe.columns))]
+    found = [(job.recipe.task, plugin_source_digest(job.recipe.objective))]
     for corpus, splits in job.parts.items():
         found += [(t["name"], t["source"]) for t in job.recipe.pipe(corpus).fingerprint("fixed")]
         readers = (part.fingerprint() for parts in splits.values() for part in parts)

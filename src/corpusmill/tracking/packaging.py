@@ -1,5 +1,6 @@
 """An export as a model that MLflow can load and serve."""
 
+import warnings
 from pathlib import Path
 
 from corpusmill.store.key import release_of
@@ -10,6 +11,8 @@ def save_pyfunc(export: Path, folder: Path) -> None:
     from mlflow.models import ModelSignature
     from mlflow.types import ParamSchema, ParamSpec
 
+    # An example would be run through the model, and a cached run must not load one.
+    warnings.filterwarnings("ignore", ".*An input example was not provided")
     pyfunc.save_model(
         str(folder),
         python_model=str(Path(__file__).with_name("pyfunc_model.py")),

@@ -47,6 +47,7 @@ class Publisher:
             tags |= {MLFLOW_PARENT_RUN_ID: parent} if (parent := _parent.get()) else {}
             run = run or self._client.create_run(experiment, run_name=flow_run_name, tags=tags)
         self.run_id: str = run.info.run_id
+        self._earlier_metrics = set(run.data.metrics)
         self._logged_steps: dict[str, set[int]] = {}
 
     def publish(self, artifacts: Mapping[str, Artifact]) -> None:
@@ -85,8 +86,7 @@ class Publisher:
         for step, values in points:
             for name, value in values.items():
                 if name not in self._logged_steps:
-                    history = self._client.get_metric_history(self.run_id, name)
-                    self._logged_steps[name] = {metric.step for metric in history}
+                    self._logged_steps[name] = self._earlier_steps(name)
                 # MLflow would keep both values of a step that a resumed run repeats.
                 if step not in self._logged_steps[name]:
                     self._logged_steps[name].add(step)
@@ -99,6 +99,11 @@ class Publisher:
 
     def finish(self, status: str) -> None:
         self._client.set_terminated(self.run_id, status)
+
+    def _earlier_steps(self, metric: str) -> set[int]:
+        if metric not in self._earlier_metrics:
+            return set()
+        return {point.step for point in self._client.get_metric_history(self.run_id, metric)}
 
     def _publish_settings(self) -> None:
         recipe = public_settings(self._job.recipe)

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from mlflow.exceptions import MlflowException
 
@@ -18,6 +18,7 @@ from corpusmill.tracking.packaging import save_pyfunc
 
 _DIGEST = "corpusmill.digest"
 _KEY = "corpusmill.key"
+_FORMAT = "corpusmill.format"
 _VERDICT = "verdict"
 _MOST_CHARACTERS = 4900
 _EXPORT_IN_VERSION = f"artifacts/{MODEL}"
@@ -33,6 +34,12 @@ class Version:
     run_id: str = field(compare=False)
     verdict: str = field(compare=False)
     """The reason for the last decision about it."""
+
+    @classmethod
+    def of(cls, found: Any) -> Self:
+        """From MLflow's record of a version."""
+        tag = found.tags.get
+        return cls(int(found.version), tag(_DIGEST), tag(_KEY, ""), found.run_id, tag(_VERDICT, ""))
 
 
 class ModelRegistry:
@@ -56,13 +63,13 @@ class ModelRegistry:
 
     def holder(self, alias: str) -> Version | None:
         number = (self.aliases() or {}).get(alias)
-        return _version(self._client.get_model_version(self._name, number)) if number else None
+        return Version.of(self._client.get_model_version(self._name, number)) if number else None
 
     def version(self, number: int) -> Version:
         if self.aliases() is None:
             raise _unregistered(self._name)
         try:
-            return _version(self._client.get_model_version(self._name, str(number)))
+            return Version.of(self._client.get_model_version(self._name, str(number)))
         except MlflowException as error:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
@@ -77,13 +84,13 @@ class ModelRegistry:
         if self.aliases() is None:
             self._client.create_registered_model(self._name)
         for found in self._tagged(_DIGEST, digest):
-            return _version(found)
+            return Version.of(found)
         with self._store.attempt("pyfunc") as folder:
             save_pyfunc(export.folder / MODEL, folder)
             self._client.log_artifacts(run_id, str(folder), MODEL)
         source = f"{self._client.get_run(run_id).info.artifact_uri}/{MODEL}"
-        tags = {_DIGEST: digest, _KEY: export.path.name}
-        return _version(self._client.create_model_version(self._name, source, run_id, tags))
+        tags = {_FORMAT: "1", _DIGEST: digest, _KEY: export.path.name}
+        return Version.of(self._client.create_model_version(self._name, source, run_id, tags))
 
     def describe(self, export: Artifact, card: str) -> None:
         """Give the export's version, if there is one, its model card. The first card stays."""
@@ -118,7 +125,7 @@ class ModelRegistry:
     def withdrawn(self, alias: str) -> list[Version]:
         """The versions that have lost the alias, but not to the gate: someone took it away."""
         holder = self.holder(alias)
-        return [v for v in map(_version, self._tagged(_live(alias), "true")) if v != holder]
+        return [v for v in map(Version.of, self._tagged(_live(alias), "true")) if v != holder]
 
     def export(self, version: Version) -> Artifact:
         """A version's files: from the store that trained it, else downloaded and checked."""
@@ -175,8 +182,3 @@ def _unregistered(name: str) -> InputError:
 
 def _live(alias: str) -> str:
     return f"corpusmill.live.{alias}"
-
-
-def _version(found: Any) -> Version:
-    tag = found.tags.get
-    return Version(int(found.version), tag(_DIGEST), tag(_KEY, ""), found.run_id, tag(_VERDICT, ""))

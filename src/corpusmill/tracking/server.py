@@ -5,12 +5,14 @@
 
 import os
 
+from corpusmill.environment import collect_garbage_rarely
 from corpusmill.lifeline import die_with_parent
 from corpusmill.loopback import serve
 
 
 def main() -> None:
     die_with_parent()
+    collect_garbage_rarely()
     from corpusmill.tracking.connection import own_artifacts, own_uri, set_up_own_database
 
     set_up_own_database()

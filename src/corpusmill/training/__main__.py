@@ -12,12 +12,14 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from corpusmill.environment import collect_garbage_as_usual, collect_garbage_rarely
 from corpusmill.errors import InputError
 from corpusmill.lifeline import die_with_parent
 
 
 def main() -> int:
     die_with_parent()
+    collect_garbage_rarely()
     from corpusmill.training import launching
 
     if launching.local_ranks() > 1:
@@ -45,6 +47,7 @@ def main() -> int:
             launching.flush_denormals()
             from corpusmill.training.fitting import fit
 
+            collect_garbage_as_usual()  # A cycle may hold tensors.
             fit(spec, stop, report)
     except InputError as fault:
         report("fault", text=str(fault))

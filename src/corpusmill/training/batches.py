@@ -15,7 +15,7 @@ from corpusmill.objectives.base import Example, Objective
 from corpusmill.shards.files import count_rows, read_shard
 from corpusmill.training.mixing import Draw, Mix
 from corpusmill.training.teacher import Teacher, with_outputs
-from corpusmill.transforms import Pipe
+from corpusmill.transforms.pipe import Pipe
 
 # What is in memory, encoded, at one time: whichever is less.
 _WINDOW_ROWS = 50_000

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from corpusmill.errors import InputError
-from corpusmill.objectives import find_objective
 from corpusmill.objectives.base import Example
 from corpusmill.recipe.training import Train
 from corpusmill.store import Artifact, write_json
@@ -36,7 +35,7 @@ def fit(spec: TrainingSpec, stop: threading.Event, report: Report) -> None:
     if spec.recipe.train:
         Fitting(spec, spec.recipe.train, ranks, stop, report).run()
     elif ranks.leads:
-        objective = find_objective(spec.recipe.task)(spec.facts)
+        objective = spec.recipe.objective(spec.facts)
         export(Trainee.in_plain_floats(spec, objective), spec, [])
         write_json(spec.output / SUMMARY, {"curve": []})
 
@@ -47,7 +46,7 @@ class Fitting:
     ) -> None:
         self._spec, self._train, self._ranks, self._report = spec, train, ranks, report
         self._sharded = train.fsdp and ranks.count > 1
-        self._objective = objective = find_objective(spec.recipe.task)(spec.facts)
+        self._objective = objective = spec.recipe.objective(spec.facts)
         self._trainee = trainee = Trainee(spec, objective, ranks.device)
         self._encoder = Encoder(objective, trainee.tokenizer, trainee.max_length)
         teacher = None
