@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 SOURCES := $(shell find src/corpusmill cli deployments flows tasks -type f ! -name '*.pyc' | sort | cksum | cut -d' ' -f1)
 LINKED := $(VENV)/.linked-$(SOURCES)
 
-.PHONY: run test lint install constraints
+.PHONY: run test lint install docs constraints
 
 run: install
 	$(BIN)/corpusmill demo
@@ -22,6 +22,9 @@ lint: install
 	$(BIN)/lint-imports
 
 install: $(LINKED)
+
+docs: install
+	$(BIN)/python docs/reference.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "corpusmill needs Python 3.11 or newer: make PYTHON=python3.11")'

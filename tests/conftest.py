@@ -41,7 +41,7 @@ def fresh_s3_clients():
 
 @pytest.fixture(autouse=True)
 def own_mlflow(monkeypatch):
-    """`mlflow.set_tracking_uri` also sets these, which would lead later tests to this one's home."""
+    """`mlflow.set_tracking_uri` also sets these, which would lead later tests to this home."""
     for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"):
         before = os.environ.get(name)
         monkeypatch.setenv(name, before or "")

@@ -16,6 +16,7 @@ import psutil
 import pytest
 import sentencepiece
 import transformers
+from promises.shapes import assert_shape
 from workshop import classifier_recipe, corpusmill, job_of, labelled_rows, write_csv, write_recipe
 
 from corpusmill import InputError
@@ -66,6 +67,7 @@ def causes(recipe, *overrides):
 
 def test_the_first_run_computes_all_learns_and_is_promoted(first_run):
     outcome = first_run.outcome
+    assert_shape(outcome, "run")
     steps = ["ingest things", "transform", "vocab", "tokenizer", "finetune", "evaluate"]
     assert computed(outcome) == [*steps, "evaluate base", "register"]
     assert sum(outcome["rows"].values()) == 600

@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from promises.shapes import assert_shape
 from workshop import classifier_recipe, corpusmill, job_of, labelled_rows, write_csv
 
 from corpusmill import InputError
@@ -40,6 +41,7 @@ def test_a_sweep_ranks_on_validation_rows_and_survives_a_failure(
     )
     assert process.returncode == 0, process.stderr
     outcome = json.loads(process.stdout)
+    assert_shape(outcome, "sweep")
     best, twin, worst, failed = outcome["variants"]
     assert {step["state"] for step in twin["steps"]} == {"cached"}
     assert (best["values"], best["rank"]) == ({"data.things.train": "train.csv"}, 1)

@@ -1,0 +1,111 @@
+"""The manual and the examples say what the code does."""
+
+import re
+import textwrap
+
+import pytest
+import reference
+from promises.surface import ROOT
+from ruamel.yaml import YAML
+from trained_models import trained, translator_recipe
+from transformers import AutoTokenizer
+from workshop import write_recipe
+
+from corpusmill import load_recipe
+from corpusmill.evaluation.scores import read_results
+from corpusmill.objectives import OBJECTIVES
+from corpusmill.recipe import parse_recipe
+from corpusmill.steps.job import Job
+from corpusmill.steps.preview import preview
+
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+EXAMPLES = sorted(ROOT.glob("examples/*.yaml"))
+
+
+def blocks(page, language):
+    found = re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+    return list(map(textwrap.dedent, found))
+
+
+def test_the_reference_is_that_of_the_model():
+    assert reference.PAGE.read_text(encoding="utf-8") == reference.page(), "run `make docs`"
+
+
+def test_every_key_has_a_description():
+    for path, schema in (*reference.recipe_sections(), *reference.transform_sections()):
+        for key, field in schema.get("properties", {}).items():
+            for_both_sides = schema["properties"].get(key.partition("_")[2], {})
+            assert field.get("description") or for_both_sides.get("description"), (path, key)
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+def test_an_example_is_valid_and_finds_its_files(example, request):
+    recipe = load_recipe(example)
+    request.getfixturevalue("shared_data")
+    parts = Job.resolve(recipe, with_base=False).parts
+    assert all(files for splits in parts.values() for files in splits.values())
+
+
+def test_every_task_has_an_example():
+    assert {load_recipe(example).task for example in EXAMPLES} == set(OBJECTIVES.names())
+
+
+def test_every_whole_recipe_in_the_manual_is_valid():
+    texts = [text for page in PAGES for text in blocks(page, "yaml") if text.startswith("name:")]
+    assert len(texts) >= 3
+    for text in texts:
+        assert parse_recipe(YAML(typ="safe").load(text)).model
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.S)
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
+            slugs = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+            assert anchor in slugs, f"{file}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert [p.name for p in ROOT.glob("docs/*.md") if f"(docs/{p.name})" not in readme] == []
+
+
+@pytest.fixture
+def plug_ins(tmp_path):
+    for code in blocks(ROOT / "docs/extending.md", "python"):
+        (tmp_path / re.match(r"# (\w+\.py)", code)[1]).write_text(code)
+
+
+def test_the_reader_and_the_transform_of_the_manual_work(plug_ins, tmp_path):
+    (tmp_path / "rows.txt").write_text("__label__late order 66\n")
+    recipe = write_recipe(
+        tmp_path,
+        task="text-classification",
+        data={"rows": {"train": "rows.txt", "format": "my_readers:FastText"}},
+        transforms=[{"my_transforms:HideNumbers": {"symbol": "#"}}],
+    )
+    assert list(preview(load_recipe(recipe), "train")) == [{"text": "order ##", "label": "late"}]
+
+
+def test_the_task_of_the_manual_trains_a_new_model(plug_ins, tmp_path):
+    shape = {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 1, "num_heads": 4}
+    recipe = translator_recipe(
+        tmp_path,
+        None,
+        task="my_tasks:Spelling",
+        transforms=[],
+        tokenizer={"mode": "replace", "type": "word"},
+        model={"config": {"model_type": "t5", "dropout_rate": 0.0, **shape}},
+    )
+    export, scores, folder = trained(recipe, "train.learning_rate=0.01")
+    right = [result.prediction in result.reference for result in read_results(folder)]
+    assert scores["metrics"]["exact_match"] == pytest.approx(sum(right) / len(right))
+    assert scores["metrics"]["chrf"] > 30
+    assert AutoTokenizer.from_pretrained(export).tokenize("dog", add_special_tokens=True) == [
+        "dog",
+        "</s>",
+    ]

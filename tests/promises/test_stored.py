@@ -1,0 +1,168 @@
+"""What any release has stored opens whole. `keep_samples.py` wrote the archives."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import pytest
+from promises.shapes import assert_shape
+from workshop import corpusmill, job_of
+
+from corpusmill import InputError, load_model
+from corpusmill.card import read_trained_on
+from corpusmill.errors import RunError
+from corpusmill.flows import train
+from corpusmill.objectives import OBJECTIVES
+from corpusmill.shards.files import input_hashes
+from corpusmill.steps.finetune import FinetuneStep
+from corpusmill.steps.order import run_until
+from corpusmill.steps.prepared import PreparedData
+from corpusmill.steps.preview import preview
+from corpusmill.store import Store
+from corpusmill.tracking.connection import connect, experiment_id, tracking_uri
+from corpusmill.training import checkpoints
+
+ARCHIVES = sorted(Path(__file__).with_name("samples").glob("*.tar.xz"))
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.name.partition(".")[0])
+def sample(request, tmp_path):
+    shutil.unpack_archive(request.param, tmp_path, filter="data")
+    return tmp_path
+
+
+@pytest.fixture
+def facts(sample):
+    return json.loads((sample / "facts.json").read_text())
+
+
+@pytest.fixture
+def store(sample, monkeypatch):
+    monkeypatch.setenv("CORPUSMILL_STORE", str(sample / "store"))
+    return Store.from_environment()
+
+
+@pytest.fixture
+def registered(sample, facts):
+    """The stored version, as the champion of a registry whose store is lost."""
+    client = connect()
+    run = client.create_run(experiment_id("things")).info
+    client.log_artifacts(run.run_id, str(sample / "version"), "model")
+    client.create_registered_model("things")
+    client.create_model_version("things", f"{run.artifact_uri}/model", run.run_id, facts["tags"])
+    client.set_registered_model_alias("things", "champion", "1")
+
+
+def assert_holds(today, then):
+    """Today's answer may have more keys, and other rounding."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_holds(today[key], value)
+    elif isinstance(then, list):
+        for ours, theirs in zip(today, then, strict=True):
+            assert_holds(ours, theirs)
+    else:
+        assert today == (pytest.approx(then, abs=1e-3) if isinstance(then, float) else then)
+
+
+def test_an_export_of_each_task_gives_the_answers_that_it_gave(sample):
+    exports = list((sample / "exports").iterdir())
+    assert len(exports) >= 7 and {export.name for export in exports} <= set(OBJECTIVES.names())
+    for export in exports:
+        then = json.loads((export / "answers.json").read_text())
+        assert_holds(load_model(export / "model").predict(then["inputs"]), then["answers"])
+
+
+def test_every_result_opens_and_gc_keeps_the_last_run(sample, store):
+    folders = list(sample.glob("store/artifacts/*/*"))
+    assert {folder.parent.name for folder in folders} >= {"ingest", "finetune", "evaluate"}
+    assert all(store.open(str(folder)).files for folder in folders)
+    swept = json.loads(corpusmill("gc", "--json").stdout)
+    assert_shape(swept, "gc")
+    assert swept["kept"]["last runs"]["items"] > 5
+    assert list(sample.glob("store/artifacts/finetune/*/model/model.safetensors"))
+    assert list(sample.glob("store/checkpoints/*/step-*"))
+
+
+def test_plan_says_what_changed_since_the_stored_run(sample, store):
+    with (sample / "project/rows.jsonl").open("a") as rows:
+        rows.write('{"text": "one more dog", "label": "animal"}\n')
+    planned = json.loads(corpusmill("plan", sample / "project/recipe.yaml", "--json").stdout)
+    assert_shape(planned, "plan")
+    assert "/sample/project/rows.jsonl is gone" in planned["steps"][0]["reason"]
+
+
+def test_training_goes_on_from_the_checkpoint(sample, facts):
+    [stored] = sample.glob("store/checkpoints/*/")
+    assert checkpoints.newest_whole(stored)[1] == facts["stopped_at"]
+    # Under today's key, which differs from the stored one once a library has been upgraded.
+    job = job_of(sample / "project/recipe.yaml", "seed=1")
+    key = FinetuneStep(job).key(run_until(job, "tokenizer"))
+    shutil.copytree(stored, job.store.checkpoints(key))
+    done = run_until(job, "evaluate")
+    assert done["finetune"].read_json("training.json")["resumed_from_step"] == facts["stopped_at"]
+    assert done["evaluate"].read_json("metrics.json")["metrics"]["accuracy"] > 0.9
+
+
+def test_rows_keep_their_split_and_a_model_still_knows_which_it_saw(sample, facts):
+    job = job_of(sample / "project/recipe.yaml")
+    assert [row["text"] for row in preview(job.recipe, "test")] == facts["tested"]
+    shards = PreparedData(run_until(job, "transform")["transform"]).shards("train")
+    today = np.unique(np.concatenate([input_hashes(shard.path)[0] for shard in shards]))
+    assert np.array_equal(today, read_trained_on(sample / "exports/text-classification/model"))
+
+
+def test_a_registered_version_answers_and_defends_its_alias(sample, registered):
+    process = corpusmill("predict", "things@champion", "--json", stdin="My old DOG\n")
+    assert_holds(json.loads(process.stdout), {"text": "My old DOG", "prediction": "animal"})
+    mlflow.set_tracking_uri(tracking_uri())
+    mlflow.set_registry_uri(tracking_uri())
+    assert mlflow.pyfunc.load_model("models:/things@champion").predict(["a plum"]) == ["fruit"]
+    job = job_of(sample / "project/recipe.yaml", "train.steps=1")
+    outcome = train(job.recipe)
+    assert (outcome["version"], outcome["promoted"]) == (2, False)
+    assert outcome["rival"]["name"] == "champion" and outcome["rival"]["metrics"]["accuracy"] > 0.9
+    early = train(job.recipe, until="ingest")
+    assert_shape(early, "run")
+
+
+def test_a_later_format_is_refused_with_the_cure(sample, store):
+    export = sample / "exports/seq2seq/model"
+    result = next(sample.glob("store/artifacts/vocab/*"))
+    for file in (export / "corpusmill/card.json", result / "manifest.json"):
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 999}))
+    with pytest.raises(InputError, match="Upgrade corpusmill"):
+        load_model(export)
+    with pytest.raises(RunError, match="Upgrade corpusmill"):
+        store.open(str(result))
+
+
+def test_the_database_of_an_older_mlflow_is_upgraded_and_kept(private_home):
+    from alembic import command
+    from mlflow.store.db import utils
+
+    database = private_home / "mlflow" / "mlflow.db"
+    database.parent.mkdir()
+    engine = utils.create_sqlalchemy_engine(f"sqlite:///{database}")
+    utils.InitialBase.metadata.create_all(engine)
+    command.upgrade(utils._get_alembic_config(str(engine.url)), "+30")
+    engine.dispose()
+    with closing(sqlite3.connect(database)) as old, old:
+        old.execute("INSERT INTO registered_models (name) VALUES ('things')")
+    assert [model.name for model in connect().search_registered_models()] == ["things"]
+    assert len(list(database.parent.glob("mlflow.*.db"))) == 1
+
+
+def test_the_database_of_a_newer_mlflow_is_left_alone(private_home):
+    database = private_home / "mlflow" / "mlflow.db"
+    database.parent.mkdir()
+    with closing(sqlite3.connect(database)) as new, new:
+        new.execute("CREATE TABLE alembic_version AS SELECT 'from the future' AS version_num")
+    before = database.read_bytes()
+    with pytest.raises(RunError, match="newer MLflow"):
+        connect()
+    assert [path.read_bytes() for path in database.parent.glob("*.db")] == [before]
