@@ -3,9 +3,9 @@
 python benchmarks/training_speed.py --data DATA classify --model NAME [--rows N] [--epochs N]
 python benchmarks/training_speed.py --data DATA mask --model NAME [--rows N]
 
-All start from the same saved weights, head included, and train all of them on the same rows at the
-same rate and mean batch size. So corpusmill does not fit its head first here. txtai is left out
-where it is not installed.
+All train every weight of the same model on the same rows, at the same rate and mean batch size.
+corpusmill's seconds include fitting a classifier's head first, whose tokens are not counted. With
+--random-head it starts from the peers' head instead. txtai is left out where it is not installed.
 """
 
 import argparse
@@ -113,12 +113,13 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     job |= {"base": str(folder / "base"), "rows": str(folder / "rows.jsonl")}
     job |= {"epochs": options.epochs, "learning_rate": options.learning_rate}
+    own_base = options.model if head and not options.random_head else job["base"]
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else "the CPU"
     print(f"{options.model}, {tokens * options.epochs:,} tokens, on {device}")
     print(f"{'':26}{'tokens/s':>10}{'ours is':>9}{score.__name__:>13}")
     our_seconds = 0.0
     for peer in (None, *peers):
-        seconds, trained = theirs(job, peer, folder) if peer else ours(job)
+        seconds, trained = theirs(job, peer, folder) if peer else ours(job | {"base": own_base})
         our_seconds = our_seconds or seconds
         print(
             f"{PEERS.get(peer, 'corpusmill'):26}{tokens * options.epochs / seconds:>10,.0f}"
@@ -135,6 +136,7 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, help="by default, all")
     parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--learning-rate", type=float, default=1e-4)
+    parser.add_argument("--random-head", action="store_true")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as scratch:
