@@ -7,13 +7,16 @@ BIN := $(VENV)/bin
 SOURCES := $(shell find src/corpusmill cli deployments flows tasks -type f ! -name '*.pyc' | sort | cksum | cut -d' ' -f1)
 LINKED := $(VENV)/.linked-$(SOURCES)
 
-.PHONY: run test lint install docs constraints
+.PHONY: run test test-servers lint install docs constraints
 
 run: install
 	$(BIN)/corpusmill demo
 
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not servers'
+
+test-servers: install
+	$(BIN)/pytest -n 2 --dist loadfile -m servers
 
 lint: install
 	$(BIN)/ruff check .

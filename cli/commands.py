@@ -1,7 +1,5 @@
 """The commands. Each imports what it needs when it runs, so that the others start quickly."""
 
-import sys
-from contextlib import redirect_stdout
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +8,7 @@ import typer
 
 from corpusmill.cli import cleaning, serving, versions
 from corpusmill.cli.options import AsJson, Overrides, RecipeFile
-from corpusmill.cli.terminal import print_json, say
+from corpusmill.cli.terminal import only_results_on_stdout, print_json, say
 from corpusmill.errors import InputError
 
 app = typer.Typer(
@@ -51,7 +49,7 @@ def run(
     recipe = load_recipe(recipe_file, overrides or ())
     if output:
         check_output_folder(output)
-    with redirect_stdout(sys.stderr):  # Ray prints there when a node dies.
+    with only_results_on_stdout():
         finished = run_flow(recipe, until, force or ())
     if output:
         copy_last_product(finished.outcome, output)

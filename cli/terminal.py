@@ -5,7 +5,7 @@ import logging
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 
 from rich.console import Console
 from rich.text import Text
@@ -38,6 +38,11 @@ def print_json(value: object) -> None:
     line = json.dumps(value, ensure_ascii=False)
     line = re.sub(r"[\x7f-\x9f\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", line)
     sys.stdout.buffer.write(line.encode() + b"\n")
+
+
+def only_results_on_stdout() -> AbstractContextManager[object]:
+    """Wraps a flow: Ray prints to standard output when a node dies."""
+    return redirect_stdout(sys.stderr)
 
 
 class _MessageHandler(logging.Handler):

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from corpusmill.cli.options import AsJson, Overrides, RecipeFile
-from corpusmill.cli.terminal import print_json, results
+from corpusmill.cli.terminal import only_results_on_stdout, print_json, results
 
 app = typer.Typer()
 
@@ -50,7 +50,7 @@ def sweep(
     variants = load_variants(recipe_file, vary, overrides or ())
     command = ["corpusmill", "run", str(recipe_file)]
     command += [word for override in overrides or () for word in ("--set", override)]
-    with prefect_server():
+    with prefect_server(), only_results_on_stdout():
         from corpusmill.flows.sweep import sweep as run_sweep
 
         outcome = run_sweep(variants, command)

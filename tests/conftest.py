@@ -20,6 +20,14 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["PREFECT_HOME"] = tempfile.mkdtemp(prefix="prefect-client-")
 
 
+def pytest_itemcollected(item):
+    if (
+        item.path.parent.name in ("deployments", "infra", "scaling")
+        or item.path.stem == "test_ranks"
+    ):
+        item.add_marker("servers")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs a CUDA device")

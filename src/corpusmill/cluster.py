@@ -10,9 +10,9 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
@@ -99,23 +99,30 @@ def _connected(address: str) -> Any:
 
     with _connecting, ThreadPoolExecutor(1) as aside:
         if not ray.is_initialized():
-            try:
-                _knock(address)
-                # From the main thread, Ray would take SIGTERM away from the flow.
+            knock(address)
+            # From the main thread, Ray would take SIGTERM away from the flow.
+            with _joining(address):
                 aside.submit(ray.init, address, log_to_driver=False, logging_level="ERROR").result()
-            except (OSError, ValueError) as error:
-                raise RunError(
-                    f"{RAY_ADDRESS}: cannot join a Ray cluster at {address}: {error}. "
-                    "Start it, or unset the variable to work on this machine."
-                ) from None
     return ray
 
 
-def _knock(address: str) -> None:
-    """Ray itself keeps trying a closed port for many minutes."""
-    place = urlsplit(address if "://" in address else f"//{address}")
-    if place.port:
-        socket.create_connection((place.hostname, place.port), _SECONDS_TO_CONNECT).close()
+def knock(address: str) -> None:
+    """Fails at once on a closed port, which Ray itself keeps trying for many minutes."""
+    with _joining(address):
+        place = urlsplit(address if "://" in address else f"//{address}")
+        if place.port:
+            socket.create_connection((place.hostname, place.port), _SECONDS_TO_CONNECT).close()
+
+
+@contextmanager
+def _joining(address: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise RunError(
+            f"{RAY_ADDRESS}: cannot join a Ray cluster at {address}: {error}. "
+            "Start it, or unset the variable to work on this machine."
+        ) from None
 
 
 @cache

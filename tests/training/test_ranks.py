@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,6 +16,7 @@ from workshop import classifier_recipe, job_of, labelled_rows, write_csv
 
 from corpusmill.errors import InputError, RunError
 from corpusmill.steps.order import run_until
+from corpusmill.training.launching import check_environment
 
 # Sums of float32 in another order, followed through every step of a run.
 TOLERANCE = 1e-3
@@ -138,3 +140,13 @@ def test_all_gpus_train_by_default(alone, fsdp):
     assert summary(export)["ranks"] == torch.cuda.device_count()
     losses = list(curve(export, "valid_loss").values())
     assert losses[-1] < losses[0]
+
+
+def test_a_cluster_that_is_not_there_is_reported_before_ray_starts(monkeypatch):
+    pytest.importorskip("ray")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("CORPUSMILL_RAY_RANKS", "2")
+        monkeypatch.setenv("CORPUSMILL_RAY_ADDRESS", f"127.0.0.1:{closed.getsockname()[1]}")
+        with pytest.raises(RunError, match="cannot join a Ray cluster"):
+            check_environment()
