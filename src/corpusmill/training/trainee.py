@@ -41,6 +41,8 @@ class Trainee:
                 config=settings.config,
                 **options,
             )
+            if settings.quantize:
+                _keep_trainable_layout(self._loaded[name].model)
         self.parts: dict[str, Any] = {name: each.model for name, each in self._loaded.items()}
         self.last = list(self._loaded.values())[-1]
         self.max_length = length_limit(self.tokenizer, self.last.model.config, settings.max_length)
@@ -71,6 +73,14 @@ class Trainee:
                 if getattr(layer, "source_cls", None) is Conv1D:
                     loaded.model.set_submodule(name, _as_conv1d(loaded.model.get_submodule(name)))
         return trainee
+
+
+def _keep_trainable_layout(model: Any) -> None:
+    """On a CPU with AVX-512 BF16, bitsandbytes would repack its weights for inference at the first
+    validation, and for good."""
+    for layer in model.modules():
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            layer.support_avx512bf16_for_cpu = False
 
 
 def _as_conv1d(linear: torch.nn.Linear) -> torch.nn.Module:
