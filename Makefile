@@ -34,7 +34,8 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(LINKED): pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[demo,dev,langid,onmt,postgres,quantize,ray,s3]' -C editable_mode=strict
+	@echo 'Installing corpusmill with all its extras. The first time takes a few minutes.'
+	@$(BIN)/pip install --quiet -c constraints.txt -e '.[demo,dev,langid,onmt,postgres,quantize,ray,s3]' -C editable_mode=strict
 	@rm -f $(VENV)/.linked-*
 	@touch $@
 

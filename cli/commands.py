@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that the others start quickly."""
 
+import shlex
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +9,7 @@ import typer
 
 from corpusmill.cli import cleaning, serving, versions
 from corpusmill.cli.options import AsJson, Overrides, RecipeFile
-from corpusmill.cli.terminal import only_results_on_stdout, print_json, say
+from corpusmill.cli.terminal import flow_at_work, print_json, say
 from corpusmill.errors import InputError
 
 app = typer.Typer(
@@ -49,7 +50,7 @@ def run(
     recipe = load_recipe(recipe_file, overrides or ())
     if output:
         check_output_folder(output)
-    with only_results_on_stdout():
+    with flow_at_work():
         finished = run_flow(recipe, until, force or ())
     if output:
         copy_last_product(finished.outcome, output)
@@ -132,7 +133,8 @@ def init(
         raise InputError(f"{output} exists already. Name another file with --output.")
     text = starter_recipe(data, output.absolute().parent)
     output.write_text(text, encoding="utf-8")
-    say(f"Wrote {output}. Read it, then try `corpusmill preview` and `corpusmill run` on it.")
+    named = shlex.quote(str(output))
+    say(f"Wrote {output}. Read it, then:\n  corpusmill preview {named}\n  corpusmill run {named}")
 
 
 @app.command()

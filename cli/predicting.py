@@ -25,30 +25,38 @@ def answer_lines(model: str, file: Path | None, corpus: str | None, as_json: boo
     try:
         stream = file.open("rb") if file else sys.stdin.buffer
     except OSError as error:
-        raise InputError.at(file, None, f"Cannot read it: {error.strerror}.") from error
+        cure = f"To give a text itself, pipe it in: echo TEXT | corpusmill predict {model}"
+        raise InputError.at(
+            file, None, f"Cannot read this file: {error.strerror}. {cure}"
+        ) from error
     with stream:
         inputs = _inputs(stream, file, predictor.shape)
         while some := list(islice(inputs, 1 if typed else _LINES_AT_ONCE)):
-            for given, answer in zip(some, predictor.predict(some, corpus), strict=True):
+            answers = iter(predictor.predict(filter(None, some), corpus))
+            for given in some:
+                answer = next(answers) if given else {"prediction": None}
                 if as_json:
                     print_json(given | answer)
                 else:
-                    print(printable(as_text(answer["prediction"])).replace("\n", "\\n"))
+                    said = as_text(answer["prediction"]) if given else ""
+                    print(printable(said).replace("\n", "\\n"))
             sys.stdout.flush()
 
 
 def _inputs(stream: BinaryIO, file: Path | None, shape: InputShape) -> Iterator[dict[str, Any]]:
-    """A line is one text, the texts of a pair with a tab between, or in a .jsonl file an object."""
-    roles = shape.usual
+    """A line is one text, the texts of a pair with a tab between, or in a .jsonl file an object.
+
+    A blank line of text gives an empty record, so that the answers stay in line with the file.
+    """
+    roles, is_json = shape.usual, file and file.suffix.lower() == ".jsonl"
     for number, raw in enumerate(stream, start=1):
         try:
             line = raw.decode("utf-8-sig" if number == 1 else "utf-8").rstrip("\r\n")
-            if file is None or file.suffix.lower() != ".jsonl":
-                given = dict(zip(roles, line.split("\t", len(roles) - 1), strict=False))
-            elif line.strip():
-                given = json.loads(line)
-            else:
+            if not line.strip():
+                yield from () if is_json else [{}]
                 continue
+            texts = line.split("\t", len(roles) - 1)
+            given = json.loads(line) if is_json else dict(zip(roles, texts, strict=False))
         except ValueError as error:
             cure = "Save it as UTF-8." if isinstance(error, UnicodeError) else "Correct the JSON."
             raise InputError.at(file or "standard input", number, f"{error}. {cure}") from None

@@ -17,6 +17,7 @@ from corpusmill.flows.outcome import Finished
 from corpusmill.loopback import running_stack
 from corpusmill.recipe import Recipe
 from corpusmill.report import DataReport
+from corpusmill.store import Store
 from corpusmill.urls import redact
 
 
@@ -62,19 +63,24 @@ def scores_table(ours: Mapping[str, Any], rival: tuple[str, Mapping[str, Any]] |
 
 def show_next(recipe: Recipe, outcome: Mapping[str, Any], output: Path | None = None) -> None:
     from corpusmill.tracking.connection import mlflow_page, own_uri, tracking_uri
+    from corpusmill.tracking.registry import ModelRegistry
 
-    alias = f"{recipe.name}@{recipe.promote.alias}"
+    alias, version = f"{recipe.name}@{recipe.promote.alias}", outcome["version"]
+    holder = version and ModelRegistry(recipe.name, Store.from_environment()).holder(
+        recipe.promote.alias
+    )
+    is_live = holder and holder.number == version
     if outcome["promoted"]:
-        _line(f"Version {outcome['version']} is now {alias}. ", outcome["reason"], "bold green")
-    elif outcome["version"]:
-        _line("The alias has not moved. ", outcome["reason"], "bold")
+        _line(f"Version {version} is now {alias}. ", outcome["reason"], "bold green")
+    elif version and not is_live:
+        _line(f"Version {version} is registered, but not promoted. ", outcome["reason"], "bold")
     else:
         _line("", outcome["reason"], "")
     results.print()
     if model := outcome["model"]:
         card = Card.read(Path(model))
         which = ["--corpus", next(iter(card.corpora))] if card.corpora_differ else []
-        words = ["corpusmill", "predict", alias if outcome["promoted"] else str(output or model)]
+        words = ["corpusmill", "predict", alias if is_live else str(output or model)]
         _line("Model    ", str(output or model))
         _line("Try it   ", shlex.join(words + which))
     elif product := output or outcome["steps"][-1]["path"]:

@@ -5,7 +5,7 @@ import logging
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 
 from rich.console import Console
 from rich.text import Text
@@ -40,9 +40,14 @@ def print_json(value: object) -> None:
     sys.stdout.buffer.write(line.encode() + b"\n")
 
 
-def only_results_on_stdout() -> AbstractContextManager[object]:
-    """Wraps a flow: Ray prints to standard output when a node dies."""
-    return redirect_stdout(sys.stderr)
+@contextmanager
+def flow_at_work() -> Iterator[None]:
+    try:
+        with redirect_stdout(sys.stderr):  # Ray prints there when a node dies.
+            yield
+    except KeyboardInterrupt:
+        say("Stopped. The work so far is kept, and the same command goes on from there.")
+        raise
 
 
 class _MessageHandler(logging.Handler):

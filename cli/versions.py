@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from corpusmill.cli.options import AsJson, Overrides, RecipeFile
-from corpusmill.cli.terminal import only_results_on_stdout, print_json, results
+from corpusmill.cli.terminal import flow_at_work, print_json, results
 
 app = typer.Typer()
 
@@ -28,7 +28,7 @@ def promote(
         return
     then = "No version had that alias."
     if before:
-        then = f"Version {before} stays out until you promote it, but a new model may compete."
+        then = f"No run will give the alias back to version {before}; only `promote` can."
     results.print(f"Version {version} is now {name}@{alias}. {then}", soft_wrap=True)
 
 
@@ -50,7 +50,7 @@ def sweep(
     variants = load_variants(recipe_file, vary, overrides or ())
     command = ["corpusmill", "run", str(recipe_file)]
     command += [word for override in overrides or () for word in ("--set", override)]
-    with prefect_server(), only_results_on_stdout():
+    with flow_at_work(), prefect_server():
         from corpusmill.flows.sweep import sweep as run_sweep
 
         outcome = run_sweep(variants, command)

@@ -1,4 +1,5 @@
 # ELECTRA's pre-training, with a small BERT as the start of both generator and discriminator.
+# This much text only shows the format: the model learns how rare a replaced word is, not which it is.
 # Data: WikiText-2 by Salesforce, from Wikipedia (CC BY-SA), from github.com/pytorch/examples.
 name: wikitext-detection
 task: token-detection

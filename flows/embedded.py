@@ -56,7 +56,7 @@ def chosen_server(meanwhile: Callable[[], object]) -> Iterator[None]:
         from corpusmill.tasks.execution import started_task_runs
 
         started_task_runs.clear()  # Any that are left ran against another server.
-        settings = {"api.auth_string": password, "server.ui.enabled": False}
+        settings = {"api.auth_string": password, "server.ui.enabled": False, "ui_url": ""}
         stack.enter_context(using_server(url, settings))
         stack.callback(_wait_until_recorded)
         yield

@@ -29,6 +29,9 @@ class Finetuned(TrainedModel):
         self.model, self.tokenizer = self._predictor.loaded()
         self.metrics = metrics
 
+    def __repr__(self) -> str:
+        return f"<Finetuned {type(self.model).__name__}, metrics {self.metrics}>"
+
     def __iter__(self) -> Iterator[Any]:
         return iter((self.model, self.tokenizer))
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -116,6 +117,16 @@ def test_a_full_disk_is_named_and_the_run_completes_once_there_is_room(
     assert f"tried again: The disk that holds {small_disk.folder}/store is full" in log.read_text()
     assert process.returncode == 0, log.read_text()
     assert json.loads(printed)["promoted"]
+
+
+def test_ctrl_c_says_that_the_work_is_kept(tmp_path, tiny_bert, private_home):
+    recipe = classifier_recipe(tmp_path, tiny_bert, train={"steps": 10**6, "checkpoint_seconds": 1})
+    with running(*RUN, recipe, log=(log := tmp_path / "run.log")) as process:
+        wait_for(lambda: any(private_home.glob("store/checkpoints/*/step-*")), process)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(600) == 130
+    assert log.read_text().endswith("the same command goes on from there.\n")
+    assert any(private_home.glob("store/checkpoints/*/step-*"))
 
 
 def test_two_identical_runs_at_once_train_once(tmp_path, tiny_bert):

@@ -279,6 +279,23 @@ def test_a_recipe_without_a_model_gives_its_tokenizer(rerun, tmp_path):
     assert "horse\t" in (tmp_path / "out" / "source.vocab").read_text()
 
 
+def test_predict_keeps_blank_lines_blank(first_run):
+    process = corpusmill("predict", first_run.folder / "export", stdin="a red dog\n \nmy old saw\n")
+    assert process.stdout == "animal\n\ntool\n"
+
+
+def test_the_summary_names_the_version_and_the_alias_that_holds_it(rerun):
+    assert "corpusmill predict trial@champion" in corpusmill("run", rerun).stdout
+    beaten = corpusmill("run", rerun, "--set", "train.steps=1").stdout
+    assert "Version 2 is registered, but not promoted." in beaten
+    assert "predict trial@champion" not in beaten
+
+
+def test_data_in_place_of_a_recipe_points_to_init(rerun):
+    process = corpusmill("run", rerun.with_name("rows.csv"))
+    assert (process.returncode, "`corpusmill init " in process.stderr) == (2, True)
+
+
 def test_output_never_overwrites_a_users_folder(rerun, tmp_path):
     process = corpusmill("run", rerun, "--output", tmp_path)
     assert process.returncode == 2

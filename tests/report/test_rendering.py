@@ -122,7 +122,9 @@ def test_other_tasks_have_lengths_and_a_vocabulary(report, shared_data, task, fi
 
 
 @pytest.mark.parametrize("mode", ["keep", "extend"])
-def test_the_terminal_sets_our_tokenizer_beside_the_base(report, shared_data, mode):
+def test_the_terminal_shows_the_base_s_fit_and_that_of_a_changed_tokenizer(
+    report, shared_data, mode
+):
     options = {"format": "tsv", "header": False, "columns": {"source": 0, "target": 1}}
     try:
         found = report(
@@ -136,7 +138,7 @@ def test_the_terminal_sets_our_tokenizer_beside_the_base(report, shared_data, mo
         pytest.skip("the base model cannot be downloaded")
     shown = on_terminal(found)
     assert "…" not in shown and "4,350" in shown
-    assert ("the model keeps the base" in shown) == (mode == "keep")
-    base, ours = map(float, re.findall(r"([\d.]+)% → <?([\d.]+)% +\d+\.\d+ →", shown)[-1])
-    assert base > 30 and ours < 1
+    assert ("the base's own" in shown) == (mode == "keep")
+    base, ours = re.findall(r"([\d.]+)%(?: → <?([\d.]+)%)? +\d+\.\d+ ", shown)[-1]
+    assert float(base) > 30 and (not ours if mode == "keep" else float(ours) < 1)
     assert {"base", "trained", "model"} <= set(Page(found.html()).texts)

@@ -59,7 +59,7 @@ def test_what_a_file_leaves_open_is_stated_and_flagged(start, tmp_path, content,
     (tmp_path / "a.tsv").write_text(content)
     found = start(tmp_path / "a.tsv")
     assert found.rows[0] == {"source": "Go home.", "target": "Geh heim."}
-    assert f"leaves `{open_option}` open" in found.comments
+    assert f"Check `{open_option}`, which is a guess" in found.comments
 
 
 def test_names_from_the_file_stay_text(start, tmp_path):

@@ -58,7 +58,7 @@ def test_a_corpus_list_replaces_the_global_one_and_weights_are_spelled_out(start
 @pytest.mark.parametrize("width_key", ["rnn_size", "hidden_size"])
 def test_model_vocabulary_and_schedule(start, config, width_key):
     keys = f"""
-        save_model: run/EnDe
+        save_model: EnDe/run/model
         seed: 0
         share_vocab: true
         src_vocab_size: 1000

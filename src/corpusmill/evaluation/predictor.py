@@ -1,7 +1,8 @@
 """An exported model, loaded afresh. Evaluation, `predict` and MLflow all answer through this."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,8 @@ class Predictor:
     def loaded(self) -> tuple[Any, Any]:
         """The model, in evaluation mode, and its tokenizer."""
         if self._model is None:
-            self._load()
+            with _without_loading_reports():
+                self._load()
         return self._model, self._tokenizer
 
     def _answer(
@@ -112,12 +114,31 @@ class Predictor:
         self._model = model.to(choose_device()).eval()
 
 
+@contextmanager
+def _without_loading_reports() -> Iterator[None]:
+    """transformers would warn of the head that an untuned base lacks, as if training had failed."""
+    from transformers.utils import logging as reports
+
+    level, with_bars = reports.get_verbosity(), reports.is_progress_bar_enabled()
+    reports.set_verbosity_error()
+    reports.disable_progress_bar()
+    try:
+        yield
+    finally:
+        reports.set_verbosity(level)
+        if with_bars:
+            reports.enable_progress_bar()
+
+
 def find_export(model: str | Path) -> Path:
     """The folder itself, or that of the registered model named NAME@ALIAS."""
     if Path(model).is_dir():
         return Path(model)
     if "@" not in str(model):
-        raise InputError(f"There is no folder {model}. Give an export's folder, or NAME@ALIAS.")
+        raise InputError(
+            f"There is no folder {model}. Give an export's folder, or a registered model with its "
+            f"alias, as in {Path(model).name}@champion."
+        )
     from corpusmill.store import Store
     from corpusmill.tracking.registry import fetch_model
 

@@ -1,5 +1,6 @@
 """From a YAML file and command-line overrides to a recipe, or to one message with every fault."""
 
+import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from corpusmill.errors import InputError
 from corpusmill.recipe.model import Recipe
 
 _MAX_BYTES = 512 * 1024  # The most that Prefect accepts as a flow run's parameters.
+_DATA_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet", ".gz", ".po", ".tmx", ".conll")
 _PLAINER = {
     "missing": "This key is required.",
     "model_type": "Expected keys and values here.",
@@ -24,6 +26,9 @@ _PLAINER = {
 def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
     """Read a recipe file. Each override is `dotted.key=value`, with the value in YAML."""
     path = Path(path)
+    if path.suffix.lower() in _DATA_SUFFIXES:
+        cure = f"`corpusmill init {shlex.quote(str(path))}` writes a recipe for it."
+        raise InputError.at(path, None, f"This is data, and not a recipe. {cure}")
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise InputError.at(path, None, "A recipe holds at most 512 KiB. Is this a data file?")
@@ -40,7 +45,8 @@ def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
     try:
         return _validate(content, path.parent)
     except ValidationError as error:
-        raise _report(error, str(path), YAML().load(text)) from None
+        origin = f"{path}, with --set," if overrides else str(path)
+        raise _report(error, origin, YAML().load(text)) from None
 
 
 def parse_recipe(content: Mapping[str, Any], folder: str | Path = ".") -> Recipe:

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from corpusmill.corpora.reader import BLANK, UNTRANSLATED
+from corpusmill.corpora.reader import UNTRANSLATED
 from corpusmill.errors import InputError
 from corpusmill.report.content import counted, percent, shortened, visible
-from corpusmill.report.facts import OVERLAP, Facts, Sample
+from corpusmill.report.facts import NOT_DATA, OVERLAP, Facts, Sample
 from corpusmill.shards.holdout import FEWEST_HELD_OUT_KEYS
 
 _MUCH = 0.05
@@ -62,7 +62,7 @@ def _too_few_to_hold_out(facts: Facts) -> Iterator[str]:
     result = "nothing can be scored or promoted" if "test" in splits else "no validation loss shows"
     yield (
         f"There are too few distinct {f'values of {group!r}' if group else 'inputs'} to hold out "
-        f"{FEWEST_HELD_OUT_KEYS} for {' and '.join(splits)}, so {result}. Add rows, raise "
+        f"{FEWEST_HELD_OUT_KEYS} of them for {' and '.join(splits)}, so {result}. Add rows, raise "
         f"`holdout.{splits[-1]}`, or give a corpus `{splits[-1]}` files."
     )
 
@@ -89,7 +89,7 @@ def _skipped(facts: Facts, corpus: str) -> Iterator[str]:
     for _, part, account in facts.files(corpus):
         for reason, rows in account["skipped"].items():
             # Nearly every catalogue has untranslated entries; the report still counts them.
-            if reason not in (BLANK, UNTRANSLATED):
+            if reason not in (*NOT_DATA, UNTRANSLATED):
                 files[reason].append(f"{rows:,} in {part.name}")
     for reason, found in files.items():
         yield f"Rows of '{corpus}' were skipped ({reason}): {_some(found)}."

@@ -16,7 +16,7 @@ from corpusmill.steps.job import Job
 from corpusmill.store import Artifact
 
 OVERLAP = "also in valid or test"
-_NOT_DATA = (BLANK, "line above the header", "repeated header")
+NOT_DATA = (BLANK, "line above the header", "repeated header")
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Facts:
         for file in self.corpora[corpus]["files"].get(split, ()):
             skipped.update(file["skipped"])
         for reason, rows in skipped.items():
-            cure = "" if reason in _NOT_DATA else "Check the file and `columns`"
+            cure = "" if reason in NOT_DATA else "Check the file and `columns`"
             yield Loss(split, f"skipped: {reason}", rows, cure, by_reader=True)
         account = self.corpora[corpus]["splits"][split]
         for step in account["transforms"]:

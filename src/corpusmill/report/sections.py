@@ -202,21 +202,24 @@ def _tokenizer(facts: Facts) -> Section:
 
 
 def _fit_at_a_glance(facts: Facts) -> Table:
-    report = facts.tokenizer
-    kept = report["mode"] == "keep" and report["size"]["model"]
-    # With `keep` the model's tokenizer is the base's, so the one to compare it with is ours.
-    ours = "trained" if kept or not report["size"]["model"] else "model"
-    compared = {"model" if kept else "base": "base", ours: "ours"}
-    compared = {name: shown for name, shown in compared.items() if report["size"][name]}
+    """The tokenizer that is used, after the base's if it is another. The full report has all."""
+    report, sizes = facts.tokenizer, facts.tokenizer["size"]
+    if not sizes["model"]:
+        compared = {"trained": "new"}
+    elif report["mode"] == "keep":
+        compared = {"model": "the base's own"}
+    else:
+        compared = {"base": "the base's"} if sizes["base"] else {}
+        compared["model"] = "extended" if report["mode"] == "extend" else "new"
     fits = {(fit["corpus"], fit["side"], fit["tokenizer"]): fit for fit in report["fit"]}
-    figures = ["Unknown", "Pieces a word", *(["Rows cut"] if report["size"]["model"] else [])]
+    figures = ["Unknown", "Pieces a word", *(["Rows cut"] if sizes["model"] else [])]
+    two_sides = any(side == "target" for _, side, _ in fits)
     rows = [
         [
-            f"{corpus}, {side}",
+            f"{corpus}, {side}" if two_sides else corpus,
             *(" → ".join(_FIGURES[f](fits[corpus, side, t]) for t in compared) for f in figures),
         ]
         for corpus, side in dict.fromkeys(key[:2] for key in fits)
     ]
-    sizes = (f"{shown} ({report['size'][name]:,} tokens)" for name, shown in compared.items())
-    title = f"Tokenizer: {' → '.join(sizes)}{'; the model keeps the base' if kept else ''}"
-    return Table(title, ["Text", *figures], rows, range(1, 4))
+    named = (f"{shown} ({sizes[name]:,} tokens)" for name, shown in compared.items())
+    return Table(f"Tokenizer: {' → '.join(named)}", ["Text", *figures], rows, range(1, 4))

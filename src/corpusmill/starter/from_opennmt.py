@@ -15,6 +15,7 @@ from corpusmill.transforms.base import REGISTRY
 
 _Scalar = bool | int | float | str
 _OPTION: Any = _Scalar | list[_Scalar] | dict[str, _Scalar]
+_GENERIC_NAME = re.compile(r"(model|run|checkpoint|ckpt|out|output|save)s?|\W*", re.IGNORECASE)
 _REASONS = {
     r"(src|tgt)(_feats)?_vocab|n_sample": "Words are counted from all rows, in the run",
     r"save_.*|overwrite|keep_checkpoint|log_file.*|tensorboard.*|report_every|valid_steps": (
@@ -47,9 +48,10 @@ class _Conversion:
 
     def text(self) -> str:
         config = self._config
-        saved_as = config.take("save_model", str)
+        saved_as = Path(config.take("save_model", str) or "")
+        telling = [part for part in saved_as.parts if not _GENERIC_NAME.fullmatch(part)]
         head: dict[str, Any] = {
-            "name": name_from(Path(saved_as).name if saved_as else config.file.stem),
+            "name": name_from(telling[-1] if telling else config.file.stem),
             "task": self._task,
         }
         if (seed := config.take("seed", int)) is not None and seed >= 0:

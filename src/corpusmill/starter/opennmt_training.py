@@ -95,6 +95,7 @@ def _train_section(config: Config, width: int) -> str:
         rate = config.take("learning_rate", float)
         if rate and config.values.get("decay_method") == "noam":
             rate = float(f"{rate / (width * warmup_steps) ** 0.5:.3g}")
+            config.take("decay_method", str)
             notes.append("The rate is the peak of the config's noam schedule.")
         train["learning_rate"] = rate
     if size := _first(config, "batch_size"):

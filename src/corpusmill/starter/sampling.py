@@ -23,6 +23,13 @@ _ROWS = 20_000
 _ANY_ROLES = Roles((("text",),), tuple(role for role in ALL_ROLES if role != "text"))
 _GRIDS = ("csv", "tsv", "xlsx")
 
+_GUESSED = {
+    "header": "it says whether the first row holds column names",
+    "quoting": "it says whether quotes wrap a cell or are text",
+    "sheet": "the workbook has several sheets",
+    "languages": "the file leaves the pair or its direction open",
+}
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -48,7 +55,7 @@ def sample_of(path: Path) -> Sample:
             raise InputError.at(path, None, "there are no rows to learn from. Name another file.")
         if stated.get("header") and not all(map(_like_a_name, columns)):
             continue
-        doubts = [f"The file leaves `{option}` open: check the value here." for option in stated]
+        doubts = [f"Check `{option}`, which is a guess: {_GUESSED[option]}." for option in stated]
         options = ({} if named else {"format": format_name}) | stated
         if format_name in _GRIDS and all(name.isdecimal() for name in columns):
             options["header"] = False
