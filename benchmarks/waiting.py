@@ -124,6 +124,7 @@ def measure(options: argparse.Namespace, folder: Path) -> None:
     settings = {"name": "banking77", "task": "text-classification", "data": {"banking": corpus}}
     (file := folder / "recipe.yaml").write_text(json.dumps(settings | {"model": options.model}))
     recipe, prefect = str(file), {"PREFECT_HOME": str(folder / "prefect")}
+    prefect["PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS"] = "120"  # For its first start.
     repeated("--help", "--help")
     first_run(recipe)
     repeated("plan", "plan", recipe)
