@@ -1,5 +1,4 @@
-# Scores a published question-answering model as it is. Run it with `--until evaluate`: the rival
-# would be the same model.
+# Scores a published question-answering model as it is.
 # Data: XQuAD by DeepMind (CC BY-SA 4.0), from github.com/google-deepmind/xquad.
 name: xquad-baseline
 task: question-answering
