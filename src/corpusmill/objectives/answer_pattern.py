@@ -1,6 +1,7 @@
 """Exact match on the part of a generated response that `evaluate.answer_pattern` picks out."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
 
@@ -23,6 +24,12 @@ class AnswerPattern:
     def is_wrong(self, case: Case) -> bool:
         expected = self.expected(case.reference)
         return bool(expected) and self._answer_in(case.prediction) != expected
+
+    def most_frequent_response(self, cases: Sequence[Case]) -> str:
+        """A response that holds the answer which the most cases expect."""
+        expected = [self.expected(case.reference) for case in cases]
+        [(answer, _)] = Counter(filter(None, expected)).most_common(1)
+        return str(cases[expected.index(answer)].reference[-1])
 
     def scorer(self, cases: Sequence[Case]) -> Scorer:
         asked = [bool(self.expected(case.reference)) for case in cases]

@@ -27,6 +27,8 @@ Scorer = Callable[[np.ndarray], float]
 
 IGNORED = -100
 """The label of a position that adds nothing to the loss."""
+LANGUAGE = "language"
+"""The measure that holds the code of a reference's language, where the recipe gives one."""
 TEACHER_OUTPUTS = "_teacher"
 """The column in which `encode` finds what `teacher_outputs` gave, under distillation."""
 
@@ -38,6 +40,22 @@ class Case(NamedTuple):
     reference: Any
     measures: Mapping[str, Any]
     """What else `assess` gave, such as the confidence or the loss on the reference."""
+
+
+class TrivialAnswer(NamedTuple):
+    """What can be answered without learning the task. A model must do better."""
+
+    name: str
+    cases: list[Case]
+
+
+class FloorData(NamedTuple):
+    """What a trivial answer may be made from, besides the test cases."""
+
+    inputs: Sequence[Mapping[str, Any]]
+    """The input of each case, by role."""
+    token_counts: Callable[[], np.ndarray]
+    """How often each of the tokenizer's ids is a training target. It loads the tokenizer."""
 
 
 class Part(NamedTuple):
@@ -86,6 +104,11 @@ class Objective(ABC):
         return [role for role in cls.inputs if role in rows.column_names]
 
     @classmethod
+    def input_key(cls, rows: pa.Table) -> pa.Table:
+        """The columns that make two rows the same input. They never hold the answer."""
+        return rows.select(cls.inputs_in(rows))
+
+    @classmethod
     def cuts_long_rows(cls) -> bool:
         """False for a task that reads them in windows or blocks."""
         return not cls.settings & {"model.stride", "train.merge"}
@@ -100,6 +123,22 @@ class Objective(ABC):
     def reported_metrics(self) -> tuple[str, ...]:
         """Those of `metrics` that apply to this data, the most telling first."""
         return self.metrics
+
+    def deciding_metric(self, cases: Sequence[Case]) -> str:
+        """The metric by which models are compared on these cases, unless the recipe names one."""
+        return self.reported_metrics()[0]
+
+    def classes(self) -> list[str]:
+        """The classes or entity types that the model can answer with."""
+        return []
+
+    def trained_classes(self) -> list[str] | None:
+        """Those of `classes` that had training rows; None if the export does not record them."""
+        return None
+
+    def rename_classes(self, prediction: Any) -> Any:
+        """An older model's prediction, under the names that its classes have for this model."""
+        return prediction
 
     @abstractmethod
     def parts(self, model_type: str) -> dict[str, Part]:
@@ -194,6 +233,10 @@ class Objective(ABC):
     def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
         """Must not import torch: the promotion gate runs where there is no model."""
 
+    def trivial_answer(self, cases: Sequence[Case], data: FloorData) -> TrivialAnswer | None:
+        """The same cases as answered by, say, the most frequent class. None sets no floor."""
+        return None
+
     def badness(self, cases: Sequence[Case]) -> list[float]:
         """For each case a number that is higher the worse the answer, to list the worst first."""
         metric = self.reported_metrics()[0]
@@ -201,7 +244,7 @@ class Objective(ABC):
         return [sign * score(np.array([position])) for position in range(len(cases))]
 
     def class_scores(self, cases: Sequence[Case]) -> list[dict[str, Any]]:
-        """A row for each class, with `class`, `precision`, `recall`, `f1` and `support`."""
+        """A row for each class, as `class_metrics.class_row` makes it."""
         return []
 
     def confusions(self, cases: Sequence[Case]) -> Counter[tuple[str, str]]:

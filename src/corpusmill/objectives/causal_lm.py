@@ -10,14 +10,23 @@ import pyarrow as pa
 
 from corpusmill.errors import InputError
 from corpusmill.objectives.answer_pattern import GENERATED, AnswerPattern
-from corpusmill.objectives.base import Case, Example, Part, Scorer
-from corpusmill.objectives.chat import chat_template, conversation_in, response_turns
+from corpusmill.objectives.base import (
+    IGNORED,
+    Case,
+    Example,
+    FloorData,
+    Part,
+    Scorer,
+    TrivialAnswer,
+)
+from corpusmill.objectives.chat import chat_template, conversation_in, prompt_key, response_turns
 from corpusmill.objectives.defaults import new_tokens_for
 from corpusmill.objectives.generation import continue_prompts, end_ids
 from corpusmill.objectives.language_model import LanguageModel
 from corpusmill.objectives.next_tokens import NextTokens, is_plain
 from corpusmill.objectives.per_token import model_inputs
 from corpusmill.objectives.pieces import check_tokenizer
+from corpusmill.objectives.unigram import TARGET_IDS
 from corpusmill.roles import Roles
 from corpusmill.tokenizer.encoding import decode
 
@@ -51,6 +60,13 @@ class CausalLM(LanguageModel):
     @classmethod
     def input_of(cls, text: str) -> dict[str, Any]:
         return {"messages": conversation_in({"source": text})}
+
+    @classmethod
+    def input_key(cls, rows: pa.Table) -> pa.Table:
+        if "messages" not in rows.column_names:
+            return super().input_key(rows)
+        keys = [prompt_key(messages) for messages in rows["messages"].to_pylist()]
+        return pa.table({"source": pa.array(keys, pa.string())})
 
     @classmethod
     def learn_facts(
@@ -160,8 +176,14 @@ class CausalLM(LanguageModel):
             scored = reader.dialogues(rows, max_length)
         results = self.read(model, tokenizer, [row.examples for row in scored], losses)
         answers: list[dict[str, Any]] = [
-            {"prediction": "", "loss": sum(found), "tokens": len(found), "unknown_bytes": unknown}
-            for (_, unknown), found in zip(scored, results, strict=True)
+            {
+                "prediction": "",
+                "loss": sum(found),
+                "tokens": len(found),
+                "unknown_bytes": unknown,
+                TARGET_IDS: [int(n) for each in examples for n in each["labels"] if n != IGNORED],
+            }
+            for (examples, unknown), found in zip(scored, results, strict=True)
         ]
         # Generating is slow, so only the rows that count towards exact_match get an answer.
         if asked := [n for n, texts in self.cases(rows) if self._answers.expected(texts)]:
@@ -187,6 +209,14 @@ class CausalLM(LanguageModel):
         if metric == "exact_match":
             return self._answers.scorer(cases)
         return super().scorer(metric, cases)
+
+    def trivial_answer(self, cases: Sequence[Case], data: FloorData) -> TrivialAnswer:
+        unigram = super().trivial_answer(cases, data)
+        if not self._answers.pattern:
+            return unigram
+        response = self._answers.most_frequent_response(cases)
+        answered = [case._replace(prediction=response) for case in unigram.cases]
+        return TrivialAnswer("the most frequent answer", answered)
 
     def badness(self, cases: Sequence[Case]) -> list[float]:
         """Wrong answers first; then by how surprising the reference is."""

@@ -1,5 +1,6 @@
 """Conversations as the text that a chat model reads, and where its own turns stand in it."""
 
+import json
 from os.path import commonprefix
 from typing import Any
 
@@ -32,6 +33,17 @@ def conversation_in(row: dict[str, Any]) -> Messages:
         return list(row["messages"])
     turns = {"user": row["source"], ASSISTANT: row.get("target")}
     return [{"role": role, "content": text} for role, text in turns.items() if text is not None]
+
+
+def prompt_key(messages: Messages) -> str:
+    """A conversation without the assistant's turns. One user turn equals the same `source`.
+
+    Hold-out splits rest on this text, so it must never change.
+    """
+    turns = [message for message in messages if message["role"] != ASSISTANT]
+    if len(turns) == 1 and turns[0]["role"] == "user":
+        return turns[0]["content"]
+    return json.dumps([[turn["role"], turn["content"]] for turn in turns], ensure_ascii=False)
 
 
 def response_turns(messages: Messages) -> list[int]:

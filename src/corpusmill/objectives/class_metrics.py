@@ -1,11 +1,29 @@
 """The metrics of classifiers. Classes go by name, so that any two label sets can be compared."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from corpusmill.objectives.base import Case, Scorer
+
+_DOMINANT_FRACTION = 0.6
+
+
+def is_imbalanced(cases: Sequence[Case]) -> bool:
+    """Whether one class has most of the rows, and clearly more than one of two equal classes."""
+    counts = Counter(case.reference for case in cases)
+    return max(counts.values(), default=0) > _DOMINANT_FRACTION * len(cases)
+
+
+def most_frequent_label(cases: Sequence[Case]) -> str | list[str]:
+    """Of multi-label rows, the most frequent class and any other that most rows have."""
+    references = [case.reference for case in cases]
+    if not isinstance(references[0], list):
+        return str(Counter(references).most_common(1)[0][0])
+    ranked = Counter(name for names in references for name in names).most_common()
+    return [name for rank, (name, rows) in enumerate(ranked) if not rank or 2 * rows > len(cases)]
 
 
 def class_scorer(metric: str, cases: Sequence[Case]) -> Scorer:
@@ -39,8 +57,9 @@ def class_row(name: str, hits: int, said: int, true: int) -> dict[str, Any]:
         "class": name,
         "precision": hits / (said or 1),
         "recall": hits / (true or 1),
-        "f1": 2 * hits / (said + true),
+        "f1": 2 * hits / (said + true or 1),
         "support": true,
+        "predicted": said,
     }
 
 

@@ -51,6 +51,12 @@ def entities_in(tags: Sequence[str], prefixed: bool) -> list[Entity]:
     return [Entity(kind, first, last + 1) for kind, first, last in found]
 
 
+def entity_types(tags: Sequence[str], prefixed: bool) -> list[str]:
+    """The types that a set of tags can mark. seqeval calls that of a bare B or I `_`."""
+    inside = [tag for tag in tags if tag != OUTSIDE]
+    return list(dict.fromkeys(tag[2:] or "_" for tag in inside)) if prefixed else inside
+
+
 class TagScores:
     def __init__(self, cases: Sequence[Case], prefixed: bool) -> None:
         self._cases = cases

@@ -72,6 +72,16 @@ class LabelScheme(BaseModel, frozen=True):
             raise InputError(f"The label {value!r} is not one class. Set `labels.kind: multi`.")
         return parts[0]
 
+    def rename(self, name: str) -> str | None:
+        """The name that a class has in this scheme; None if the recipe drops it."""
+        return name
+
+    def trained_names(self, seen: Sequence[SeenLabel]) -> list[str]:
+        """The classes that have training rows."""
+        meanings = [self.read(label.value) for label in seen if label.split == "train"]
+        found = {name for each in meanings for name in (each if isinstance(each, list) else [each])}
+        return [name for name in self.names if name in found]
+
     def require_known(self, value: RawLabel) -> None:
         meaning = self.read(value)
         for name in meaning if isinstance(meaning, list) else [meaning]:

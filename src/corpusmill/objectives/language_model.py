@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from corpusmill.objectives.base import Case, Scorer
+from corpusmill.objectives.base import Case, FloorData, Scorer, TrivialAnswer
 from corpusmill.objectives.defaults import batch_for, epochs_for, rate_for
 from corpusmill.objectives.per_token import PerToken
 from corpusmill.objectives.pieces import Pieces
 from corpusmill.objectives.ratios import measured, ratio
+from corpusmill.objectives.unigram import unigram_losses
 
 if TYPE_CHECKING:
     from corpusmill.objectives.labels import SeenLabel
@@ -64,6 +65,16 @@ class LanguageModel(PerToken):
         if metric == "perplexity":
             return lambda at: math.exp(min(loss(at), _LARGEST_EXPONENT))
         return loss
+
+    def trivial_answer(self, cases: Sequence[Case], data: FloorData) -> TrivialAnswer:
+        losses = unigram_losses(cases, data.token_counts())
+        return TrivialAnswer(
+            "a unigram model",
+            [
+                case._replace(measures={**case.measures, "loss": loss})
+                for case, loss in zip(cases, losses, strict=True)
+            ],
+        )
 
 
 def unknown_bytes(pieces: Pieces, scored: np.ndarray, tokenizer: Any) -> int:

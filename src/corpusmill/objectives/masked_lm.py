@@ -22,6 +22,7 @@ from corpusmill.objectives.pieces import (
     special_ids,
     token_ids,
 )
+from corpusmill.objectives.unigram import TARGET_IDS
 from corpusmill.objectives.windows import labelled_windows
 from corpusmill.roles import Roles
 
@@ -138,6 +139,7 @@ class MaskedLM(LanguageModel):
                     "prediction": [_word(tokenizer, guessed[own]) for own in row.covering(spans)],
                     "loss": sum(loss for loss, _ in found),
                     "tokens": len(found),
+                    TARGET_IDS: row.ids[at].tolist(),
                     "bytes": sum(len(row.text[start:end].encode()) for start, end in spans),
                     "unknown_bytes": unknown_bytes(row, at, tokenizer),
                 }

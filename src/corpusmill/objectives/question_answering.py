@@ -12,9 +12,11 @@ from corpusmill.objectives import squad
 from corpusmill.objectives.base import (
     Case,
     Example,
+    FloorData,
     Objective,
     Part,
     Scorer,
+    TrivialAnswer,
     answer_by_length,
     inputs_for,
     pad_inputs,
@@ -22,7 +24,6 @@ from corpusmill.objectives.base import (
 from corpusmill.objectives.defaults import batch_for, epochs_for, rate_for
 from corpusmill.objectives.passages import best_answer, passages_of
 from corpusmill.objectives.pieces import check_tokenizer
-from corpusmill.objectives.ratios import ratio
 from corpusmill.roles import Roles
 
 if TYPE_CHECKING:
@@ -155,8 +156,10 @@ class QuestionAnswering(Objective):
         return list(enumerate(list(dict.fromkeys(a["text"] for a in row)) for row in by_row))
 
     def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
-        score = squad.f1 if metric == "f1" else squad.exact_match
-        return ratio([score(case.prediction, case.reference) for case in cases], [1] * len(cases))
+        return squad.scorer(metric, cases)
+
+    def trivial_answer(self, cases: Sequence[Case], data: FloorData) -> TrivialAnswer:
+        return TrivialAnswer("never answering", [Case("", case.reference, {}) for case in cases])
 
 
 def _logits(model: Any, inputs: dict[str, torch.Tensor]) -> torch.Tensor:

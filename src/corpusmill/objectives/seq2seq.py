@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
 
+from corpusmill.objectives import text_metrics
 from corpusmill.objectives.base import (
     IGNORED,
     Case,
     Example,
+    FloorData,
     Objective,
     Part,
     Scorer,
+    TrivialAnswer,
     answer_by_length,
     inputs_for,
     pad,
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
     from corpusmill.languages import Languages
 
 _PREDICTION_TOKENS = 1024
-_ROUGE_NAMES = {"rouge1": "rouge1", "rouge2": "rouge2", "rouge_l": "rougeL"}
 
 
 class Seq2Seq(Objective):
@@ -131,43 +131,12 @@ class Seq2Seq(Objective):
         return list(pooled.values())
 
     def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
-        if metric in _ROUGE_NAMES:
-            return _rouge_scorer(_ROUGE_NAMES[metric], cases)
-        measure, counts = _count_with_sacrebleu(metric, cases)
-        return lambda at: float(measure._compute_score_from_stats(counts[at].sum(0).tolist()).score)
+        return text_metrics.scorer(metric, cases)
+
+    def trivial_answer(self, cases: Sequence[Case], data: FloorData) -> TrivialAnswer:
+        sources = (given["source"] for given in data.inputs)
+        copied = [case._replace(prediction=text) for case, text in zip(cases, sources, strict=True)]
+        return TrivialAnswer("copying the source", copied)
 
     def signatures(self, cases: Sequence[Case]) -> dict[str, str]:
-        # A signature depends on the cases only through their numbers of references.
-        few = list({len(case.reference): case for case in cases}.values())
-        return {m: str(_count_with_sacrebleu(m, few)[0].get_signature()) for m in ("chrf", "bleu")}
-
-
-def _count_with_sacrebleu(metric: str, cases: Sequence[Case]) -> tuple[Any, np.ndarray]:
-    from sacrebleu import BLEU, CHRF
-
-    predictions, references, _ = zip(*cases, strict=True)
-    measure = CHRF() if metric == "chrf" else BLEU(force=True)
-    streams: list[list[Any]] = [
-        [pool[number] if number < len(pool) else None for pool in references]
-        for number in range(max(map(len, references)))
-    ]
-    # Per-sentence counts add up, as in sacreBLEU's own bootstrap, which uses the same two calls.
-    return measure, np.array(measure._extract_corpus_statistics(predictions, streams))
-
-
-class _Words:
-    """ROUGE's own tokenizer drops all but a to z and digits. On such text this one equals it."""
-
-    def tokenize(self, text: str) -> list[str]:
-        kept = (c if unicodedata.category(c)[0] in "LMN" else " " for c in text.lower())
-        return "".join(kept).split()
-
-
-def _rouge_scorer(name: str, cases: Sequence[Case]) -> Scorer:
-    from rouge_score.rouge_scorer import RougeScorer
-
-    measure = RougeScorer([name], tokenizer=_Words())
-    scores = np.array(
-        [measure.score_multi(c.reference, c.prediction)[name].fmeasure for c in cases]
-    )
-    return lambda at: float(scores[at].mean())
+        return text_metrics.signatures(cases)

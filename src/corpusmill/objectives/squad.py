@@ -5,8 +5,16 @@ import string
 from collections import Counter
 from collections.abc import Sequence
 
+from corpusmill.objectives.base import Case, Scorer
+from corpusmill.objectives.ratios import ratio
+
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(a|an|the)\b")
+
+
+def scorer(metric: str, cases: Sequence[Case]) -> Scorer:
+    score = f1 if metric == "f1" else exact_match
+    return ratio([score(case.prediction, case.reference) for case in cases], [1] * len(cases))
 
 
 def exact_match(prediction: str, references: Sequence[str]) -> float:

@@ -15,9 +15,11 @@ from corpusmill.objectives.base import (
     TEACHER_OUTPUTS,
     Case,
     Example,
+    FloorData,
     Objective,
     Part,
     Scorer,
+    TrivialAnswer,
     answer_by_length,
     inputs_for,
     pad_inputs,
@@ -96,12 +98,32 @@ class TextClassification(Objective):
         return {
             "labels": scheme.model_dump(),
             "classes": classes,
+            "trained_classes": scheme.trained_names(seen) if recipe.train else classes,
             "new_head": not _has_head_for(classes, base_config),
             "distillation": teacher and teacher.model_dump(exclude={"base"}),
         }
 
     def reported_metrics(self) -> tuple[str, ...]:
         return _METRICS[self._labels.kind]
+
+    def deciding_metric(self, cases: Sequence[Case]) -> str:
+        # Where one class dominates, a useful model's accuracy is hardly above always answering it.
+        if self._labels.kind == "single" and class_metrics.is_imbalanced(cases):
+            return "f1"
+        return super().deciding_metric(cases)
+
+    def classes(self) -> list[str]:
+        return self._classes
+
+    def trained_classes(self) -> list[str] | None:
+        return self.facts.get("trained_classes")
+
+    def rename_classes(self, prediction: Any) -> Any:
+        if isinstance(prediction, list):
+            return list(dict.fromkeys(filter(None, map(self._labels.rename, prediction))))
+        if isinstance(prediction, str):
+            return self._labels.rename(prediction) or prediction
+        return prediction
 
     def parts(self, model_type: str) -> dict[str, Part]:
         names = self._classes or ["score"]
@@ -246,6 +268,14 @@ class TextClassification(Objective):
         if self._labels.kind == "regression":
             return class_metrics.regression_scorer(metric, cases)
         return class_metrics.class_scorer(metric, cases)
+
+    def trivial_answer(self, cases: Sequence[Case], data: FloorData) -> TrivialAnswer:
+        answer: Any
+        if self._labels.kind == "regression":
+            name, answer = "the mean", float(np.mean([case.reference for case in cases]))
+        else:
+            name, answer = "the most frequent class", class_metrics.most_frequent_label(cases)
+        return TrivialAnswer(name, [Case(answer, case.reference, {}) for case in cases])
 
     def badness(self, cases: Sequence[Case]) -> list[float]:
         if self._labels.kind == "regression":

@@ -12,9 +12,23 @@ import numpy as np
 import pyarrow as pa
 
 from corpusmill.errors import InputError
-from corpusmill.objectives.base import IGNORED, Case, Example, Part, Scorer
+from corpusmill.objectives.base import (
+    IGNORED,
+    Case,
+    Example,
+    FloorData,
+    Part,
+    Scorer,
+    TrivialAnswer,
+)
 from corpusmill.objectives.defaults import batch_for, epochs_for, rate_for
-from corpusmill.objectives.entities import OUTSIDE, TagScores, entities_in, marks_entities
+from corpusmill.objectives.entities import (
+    OUTSIDE,
+    TagScores,
+    entities_in,
+    entity_types,
+    marks_entities,
+)
 from corpusmill.objectives.labels import LabelScheme, SeenLabel, head_classes
 from corpusmill.objectives.masking import UNSPACED
 from corpusmill.objectives.per_token import PerToken, model_inputs
@@ -81,9 +95,11 @@ class TokenClassification(PerToken):
             if not str(tag.value).strip():
                 raise InputError.at(tag.file, tag.line, "A tag is empty. Write O for no entity.")
         scheme.check(seen, closed=bool(settings.names))
+        classes = head_classes(scheme.names, recipe, base_config, "TokenClassification")
         return {
             "labels": scheme.model_dump(),
-            "classes": head_classes(scheme.names, recipe, base_config, "TokenClassification"),
+            "classes": classes,
+            "trained_classes": scheme.trained_names(seen) if recipe.train else classes,
             "prefixed": marks_entities([t._replace(value=str(scheme.read(t.value))) for t in seen]),
             "stride": recipe.model and recipe.model.stride,
         }
@@ -92,6 +108,16 @@ class TokenClassification(PerToken):
         # Where every word has a class of its own, all four are the same number.
         every_word = not self._prefixed and OUTSIDE not in self._ids
         return self.metrics[::-1] if every_word else self.metrics
+
+    def classes(self) -> list[str]:
+        return entity_types(self._classes, self._prefixed)
+
+    def trained_classes(self) -> list[str] | None:
+        tags = self.facts.get("trained_classes")
+        return None if tags is None else entity_types(tags, self._prefixed)
+
+    def rename_classes(self, prediction: Any) -> Any:
+        return [self._labels.rename(tag) or OUTSIDE for tag in prediction]
 
     def parts(self, model_type: str) -> dict[str, Part]:
         options = {"id2label": dict(enumerate(self._classes)), "label2id": self._ids}
@@ -190,6 +216,13 @@ class TokenClassification(PerToken):
 
     def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
         return TagScores(cases, self._prefixed).scorer(metric)
+
+    def trivial_answer(self, cases: Sequence[Case], data: FloorData) -> TrivialAnswer:
+        name, tag = "no entity", OUTSIDE
+        if not self._prefixed and OUTSIDE not in self._ids:
+            counts = Counter(gold for case in cases for gold in case.reference)
+            name, tag = "the most frequent tag", counts.most_common(1)[0][0]
+        return TrivialAnswer(name, [Case([tag] * len(c.reference), c.reference, {}) for c in cases])
 
     def badness(self, cases: Sequence[Case]) -> list[float]:
         return TagScores(cases, self._prefixed).mistakes()

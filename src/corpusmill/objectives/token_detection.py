@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from corpusmill.objectives.base import Case, Example, Part, Scorer
+from corpusmill.objectives.base import Case, Example, FloorData, Part, Scorer, TrivialAnswer
 from corpusmill.objectives.masked_lm import MaskedLM
 from corpusmill.objectives.masking import Worded, swap_words
 from corpusmill.objectives.per_token import model_inputs
 from corpusmill.objectives.pieces import check_tokenizer, pieces_of
 from corpusmill.objectives.ratios import measured, ratio
+from corpusmill.objectives.unigram import TARGET_IDS, unigram_losses
 
 if TYPE_CHECKING:
     import torch
@@ -132,6 +133,7 @@ class TokenDetection(MaskedLM):
                     "words": len(losses),
                     "generator_loss": gaps["loss"],
                     "tokens": gaps["tokens"],
+                    TARGET_IDS: gaps[TARGET_IDS],
                 }
             )
         return answers
@@ -146,3 +148,16 @@ class TokenDetection(MaskedLM):
             return ratio(2 * measured(cases, "hits"), flagged + measured(cases, "swapped"))
         terms = "tokens" if metric == "generator_loss" else "words"
         return ratio(measured(cases, metric), measured(cases, terms))
+
+    def trivial_answer(self, cases: Sequence[Case], data: FloorData) -> TrivialAnswer:
+        """Every word is equally suspect. For F1 all are flagged, since flagging none scores 0."""
+        swapped, words = measured(cases, "swapped"), measured(cases, "words")
+        rate = np.clip(swapped.sum() / max(1, words.sum()), 1e-6, 1 - 1e-6)
+        losses = -swapped * np.log(rate) - (words - swapped) * np.log1p(-rate)
+        guesses = unigram_losses(cases, data.token_counts())
+        answers = []
+        for case, loss, guess in zip(cases, losses.tolist(), guesses, strict=True):
+            own = {"hits": case.measures["swapped"], "discriminator_loss": loss}
+            measures = {**case.measures, **own, "generator_loss": guess}
+            answers.append(Case([""] * case.measures["words"], case.reference, measures))
+        return TrivialAnswer("suspecting every word alike", answers)

@@ -86,6 +86,8 @@ class Checks(Settings):
     """The largest share of unknown tokens on one side of a corpus."""
     max_dropped: Share | None = 0.5
     """The largest share of a corpus's training rows that may be dropped."""
+    max_shrink: Share | None = 0.5
+    """The largest fraction of the champion's training rows that a corpus may have lost."""
     remove_overlap: bool = True
     """Remove training rows whose input also stands in `valid` or `test`."""
 

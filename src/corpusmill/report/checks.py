@@ -1,23 +1,23 @@
 """What in the data deserves a warning, and what stops a run."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from corpusmill.corpora.reader import UNTRANSLATED
 from corpusmill.errors import InputError
-from corpusmill.report.content import counted, percent, shortened, visible
+from corpusmill.report import alignment
+from corpusmill.report.content import MOST_NAMED, counted, first_few, percent, shortened, visible
 from corpusmill.report.facts import NOT_DATA, OVERLAP, Facts, Sample
+from corpusmill.report.lengths import truncation
 from corpusmill.shards.holdout import FEWEST_HELD_OUT_KEYS
 
 _MUCH = 0.05
-_MOST_NAMED = 3
 
 
 def warnings(facts: Facts) -> list[str]:
     found = list(_too_few_to_hold_out(facts))
     for corpus in facts.corpora:
-        for check in (_drift, _skipped, _overlap, _over_cap, _unused_features):
+        for check in (alignment.warnings, _skipped, _overlap, _over_cap, _unused_features):
             found += check(facts, corpus)
     if facts.has_classes:
         found += [*_labels_only_in_test(facts), *_labels_alike(facts)]
@@ -25,6 +25,7 @@ def warnings(facts: Facts) -> list[str]:
 
 
 def enforce(facts: Facts) -> None:
+    alignment.enforce(facts)
     limit = facts.recipe.checks.max_dropped
     if limit is None:
         return
@@ -42,7 +43,7 @@ def _too_many_dropped(facts: Facts, corpus: str, limit: float) -> Iterator[str]:
         return
     files = [part.name for split, part, _ in facts.files(corpus) if split == "train"]
     yield (
-        f"{_some(files)}: {dropped:,} of the {offered:,} training rows of '{corpus}' "
+        f"{first_few(files)}: {dropped:,} of the {offered:,} training rows of '{corpus}' "
         f"({percent(dropped / offered)}) were dropped."
     )
     drops.sort(key=lambda loss: -loss.rows)
@@ -67,23 +68,6 @@ def _too_few_to_hold_out(facts: Facts) -> Iterator[str]:
     )
 
 
-def _drift(facts: Facts, corpus: str) -> Iterator[str]:
-    stretches = defaultdict(list)
-    for drift in facts.profile["drift"]:
-        if drift["corpus"] == corpus and (part := facts.part(corpus, drift["origin"])).roles:
-            offset = drift["offset"]
-            stretches[part.name].append(
-                f"from about line {drift['first_line']} to {drift['last_line']}, each target "
-                f"stands {counted(abs(offset), 'line')} {'below' if offset > 0 else 'above'} "
-                "its source"
-            )
-    for name, found in stretches.items():
-        yield (
-            f"{name}: The files seem to drift apart, judging by line lengths: "
-            f"{_some(found, '; ')}. Look for a missing or extra line at each end of a stretch."
-        )
-
-
 def _skipped(facts: Facts, corpus: str) -> Iterator[str]:
     files: dict[str, list[str]] = defaultdict(list)
     for _, part, account in facts.files(corpus):
@@ -92,7 +76,7 @@ def _skipped(facts: Facts, corpus: str) -> Iterator[str]:
             if reason not in (*NOT_DATA, UNTRANSLATED):
                 files[reason].append(f"{rows:,} in {part.name}")
     for reason, found in files.items():
-        yield f"Rows of '{corpus}' were skipped ({reason}): {_some(found)}."
+        yield f"Rows of '{corpus}' were skipped ({reason}): {first_few(found)}."
 
 
 def _overlap(facts: Facts, corpus: str) -> Iterator[str]:
@@ -151,25 +135,10 @@ def _labels_alike(facts: Facts) -> Iterator[str]:
         )
 
 
-def truncation(tokenizer_report: Mapping[str, Any]) -> Iterator[str]:
-    for fit in tokenizer_report.get("fit", ()):
-        if fit["tokenizer"] == "model" and (share := fit["truncated"] / fit["rows"]) > _MUCH:
-            yield (
-                f"{percent(share)} of the {fit['side']} texts of '{fit['corpus']}' are longer "
-                "than the model takes, and are cut. Raise `model.max_length` if the model "
-                "allows it, split the texts, or drop them with `filtertoolong`."
-            )
-
-
 def _labels(facts: Facts, names: Sequence[str]) -> str:
-    shown = [f"'{shortened(n, 60)}'{facts.where_label_stands(n)}" for n in names[:_MOST_NAMED]]
-    return _some([*shown, *names[_MOST_NAMED:]])
+    shown = [f"'{shortened(n, 60)}'{facts.where_label_stands(n)}" for n in names[:MOST_NAMED]]
+    return first_few([*shown, *names[MOST_NAMED:]])
 
 
 def _place(sample: Sample) -> str:
     return f"{sample.file}, line {sample.line}"
-
-
-def _some(items: Sequence[str], separator: str = ", ") -> str:
-    more = [f"and {len(items) - _MOST_NAMED:,} more"] if items[_MOST_NAMED:] else []
-    return separator.join([*items[:_MOST_NAMED], *more])

@@ -11,6 +11,8 @@ Cell = str | int | list[str]
 
 _UNSEEN = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
+MOST_NAMED = 3
+
 
 @dataclass(frozen=True)
 class Table:
@@ -72,3 +74,8 @@ def shortened(text: str, most: int) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def first_few(items: Sequence[str], separator: str = ", ") -> str:
+    more = [f"and {len(items) - MOST_NAMED:,} more"] if items[MOST_NAMED:] else []
+    return separator.join([*items[:MOST_NAMED], *more])

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from corpusmill.card import Card, read_trained_on
+from corpusmill.card import Card
 from corpusmill.errors import InputError
-from corpusmill.evaluation.gate import Contender, Verdict, judge
-from corpusmill.evaluation.scores import METRICS, read_results
+from corpusmill.evaluation.gate import Verdict
 from corpusmill.steps.base import Inputs
 from corpusmill.steps.evaluate import RivalStep, without_weights
 from corpusmill.steps.job import Job
+from corpusmill.steps.judging import decide
 from corpusmill.tracking.registry import ModelRegistry, Version
 
 
@@ -74,23 +74,6 @@ def _rival_step(job: Job, registry: ModelRegistry, holder: Version | None) -> Ri
 
 
 def _judge(job: Job, inputs: Inputs, registry: ModelRegistry, holder: Version | None) -> Verdict:
-    model = without_weights(inputs["finetune"])
-    objective = Card.read(model).objective()
-    candidate = Contender("it", read_results(inputs["evaluate"].folder), read_trained_on(model))
-    rival = None
     # Cached by the flow, unless the alias has moved since.
-    if step := _rival_step(job.model_copy(update={"force": ()}), registry, holder):
-        name = f"version {holder.number}" if holder else "the untuned base"
-        scores, _ = step.run(inputs)
-        rival = Contender(name, read_results(scores.folder), step.trained_on())
-        measured = tuple(scores.read_json(METRICS)["metrics"])
-        if holder and candidate.results and measured != objective.reported_metrics():
-            return Verdict(
-                False,
-                f"It cannot be compared with {name}, which has other corpora, another kind of "
-                "label or no answer pattern. Use `corpusmill promote` if you want it live.",
-            )
-        if not rival.results:
-            rival = None  # A base that lacks the languages has nothing to defend.
-    metric = job.recipe.evaluate.metric or objective.reported_metrics()[0]
-    return judge(objective, metric, job.recipe.promote, candidate, rival)
+    rival = _rival_step(job.model_copy(update={"force": ()}), registry, holder)
+    return decide(job, inputs, rival, holder.number if holder else None)

@@ -6,7 +6,7 @@ from typing import Any
 
 from corpusmill.digests import digest_file
 from corpusmill.errors import InputError
-from corpusmill.report.checks import truncation
+from corpusmill.report.lengths import truncation
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.prepared import PreparedData
 from corpusmill.steps.vocab import COUNTS_FILE, VOCAB_FILES, load_vocab
