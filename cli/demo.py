@@ -46,5 +46,5 @@ def run_demo(overrides: Sequence[str], as_json: bool) -> None:
         ]
         rows += changed[:_SAMPLES_PER_CORPUS]
     results.print(table(["Held-out English", "Base", "New", "Django's translators"], rows), "")
-    results.print(summary.scores_table(outcome, ("base", base.read_json(METRICS))), "")
+    summary.show_scores(outcome, ("base", base.read_json(METRICS)))
     summary.show_next(recipe, outcome)

@@ -13,10 +13,12 @@ from corpusmill.card import Card
 from corpusmill.cli.report import report_view
 from corpusmill.cli.tables import score_cell, state_cell, table
 from corpusmill.cli.terminal import printable, results
+from corpusmill.evaluation.scores import caveats
 from corpusmill.flows.outcome import Finished
 from corpusmill.loopback import running_stack
 from corpusmill.recipe import Recipe
 from corpusmill.report import DataReport
+from corpusmill.report.content import counted
 from corpusmill.store import Store
 from corpusmill.urls import redact
 
@@ -26,7 +28,7 @@ def show_run(finished: Finished, output: Path | None = None) -> None:
     show_data(finished)
     show_steps(outcome)
     if outcome["metrics"]:
-        results.print(scores_table(outcome, rival and (rival["name"], rival)), "")
+        show_scores(outcome, rival and (rival["name"], rival))
     show_next(finished.job.recipe, outcome, output)
 
 
@@ -41,24 +43,45 @@ def show_steps(outcome: Mapping[str, Any]) -> None:
     results.print(table(["Step", "State", "Seconds"], rows, numbers_from=2), "")
 
 
+def show_scores(outcome: Mapping[str, Any], rival: tuple[str, Mapping[str, Any]] | None) -> None:
+    results.print(scores_table(outcome, rival), "")
+    notes = list(caveats(outcome))
+    if floor := outcome["floor"]:
+        notes.insert(0, f"The trivial answer is {floor['name']}.")
+    if rival and (seen := rival[1]["test_rows"]["trained_on"]):
+        rows = counted(seen, "test row")
+        notes.append(f"The {rival[0]} trained on {rows}, which its scores and the gate leave out.")
+    if notes:
+        results.print(Text(printable(" ".join(notes))), "")
+
+
 def scores_table(ours: Mapping[str, Any], rival: tuple[str, Mapping[str, Any]] | None) -> Table:
     """A row for each metric: as columns, a translator's five would not fit a terminal."""
-    models = [rival, ("new", ours)] if rival else [("Score", ours)]
+    floor = ours["floor"] and ("trivial", ours["floor"])
+    models = [model for model in (floor, rival, ("new", ours)) if model]
+
+    def find(scores: Mapping[str, Any], kind: str, corpus: str | None, metric: str) -> Any:
+        return (scores[f"{kind}_by_corpus"].get(corpus, {}) if corpus else scores[kind]).get(metric)
 
     def cells(corpus: str | None, metric: str) -> list[str]:
-        found = (
-            (scores["metrics_by_corpus"].get(corpus, {}) if corpus else scores["metrics"]).get(
-                metric
-            )
-            for _, scores in models
-        )
-        return ["" if v is None else score_cell(v) for v in found]
+        found = (find(scores, "metrics", corpus, metric) for _, scores in models)
+        spread = find(ours, "intervals", corpus, metric)
+        return [
+            *("" if score is None else score_cell(score) for score in found),
+            " to ".join(map(score_cell, spread)) if spread else "too few inputs",
+        ]
 
     corpora: list[str | None] = list(ours["metrics_by_corpus"])
     if len(corpora) > 1:
         corpora.append(None)
-    rows = [[c or "all", m, *cells(c, m)] for c in corpora for m in ours["metrics"]]
-    return table(["Test set", "Metric", *(name for name, _ in models)], rows, numbers_from=2)
+    rows = [
+        [corpus or "all", metric, *cells(corpus, metric)]
+        for corpus in corpora
+        for metric in ours["metrics"]
+        if find(ours, "metrics", corpus, metric) is not None
+    ]
+    headers = ["Test set", "Metric", *(name for name, _ in models), "95% interval"]
+    return table(headers, rows, numbers_from=2)
 
 
 def show_next(recipe: Recipe, outcome: Mapping[str, Any], output: Path | None = None) -> None:

@@ -1,5 +1,6 @@
 """Taking a run to its end, and what it returns, which is what `corpusmill run --json` prints."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,13 +9,17 @@ from typing import Any
 from corpusmill import tasks
 from corpusmill.card import MODEL
 from corpusmill.evaluation.scores import METRICS
+from corpusmill.steps.floor import score_floor
 from corpusmill.steps.job import Job
 from corpusmill.steps.prepared import PreparedData
 from corpusmill.store import Artifact
 from corpusmill.tasks.execution import CheckFailedError, Ref, artifacts_of
 from corpusmill.tasks.links import link_early
 
-_SCORES = ("metrics", "metrics_by_corpus", "intervals", "intervals_by_corpus", "signatures")
+_NO_SCORES: dict[str, Any] = {
+    **{key: {} for key in ("metrics", "metrics_by_corpus", "intervals", "intervals_by_corpus")},
+    **{"signatures": {}, "test_rows": {}, "untested_classes": [], "unpredicted_classes": []},
+}
 
 
 @dataclass(frozen=True)
@@ -42,13 +47,14 @@ def run_stages(job: Job, stages: Iterable[list[Ref]], until: str | None) -> Fini
         with suppress(Exception):
             tasks.publish.fn(job, done, "FAILED" if isinstance(error, Exception) else "KILLED")
         raise
-    return Finished(job, outcome(done, tasks.publish(job, done)))
+    return Finished(job, outcome(job, done, tasks.publish(job, done)))
 
 
-def outcome(finished: Sequence[Ref], mlflow_run_id: str) -> dict[str, Any]:
+def outcome(job: Job, finished: Sequence[Ref], mlflow_run_id: str) -> dict[str, Any]:
     artifacts = artifacts_of(finished)
     last: dict[str, Any] = dict(finished[-1])
     data, model, scores = map(artifacts.get, ("transform", "finetune", "evaluate"))
+    floor = score_floor(job, artifacts) if scores else None
     rivals = [
         {"name": name.removeprefix("evaluate "), **artifact.read_json(METRICS)}
         for name, artifact in artifacts.items()
@@ -57,8 +63,9 @@ def outcome(finished: Sequence[Ref], mlflow_run_id: str) -> dict[str, Any]:
     return {
         "steps": [{k: v for k, v in ref.items() if k in Ref.__annotations__} for ref in finished],
         "rows": PreparedData(data).rows if data else {},
-        **(scores.read_json(METRICS) if scores else {key: {} for key in _SCORES}),
+        **(scores.read_json(METRICS) if scores else copy.deepcopy(_NO_SCORES)),
         "rival": rivals[0] if rivals else None,
+        "floor": floor.read_json(METRICS) if floor else None,
         "model": str(model.folder / MODEL) if model else None,
         "mlflow_run_id": mlflow_run_id,
         "version": last.get("version"),

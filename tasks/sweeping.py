@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from corpusmill.card import Card, read_trained_on
-from corpusmill.evaluation.gate import Contender
+from corpusmill.card import Card
 from corpusmill.evaluation.ranking import Placing, rank
 from corpusmill.evaluation.reports import as_table
-from corpusmill.evaluation.scores import read_results
+from corpusmill.evaluation.results import read_results, scored
 from corpusmill.steps.evaluate import without_weights
 from corpusmill.steps.job import Job
 from corpusmill.steps.validate import ValidateStep
@@ -32,15 +31,14 @@ def validate(job: Job, finished: Sequence[Ref]) -> Ref:
 @retried(2, run_name="rank")
 def rank_variants(job: Job, variants: Sequence[Sequence[Ref]]) -> tuple[str, list[Placing]]:
     """The metric, and the order by it. A variant is given as its finished steps."""
-    contenders = []
+    models = []
     for steps in variants:
         artifacts = artifacts_of(ref for ref in steps if ref["step"] in ("finetune", "validate"))
-        model = without_weights(artifacts["finetune"])
-        results = read_results(artifacts["validate"].folder)
-        contenders.append(Contender("", results, read_trained_on(model)))
-    objective = Card.read(model).objective()
-    metric = job.recipe.evaluate.metric or objective.reported_metrics()[0]
-    return metric, rank(objective, metric, contenders)
+        models.append(read_results(artifacts["validate"].folder))
+    objective = Card.read(without_weights(artifacts["finetune"])).objective()
+    cases = [result.case for result in scored(models[0])]
+    metric = job.recipe.evaluate.metric or objective.deciding_metric(cases)
+    return metric, rank(objective, metric, models)
 
 
 @retried(2, 15, run_name="publish sweep")

@@ -4,7 +4,8 @@ import pytest
 import sacrebleu
 
 from corpusmill.evaluation.gate import Contender, judge
-from corpusmill.evaluation.scores import Result
+from corpusmill.evaluation.results import Result, spread_trained_on
+from corpusmill.evaluation.scores import summarise
 from corpusmill.objectives.base import Case
 from corpusmill.objectives.seq2seq import Seq2Seq
 from corpusmill.objectives.text_classification import TextClassification
@@ -13,14 +14,24 @@ from corpusmill.recipe.sections import Promote
 CLASSIFIER = TextClassification({"labels": {"kind": "single", "names": []}, "classes": []})
 
 
+def answered(number, right, corpus="large", **more):
+    return Result(
+        corpus, number, f"{number:x}", {}, "right" if right else "wrong", "right", {}, **more
+    )
+
+
 def model(correct, trained_on=()):
     """200 test rows, the last 20 from a small corpus; `correct` are those that it gets right."""
-    results = [
-        Result("small" if n >= 180 else "large", n, f"{n:x}", {}, answer, "right", {})
+    return [
+        answered(n, n in correct, "small" if n >= 180 else "large", trained_on=n in trained_on)
         for n in range(200)
-        for answer in ["right" if n in correct else "wrong"]
     ]
-    return Contender("the rival", results, np.array(trained_on, np.uint64))
+
+
+def verdict_on(ours, theirs, objective=CLASSIFIER, metric="accuracy", floor=None, **rules):
+    rival = None if theirs is None else Contender("the rival", theirs)
+    floor = floor and Contender("a guess", floor)
+    return judge(objective, metric, Promote(**rules), ours, floor=floor, rival=rival)
 
 
 @pytest.mark.parametrize(
@@ -37,32 +48,94 @@ def model(correct, trained_on=()):
     ],
 )
 def test_only_a_measurable_gain_passes(ours, theirs, rules, passed, reason):
-    verdict = judge(CLASSIFIER, "accuracy", Promote(**rules), model(ours), model(theirs))
+    verdict = verdict_on(model(ours), model(theirs), **rules)
     assert verdict.passed == passed
     assert reason in verdict.reason
 
 
 def test_rows_that_the_rival_trained_on_do_not_count():
     rival = model(range(150), trained_on=range(150))
-    verdict = judge(CLASSIFIER, "accuracy", Promote(), model(range(100, 200)), rival)
+    verdict = verdict_on(model(range(100, 200)), rival)
     assert verdict.passed
     assert "on 50 test inputs" in verdict.reason
 
 
 def test_without_test_rows_nothing_passes():
-    unscored = Contender("it", [], np.empty(0, np.uint64))
-    assert not judge(CLASSIFIER, "accuracy", Promote(), unscored, None).passed
+    assert not verdict_on([], None).passed
+
+
+def test_a_model_must_beat_the_trivial_answer_even_if_it_beats_its_rival():
+    ours, rival = model(range(80, 200)), model(range(190, 200))
+    verdict = verdict_on(ours, rival, floor=model(range(81, 200)))
+    assert not verdict.passed and "the trivial answer (a guess)" in verdict.reason
+    assert verdict_on(ours, rival, floor=model(range(150, 200))).passed
+
+
+def test_copies_of_a_row_are_one_piece_of_evidence():
+    def with_copies(right, others):
+        return [answered(n, True) for n in range(1, others + 1)] + [answered(0, right)] * 40
+
+    assert not verdict_on(with_copies(True, 60), with_copies(False, 60)).passed
+    assert "only 4 test inputs" in verdict_on(with_copies(True, 3), with_copies(False, 3)).reason
+    summary = summarise(CLASSIFIER, with_copies(False, 3))
+    assert (summary["metrics"]["accuracy"], summary["intervals"]["accuracy"]) == (0.75, None)
+    assert (summary["test_rows"]["scored"], summary["test_rows"]["copies"]) == (4, 39)
+
+
+def test_a_group_is_one_piece_of_evidence():
+    def grouped(right, groups):
+        """Only the first group's 40 rows tell the two models apart."""
+        return [answered(n, right or n >= 40, group=f"{n // 40:x}") for n in range(40 * groups)]
+
+    verdict = verdict_on(grouped(True, 12), grouped(False, 12))
+    assert not verdict.passed and "on 12 test groups" in verdict.reason
+    assert "only 5 test groups" in verdict_on(grouped(True, 5), grouped(False, 5)).reason
+
+
+def test_a_model_that_trained_on_one_row_of_a_group_is_scored_on_none_of_it():
+    rows = [answered(n, True, group=f"{n // 2}", trained_on=n == 0) for n in range(4)]
+    assert [row.trained_on for row in spread_trained_on(rows)] == [True, True, False, False]
+
+
+def promotions(challengers, inputs, gain, layout):
+    """Both models are right on 80% of the inputs, plus `gain`, and disagree on about 6%."""
+    random, promoted = np.random.default_rng(0), 0
+    for _ in range(challengers):
+        draw = random.random(inputs)
+        champion, challenger = draw < 0.8, (draw > 0.03 - gain / 2) & (draw < 0.83 + gain / 2)
+        sizes = np.ones(inputs, int)
+        if layout != "distinct":
+            sizes = np.minimum(random.zipf(2, inputs), 40)
+        ours, theirs = [], []
+        for n, size in enumerate(sizes.tolist()):
+            for results, right in ((ours, challenger[n]), (theirs, champion[n])):
+                if layout == "groups":
+                    results += [answered(n * 40 + k, right, group=f"{n:x}") for k in range(size)]
+                else:
+                    results += [answered(n, right)] * size
+        promoted += verdict_on(ours, theirs).passed
+    return promoted
+
+
+@pytest.mark.parametrize("layout", ["distinct", "copies", "groups"])
+def test_of_200_challengers_that_are_no_better_about_one_in_twenty_is_promoted(layout):
+    # 10 are expected at 95% confidence, with a standard deviation of 3.
+    assert promotions(200, 300, 0, layout) <= 13
+
+
+@pytest.mark.parametrize("layout", ["distinct", "copies"])
+def test_a_gain_of_three_points_on_2000_inputs_is_nearly_always_promoted(layout):
+    assert promotions(40, 2000, 0.03, layout) >= 38
 
 
 def test_for_an_error_metric_lower_is_better():
     objective = TextClassification({"labels": {"kind": "regression", "names": []}, "classes": []})
 
     def off_by(error):
-        results = [Result("all", n, f"{n:x}", {}, n + error, n, {}) for n in range(30)]
-        return Contender("the rival", results, np.empty(0, np.uint64))
+        return [Result("all", n, f"{n:x}", {}, n + error, n, {}) for n in range(30)]
 
-    assert judge(objective, "rmse", Promote(min=2), off_by(1), off_by(3)).passed
-    assert not judge(objective, "rmse", Promote(), off_by(3), off_by(1)).passed
+    assert verdict_on(off_by(1), off_by(3), objective, "rmse", min=2).passed
+    assert not verdict_on(off_by(3), off_by(1), objective, "rmse").passed
 
 
 def test_references_are_pooled_and_scored_as_sacrebleu_does():

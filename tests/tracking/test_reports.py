@@ -5,15 +5,14 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
 from hypothesis import given, settings, strategies
 from workshop import classifier_recipe
 
 from corpusmill.evaluation.confusion import draw_confusions
-from corpusmill.evaluation.gate import Contender
 from corpusmill.evaluation.ranking import rank
 from corpusmill.evaluation.reports import as_table, write_reports
 from corpusmill.evaluation.scores import Result, summarise
@@ -122,13 +121,10 @@ def test_of_very_many_classes_the_most_confused_are_drawn(tmp_path):
 
 def test_variants_are_ranked_on_the_inputs_that_all_share_and_none_trained_on():
     # It is right only on what it has seen, and on rows that the other was not asked about.
-    flattered = answers("all", 20, 20) + answers("all", 99, 0, first=40)
+    seen = [replace(result, trained_on=True) for result in answers("all", 20, 0)]
+    flattered = seen + answers("all", 0, 20, first=20) + answers("all", 99, 0, first=40)
     honest = answers("all", 0, 20) + answers("all", 10, 10, first=20)
-    contenders = [
-        Contender("", flattered, np.arange(20, dtype=np.uint64)),
-        Contender("", honest, np.empty(0, np.uint64)),
-    ]
-    placings = rank(CLASSIFIER, "accuracy", contenders)
+    placings = rank(CLASSIFIER, "accuracy", [flattered, honest])
     assert [(each.position, each.score, each.inputs) for each in placings] == [
         (1, 0.5, 20),
         (0, 0.0, 20),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sacrebleu
 from hypothesis import given
 from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
@@ -9,6 +10,7 @@ from scipy.stats import pearsonr, spearmanr
 from sklearn import metrics
 from sklearn.preprocessing import MultiLabelBinarizer
 
+from corpusmill.objectives import squad
 from corpusmill.objectives.base import Case
 from corpusmill.objectives.class_metrics import class_scorer, class_scores, regression_scorer
 from corpusmill.objectives.seq2seq import Seq2Seq
@@ -46,7 +48,10 @@ def test_several_labels_score_as_in_scikit_learn(pairs):
     cases, at = cases_of(pairs), np.arange(len(pairs))
     assert {m: class_scorer(m, cases)(at) for m in expected} == pytest.approx(expected)
     table = metrics.precision_recall_fscore_support(true, said, zero_division=0)
-    ours = [list(row.values())[1:] for row in class_scores(cases)]
+    ours = [
+        [row[name] for name in ("precision", "recall", "f1", "support")]
+        for row in class_scores(cases)
+    ]
     assert np.allclose(ours, np.transpose(table))
 
 
@@ -66,3 +71,62 @@ def test_rouge_is_the_usual_one_in_english_and_counts_other_scripts():
     for metric, expected in zip(("rouge1", "rouge2", "rouge_l"), usual, strict=True):
         score = Seq2Seq({}).scorer(metric, cases)
         assert (score(np.array([0])), score(np.array([1]))) == (expected.fmeasure, 1)
+
+
+UNSPACED = {
+    "zh": ("猫在沙发上睡觉", "猫在沙发上休息"),
+    "ja": ("猫がソファで寝ています", "猫がソファで遊んでいます"),
+    "th": ("แมวนอนอยู่บนโซฟา", "แมวนอนอยู่บนเตียง"),
+    "km": ("ឆ្មាកំពុងដេកលើសាឡុង", "ឆ្មាកំពុងដេកលើគ្រែ"),
+    "my": ("ကြောင်သည်ဆိုဖာပေါ်တွင်အိပ်နေသည်", "ကြောင်သည်ဆိုဖာပေါ်တွင်ထိုင်နေသည်"),
+}
+
+
+@pytest.mark.parametrize("named", [True, False], ids=["by language", "by script"])
+@pytest.mark.parametrize("language", UNSPACED)
+def test_text_without_spaces_is_scored_by_its_characters(language, named):
+    gold, near = UNSPACED[language]
+    about = {"language": f"{language}_XX"} if named else {}
+    cases, task = [Case(gold, [gold], about), Case(near, [gold], about)], Seq2Seq({})
+    same, similar = np.array([0]), np.array([1])
+    tokenizer = "zh" if language == "zh" else "char"
+    assert f"tok:{tokenizer}|" in task.signatures(cases)["bleu"]
+    bleu = task.scorer("bleu", cases)
+    assert bleu(same) == pytest.approx(100)
+    assert bleu(similar) == pytest.approx(
+        sacrebleu.corpus_bleu([near], [[gold]], tokenize=tokenizer).score
+    )
+    for metric in ("rouge1", "rouge2", "rouge_l"):
+        score = task.scorer(metric, cases)
+        assert score(same) == 1 and 0.4 < score(similar) < 1
+    assert 0.5 < squad.f1(near, [gold]) < 1
+
+
+def test_each_corpus_is_split_into_words_in_its_own_way():
+    german = ("Die Katze schläft auf dem Sofa.", "Die Katze schläft auf dem Bett.")
+    pairs = {"de": german, "th": UNSPACED["th"]}
+    cases = [Case(near, [gold], {"corpus": name}) for name, (gold, near) in pairs.items()]
+    score = Seq2Seq({}).scorer("bleu", cases)
+    for position, ((gold, near), name) in enumerate(
+        zip(pairs.values(), ["13a", "char"], strict=True)
+    ):
+        expected = sacrebleu.corpus_bleu([near], [[gold]], tokenize=name).score
+        assert score(np.array([position])) == pytest.approx(expected)
+    assert "tok:13a+char|" in Seq2Seq({}).signatures(cases)["bleu"]
+
+
+@pytest.mark.parametrize(
+    ("prediction", "gold", "language", "equal"),
+    [
+        ("北京。", "北京", None, True),
+        ("„Faust“", "Faust", None, True),
+        ("المدينة", "مدينة", None, True),
+        ("der Rhein", "Rhein", "de_DE", True),
+        ("l’eau", "eau", "fr", True),
+        ("an Bord", "Bord", "de", False),
+        ("the Rhine", "Rhine.", None, True),
+    ],
+)
+def test_an_answer_is_normalised_in_its_own_language(prediction, gold, language, equal):
+    cases = [Case(prediction, [gold], {"language": language})]
+    assert squad.scorer("exact_match", cases)(np.array([0])) == equal

@@ -1,22 +1,22 @@
-"""Whether a candidate is measurably better than its rival."""
+"""Whether a candidate is measurably better than the trivial answer and than its rival."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from corpusmill.evaluation.scores import (
-    FEWEST_ROWS,
-    RESAMPLES,
+from corpusmill.evaluation.results import (
     Result,
-    new_to,
+    comparable,
+    count_units,
     positions_by_corpus,
-    resamples,
-    scorer_of,
+    scored,
+    units_of,
 )
+from corpusmill.evaluation.scores import FEWEST_INPUTS, RESAMPLES, resamples, scorer_of
 from corpusmill.objectives import Objective
 from corpusmill.recipe.sections import Promote
+from corpusmill.report.content import counted
 
 _DEFAULT_CORPUS_DROP = 0.1
 
@@ -26,67 +26,93 @@ class Verdict(NamedTuple):
     reason: str
 
 
-@dataclass(frozen=True)
-class Contender:
+class Contender(NamedTuple):
     name: str
     results: Sequence[Result]
-    trained_on: np.ndarray
-    """Hashes of the inputs that it has seen."""
 
 
 def judge(
     objective: Objective,
     metric: str,
     rules: Promote,
-    candidate: Contender,
+    results: Sequence[Result],
+    *,
+    floor: Contender | None,
     rival: Contender | None,
 ) -> Verdict:
-    sign = -1 if metric in objective.lower_is_better else 1
-    if not candidate.results:
+    """`results` are the candidate's. The first rule that it fails gives the reason."""
+    if not results:
         return Verdict(False, "There are no test rows to score it on.")
-    score = scorer_of(objective, metric, candidate.results)(np.arange(len(candidate.results)))
+    if not (unseen := scored(results)):
+        return Verdict(False, "It trained on every test row, so nothing shows that it works.")
+    sign = -1 if metric in objective.lower_is_better else 1
+    score = scorer_of(objective, metric, unseen)(np.arange(len(unseen)))
     if rules.min is not None and sign * score < sign * rules.min:
         return Verdict(False, f"Its {metric} of {score:.4g} misses promote.min, {rules.min:g}.")
-    if rival is None:
-        return Verdict(True, f"Its {metric} is {score:.4g}, and it has no rival.")
+    verdict = Verdict(True, f"Its {metric} is {score:.4g}, and it has no rival.")
+    if floor:
+        trivial = floor._replace(name=f"the trivial answer ({floor.name})")
+        verdict = _Comparison(objective, metric, results, trivial).overall(rules.confidence, 0)
+    if not (verdict.passed and rival):
+        return verdict
+    comparison = _Comparison(objective, metric, results, rival)
+    verdict = comparison.overall(rules.confidence, rules.min_gain)
+    if not verdict.passed:
+        return verdict
+    return comparison.corpus_drop(rules.max_corpus_drop) or verdict
 
-    ours, theirs = _fair_pairs(candidate, rival)
-    if len(ours) < FEWEST_ROWS:
-        return Verdict(
-            False,
-            f"Only {len(ours)} test rows are new to both it and {rival.name}; "
-            f"a comparison needs {FEWEST_ROWS}.",
-        )
-    new, old = scorer_of(objective, metric, ours), scorer_of(objective, metric, theirs)
-    everything = np.arange(len(ours))
-    wins = sum(sign * (new(at) - old(at)) > rules.min_gain for at in resamples(everything))
-    margin = f" by more than {rules.min_gain:g}" if rules.min_gain else ""
-    comparison = (
-        f"Its {metric} is {new(everything):.4g} against {old(everything):.4g} for {rival.name} on "
-        f"{len(ours):,} test inputs: better{margin} in {wins / RESAMPLES:.1%} of resamples, "
-        f"where {rules.confidence:.0%} are needed."
-    )
-    if wins / RESAMPLES < rules.confidence:
-        return Verdict(False, comparison)
 
-    for corpus, positions in positions_by_corpus(ours).items():
-        before, after = old(positions), new(positions)
-        allowed = rules.max_corpus_drop
-        allowed = _DEFAULT_CORPUS_DROP * abs(before) if allowed is None else allowed
-        is_part = FEWEST_ROWS <= len(positions) < len(ours)
-        if is_part and sign * (before - after) > allowed:
+class _Comparison:
+    """Two models on the rows that both answered and neither trained on."""
+
+    def __init__(
+        self, objective: Objective, metric: str, results: Sequence[Result], other: Contender
+    ) -> None:
+        self._metric, self._name = metric, other.name
+        self._sign = -1 if metric in objective.lower_is_better else 1
+        self._results, theirs = comparable(results, other.results)
+        self._units = units_of(self._results)
+        self._inputs = count_units(self._results)
+        if self._inputs >= FEWEST_INPUTS:
+            self._new = scorer_of(objective, metric, self._results)
+            self._old = scorer_of(objective, metric, theirs)
+
+    def overall(self, confidence: float, min_gain: float) -> Verdict:
+        """A paired bootstrap: both models are scored on each sample."""
+        unit = "group" if any(result.group for result in self._results) else "input"
+        evidence = counted(self._inputs, f"test {unit}")
+        if self._inputs < FEWEST_INPUTS:
             return Verdict(
                 False,
-                f"On {corpus} its {metric} is {after:.4g} against {before:.4g} for {rival.name}, "
-                f"a loss of more than {allowed:.3g} (promote.max_corpus_drop).",
+                f"It can be compared with {self._name} on only {evidence}, and that needs "
+                f"{FEWEST_INPUTS} distinct ones that no model in the comparison trained on.",
             )
-    return Verdict(True, comparison)
+        everything = np.arange(len(self._results))
+        wins = sum(self._gain(sample) > min_gain for sample in resamples(self._units)) / RESAMPLES
+        margin = f" by more than {min_gain:g}" if min_gain else ""
+        return Verdict(
+            wins >= confidence,
+            f"Its {self._metric} is {self._scores(everything)} on {evidence}: better{margin} in "
+            f"{wins:.1%} of resamples, where {confidence:.0%} are needed.",
+        )
 
+    def corpus_drop(self, limit: float | None) -> Verdict | None:
+        """A refusal if the gain overall hides a loss on one corpus."""
+        corpora = positions_by_corpus(self._results)
+        for corpus, positions in corpora.items():
+            if len(corpora) == 1 or len(np.unique(self._units[positions])) < FEWEST_INPUTS:
+                continue
+            allowed = _DEFAULT_CORPUS_DROP * abs(self._old(positions)) if limit is None else limit
+            if -self._gain(positions) > allowed:
+                return Verdict(
+                    False,
+                    f"On {corpus} its {self._metric} is {self._scores(positions)}, a loss of more "
+                    f"than {allowed:.3g} (promote.max_corpus_drop).",
+                )
+        return None
 
-def _fair_pairs(candidate: Contender, rival: Contender) -> tuple[list[Result], list[Result]]:
-    """Both models' results on the rows that both answered and neither trained on."""
-    answers = {(result.corpus, result.row): result for result in rival.results}
-    unseen = new_to(candidate.results, candidate.trained_on, rival.trained_on)
-    ours = [result for result in unseen if (result.corpus, result.row) in answers]
-    # The candidate's references for both: it is the one that knows today's label names.
-    return ours, [replace(answers[r.corpus, r.row], reference=r.reference) for r in ours]
+    def _gain(self, positions: np.ndarray) -> float:
+        return self._sign * (self._new(positions) - self._old(positions))
+
+    def _scores(self, positions: np.ndarray) -> str:
+        return f"{self._new(positions):.4g} against {self._old(positions):.4g} for {self._name}"

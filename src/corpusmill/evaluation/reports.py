@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from corpusmill.evaluation.confusion import draw_confusions
-from corpusmill.evaluation.scores import Result, positions_by_corpus
+from corpusmill.evaluation.results import Result, count_units, positions_by_corpus
+from corpusmill.evaluation.scores import class_table
 from corpusmill.objectives import Objective
+from corpusmill.objectives.unigram import TARGET_IDS
 from corpusmill.report.content import shortened
 from corpusmill.store import write_json
 
@@ -22,12 +24,16 @@ _MOST_CHARACTERS = 1000
 def write_reports(
     objective: Objective, results: Sequence[Result], summary: Mapping[str, Any], folder: Path
 ) -> None:
+    """`results` are those that were scored."""
+    by_class = class_table(objective, results, summary["untested_classes"])
     cases = [result.case for result in results]
     order = np.argsort(-np.array(objective.badness(cases), float), kind="stable")
     tables = {
         "scores": _scores(results, summary),
         "worst": [_prediction(results[position]) for position in order[:_WORST_ROWS]],
-        "classes": sorted(objective.class_scores(cases), key=lambda row: row["f1"]),
+        "classes": list(
+            map(_class, sorted(by_class, key=lambda row: (not row["support"], row["f1"])))
+        ),
     }
     for name, rows in tables.items():
         if rows:
@@ -63,16 +69,24 @@ def _scores(results: Sequence[Result], summary: Mapping[str, Any]) -> list[dict[
             }
 
     corpora = positions_by_corpus(results)
-    parts = [("all corpora", len(results), summary["metrics"], summary["intervals"])]
+    parts = [("all corpora", count_units(results), summary["metrics"], summary["intervals"])]
     parts = parts if len(corpora) > 1 else []
-    parts += [
-        (name, len(at), summary["metrics_by_corpus"][name], summary["intervals_by_corpus"][name])
-        for name, at in corpora.items()
-    ]
+    for name, positions in corpora.items():
+        inputs = count_units([results[position] for position in positions])
+        scores, intervals = summary["metrics_by_corpus"], summary["intervals_by_corpus"]
+        parts.append((name, inputs, scores[name], intervals[name]))
     return [row for part in parts for row in rows(*part)]
+
+
+def _class(row: dict[str, Any]) -> dict[str, Any]:
+    """A class without test rows has no scores, which zeros would misstate."""
+    if not row["support"]:
+        return row | dict.fromkeys(("precision", "recall", "f1")) | {"note": "never tested"}
+    return row | {"note": "" if row["predicted"] else "never predicted"}
 
 
 def _prediction(result: Result) -> dict[str, Any]:
     row = {**result.input, "prediction": result.prediction, "reference": result.reference}
-    measures = {name: value for name, value in result.measures.items() if name not in row}
+    hidden = {*row, TARGET_IDS}
+    measures = {name: value for name, value in result.measures.items() if name not in hidden}
     return {**row, **measures, "corpus": result.corpus}

@@ -1,124 +1,132 @@
-"""Per-row results, and the metrics over them."""
+"""The metrics over a model's results, with their bootstrap intervals."""
 
-import json
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from corpusmill.evaluation.predictor import Predictor
+from corpusmill.evaluation.results import (
+    RESULTS,
+    Result,
+    count_units,
+    positions_by_corpus,
+    read_results,
+    scored,
+    units_of,
+)
 from corpusmill.objectives import Objective
-from corpusmill.objectives.base import Case, Scorer
-from corpusmill.progress import Update
+from corpusmill.objectives.base import Scorer
+from corpusmill.objectives.class_metrics import class_row
+from corpusmill.report.content import counted, first_few, shortened, visible
 
-RESULTS = "predictions.jsonl"
+__all__ = ["RESULTS", "Result", "read_results"]
+
 METRICS = "metrics.json"
 RESAMPLES = 1000
-FEWEST_ROWS = 10
-"""Fewer rows than this can show neither a spread, nor a gain, nor that a corpus has collapsed."""
-_CASES_BETWEEN_UPDATES = 512
-
-
-@dataclass(frozen=True)
-class Result:
-    corpus: str
-    row: int
-    """The position among its corpus's test rows."""
-    input_hash: str
-    """Hexadecimal, as JSON readers round large numbers."""
-    input: dict[str, Any]
-    prediction: Any
-    reference: Any
-    measures: dict[str, Any]
-
-    @property
-    def case(self) -> Case:
-        return Case(self.prediction, self.reference, self.measures)
-
-
-def answer_cases(predictor: Predictor, corpus: str, rows: pa.Table, show: Update) -> list[Result]:
-    objective = predictor.objective
-    cases = objective.cases(rows)
-    results = []
-    for start in range(0, len(cases), _CASES_BETWEEN_UPDATES):
-        some = cases[start : start + _CASES_BETWEEN_UPDATES]
-        chosen = rows.take([position for position, _ in some])
-        answers = predictor.assess_rows(chosen, corpus)
-        inputs = chosen.select(objective.inputs_in(chosen)).to_pylist()
-        for (position, reference), hashed, given, answer in zip(
-            some, chosen["_input"].to_pylist(), inputs, answers, strict=True
-        ):
-            said = answer.pop("prediction")
-            results.append(
-                Result(corpus, position, f"{hashed:016x}", given, said, reference, answer)
-            )
-        show(len(results) * len(rows) // len(cases), "rows")
-    return results
+FEWEST_INPUTS = 10
+"""Fewer distinct inputs, or groups, can show neither a spread nor a gain."""
 
 
 def scorer_of(objective: Objective, metric: str, results: Sequence[Result]) -> Scorer:
     return objective.scorer(metric, [result.case for result in results])
 
 
-def new_to(results: Sequence[Result], *trained_on: np.ndarray) -> list[Result]:
-    """The results whose inputs are in none of these sets of hashes."""
-    hashes = np.array([int(result.input_hash, 16) for result in results], np.uint64)
-    seen = np.isin(hashes, np.concatenate(trained_on))
-    return [result for result, was_seen in zip(results, seen, strict=True) if not was_seen]
+def resamples(units: np.ndarray) -> Iterator[np.ndarray]:
+    """The positions of bootstrap samples, each drawn by unit: a unit's rows come together.
 
-
-def positions_by_corpus(results: Sequence[Result]) -> dict[str, np.ndarray]:
-    names = np.array([result.corpus for result in results])
-    return {name: np.flatnonzero(names == name) for name in dict.fromkeys(names.tolist())}
-
-
-def resamples(positions: np.ndarray) -> Iterator[np.ndarray]:
-    """Bootstrap samples. They are the same every time, so that equal results give equal bytes."""
-    random = np.random.default_rng(0)
+    The samples are the same every time, so that equal results give equal bytes.
+    """
+    distinct, unit_of_row = np.unique(units, return_inverse=True)
+    random, positions = np.random.default_rng(0), np.arange(len(units))
     for _ in range(RESAMPLES):
-        yield positions[random.integers(len(positions), size=len(positions))]
+        drawn = random.integers(len(distinct), size=len(distinct))
+        yield np.repeat(positions, np.bincount(drawn, minlength=len(distinct))[unit_of_row])
 
 
-def interval(score: Scorer, positions: np.ndarray) -> list[float] | None:
-    """The middle 95% of the scores of bootstrap samples."""
-    if len(positions) < FEWEST_ROWS:
+def interval(score: Scorer, units: np.ndarray, positions: np.ndarray) -> list[float] | None:
+    """The 2.5th to 97.5th percentile of the bootstrap scores of the results at `positions`."""
+    if len(np.unique(units[positions])) < FEWEST_INPUTS:
         return None
-    scores = [score(sample) for sample in resamples(positions)]
-    return [float(end) for end in np.quantile(scores, [0.025, 0.975], method="nearest")]
+    scores = [score(positions[sample]) for sample in resamples(units[positions])]
+    return [float(end) for end in np.nanquantile(scores, [0.025, 0.975], method="nearest")]
 
 
-def summarise(objective: Objective, results: Sequence[Result]) -> dict[str, Any]:
-    cases = [result.case for result in results]
-    metrics = objective.reported_metrics() if results else ()
+def summarise(
+    objective: Objective,
+    results: Sequence[Result],
+    *,
+    classes: Sequence[str] = (),
+    overlap_allowed: bool = False,
+) -> dict[str, Any]:
+    """`classes` are those that the model can answer with."""
+    kept = scored(results, overlap_allowed=overlap_allowed)
+    cases, units = [result.case for result in kept], units_of(kept)
+    metrics = objective.reported_metrics() if kept else ()
     scorers = {metric: objective.scorer(metric, cases) for metric in metrics}
-    everything, corpora = np.arange(len(results)), positions_by_corpus(results)
 
-    def measure(positions: np.ndarray) -> dict[str, float]:
-        return {metric: score(positions) for metric, score in scorers.items()}
+    def measure(positions: np.ndarray) -> tuple[dict[str, float], dict[str, list[float] | None]]:
+        # A metric is NaN on rows that it does not apply to, as exact_match is on plain text.
+        scores = {metric: score(positions) for metric, score in scorers.items()}
+        scores = {metric: score for metric, score in scores.items() if not np.isnan(score)}
+        return scores, {metric: interval(scorers[metric], units, positions) for metric in scores}
 
-    def spread(positions: np.ndarray) -> dict[str, list[float] | None]:
-        return {metric: interval(score, positions) for metric, score in scorers.items()}
-
-    intervals = spread(everything)
+    whole, corpora = measure(np.arange(len(kept))), positions_by_corpus(kept)
+    parts = {name: measure(at) if len(corpora) > 1 else whole for name, at in corpora.items()}
+    by_class = class_table(objective, kept, classes)
     return {
-        "metrics": measure(everything),
-        "metrics_by_corpus": {corpus: measure(at) for corpus, at in corpora.items()},
-        "intervals": intervals,
-        "intervals_by_corpus": {
-            corpus: spread(at) if len(corpora) > 1 else intervals for corpus, at in corpora.items()
-        },
-        "signatures": objective.signatures(cases) if results else {},
+        "metrics": whole[0],
+        "metrics_by_corpus": {corpus: scores for corpus, (scores, _) in parts.items()},
+        "intervals": whole[1],
+        "intervals_by_corpus": {corpus: intervals for corpus, (_, intervals) in parts.items()},
+        "signatures": objective.signatures(cases) if kept else {},
+        "test_rows": _count_rows(results, kept),
+        "untested_classes": [row["class"] for row in by_class if not row["support"]],
+        "unpredicted_classes": [
+            row["class"] for row in by_class if row["support"] and not row["predicted"]
+        ],
     }
 
 
-def write_results(results: Sequence[Result], folder: Path) -> None:
-    with (folder / RESULTS).open("w", encoding="utf-8") as file:
-        file.writelines(json.dumps(asdict(result), ensure_ascii=False) + "\n" for result in results)
+def class_table(
+    objective: Objective, results: Sequence[Result], classes: Sequence[str]
+) -> list[dict[str, Any]]:
+    """A row for every class of the model and of the test rows."""
+    if not results:
+        return []
+    rows = objective.class_scores([result.case for result in results])
+    present = {row["class"] for row in rows}
+    return rows + [class_row(name, 0, 0, 0) for name in classes if name not in present]
 
 
-def read_results(folder: Path) -> list[Result]:
-    with (folder / RESULTS).open("rb") as file:
-        return [Result(**json.loads(line)) for line in file]
+def _count_rows(results: Sequence[Result], kept: Sequence[Result]) -> dict[str, int]:
+    trained_on = sum(result.trained_on for result in results)
+    on_training_rows = any(result.trained_on for result in kept)
+    return {
+        "scored": len(kept),
+        "inputs": count_units(kept),
+        "trained_on": trained_on,
+        "copies": len(results) - len(kept) - (0 if on_training_rows else trained_on),
+        "scored_though_trained_on": len(kept) if on_training_rows else 0,
+        "truncated": sum(bool(result.measures.get("truncated")) for result in kept),
+    }
+
+
+def caveats(summary: Mapping[str, Any]) -> Iterator[str]:
+    """What a reader of the scores must know about the rows and classes behind them."""
+    rows = summary["test_rows"]
+    if rows["scored_though_trained_on"]:
+        yield "The model trained on every test row, so its scores say nothing about new rows."
+    elif rows["trained_on"]:
+        seen = counted(rows["trained_on"], "test row")
+        yield f"The scores leave out {seen} that the model trained on."
+    if rows["copies"]:
+        copies = counted(rows["copies"], "repeated row")
+        yield f"The scores count equal test rows once, which leaves out {copies}."
+    if rows["truncated"]:
+        yield (
+            f"The input or the output was cut at the token limit in {rows['truncated']:,} of "
+            f"{counted(rows['scored'], 'scored row')}."
+        )
+    for key, what in (("untested_classes", "tested"), ("unpredicted_classes", "predicted")):
+        if names := [f"'{visible(shortened(name, 60))}'" for name in summary[key]]:
+            yield f"Classes that were never {what}: {first_few(names)}."

@@ -3,11 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import compress
+
+import numpy as np
 
 from corpusmill.errors import InputError
 from corpusmill.objectives.base import Case, Scorer
-from corpusmill.objectives.ratios import ratio
 
 GENERATED = "generated"
 """The measure of a test row that the model answered."""
@@ -31,22 +31,26 @@ class AnswerPattern:
         [(answer, _)] = Counter(filter(None, expected)).most_common(1)
         return str(cases[expected.index(answer)].reference[-1])
 
+    def check(self, corpus: str, references: Sequence[str | list[str]]) -> None:
+        """Plain text has no responses, so the pattern is not meant for it."""
+        responses = [each[-1] for each in references if isinstance(each, list)]
+        if self.pattern and responses and not any(map(self._answer_in, responses)):
+            raise InputError(
+                f"evaluate.answer_pattern: It finds no answer in any test row of '{corpus}', so "
+                f"that corpus has no exact_match. One response ends in {responses[0][-60:]!r}. "
+                "Correct the pattern, or remove it."
+            )
+
     def scorer(self, cases: Sequence[Case]) -> Scorer:
-        asked = [bool(self.expected(case.reference)) for case in cases]
-        if not any(asked):
+        """NaN over cases of which none asks for an answer."""
+        asked = np.array([bool(self.expected(case.reference)) for case in cases])
+        if not asked.any():
             raise InputError(
                 "evaluate.answer_pattern: It finds no answer in any test row's last response. "
                 "Correct the pattern, or remove it."
             )
-        # Counting answers that were never asked for as wrong would promote any candidate.
-        if not all(GENERATED in case.measures for case in compress(cases, asked)):
-            raise InputError(
-                "evaluate.answer_pattern: The rival was scored without this pattern, and so gave "
-                "no answers to match. Set `evaluate.metric: bits_per_byte` until a model that "
-                "has the pattern holds the alias."
-            )
-        right = [flag and not self.is_wrong(case) for flag, case in zip(asked, cases, strict=True)]
-        return ratio(right, asked)
+        right = asked & ~np.array([self.is_wrong(case) for case in cases])
+        return lambda at: float(right[at].sum() / asked[at].sum()) if asked[at].any() else np.nan
 
     def _answer_in(self, response: str) -> str:
         matches = list(re.finditer(self.pattern, response)) if self.pattern else []

@@ -27,8 +27,8 @@ Scorer = Callable[[np.ndarray], float]
 
 IGNORED = -100
 """The label of a position that adds nothing to the loss."""
-LANGUAGE = "language"
-"""The measure that holds the code of a reference's language, where the recipe gives one."""
+CORPUS, LANGUAGE = "corpus", "language"
+"""The measures with a case's corpus, and with its target language if the recipe gives one."""
 TEACHER_OUTPUTS = "_teacher"
 """The column in which `encode` finds what `teacher_outputs` gave, under distillation."""
 
@@ -136,6 +136,18 @@ class Objective(ABC):
         """Those of `classes` that had training rows; None if the export does not record them."""
         return None
 
+    def rename_class(self, name: str) -> str | None:
+        """The name that an older model's class has for this one; None if the recipe drops it."""
+        return name
+
+    def lost_classes(self, older: Objective) -> list[str]:
+        """The classes that an older model learnt and this one did not, other than on purpose."""
+        ours, theirs = self.trained_classes(), older.trained_classes()
+        if ours is None or theirs is None:
+            ours, theirs = self.classes(), older.classes()
+        kept = {None, *map(self.rename_class, ours)}
+        return [name for name in theirs if self.rename_class(name) not in kept]
+
     def rename_classes(self, prediction: Any) -> Any:
         """An older model's prediction, under the names that its classes have for this model."""
         return prediction
@@ -228,6 +240,9 @@ class Objective(ABC):
     @abstractmethod
     def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
         """What to score in raw test rows: the position of a row, and its reference as JSON."""
+
+    def check_references(self, corpus: str, rows: pa.Table) -> None:
+        """Raise InputError if a corpus's test rows cannot be scored. It runs before training."""
 
     @abstractmethod
     def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:

@@ -1,40 +1,97 @@
-"""chrF, BLEU and ROUGE."""
+"""chrF, BLEU and ROUGE, in any script."""
 
+import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import regex
 
-from corpusmill.objectives.base import Case, Scorer
+from corpusmill.objectives.base import CORPUS, LANGUAGE, Case, Scorer
+from corpusmill.objectives.scripts import UNSPACED_LETTER, primary_language, words_or_characters
 
 _ROUGE_NAMES = {"rouge1": "rouge1", "rouge2": "rouge2", "rouge_l": "rougeL"}
+_WORDS, _CHINESE, _CHARACTERS = "13a", "zh", "char"
+# sacreBLEU's tokenizers by ISO 639-1 and 639-3 code. Its own for Japanese would need MeCab.
+_TOKENIZER_OF_LANGUAGE = {
+    **dict.fromkeys(["zh", "zho", "cmn", "yue", "wuu", "lzh"], _CHINESE),
+    **dict.fromkeys(["ja", "jpn", "th", "tha", "lo", "lao", "km", "khm"], _CHARACTERS),
+    **dict.fromkeys(["my", "mya", "shn", "bo", "bod", "dz", "dzo"], _CHARACTERS),
+}
+# Chinese needs about a third of the letters that English does, so this is a text half in each.
+_UNSPACED_FRACTION = 0.25
+_CHINESE_FRACTION = 0.9
+_HAN = regex.compile(r"\p{Han}")
 
 
 def scorer(metric: str, cases: Sequence[Case]) -> Scorer:
     if metric in _ROUGE_NAMES:
         return _rouge_scorer(_ROUGE_NAMES[metric], cases)
-    measure, counts = _count_with_sacrebleu(metric, cases)
+    from sacrebleu import BLEU, CHRF
+
+    if metric == "chrf":
+        measure: Any = CHRF()
+        counts = _counts(measure, cases)
+    else:
+        names = np.array(_bleu_tokenizers(cases))
+        measure = BLEU(force=True)
+        counts = np.zeros((len(cases), 2 + 2 * measure.max_ngram_order), np.int64)
+        for name in np.unique(names).tolist():
+            positions = np.flatnonzero(names == name)
+            some = [cases[position] for position in positions]
+            counts[positions] = _counts(BLEU(force=True, tokenize=name), some)
     return lambda at: float(measure._compute_score_from_stats(counts[at].sum(0).tolist()).score)
 
 
 def signatures(cases: Sequence[Case]) -> dict[str, str]:
-    # A signature depends on the cases only through their numbers of references.
-    few = list({len(case.reference): case for case in cases}.values())
-    return {m: str(_count_with_sacrebleu(m, few)[0].get_signature()) for m in ("chrf", "bleu")}
-
-
-def _count_with_sacrebleu(metric: str, cases: Sequence[Case]) -> tuple[Any, np.ndarray]:
+    """Where the corpora need different tokenizers, BLEU's names them all, as in `tok:13a+zh`."""
     from sacrebleu import BLEU, CHRF
 
+    measures = {"chrf": CHRF(), "bleu": BLEU(force=True)}
+    # A signature needs the numbers of references, which sacreBLEU notes as it counts.
+    few = list({len(case.reference): case for case in cases}.values())
+    for measure in measures.values():
+        _counts(measure, few)
+    found = {name: str(measure.get_signature()) for name, measure in measures.items()}
+    tokenizers = "+".join(sorted(set(_bleu_tokenizers(cases))))
+    return found | {"bleu": re.sub(r"tok:[^|]+", f"tok:{tokenizers}", found["bleu"])}
+
+
+def _counts(measure: Any, cases: Sequence[Case]) -> np.ndarray:
     predictions, references, _ = zip(*cases, strict=True)
-    measure = CHRF() if metric == "chrf" else BLEU(force=True)
     streams: list[list[Any]] = [
         [pool[number] if number < len(pool) else None for pool in references]
         for number in range(max(map(len, references)))
     ]
     # Per-sentence counts add up, as in sacreBLEU's own bootstrap, which uses the same two calls.
-    return measure, np.array(measure._extract_corpus_statistics(predictions, streams))
+    return np.array(measure._extract_corpus_statistics(predictions, streams))
+
+
+def _bleu_tokenizers(cases: Sequence[Case]) -> list[str]:
+    """For each case: by its target language, else by the script of its corpus's references."""
+    references = defaultdict(list)
+    for case in cases:
+        references[case.measures.get(CORPUS)].append(case.reference[0])
+    of_corpus = {corpus: _by_script("".join(texts)) for corpus, texts in references.items()}
+    names = []
+    for case in cases:
+        language = primary_language(case.measures.get(LANGUAGE))
+        name = _TOKENIZER_OF_LANGUAGE.get(language or "") or of_corpus[case.measures.get(CORPUS)]
+        # A corpus of several languages may have a few rows that need another.
+        if name != _CHARACTERS and not language:
+            own = _by_script(case.reference[0])
+            name = name if own == _WORDS else own
+        names.append(name)
+    return names
+
+
+def _by_script(text: str) -> str:
+    unspaced = len(UNSPACED_LETTER.findall(text))
+    if unspaced <= _UNSPACED_FRACTION * sum(map(str.isalpha, text)):
+        return _WORDS
+    return _CHINESE if len(_HAN.findall(text)) >= _CHINESE_FRACTION * unspaced else _CHARACTERS
 
 
 class _Words:
@@ -42,7 +99,7 @@ class _Words:
 
     def tokenize(self, text: str) -> list[str]:
         kept = (c if unicodedata.category(c)[0] in "LMN" else " " for c in text.lower())
-        return "".join(kept).split()
+        return words_or_characters("".join(kept))
 
 
 def _rouge_scorer(name: str, cases: Sequence[Case]) -> Scorer:

@@ -18,7 +18,7 @@ def unigram_losses(cases: Sequence[Case], training_counts: np.ndarray) -> list[f
     targets = [np.array(case.measures[TARGET_IDS], np.int64) for case in cases]
     counts = training_counts + np.bincount(np.concatenate(targets), minlength=len(training_counts))
     # Witten-Bell smoothing: the more distinct tokens were seen, the likelier an unseen one is.
-    distinct, total = max(1, np.count_nonzero(counts)), counts.sum()
+    distinct, total = int(np.count_nonzero(counts)) or 1, int(counts.sum())
     losses = []
     for ids in targets:
         tokens, repeats = np.unique(ids, return_counts=True)

@@ -13,23 +13,28 @@ from corpusmill.card import MODEL, TRAINED_ON, Card, read_trained_on
 from corpusmill.errors import OutOfScopeError
 from corpusmill.evaluation.predictor import Predictor
 from corpusmill.evaluation.reports import write_reports
-from corpusmill.evaluation.scores import METRICS, Result, answer_cases, summarise, write_results
+from corpusmill.evaluation.results import (
+    Result,
+    answer_rows,
+    scored,
+    spread_trained_on,
+    write_results,
+)
+from corpusmill.evaluation.scores import METRICS, caveats, summarise
 from corpusmill.objectives import Objective
 from corpusmill.registry import plugin_source_digest
 from corpusmill.shards.files import read_shard
 from corpusmill.steps.base import Inputs, Step
-from corpusmill.steps.finetune import objective_settings, write_card
+from corpusmill.steps.finetune import learn_facts, objective_settings, write_card
 from corpusmill.steps.job import Job
 from corpusmill.steps.prepared import PreparedData
 from corpusmill.store import Artifact, Key, write_json
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 2
-_LIBRARIES = (
-    *("rouge-score", "sacrebleu", "scikit-learn", "scipy", "seqeval"),
-    *("tokenizers", "torch", "transformers"),
-)
+_VERSION = 3
+METRIC_LIBRARIES = ("rouge-score", "sacrebleu", "scikit-learn", "scipy", "seqeval")
+_LIBRARIES = (*METRIC_LIBRARIES, "tokenizers", "torch", "transformers")
 
 
 class EvaluateStep(Step):
@@ -47,7 +52,12 @@ class EvaluateStep(Step):
         return self._key(inputs, _code_of(export), {"the model": export.digest(MODEL)})
 
     def build(self, folder: Path, inputs: Inputs) -> None:
-        self._score(Predictor(self._export(inputs).folder / MODEL), folder, inputs)
+        model = self._export(inputs).folder / MODEL
+        self._score(Predictor(model), read_trained_on(model), folder, inputs)
+
+    def check(self, output: Artifact) -> None:
+        for caveat in caveats(output.read_json(METRICS)):
+            logger.warning("%s", caveat)
 
     def _export(self, inputs: Inputs) -> Artifact:
         return inputs["finetune"]
@@ -60,36 +70,77 @@ class EvaluateStep(Step):
             {
                 "task": [self.recipe.task, objective.version, plugin_source_digest(objective)],
                 "corpora": data.corpora,
+                "scored as": self._scoring_settings(inputs),
                 **settings,
             },
             {**digests, **self._rows_digests(inputs)},
             libraries=_LIBRARIES,
         )
 
+    def _scoring_settings(self, inputs: Inputs) -> dict[str, Any]:
+        """What the recipe decides for whichever model is scored, so that any two compare."""
+        facts = learn_facts(self.job, inputs["transform"])
+        return {
+            "labels": [facts.get("labels"), facts.get("prefixed")],
+            "answer_pattern": facts["answering"].get("answer_pattern"),
+            "languages": {corpus: self._language(corpus) for corpus in self.recipe.data},
+            "remove_overlap": self.recipe.checks.remove_overlap,
+        }
+
+    def _language(self, corpus: str) -> str | None:
+        languages = self.recipe.data[corpus].languages
+        return languages.target if languages else None
+
     def _rows_digests(self, inputs: Inputs) -> dict[str, str]:
         return {"the test rows": inputs["transform"].digest("test")}
 
     def _rows(self, inputs: Inputs, corpus: str) -> pa.Table | None:
-        shards = PreparedData(inputs["transform"]).shards("test", corpus)
-        return pa.concat_tables(read_shard(shard.path) for shard in shards) if shards else None
+        return _test_rows(PreparedData(inputs["transform"]), corpus)
 
-    def _score(self, predictor: Predictor, folder: Path, inputs: Inputs) -> None:
+    def _score(
+        self, predictor: Predictor, trained_on: np.ndarray, folder: Path, inputs: Inputs
+    ) -> None:
+        objective = self.recipe.objective(learn_facts(self.job, inputs["transform"]))
+        predictor.objective = _with_pattern_of(objective, predictor.objective)
+        corpora = PreparedData(inputs["transform"]).corpora
+        if predictor.objective.reported_metrics() != objective.reported_metrics():
+            logger.warning("The rival is not scored: it answers with another kind of label.")
+            corpora = []
         results = []
-        for corpus in PreparedData(inputs["transform"]).corpora:
-            if (rows := self._rows(inputs, corpus)) is not None:
-                with progress.track(f"{self.name.capitalize()}: {corpus}", len(rows)) as show:
-                    try:
-                        results += answer_cases(predictor, corpus, rows, show)
-                    except OutOfScopeError as fault:
-                        self._cannot_answer(corpus, fault)
+        for corpus in corpora:
+            if (rows := self._rows(inputs, corpus)) is None:
+                continue
+            with progress.track(f"{self.name.capitalize()}: {corpus}", len(rows)) as show:
+                try:
+                    results += answer_rows(
+                        predictor,
+                        objective,
+                        corpus,
+                        rows,
+                        language=self._language(corpus),
+                        trained_on=trained_on,
+                        show=show,
+                    )
+                except OutOfScopeError as fault:
+                    self._cannot_answer(corpus, fault)
+        results = spread_trained_on(results)
         write_results(results, folder)
-        self._report(predictor.objective, results, folder)
+        renamed = map(objective.rename_class, predictor.objective.classes())
+        self._report(objective, results, list(dict.fromkeys(filter(None, renamed))), folder)
 
-    def _report(self, objective: Objective, results: Sequence[Result], folder: Path) -> None:
-        summary = summarise(objective, results)
+    def _report(
+        self, objective: Objective, results: Sequence[Result], classes: list[str], folder: Path
+    ) -> None:
+        allowed = not self.recipe.checks.remove_overlap
+        summary = summarise(objective, results, classes=classes, overlap_allowed=allowed)
         write_json(folder / METRICS, summary)
-        if results:
-            write_reports(objective, results, summary, folder)
+        kept = scored(results, overlap_allowed=allowed)
+        if kept and self._writes_reports:
+            write_reports(objective, kept, summary, folder)
+
+    @property
+    def _writes_reports(self) -> bool:
+        return True
 
     def _cannot_answer(self, corpus: str, fault: OutOfScopeError) -> None:
         raise fault
@@ -100,18 +151,18 @@ class RivalStep(EvaluateStep):
 
     def __init__(self, job: Job, champion: Artifact | None) -> None:
         super().__init__(job)
-        self._champion = champion
+        self.champion = champion
 
     @property
     def name(self) -> str:
-        return f"evaluate {self.recipe.promote.alias if self._champion else 'base'}"
+        return f"evaluate {self.recipe.promote.alias if self.champion else 'base'}"
 
     @property
     def needs(self) -> tuple[str, ...]:
         return ("transform",)
 
     def key(self, inputs: Inputs) -> Key:
-        if self._champion:
+        if self.champion:
             return super().key(inputs)
         assert self.job.base and self.recipe.model
         settings = objective_settings(self.job, inputs["transform"])
@@ -119,33 +170,53 @@ class RivalStep(EvaluateStep):
         return self._key(inputs, settings, {"the base model": self.job.base.digest})
 
     def build(self, folder: Path, inputs: Inputs) -> None:
-        if self._champion:
+        if self.champion:
             return super().build(folder, inputs)
         card_only = folder.with_name("card")
         write_card(card_only, self.job, inputs["transform"])
-        return self._score(Predictor(card_only, untuned=self._base_folder()), folder, inputs)
-
-    def trained_on(self) -> np.ndarray:
-        champion = self._champion
-        return read_trained_on(without_weights(champion) if champion else self._base_folder())
-
-    def _base_folder(self) -> Path:
         assert self.job.base
-        return self.job.base.folder()
+        base = self.job.base.folder()
+        predictor = Predictor(card_only, untuned=base)
+        return self._score(predictor, read_trained_on(base), folder, inputs)
 
-    def _report(self, objective: Objective, results: Sequence[Result], folder: Path) -> None:
+    def check(self, output: Artifact) -> None:
+        if seen := output.read_json(METRICS)["test_rows"]["trained_on"]:
+            logger.info("The rival trained on %d of the test rows, which are left out.", seen)
+
+    @property
+    def _writes_reports(self) -> bool:
         # A champion's result has the key of a candidate's, so it must have the same files.
-        if self._champion:
-            return super()._report(objective, results, folder)
-        return write_json(folder / METRICS, summarise(objective, results))
+        return self.champion is not None
 
     def _export(self, inputs: Inputs) -> Artifact:
-        assert self._champion
-        return self._champion
+        assert self.champion
+        return self.champion
 
     def _cannot_answer(self, corpus: str, fault: OutOfScopeError) -> None:
         # A corpus or a language that is new since the rival was made.
         logger.warning("The comparison leaves out %s: %s", corpus, fault)
+
+
+def check_references(job: Job, data: Artifact) -> None:
+    """Refuse test rows that could not be scored, before any training."""
+    if job.recipe.model is None or not job.recipe.evaluate.answer_pattern:
+        return
+    objective, prepared = job.recipe.objective(learn_facts(job, data)), PreparedData(data)
+    for corpus in prepared.corpora:
+        if (rows := _test_rows(prepared, corpus)) is not None:
+            objective.check_references(corpus, rows)
+
+
+def _test_rows(data: PreparedData, corpus: str) -> pa.Table | None:
+    shards = data.shards("test", corpus)
+    return pa.concat_tables(read_shard(shard.path) for shard in shards) if shards else None
+
+
+def _with_pattern_of(today: Objective, own: Objective) -> Objective:
+    """A model's own objective, asked for the answers that today's answer pattern scores."""
+    pattern = today.facts["answering"].get("answer_pattern")
+    answering = {**own.facts.get("answering", {}), "answer_pattern": pattern}
+    return type(own)({**own.facts, "answering": answering})
 
 
 def without_weights(export: Artifact) -> Path:

@@ -1,31 +1,88 @@
 """Taking a run's export to the gate, with all that it is compared with."""
 
-from corpusmill.card import Card, read_trained_on
+from collections.abc import Collection, Iterator
+
+from corpusmill.card import Card
 from corpusmill.evaluation.gate import Contender, Verdict, judge
-from corpusmill.evaluation.scores import METRICS, read_results
+from corpusmill.evaluation.results import read_results, scored
+from corpusmill.evaluation.scores import METRICS
+from corpusmill.report.content import first_few, shortened, visible
 from corpusmill.steps.base import Inputs
 from corpusmill.steps.evaluate import RivalStep, without_weights
+from corpusmill.steps.floor import score_floor
 from corpusmill.steps.job import Job
+from corpusmill.steps.prepared import PreparedData
 
 
-def decide(job: Job, inputs: Inputs, step: RivalStep | None, holder: int | None) -> Verdict:
-    """`step` scores the rival, and `holder` is its version if it has the alias."""
-    model = without_weights(inputs["finetune"])
-    objective = Card.read(model).objective()
-    candidate = Contender("it", read_results(inputs["evaluate"].folder), read_trained_on(model))
-    rival = None
+def decide(
+    job: Job,
+    inputs: Inputs,
+    step: RivalStep | None,
+    holder: int | None,
+    trained_corpora: Collection[str] = (),
+) -> Verdict:
+    """`step` scores the rival. If that has the alias, `holder` is its version, and
+    `trained_corpora` are those that it had training rows of."""
+    card = Card.read(without_weights(inputs["finetune"]))
+    name = f"version {holder}" if holder else "the untuned base"
+    if step and step.champion:
+        champion = Card.read(without_weights(step.champion))
+        lost = [
+            *_lost_classes(card, champion, name),
+            *_lost_languages(card, champion, name),
+            *_lost_corpora(job, inputs, trained_corpora, name),
+        ]
+        if lost:
+            return Verdict(False, " ".join(lost))
+
+    results = read_results(inputs["evaluate"].folder)
+    floor = rival = None
+    if trivial := score_floor(job, inputs):
+        floor = Contender(trivial.read_json(METRICS)["name"], read_results(trivial.folder))
     if step:
-        name = f"version {holder}" if holder else "the untuned base"
-        scores, _ = step.run(inputs)
-        rival = Contender(name, read_results(scores.folder), step.trained_on())
-        measured = tuple(scores.read_json(METRICS)["metrics"])
-        if holder and candidate.results and measured != objective.reported_metrics():
+        rival = Contender(name, read_results(step.run(inputs)[0].folder))
+        if results and holder and not rival.results:
             return Verdict(
                 False,
-                f"It cannot be compared with {name}, which has other corpora, another kind of "
-                "label or no answer pattern. Use `corpusmill promote` if you want it live.",
+                f"It cannot be compared with {name}, which has other corpora or another kind of "
+                "label. Use `corpusmill promote` if you want it live.",
             )
         if not rival.results:
             rival = None  # A base that lacks the languages has nothing to defend.
-    metric = job.recipe.evaluate.metric or objective.reported_metrics()[0]
-    return judge(objective, metric, job.recipe.promote, candidate, rival)
+    objective = card.objective()
+    cases = [result.case for result in scored(results)]
+    metric = job.recipe.evaluate.metric or objective.deciding_metric(cases)
+    return judge(objective, metric, job.recipe.promote, results, floor=floor, rival=rival)
+
+
+def _lost_classes(card: Card, champion: Card, name: str) -> Iterator[str]:
+    if lost := card.objective().lost_classes(champion.objective()):
+        shown = first_few([f"'{visible(shortened(each, 60))}'" for each in lost])
+        yield (
+            f"It lacks {'classes' if lost[1:] else 'a class'} that {name} has: {shown}. Check that "
+            "the data is whole. To drop or merge a class on purpose, name it in `labels.map`."
+        )
+
+
+def _lost_languages(card: Card, champion: Card, name: str) -> Iterator[str]:
+    """Only those of corpora that are still in the recipe: to remove one drops it on purpose."""
+    pairs = [corpus.languages for corpus in card.corpora.values()]
+    for corpus, before in champion.corpora.items():
+        pair, now = before.languages, card.corpora.get(corpus)
+        if pair and now and now.languages and pair not in pairs:
+            yield (
+                f"It lacks {pair.source} to {pair.target}, which {name} has in '{corpus}'. To "
+                "drop these languages on purpose, remove that corpus or give it another name."
+            )
+
+
+def _lost_corpora(
+    job: Job, inputs: Inputs, trained_corpora: Collection[str], name: str
+) -> Iterator[str]:
+    data = PreparedData(inputs["transform"])
+    for corpus in trained_corpora:
+        if job.recipe.train and corpus in job.recipe.data and not data.shards("train", corpus):
+            yield (
+                f"It trained on no row of '{corpus}', as {name} did. To drop that corpus on "
+                "purpose, remove it from the recipe or give its test rows another name."
+            )

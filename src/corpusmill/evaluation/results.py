@@ -1,0 +1,152 @@
+"""A model's answer to each test row, and which of those answers count as evidence."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from corpusmill.evaluation.predictor import Predictor
+from corpusmill.hashing import row_hashes
+from corpusmill.objectives import Objective
+from corpusmill.objectives.base import CORPUS, LANGUAGE, Case
+from corpusmill.progress import Update
+
+RESULTS = "predictions.jsonl"
+_CASES_BETWEEN_UPDATES = 512
+
+
+@dataclass(frozen=True)
+class Result:
+    corpus: str
+    row: int
+    """The position among its corpus's test rows."""
+    input_hash: str
+    """Hexadecimal, as JSON readers round large numbers."""
+    input: dict[str, Any]
+    prediction: Any
+    reference: Any
+    measures: dict[str, Any]
+    trained_on: bool = False
+    """Whether the model trained on this input, or on another of its group."""
+    group: str | None = None
+    """The hash of its value in `holdout.group_by`."""
+    language: str | None = None
+    """The corpus's target language."""
+
+    @property
+    def case(self) -> Case:
+        about = {CORPUS: self.corpus, LANGUAGE: self.language}
+        return Case(self.prediction, self.reference, self.measures | about)
+
+
+def answer_rows(
+    predictor: Predictor,
+    objective: Objective,
+    corpus: str,
+    rows: pa.Table,
+    *,
+    language: str | None,
+    trained_on: np.ndarray,
+    show: Update,
+) -> list[Result]:
+    """`objective` is today's, which reads the references and names the classes for any model."""
+    cases = objective.cases(rows)
+    hashes = rows["_input"].to_numpy()
+    # Version 1 of `trained_on` identifies a conversation by all its turns, answers included.
+    whole_rows = row_hashes(rows, objective.inputs_in(rows))
+    seen = np.isin(hashes, trained_on) | np.isin(whole_rows, trained_on)
+    groups = row_hashes(rows, ["_group"]) if "_group" in rows.column_names else None
+    results = []
+    for start in range(0, len(cases), _CASES_BETWEEN_UPDATES):
+        some = cases[start : start + _CASES_BETWEEN_UPDATES]
+        chosen = rows.take([position for position, _ in some])
+        answers = predictor.assess_rows(chosen, corpus)
+        inputs = chosen.select(objective.inputs_in(chosen)).to_pylist()
+        for (position, reference), given, answer in zip(some, inputs, answers, strict=True):
+            results.append(
+                Result(
+                    corpus=corpus,
+                    row=position,
+                    input_hash=f"{hashes[position]:016x}",
+                    input=given,
+                    prediction=objective.rename_classes(answer.pop("prediction")),
+                    reference=reference,
+                    measures=answer,
+                    trained_on=bool(seen[position]),
+                    group=None if groups is None else f"{groups[position]:016x}",
+                    language=language,
+                )
+            )
+        show(len(results) * len(rows) // len(cases), "rows")
+    return results
+
+
+def units_of(results: Sequence[Result]) -> np.ndarray:
+    """A number for each result, equal for those that are one piece of evidence.
+
+    That is one distinct input, or one group where the rows have groups.
+    """
+    numbers: dict[str, int] = {}
+    unit_of_input: dict[str, int] = {}
+    for result in results:
+        if result.input_hash not in unit_of_input:
+            name = f"group {result.group}" if result.group else result.input_hash
+            unit_of_input[result.input_hash] = numbers.setdefault(name, len(numbers))
+    return np.array([unit_of_input[result.input_hash] for result in results], np.int64)
+
+
+def count_units(results: Sequence[Result]) -> int:
+    return len(np.unique(units_of(results)))
+
+
+def spread_trained_on(results: Sequence[Result]) -> list[Result]:
+    """A model that trained on one row of an input or a group has seen them all."""
+    units = units_of(results)
+    seen = np.isin(units, units[np.array([result.trained_on for result in results], bool)])
+    return [replace(r, trained_on=flag) for r, flag in zip(results, seen.tolist(), strict=True)]
+
+
+def without_copies(results: Iterable[Result]) -> list[Result]:
+    """The first of each corpus's rows with the same input and the same reference."""
+    first: dict[tuple[str, str, str], Result] = {}
+    for result in results:
+        first.setdefault((result.corpus, result.input_hash, repr(result.reference)), result)
+    return list(first.values())
+
+
+def scored(results: Sequence[Result], *, overlap_allowed: bool = False) -> list[Result]:
+    """The results that a score is made of: each distinct row that the model did not train on.
+
+    A recipe that allows overlap and has no other test rows asks for a score on training rows.
+    """
+    unseen = [result for result in results if not result.trained_on]
+    return without_copies(results if overlap_allowed and not unseen else unseen)
+
+
+def comparable(*models: Sequence[Result]) -> list[list[Result]]:
+    """Each model's results on the rows that all answered and none trained on, in one order."""
+    by_row = [
+        {(r.corpus, r.input_hash, repr(r.reference)): r for r in scored(results)}
+        for results in models
+    ]
+    shared = [row for row in by_row[0] if all(row in each for each in by_row)]
+    return [[each[row] for row in shared] for each in by_row]
+
+
+def positions_by_corpus(results: Sequence[Result]) -> dict[str, np.ndarray]:
+    names = np.array([result.corpus for result in results])
+    return {name: np.flatnonzero(names == name) for name in dict.fromkeys(names.tolist())}
+
+
+def write_results(results: Sequence[Result], folder: Path) -> None:
+    with (folder / RESULTS).open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(asdict(result), ensure_ascii=False) + "\n" for result in results)
+
+
+def read_results(folder: Path) -> list[Result]:
+    with (folder / RESULTS).open("rb") as file:
+        return [Result(**json.loads(line)) for line in file]

@@ -1,0 +1,22 @@
+"""Writing systems that put no space between words, and how metrics split them."""
+
+import regex
+
+_UNSPACED = (
+    r"\p{Han}\p{Hiragana}\p{Katakana}\p{Bopomofo}\p{Yi}ー"
+    r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}\p{Javanese}\p{Balinese}"
+    r"\p{Tai_Le}\p{New_Tai_Lue}\p{Tai_Tham}\p{Tai_Viet}"
+)
+UNSPACED_LETTER = regex.compile(rf"(?=\p{{L}})[{_UNSPACED}]")
+# A letter keeps the vowel and tone marks that are written above or below it.
+_UNSPACED_CHARACTER = regex.compile(rf"[{_UNSPACED}]\p{{M}}*")
+
+
+def words_or_characters(text: str) -> list[str]:
+    """Split at spaces, and between the characters of a script that has none."""
+    return list(_UNSPACED_CHARACTER.sub(r" \g<0> ", text).split())
+
+
+def primary_language(code: str | None) -> str | None:
+    """`zh` for zh_CN or zh-Hant."""
+    return regex.split("[_-]", code.lower())[0] if code else None
