@@ -16,6 +16,11 @@ def row_hashes(rows: pa.Table, columns: Sequence[str]) -> np.ndarray:
     return np.fromiter(map(xxh3_64_intdigest, spelled.to_pylist()), np.uint64, len(spelled))
 
 
+def table_hashes(rows: pa.Table) -> np.ndarray:
+    """`row_hashes` over all columns."""
+    return row_hashes(rows, rows.column_names)
+
+
 def _spell(values: pa.Array) -> pa.Array:
     """Bytes that tell where they end: `5:hello`, `2[1:a1:b`, `-7;`, or `~` for a null."""
     kind = values.type

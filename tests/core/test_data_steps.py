@@ -36,24 +36,6 @@ def report_of(recipe):
     return run_until(job_of(recipe), "transform")["transform"].read_json("report.json")
 
 
-def test_a_row_keeps_its_split_whatever_the_growth_order_seed_or_transforms(tmp_path):
-    rows = labelled_rows(3000)
-    before = splits_of(recipe_for(tmp_path, rows[:1000]))
-    after = splits_of(recipe_for(tmp_path, rows[::-1], seed=7, transforms=["dedupe"]))
-    assert before.items() <= after.items()
-    assert len(after) == 3000
-    assert all(110 < list(after.values()).count(split) < 190 for split in ("valid", "test"))
-
-
-def test_held_out_rows_past_the_cap_are_counted_and_never_trained_on(tmp_path):
-    recipe = recipe_for(tmp_path, labelled_rows(2000), holdout={"max_rows": 30})
-    capped, whole = splits_of(recipe), splits_of(recipe, "holdout.max_rows=1000")
-    assert list(capped.values()).count("test") == 30
-    assert capped.items() <= whole.items()
-    splits = report_of(recipe)["corpora"]["things"]["splits"]
-    assert splits["test"]["over_cap"] + splits["valid"]["over_cap"] == 2000 - len(capped)
-
-
 def test_a_group_stays_in_one_split(tmp_path):
     rows = [
         (f"{text} {n % 200}", label, n % 200) for n, (text, label) in enumerate(labelled_rows(900))
@@ -62,12 +44,6 @@ def test_a_group_stays_in_one_split(tmp_path):
     placed = splits_of(recipe_for(tmp_path, rows, header=header, holdout={"group_by": "customer"}))
     assert len({(text.split()[-1], split) for text, split in placed.items()}) == 200
     assert set(placed.values()) == set(SPLITS)
-
-
-def test_too_few_distinct_rows_are_all_trained_on(tmp_path):
-    recipe = recipe_for(tmp_path, [("Dogs", 0), ("dog", 0), ("Cats", 1), ("cat", 1)] * 100)
-    assert len(texts(recipe, "train")) == 400
-    assert report_of(recipe)["too_few_to_hold_out"] == ["valid", "test"]
 
 
 def test_overlap_goes_as_read_and_as_transformed_and_test_rows_stay(tmp_path):
@@ -92,14 +68,18 @@ def test_a_shared_dedupe_looks_across_corpora_and_an_own_one_within(tmp_path, sh
         for name in ("xx", "xyy")
     }
     recipe = write_recipe(
-        tmp_path, task="text-classification", data=data, transforms=["dedupe"] * shared
+        tmp_path,
+        task="text-classification",
+        data=data,
+        transforms=["dedupe"] * shared,
+        holdout=False,
     )
     assert texts(recipe, "train") == expected
 
 
 def test_nothing_left_says_where_the_rows_went(tmp_path):
     limit = [{"filtertoolong": {"src_seq_length": 1}}]
-    recipe = recipe_for(tmp_path, labelled_rows(20), transforms=limit)
+    recipe = recipe_for(tmp_path, labelled_rows(20), transforms=limit, holdout=False)
     with pytest.raises(InputError, match=r"rows.csv: .*20 were dropped by filtertoolong. Loosen"):
         texts(recipe, "train")
 
@@ -161,7 +141,7 @@ def test_a_test_sentence_joined_into_a_document_still_overlaps(tmp_path):
     train = write_csv(tmp_path / "train.csv", [(f"s{n}", f"t{n}") for n in range(4)], header)
     test = write_csv(tmp_path / "test.csv", [("s1", "t1")], header)
     data = {"pairs": {"train": train, "test": test}}
-    recipe = write_recipe(tmp_path, task="seq2seq", data=data, transforms=["docify"])
+    recipe = write_recipe(tmp_path, task="seq2seq", data=data, transforms=["docify"], holdout=False)
     assert [row["source"] for row in preview(load_recipe(recipe), "train")] == ["s2 ｟newline｠ s3"]
 
 
@@ -169,7 +149,7 @@ def test_a_plug_in_edited_after_its_import_is_refused(tmp_path):
     source = "from corpusmill.transforms import Transform\nclass Same(Transform):\n"
     source += "    def apply(self, rows, context): return rows\n"
     (tmp_path / "edited_later.py").write_text(source)
-    recipe = recipe_for(tmp_path, labelled_rows(5), transforms=["edited_later:Same"])
+    recipe = recipe_for(tmp_path, labelled_rows(5), transforms=["edited_later:Same"], holdout=False)
     assert len(texts(recipe, "train")) == 5
     (tmp_path / "edited_later.py").write_text(source + "# now different\n")
     with pytest.raises(InputError, match="changed after it was imported"):

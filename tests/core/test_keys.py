@@ -91,6 +91,7 @@ NO_EFFECT = [
     "name=other",
     "checks.max_unknown=0.9",
     "checks.max_dropped=0.9",
+    "checks.max_shrink=0.9",
     "train.checkpoint_seconds=0",
     "evaluate.metric=bleu",
     "promote.min=1",

@@ -23,7 +23,7 @@ def load(tmp_path):
 def test_four_keys_are_enough(load):
     recipe = load(SMALLEST)
     assert recipe.model.base == "some/model"
-    assert (recipe.holdout.test, recipe.tokenizer.mode, recipe.seed) == (0.05, "keep", 42)
+    assert (recipe.holdout.test, recipe.tokenizer.mode, recipe.seed) == (None, "keep", 42)
 
 
 def test_a_recipe_saved_on_windows_is_the_same(load):

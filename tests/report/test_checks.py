@@ -77,17 +77,9 @@ def test_slight_overlap_does_not_warn(report, pairs):
     assert report(corpus).warnings() == []
 
 
-def test_too_few_inputs_to_hold_out(report, pairs):
+def test_too_few_held_out_inputs(report, pairs):
     (warning,) = report({"train": pairs(short(20) * 30)}, holdout=True).warnings()
-    assert "nothing can be scored or promoted" in warning
-
-
-def test_the_shares_that_the_cap_warning_gives_cure_it(report, pairs):
-    corpus = {"train": pairs(short(10_000))}
-    (warning,) = report(corpus, holdout={"max_rows": 50}).warnings()
-    shares = {split: float(share) for split, share in re.findall(r"(\w+): (0\.\d+)", warning)}
-    assert shares == {"valid": 0.005, "test": 0.005}
-    assert report(corpus, holdout={"max_rows": 50, **shares}).warnings() == []
+    assert re.search(r"from 'main' have \d distinct inputs?, and it takes 10", warning)
 
 
 def test_labels_only_in_test_and_labels_that_differ_in_case(report, write):

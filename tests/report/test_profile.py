@@ -56,7 +56,8 @@ def test_growth_measures_only_new_rows_and_gives_the_bytes_of_a_fresh_run(
     holdout = {"max_rows": 100}
     run({"train": pairs(sources[:41_000])}, holdout=holdout)
     _, grown = run({"train": pairs(sources)}, holdout=holdout)
-    assert len(list(private_home.glob("store/artifacts/profile-shard/*"))) == 3 + 1
+    # Three shards and the hold-out candidates; then the last shard and the candidates again.
+    assert len(list(private_home.glob("store/artifacts/profile-shard/*"))) == 4 + 2
     monkeypatch.setenv("CORPUSMILL_HOME", str(tmp_path / "other"))
     _, fresh = run({"train": pairs(sources)}, holdout=holdout)
     assert grown["transform"].files == fresh["transform"].files

@@ -81,7 +81,7 @@ def test_every_row_read_is_accounted_for(report, pairs):
     transforms = [{"filtertoolong": {"src_seq_length": 4}}, "lowercase", "dedupe"]
     found = report({"train": pairs(sources)}, holdout={"max_rows": 20}, transforms=transforms)
     ((_, read, *kept, causes),) = found.overview()[0].rows
-    assert len(causes) == 4
+    assert len(causes) == 3
     assert read == 4000 == sum(kept) + sum(int(c.split()[0].replace(",", "")) for c in causes)
 
 

@@ -44,7 +44,7 @@ class Recipe(Settings):
     data: dict[Name, Corpus] = Field(min_length=1, max_length=1000)
     """The corpora, by name."""
     holdout: Holdout | Literal[False] = Field(default_factory=Holdout)
-    """Rows taken from `train` for a split that no corpus gives; `false` for none."""
+    """Rows taken from `train` for a split that its corpus does not give; `false` for none."""
     labels: Labels = Field(default_factory=Labels)
     """How to read labels."""
     transforms: Transforms = Field(default=[])
@@ -77,6 +77,16 @@ class Recipe(Settings):
 
     def gives(self, split: str) -> bool:
         return any(split in corpus.splits for corpus in self.data.values())
+
+    def held_out_fractions(self, corpus: str) -> dict[str, float | None]:
+        """The splits to take from a corpus's `train` files. None is the default fraction."""
+        given = self.data[corpus].splits
+        if not self.holdout or "train" not in given:
+            return {}
+        fractions = {"valid": self.holdout.valid, "test": self.holdout.test}
+        return {
+            s: fraction for s, fraction in fractions.items() if fraction != 0 and s not in given
+        }
 
     @field_validator("holdout", "train", mode="before")
     @classmethod

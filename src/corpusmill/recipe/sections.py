@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 from corpusmill.corpora.options import ReadOptions, Split
 from corpusmill.languages import Languages
 from corpusmill.settings import Settings, Share, recipe_folder
+from corpusmill.shards.holdout import TEST_FRACTIONS
 from corpusmill.transforms.base import TransformEntry, parse_transform
 
 SPLITS = ("train", "valid", "test")
@@ -50,21 +51,22 @@ class Corpus(ReadOptions):
 
 
 class Holdout(Settings):
-    """Rows taken from `train` for a split that no corpus gives."""
+    """Rows taken from a corpus's `train` files for a split that it does not give."""
 
     valid: Share = 0.05
-    """The share held out for validation."""
-    test: Share = 0.05
-    """The share held out for scoring."""
+    """The fraction held out for validation."""
+    test: Share | None = None
+    """The fraction held out for scoring. By default 0.2, falling to 0.05 as a corpus grows."""
     max_rows: int = Field(default=2000, ge=1)
-    """The most held-out rows of one corpus that each split uses. The rest stay unused."""
+    """The most rows that one corpus gives to each split. The rest are trained on."""
     group_by: str | None = None
     """The role or column whose equal values stay in one split. By default, the input text."""
 
     @model_validator(mode="after")
     def _leaves_rows(self) -> Self:
-        if self.valid + self.test >= 1:
-            raise ValueError("`valid` and `test` must add up to less than 1.")
+        test = max(TEST_FRACTIONS.values()) if self.test is None else self.test
+        if self.valid + test >= 1:
+            raise ValueError(f"`valid` and `test` ({test}) must add up to less than 1.")
         return self
 
 

@@ -9,15 +9,15 @@ from corpusmill.report import alignment
 from corpusmill.report.content import MOST_NAMED, counted, first_few, percent, shortened, visible
 from corpusmill.report.facts import NOT_DATA, OVERLAP, Facts, Sample
 from corpusmill.report.lengths import truncation
-from corpusmill.shards.holdout import FEWEST_HELD_OUT_KEYS
 
 _MUCH = 0.05
+_FEWEST_TEST_KEYS = 10
 
 
 def warnings(facts: Facts) -> list[str]:
-    found = list(_too_few_to_hold_out(facts))
+    found: list[str] = []
     for corpus in facts.corpora:
-        for check in (alignment.warnings, _skipped, _overlap, _over_cap, _unused_features):
+        for check in (alignment.warnings, _few_held_out, _skipped, _overlap, _unused_features):
             found += check(facts, corpus)
     if facts.has_classes:
         found += [*_labels_only_in_test(facts), *_labels_alike(facts)]
@@ -55,16 +55,19 @@ def _too_many_dropped(facts: Facts, corpus: str, limit: float) -> Iterator[str]:
     yield f"{drops[0].cure}, or raise `checks.max_dropped` from {limit}."
 
 
-def _too_few_to_hold_out(facts: Facts) -> Iterator[str]:
-    if not (splits := facts.accounts["too_few_to_hold_out"]):
+def _few_held_out(facts: Facts, corpus: str) -> Iterator[str]:
+    held = facts.accounts["held_out"].get(corpus, {}).get("test")
+    if not held or held["keys"] >= _FEWEST_TEST_KEYS:
         return
     holdout = facts.recipe.holdout
     group = holdout and holdout.group_by
-    result = "nothing can be scored or promoted" if "test" in splits else "no validation loss shows"
+    keys = counted(held["keys"], "distinct value" if group else "distinct input")
+    cure = f"{'Raise `holdout.max_rows`' if held['capped'] else 'Add rows, raise `holdout.test`'},"
+    if held["shared"]:
+        cure = f"Another corpus trains on {held['shared']:,} more. Add rows of its own,"
     yield (
-        f"There are too few distinct {f'values of {group!r}' if group else 'inputs'} to hold out "
-        f"{FEWEST_HELD_OUT_KEYS} of them for {' and '.join(splits)}, so {result}. Add rows, raise "
-        f"`holdout.{splits[-1]}`, or give a corpus `{splits[-1]}` files."
+        f"The test rows held out from '{corpus}' have {keys}{f' of {group!r}' if group else ''}, "
+        f"and it takes {_FEWEST_TEST_KEYS} to judge a model. {cure} or give it `test` files."
     )
 
 
@@ -88,20 +91,6 @@ def _overlap(facts: Facts, corpus: str) -> Iterator[str]:
                 f"because their input also stands in valid or test, first at "
                 f"{_place(loss.samples[0])}. Check that the splits are meant to share them."
             )
-
-
-def _over_cap(facts: Facts, corpus: str) -> Iterator[str]:
-    splits = facts.corpora[corpus]["splits"]
-    held_out = facts.accounts["held_out"]
-    unused = sum(splits[split]["over_cap"] for split in held_out)
-    if (holdout := facts.recipe.holdout) and unused > sum(splits[s]["rows"] for s in held_out):
-        enough = holdout.max_rows / sum(split["arrived"] for split in splits.values())
-        shares = ", ".join(f"{s}: {min(enough, held_out[s]):.2g}" for s in held_out)
-        yield (
-            f"{unused:,} held-out rows of '{corpus}' are not used at all, because a split takes "
-            f"at most {holdout.max_rows:,}. To train on them, set `holdout: {{{shares}}}`; "
-            "to score on them, raise `holdout.max_rows`."
-        )
 
 
 def _unused_features(facts: Facts, corpus: str) -> Iterator[str]:

@@ -89,7 +89,6 @@ class Facts:
         overlap = account["overlap"]
         cure = "Give `valid` and `test` rows of their own"
         yield Loss(split, OVERLAP, overlap["rows"], cure, samples(overlap))
-        yield Loss(split, "over holdout.max_rows", account["over_cap"])
 
     @cached_property
     def label_scheme(self) -> LabelScheme | None:

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -31,16 +30,13 @@ Cached = Callable[[Key, Callable[[Path], object]], Artifact]
 
 
 def write_profile(
-    folder: Path, raw: Sequence[RawShard], pieces: Sequence[Piece], cached: Cached
+    folder: Path, shards: Sequence[tuple[RawShard | None, Sequence[Piece]]], cached: Cached
 ) -> None:
     """Lengths and labels are those of the rows that are kept; drift is that of the files."""
-    # By identity, since two files with the same rows give equal artifacts.
-    by_shard = [list(own) for _, own in groupby(pieces, lambda piece: id(piece.shard))]
-    shards = zip(raw, by_shard, strict=True)
     measured = list(map_shards(lambda shard: _measure(*shard, cached), shards))
     lengths: dict[tuple[str, str], dict[str, Counter[int]]] = defaultdict(dict)
     labels: dict[str, Counter[Any]] = defaultdict(Counter)
-    for own, measures in zip(by_shard, measured, strict=True):
+    for (_, own), measures in zip(shards, measured, strict=True):
         for piece in own:
             for role, counts in _tallies(piece, measures):
                 if role != "label":
@@ -55,24 +51,26 @@ def write_profile(
             for summary in _summaries(by_split)
         ],
         "labels": {split: list(counts.items()) for split, counts in labels.items()},
-        "drift": list(_drifts(raw, measured)),
+        "drift": list(_drifts([raw for raw, _ in shards], measured)),
     }
     write_json(folder / PROFILE, profile)
 
 
-def _measure(shard: RawShard, pieces: Sequence[Piece], cached: Cached) -> Artifact:
+def _measure(shard: RawShard | None, pieces: Sequence[Piece], cached: Cached) -> Artifact:
     """A few numbers for every row, kept or not, so that new rows elsewhere invalidate nothing."""
 
     def build(folder: Path) -> None:
-        farm_out(_measure_files, folder, shard.path, {piece.split: piece.path for piece in pieces})
+        raw = shard.path if shard else None
+        farm_out(_measure_files, folder, raw, {piece.split: piece.path for piece in pieces})
 
     inputs = {piece.split: piece.shard.files[piece.file] for piece in pieces}
-    return cached(Key("profile-shard", _VERSION, inputs={"raw": shard.digest, **inputs}), build)
+    inputs |= {"raw": shard.digest} if shard else {}
+    return cached(Key("profile-shard", _VERSION, inputs=inputs), build)
 
 
-def _measure_files(folder: Path, raw: Path, by_split: dict[str, Path]) -> None:
+def _measure_files(folder: Path, raw: Path | None, by_split: dict[str, Path]) -> None:
     # Of every file of pairs: the step's key does not say which ones are line-aligned.
-    if set(SIDES) <= set(pq.read_schema(raw).names):
+    if raw and set(SIDES) <= set(pq.read_schema(raw).names):
         rows = read_shard(raw, ["_line", *SIDES])
         sizes = [pc.binary_length(rows[side]) for side in SIDES]
         np.save(folder / _PAIRS, np.array([rows["_line"], *sizes], dtype=np.uint32))
@@ -113,10 +111,12 @@ def _tallies(piece: Piece, measures: Artifact) -> Iterator[tuple[str, dict[Any, 
         yield role, dict(zip(values, counts, strict=True))
 
 
-def _drifts(raw: Sequence[RawShard], measured: Sequence[Artifact]) -> Iterator[dict[str, Any]]:
+def _drifts(
+    raw: Sequence[RawShard | None], measured: Sequence[Artifact]
+) -> Iterator[dict[str, Any]]:
     files = defaultdict(list)
     for shard, measures in zip(raw, measured, strict=True):
-        if _PAIRS in measures.files:
+        if shard and _PAIRS in measures.files:
             files[shard.corpus, shard.origin].append(measures.fetch(_PAIRS))
     for (corpus, origin), paths in files.items():
         for drift in find_drift(map(np.load, paths)):

@@ -41,8 +41,7 @@ def all_sections(facts: Facts) -> list[Section]:
 
 
 def _rows(facts: Facts) -> Section:
-    held_out = [f"{percent(share)} for {s}" for s, share in facts.accounts["held_out"].items()]
-    note = f"Held out from the training files: {' and '.join(held_out)}." if held_out else ""
+    note = " ".join(_held_out(facts))
     files = [row for corpus in facts.corpora for row in _file_rows(facts, corpus)]
     statistics: list[list[Cell]] = [
         [corpus, split, step["name"], ", ".join(f"{count:,} {name}" for name, count in counts)]
@@ -59,6 +58,16 @@ def _rows(facts: Facts) -> Section:
         ),
     ]
     return Section("Rows", note, tables)
+
+
+def _held_out(facts: Facts) -> Iterator[str]:
+    for corpus, splits in facts.accounts["held_out"].items():
+        parts = [
+            f"{'holdout.max_rows' if each['capped'] else percent(each['fraction'])} for {s}"
+            for s, each in splits.items()
+        ]
+        if parts:
+            yield f"Held out from the training files of '{corpus}': {' and '.join(parts)}."
 
 
 def _rows_table(facts: Facts) -> Table:

@@ -1,13 +1,14 @@
 """Where every row of a corpus went."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from corpusmill.shards.masks import KEPT, OVER_CAP, OVERLAP, Piece
+from corpusmill.shards.holdout import HeldOut
+from corpusmill.shards.masks import KEPT, OVERLAP, Piece
 from corpusmill.shards.preparing import samples
 
 _SAMPLES = 3
@@ -15,7 +16,7 @@ MOST_LABELS = 50_000
 
 
 def account_for_split(pieces: Sequence[Piece], transforms: Sequence[str]) -> dict[str, Any]:
-    """`arrived` less all that is dropped, merged, overlapping or over the cap is `rows`."""
+    """`arrived` less all that is dropped, merged or overlapping is `rows`."""
     steps = []
     for position, name in enumerate(transforms):
         statistics: Counter[str] = Counter()
@@ -37,8 +38,23 @@ def account_for_split(pieces: Sequence[Piece], transforms: Sequence[str]) -> dic
         "arrived": sum(piece.account["rows"] for piece in pieces),
         "transforms": steps,
         "overlap": _with_fate(pieces, OVERLAP),
-        "over_cap": _count(pieces, OVER_CAP),
         "rows": _count(pieces, KEPT),
+    }
+
+
+def account_for_holdout(held_out: Mapping[str, Mapping[str, HeldOut]]) -> dict[str, Any]:
+    """By corpus and split. `keys` and `shared` count distinct inputs, or groups."""
+    return {
+        corpus: {
+            split: {
+                "fraction": each.fraction,
+                "capped": each.capped,
+                "keys": len(each.draws),
+                "shared": each.shared,
+            }
+            for split, each in splits.items()
+        }
+        for corpus, splits in held_out.items()
     }
 
 
@@ -52,6 +68,8 @@ def why_none_is_left(corpus: dict[str, Any]) -> str:
     lost["also stand in valid or test"] = overlap = train["overlap"]["rows"]
     causes = ", ".join(f"{count:,} {cause}" for cause, count in (+lost).items())
     cure = "Loosen the filters."
+    if not train["arrived"]:
+        cure = "Add rows, or set `holdout: false`."
     if overlap:
         cure = "Give it other files, or set `checks.remove_overlap: false`."
     return f"of {read:,} rows, {causes}. {cure}"

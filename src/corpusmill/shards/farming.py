@@ -1,14 +1,21 @@
 """The transform step's work on one shard, in the form in which it can go to another node."""
 
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from corpusmill.objectives import Objective
 from corpusmill.parallel import farm_out
+from corpusmill.shards import preparing
 from corpusmill.shards.files import read_shard, write_shard
-from corpusmill.shards.preparing import prepare_shard
+from corpusmill.shards.surveying import survey_shard
 from corpusmill.transforms.pipe import Pipe
+
+
+def survey(folder: Path, shard: Path, task: type[Objective]) -> None:
+    farm_out(_survey, folder, shard, task, plugins=[task])
 
 
 def prepare(
@@ -17,27 +24,40 @@ def prepare(
     split: str,
     task: type[Objective],
     pipe: Pipe,
-    shares: dict[str, float],
+    limits: Mapping[str, int],
 ) -> None:
-    plugins = [task, *map(type, pipe.transforms)]
-    libraries = [name for transform in pipe.transforms for name in transform.libraries()]
-    arguments = shard, split, task, pipe, shares
-    farm_out(_prepare, folder, *arguments, plugins=plugins, libraries=libraries)
+    _with_plugins(_prepare, folder, task, pipe, shard, split, limits)
+
+
+def prepare_candidates(folder: Path, rows: pa.Table, task: type[Objective], pipe: Pipe) -> None:
+    _with_plugins(preparing.prepare_candidates, folder, task, pipe, rows)
 
 
 def keep_rows(folder: Path, shard: Path, keep: np.ndarray) -> None:
     farm_out(_keep_rows, folder, shard, keep)
 
 
+def _with_plugins(
+    work: Callable[..., None], folder: Path, task: type[Objective], pipe: Pipe, *arguments: object
+) -> None:
+    plugins = [task, *map(type, pipe.transforms)]
+    libraries = [name for transform in pipe.transforms for name in transform.libraries()]
+    farm_out(work, folder, task, pipe, *arguments, plugins=plugins, libraries=libraries)
+
+
+def _survey(folder: Path, shard: Path, task: type[Objective]) -> None:
+    survey_shard(read_shard(shard), folder, task)
+
+
 def _prepare(
     folder: Path,
-    shard: Path,
-    split: str,
     task: type[Objective],
     pipe: Pipe,
-    shares: dict[str, float],
+    shard: Path,
+    split: str,
+    limits: Mapping[str, int],
 ) -> None:
-    prepare_shard(read_shard(shard), split, folder, task=task, pipe=pipe, shares=shares)
+    preparing.prepare_shard(folder, read_shard(shard), split, task, pipe, limits)
 
 
 def _keep_rows(folder: Path, shard: Path, keep: np.ndarray) -> None:

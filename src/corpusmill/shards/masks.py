@@ -12,7 +12,7 @@ from corpusmill.shards.files import count_rows, input_hashes, read_shard
 from corpusmill.shards.spilling import deal
 from corpusmill.store import Artifact
 
-KEPT, OVERLAP, OVER_CAP = -1, -2, -3
+KEPT, OVERLAP = -1, -2
 """A row's fate is one of these, or the position of the `dedupe` that dropped it."""
 HASHES_IN_MEMORY = 1_000_000
 # Each is an open file, of which macOS allows a process 256.
@@ -21,7 +21,7 @@ _MOST_PILES = 128
 
 @dataclass
 class Piece:
-    """The rows that one ingested shard gives to one split."""
+    """The rows that one prepared shard gives to one split."""
 
     corpus: str
     split: str
@@ -108,13 +108,3 @@ def _inputs_as_read(piece: Piece) -> tuple[np.ndarray, np.ndarray]:
 
 def _inputs_as_seen(piece: Piece) -> tuple[np.ndarray, np.ndarray]:
     return piece.marks("_seen"), np.arange(len(piece.fates))
-
-
-def mark_over_cap(pieces: Sequence[Piece], cap: int) -> None:
-    """Keep the `cap` held-out rows of lowest rank, and the rest of the last one's group."""
-    if sum(len(piece.fates) for piece in pieces) <= cap:
-        return
-    ranks = [piece.marks("_rank") for piece in pieces]
-    last = np.partition(np.concatenate(ranks), cap - 1)[cap - 1]
-    for piece, rank in zip(pieces, ranks, strict=True):
-        piece.fates[(rank > last) & (piece.fates == KEPT)] = OVER_CAP

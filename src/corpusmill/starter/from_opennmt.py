@@ -61,9 +61,10 @@ class _Conversion:
             section(head, f"Converted from the OpenNMT-py config {config.file.name}."),
             section(
                 {"data": data},
-                "Paths are relative to this recipe. Test rows are held out from `train` unless a "
-                "corpus names `test` files.",
+                "Paths are relative to this recipe. Test rows are held out from each corpus that "
+                "names no `test` files.",
             ),
+            self._holdout(data),
             section({"transforms": shared}, "For every corpus, in this order.") if shared else "",
             vocab_section(config),
             section(
@@ -75,6 +76,11 @@ class _Conversion:
         ]
         faults = self._faults(head | {"data": data, "transforms": shared})
         return document([comment(*faults), *sections, comment(*self._not_carried_over())])
+
+    def _holdout(self, data: dict[str, dict[str, Any]]) -> str:
+        if "valid" not in self._corpora or len(data) == 1:
+            return ""
+        return section({"holdout": {"valid": 0}}, "One `valid` set serves all corpora.")
 
     def _data(self) -> tuple[dict[str, dict[str, Any]], list[Any]]:
         data: dict[str, dict[str, Any]] = {}

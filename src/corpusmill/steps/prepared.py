@@ -8,6 +8,8 @@ from typing import Any
 from corpusmill.store import Artifact
 
 DESCRIPTION = "data.json"
+AS_READ = "valid-as-read"
+"""The folder of the validation rows before the transforms, on which a sweep ranks."""
 
 
 @dataclass(frozen=True)

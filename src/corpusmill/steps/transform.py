@@ -2,30 +2,31 @@
 
 import logging
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
 
-from corpusmill import progress
 from corpusmill.digests import digest_bytes
 from corpusmill.errors import InputError
 from corpusmill.parallel import map_shards
 from corpusmill.recipe.sections import SPLITS
-from corpusmill.registry import plugin_source_digest
 from corpusmill.report import DataReport
 from corpusmill.report.profile import write_profile
 from corpusmill.shards import accounting, farming, holdout, masks
-from corpusmill.shards.files import RawShard, read_shard
+from corpusmill.shards.files import RawShard
 from corpusmill.shards.masks import Piece
+from corpusmill.shards.preparing import VALID_AS_READ
+from corpusmill.shards.surveying import draws_in
 from corpusmill.steps.base import Inputs, Step
-from corpusmill.steps.prepared import DESCRIPTION, shard_name
+from corpusmill.steps.prepared import AS_READ, DESCRIPTION, shard_name
+from corpusmill.steps.shard_work import LIBRARIES, VERSION, ShardWork, task_settings
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 1
-_LIBRARIES = ("pyarrow",)
+_MASK_VERSION = 1
 
 
 class TransformStep(Step):
@@ -48,22 +49,24 @@ class TransformStep(Step):
         }
         return Key(
             self.kind,
-            _VERSION,
+            VERSION,
             settings={
-                "task": self._task_settings(),
+                "task": task_settings(recipe),
                 "data": corpora,
                 "holdout": recipe.holdout and recipe.holdout.model_dump(),
                 "checks": {"remove_overlap": recipe.checks.remove_overlap},
             },
             inputs={f"the rows of {name}": inputs[f"ingest {name}"].digest() for name in corpora},
-            libraries=_LIBRARIES,
+            libraries=LIBRARIES,
         )
 
     def build(self, folder: Path, inputs: Inputs) -> None:
         raw = list(self._raw_shards(inputs))
-        shares, too_few = self._holdout_shares(raw)
-        pieces = self._prepare(raw, shares)
-        self._mark_rows_to_leave_out(pieces, shares, folder.parent)
+        work = ShardWork(self.recipe, self.cached_shard)
+        held_out = self._choose_held_out(raw, work)
+        prepared = work.prepare(raw, held_out)
+        pieces = [piece for shard in prepared for piece in shard.pieces]
+        self._mark_rows_to_leave_out(pieces, folder.parent)
         corpora = {name: self._account(name, pieces, inputs) for name in self.recipe.data}
         self._refuse_empty_corpora(corpora)
         self._write_kept_rows(pieces, folder)
@@ -86,23 +89,15 @@ class TransformStep(Step):
         write_json(folder / "labels.json", accounting.first_labels(pieces))
         write_json(
             folder / "report.json",
-            {"corpora": corpora, "held_out": shares, "too_few_to_hold_out": too_few},
+            {"corpora": corpora, "held_out": accounting.account_for_holdout(held_out)},
         )
-        write_profile(folder, raw, pieces, self.cached_shard)
+        write_profile(folder, prepared, self.cached_shard)
 
     def check(self, output: Artifact) -> None:
         report = DataReport(self.job, output)
         for warning in report.warnings():
             logger.warning("%s", warning)
         report.enforce()
-
-    def _task_settings(self) -> dict[str, Any]:
-        task = self.recipe.objective
-        return {
-            "inputs": task.inputs,
-            "split_by": task.split_by,
-            "code": plugin_source_digest(task),
-        }
 
     def _raw_shards(self, inputs: Inputs) -> Iterator[RawShard]:
         for corpus in self.recipe.data:
@@ -119,52 +114,20 @@ class TransformStep(Step):
             role for role in self.recipe.objective.inputs if all(role in each for each in given)
         ]
 
-    def _holdout_shares(self, raw: list[RawShard]) -> tuple[dict[str, float], list[str]]:
-        """The splits to hold out, and those that the data has too few distinct keys for."""
-        wanted = {
-            split: share
-            for split in ("valid", "test")
-            if self.recipe.holdout
-            and self.recipe.gives("train")
-            and not self.recipe.gives(split)
-            and (share := getattr(self.recipe.holdout, split))
-        }
-        training = (read_shard(shard.path) for shard in raw if shard.origin[0] == "train")
-        too_few = holdout.too_small(wanted, training, self.recipe.objective)
-        return {split: wanted[split] for split in wanted if split not in too_few}, too_few
+    def _choose_held_out(
+        self, raw: list[RawShard], work: ShardWork
+    ) -> dict[str, dict[str, holdout.HeldOut]]:
+        wanted = {name: self.recipe.held_out_fractions(name) for name in self.recipe.data}
+        if not (self.recipe.holdout and any(wanted.values())):
+            return {}
+        training = [shard for shard in raw if shard.origin[0] == "train"]
+        surveys: dict[str, list[Artifact]] = {name: [] for name in wanted}
+        for shard, survey in zip(training, map_shards(work.survey, training), strict=True):
+            surveys[shard.corpus].append(survey)
+        draws = {name: partial(map, draws_in, own) for name, own in surveys.items()}
+        return holdout.choose(draws, wanted, self.recipe.holdout.max_rows)
 
-    def _prepare(self, raw: list[RawShard], shares: dict[str, float]) -> list[Piece]:
-        task, task_settings = self.recipe.objective, self._task_settings()
-        pipes = {name: self.recipe.pipe(name) for name in self.recipe.data}
-        fingerprints = {name: pipe.fingerprint("fixed") for name, pipe in pipes.items()}
-
-        def prepare(shard: RawShard) -> list[Piece]:
-            split, pipe = shard.origin[0], pipes[shard.corpus]
-            settings = {
-                "task": task_settings,
-                "corpus": shard.corpus,
-                "transforms": fingerprints[shard.corpus],
-                "splits": shares if split == "train" else split,
-            }
-            key = Key("transform-shard", _VERSION, settings, {"rows": shard.digest}, (), _LIBRARIES)
-            done = self.cached_shard(
-                key, lambda folder: farming.prepare(folder, shard.path, split, task, pipe, shares)
-            )
-            return [
-                Piece(shard.corpus, name, shard.origin, done, account)
-                for name, account in done.read_json("account.json").items()
-            ]
-
-        pieces = []
-        with progress.track("Transforming", len(raw)) as show:
-            for done, prepared in enumerate(map_shards(prepare, raw), start=1):
-                pieces += prepared
-                show(done, "shards")
-        return pieces
-
-    def _mark_rows_to_leave_out(
-        self, pieces: list[Piece], shares: dict[str, float], scratch: Path
-    ) -> None:
+    def _mark_rows_to_leave_out(self, pieces: list[Piece], scratch: Path) -> None:
         corpora = self.recipe.data
         lists = {
             name: (self.recipe.pipe(name).names, len(corpora[name].transforms)) for name in corpora
@@ -173,10 +136,6 @@ class TransformStep(Step):
             masks.mark_duplicates(scope, scratch)
         if self.recipe.checks.remove_overlap:
             masks.mark_overlap(pieces)
-        if self.recipe.holdout:
-            for split in shares:
-                for name in corpora:
-                    masks.mark_over_cap(_of(pieces, name, split), self.recipe.holdout.max_rows)
 
     def _account(self, corpus: str, pieces: list[Piece], inputs: Inputs) -> dict[str, Any]:
         names = self.recipe.pipe(corpus).names
@@ -204,7 +163,7 @@ class TransformStep(Step):
                 return piece.path
             inputs = {"rows": piece.shard.files[piece.file], "mask": digest_bytes(keep.tobytes())}
             filtered = self.cached_shard(
-                Key("masked-shard", _VERSION, inputs=inputs, libraries=_LIBRARIES),
+                Key("masked-shard", _MASK_VERSION, inputs=inputs, libraries=LIBRARIES),
                 lambda into: farming.keep_rows(into, piece.path, keep),
             )
             return filtered.fetch("rows.parquet")
@@ -214,6 +173,9 @@ class TransformStep(Step):
                 filled = (p for p in _of(pieces, corpus, split) if (p.fates == masks.KEPT).any())
                 for number, path in enumerate(map_shards(kept_rows, filled)):
                     link_or_copy(path, folder / shard_name(split, position, number))
+            for number, piece in enumerate(_of(pieces, corpus, "valid")):
+                target = folder / shard_name(AS_READ, position, number)
+                link_or_copy(piece.shard.fetch(VALID_AS_READ), target)
 
 
 def _of(pieces: list[Piece], corpus: str, split: str) -> list[Piece]:

@@ -81,7 +81,7 @@ def _axis(option: str) -> tuple[str, list[str]]:
 def _require_validation(recipe: Recipe) -> None:
     if recipe.model is None:
         raise InputError("model: A sweep compares models, and the recipe has none. Add one.")
-    holds_out = recipe.holdout and recipe.holdout.valid and recipe.gives("train")
+    holds_out = any("valid" in recipe.held_out_fractions(name) for name in recipe.data)
     if not (recipe.gives("valid") or holds_out):
         raise InputError(
             "holdout: A sweep ranks on validation rows, and there are none. "
