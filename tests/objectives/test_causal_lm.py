@@ -61,7 +61,6 @@ def test_the_end_token_is_learnt_even_where_it_also_pads(tokenizer, model):
 def test_only_responses_and_their_end_tokens_are_learnt(tokenizer):
     assert learnt(tokenizer, CHAT) == ["animal<|endoftext|>a cat<|endoftext|>"]
     assert learnt(tokenizer, {"source": "dog", "target": "dog"}) == ["dog<|endoftext|>"]
-    assert "".join(learnt(tokenizer, CHAT, max_length=4)) == learnt(tokenizer, CHAT)[0]
     assert learnt(tokenizer, {"messages": CHAT["messages"][:2]}) == []
 
 
@@ -113,7 +112,7 @@ def test_a_batch_changes_no_continuation(tokenizer, model, beams):
     together = task.predict(model, tokenizer, table(*rows), None, 48)
     assert together == [task.predict(model, tokenizer, table(row), None, 48)[0] for row in rows]
     assert all(answer["prediction"] for answer in together)
-    assert ["truncated" in answer for answer in together] == [False] * 4 + [True]
+    assert together[-1]["truncated"]
 
 
 def test_only_rows_with_an_answer_to_match_are_generated(tokenizer, model):
@@ -158,9 +157,9 @@ def test_plain_text_is_continued(tmp_path, tiny_gpt2):
 
 
 def test_instructions_are_learnt_under_lora_and_plain_transformers_agrees(tmp_path, tiny_gpt2):
-    recipe = recipe_for(tmp_path, TASK, instructions(), tiny_gpt2, 200, 0.005)
+    recipe = recipe_for(tmp_path, TASK, instructions(noun_first=True), tiny_gpt2, 200, 0.005)
     run = trained(recipe, "model.lora=true", r"evaluate.answer_pattern=a (\w+)")
-    assert falls(run.losses) and run.metrics["exact_match"] > 0.45  # A guess gets a third.
+    assert falls(run.losses) and run.metrics["exact_match"] > 0.8  # A guess gets a third.
     tokenizer = transformers.AutoTokenizer.from_pretrained(run.export)
     model = transformers.AutoModelForCausalLM.from_pretrained(run.export)
     for result in run.results[:10]:

@@ -108,9 +108,12 @@ def questions(count=500, unanswerable=0.0):
     return _distinct(count, make, 0)
 
 
-def instructions(count=500):
+def instructions(count=500, noun_first=False):
+    """The answer is the noun's topic. A noun in a fixed place is easier to find."""
+
     def make(draw):
         words = [*draw.sample(FILLERS, draw.randint(1, 3)), noun := draw.choice(list(NOUNS))]
+        words = words[::-1] if noun_first else words
         return {"source": " ".join(words), "target": f"a {NOUNS[noun]}"}
 
     return _distinct(count, make, 0)

@@ -19,7 +19,12 @@ from corpusmill.objectives.base import (
     Scorer,
     TrivialAnswer,
 )
-from corpusmill.objectives.chat import chat_template, conversation_in, prompt_key, response_turns
+from corpusmill.objectives.chat import (
+    conversation_in,
+    prompt_key,
+    responses_in,
+    set_chat_template,
+)
 from corpusmill.objectives.defaults import new_tokens_for
 from corpusmill.objectives.generation import continue_prompts, end_ids
 from corpusmill.objectives.language_model import LanguageModel
@@ -42,7 +47,7 @@ _USUAL_NEW_TOKENS = 256
 
 
 class CausalLM(LanguageModel):
-    version = 1
+    version = 2
     roles = Roles(forms=(("messages",), ("source", "target"), ("text",)))
     inputs = ("messages", "source", "text")
     architecture = "decoder"
@@ -98,7 +103,7 @@ class CausalLM(LanguageModel):
 
     def assemble(self, parts: Mapping[str, Any], tokenizer: Any) -> Any:
         check_tokenizer(tokenizer, "eos")
-        tokenizer.chat_template = tokenizer.chat_template or chat_template(tokenizer)
+        set_chat_template(tokenizer)
         return parts[""]
 
     def encode(
@@ -108,7 +113,7 @@ class CausalLM(LanguageModel):
         if is_plain(rows):
             limit = self.block_length(max_length)
             return reader.blocks(rows["text"].to_pylist(), self.facts["merge"], limit)
-        return [example for row in reader.dialogues(rows, max_length) for example in row.examples]
+        return reader.responses(rows, max_length)
 
     def logits(self, model: Any, batch: Batch) -> torch.Tensor:
         from corpusmill.objectives.projection import logits_at
@@ -146,13 +151,17 @@ class CausalLM(LanguageModel):
             ends=ends | end_ids(model),
             beams=self._answering.get("beams") or own.num_beams or 1,
         )
-        answers = []
-        for prompt, (ids, prompt_was_cut) in zip(prompts, continuations, strict=True):
-            # Decoded with its prompt, a continuation shows whether it starts a new word.
-            context = prompt if plain else []
-            before, whole = decode(tokenizer, [context, context + ids])
-            answer: dict[str, Any] = {"prediction": whole.removeprefix(before)}
-            answers.append(answer | ({"truncated": True} if prompt_was_cut else {}))
+        answers: list[dict[str, Any]] = []
+        for text, prompt, (ids, truncated) in zip(
+            reader.prompt_texts(rows), prompts, continuations, strict=True
+        ):
+            if plain:
+                # Decoded with its prompt, a continuation shows whether it starts a new word.
+                before, whole = decode(tokenizer, [prompt, prompt + ids])
+                said = whole.removeprefix(before)
+            else:
+                said = reader.chat.answer_in(text, ids)
+            answers.append({"prediction": said, **({"truncated": True} if truncated else {})})
         return answers
 
     def assess(
@@ -182,8 +191,9 @@ class CausalLM(LanguageModel):
                 "tokens": len(found),
                 "unknown_bytes": unknown,
                 TARGET_IDS: [int(n) for each in examples for n in each["labels"] if n != IGNORED],
+                **({"truncated": True} if truncated else {}),
             }
-            for (examples, unknown), found in zip(scored, results, strict=True)
+            for (examples, unknown, truncated), found in zip(scored, results, strict=True)
         ]
         # Generating is slow, so only the rows that count towards exact_match get an answer.
         if asked := [n for n, texts in self.cases(rows) if self._answers.expected(texts)]:
@@ -196,10 +206,7 @@ class CausalLM(LanguageModel):
         """A plain text is its own reference. A conversation's is the list of its responses."""
         if is_plain(rows):
             return list(enumerate(rows["text"].to_pylist()))
-        responses = (
-            [messages[turn]["content"] for turn in response_turns(messages)]
-            for messages in map(conversation_in, rows.to_pylist())
-        )
+        responses = (responses_in(conversation_in(row)) for row in rows.to_pylist())
         return [(position, texts) for position, texts in enumerate(responses) if texts]
 
     def scored_bytes(self, cases: Sequence[Case]) -> np.ndarray:

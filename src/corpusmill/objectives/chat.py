@@ -1,11 +1,13 @@
-"""Conversations as the text that a chat model reads, and where its own turns stand in it."""
+"""Conversations as the text that a chat model reads, and the text that it writes in return."""
 
 import json
-from os.path import commonprefix
-from typing import Any
+import re
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from corpusmill.errors import InputError
-from corpusmill.objectives.pieces import Span, frame_of, token_ids
+from corpusmill.objectives.pieces import frame_of, token_ids
+from corpusmill.tokenizer.encoding import decode
 
 Messages = list[dict[str, str]]
 
@@ -18,14 +20,49 @@ _PLAIN_TEMPLATE = (
     r"{% endfor %}"
     r"{{ 'Assistant:\n' if add_generation_prompt else '' }}"
 )
+_PROBE = "8128496"
+_REASONING_TAG = r"<(think|thinking|thought|reasoning|seed:think)>"
+_OPEN_REASONING = re.compile(rf"{_REASONING_TAG}(\s*)\Z")
+_EMPTY_REASONING = re.compile(rf"{_REASONING_TAG}\s*</\1>\s*")
+# The day that Llama 3's templates name where they have no clock. Models were trained on it.
+_FIXED_TIME = {
+    **{"%F": "2024-07-26", "%Y": "2024", "%y": "24", "%m": "07", "%-m": "7", "%j": "208"},
+    **{"%d": "26", "%-d": "26", "%e": "26", "%B": "July", "%b": "Jul", "%A": "Friday", "%a": "Fri"},
+    **{"%T": "12:00:00", "%H": "12", "%I": "12", "%M": "00", "%S": "00", "%p": "PM"},
+    **{"%Z": "", "%z": ""},
+}
+# A macro hides transformers' function of that name, for whoever renders the template.
+_FIXED_CLOCK = (
+    "{% macro strftime_now(format) %}{{ format"
+    + "".join(f" | replace('{code}', '{value}')" for code, value in _FIXED_TIME.items())
+    + " }}{% endmacro %}\n"
+)
 
 
 def chat_template(tokenizer: Any) -> str:
-    """The tokenizer's own, or else a plain one."""
+    """The tokenizer's own with a fixed date, or else a plain one."""
     if tokenizer.chat_template:
-        return str(tokenizer.get_chat_template())
+        return _with_fixed_date(str(tokenizer.get_chat_template()))
     starts = tokenizer.bos_token_id in frame_of(tokenizer)[0]
     return "{{ bos_token }}" * starts + _PLAIN_TEMPLATE
+
+
+def set_chat_template(tokenizer: Any) -> None:
+    """Give a tokenizer the template that is trained with, so that it is saved with it."""
+    if isinstance(named := tokenizer.chat_template, dict):
+        tokenizer.chat_template = {name: _with_fixed_date(text) for name, text in named.items()}
+    else:
+        tokenizer.chat_template = chat_template(tokenizer)
+
+
+def _with_fixed_date(template: str) -> str:
+    reads_clock = "strftime_now" in template and not template.startswith(_FIXED_CLOCK)
+    return _FIXED_CLOCK + template if reads_clock else template
+
+
+def _without_empty_reasoning(response: str) -> str:
+    empty = _EMPTY_REASONING.match(response.lstrip())
+    return response.lstrip()[empty.end() :] if empty else response
 
 
 def conversation_in(row: dict[str, Any]) -> Messages:
@@ -57,41 +94,92 @@ def response_turns(messages: Messages) -> list[int]:
     return [turn for turn, role in enumerate(roles) if turn and role == ASSISTANT]
 
 
+def responses_in(messages: Messages) -> list[str]:
+    return [_without_empty_reasoning(messages[n]["content"]) for n in response_turns(messages)]
+
+
+class Response(NamedTuple):
+    """What the model writes after a prompt. All of it is learnt; `answer` and `end` are scored."""
+
+    before: str
+    answer: str
+    after: str
+    end: str
+
+
 class Chat:
+    """A template shows a finished turn otherwise than the model wrote it: it may strip reasoning,
+    add tags or move the system message. So only prompts are rendered, and responses are appended.
+    """
+
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         self._template = chat_template(tokenizer)
-        self._ends = tuple(t.content for t in tokenizer.added_tokens_decoder.values() if t.special)
 
     def prompt(self, messages: Messages) -> str:
         """The text after which the model gives its next turn, or its last one again."""
-        while len(messages) > 1 and messages[-1]["role"] == ASSISTANT:
-            messages = messages[:-1]
-        return self._render(messages, to_answer=True)
+        answered = len(messages) > 1 and messages[-1]["role"] == ASSISTANT
+        return self._render(messages[:-1] if answered else messages, to_answer=True)
 
-    def scored_texts(self, messages: Messages) -> list[tuple[str, list[Span]]]:
-        """Texts with the spans of their responses, end tokens included; nearly always one text.
+    def turns(self, messages: Messages) -> list[tuple[str, Response]]:
+        """Each response, with the prompt that inference gives for it."""
+        turns = []
+        for turn in response_turns(messages):
+            prompt = self.prompt(messages[: turn + 1])
+            turns.append((prompt, self._response(prompt, messages[turn]["content"])))
+        return turns
 
-        Some templates rewrite a turn once another follows it. Such a turn gets a text of its own.
-        """
-        texts: list[tuple[str, list[Span]]] = []
-        for turn in reversed(response_turns(messages)):
-            text = self._ended(messages[: turn + 1])
-            prompt = self._render(messages[:turn], to_answer=True)
-            span = len(commonprefix([prompt, text])), len(text)  # noqa: RUF071  (no paths)
-            if texts and texts[-1][0].startswith(text):
-                texts[-1][1].insert(0, span)
-            else:
-                texts.append((text, [span]))
-        return texts[::-1]
+    def answer_in(self, prompt: str, generated: list[int]) -> str:
+        """A generated response as the data would hold it, without the template's scaffolding."""
+        frame = self._frame
+        scaffolding = token_ids(self._tokenizer, [frame.before, frame.after])
+        text, before, after = decode(self._tokenizer, [generated, *scaffolding])
+        text = text.removeprefix(before).removesuffix(after).strip()
+        if (opened := _OPEN_REASONING.search(prompt)) and f"</{opened[1]}>" in text:
+            text = opened[0] + text
+        return _without_empty_reasoning(text)
 
     def end_of_turn(self) -> int:
-        text = self._ended(conversation_in({"source": "a", "target": "b"}))
-        return token_ids(self._tokenizer, [text])[0][-1]
+        return token_ids(self._tokenizer, [self._frame.end])[0][-1]
 
-    def _ended(self, messages: Messages) -> str:
-        text = self._render(messages, to_answer=False).rstrip()
-        return text if text.endswith(self._ends) else text + str(self._tokenizer.eos_token)
+    def _response(self, prompt: str, content: str) -> Response:
+        frame = self._frame
+        if frame.answer == _PROBE:  # The template trims what it is given.
+            content = content.strip()
+        answer = _without_empty_reasoning(content)
+        before = frame.before + content.removesuffix(answer)
+        if opened := _OPEN_REASONING.search(prompt):
+            opening, closing = f"<{opened[1]}>", f"</{opened[1]}>"
+            if closing not in answer:
+                # An answer without reasoning must not stand inside the tag that the prompt opened.
+                before = frame.before if closing in frame.before else f"\n{closing}\n\n"
+            elif answer.lstrip().startswith(opening):
+                before, answer = "", answer.lstrip().removeprefix(opening)
+                answer = answer.removeprefix(opened[2])
+            else:
+                before = ""
+        return frame._replace(before=before, answer=answer)
+
+    @cached_property
+    def _frame(self) -> Response:
+        """What the template puts around a response, found by rendering a known one."""
+        messages = conversation_in({"source": "a", "target": f" {_PROBE} "})
+        prompt, text = self.prompt(messages), self._render(messages, to_answer=False)
+        answer = messages[-1]["content"] if messages[-1]["content"] in text else _PROBE
+        before, found, after = text.partition(answer)
+        if not found:
+            raise InputError(
+                "model.base: Its chat template does not show what the assistant says. Choose "
+                "another base, or save its tokenizer with a corrected `chat_template`."
+            )
+        before = before.removeprefix(prompt) if before.startswith(prompt) else ""
+        before = _EMPTY_REASONING.sub("", before)
+        tokens = self._tokenizer.added_tokens_decoder.values()
+        ends = [token.content for token in tokens if token.special and token.content in after]
+        if not ends:
+            return Response(before, answer, after.rstrip(), str(self._tokenizer.eos_token))
+        end = min(ends, key=lambda token: (after.index(token), -len(token)))
+        return Response(before, answer, after.partition(end)[0], end)
 
     def _render(self, messages: Messages, *, to_answer: bool) -> str:
         from jinja2 import TemplateError

@@ -14,7 +14,8 @@ _BATCH_TOKENS = 4096
 class Continuation(NamedTuple):
     ids: list[int]
     """Without the token that ended it."""
-    prompt_was_cut: bool
+    truncated: bool
+    """Whether the prompt lost its start, or generation stopped before an end token."""
 
 
 def continue_prompts(
@@ -27,13 +28,10 @@ def continue_prompts(
     ends: Collection[int],
     beams: int,
 ) -> list[Continuation]:
-    """A prompt that leaves its answer too little room loses its start."""
-    longest = max_length - min(max_new_tokens, max(1, max_length // 4))
-    by_room = defaultdict(list)
-    for position, prompt in enumerate(prompts):
-        by_room[min(max_new_tokens, max_length - min(len(prompt), longest))].append(position)
+    """A prompt is read whole, as in training. Only if that leaves its answer too little room
+    does it lose its start."""
 
-    def generate(room: int, examples: list[Example]) -> list[list[int]]:
+    def generate(room: int, examples: list[Example]) -> list[Continuation]:
         # Reversed twice, which pads on the left: every row must go on from the last column.
         backwards = [{"input_ids": example["input_ids"][::-1]} for example in examples]
         batch = {k: v.flip(1) for k, v in inputs_for(model, backwards, tokenizer).items()}
@@ -46,14 +44,29 @@ def continue_prompts(
             pad_token_id=tokenizer.pad_token_id,
         )
         new = generated[:, batch["input_ids"].shape[1] :].tolist()
-        return [list(takewhile(lambda token: token not in ends, row)) for row in new]
+        kept = [list(takewhile(lambda token: token not in ends, row)) for row in new]
+        return [Continuation(ids, len(ids) == len(row)) for ids, row in zip(kept, new, strict=True)]
 
-    found: dict[int, list[int]] = {}
-    for room, positions in by_room.items():
-        examples = [{"input_ids": prompts[position][-longest:]} for position in positions]
-        answers = answer_by_length(examples, _BATCH_TOKENS // beams, partial(generate, room))
-        found.update(zip(positions, answers, strict=True))
-    return [Continuation(found[n], len(prompt) > longest) for n, prompt in enumerate(prompts)]
+    def continued(chosen: dict[int, list[int]]) -> dict[int, Continuation]:
+        by_room = defaultdict(list)
+        for position, prompt in chosen.items():
+            by_room[min(max_new_tokens, max_length - len(prompt))].append(position)
+        found: dict[int, Continuation] = {}
+        for room, positions in by_room.items():
+            examples = [{"input_ids": chosen[position]} for position in positions]
+            answers = answer_by_length(examples, _BATCH_TOKENS // beams, partial(generate, room))
+            found.update(zip(positions, answers, strict=True))
+        return found
+
+    found = continued({n: prompt for n, prompt in enumerate(prompts) if len(prompt) < max_length})
+    longest = max_length - min(max_new_tokens, max(1, max_length // 4))
+    cut = {
+        n: prompt[-longest:]
+        for n, prompt in enumerate(prompts)
+        if len(prompt) > longest and (n not in found or found[n].truncated)
+    }
+    found |= {n: Continuation(ids, True) for n, (ids, _) in continued(cut).items()}
+    return [found[n] for n in range(len(prompts))]
 
 
 def end_ids(model: Any) -> set[int]:

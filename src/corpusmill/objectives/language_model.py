@@ -8,15 +8,19 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from corpusmill.objectives.base import Case, FloorData, Scorer, TrivialAnswer
+from corpusmill.objectives.base import Case, Example, FloorData, Scorer, TrivialAnswer
 from corpusmill.objectives.defaults import batch_for, epochs_for, rate_for
 from corpusmill.objectives.per_token import PerToken
 from corpusmill.objectives.pieces import Pieces
 from corpusmill.objectives.ratios import measured, ratio
 from corpusmill.objectives.unigram import unigram_losses
+from corpusmill.objectives.unpacking import join_passes, passes_to_run, rows_by_pass, split_passes
 
 if TYPE_CHECKING:
+    import torch
+
     from corpusmill.objectives.labels import SeenLabel
+    from corpusmill.objectives.per_token import Batch
     from corpusmill.recipe import Recipe
 
 # Models that take 100,000 tokens would otherwise get blocks that fit no device.
@@ -42,6 +46,24 @@ class LanguageModel(PerToken):
 
     def block_length(self, max_length: int) -> int:
         return min(max_length, int(self.facts["block"]))
+
+    def collate(self, examples: Sequence[Example], tokenizer: Any) -> Batch:
+        return join_passes([self.collate_pass(rows, tokenizer) for rows in rows_by_pass(examples)])
+
+    def collate_pass(self, rows: Sequence[Example], tokenizer: Any) -> Batch:
+        return super().collate(rows, tokenizer)
+
+    def loss(self, model: Any, batch: Batch, smoothing: float) -> torch.Tensor:
+        if self.facts["merge"] != "pack":
+            return self.pass_loss(model, batch, smoothing)
+        passes = split_passes(batch)
+        idle = passes_to_run(model, passes) - len(passes)
+        losses = [self.pass_loss(model, each, smoothing) for each in passes]
+        losses += [0 * self.pass_loss(model, passes[-1], smoothing) for _ in range(idle)]
+        return sum(losses[1:], losses[0])
+
+    def pass_loss(self, model: Any, batch: Batch, smoothing: float) -> torch.Tensor:
+        return super().loss(model, batch, smoothing)
 
     def default_batch_size(self, mean_length: float) -> int:
         return batch_for(_BATCH_TOKENS, mean_length, most=32)

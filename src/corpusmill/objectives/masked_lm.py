@@ -36,7 +36,7 @@ _CANDIDATES = 5
 
 
 class MaskedLM(LanguageModel):
-    version = 1
+    version = 2
     roles = Roles(forms=(("text",),))
     inputs = ("text",)
 
@@ -56,7 +56,7 @@ class MaskedLM(LanguageModel):
         if how != "concat":  # Cut here, so that each part of a long row is framed.
             texts = [part for ids in texts for part in cut(ids, limit - len(head) - len(tail))]
         framed = [head + ids + tail for ids in texts if ids]
-        return [{"input_ids": block} for block in merge(framed, how, limit)]
+        return [block.example() for block in merge(framed, how, limit)]
 
     def corrupt(
         self, examples: list[Example], tokenizer: Any, random: np.random.Generator

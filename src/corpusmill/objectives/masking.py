@@ -38,7 +38,7 @@ def mask_tokens(
         ids[scored[fates < _MASKED]] = mask_id
         randomised = scored[fates >= 1 - _RANDOMISED]
         ids[randomised] = random.choice(ordinary, len(randomised))
-        masked.append({"input_ids": ids, "labels": labels})
+        masked.append(example | {"input_ids": ids, "labels": labels})
     return masked
 
 

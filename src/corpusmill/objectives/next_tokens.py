@@ -9,14 +9,17 @@ import pyarrow as pa
 from corpusmill.objectives.base import IGNORED, Example
 from corpusmill.objectives.chat import Chat, conversation_in
 from corpusmill.objectives.language_model import unknown_bytes
-from corpusmill.objectives.merging import merge
+from corpusmill.objectives.merging import Block, cut, merge
 from corpusmill.objectives.pieces import frame_of, pieces_of, token_ids
+from corpusmill.objectives.turns import Turn, encode_turns, sharing_a_sequence
 from corpusmill.objectives.windows import labelled_windows
 
 
 class ScoredRow(NamedTuple):
     examples: list[Example]
     unknown_bytes: int
+    truncated: bool = False
+    """Whether a response was scored without the start of its prompt."""
 
 
 def is_plain(rows: pa.Table) -> bool:
@@ -37,9 +40,11 @@ class NextTokens:
 
     def blocks(self, texts: list[str], how: str, limit: int) -> list[Example]:
         rows = [self._head + self._ended(ids) for ids in token_ids(self._tokenizer, texts)]
-        opening = [] if self._head or how == "concat" else self._opening
-        blocks = (np.array(opening + ids) for ids in merge(rows, how, limit - len(opening)))
-        return [{"input_ids": ids, "labels": _following(ids)} for ids in blocks if len(ids) > 1]
+        if how != "concat":
+            opening = [] if self._head else self._opening
+            parts = (opening + part for ids in rows for part in cut(ids, limit - len(opening)))
+            rows = [part for part in parts if len(part) > 1]
+        return [_labelled(block) for block in merge(rows, how, limit) if len(block) > 1]
 
     def texts(self, texts: list[str], limit: int) -> list[ScoredRow]:
         """Each text by itself, with every token scored."""
@@ -48,40 +53,69 @@ class NextTokens:
             ids = np.array(self._opening + self._ended(pieces.ids.tolist()))
             scored = np.arange(len(ids)) >= len(self._opening)
             unknown = unknown_bytes(pieces, np.ones(len(pieces.ids), bool), self._tokenizer)
-            rows.append(ScoredRow(_windows(ids, scored, limit), unknown))
+            rows.append(ScoredRow(_windows(_shifted(ids, scored), limit), unknown))
         return rows
 
+    def turns(self, rows: pa.Table) -> list[list[Turn]]:
+        conversations = [conversation_in(row) for row in rows.to_pylist()]
+        return encode_turns(conversations, self.chat, self._tokenizer, self._opening)
+
+    def responses(self, rows: pa.Table, limit: int) -> list[Example]:
+        """The responses to learn: those that fit whole, after their whole prompt."""
+        return [
+            _sequence(run, scored_only=False)
+            | {
+                "longest_response": max(len(turn.response) for turn in run),
+                "end_id": run[-1].response[-1],
+            }
+            for turns in self.turns(rows)
+            for run in sharing_a_sequence([turn for turn in turns if turn.length <= limit])
+        ]
+
     def dialogues(self, rows: pa.Table, limit: int) -> list[ScoredRow]:
-        """Whole conversations, in which only the responses are scored."""
-        by_row = [self.chat.scored_texts(conversation_in(row)) for row in rows.to_pylist()]
-        encoded = iter(pieces_of(self._tokenizer, [text for row in by_row for text, _ in row]))
+        """Every response is scored, so that models with different limits face the same text."""
         found = []
-        for texts in by_row:
-            examples, unknown = [], 0
-            for (_, spans), pieces in zip(texts, encoded, strict=False):
-                scored = pieces.within(spans)
-                longest = max(tokens.stop - tokens.start for tokens in pieces.covering(spans))
-                response = {"longest_response": longest, "end_id": int(pieces.ids[-1])}
-                examples += [each | response for each in _windows(pieces.ids, scored, limit)]
-                unknown += unknown_bytes(pieces, scored, self._tokenizer)
-            found.append(ScoredRow(examples, unknown))
+        for turns in self.turns(rows):
+            runs = sharing_a_sequence([turn for turn in turns if turn.length <= limit])
+            examples = [_sequence(run, scored_only=True) for run in runs]
+            too_long = [turn for turn in turns if turn.length > limit]
+            for turn in too_long:
+                examples += _windows(_sequence([turn], scored_only=True), limit)
+            unknown = sum(turn.unknown_bytes for turn in turns)
+            found.append(ScoredRow(examples, unknown, truncated=bool(too_long)))
         return found
 
-    def prompts(self, rows: pa.Table) -> list[list[int]]:
+    def prompt_texts(self, rows: pa.Table) -> list[str]:
         if is_plain(rows):
-            starts = token_ids(self._tokenizer, rows["text"].to_pylist())
-            return [self._opening + ids for ids in starts]
-        texts = [self.chat.prompt(conversation_in(row)) for row in rows.to_pylist()]
-        return [ids or self._opening for ids in token_ids(self._tokenizer, texts)]
+            return list(rows["text"].to_pylist())
+        return [self.chat.prompt(conversation_in(row)) for row in rows.to_pylist()]
+
+    def prompts(self, rows: pa.Table) -> list[list[int]]:
+        prompts = token_ids(self._tokenizer, self.prompt_texts(rows))
+        return [self._opening + ids if is_plain(rows) else ids or self._opening for ids in prompts]
 
     def _ended(self, ids: list[int]) -> list[int]:
         return ids if ids[-1:] == self._end else ids + self._end
 
 
-def _following(ids: np.ndarray) -> np.ndarray:
-    return np.append(ids[1:], IGNORED)
+def _labelled(block: Block) -> Example:
+    labels = np.array([*block[1:], IGNORED])
+    labels[np.cumsum(block.row_lengths) - 1] = IGNORED
+    return block.example() | {"labels": labels}
 
 
-def _windows(ids: np.ndarray, scored: np.ndarray, limit: int) -> list[Example]:
-    labels = np.where(scored, ids, IGNORED)[1:]
-    return labelled_windows(ids[:-1], labels, limit, stride=limit // 2, causal=True)
+def _shifted(ids: np.ndarray, scored: np.ndarray) -> Example:
+    return {"input_ids": ids[:-1], "labels": np.where(scored, ids, IGNORED)[1:]}
+
+
+def _sequence(run: list[Turn], *, scored_only: bool) -> Example:
+    ids = np.array(run[-1].prompt + run[-1].response)
+    labelled = np.zeros(len(ids), bool)
+    for turn in run:
+        labelled[len(turn.prompt) : turn.length] = turn.scored if scored_only else True
+    return _shifted(ids, labelled)
+
+
+def _windows(example: Example, limit: int) -> list[Example]:
+    ids, labels = example["input_ids"], example["labels"]
+    return labelled_windows(ids, labels, limit, stride=limit // 2, causal=True)

@@ -28,7 +28,7 @@ _DISCRIMINATOR_WEIGHT = 50
 class TokenDetection(MaskedLM):
     """Scored on swapped words, not on its own generator's: a worse one would make that easier."""
 
-    version = 1
+    version = 2
     metrics = ("discriminator_loss", "f1", "generator_loss")
     lower_is_better = frozenset({"discriminator_loss", "generator_loss"})
 
@@ -55,13 +55,13 @@ class TokenDetection(MaskedLM):
             for example in super().corrupt(examples, tokenizer, random)
         ]
 
-    def collate(self, examples: Sequence[Example], tokenizer: Any) -> Batch:
+    def collate_pass(self, rows: Sequence[Example], tokenizer: Any) -> Batch:
         import torch
 
-        draws = np.concatenate([example.get("draws", ()) for example in examples])
-        return super().collate(examples, tokenizer) | {"draws": torch.tensor(draws).float()}
+        draws = np.concatenate([row.get("draws", ()) for row in rows])
+        return super().collate_pass(rows, tokenizer) | {"draws": torch.tensor(draws).float()}
 
-    def loss(self, model: Any, batch: Batch, smoothing: float) -> torch.Tensor:
+    def pass_loss(self, model: Any, batch: Batch, smoothing: float) -> torch.Tensor:
         from torch.nn import functional
 
         guesses, suspicions, replaced = model(**batch)
