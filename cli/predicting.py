@@ -12,6 +12,7 @@ from corpusmill.cli.terminal import print_json, printable, say
 from corpusmill.errors import InputError
 from corpusmill.evaluation.inputs import InputShape
 from corpusmill.evaluation.predictor import Predictor, find_export
+from corpusmill.report.content import first_few
 
 _LINES_AT_ONCE = 512
 
@@ -32,28 +33,37 @@ def answer_lines(model: str, file: Path | None, corpus: str | None, as_json: boo
     with stream:
         inputs = _inputs(stream, file, predictor.shape)
         while some := list(islice(inputs, 1 if typed else _LINES_AT_ONCE)):
-            answers = iter(predictor.predict(filter(None, some), corpus))
-            for given in some:
+            answers = iter(predictor.predict((given for _, given in some if given), corpus))
+            truncated = []
+            for number, given in some:
                 answer = next(answers) if given else {"prediction": None}
+                if answer.get("truncated"):
+                    truncated.append(str(number))
                 if as_json:
                     print_json(given | answer)
                 else:
                     said = as_text(answer["prediction"]) if given else ""
                     print(printable(said).replace("\n", "\\n"))
             sys.stdout.flush()
+            if truncated and not as_json:
+                lines = f"line{'s' if truncated[1:] else ''} {first_few(truncated)}"
+                say(f"Truncated: {lines}. --json marks each one.", "Warning: ", "bold yellow")
 
 
-def _inputs(stream: BinaryIO, file: Path | None, shape: InputShape) -> Iterator[dict[str, Any]]:
+def _inputs(
+    stream: BinaryIO, file: Path | None, shape: InputShape
+) -> Iterator[tuple[int, dict[str, Any]]]:
     """A line is one text, the texts of a pair with a tab between, or in a .jsonl file an object.
 
-    A blank line of text gives an empty record, so that the answers stay in line with the file.
+    Each comes with its number. A blank line of text gives an empty record, so that the answers
+    stay in line with the file.
     """
     roles, is_json = shape.usual, file and file.suffix.lower() == ".jsonl"
     for number, raw in enumerate(stream, start=1):
         try:
             line = raw.decode("utf-8-sig" if number == 1 else "utf-8").rstrip("\r\n")
             if not line.strip():
-                yield from () if is_json else [{}]
+                yield from () if is_json else [(number, {})]
                 continue
             texts = line.split("\t", len(roles) - 1)
             given = json.loads(line) if is_json else dict(zip(roles, texts, strict=False))
@@ -61,7 +71,7 @@ def _inputs(stream: BinaryIO, file: Path | None, shape: InputShape) -> Iterator[
             cure = "Save it as UTF-8." if isinstance(error, UnicodeError) else "Correct the JSON."
             raise InputError.at(file or "standard input", number, f"{error}. {cure}") from None
         try:
-            yield shape.record(given)
+            yield number, shape.record(given)
         except InputError as fault:
             order = "Give them in that order with a tab between, or" if roles[1:] else "Give it"
             cure = f"{order} under the role's name in a .jsonl file."

@@ -20,5 +20,5 @@ def batch_for(tokens: int, mean_length: float, *, most: int) -> int:
 
 
 def new_tokens_for(longest_target: int, max_length: int) -> int:
-    """Where generation stops, given the longest target in a sample of the training rows."""
+    """Where generation stops, given the longest training target."""
     return min(max_length - 1, longest_target + longest_target // 2 + 8)

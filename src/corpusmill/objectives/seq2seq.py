@@ -31,10 +31,13 @@ if TYPE_CHECKING:
     from corpusmill.languages import Languages
 
 _PREDICTION_TOKENS = 1024
+# For a model without training targets to go by: an export that is not trained, and a bare base.
+_UNTRAINED_NEW_TOKENS = 512
+_FEWEST_NEW_TOKENS = 256
 
 
 class Seq2Seq(Objective):
-    version = 1
+    version = 2
     roles = Roles(forms=(("source", "target"),), optional=("features",))
     inputs = ("source",)
     architecture = "encoder-decoder"
@@ -58,8 +61,10 @@ class Seq2Seq(Objective):
         from corpusmill.tokenizer.encoding import encode_sources, encode_targets
 
         sources = encode_sources(tokenizer, rows["source"].to_pylist(), languages, max_length)
-        targets = encode_targets(tokenizer, rows["target"].to_pylist(), languages, max_length)
-        return [{"input_ids": s, "labels": t} for s, t in zip(sources, targets, strict=True)]
+        targets = encode_targets(tokenizer, rows["target"].to_pylist(), languages)
+        # A cut target would teach the model to stop in mid-sentence.
+        pairs = zip(sources, targets, strict=True)
+        return [{"input_ids": s, "labels": t} for s, t in pairs if len(t) <= max_length]
 
     def length(self, example: Example) -> int:
         return len(example["input_ids"]) + len(example["labels"])
@@ -86,10 +91,17 @@ class Seq2Seq(Objective):
         )
 
     def prepare_export(self, model: Any, examples: Sequence[Example], max_length: int) -> None:
+        from corpusmill.tokenizer.limits import position_limit
+
         # Saved with the model, so that plain `generate` stops where the scored one did.
-        longest = max((len(example["labels"]) for example in examples), default=max_length)
-        model.generation_config.max_new_tokens = new_tokens_for(longest, max_length)
-        model.generation_config.max_length = None
+        own, room = model.generation_config, position_limit(model.config, "decoder")
+        if examples:
+            longest = max(len(example["labels"]) for example in examples)
+            # The decoder's start token takes nothing from the room that a target has.
+            wanted = new_tokens_for(longest, max_length + 1)
+        else:
+            wanted = own.max_new_tokens or min(max_length - 1, _UNTRAINED_NEW_TOKENS)
+        own.max_new_tokens, own.max_length = min(wanted, room or wanted), None
 
     def predict(
         self,
@@ -100,25 +112,36 @@ class Seq2Seq(Objective):
         max_length: int,
     ) -> list[dict[str, Any]]:
         from corpusmill.tokenizer.encoding import decode, encode_sources, generation_options
+        from corpusmill.tokenizer.limits import position_limit
+        from corpusmill.tokenizer.token_counts import TokenCounter
 
         wanted, own = self.facts.get("answering", {}), model.generation_config
-        longest = wanted.get("max_new_tokens") or own.max_new_tokens or min(max_length - 1, 256)
+        new_tokens = wanted.get("max_new_tokens") or own.max_new_tokens
+        room = position_limit(model.config, "decoder")
         beams = wanted.get("beams") or own.num_beams or 1
         options = {
-            "max_new_tokens": longest,
             "num_beams": beams,
             "do_sample": False,
             **generation_options(tokenizer, languages),
         }
 
-        def answer(examples: list[Example]) -> list[dict[str, Any]]:
+        def answer(examples: list[Example]) -> list[tuple[str, bool]]:
             batch = inputs_for(model, examples, tokenizer)
-            generated = model.generate(**batch, **options).tolist()
-            return [{"prediction": text} for text in decode(tokenizer, generated)]
+            limit = new_tokens or _new_tokens_by_source(batch["input_ids"].shape[1], max_length)
+            limit = min(limit, room or limit)
+            generated = model.generate(**batch, max_new_tokens=limit, **options).tolist()
+            stopped = [_stopped_at_limit(ids, limit, own) for ids in generated]
+            return list(zip(decode(tokenizer, generated), stopped, strict=True))
 
         sources = encode_sources(tokenizer, rows["source"].to_pylist(), languages, max_length)
         examples = [{"input_ids": ids} for ids in sources]
-        return answer_by_length(examples, _PREDICTION_TOKENS // beams, answer)
+        outputs = answer_by_length(examples, _PREDICTION_TOKENS // beams, answer)
+        counter = TokenCounter(tokenizer, "source", languages, translates=True)
+        cut_inputs = counter.too_long([rows["source"]], max_length)
+        return [
+            {"prediction": text} | ({"truncated": True} if cut or stopped else {})
+            for (text, stopped), cut in zip(outputs, cut_inputs, strict=True)
+        ]
 
     def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
         """One case for each distinct source, with all its targets as references."""
@@ -140,3 +163,16 @@ class Seq2Seq(Objective):
 
     def signatures(self, cases: Sequence[Case]) -> dict[str, str]:
         return text_metrics.signatures(cases)
+
+
+def _new_tokens_by_source(source_length: int, max_length: int) -> int:
+    return max(new_tokens_for(source_length, max_length), min(max_length - 1, _FEWEST_NEW_TOKENS))
+
+
+def _stopped_at_limit(generated: list[int], limit: int, settings: Any) -> bool:
+    """`generated` begins with the decoder's start token, which may be the end token too."""
+    ends = settings.eos_token_id
+    ends = {ends} if isinstance(ends, int) else set(ends or ())
+    # BART and Marian force an end token into the last place, where it then shows nothing.
+    chosen = limit - (settings.forced_eos_token_id is not None)
+    return len(generated) > limit and ends.isdisjoint(generated[1 : 1 + chosen])

@@ -32,6 +32,7 @@ from corpusmill.objectives.labels import (
     under_our_names,
 )
 from corpusmill.roles import Roles
+from corpusmill.tokenizer.token_counts import TokenCounter
 
 if TYPE_CHECKING:
     import torch
@@ -56,7 +57,7 @@ _HEAD_PENALTY = 10.0
 
 
 class TextClassification(Objective):
-    version = 1
+    version = 2
     roles = Roles(forms=(("text", "label"),), optional=("text_pair",))
     inputs = ("text", "text_pair")
     metrics = tuple(dict.fromkeys(name for names in _METRICS.values() for name in names))
@@ -235,7 +236,14 @@ class TextClassification(Objective):
         languages: Languages | None,
         max_length: int,
     ) -> list[dict[str, Any]]:
-        return [self._answer(row) for row in self._logits(model, tokenizer, rows, max_length)]
+        logits = self._logits(model, tokenizer, rows, max_length)
+        texts = [rows[role] for role in self.inputs_in(rows)]
+        return [
+            self._answer(row) | ({"truncated": True} if cut else {})
+            for row, cut in zip(
+                logits, TokenCounter(tokenizer).too_long(texts, max_length), strict=True
+            )
+        ]
 
     def _logits(
         self, model: Any, tokenizer: Any, rows: pa.Table, max_length: int

@@ -86,7 +86,7 @@ class Model(Settings):
     teacher: Teacher | None = None
     """Distil this model into the new one: its name or its settings."""
     max_length: int | None = Field(default=None, ge=4)
-    """Tokens per side, beyond which text is cut. By default, as many as the model takes."""
+    """Tokens per side. By default the model's limit, or 2,048 for a model that has none."""
     stride: int | None = Field(default=None, ge=0)
     """Tokens that neighbouring windows of a long text share. By default 128, if there is room."""
 

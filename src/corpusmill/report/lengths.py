@@ -1,18 +1,92 @@
-"""Texts that are longer than the model takes."""
+"""Rows that are longer than the model takes, as the tokenizer step counted them."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from corpusmill.report.content import percent
+from corpusmill.recipe.sections import SPLITS
+from corpusmill.report.content import Cell, Section, Table, percent, shortened, visible
 
 _MUCH = 0.05
 
+Report = Mapping[str, Any]
+"""The tokenizer step's `report.json`. One that an earlier release wrote has no "lengths"."""
 
-def truncation(tokenizer_report: Mapping[str, Any]) -> Iterator[str]:
-    for fit in tokenizer_report.get("fit", ()):
-        if fit["tokenizer"] == "model" and (share := fit["truncated"] / fit["rows"]) > _MUCH:
+
+def truncation(report: Report) -> Iterator[str]:
+    for entry in _entries(report):
+        corpus, split, rows = entry["corpus"], entry["split"], entry["rows"]
+        limit, cut = report["lengths"]["max_length"], entry["cut_inputs"]
+        if cut / rows > _MUCH:
+            texts = "source texts" if "long_targets" in entry else "inputs"
             yield (
-                f"{percent(share)} of the {fit['side']} texts of '{fit['corpus']}' are longer "
-                "than the model takes, and are cut. Raise `model.max_length` if the model "
-                "allows it, split the texts, or drop them with `filtertoolong`."
+                f"{percent(cut / rows)} of the {texts} of '{corpus}' are longer than {limit:,} "
+                f"tokens in {split} ({cut:,} of {rows:,}), and are cut. {_cure(report)}."
             )
+        if entry.get("long_targets") and split != "test":
+            yield f"{_dropped(report, entry)} {_cure(report)}."
+
+
+def dropped_rows(report: Report, corpus: str, split: str) -> int:
+    """Those whose target does not fit. Test rows are never dropped."""
+    own = (e for e in _entries(report) if (e["corpus"], e["split"]) == (corpus, split))
+    return 0 if split == "test" else sum(entry.get("long_targets", 0) for entry in own)
+
+
+def too_many_dropped(report: Report, max_dropped: float | None) -> Iterator[str]:
+    for entry in _entries(report):
+        fraction = entry.get("long_targets", 0) / entry["rows"]
+        if entry["split"] != "train":
+            continue
+        if fraction == 1:
+            yield f"{_dropped(report, entry)}\n{_cure(report)}."
+        elif max_dropped is not None and fraction > max_dropped:
+            allow = f"To train on the rest, raise `checks.max_dropped` from {max_dropped}"
+            yield f"{_dropped(report, entry)}\n{_cure(report)}. {allow}."
+
+
+def long_rows(report: Report) -> Section:
+    note = "Counted on all rows, as the model gets them. A test row is never dropped."
+    return Section("Long rows", note, long_rows_tables(report))
+
+
+def long_rows_tables(report: Report) -> list[Table]:
+    """One table, or none for a task that cuts no rows."""
+    if not (entries := _entries(report)):
+        return []
+    columns = {"cut_inputs": "Rows cut", "long_targets": "Target too long"}
+    splits = [split for split in SPLITS if any(entry["split"] == split for entry in entries)]
+    cells: dict[tuple[str, str], dict[str, str]] = {}
+    for entry in entries:
+        for name, title in columns.items():
+            if name in entry and (name == "cut_inputs" or any(e[name] for e in entries)):
+                shown = f"{entry[name]:,} ({percent(entry[name] / entry['rows'])})"
+                cells.setdefault((entry["corpus"], title), {})[entry["split"]] = shown
+    rows: list[list[Cell]] = [
+        [*names, *(by_split.get(split, "") for split in splits)]
+        for names, by_split in cells.items()
+    ]
+    title = f"Longer than {report['lengths']['max_length']:,} tokens"
+    return [Table(title, ["Corpus", "", *map(str.title, splits)], rows, range(2, 5))]
+
+
+def _entries(report: Report) -> list[dict[str, Any]]:
+    return list(report.get("lengths", {}).get("splits", ()))
+
+
+def _dropped(report: Report, entry: Mapping[str, Any]) -> str:
+    count, rows = entry["long_targets"], entry["rows"]
+    kind = "training" if entry["split"] == "train" else "validation"
+    return visible(
+        f"{count:,} of the {rows:,} {kind} rows of '{entry['corpus']}' ({percent(count / rows)}) "
+        f"are dropped because their target is longer than {report['lengths']['max_length']:,} "
+        f'tokens, such as "{shortened(entry["example"], 60)}".'
+    )
+
+
+def _cure(report: Report) -> str:
+    max_length, limit = (report["lengths"][name] for name in ("max_length", "input_limit"))
+    if limit is None:
+        return "Raise `model.max_length`, or split the texts"
+    if max_length < limit:
+        return f"Raise `model.max_length`, to {limit:,} at most, or split the texts"
+    return "Split the texts, or choose a model that takes more"

@@ -1,16 +1,18 @@
 """The tokenizer step: trains on the word counts, and fits the model's tokenizer to the corpus."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from corpusmill.card import TRAINED_ON
 from corpusmill.digests import digest_file
 from corpusmill.errors import InputError
-from corpusmill.report.lengths import truncation
+from corpusmill.report.lengths import too_many_dropped, truncation
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.prepared import PreparedData
 from corpusmill.steps.vocab import COUNTS_FILE, VOCAB_FILES, load_vocab
-from corpusmill.store import Artifact, Key, write_json
+from corpusmill.store import Artifact, Key, link_or_copy, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -21,6 +23,8 @@ _REPORT = "report.json"
 
 
 class TokenizerStep(Step):
+    """What the training rows decide is cached on its own, so that test rows can change freely."""
+
     kind = "tokenizer"
 
     @property
@@ -28,6 +32,20 @@ class TokenizerStep(Step):
         return ("transform", "vocab")
 
     def key(self, inputs: Inputs) -> Key:
+        key = replace(self._fitting_key(inputs), step=self.kind)
+        if not self._counts_held_out_rows:
+            return key
+        recipe, data = self.recipe, inputs["transform"]
+        transforms = {name: recipe.pipe(name).fingerprint("fixed") for name in recipe.data}
+        rows = {"the validation rows": data.digest("valid"), "the test rows": data.digest("test")}
+        settings = {**key.settings, "transforms": transforms}
+        return replace(key, settings=settings, inputs={**key.inputs, **rows})
+
+    @property
+    def _counts_held_out_rows(self) -> bool:
+        return bool(self.recipe.model) and self.recipe.objective.cuts_long_rows()
+
+    def _fitting_key(self, inputs: Inputs) -> Key:
         data = PreparedData(inputs["transform"])
         recipe = self.recipe
         settings: dict[str, Any] = {
@@ -42,7 +60,9 @@ class TokenizerStep(Step):
         if recipe.tokenizer.type == "word":
             digests["the vocabulary"] = inputs["vocab"].digest(*VOCAB_FILES)
         if recipe.model:
-            settings["task"] = [recipe.objective.architecture, recipe.objective.cuts_long_rows()]
+            task = recipe.objective
+            settings["task"] = [recipe.task, task.architecture, task.cuts_long_rows()]
+            settings["train"] = bool(recipe.train)
             settings["model"] = recipe.model.model_dump(include={"config", "max_length"})
             settings["data"] = {
                 name: corpus.model_dump(include={"languages"})
@@ -51,8 +71,8 @@ class TokenizerStep(Step):
         if self.job.base:
             digests["the base model"] = self.job.base.digest
         return Key(
-            self.kind,
-            version=2,
+            "fitted-tokenizer",
+            version=3,
             settings=settings,
             inputs=digests,
             files=[(str(path), digest_file(path)) for path in recipe.tokenizer.files().values()],
@@ -60,8 +80,25 @@ class TokenizerStep(Step):
         )
 
     def build(self, folder: Path, inputs: Inputs) -> None:
+        fitted = self.cached(self._fitting_key(inputs), lambda into: self._fit(into, inputs))
+        for name in fitted.files.keys() - {_REPORT}:
+            link_or_copy(fitted.folder / name, folder / name)
+        report = fitted.read_json(_REPORT)
+        if self._counts_held_out_rows:
+            from transformers import AutoTokenizer
+
+            from corpusmill.tokenizer.long_rows import LongRows
+
+            tokenizer = AutoTokenizer.from_pretrained(folder / MODEL_TOKENIZER)
+            rows = LongRows(self.recipe, PreparedData(inputs["transform"]), tokenizer)
+            for split in ("valid", "test"):
+                report["lengths"]["splits"] += rows.count(split, report["lengths"]["max_length"])
+        write_json(folder / _REPORT, report)
+
+    def _fit(self, folder: Path, inputs: Inputs) -> None:
         from corpusmill.tokenizer.building import Builder, ModelNeeds
         from corpusmill.tokenizer.fit import measure_corpora
+        from corpusmill.tokenizer.long_rows import refuse_impossible_length
         from corpusmill.tokenizer.words import read_words
 
         recipe, settings = self.recipe, self.recipe.tokenizer
@@ -73,8 +110,8 @@ class TokenizerStep(Step):
                 base=self.job.base.folder() if self.job.base else None,
                 config=recipe.model.config,
                 languages={name: corpus.languages for name, corpus in recipe.data.items()},
-                max_length=recipe.model.max_length,
             )
+            refuse_impossible_length(recipe, needs.base, needs.config)
         words = read_words(inputs["vocab"].folder / COUNTS_FILE, settings.temperature)
         vocabulary = load_vocab(inputs["vocab"]).tokens if settings.type == "word" else []
         builder = Builder(settings, words, data.specials(), needs)
@@ -85,15 +122,53 @@ class TokenizerStep(Step):
             "model": builder.fit_to_model(folder / MODEL_TOKENIZER),
         }
         sizes = {name: None if found is None else len(found) for name, found in built.items()}
-        limit = builder.length_limit if recipe.objective.cuts_long_rows() else None
+        lengths = self._fit_lengths(folder, data, built["model"], needs.config) if needs else {}
+        limit = lengths.get("max_length") if recipe.objective.cuts_long_rows() else None
         report = {
             "mode": settings.mode,
             "size": sizes,
             "added": builder.added,
             "notes": builder.notes,
             "fit": list(measure_corpora(data, built, limit)),
+            "lengths": lengths,
         }
         write_json(folder / _REPORT, report)
+
+    def _fit_lengths(
+        self, folder: Path, data: PreparedData, tokenizer: Any, config: Any
+    ) -> dict[str, Any]:
+        """Save what training needs to know about lengths, and return the report's part."""
+        from corpusmill.tokenizer import limits
+        from corpusmill.tokenizer.long_rows import LongRows
+
+        assert self.recipe.model
+        base, rows = self.job.base, LongRows(self.recipe, data, tokenizer)
+        is_export = base is not None and (base.folder() / TRAINED_ON).is_file()
+        max_length = rows.max_length(config, base_is_export=is_export)
+        counts = rows.count("train", max_length)
+        input_limit = limits.input_limit(tokenizer, config)
+        output_limit, overrides = limits.position_limit(config, "decoder"), {}
+        if limits.can_grow(self.recipe.model.config, config):
+            if max_length > (input_limit or 0):
+                output_limit, overrides = max_length, limits.positions_for(max_length, config)
+            input_limit = None
+        translates = self.recipe.objective.architecture == "encoder-decoder"
+        if translates and output_limit and rows.longest_target_tokens > output_limit:
+            raise InputError(
+                f"model: It writes at most {output_limit} tokens, and a training target has "
+                f"{rows.longest_target_tokens}. Drop such rows with `filtertoolong`, or set "
+                f"`model.max_length: {output_limit}`."
+            )
+        lengths = limits.Lengths(
+            max_length=max_length, config=overrides, longest_target=rows.longest_target
+        )
+        lengths.save(folder / MODEL_TOKENIZER)
+        return {
+            "max_length": max_length,
+            "input_limit": input_limit,
+            "output_limit": output_limit,
+            "splits": counts,
+        }
 
     def check(self, output: Artifact) -> None:
         report = output.read_json(_REPORT)
@@ -111,6 +186,21 @@ class TokenizerStep(Step):
         if faults:
             raise InputError(
                 "\n".join(faults) + f"\n{self._cure()}, or raise `checks.max_unknown` from {limit}."
+            )
+        self._check_new_tokens(report["lengths"].get("output_limit"))
+        if dropped := list(too_many_dropped(report, self.recipe.checks.max_dropped)):
+            raise InputError("\n".join(dropped))
+
+    def _check_new_tokens(self, positions: int | None) -> None:
+        wanted = self.recipe.evaluate.max_new_tokens
+        if not (wanted and positions):
+            return
+        # A decoder's prompt takes at least one of its positions.
+        limit = positions - (self.recipe.objective.architecture == "decoder")
+        if wanted > limit:
+            raise InputError(
+                f"evaluate.max_new_tokens: {wanted} is more than the {limit} tokens that this "
+                "model can write. Lower it, or leave it out."
             )
 
     def _cure(self) -> str:

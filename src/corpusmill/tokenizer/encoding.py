@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from corpusmill.errors import OutOfScopeError, suggest
 from corpusmill.languages import Languages
+from corpusmill.tokenizer.limits import position_limit, tokenizer_limit
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedTokenizerBase
@@ -16,10 +17,6 @@ LANGUAGE_CODE = re.compile(r"[a-z]{2,3}_[A-Z][A-Za-z]{1,3}")
 """As in mBART's `en_XX` and NLLB's `eng_Latn`. A bare `en` would be found inside words."""
 
 _DEFAULT_LENGTH = 512
-# transformers writes "no limit" as a huge number.
-_NO_LIMIT = 10**9
-# These number their positions from the pad id plus one, which leaves two unused.
-_OFFSET_POSITIONS = re.compile(r"roberta|camembert|mpnet|longformer|data2vec-text|xmod|luke")
 
 
 def language_codes(tokenizer: PreTrainedTokenizerBase) -> dict[str, int]:
@@ -35,7 +32,7 @@ def encode_sources(
     tokenizer: PreTrainedTokenizerBase,
     texts: Sequence[str],
     languages: Languages | None,
-    max_length: int,
+    max_length: int | None = None,
 ) -> list[list[int]]:
     """Unpadded ids. `max_length` counts the special tokens, and truncation keeps them."""
     return _encode(tokenizer, texts, languages, "source", max_length)
@@ -45,7 +42,7 @@ def encode_targets(
     tokenizer: PreTrainedTokenizerBase,
     texts: Sequence[str],
     languages: Languages | None,
-    max_length: int,
+    max_length: int | None = None,
 ) -> list[list[int]]:
     """Labels, from which the model derives its decoder input. Cut like `encode_sources`."""
     return _encode(tokenizer, texts, languages, "target", max_length)
@@ -90,11 +87,8 @@ def length_limit(
     tokenizer: PreTrainedTokenizerBase, model_config: PreTrainedConfig, wanted: int | None
 ) -> int:
     """`wanted`, within what the tokenizer and the model's positions allow."""
-    positions = getattr(model_config, "max_position_embeddings", None)
-    if positions and _OFFSET_POSITIONS.search(model_config.model_type):
-        positions -= 2
-    limits = (wanted, tokenizer.model_max_length, positions)
-    return min((int(n) for n in limits if n and 0 < n < _NO_LIMIT), default=_DEFAULT_LENGTH)
+    limits = (wanted, tokenizer_limit(tokenizer), position_limit(model_config))
+    return min(filter(None, limits), default=_DEFAULT_LENGTH)
 
 
 def code_id(
@@ -132,17 +126,18 @@ def _encode(
     texts: Sequence[str],
     languages: Languages | None,
     side: str,
-    max_length: int,
+    max_length: int | None,
 ) -> list[list[int]]:
     code = code_id(tokenizer, languages, side)
     if not texts:
         return []
     if code is None:
         given: dict[str, Any] = {"text" if side == "source" else "text_target": list(texts)}
-        return list(tokenizer(**given, truncation=True, max_length=max_length)["input_ids"])
+        given |= {"truncation": max_length is not None, "max_length": max_length}
+        return list(tokenizer(**given, verbose=False)["input_ids"])
     # Framed here, so that the tokenizer's own language never changes under another caller.
     rows = tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"]
-    end, room = tokenizer.eos_token_id, max(max_length - 2, 0)
+    end, room = tokenizer.eos_token_id, None if max_length is None else max(max_length - 2, 0)
     if _code_comes_last(tokenizer):
         return [[*row[:room], end, code] for row in rows]
     return [[code, *row[:room], end] for row in rows]

@@ -1,26 +1,31 @@
 """The batch for any step, as a function of the step's number."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from corpusmill.errors import InputError
 from corpusmill.languages import Languages
 from corpusmill.objectives.base import Example, Objective
+from corpusmill.objectives.seq2seq import Seq2Seq
 from corpusmill.shards.files import count_rows, read_shard
+from corpusmill.tokenizer.token_counts import TokenCounter
 from corpusmill.training.mixing import Draw, Mix
 from corpusmill.training.teacher import Teacher, with_outputs
+from corpusmill.transforms.columns import with_column
 from corpusmill.transforms.pipe import Pipe
 
 # What is in memory, encoded, at one time: whichever is less.
 _WINDOW_ROWS = 50_000
 _WINDOW_TOKENS = 2_000_000
 _SAMPLE_ROWS = 2000
+_PLAIN_TARGET = "_target_without_noise"
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,22 @@ class CorpusRows:
         kept = [self._teacher.outputs_for_shard(path)[at] for path, at in self._locate(ascending)]
         return with_outputs(rows, np.concatenate(kept))
 
+    def with_whole_targets(
+        self, ascending: np.ndarray, seeds: np.ndarray, too_long: Callable[[Any], np.ndarray]
+    ) -> pa.Table:
+        """With their noise, except in a target that it would make too long.
+
+        So chance decides no row's fate: the rows left out are those that the report counted.
+        """
+        rows = self.take(ascending)
+        fits = ~too_long(rows["target"])
+        rows = rows.append_column(_PLAIN_TARGET, rows["target"]).filter(fits)
+        if not len(rows):
+            return rows
+        rows = self.pipe.noise(rows, seeds[fits]).rows
+        targets = pc.if_else(too_long(rows["target"]), rows[_PLAIN_TARGET], rows["target"])
+        return with_column(rows, "target", targets)
+
     def _locate(self, ascending: np.ndarray) -> list[tuple[Path, np.ndarray]]:
         cuts = np.searchsorted(ascending, self._bounds)
         return [
@@ -81,6 +102,16 @@ class Encoder:
         if not len(rows):
             return []
         return self.objective.encode(rows, self.tokenizer, corpus.languages, self.max_length)
+
+    def with_noise(self, corpus: CorpusRows, rows: np.ndarray, seeds: np.ndarray) -> list[Example]:
+        if not (isinstance(self.objective, Seq2Seq) and corpus.pipe.is_random):
+            return self(corpus.for_training(rows, seeds), corpus)
+        counter = TokenCounter(self.tokenizer, "target", corpus.languages, translates=True)
+
+        def too_long(targets: Any) -> np.ndarray:
+            return counter.too_long([targets], self.max_length)
+
+        return self(corpus.with_whole_targets(rows, seeds, too_long), corpus)
 
     def sample(self, corpora: Sequence[CorpusRows], size: int) -> list[Example]:
         """The examples of about `size` rows at even distances, without the transforms' noise."""
@@ -170,7 +201,7 @@ class Batches:
 
     def _of(self, draw: Draw) -> list[Example]:
         corpus, order = self._corpora[draw.corpus], np.argsort(draw.rows, kind="stable")
-        return self._encoder(corpus.for_training(draw.rows[order], draw.seeds[order]), corpus)
+        return self._encoder.with_noise(corpus, draw.rows[order], draw.seeds[order])
 
     def _fill(self, window: int) -> list[Batch]:
         objective, random = self._encoder.objective, np.random.default_rng([self._seed, window])

@@ -15,6 +15,10 @@ from corpusmill.training.ranks import Ranks
 Tensors = dict[str, torch.Tensor]
 # Enough to cover a good part of the encoding of the next window. A CPU has no idle time.
 _STEPS_AHEAD = {"cuda": 64}
+# A GPU reports a lack of memory, and the batch is split then. A CPU's process is killed instead, so
+# long rows go through in parts whose attention needs no more than 32 rows of 512 tokens do.
+_LONG_ROW = 512
+_MOST_ATTENTION = 32 * _LONG_ROW**2
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Feeder:
         self.micro_batch_tokens = math.inf
         self.steps_ahead = _STEPS_AHEAD.get(ranks.device.type, 0)
         self._ranks = ranks
+        # Under FSDP all ranks must make the same number of passes.
+        self._splits_long_rows = ranks.device.type != "cuda" and ranks.count == 1
 
     def shares(self, steps: range) -> Iterator[Share]:
         if not self.steps_ahead:
@@ -78,10 +84,17 @@ class Feeder:
     def _padded(self, examples: Sequence[Example]) -> int:
         return len(examples) * max(map(self.encoder.objective.length, examples))
 
+    def _fits(self, examples: Sequence[Example]) -> bool:
+        longest = max(map(self.encoder.objective.length, examples))
+        too_long = longest > _LONG_ROW and len(examples) * longest**2 > _MOST_ATTENTION
+        if too_long and self._splits_long_rows:
+            return False
+        return self._padded(examples) <= self.micro_batch_tokens
+
     def _split(self, examples: Sequence[Example]) -> list[Sequence[Example]]:
         if not examples:
             return []
-        if len(examples) == 1 or self._padded(examples) <= self.micro_batch_tokens:
+        if len(examples) == 1 or self._fits(examples):
             return [examples]
         half = len(examples) // 2
         return self._split(examples[:half]) + self._split(examples[half:])

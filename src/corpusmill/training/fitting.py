@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from corpusmill.errors import InputError
 from corpusmill.objectives.base import Example
 from corpusmill.recipe.training import Train
@@ -55,6 +57,10 @@ class Fitting:
             teacher = Teacher(spec.teacher, objective, ranks.device, scratch)
         corpora = _open_corpora(spec, spec.train, teacher)
         self._corpora = list(corpora.values())
+        self._longest_target: list[Example] = []
+        if trainee.lengths.longest_target:
+            name, row = trainee.lengths.longest_target
+            self._longest_target = self._encoder(corpora[name].take(np.array([row])), corpora[name])
         weights = [spec.recipe.data[name].weight for name in corpora]
         self._batches = Batches(
             self._corpora,
@@ -94,7 +100,7 @@ class Fitting:
         weights = copy_weights(model) if rebuilt else None
         if self._ranks.leads:
             trainee = self._rebuilt_with(weights) if weights else self._trainee
-            export(trainee, self._spec, self._batches.sample)
+            export(trainee, self._spec, [*self._batches.sample, *self._longest_target])
             check_export(trainee, self._spec, self._corpora, losses, summary["precision"])
             write_json(self._spec.output / SUMMARY, summary)
 
@@ -106,7 +112,13 @@ class Fitting:
                 "or leave `holdout.valid` on."
             )
         size = _VALID_ROWS_TO_STOP_EARLY if self._train.early_stopping else _VALID_ROWS
-        return self._encoder.sample(corpora, size)[: 4 * size]
+        examples = self._encoder.sample(corpora, size)[: 4 * size]
+        if self._train.early_stopping and not examples:
+            raise InputError(
+                "train.early_stopping: No validation row is left to compute a loss on. Raise "
+                "`model.max_length` if their targets are too long, or give other `valid` rows."
+            )
+        return examples
 
     def _starting_model(self) -> Any:
         trainee, ranks = self._trainee, self._ranks

@@ -12,7 +12,7 @@ from corpusmill.devices import trains_in_bfloat16
 from corpusmill.errors import InputError
 from corpusmill.objectives.base import Objective, Part
 from corpusmill.recipe.training import Lora, Quantize
-from corpusmill.tokenizer.encoding import length_limit
+from corpusmill.tokenizer.limits import Lengths
 from corpusmill.tokenizer.models import Loaded, load_model, lora_token_options, model_type_of
 from corpusmill.training.spec import TrainingSpec
 
@@ -27,6 +27,8 @@ class Trainee:
         transformers.set_seed(spec.recipe.seed)
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(spec.tokenizer)
         self.kinds = objective.parts(model_type_of(spec.base, settings.config))
+        self.lengths = Lengths.load(spec.tokenizer)
+        self.max_length = self.lengths.max_length
         self._loaded: dict[str, Loaded] = {}
         for name, kind in self.kinds.items():
             # A base that was exported with the same parts has each in its own folder.
@@ -38,14 +40,13 @@ class Trainee:
                 getattr(transformers, kind.auto_class),
                 spec.tokenizer,
                 base=base,
-                config=settings.config,
+                config=settings.config and settings.config | self.lengths.config,
                 **options,
             )
             if settings.quantize:
                 _keep_trainable_layout(self._loaded[name].model)
         self.parts: dict[str, Any] = {name: each.model for name, each in self._loaded.items()}
         self.last = list(self._loaded.values())[-1]
-        self.max_length = length_limit(self.tokenizer, self.last.model.config, settings.max_length)
 
     def add_adapters(self) -> None:
         if lora := self.settings.lora:

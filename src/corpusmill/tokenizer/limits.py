@@ -1,0 +1,95 @@
+"""How many tokens a model can take, and how many it is given."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import BaseModel
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedTokenizerBase
+
+DEFAULT_CEILING = 2048
+"""How far `max_length` rises unasked. The memory for attention grows with its square."""
+
+_FILE = "lengths.json"
+# transformers writes "no limit" as a huge number.
+_NO_LIMIT = 10**9
+# These number their positions from the pad id plus one, which leaves two unused.
+_OFFSET_POSITIONS = re.compile(r"roberta|camembert|mpnet|longformer|data2vec-text|xmod|luke")
+_OFFSET = 2
+_POSITIONS = "max_position_embeddings"
+
+
+class Lengths(BaseModel, frozen=True):
+    """What the tokenizer step tells training. It lies beside the model's tokenizer."""
+
+    max_length: int
+    config: dict[str, int] = {}
+    """Overrides for `model.config` that give a new model enough positions."""
+    longest_target: tuple[str, int] | None = None
+    """The corpus and the number of the training row with the longest target that is learnt."""
+
+    def save(self, folder: Path) -> None:
+        (folder / _FILE).write_text(self.model_dump_json(), encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls.model_validate_json((folder / _FILE).read_bytes())
+
+
+def tokenizer_limit(tokenizer: PreTrainedTokenizerBase) -> int | None:
+    """The length that the model was trained for, which need not be all that it can take."""
+    return _as_limit(tokenizer.model_max_length)
+
+
+def position_limit(config: PreTrainedConfig, half: str = "encoder") -> int | None:
+    """The most tokens that the "encoder" or "decoder" takes; None with relative positions.
+
+    A model of one half has the same limit for both.
+    """
+    if half in config.sub_configs:
+        config = getattr(config, half)
+    elif "text_config" in config.sub_configs:
+        config = config.get_text_config()
+    names = (f"max_{half}_position_embeddings", _POSITIONS, "max_seq_len")
+    positions = next(filter(None, (_as_limit(getattr(config, n, None)) for n in names)), None)
+    return positions and positions - _unused_positions(config)
+
+
+def input_limit(tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig) -> int | None:
+    """The length beyond which the model fails."""
+    positions, stated = position_limit(config), tokenizer_limit(tokenizer)
+    # A tokenizer that stops just short of the positions shows a family that leaves some unused.
+    if positions and stated and positions - _OFFSET <= stated < positions:
+        return stated
+    return positions
+
+
+def default_max_length(tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig) -> int:
+    """Batches are padded to their longest row, so short rows pay nothing for a high limit."""
+    limit = input_limit(tokenizer, config)
+    wanted = max(tokenizer_limit(tokenizer) or limit or 0, DEFAULT_CEILING)
+    return min(wanted, limit or wanted)
+
+
+def can_grow(given: dict[str, Any] | None, config: PreTrainedConfig) -> bool:
+    """Whether `given`, the recipe's `model.config`, leaves the number of positions to us."""
+    names = {_POSITIONS, config.attribute_map.get(_POSITIONS)}
+    has_positions = _as_limit(getattr(config, _POSITIONS, None)) is not None
+    return given is not None and has_positions and not names & given.keys()
+
+
+def positions_for(max_length: int, config: PreTrainedConfig) -> dict[str, int]:
+    name = config.attribute_map.get(_POSITIONS, _POSITIONS)
+    return {name: max_length + _unused_positions(config)}
+
+
+def _unused_positions(config: PreTrainedConfig) -> int:
+    return _OFFSET if _OFFSET_POSITIONS.search(config.model_type) else 0
+
+
+def _as_limit(value: Any) -> int | None:
+    return int(value) if value and 0 < value < _NO_LIMIT else None

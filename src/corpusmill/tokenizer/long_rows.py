@@ -1,0 +1,148 @@
+"""Choosing `max_length`, and counting the rows of each split that do not fit it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from corpusmill import progress
+from corpusmill.errors import InputError
+from corpusmill.objectives.seq2seq import Seq2Seq
+from corpusmill.recipe import Recipe
+from corpusmill.shards.files import read_shard, roles_only
+from corpusmill.steps.prepared import PreparedData
+from corpusmill.tokenizer import limits
+from corpusmill.tokenizer.encoding import length_limit
+from corpusmill.tokenizer.token_counts import TokenCounter
+
+_EXAMPLE_CHARACTERS = 200
+
+
+def refuse_impossible_length(recipe: Recipe, base_tokenizer: Any, config: Any) -> None:
+    assert recipe.model
+    wanted = recipe.model.max_length
+    if not wanted or limits.can_grow(recipe.model.config, config):
+        return
+    limit = limits.position_limit(config)
+    if base_tokenizer is not None:
+        limit = limits.input_limit(base_tokenizer, config)
+    if limit and wanted > limit:
+        other = "choose a base that takes more"
+        if recipe.model.config:
+            other = f"raise `{next(iter(limits.positions_for(wanted, config)))}` in `model.config`"
+        raise InputError(
+            f"model.max_length: {wanted} is more than the {limit} tokens that this model takes. "
+            f"Lower it, leave it out, or {other}."
+        )
+
+
+class LongRows:
+    """Measures rows as the model gets them. Its results are JSON, for `report.lengths`."""
+
+    def __init__(self, recipe: Recipe, data: PreparedData, tokenizer: Any) -> None:
+        self._recipe, self._data, self._tokenizer = recipe, data, tokenizer
+        self._task = recipe.objective
+        self._translates = issubclass(self._task, Seq2Seq)
+        self.longest_target: tuple[str, int] | None = None
+        """The corpus and number of that training row, once `count` has seen them."""
+        self.longest_target_tokens = 0
+
+    def max_length(self, config: Any, *, base_is_export: bool) -> int:
+        model, task = self._recipe.model, self._task
+        assert model
+        if model.max_length:
+            return model.max_length
+        reads_in_windows = task.architecture == "encoder" and not task.cuts_long_rows()
+        if reads_in_windows or (base_is_export and not self._recipe.train):
+            return length_limit(self._tokenizer, config, None)
+        usual = limits.default_max_length(self._tokenizer, config)
+        if task.cuts_long_rows() and limits.can_grow(model.config, config):
+            return self._room_for_training_rows(usual)
+        return usual
+
+    def count(self, split: str, max_length: int) -> list[dict[str, Any]]:
+        """An entry for each corpus with rows in the split; none for a task that cuts nothing."""
+        entries: dict[str, dict[str, Any]] = {}
+        generates = "evaluate.max_new_tokens" in self._task.settings
+        if not (self._task.cuts_long_rows() or (generates and split == "train")):
+            return []
+        for corpus, rows in self._rows(split):
+            entry = entries.setdefault(corpus, {"corpus": corpus, "split": split, "rows": 0})
+            kept = np.ones(len(rows), bool)
+            if self._translates or (generates and split == "train"):
+                kept = ~self._long_targets(rows, entry, max_length)
+            # A training or validation row that is dropped is not cut as well.
+            inputs = self._inputs(rows if split == "test" else rows.filter(kept))
+            cut = self._counter(corpus, "source").too_long(inputs, max_length) if inputs else []
+            entry["cut_inputs"] = entry.get("cut_inputs", 0) + int(np.sum(cut))
+            entry["rows"] += len(rows)
+        return list(entries.values()) if self._task.cuts_long_rows() else []
+
+    def _long_targets(self, rows: pa.Table, entry: dict[str, Any], max_length: int) -> np.ndarray:
+        counter = self._counter(entry["corpus"], "target")
+        texts, owners = _targets(rows)
+        if entry["split"] != "train":
+            long = counter.too_long([texts], max_length)
+        else:
+            # A decoder learns a long response in windows, so there all lengths count.
+            limit = max_length if self._translates else np.iinfo(np.int64).max
+            counts = counter.measure([texts], limit, self.longest_target_tokens)
+            long = counts > limit
+            counts[long] = 0
+            if counts.max(initial=0) > self.longest_target_tokens:
+                self.longest_target_tokens = int(counts.max())
+                self.longest_target = entry["corpus"], entry["rows"] + int(owners[counts.argmax()])
+        entry["long_targets"] = entry.get("long_targets", 0) + int(long.sum())
+        if long.any():
+            entry.setdefault("example", texts[int(long.argmax())].as_py()[:_EXAMPLE_CHARACTERS])
+        return np.isin(np.arange(len(rows)), owners[long])
+
+    def _room_for_training_rows(self, usual: int) -> int:
+        """The positions for a new model: the usual number, doubled until its rows fit."""
+        room = usual
+        for corpus, rows in self._rows("train"):
+            sides = {"source": self._inputs(rows)}
+            sides |= {"target": [rows["target"]]} if self._translates else {}
+            for side, columns in sides.items():
+                counter = self._counter(corpus, side)
+                while (
+                    room < limits.DEFAULT_CEILING
+                    and columns
+                    and counter.too_long(columns, room).any()
+                ):
+                    room = min(2 * room, limits.DEFAULT_CEILING)
+        return room
+
+    def _rows(self, split: str) -> Iterator[tuple[str, pa.Table]]:
+        shards = self._data.shards(split) if self._recipe.train or split == "test" else []
+        pipes = {corpus: self._recipe.pipe(corpus) for corpus in self._data.corpora}
+        with progress.track(f"Measuring the {split} rows", len(shards)) as show:
+            for done, shard in enumerate(shards, start=1):
+                rows = roles_only(read_shard(shard.path))
+                yield shard.corpus, pipes[shard.corpus].infer(rows) if split == "test" else rows
+                show(done, "shards")
+
+    def _inputs(self, rows: pa.Table) -> list[pa.ChunkedArray]:
+        """Empty unless they are one text or a pair, and the task cuts them."""
+        columns = [rows[role] for role in self._task.inputs_in(rows)]
+        plain = len(columns) <= 2 and all(pa.types.is_string(each.type) for each in columns)
+        return columns if plain and self._task.cuts_long_rows() else []
+
+    def _counter(self, corpus: str, side: str) -> TokenCounter:
+        languages = self._recipe.data[corpus].languages
+        return TokenCounter(self._tokenizer, side, languages, self._translates)
+
+
+def _targets(rows: pa.Table) -> tuple[Any, np.ndarray]:
+    """The texts that a model learns to write, and the row of each."""
+    if "target" in rows.column_names:
+        return rows["target"], np.arange(len(rows))
+    if "messages" not in rows.column_names:
+        return pa.array([], pa.string()), np.arange(0)
+    messages = rows["messages"].combine_chunks()
+    turns = messages.flatten()
+    responses = pc.equal(turns.field("role"), "assistant")
+    owners = messages.value_parent_indices().filter(responses)
+    return turns.field("content").filter(responses), np.asarray(owners)
