@@ -1,17 +1,18 @@
 """Each objective through the real flow, then through every way of asking its model."""
 
 import json
+from itertools import product
 from types import SimpleNamespace
 
 import mlflow
 import pandas
 import pytest
 from objectives import toys
+from workshop import FILLERS, TOPICS
 
 from corpusmill import InputError, load_model
 from corpusmill.cli.predicting import answer_lines
 from corpusmill.flows import prefect_server, train
-from corpusmill.objectives.masking import swap_words
 from corpusmill.tracking.connection import tracking_uri
 
 BIG_SAW = [{"text": "big saw", "type": "tool", "start": 1, "end": 3}]
@@ -97,10 +98,12 @@ def test_causal_lm(run, tiny_gpt2):
 
 
 def test_token_detection(run, tiny_electra):
-    training = {"steps": 300, "learning_rate": 0.005, "merge": "none"}
-    model = run("token-detection", toys.paired_texts(), tiny_electra, 0, train=training)
-    assert model.metrics["f1"] > 0.3
-    assert model.command("cat a dog the plum here") == "[]"
-    texts = [swap_words(row["text"])[0].text for row in toys.paired_texts(30)]
-    suspects = [answer["prediction"] for answer in model.library.predict(texts)]
-    assert any(suspects) and model.served.predict(texts) == suspects
+    # Each place has words of its own, so a swapped word is always out of place.
+    places = [*TOPICS.values(), FILLERS[:4], FILLERS[4:8]]
+    rows = [{"text": " ".join(words)} for words in product(*places)]
+    # Smoothing keeps the generator making the mistakes that the discriminator learns from.
+    training = {"steps": 200, "learning_rate": 0.005, "merge": "none", "label_smoothing": 0.5}
+    model = run("token-detection", rows, tiny_electra, 0, train=training)
+    assert model.metrics["f1"] > 0.95  # Suspecting every word gives 0.33.
+    assert model.command("cat plum saw my old") == "[]"
+    assert model.served.predict(["cat old saw my red", "my pear saw a new"]) == [["old"], ["my"]]
