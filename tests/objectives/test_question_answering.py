@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import torch
@@ -16,7 +17,8 @@ from objectives.toys import (
     trained,
 )
 
-from corpusmill import InputError
+from corpusmill import InputError, load_model
+from corpusmill.evaluation.predictor import Predictor
 from corpusmill.objectives import squad
 from corpusmill.objectives.question_answering import QuestionAnswering
 
@@ -63,13 +65,20 @@ def test_a_window_marks_the_whole_answer_or_cls(words, stride, data):
         assert len(example["input_ids"]) == len(example["token_type_ids"]) <= 12
         assert text.startswith("[CLS] q [SEP]") and text.endswith("[SEP]")
         assert marked(example) == ("xyz" if "xyz" in text else "[CLS]")
-    assert stride < 2 or "xyz" in map(marked, examples)
+    assert "xyz" in map(marked, examples)
 
 
 def test_the_first_answer_is_learnt_and_none_is_cls():
     answers = [{"text": "c d", "start": 4}, {"text": "a", "start": 0}]
     assert list(map(marked, encode("a b c d", answers, question="  q"))) == ["c d"]
     assert list(map(marked, encode("a b c d", []))) == ["[CLS]"]
+
+
+def test_an_answer_between_two_windows_is_learnt_and_one_that_fits_none_is_left_out():
+    context = " ".join("abcdefghijklmnop")
+    between = encode(context, [{"text": "g h i j", "start": 12}], stride=0)
+    assert list(map(marked, between)) == ["[CLS]", "[CLS]", "g h i j"]
+    assert encode(context, [{"text": context[:17], "start": 0}]) == []
 
 
 def test_a_stride_as_long_as_the_window_is_refused():
@@ -134,3 +143,35 @@ def test_it_learns_under_lora_and_abstains_only_if_its_data_did(tmp_path, tiny_b
     assert run.answer(nothing)
     assert run.answer({"question": "a", "context": ""}) == ""
     assert run.predictor.predict([{"question": "a " * 50, "context": "dog"}])[0]["truncated"]
+
+
+def test_a_model_from_elsewhere_abstains_in_scoring_and_in_predict(tmp_path, tiny_bert):
+    rows = questions(560, 0.3)
+    own = trained(recipe_for(tmp_path, TASK, rows[:500], tiny_bert, 150))
+    foreign = shutil.copytree(own.export, tmp_path / "foreign")
+    shutil.rmtree(foreign / "corpusmill")
+    config = json.loads((foreign / "config.json").read_text())
+    for ours in ("answer_may_be_empty", "max_answer_tokens", "min_no_answer_score"):
+        config.pop(ours, None)
+    (foreign / "config.json").write_text(json.dumps(config))
+
+    data = {"rows": {"test": "rows.jsonl"}}
+    run = trained(recipe_for(tmp_path, TASK, rows[500:], foreign, 0, data=data, train=False))
+    scored = [result.prediction for result in run.results]
+    assert run.metrics["exact_match"] > 0.9 and "" in scored
+    assert [run.answer(result.input) for result in run.results] == scored
+    assert json.loads((run.export / "config.json").read_text())["answer_may_be_empty"] is True
+
+    # As the first release exported it. A row's score does not depend on its neighbours' answers.
+    shutil.copytree(run.export / "corpusmill", foreign / "corpusmill")
+    row = {"question": "is there a", "context": "the big old"}
+    answerable = table(row | {"answers": [{"text": "old", "start": 8}]})
+    assert load_model(foreign).predict([row])[0]["prediction"] == ""
+    assert Predictor(foreign).assess_rows(answerable, "rows")[0]["prediction"] == ""
+
+
+def test_one_unanswerable_row_among_thousands_lets_a_model_abstain(tmp_path, tiny_bert):
+    rows = questions(2100)
+    rows[1] |= {"answers": ""}
+    run = trained(recipe_for(tmp_path, TASK, rows, tiny_bert, 1, holdout=False))
+    assert json.loads((run.export / "config.json").read_text())["answer_may_be_empty"] is True

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from corpusmill.objectives.base import Example
-from corpusmill.objectives.pieces import Pieces
+from corpusmill.objectives.pieces import Pieces, Span
 from corpusmill.objectives.windows import overlap_for, windows
 
 
@@ -24,9 +24,12 @@ class Passage(NamedTuple):
     """The position that stands for "no answer here"."""
     question_was_cut: bool
 
+    def holds(self, answer: slice) -> bool:
+        return _holds(self.seen, answer)
+
     def target(self, answer: slice) -> tuple[int, int]:
         """The positions of the answer's first and last token, if all its tokens are here."""
-        if not self.seen.start <= answer.start < answer.stop <= self.seen.stop:
+        if not self.holds(answer):
             return self.none, self.none
         shift = self.first - self.seen.start
         return answer.start + shift, answer.stop - 1 + shift
@@ -41,9 +44,16 @@ class Found(NamedTuple):
 
 
 def passages_of(
-    rows: pa.Table, tokenizer: Any, max_length: int, stride: int | None
+    rows: pa.Table,
+    tokenizer: Any,
+    max_length: int,
+    stride: int | None,
+    answers: Sequence[Span | None] = (),
 ) -> Iterator[list[Passage]]:
-    """A question keeps at most half of a window."""
+    """A question keeps at most half of a window.
+
+    In training, each of `answers` that falls between two windows gets a window of its own.
+    """
     questions = [question.lstrip() for question in rows["question"].to_pylist()]
     contexts = rows["context"].to_pylist()
     encoded = tokenizer(questions, contexts, return_offsets_mapping=True, verbose=False)
@@ -58,12 +68,29 @@ def passages_of(
         room, cut = max_length - len(always), len(question) > max_length // 2
         first = int(np.searchsorted(always, inside[0])) if len(inside) else 0
         passages = []
-        for seen, _ in windows(len(inside), room, overlap_for(stride, room, max_length)):
+        overlap = overlap_for(stride, room, max_length)
+        parts = [window.seen for window in windows(len(inside), room, overlap)]
+        if answers and (span := answers[row]):
+            [answer] = context.covering([span])
+            around = _around(answer, room, len(inside))
+            if _holds(around, answer) and not any(_holds(seen, answer) for seen in parts):
+                parts.append(around)
+        for seen in parts:
             kept = np.union1d(always, inside[seen])
             inputs = {name: values[kept] for name, values in whole.items()}
             none = int(np.argmax(inputs["input_ids"] == tokenizer.cls_token_id))
             passages.append(Passage(inputs, context, seen, first, none, cut))
         yield passages
+
+
+def _holds(seen: slice, answer: slice) -> bool:
+    return bool(seen.start <= answer.start < answer.stop <= seen.stop)
+
+
+def _around(answer: slice, room: int, count: int) -> slice:
+    """The window of `room` tokens, among `count`, that has the answer nearest to its middle."""
+    start = max(0, min((answer.start + answer.stop - room) // 2, count - room))
+    return slice(start, min(start + room, count))
 
 
 def best_answer(

@@ -37,10 +37,14 @@ _PREDICTION_TOKENS = 2048
 _USUAL_ANSWER_TOKENS = 30
 # Kept in the model's own configuration, so that they pass to a model that has it as its base.
 _ABSTAINS, _ANSWER_TOKENS = "answer_may_be_empty", "max_answer_tokens"
+_NO_ANSWER_SCORE = "min_no_answer_score"
+# A model from elsewhere does not say whether it learnt to abstain. One that did not may still rank
+# "no answer" first when it is unsure, so it must give that even odds, as start and as end.
+_EVEN_ODDS = 0.5 * 0.5
 
 
 class QuestionAnswering(Objective):
-    version = 1
+    version = 2
     roles = Roles(forms=(("question", "context", "answers"),))
     inputs = ("question", "context")
     split_by = ("context",)
@@ -75,11 +79,15 @@ class QuestionAnswering(Objective):
         self, rows: pa.Table, tokenizer: Any, languages: Languages | None, max_length: int
     ) -> list[Example]:
         examples = []
-        by_row = passages_of(rows, tokenizer, max_length, self.facts["stride"])
-        for passages, answers in zip(by_row, rows["answers"].to_pylist(), strict=True):
-            spans = [(each["start"], each["start"] + len(each["text"])) for each in answers[:1]]
-            [tokens] = passages[0].context.covering(spans) or [slice(0, 0)]
-            about = {"unanswerable": not answers, "answer_tokens": tokens.stop - tokens.start}
+        answers = rows["answers"].to_pylist()
+        spans = [(a[0]["start"], a[0]["start"] + len(a[0]["text"])) if a else None for a in answers]
+        by_row = passages_of(rows, tokenizer, max_length, self.facts["stride"], spans)
+        for passages, span in zip(by_row, spans, strict=True):
+            [tokens] = passages[0].context.covering([span]) if span else [slice(0, 0)]
+            # All its windows would teach that the question has no answer, so the row is left out.
+            if span and not any(passage.holds(tokens) for passage in passages):
+                continue
+            about = {"unanswerable": not span, "answer_tokens": tokens.stop - tokens.start}
             examples += [{**p.inputs, "target": p.target(tokens), **about} for p in passages]
         return examples
 
@@ -99,10 +107,18 @@ class QuestionAnswering(Objective):
         return ((1 - smoothing) * on_target + smoothing * spread) / 2
 
     def prepare_export(self, model: Any, examples: Sequence[Example], max_length: int) -> None:
+        settings = _settings(model.config)
         if examples:
             longest = max(_USUAL_ANSWER_TOKENS, *(each["answer_tokens"] for each in examples))
             abstains = any(each["unanswerable"] for each in examples)
-            model.config.update({_ABSTAINS: abstains, _ANSWER_TOKENS: longest})
+            settings = {_ABSTAINS: abstains, _ANSWER_TOKENS: longest, _NO_ANSWER_SCORE: 0.0}
+        model.config.update(settings)
+
+    @staticmethod
+    def extreme_rows(rows: pa.Table) -> pa.Table:
+        """A row with the longest answer and one with the shortest or none: samples miss them."""
+        lengths = [len(each[0]["text"]) if each else 0 for each in rows["answers"].to_pylist()]
+        return rows.take([int(np.argmin(lengths)), int(np.argmax(lengths))])
 
     def predict(
         self,
@@ -112,37 +128,20 @@ class QuestionAnswering(Objective):
         languages: Languages | None,
         max_length: int,
     ) -> list[dict[str, Any]]:
-        return self._answer(model, tokenizer, rows, max_length, may_abstain=False)
-
-    def assess(
-        self,
-        model: Any,
-        tokenizer: Any,
-        rows: pa.Table,
-        languages: Languages | None,
-        max_length: int,
-    ) -> list[dict[str, Any]]:
-        may_abstain = not all(rows["answers"].to_pylist())
-        return self._answer(model, tokenizer, rows, max_length, may_abstain=may_abstain)
-
-    def _answer(
-        self, model: Any, tokenizer: Any, rows: pa.Table, max_length: int, *, may_abstain: bool
-    ) -> list[dict[str, Any]]:
-        """`may_abstain` holds for a model that was trained elsewhere, and so does not say."""
-
         def read(examples: list[Example]) -> list[np.ndarray]:
             batch = inputs_for(model, examples, tokenizer)
             both = zip(_logits(model, batch).cpu().numpy(), examples, strict=True)
             return [logits[:, : len(example["input_ids"])] for logits, example in both]
 
-        may_abstain = getattr(model.config, _ABSTAINS, may_abstain)
-        longest = getattr(model.config, _ANSWER_TOKENS, _USUAL_ANSWER_TOKENS)
+        settings = _settings(model.config)
         by_row = list(passages_of(rows, tokenizer, max_length, self.facts["stride"]))
         examples = [passage.inputs for passages in by_row for passage in passages]
         logits = iter(answer_by_length(examples, _PREDICTION_TOKENS, read))
         answers = []
         for passages in by_row:
-            span, nothing = best_answer(passages, [next(logits) for _ in passages], longest)
+            own = [next(logits) for _ in passages]
+            span, nothing = best_answer(passages, own, settings[_ANSWER_TOKENS])
+            may_abstain = settings[_ABSTAINS] and nothing.probability >= settings[_NO_ANSWER_SCORE]
             found = nothing if may_abstain and nothing.strength > span.strength else span
             text = passages[0].context.text[found.start : found.end].lstrip()
             start, text = found.end - len(text), text.rstrip()
@@ -160,6 +159,17 @@ class QuestionAnswering(Objective):
 
     def trivial_answer(self, cases: Sequence[Case], data: FloorData) -> TrivialAnswer:
         return TrivialAnswer("never answering", [Case("", case.reference, {}) for case in cases])
+
+
+def _settings(config: Any) -> dict[str, Any]:
+    """How the model answers. Neither the rows that it is asked about nor their answers count."""
+    from_elsewhere = not hasattr(config, _ABSTAINS)
+    defaults = {
+        _ABSTAINS: True,
+        _ANSWER_TOKENS: _USUAL_ANSWER_TOKENS,
+        _NO_ANSWER_SCORE: _EVEN_ODDS if from_elsewhere else 0.0,
+    }
+    return {name: getattr(config, name, default) for name, default in defaults.items()}
 
 
 def _logits(model: Any, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
