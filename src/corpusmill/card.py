@@ -13,12 +13,12 @@ from corpusmill.objectives import OBJECTIVES, Objective
 from corpusmill.recipe import Recipe
 from corpusmill.store import write_json
 from corpusmill.transforms.pipe import Pipe
+from corpusmill.transforms.shipping import SHIPPED
 
 MODEL = "model"
 """The sub-folder of an artifact that holds an export."""
-_EXTRAS = "corpusmill"
-_CARD = f"{_EXTRAS}/card.json"
-TRAINED_ON = f"{_EXTRAS}/trained_on.npy"
+CARD = f"{SHIPPED}/card.json"
+TRAINED_ON = f"{SHIPPED}/trained_on.npy"
 
 
 class CorpusCard(BaseModel, frozen=True):
@@ -38,7 +38,7 @@ class Card(BaseModel, frozen=True):
 
     @classmethod
     def write(cls, model: Path, recipe: Recipe, inputs: list[str], facts: dict[str, Any]) -> Self:
-        (model / _EXTRAS).mkdir(parents=True, exist_ok=True)
+        (model / SHIPPED).mkdir(parents=True, exist_ok=True)
         card = cls(
             task=recipe.task,
             inputs=inputs,
@@ -46,22 +46,22 @@ class Card(BaseModel, frozen=True):
             max_length=recipe.model.max_length if recipe.model else None,
             corpora={
                 name: CorpusCard(
-                    transforms=recipe.pipe(name).save(model / _EXTRAS), languages=corpus.languages
+                    transforms=recipe.pipe(name).save(model / SHIPPED), languages=corpus.languages
                 )
                 for name, corpus in recipe.data.items()
             },
         )
-        write_json(model / _CARD, card.model_dump(mode="json"))
+        write_json(model / CARD, card.model_dump(mode="json"))
         return card
 
     @classmethod
     def read(cls, model: Path) -> Self:
-        if not (model / _CARD).is_file():
+        if not is_export(model):
             raise InputError(
-                f"{model} is not a model that corpusmill exported: it has no {_CARD}. "
+                f"{model} is not a model that corpusmill exported: it has no {CARD}. "
                 "`corpusmill run RECIPE --output DIR` writes one."
             )
-        content = json.loads((model / _CARD).read_bytes())
+        content = json.loads((model / CARD).read_bytes())
         if content.get("format") != 1:
             raise InputError(f"{model} was exported by a newer release. Upgrade corpusmill.")
         return cls.model_validate(content)
@@ -75,7 +75,11 @@ class Card(BaseModel, frozen=True):
         return OBJECTIVES.find(self.task)(self.facts)
 
     def pipe(self, corpus: str, model: Path) -> Pipe:
-        return Pipe.load(self.corpora[corpus].transforms, model / _EXTRAS, corpus)
+        return Pipe.load(self.corpora[corpus].transforms, model / SHIPPED, corpus)
+
+
+def is_export(model: Path) -> bool:
+    return (model / CARD).is_file()
 
 
 def write_trained_on(model: Path, input_hashes: np.ndarray) -> None:

@@ -1,13 +1,15 @@
 """`corpusmill.finetune`: the run's own steps on rows in memory, without Prefect or MLflow."""
 
+import copy
 import json
 import shutil
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from corpusmill.card import MODEL
+from corpusmill.card import MODEL, is_export
 from corpusmill.errors import InputError
 from corpusmill.evaluation.scores import METRICS, read_results
 from corpusmill.model import TrainedModel
@@ -15,6 +17,7 @@ from corpusmill.recipe import parse_recipe
 from corpusmill.steps.job import Job
 from corpusmill.steps.order import cached_steps
 from corpusmill.store import Artifact
+from corpusmill.transforms.shipping import SHIPPED
 
 Metrics = Callable[[list[Any], list[Any]], Mapping[str, float]]
 """Takes all predictions and all references."""
@@ -23,10 +26,13 @@ Metrics = Callable[[list[Any], list[Any]], Mapping[str, float]]
 class Finetuned(TrainedModel):
     """A trained model. It unpacks as `model, tokenizer`."""
 
-    def __init__(self, export: Path, metrics: dict[str, float], workspace: object) -> None:
+    def __init__(
+        self, export: Path, metrics: dict[str, float], workspace: tempfile.TemporaryDirectory[str]
+    ) -> None:
         super().__init__(export)
-        self._workspace = workspace  # Its files last as long as this object.
         self.model, self.tokenizer = self._predictor.loaded()
+        # The files last as long as the model, which may be unpacked and trained further.
+        weakref.finalize(self.model, workspace.cleanup)
         self.metrics = metrics
 
     def __repr__(self) -> str:
@@ -104,8 +110,18 @@ def _named(model: Any, folder: Path) -> str:
         return str(model)
     if not (isinstance(model, Sequence | Finetuned) and len(pair := tuple(model)) == 2):
         raise InputError("Give a model as a name, a folder, or a pair of (model, tokenizer).")
-    for part in pair:
-        part.save_pretrained(folder)
+    weights, tokenizer = pair
+    tokenizer.save_pretrained(folder)
+    if settings := getattr(weights, "generation_config", None):
+        # Saved apart, since transformers refuses to save inconsistent settings.
+        weights = copy.copy(weights)
+        weights.generation_config = type(settings)()
+    weights.save_pretrained(folder)
+    if settings:
+        settings.to_json_file(folder / "generation_config.json")
+    # A model that was loaded from an export keeps that export's transforms and record of rows.
+    if (origin := getattr(weights, "name_or_path", "")) and is_export(Path(origin)):
+        shutil.copytree(Path(origin, SHIPPED), folder / SHIPPED)
     return str(folder)
 
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from corpusmill.card import Card
+from corpusmill.card import Card, is_export
 from corpusmill.errors import InputError, OutOfScopeError, suggest
 from corpusmill.evaluation.inputs import InputShape, table_of
+from corpusmill.generation_settings import settings_of
 from corpusmill.shards.files import roles_only
 from corpusmill.transforms.pipe import Pipe
 
@@ -20,11 +21,14 @@ logger = logging.getLogger(__name__)
 
 class Predictor:
     def __init__(self, export: Path, *, untuned: Path | None = None) -> None:
-        """`untuned` is a base model to run in the export's place, with the export's transforms."""
+        """`untuned` is a base model to run in the export's place.
+
+        It gets the export's transforms, unless it is an export for this task and has its own.
+        """
         self.card = Card.read(export)
         self.objective = self.card.objective()
         self.shape = InputShape(self.objective, self.card.inputs)
-        self._export = export
+        self.export = export
         self._untuned = untuned
         self._pipes: dict[str, Pipe] = {}
         self._model: Any = None
@@ -68,7 +72,7 @@ class Predictor:
     ) -> list[dict[str, Any]]:
         corpus = self.corpus_for(corpus)
         if corpus not in self._pipes:
-            self._pipes[corpus] = self.card.pipe(corpus, self._export)
+            self._pipes[corpus] = self._pipe_for(corpus)
         model, tokenizer = self.loaded()
         import torch
 
@@ -83,6 +87,14 @@ class Predictor:
         texts = pipe.undo([answer["prediction"] for answer in answers])
         return [{**answer, "prediction": text} for answer, text in zip(answers, texts, strict=True)]
 
+    def _pipe_for(self, corpus: str) -> Pipe:
+        if self._untuned and is_export(self._untuned):
+            own = Card.read(self._untuned)
+            if own.task == self.card.task and (corpus in own.corpora or not own.corpora_differ):
+                name = corpus if corpus in own.corpora else next(iter(own.corpora))
+                return own.pipe(name, self._untuned)
+        return self.card.pipe(corpus, self.export)
+
     def _load(self) -> None:
         import torch
         import transformers
@@ -90,7 +102,7 @@ class Predictor:
         from corpusmill.devices import choose_device
         from corpusmill.tokenizer.encoding import length_limit
 
-        folder = self._untuned or self._export
+        folder = self._untuned or self.export
         options: dict[str, Any] = {}
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         if self._untuned:
@@ -104,9 +116,12 @@ class Predictor:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)  # For the head that an untuned base lacks.
             for name, part in self.objective.parts(model_type).items():
+                source = folder / name if (folder / name).is_dir() else folder
                 parts[name] = last = getattr(transformers, part.auto_class).from_pretrained(
-                    folder / name if (folder / name).is_dir() else folder,
+                    source,
                     dtype=torch.float32,
+                    # Also for an export, since the first release left its base's settings there.
+                    generation_config=transformers.GenerationConfig(**settings_of(source)),
                     **({**part.options, **options} if self._untuned else {}),
                 )
         self._max_length = length_limit(self._tokenizer, last.config, self.card.max_length)

@@ -7,10 +7,11 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from corpusmill.card import MODEL, TRAINED_ON
+from corpusmill.card import CARD, MODEL, TRAINED_ON, is_export
 from corpusmill.digests import digest_file, digest_json
 from corpusmill.errors import InputError
 from corpusmill.store import Store
+from corpusmill.transforms.shipping import SHIPPED
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +28,8 @@ class PinnedBase(BaseModel, frozen=True):
     hub_files: tuple[str, ...] = ()
     stored: str | None = None
     """For a registered model, the artifact with its export, which any worker can open."""
+    card_digest: str | None = None
+    """For a model that corpusmill exported, the digest of its card."""
 
     @classmethod
     def resolve(cls, base: str, store: Store) -> Self:
@@ -46,6 +49,12 @@ class PinnedBase(BaseModel, frozen=True):
         if self._in_folder(Path(self.location)) != self:
             raise InputError(f"model.base: {self.location} changed during the run. Run it again.")
         return Path(self.location)
+
+    def card_folder(self) -> Path:
+        """An export's folder with its card, for which an object store sends no weights."""
+        if self.stored:
+            return Store.from_environment().open(self.stored).fetch(f"{MODEL}/{SHIPPED}").parent
+        return self.folder()
 
     def config(self) -> dict[str, Any]:
         if self.stored:
@@ -86,7 +95,9 @@ class PinnedBase(BaseModel, frozen=True):
         files = {name.removeprefix(f"{MODEL}/"): d for name, d in export.under(MODEL).items()}
         names = [*_model_files(list(files)), *{TRAINED_ON} & set(files)]
         digest = digest_json({name: files[name] for name in names})
-        return cls(location=reference, digest=digest, stored=export.name)
+        return cls(
+            location=reference, digest=digest, stored=export.name, card_digest=files.get(CARD)
+        )
 
     @classmethod
     def _in_folder(cls, folder: Path) -> Self:
@@ -98,7 +109,8 @@ class PinnedBase(BaseModel, frozen=True):
         names = _model_files([file.name for file in folder.iterdir() if file.is_file()])
         names += (TRAINED_ON,) * (folder / TRAINED_ON).is_file()
         digests = {name: digest_file(folder / name) for name in names}
-        return cls(location=str(folder), digest=digest_json(digests))
+        card = digest_file(folder / CARD) if is_export(folder) else None
+        return cls(location=str(folder), digest=digest_json(digests), card_digest=card)
 
     @classmethod
     def _on_hub(cls, name: str, store: Store) -> Self:

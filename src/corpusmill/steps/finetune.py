@@ -1,6 +1,5 @@
 """Finetune: prepared rows and a tokenizer become an exported model."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,22 +7,23 @@ from typing import Any
 import numpy as np
 
 from corpusmill.card import MODEL, Card, read_trained_on, write_trained_on
+from corpusmill.generation_settings import check_settings, record_settings, with_own_settings
 from corpusmill.objectives.labels import SeenLabel
 from corpusmill.recipe import Recipe
 from corpusmill.registry import plugin_source_digest
 from corpusmill.shards.files import input_hashes
 from corpusmill.steps.base import Inputs, Step
+from corpusmill.steps.base_model import PinnedBase
 from corpusmill.steps.job import Job
 from corpusmill.steps.prepared import PreparedData
 from corpusmill.steps.tokenizer import MODEL_TOKENIZER
 from corpusmill.steps.vocab import VOCAB_FILES
-from corpusmill.store import Artifact, Key, link_or_copy, write_json
+from corpusmill.store import Artifact, Key, link_or_copy
 from corpusmill.training import checkpoints
 from corpusmill.training.child import CurveListener, train_in_child
 from corpusmill.training.spec import TrainingSpec
-from corpusmill.transforms.pipe import Pipe
 
-_VERSION = 1
+_VERSION = 2
 # They change the weights by no more than rounding, as other hardware does.
 _ONLY_SPEED_AND_MEMORY = {"checkpoint_seconds", "gradient_checkpointing", "compile"}
 
@@ -45,6 +45,15 @@ def write_card(model: Path, job: Job, data: Artifact) -> None:
 
 def objective_settings(job: Job, data: Artifact) -> dict[str, Any]:
     """For keys: what goes into a model's card, and the code that reads it."""
+    return {**_card_settings(job, data), **_cards(base=job.base)}
+
+
+def _cards(**models: PinnedBase | None) -> dict[str, str]:
+    """An export that runs as a rival or a teacher applies the transforms in its own card."""
+    return {f"the {k}'s card": m.card_digest for k, m in models.items() if m and m.card_digest}
+
+
+def _card_settings(job: Job, data: Artifact) -> dict[str, Any]:
     recipe, objective = job.recipe, job.recipe.objective
     return {
         "task": [recipe.task, objective.version, plugin_source_digest(objective)],
@@ -53,15 +62,11 @@ def objective_settings(job: Job, data: Artifact) -> dict[str, Any]:
         "data": {
             name: {
                 "languages": corpus.languages and corpus.languages.model_dump(),
-                "transforms": _shipped(recipe.pipe(name)).fingerprint("fixed"),
+                "transforms": recipe.pipe(name).shipped().fingerprint("fixed"),
             }
             for name, corpus in recipe.data.items()
         },
     }
-
-
-def _shipped(pipe: Pipe) -> Pipe:
-    return Pipe([transform for transform in pipe.transforms if transform.at_inference], pipe.corpus)
 
 
 class FinetuneStep(Step):
@@ -75,20 +80,23 @@ class FinetuneStep(Step):
         self._on_curve = on_curve
 
     def key(self, inputs: Inputs) -> Key:
-        key = self._training_key(inputs)
-        settings = {**key.settings, "evaluate": _answering(self.recipe)}
-        return replace(key, step=self.kind, settings=settings)
+        key = self._whole_key(inputs)
+        # The first release kept checkpoints under the whole key.
+        first_release = replace(key, version=1)
+        settings = {**key.settings, **_cards(teacher=self.job.teacher)}
+        checkpoint_keys = self._training_key(key), first_release
+        return replace(key, settings=settings, checkpoint_keys=checkpoint_keys)
 
-    def _training_key(self, inputs: Inputs) -> Key:
+    def _whole_key(self, inputs: Inputs) -> Key:
         recipe, model = self.recipe, self.recipe.model
         assert model is not None
         settings = {
-            **objective_settings(self.job, inputs["transform"]),
+            **_card_settings(self.job, inputs["transform"]),
             "seed": recipe.seed,
             "model": model.model_dump(exclude={"base": True, "teacher": {"base"}}),
             "train": recipe.train and recipe.train.model_dump(exclude=_ONLY_SPEED_AND_MEMORY),
         }
-        del settings["answering"]
+        settings["evaluate"] = settings.pop("answering")
         digests = {"the tokenizer": inputs["tokenizer"].digest(MODEL_TOKENIZER)}
         for name, pinned in {
             "the base model": self.job.base,
@@ -108,15 +116,35 @@ class FinetuneStep(Step):
             digests["the vocabulary"] = inputs["vocab"].digest(*VOCAB_FILES)
         libraries = ["numpy", "tokenizers", "torch", "transformers"]
         libraries += ["peft"] * bool(model.lora) + ["bitsandbytes"] * bool(model.quantize)
-        return Key("weights", _VERSION, settings, digests, libraries=libraries)
+        return Key(self.kind, _VERSION, settings, digests, libraries=libraries)
+
+    def _training_key(self, whole: Key) -> Key:
+        """Without what only goes into the card. The rows' digests stand for the transforms."""
+        settings = {k: v for k, v in whole.settings.items() if k not in ("evaluate", "inputs")}
+        settings["data"] = [
+            {
+                **{k: v for k, v in corpus.items() if k != "transforms"},
+                # A plug-in is told the name of the corpus, and its noise may depend on that.
+                "name": name if any(each["source"] for each in corpus["noise"]) else None,
+            }
+            for name, corpus in whole.settings["data"].items()
+            if self.recipe.train and self.recipe.data[name].splits.keys() != {"test"}
+        ]
+        settings |= _cards(teacher=self.job.teacher)
+        return replace(whole, step="weights", settings=settings)
 
     def build(self, folder: Path, inputs: Inputs) -> None:
-        trained = self.cached(self._training_key(inputs), lambda into: self._train(into, inputs))
+        store, evaluate = self.job.store, self.recipe.evaluate
+        if self.job.base and self.recipe.objective.architecture != "encoder":
+            check_settings(self.job.base.folder(), evaluate.beams)
+        training, earlier = self.key(inputs).checkpoint_keys
+        trained = self.cached(training, lambda into: self._train(into, inputs))
         # Only after the commit, so that a crash before it still finds them.
-        checkpoints.discard(self.job.store.checkpoints(self.key(inputs)))
+        for key in (training, earlier):
+            checkpoints.discard(store.checkpoints(key))
         for name in trained.files:
             link_or_copy(trained.folder / name, folder / name)
-        _set_generation_defaults(folder / MODEL, self.recipe)
+        record_settings(folder / MODEL, evaluate.beams, evaluate.max_new_tokens)
         write_card(folder / MODEL, self.job, inputs["transform"])
         shards = PreparedData(inputs["transform"]).shards("train") if self.recipe.train else []
         seen = [input_hashes(shard.path)[0] for shard in shards]
@@ -134,6 +162,9 @@ class FinetuneStep(Step):
         scratch.mkdir()
         facts = learn_facts(self.job, inputs["transform"])
         del facts["answering"]
+        base = self.job.base.folder() if self.job.base else None
+        if base:
+            base = with_own_settings(base, scratch / "base", trained=bool(self.recipe.train))
         return TrainingSpec(
             recipe=self.recipe,
             facts=facts,
@@ -141,7 +172,7 @@ class FinetuneStep(Step):
             valid=valid,
             vocab=inputs["vocab"].folder if self._draws_from_vocab else None,
             tokenizer=inputs["tokenizer"].fetch(MODEL_TOKENIZER),
-            base=self.job.base.folder() if self.job.base else None,
+            base=base,
             teacher=self.job.teacher.folder() if self.job.teacher else None,
             checkpoints=self.job.store.checkpoints(self.key(inputs)),
             scratch=scratch,
@@ -151,7 +182,9 @@ class FinetuneStep(Step):
         )
 
     def _train(self, folder: Path, inputs: Inputs) -> None:
-        train_in_child(self.spec(folder, inputs), self._on_curve)
+        spec, (_, earlier) = self.spec(folder, inputs), self.key(inputs).checkpoint_keys
+        checkpoints.adopt(self.job.store.checkpoints(earlier), spec.checkpoints)
+        train_in_child(spec, self._on_curve)
 
     @property
     def _draws_from_vocab(self) -> bool:
@@ -161,13 +194,3 @@ class FinetuneStep(Step):
 
 def _answering(recipe: Recipe) -> dict[str, Any]:
     return recipe.evaluate.model_dump(exclude={"metric"})
-
-
-def _set_generation_defaults(model: Path, recipe: Recipe) -> None:
-    """So that plain `generate` searches as the scored model did."""
-    given = {"num_beams": recipe.evaluate.beams, "max_new_tokens": recipe.evaluate.max_new_tokens}
-    if changes := {name: value for name, value in given.items() if value}:
-        path = model / "generation_config.json"
-        settings = json.loads(path.read_bytes())
-        path.unlink()  # It is a link to the cached weights' own file.
-        write_json(path, settings | changes)

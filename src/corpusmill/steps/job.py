@@ -1,22 +1,28 @@
 """A recipe with its globs and its models pinned for one run."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel
 
+from corpusmill.card import is_export
 from corpusmill.corpora.parts import Part, resolve
 from corpusmill.errors import InputError
 from corpusmill.recipe import Recipe
 from corpusmill.steps.base_model import PinnedBase
+from corpusmill.steps.inheriting import inherit
 from corpusmill.store import Store
+
+logger = logging.getLogger(__name__)
 
 
 class Job(BaseModel, frozen=True):
     """Plain JSON, so that it can travel to a worker."""
 
     recipe: Recipe
+    """With the transforms and settings that an exported base or teacher brings along."""
     parts: dict[str, dict[str, list[Part]]]
     """The files of each split of each corpus."""
     base: PinnedBase | None = None
@@ -48,7 +54,22 @@ class Job(BaseModel, frozen=True):
                 faults.append(str(fault).replace("model.base:", f"model.{key}:"))
         if faults:
             raise InputError("\n".join(faults))
+        recipe = inherit(
+            recipe, pinned.get("base") or _base_if_export(recipe), pinned.get("teacher")
+        )
         return cls(recipe=recipe, parts=parts, force=tuple(force), **pinned)
+
+
+def _base_if_export(recipe: Recipe) -> PinnedBase | None:
+    """For a job that needs no model, but must prepare its rows as a run would."""
+    base = recipe.model and recipe.model.base
+    if not base or not (is_export(Path(base)) or "@" in base):
+        return None
+    try:
+        return PinnedBase.resolve(base, Store.from_environment())
+    except InputError as fault:
+        logger.warning("These rows lack any transforms that %s has: %s", base, fault)
+        return None
 
 
 def _named_models(recipe: Recipe) -> dict[str, str]:

@@ -24,6 +24,8 @@ class Key:
     """The (path, digest) of the user's files, in order. The path serves only to explain."""
     libraries: Sequence[str] = ()
     """Distributions whose version can change the output."""
+    checkpoint_keys: Sequence["Key"] = ()
+    """Where the work's checkpoints lie, if not under this key. New ones go under the first."""
 
     @cached_property
     def description(self) -> dict[str, Any]:

@@ -55,7 +55,11 @@ class Store:
 
     def checkpoints(self, key: Key) -> Path:
         """This machine's folder for unfinished work on `key`: see `training.checkpoints`."""
-        return self.root / "checkpoints" / key.digest
+        return self.root / "checkpoints" / (key.checkpoint_keys or [key])[0].digest
+
+    def has_checkpoint(self, key: Key) -> bool:
+        """Whether work on `key` would go on from a checkpoint, on any machine."""
+        return any(self.medium.has_checkpoint(each.digest) for each in key.checkpoint_keys or [key])
 
     def find(self, key: Key) -> Artifact | None:
         """The artifact under `key`. One whose files are missing or damaged is a miss."""

@@ -45,6 +45,19 @@ def commit(written: Path, checkpoints: Path, step: int) -> None:
         logger.warning("Training goes on without the checkpoint of step %d. %s", step, error)
 
 
+def adopt(earlier: Path, checkpoints: Path) -> None:
+    """Go on from a checkpoint that lies under an earlier key, unless there is one already."""
+    medium = _medium(checkpoints)
+    if not medium.has_checkpoint(earlier.name) or newest_whole(checkpoints):
+        return
+    if found := newest_whole(earlier):
+        final = checkpoints / found[0].name
+        checkpoints.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(final, ignore_errors=True)
+        medium.push_checkpoint(Artifact.open(found[0].rename(final)))
+    discard(earlier)
+
+
 def discard(checkpoints: Path) -> None:
     _medium(checkpoints).drop_checkpoints(checkpoints.name)
     shutil.rmtree(checkpoints, ignore_errors=True)

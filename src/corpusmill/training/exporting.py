@@ -1,6 +1,7 @@
 """Saving a trained model as plain Hugging Face folders, and proving that they hold it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ import transformers
 from corpusmill.card import MODEL
 from corpusmill.errors import RunError
 from corpusmill.objectives.base import Example
+from corpusmill.objectives.question_answering import QuestionAnswering
+from corpusmill.shards.files import read_shard
 from corpusmill.store import link_or_copy
 from corpusmill.training.batches import CorpusRows, Encoder
 from corpusmill.training.spec import TrainingSpec
@@ -18,6 +21,7 @@ from corpusmill.training.trainee import Trainee
 
 _ADAPTER = "adapter"
 _CHECKED_EXAMPLES = 8
+_USUAL_NEW_TOKENS = 256
 # Merging adapters and bfloat16 round differently from the model that was trained.
 _TOLERANCE = {"fp32": 1e-3, "bf16": 5e-2, "fp16": 5e-2}
 
@@ -35,7 +39,12 @@ def export(trainee: Trainee, spec: TrainingSpec, sample: Sequence[Example]) -> N
             part = part.merge_and_unload()
         plain[name] = part
     trainee.parts = plain
-    trainee.objective.prepare_export(trainee.assemble(), sample, trainee.max_length)
+    model = trainee.assemble()
+    inherited = getattr(getattr(model, "generation_config", None), "max_new_tokens", None)
+    sample = [*sample, *_extreme_examples(trainee, spec)] if sample else []
+    trainee.objective.prepare_export(model, sample, trainee.max_length)
+    if trainee.objective.architecture != "encoder" and hasattr(model, "generation_config"):
+        _complete_generation_settings(model, trainee, inherited, trained=bool(spec.recipe.train))
     for name, part in plain.items():
         part.config.use_cache = True  # Trainer turns it off, which would slow every generation.
         part.save_pretrained(folder / name)
@@ -43,6 +52,31 @@ def export(trainee: Trainee, spec: TrainingSpec, sample: Sequence[Example]) -> N
     if last := list(plain)[-1]:
         for file in (folder / last).iterdir():
             link_or_copy(file, folder / file.name)
+
+
+def _extreme_examples(trainee: Trainee, spec: TrainingSpec) -> Iterator[Example]:
+    """Whether a reader may abstain follows from all its training rows, not from a sample."""
+    if isinstance(objective := trainee.objective, QuestionAnswering):
+        for shard in chain(*spec.train.values()):
+            rows = objective.extreme_rows(read_shard(shard))
+            yield from objective.encode(rows, trainee.tokenizer, None, trainee.max_length)
+
+
+def _complete_generation_settings(
+    model: Any, trainee: Trainee, inherited: int | None, *, trained: bool
+) -> None:
+    """`inherited` is the `max_new_tokens` of a base that corpusmill exported."""
+    settings, end = model.generation_config, trainee.tokenizer.eos_token_id
+    if inherited and trained:
+        # Enough for the answers that the base learnt, and for the new ones.
+        inherited = max(min(inherited, trainee.max_length - 1), settings.max_new_tokens or 0)
+    usual = min(_USUAL_NEW_TOKENS, trainee.max_length - 1)
+    settings.max_new_tokens = inherited or settings.max_new_tokens or usual
+    settings.do_sample, settings.num_beams = False, settings.num_beams or 1
+    # Targets end with the tokenizer's end token, whichever the base's settings name.
+    ends = np.ravel(settings.eos_token_id if settings.eos_token_id is not None else []).tolist()
+    if end is not None and end not in ends:
+        settings.eos_token_id = [*ends, end] if ends else end
 
 
 def _save_adapter(part: Any, folder: Path) -> None:

@@ -8,10 +8,13 @@ import pyarrow as pa
 import torch
 import transformers
 
+from corpusmill.card import Card
 from corpusmill.errors import InputError
 from corpusmill.objectives.base import TEACHER_OUTPUTS, Objective
 from corpusmill.shards.files import read_shard
 from corpusmill.tokenizer.encoding import length_limit
+from corpusmill.transforms.inherited import RAW, TEACHER_CORPUS
+from corpusmill.transforms.pipe import Pipe
 
 
 class Teacher:
@@ -33,14 +36,25 @@ class Teacher:
             )
         self._model: Any = model.to(device).eval()
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        self._folder = folder
         self._objective = objective
         self._scratch = scratch
+        self._pipes: dict[str, Pipe] = {}
         self._kept: dict[Path, Path] = {}
 
     @torch.inference_mode()
     def outputs(self, rows: pa.Table) -> np.ndarray:
         limit = length_limit(self._tokenizer, self._model.config, None)
+        if TEACHER_CORPUS in rows.column_names:
+            rows = self._through_own_transforms(rows)
         return self._objective.teacher_outputs(self._model, self._tokenizer, rows, limit)
+
+    def _through_own_transforms(self, rows: pa.Table) -> pa.Table:
+        corpus = rows[TEACHER_CORPUS][0].as_py()
+        if corpus not in self._pipes:
+            self._pipes[corpus] = Card.read(self._folder).pipe(corpus, self._folder)
+        raw = {role: rows[RAW + role] for role in self._objective.inputs_in(rows)}
+        return self._pipes[corpus].infer(pa.table(raw))
 
     def outputs_for_shard(self, shard: Path) -> np.ndarray:
         """Computed on first use, and kept on disk for the later epochs."""

@@ -14,6 +14,7 @@ from corpusmill.registry import plugin_source_digest
 from corpusmill.store import Key
 from corpusmill.transforms.base import ORIGINAL_SOURCE, Context, Transform, name_of
 from corpusmill.transforms.columns import roles_in, with_column
+from corpusmill.transforms.inherited import Inherited
 from corpusmill.transforms.randomness import RowRandom
 from corpusmill.transforms.shipping import load_transform, save_transform
 from corpusmill.vocab import Vocab
@@ -37,16 +38,22 @@ class Pipe:
     def __init__(
         self, transforms: Sequence[Transform], corpus: str, vocab: Vocab | None = None
     ) -> None:
+        # The pieces of an inherited transform are those that the base's own tokenizer expects.
+        self.splits_words = any(transform.splits_words for transform in transforms)
+        transforms = [each.load() if isinstance(each, Inherited) else each for each in transforms]
         self.transforms = tuple(transforms)
         self.corpus = corpus
         self.vocab = vocab
         self.names = [name_of(transform) for transform in transforms]
         self.is_random = any(transform.is_random for transform in transforms)
         self.needs_vocab = any(each.needs_vocab and each.is_random for each in transforms)
-        self.splits_words = any(transform.splits_words for transform in transforms)
         self._first_random = next(
             (place for place, each in enumerate(transforms) if each.is_random), len(transforms)
         )
+
+    def shipped(self) -> Self:
+        """Only the transforms that run outside training too."""
+        return type(self)([each for each in self.transforms if each.at_inference], self.corpus)
 
     def specials(self) -> dict[str, list[str]]:
         return {side: _specials(self.transforms, side) for side in SIDES}

@@ -12,6 +12,8 @@ from corpusmill.errors import InputError
 from corpusmill.registry import plugin_source_digest
 from corpusmill.transforms.base import REGISTRY, Transform, build_transform, name_of
 
+SHIPPED = "corpusmill"
+"""The sub-folder of an export that holds its card and the files of its transforms."""
 _FORMAT = 1
 
 
@@ -65,4 +67,6 @@ def _import_file(path: Path) -> object:
         except BaseException:
             del sys.modules[name]
             raise
+    # The folder that it first came from may be gone, and keys and exports read this file.
+    sys.modules[name].__file__ = str(path)
     return sys.modules[name]
