@@ -110,9 +110,6 @@ def test_training_goes_on_from_the_checkpoint(sample, facts):
 
 def test_rows_keep_their_split_and_a_model_still_knows_which_it_saw(sample, facts):
     job = job_of(sample / "project/recipe.yaml")
-    assert {row["text"] for row in preview(job.recipe, "test")} > set(facts["tested"])
-    # The fractions that were the default then, and that a deployment of that release still holds.
-    job = job_of(sample / "project/recipe.yaml", "holdout={valid: 0.05, test: 0.05}")
     assert [row["text"] for row in preview(job.recipe, "test")] == facts["tested"]
     shards = PreparedData(run_until(job, "transform")["transform"]).shards("train")
     today = np.unique(np.concatenate([input_hashes(shard.path)[0] for shard in shards]))
