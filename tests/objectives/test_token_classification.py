@@ -69,8 +69,8 @@ def test_types_are_scored_and_confused_by_entity():
     task = objective(BIO)
     cases = [Case(["B-PER", "I-PER", "B-PER", "O"], ["B-PER", "I-PER", "B-LOC", "B-LOC"], {})]
     assert task.class_scores(cases) == [
-        {"class": "LOC", "precision": 0, "recall": 0, "f1": 0, "support": 2},
-        {"class": "PER", "precision": 0.5, "recall": 1, "f1": 2 / 3, "support": 1},
+        {"class": "LOC", "precision": 0, "recall": 0, "f1": 0, "support": 2, "predicted": 0},
+        {"class": "PER", "precision": 0.5, "recall": 1, "f1": 2 / 3, "support": 1, "predicted": 2},
     ]
     assert task.confusions(cases) == {("PER", "PER"): 1, ("LOC", "PER"): 1, ("LOC", "O"): 1}
     assert task.badness(cases) == [3]

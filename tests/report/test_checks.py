@@ -82,14 +82,13 @@ def test_too_few_held_out_inputs(report, pairs):
     assert re.search(r"from 'main' have \d distinct inputs?, and it takes 10", warning)
 
 
-def test_labels_only_in_test_and_labels_that_differ_in_case(report, write):
+def test_labels_only_in_test(report, write):
     corpus = {
         "train": write("train.csv", ["text,label", "a,Spam", "b,ham", "c,spam"]),
         "test": write("test.csv", ["text,label", "d,ham", "e,eggs"]),
     }
-    unseen, alike = report(corpus, task=CLASSIFY).warnings()
+    (unseen,) = report(corpus, task=CLASSIFY).warnings()
     assert re.search(r"'eggs' \(.*test\.csv, line 3\)", unseen)
-    assert re.search(r"'Spam' \(.*line 2\), 'spam' \(.*line 4\)", alike)
 
 
 @pytest.mark.parametrize(

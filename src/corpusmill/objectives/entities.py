@@ -10,10 +10,10 @@ import numpy as np
 from corpusmill.errors import InputError
 from corpusmill.objectives.base import Case, Scorer
 from corpusmill.objectives.class_metrics import class_row
+from corpusmill.objectives.label_values import OUTSIDE
 from corpusmill.objectives.labels import SeenLabel
 from corpusmill.objectives.ratios import ratio
 
-OUTSIDE = "O"
 _PREFIXED = re.compile(r"[BIESLU]-.+|[BI]")
 # seqeval knows BILOU's "last" and "unit" as "end" and "single".
 _AS_BIOES = {"L": "E", "U": "S"}

@@ -2,20 +2,40 @@
 
 from __future__ import annotations
 
-import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 
 from corpusmill.errors import InputError, suggest
+from corpusmill.objectives.class_names import (
+    Renaming,
+    kept_apart,
+    usual_spellings,
+)
+from corpusmill.objectives.label_values import (
+    OUTSIDE,
+    PREFIXED_TAG,
+    Kind,
+    RawLabel,
+    are_positions,
+    are_prefixed,
+    are_vectors,
+    as_number,
+    kind_of,
+    listed_at,
+    map_by_name,
+    natural_order,
+    parts_of,
+)
 
 if TYPE_CHECKING:
     from corpusmill.recipe import Recipe
     from corpusmill.recipe.sections import Labels
 
-RawLabel = str | list[str]
-Kind = Literal["single", "multi", "regression"]
+Notation = Literal["name", "position", "vector"]
 
 
 class SeenLabel(NamedTuple):
@@ -32,49 +52,101 @@ class LabelScheme(BaseModel, frozen=True):
     names: list[str]
     """The classes in id order; empty for regression."""
     separator: str = ","
-    notation: Literal["name", "position", "vector"] = "name"
-    """A file gives a class by name, by its position in `names`, or as a row of 0s and 1s."""
+    notation: Notation = "name"
+    """A file gives a class by name, by its position, or as a row of 0s and 1s."""
+    map: dict[str, str | None] = {}
+    """`labels.map`. With prefixed tags it holds entity types."""
+    positions: list[str] | None = None
+    """The classes that positions refer to, if the map makes them differ from `names`."""
+    tags: Literal["plain", "prefixed"] | None = None
+    """Set if the labels are the tags of tokens."""
 
     @classmethod
-    def infer(cls, settings: Labels, values: Sequence[RawLabel]) -> Self:
-        """`values` are the distinct labels that the model may learn from."""
-        kind = settings.kind or ("multi" if settings.separator else _obvious_kind(values))
+    def infer(
+        cls,
+        settings: Labels,
+        values: Sequence[RawLabel],
+        *,
+        rows: Sequence[int] | None = None,
+        tags: bool = False,
+    ) -> Self:
+        """`values` are the distinct labels that the model may learn from; `rows` counts each."""
+        class_map = settings.map or {}
+        kind = "single" if tags else kind_of(settings, values)
         if kind == "regression":
-            return cls(kind=kind, names=[])
-        separator = settings.separator or ","
-        if kind == "multi" and _are_vectors(values):
-            names = settings.names or [str(position) for position in range(len(values[0]))]
-            return cls(kind=kind, names=names, notation="vector")
-        found = {part for value in values for part in _parts(value, kind, separator)}
-        if settings.names is None:
-            return cls(kind=kind, names=sorted(found, key=_natural_order), separator=separator)
-        by_position = not found <= set(settings.names) and all(map(str.isdecimal, found))
-        notation: Literal["name", "position"] = "position" if by_position else "name"
-        return cls(kind=kind, names=settings.names, separator=separator, notation=notation)
+            return cls(kind=kind, names=[], map=class_map)
+        separator, listed = settings.separator or ",", settings.names
+        found: Counter[str] = Counter()
+        for value, count in zip(values, rows or [1] * len(values), strict=True):
+            found.update(dict.fromkeys(parts_of(value, kind, separator), count))
+        notation: Notation = "name"
+        if kind == "multi" and are_vectors(values):
+            notation, listed = "vector", listed or [str(n) for n in range(len(values[0]))]
+        elif listed and are_positions(found, listed, class_map):
+            notation = "position"
+        if listed and notation != "name":
+            class_map = map_by_name(class_map, listed)
+        common: dict[str, Any] = {"kind": kind, "separator": separator, "map": class_map}
+        if tags:
+            common["tags"] = "prefixed" if are_prefixed(listed or found) else "plain"
+        names = cls(names=kept_apart(listed or []), **common)._classes(listed, found)
+        positions = listed if notation != "name" and names != listed else None
+        return cls(names=names, notation=notation, positions=positions, **common)
 
     def read(self, value: RawLabel) -> str | list[str] | float:
-        """A class name, sorted class names or a number. Raises InputError with the cure."""
+        """A class name, sorted class names or a number. Raises InputError with the cure.
+
+        The map is applied. A row's only class keeps its name if it is dropped: see `rewrite`.
+        """
         if self.kind == "regression":
-            number = _number(value)
+            number = as_number(self.rename(value) or value if isinstance(value, str) else value)
             if number is None:
                 raise InputError(
                     f"The label {value!r} is not a number. Correct it, or set `labels.kind`."
                 )
             return number
-        if self.notation == "vector":
-            if not _are_vectors([value]) or len(value) != len(self.names):
-                raise InputError(f"The label {value!r} must be {len(self.names)} of 0 or 1.")
-            return sorted(n for n, flag in zip(self.names, value, strict=True) if _number(flag))
-        parts = [self._name(part) for part in _parts(value, self.kind, self.separator)]
+        size = len(self.positions or self.names)
+        if self.notation == "vector" and not (are_vectors([value]) and len(value) == size):
+            raise InputError(f"The label {value!r} must be {size} of 0 or 1.")
+        given = self._given(value)
         if self.kind == "multi":
-            return sorted(set(parts))
-        if len(parts) != 1:
+            return sorted(set(filter(None, (self.rename(name) for name in given))))
+        if len(given) != 1:
             raise InputError(f"The label {value!r} is not one class. Set `labels.kind: multi`.")
-        return parts[0]
+        return self.rename(given[0]) or (OUTSIDE if self.tags else given[0])
 
     def rename(self, name: str) -> str | None:
-        """The name that a class has in this scheme; None if the recipe drops it."""
-        return name
+        """The name that a class or a tag has in this scheme; None if the recipe drops it."""
+        prefix, bare = self._split(name if name in self._renaming else self._at_position(name))
+        renamed = self._renaming(bare)
+        if renamed is None or (prefix and renamed == OUTSIDE):
+            return None
+        return prefix + renamed
+
+    def renamed_in(self, value: RawLabel) -> list[tuple[str, str | None]]:
+        """The classes of a label that get another name, each with that name."""
+        as_written = self.kind == "single" and self.notation == "name" and isinstance(value, str)
+        given = [str(value)] if as_written else dict.fromkeys(self._given(value))
+        return [
+            (name, new) for name in given if name.strip() and (new := self.rename(name)) != name
+        ]
+
+    def rewrite(self, value: RawLabel) -> RawLabel | None:
+        """A label as it stands in the prepared rows; None if its row is dropped.
+
+        Positions and vectors stay as they are, since a new name has no position.
+        """
+        if not self.renamed_in(value):
+            return value
+        renamed = (self.rename(name) for name in self._given(value))
+        names = list(dict.fromkeys(filter(None, renamed)))
+        if not (names or self.tags or self.kind == "multi"):
+            return None
+        if self.notation != "name":
+            return value
+        if self.tags:
+            return names[0] if names else OUTSIDE
+        return self.separator.join(names) if isinstance(value, str) else names
 
     def trained_names(self, seen: Sequence[SeenLabel]) -> list[str]:
         """The classes that have training rows."""
@@ -98,10 +170,56 @@ class LabelScheme(BaseModel, frozen=True):
             except InputError as fault:
                 raise InputError.at(label.file, label.line, str(fault)) from None
 
-    def _name(self, part: str) -> str:
-        if self.notation == "position" and part.isdecimal() and int(part) < len(self.names):
-            return self.names[int(part)]
-        return part
+    @cached_property
+    def _renaming(self) -> Renaming:
+        outside = [OUTSIDE] if self.tags == "prefixed" else []
+        return Renaming([*(self._split(name)[1] for name in self.names), *outside], self.map)
+
+    def _split(self, name: str) -> tuple[str, str]:
+        """A tag's prefix and entity type. Any other name has no prefix."""
+        match = PREFIXED_TAG.fullmatch(name.strip()) if self.tags == "prefixed" else None
+        return (match[1].upper(), match[2]) if match else ("", name)
+
+    def _given(self, value: RawLabel) -> list[str]:
+        """The classes of a label before the map."""
+        if self.notation == "vector":
+            flags = zip(self.positions or self.names, value, strict=False)
+            return [name for name, flag in flags if as_number(flag)]
+        return [self._at_position(part) for part in parts_of(value, self.kind, self.separator)]
+
+    def _at_position(self, part: str) -> str:
+        return part if self.notation == "name" else listed_at(part, self.positions or self.names)
+
+    def _classes(self, listed: list[str] | None, found: Mapping[str, int]) -> list[str]:
+        """The listed classes, or else those that were found, after the map."""
+        self._check_map()
+        rows: Counter[str] = Counter()
+        for name in listed or found:
+            rows[self.rename(name) or (OUTSIDE if self.tags else "")] += found.get(name, 0)
+        del rows[""]
+        if listed:
+            return list(rows)
+        # By entity type, so that B-PER and I-per agree.
+        by_type: Counter[str] = Counter()
+        for name, count in rows.items():
+            by_type[self._split(name)[1]] += count
+        spelling = Renaming(usual_spellings(by_type), {})
+        names = {prefix + str(spelling(bare)) for prefix, bare in map(self._split, rows)}
+        return sorted(names, key=natural_order)
+
+    def _check_map(self) -> None:
+        for name in (*self.map, *filter(None, self.map.values())):
+            if self._split(name)[0]:
+                raise InputError(
+                    f"labels.map: '{name}' is a tag. Name its entity type, "
+                    f"'{self._split(name)[1]}', which stands for all of its tags."
+                )
+        for name in filter(None, self.map.values()):
+            if self.kind == "multi" and self.separator in name:
+                raise InputError(
+                    f"labels.map: '{name}' holds the separator '{self.separator}', so it would "
+                    "be read as several classes. Choose another name."
+                )
 
 
 def head_classes(
@@ -114,15 +232,44 @@ def head_classes(
     theirs = classes_of(base_config, head)
     if not (names and theirs):
         return names
-    if classes := under_our_names(theirs, names):
+    tags = head == "TokenClassification"
+    scheme = LabelScheme(
+        kind="single",
+        names=names,
+        map=recipe.labels.map or {},
+        tags=("prefixed" if are_prefixed(names) else "plain") if tags else None,
+    )
+    mapped = [scheme.rename(name) or name for name in theirs]
+    classes = under_our_names(theirs, names)
+    if recipe.train:
+        # An output for a class that the map takes away could still be predicted.
+        return classes if classes and all(scheme.rename(c) == c for c in classes) else names
+    if classes:
         return classes
-    if not recipe.train and len(recipe.labels.names or ()) != len(theirs):
-        raise InputError(
-            f"With `train: false` the base answers with its own labels ({', '.join(theirs[:10])}), "
-            f"but the data has {', '.join(names[:10])}. List the data's names in the base's order "
-            "under `labels.names`."
-        )
-    return names
+    return _untrained_classes(theirs, mapped, names, recipe.labels.names or [])
+
+
+def _untrained_classes(
+    theirs: list[str], mapped: list[str], names: list[str], listed: list[str]
+) -> list[str]:
+    """For a base that is scored as it is. The test rows of a class that it lacks are errors."""
+    shared = set(mapped) & set(names) - {OUTSIDE}
+    if len(listed) == len(theirs):
+        in_order = names if len(names) == len(listed) else listed
+        pairs = zip(mapped, in_order, strict=True)
+        if all(their == our for their, our in pairs if their in shared):
+            return in_order
+    if shared:
+        # Outputs need distinct names. Scoring applies the map to the answers either way.
+        return mapped if len(set(mapped)) == len(mapped) else theirs
+    numbers = [str(position) for position in range(len(theirs))]
+    if theirs == [f"LABEL_{number}" for number in numbers] and set(numbers) <= set(names):
+        return numbers
+    raise InputError(
+        f"With `train: false` the base answers with its own labels ({', '.join(theirs[:10])}), "
+        f"but the data has {', '.join(names[:10])}. List the data's names in the base's order "
+        "under `labels.names`, or rename them with `labels.map`."
+    )
 
 
 def classes_of(config: Mapping[str, Any], head: str = "SequenceClassification") -> list[str]:
@@ -134,54 +281,8 @@ def classes_of(config: Mapping[str, Any], head: str = "SequenceClassification") 
 
 
 def under_our_names(theirs: list[str], ours: list[str]) -> list[str] | None:
-    """A model's classes, if they include all of ours by name, in any letter case or by position."""
-    spelling = {name.casefold(): name for name in ours}
-    respelt = [spelling.get(name.casefold(), name) for name in theirs]
+    """A model's classes, if they include all of ours by name, in any spelling or by position."""
+    spelling = Renaming(ours, {})
     positions = [str(position) for position in range(len(theirs))]
-    return next((each for each in (theirs, respelt, positions) if set(ours) <= set(each)), None)
-
-
-def _obvious_kind(values: Sequence[RawLabel]) -> Kind:
-    texts = {value.strip() for value in values if isinstance(value, str)}
-    if any(isinstance(value, list) for value in values):
-        return "multi"
-    numbers = [number for text in texts if (number := _number(text)) is not None]
-    # Mostly, not all: one "n/a" among scores is a fault to report, not a class.
-    if 2 * len(numbers) > len(texts) and not all(number.is_integer() for number in numbers):
-        return "regression"
-    for separator in ",;|":
-        for text in sorted(texts):
-            if separator in text and any(part.strip() in texts for part in text.split(separator)):
-                raise InputError(
-                    f"The label '{text}' could be one class or several. Set `labels: "
-                    f'{{kind: multi, separator: "{separator}"}}` or `labels: {{kind: single}}`. '
-                    "If it is a number, write it with a decimal point."
-                )
-    return "single"
-
-
-def _parts(value: RawLabel, kind: Kind, separator: str) -> list[str]:
-    if isinstance(value, str):
-        value = value.split(separator) if kind == "multi" else [value]
-    return [part.strip() for part in value if part.strip()]
-
-
-def _are_vectors(values: Sequence[RawLabel]) -> bool:
-    return (
-        all(isinstance(value, list) and len(value) == len(values[0]) > 1 for value in values)
-        and {_number(flag) for value in values for flag in value} <= {0, 1}
-        and bool(values)
-    )
-
-
-def _number(value: RawLabel) -> float | None:
-    try:
-        number = float(value) if isinstance(value, str) else math.nan
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
-
-
-def _natural_order(name: str) -> tuple[bool, float, str]:
-    number = _number(name)
-    return number is None, number or 0, name
+    respelt = [[str(spelling(name)) for name in each] for each in (theirs, positions)]
+    return next((each for each in (theirs, *respelt) if set(ours) <= set(each)), None)

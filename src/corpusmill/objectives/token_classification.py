@@ -23,12 +23,12 @@ from corpusmill.objectives.base import (
 )
 from corpusmill.objectives.defaults import batch_for, epochs_for, rate_for
 from corpusmill.objectives.entities import (
-    OUTSIDE,
     TagScores,
     entities_in,
     entity_types,
     marks_entities,
 )
+from corpusmill.objectives.label_values import OUTSIDE
 from corpusmill.objectives.labels import LabelScheme, SeenLabel, head_classes
 from corpusmill.objectives.masking import UNSPACED
 from corpusmill.objectives.per_token import PerToken, model_inputs
@@ -54,7 +54,7 @@ _WORD = re.compile(
 
 
 class TokenClassification(PerToken):
-    version = 1
+    version = 2
     roles = Roles(forms=(("tokens", "tags"),))
     inputs = ("tokens",)
     metrics = ("f1", "precision", "recall", "accuracy")
@@ -76,11 +76,13 @@ class TokenClassification(PerToken):
         cls, recipe: Recipe, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
     ) -> dict[str, Any]:
         if recipe.labels.kind not in (None, "single") or recipe.labels.separator:
-            raise InputError("labels: A token has one tag. Of this section, keep only `names`.")
+            raise InputError(
+                "labels: A token has one tag. Of this section, keep `names` and `map`."
+            )
         # Test tags stay out where possible, so that editing the test set retrains nothing.
         learnt = [tag for tag in seen if tag.split != "test"] or seen
-        settings = recipe.labels.model_copy(update={"kind": "single"})
-        scheme = LabelScheme.infer(settings, [tag.value for tag in learnt])
+        settings = recipe.labels
+        scheme = LabelScheme.infer(settings, [tag.value for tag in learnt], tags=True)
         if not settings.names and all(map(str.isdecimal, scheme.names)):
             raise InputError(
                 "labels.names: The tags are numbers, which do not say where an entity starts or "
@@ -115,6 +117,11 @@ class TokenClassification(PerToken):
     def trained_classes(self) -> list[str] | None:
         tags = self.facts.get("trained_classes")
         return None if tags is None else entity_types(tags, self._prefixed)
+
+    def rename_class(self, name: str) -> str | None:
+        prefix = "B-" if self._labels.tags == "prefixed" else ""
+        tag = self._labels.rename(prefix + name)
+        return None if tag in (None, OUTSIDE) else str(tag).removeprefix(prefix)
 
     def rename_classes(self, prediction: Any) -> Any:
         return [self._labels.rename(tag) or OUTSIDE for tag in prediction]

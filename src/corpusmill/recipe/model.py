@@ -121,6 +121,8 @@ class Recipe(Settings):
                             + suggest(role, allowed)
                         )
             yield from (f"transforms: {fault}" for fault in self.pipe(name).faults(allowed))
+        if self.labels.map and not {"label", "tags"} & set(allowed):
+            yield f"labels.map: {self.task} has no classes. Remove this key."
         if not self.gives("train") and (self.train or not self.model):
             yield "data: No corpus has `train` files. Add some, or set `train: false`."
 

@@ -3,10 +3,18 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    StringConstraints,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from corpusmill.corpora.options import ReadOptions, Split
 from corpusmill.languages import Languages
+from corpusmill.objectives.class_names import map_conflicts
 from corpusmill.settings import Settings, Share, recipe_folder
 from corpusmill.shards.holdout import TEST_FRACTIONS
 from corpusmill.transforms.base import TransformEntry, parse_transform
@@ -21,6 +29,7 @@ def _checked_transform(entry: TransformEntry, info: ValidationInfo) -> Transform
 Transforms = list[Annotated[TransformEntry, AfterValidator(_checked_transform)]]
 Name = Annotated[str, Field(coerce_numbers_to_str=True)]
 """YAML reads a name such as 2024 as a number."""
+_ClassName = Annotated[Name, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class Corpus(ReadOptions):
@@ -79,6 +88,14 @@ class Labels(Settings):
     """What stands between the labels of one row. With `kind: multi`, a comma by default."""
     names: list[Name] | None = Field(default=None, min_length=1)
     """The classes in id order. Labels in the data may then be these names or their positions."""
+    map: dict[_ClassName, _ClassName | None] | None = None
+    """New names for classes or entity types. Equal names merge them, and null drops one."""
+
+    @model_validator(mode="after")
+    def _map_has_no_chain(self) -> Self:
+        for conflict in map_conflicts(self.map or {}, self.names or ()):
+            raise ValueError(f"In `map`, {conflict}")
+        return self
 
 
 class Checks(Settings):

@@ -20,7 +20,7 @@ def warnings(facts: Facts) -> list[str]:
         for check in (alignment.warnings, _few_held_out, _skipped, _overlap, _unused_features):
             found += check(facts, corpus)
     if facts.has_classes:
-        found += [*_labels_only_in_test(facts), *_labels_alike(facts)]
+        found += _labels_only_in_test(facts)
     return [visible(warning) for warning in (*found, *truncation(facts.tokenizer))]
 
 
@@ -109,18 +109,6 @@ def _labels_only_in_test(facts: Facts) -> Iterator[str]:
             f"No training row has {counted(len(unseen), 'label')} of the test rows, so a model "
             f"cannot learn {'them' if unseen[1:] else 'it'}: {_labels(facts, unseen)}. "
             "Correct the spelling, or add training rows."
-        )
-
-
-def _labels_alike(facts: Facts) -> Iterator[str]:
-    spellings = defaultdict(list)
-    for name in dict.fromkeys(name for counts in facts.labels.values() for name in counts):
-        spellings[name.casefold()].append(name)
-    if alike := [names for names in spellings.values() if names[1:]]:
-        more = f"; and {counted(len(alike) - 1, 'more such group')}" if alike[1:] else ""
-        yield (
-            f"Labels that differ only in letter case are separate classes: "
-            f"{_labels(facts, alike[0])}{more}. If they mean the same, spell them alike."
         )
 
 

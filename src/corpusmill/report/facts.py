@@ -9,7 +9,8 @@ from typing import Any
 from corpusmill.corpora.parts import Part
 from corpusmill.corpora.reader import BLANK
 from corpusmill.errors import InputError
-from corpusmill.objectives.labels import LabelScheme, RawLabel
+from corpusmill.objectives.label_values import RawLabel
+from corpusmill.objectives.labels import LabelScheme
 from corpusmill.recipe.sections import SPLITS
 from corpusmill.report.profile import PROFILE
 from corpusmill.steps.job import Job
@@ -34,7 +35,7 @@ class Loss:
     cause: str
     rows: int
     cure: str = ""
-    """Only for what counts as dropped, which blank, repeated and merged rows do not."""
+    """Only for what counts as dropped, which blank, repeated, merged or unwanted rows do not."""
     samples: Sequence[Sample] = ()
     by_reader: bool = False
 
@@ -80,6 +81,8 @@ class Facts:
         for reason, rows in skipped.items():
             cure = "" if reason in NOT_DATA else "Check the file and `columns`"
             yield Loss(split, f"skipped: {reason}", rows, cure, by_reader=True)
+        unwanted = self.corpora[corpus]["labels"]["dropped"].get(split, 0)
+        yield Loss(split, "dropped by labels.map", unwanted)
         account = self.corpora[corpus]["splits"][split]
         for step in account["transforms"]:
             name = step["name"]

@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 from corpusmill.parallel import farm_out, map_shards
 from corpusmill.recipe.sections import SPLITS
 from corpusmill.report.drift import find_drift
-from corpusmill.shards.accounting import MOST_LABELS
 from corpusmill.shards.files import RawShard, read_shard
 from corpusmill.shards.masks import KEPT, Piece
+from corpusmill.shards.relabelling import MOST_LABELS
 from corpusmill.store import Artifact, Key, write_json
 from corpusmill.vocab.words import SIDES, WORDED_ROLES, plain_text
 

@@ -12,6 +12,7 @@ from corpusmill.report.facts import Facts
 
 _MOST_FILES = 20
 _MOST_CLASSES = 100
+_MOST_RENAMED_IN_OVERVIEW = 10
 _MOST_PLOTTED_CLASSES = 30
 _MOST_HISTOGRAMS = 24
 _SCORE_BINS = 20
@@ -25,13 +26,17 @@ _FIGURES: dict[str, Callable[[dict[str, Any]], str]] = {
 
 
 def overview(facts: Facts) -> list[Table]:
-    return [_rows_table(facts), *([_fit_at_a_glance(facts)] if facts.tokenizer else [])]
+    fit = [_fit_at_a_glance(facts)] if facts.tokenizer else []
+    renamed = _renamed_labels(facts, _MOST_RENAMED_IN_OVERVIEW)
+    return [_rows_table(facts), *fit, *([renamed] if renamed.rows else [])]
 
 
 def all_sections(facts: Facts) -> list[Section]:
     sections = [_rows(facts), _lengths(facts)]
     if facts.labels:
         sections.append(_classes(facts) if facts.has_classes else _scores(facts))
+    note = "Rows in the files of all splits. `labels.names` keeps two spellings apart."
+    sections.append(Section("Renamed labels", note, [_renamed_labels(facts, _MOST_CLASSES)]))
     if facts.vocab:
         sections.append(_vocabulary(facts))
     if facts.tokenizer:
@@ -166,6 +171,28 @@ def _classes(facts: Facts) -> Section:
     title = f"The {len(rows)} most frequent" if names[_MOST_CLASSES:] else ""
     table = Table(title, ["Label", *map(str.title, counts)], rows, range(1, 4))
     return Section("Labels", note, [table], bars=Bars(list(counts), shares))
+
+
+def _renamed_labels(facts: Facts, most: int) -> Table:
+    found = [
+        (corpus, each)
+        for corpus, account in facts.corpora.items()
+        for each in account["labels"]["renamed"]
+    ]
+    found.sort(key=lambda pair: -pair[1]["rows"])
+    rows: list[list[Cell]] = [
+        [
+            repr(shortened(each["old"], 80)),
+            repr(shortened(each["new"], 80)) if each["new"] else "dropped",
+            each["cause"],
+            each["rows"],
+            f"{facts.part(corpus, each['origin']).name}, line {each['line']}",
+        ]
+        for corpus, each in found[:most]
+    ]
+    if rest := found[most:]:
+        rows.append([f"{len(rest):,} more", "", "", sum(each["rows"] for _, each in rest), ""])
+    return Table("", ["Label", "Becomes", "Cause", "Rows", "First at"], rows, range(3, 4))
 
 
 def _scores(facts: Facts) -> Section:

@@ -1,18 +1,21 @@
 """Where every row of a corpus went."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from corpusmill.objectives.class_names import fold
+from corpusmill.objectives.labels import LabelScheme
+from corpusmill.shards.files import RawShard
 from corpusmill.shards.holdout import HeldOut
 from corpusmill.shards.masks import KEPT, OVERLAP, Piece
 from corpusmill.shards.preparing import samples
+from corpusmill.shards.relabelling import MOST_LABELS, LabelCount
 
 _SAMPLES = 3
-MOST_LABELS = 50_000
 
 
 def account_for_split(pieces: Sequence[Piece], transforms: Sequence[str]) -> dict[str, Any]:
@@ -58,18 +61,39 @@ def account_for_holdout(held_out: Mapping[str, Mapping[str, HeldOut]]) -> dict[s
     }
 
 
+def account_for_labels(
+    scheme: LabelScheme | None, shards: Iterable[tuple[RawShard, Iterable[LabelCount]]]
+) -> dict[str, Any]:
+    """The rows of each renamed class, and the rows dropped from each split's files."""
+    if scheme is None:
+        return {"renamed": [], "dropped": {}}
+    renamed: dict[str, dict[str, Any]] = {}
+    dropped: Counter[str] = Counter()
+    for shard, labels in shards:
+        for label in labels:
+            for old, new in scheme.renamed_in(label.value):
+                first = {"old": old, "new": new, "origin": shard.origin, "line": label.line}
+                first["cause"] = "spelling" if new and fold(old) == fold(new) else "labels.map"
+                renamed.setdefault(old, {**first, "rows": 0})["rows"] += label.rows
+            if scheme.rewrite(label.value) is None:
+                dropped[shard.origin[0]] += label.rows
+    return {"renamed": list(renamed.values()), "dropped": dict(dropped)}
+
+
 def why_none_is_left(corpus: dict[str, Any]) -> str:
     """The causes and the cure, for a corpus whose training rows have all gone."""
     train = corpus["splits"]["train"]
     read = sum(file["rows"] for file in corpus["files"]["train"])
-    lost = Counter({"were held out": read - train["arrived"]})
+    unwanted = corpus["labels"]["dropped"].get("train", 0)
+    lost = Counter({"were held out": read - unwanted - train["arrived"]})
+    lost["were dropped by labels.map"] = unwanted
     for step in train["transforms"]:
         lost[f"were dropped by {step['name']}"] += step["dropped"]
     lost["also stand in valid or test"] = overlap = train["overlap"]["rows"]
     causes = ", ".join(f"{count:,} {cause}" for cause, count in (+lost).items())
     cure = "Loosen the filters."
     if not train["arrived"]:
-        cure = "Add rows, or set `holdout: false`."
+        cure = "Keep a class." if unwanted == read else "Add rows, or set `holdout: false`."
     if overlap:
         cure = "Give it other files, or set `checks.remove_overlap: false`."
     return f"of {read:,} rows, {causes}. {cure}"
@@ -79,7 +103,7 @@ def first_labels(pieces: Sequence[Piece]) -> list[dict[str, Any]]:
     """Each distinct label of each split, and where it first stands."""
     first: dict[tuple[str, str], dict[str, Any]] = {}
     for piece in pieces:
-        for value, line in piece.account["labels"] if len(first) < MOST_LABELS else ():
+        for value, _, line in piece.account["labels"] if len(first) < MOST_LABELS else ():
             first.setdefault(
                 (piece.split, repr(value)),
                 {

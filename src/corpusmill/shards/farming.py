@@ -10,6 +10,7 @@ from corpusmill.objectives import Objective
 from corpusmill.parallel import farm_out
 from corpusmill.shards import preparing
 from corpusmill.shards.files import read_shard, write_shard
+from corpusmill.shards.relabelling import Replacements, relabel
 from corpusmill.shards.surveying import survey_shard
 from corpusmill.transforms.pipe import Pipe
 
@@ -25,8 +26,9 @@ def prepare(
     task: type[Objective],
     pipe: Pipe,
     limits: Mapping[str, int],
+    replacements: Replacements,
 ) -> None:
-    _with_plugins(_prepare, folder, task, pipe, shard, split, limits)
+    _with_plugins(_prepare, folder, task, pipe, shard, split, limits, replacements)
 
 
 def prepare_candidates(folder: Path, rows: pa.Table, task: type[Objective], pipe: Pipe) -> None:
@@ -56,8 +58,10 @@ def _prepare(
     shard: Path,
     split: str,
     limits: Mapping[str, int],
+    replacements: Replacements,
 ) -> None:
-    preparing.prepare_shard(folder, read_shard(shard), split, task, pipe, limits)
+    rows = relabel(read_shard(shard), replacements)
+    preparing.prepare_shard(folder, rows, split, task, pipe, limits)
 
 
 def _keep_rows(folder: Path, shard: Path, keep: np.ndarray) -> None:

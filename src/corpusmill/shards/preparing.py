@@ -12,6 +12,7 @@ from corpusmill.hashing import table_hashes
 from corpusmill.objectives import Objective
 from corpusmill.shards import holdout
 from corpusmill.shards.files import roles_only, write_shard
+from corpusmill.shards.relabelling import count_labels
 from corpusmill.store import write_json
 from corpusmill.transforms.pipe import Pipe
 
@@ -82,7 +83,7 @@ def _write_pieces(
         unused = marks if name == "test" else [*marks, "_group"]
         used = [column for column in kept.column_names if column not in unused]
         write_shard(kept.select(used), folder / f"{name}.parquet")
-        accounts[name] = {**account, "labels": _first_labels(kept)}
+        accounts[name] = {**account, "labels": count_labels(kept)}
     write_json(folder / "account.json", accounts)
 
 
@@ -106,16 +107,3 @@ def samples(rows: pa.Table) -> list[dict[str, Any]]:
         }
         for line, row in zip(rows["_line"].to_pylist(), roles_only(rows).to_pylist(), strict=True)
     ]
-
-
-def _first_labels(rows: pa.Table) -> list[tuple[Any, int]]:
-    """Each distinct label or tag, with the first line that has it."""
-    first: dict[Any, int] = {}
-    if "label" in rows.column_names:
-        for label, line in zip(rows["label"].to_pylist(), rows["_line"].to_pylist(), strict=True):
-            first.setdefault(label if isinstance(label, str) else tuple(label), line)
-    if "tags" in rows.column_names:
-        for tags, line in zip(rows["tags"].to_pylist(), rows["_line"].to_pylist(), strict=True):
-            for tag in tags:
-                first.setdefault(tag, line)
-    return list(first.items())

@@ -7,14 +7,21 @@ import pyarrow as pa
 
 from corpusmill.objectives import Objective
 from corpusmill.shards.holdout import draws
-from corpusmill.store import Artifact
+from corpusmill.shards.relabelling import LabelCount, count_labels
+from corpusmill.store import Artifact, write_json
 
 _DRAWS = "draws.npy"
+_LABELS = "labels.json"
 
 
 def survey_shard(rows: pa.Table, folder: Path, task: type[Objective]) -> None:
     np.save(folder / _DRAWS, draws(rows, task))
+    write_json(folder / _LABELS, count_labels(rows))
 
 
 def draws_in(survey: Artifact) -> np.ndarray:
     return np.asarray(np.load(survey.fetch(_DRAWS)))
+
+
+def labels_in(survey: Artifact) -> list[LabelCount]:
+    return [LabelCount(*label) for label in survey.read_json(_LABELS)]

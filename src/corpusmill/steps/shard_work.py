@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from corpusmill import progress
+from corpusmill.objectives.labels import LabelScheme
 from corpusmill.parallel import map_shards
 from corpusmill.recipe import Recipe
 from corpusmill.registry import plugin_source_digest
@@ -16,11 +18,13 @@ from corpusmill.shards.files import RawShard, cut, digest_rows, read_shard
 from corpusmill.shards.holdout import HeldOut, splits_of
 from corpusmill.shards.masks import Piece
 from corpusmill.shards.preparing import CANDIDATES
+from corpusmill.shards.relabelling import LabelCount, replacements_for
+from corpusmill.shards.surveying import draws_in, labels_in
 from corpusmill.store import Artifact, Key
 from corpusmill.transforms.docify import Docify
 from corpusmill.transforms.pipe import Pipe
 
-VERSION = 2
+VERSION = 3
 LIBRARIES = ("pyarrow",)
 
 
@@ -42,13 +46,31 @@ class ShardWork:
         self._task_settings = task_settings(recipe)
         self._pipes = {name: recipe.pipe(name) for name in recipe.data}
         self._fingerprints = {name: pipe.fingerprint("fixed") for name, pipe in self._pipes.items()}
+        self._surveys: dict[str, Artifact] = {}
 
-    def survey(self, shard: RawShard) -> Artifact:
-        key = self._key("survey-shard", shard.digest)
-        return self._cached(key, lambda folder: farming.survey(folder, shard.path, self._task))
+    def survey(self, raw: Sequence[RawShard]) -> None:
+        """Makes `draws` and `labels` ready for these shards."""
+
+        def survey_one(shard: RawShard) -> tuple[str, Artifact]:
+            return shard.digest, self._cached(
+                self._key("survey-shard", shard.digest),
+                lambda folder: farming.survey(folder, shard.path, self._task),
+            )
+
+        new = [shard for shard in raw if shard.digest not in self._surveys]
+        self._surveys.update(map_shards(survey_one, new))
+
+    def draws(self, raw: Sequence[RawShard]) -> Iterator[np.ndarray]:
+        return (draws_in(self._surveys[shard.digest]) for shard in raw)
+
+    def labels(self, shard: RawShard) -> list[LabelCount]:
+        return labels_in(self._surveys[shard.digest])
 
     def prepare(
-        self, raw: Sequence[RawShard], held_out: Mapping[str, Mapping[str, HeldOut]]
+        self,
+        raw: Sequence[RawShard],
+        held_out: Mapping[str, Mapping[str, HeldOut]],
+        scheme: LabelScheme | None,
     ) -> list[PreparedShard]:
         """In file order. The hold-out candidates of a file follow its last shard.
 
@@ -57,7 +79,9 @@ class ShardWork:
 
         def prepare_one(shard: RawShard) -> Artifact:
             own = held_out.get(shard.corpus, {}) if shard.origin[0] == "train" else {}
-            return self._prepare(shard, {split: own[split].candidate_limit for split in own})
+            return self._prepare(
+                shard, {split: own[split].candidate_limit for split in own}, scheme
+            )
 
         done = []
         with progress.track("Transforming", len(raw)) as show:
@@ -73,10 +97,16 @@ class ShardWork:
                 prepared.append(PreparedShard(None, _pieces(corpus, origin, artifact)))
         return prepared
 
-    def _prepare(self, shard: RawShard, limits: dict[str, int]) -> Artifact:
+    def _prepare(
+        self, shard: RawShard, limits: dict[str, int], scheme: LabelScheme | None
+    ) -> Artifact:
         corpus, split = shard.corpus, shard.origin[0]
         settings = {**self._pipe_settings(corpus), "split": split, "limits": limits}
-        arguments = split, self._task, self._pipes[corpus], limits
+        # Only what changes in this shard, so that a new class or map entry redoes no other.
+        settings["labels"] = replacements = (
+            replacements_for(scheme, self.labels(shard)) if scheme else []
+        )
+        arguments = split, self._task, self._pipes[corpus], limits, replacements
         return self._cached(
             self._key("transform-shard", shard.digest, **settings),
             lambda folder: farming.prepare(folder, shard.path, *arguments),

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from corpusmill.digests import digest_bytes
 from corpusmill.errors import InputError
+from corpusmill.objectives.labels import LabelScheme
 from corpusmill.parallel import map_shards
 from corpusmill.recipe.sections import SPLITS
 from corpusmill.report import DataReport
@@ -18,7 +19,7 @@ from corpusmill.shards import accounting, farming, holdout, masks
 from corpusmill.shards.files import RawShard
 from corpusmill.shards.masks import Piece
 from corpusmill.shards.preparing import VALID_AS_READ
-from corpusmill.shards.surveying import draws_in
+from corpusmill.shards.relabelling import LABEL_ROLES, scheme_for
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.prepared import AS_READ, DESCRIPTION, shard_name
 from corpusmill.steps.shard_work import LIBRARIES, VERSION, ShardWork, task_settings
@@ -54,6 +55,7 @@ class TransformStep(Step):
                 "task": task_settings(recipe),
                 "data": corpora,
                 "holdout": recipe.holdout and recipe.holdout.model_dump(),
+                "labels": recipe.labels.model_dump(exclude_none=True),
                 "checks": {"remove_overlap": recipe.checks.remove_overlap},
             },
             inputs={f"the rows of {name}": inputs[f"ingest {name}"].digest() for name in corpora},
@@ -63,11 +65,15 @@ class TransformStep(Step):
     def build(self, folder: Path, inputs: Inputs) -> None:
         raw = list(self._raw_shards(inputs))
         work = ShardWork(self.recipe, self.cached_shard)
+        scheme = self._label_scheme(raw, work)
         held_out = self._choose_held_out(raw, work)
-        prepared = work.prepare(raw, held_out)
+        prepared = work.prepare(raw, held_out, scheme)
         pieces = [piece for shard in prepared for piece in shard.pieces]
         self._mark_rows_to_leave_out(pieces, folder.parent)
         corpora = {name: self._account(name, pieces, inputs) for name in self.recipe.data}
+        for name, corpus in corpora.items():
+            labels = ((shard, work.labels(shard)) for shard in raw if shard.corpus == name)
+            corpus["labels"] = accounting.account_for_labels(scheme, labels)
         self._refuse_empty_corpora(corpora)
         self._write_kept_rows(pieces, folder)
         declared = [self.recipe.pipe(name).specials() for name in corpora]
@@ -114,6 +120,16 @@ class TransformStep(Step):
             role for role in self.recipe.objective.inputs if all(role in each for each in given)
         ]
 
+    def _label_scheme(self, raw: list[RawShard], work: ShardWork) -> LabelScheme | None:
+        roles = set(LABEL_ROLES) & set(self.recipe.objective.roles.allowed)
+        if not roles:
+            return None
+        work.survey(raw)
+        # Test files stay out where possible, so that editing them retrains nothing.
+        learnt = [shard for shard in raw if shard.origin[0] != "test"] or raw
+        labels = (label for shard in learnt for label in work.labels(shard))
+        return scheme_for(self.recipe.labels, labels, tags="tags" in roles)
+
     def _choose_held_out(
         self, raw: list[RawShard], work: ShardWork
     ) -> dict[str, dict[str, holdout.HeldOut]]:
@@ -121,10 +137,11 @@ class TransformStep(Step):
         if not (self.recipe.holdout and any(wanted.values())):
             return {}
         training = [shard for shard in raw if shard.origin[0] == "train"]
-        surveys: dict[str, list[Artifact]] = {name: [] for name in wanted}
-        for shard, survey in zip(training, map_shards(work.survey, training), strict=True):
-            surveys[shard.corpus].append(survey)
-        draws = {name: partial(map, draws_in, own) for name, own in surveys.items()}
+        work.survey(training)
+        draws = {
+            name: partial(work.draws, [shard for shard in training if shard.corpus == name])
+            for name in wanted
+        }
         return holdout.choose(draws, wanted, self.recipe.holdout.max_rows)
 
     def _mark_rows_to_leave_out(self, pieces: list[Piece], scratch: Path) -> None:

@@ -59,6 +59,11 @@ def load_variants(path: Path, varied: Sequence[str], overrides: Sequence[str]) -
             "The variants must agree in name, task, labels.kind and evaluate.metric, or their "
             "scores could not be compared. Use --set for those."
         )
+    if any(v.job.recipe.labels.map != variants[0].job.recipe.labels.map for v in variants):
+        raise InputError(
+            "The variants must agree in labels.map, or they would be scored on different "
+            "classes. Use --set for it."
+        )
     return variants
 
 
