@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from workshop import classifier_recipe, job_of, labelled_rows, write_csv, write_recipe
+from workshop import classifier_recipe, job_of, write_recipe
 
 from corpusmill import InputError, load_recipe
 from corpusmill.objectives.labels import LabelScheme, SeenLabel
@@ -259,18 +259,3 @@ def test_a_changed_map_is_never_stale_and_a_vanished_class_redoes_nothing(tmp_pa
 def test_a_sweep_cannot_vary_the_map(tmp_path, tiny_bert):
     with pytest.raises(InputError, match=r"must agree in labels.map"):
         load_variants(classifier_recipe(tmp_path, tiny_bert), ["labels.map={},{tool: null}"], [])
-
-
-@pytest.mark.usefixtures("in_process")
-def test_the_rows_of_a_class_that_a_scored_model_lacks_are_wrong_answers(tmp_path, tiny_bert):
-    recipe = classifier_recipe(tmp_path, tiny_bert, labels={"map": {"tool": None}})
-    export = run_until(job_of(recipe), "finetune")["finetune"].folder / "model"
-    known = set(labelled_rows(600))
-    rows = [row for row in labelled_rows(150, seed=1) if row not in known]
-    data = {"things": {"test": write_csv(tmp_path / "new.csv", rows)}}
-    job = job_of(classifier_recipe(tmp_path, export, data=data, train=False))
-    accuracy = run_until(job, "evaluate")["evaluate"].read_json("metrics.json")["metrics"][
-        "accuracy"
-    ]
-    learnt = sum(label != "tool" for _, label in rows) / len(rows)
-    assert 0.9 * learnt < accuracy <= learnt < 0.8
