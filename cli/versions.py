@@ -6,6 +6,7 @@ import typer
 
 from corpusmill.cli.options import AsJson, Overrides, RecipeFile
 from corpusmill.cli.terminal import flow_at_work, print_json, results
+from corpusmill.errors import InputError
 
 app = typer.Typer()
 
@@ -14,22 +15,41 @@ app = typer.Typer()
 def promote(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The recipe's name.")],
     version: Annotated[
-        int, typer.Argument(metavar="VERSION", min=1, max=2**31 - 1, help="The version's number.")
-    ],
+        int | None,
+        typer.Argument(metavar="[VERSION]", min=1, max=2**31 - 1, help="The version's number."),
+    ] = None,
     alias: Annotated[str, typer.Option(metavar="NAME", help="The alias to move.")] = "champion",
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why; kept in MLflow.")] = None,
+    unpin: Annotated[
+        bool, typer.Option("--unpin", help="Let the gate move the alias again.")
+    ] = False,
 ) -> None:
-    """Move an alias by hand, as in a rollback."""
-    from corpusmill.tracking.by_hand import promote_by_hand
+    """Move an alias by hand. A rollback pins it."""
+    if version is None and not unpin:
+        raise InputError("Give the VERSION to promote, or --unpin to end a rollback's pin.")
+    from corpusmill.tracking import by_hand
 
-    before = promote_by_hand(name, version, alias, reason)
-    if before == version:
-        results.print(f"Version {version} is already {name}@{alias}.", soft_wrap=True)
-        return
-    then = "No version had that alias."
-    if before:
-        then = f"No run will give the alias back to version {before}; only `promote` can."
-    results.print(f"Version {version} is now {name}@{alias}. {then}", soft_wrap=True)
+    reference, said = f"{name}@{alias}", []
+    if version is not None:
+        move = by_hand.promote_by_hand(name, version, alias, reason)
+        if move.version != version:
+            said.append(f"Version {version} is damaged, and {move.version} is its restored copy.")
+        if move.before == move.version:
+            said.append(f"Version {move.version} is already {reference}.")
+        else:
+            replaced = f", in place of version {move.before}" if move.before else ""
+            said.append(f"Version {move.version} is now {reference}{replaced}.")
+        if move.pinned and not unpin:
+            option = "" if alias == "champion" else f" --alias {alias}"
+            said.append(
+                "The alias is pinned: no run moves it until you promote a newer version, or run "
+                f"`corpusmill promote {name} --unpin{option}`."
+            )
+    if unpin:
+        was_pinned = by_hand.unpin(name, alias, reason)
+        state = "is no longer" if was_pinned else "was not"
+        said.append(f"{reference} {state} pinned: the gate decides at the next run.")
+    results.print("\n".join(said), soft_wrap=True)
 
 
 @app.command()

@@ -6,11 +6,14 @@ from corpusmill import tasks
 from corpusmill.flows.outcome import Finished, run_stages
 from corpusmill.flows.recipe_flow import recipe_flow
 from corpusmill.recipe import Recipe
+from corpusmill.steps.champion import check_name
 from corpusmill.steps.job import Job
-from corpusmill.steps.order import check_kinds
+from corpusmill.steps.order import KINDS, check_kinds
 from corpusmill.store import Store
 from corpusmill.tasks.execution import Ref
+from corpusmill.tasks.links import open_run
 from corpusmill.tasks.routing import on_gpu_pool
+from corpusmill.tasks.steps import register_with_card
 
 
 def _stages(job: Job, gpu: str | None, score: bool) -> Iterator[list[Ref]]:
@@ -21,13 +24,14 @@ def _stages(job: Job, gpu: str | None, score: bool) -> Iterator[list[Ref]]:
     yield [pieces := tasks.tokenizer(job, data, words)]
     if job.recipe.model is None:
         return
+    open_run(job, prepared := [*corpora, data, words, pieces])
     # In a deployment, the GPU pool does the next three tasks unless they are all cached.
     done = on_gpu_pool(job, gpu, [data, words, pieces], score=score) if gpu else {}
     yield [model := done.get("finetune") or tasks.finetune(job, data, words, pieces)]
     scores = done.get("evaluate") or tasks.evaluate(job, data, model)
     rival = done.get("evaluate_rival") or tasks.evaluate_rival(job, data)
-    yield [scores, rival] if rival else [scores]
-    yield [tasks.register(job, data, model, scores)]
+    yield (scored := [scores, rival] if rival else [scores])
+    yield [register_with_card(job, [*prepared, model, *scored])]
 
 
 @recipe_flow
@@ -48,4 +52,6 @@ def mill(
     check_kinds(until, *force or [])
     with Store.from_environment().in_use(recipe.name):
         job = tasks.resolve(recipe, force or [])
+        if recipe.model and KINDS.index(until or "register") >= KINDS.index("finetune"):
+            check_name(job)
         return run_stages(job, _stages(job, gpu_deployment, score=until != "finetune"), until)

@@ -2,19 +2,21 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
 from prefect import get_client
 from prefect.artifacts import create_markdown_artifact
+from prefect.client.schemas.actions import ArtifactUpdate
 from prefect.client.schemas.filters import ArtifactFilter
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 from prefect.utilities.urls import url_for
 
 from corpusmill.steps.job import Job
+from corpusmill.tasks.execution import Ref, artifacts_of
 from corpusmill.tracking.connection import mlflow_page
 from corpusmill.tracking.publisher import Publisher
 from corpusmill.urls import redact
@@ -53,7 +55,7 @@ def prefect_page(kind: str, identifier: object) -> str | None:
 
 
 def link_runs(job: Job, publisher: Publisher) -> None:
-    """Doing it twice changes nothing."""
+    """A flow run has one link, which leads to the MLflow run of its latest attempt."""
     owner = Owner.here()
     if page := prefect_page("flow-run", owner.id):
         # MLflow shows this tag as the run's description.
@@ -61,21 +63,29 @@ def link_runs(job: Job, publisher: Publisher) -> None:
     ours = ArtifactFilter.model_validate(
         {"flow_run_id": {"any_": [owner.id]}, "key": {"any_": [_key(job, "mlflow")]}}
     )
-    with get_client(sync_client=True) as client:
-        if client.read_artifacts(artifact_filter=ours):
-            return
     page = mlflow_page(job.recipe.name, publisher.run_id)
     text = f"[MLflow run {publisher.run_id}]({page})" if page else f"MLflow run {publisher.run_id}"
-    attach(job, "mlflow", text, text)
+    with get_client(sync_client=True) as client:
+        links = client.read_artifacts(artifact_filter=ours)
+        for link in links:
+            if publisher.run_id not in str(link.data):
+                client.update_artifact(link.id, ArtifactUpdate(data=text, description=text))
+    if not links:
+        attach(job, "mlflow", text, text)
 
 
 def link_early(job: Job) -> None:
     """So that a long run can be followed in both places. `publish` links whatever this cannot."""
     if prefect_page("flow-run", flow_run.id):
-        try:
-            link_runs(job, Publisher(job, *Owner.here()))
-        except Exception:
-            logger.warning("MLflow did not open the run. It is published at the end.")
+        open_run(job, [])
+
+
+def open_run(job: Job, finished: Sequence[Ref]) -> None:
+    """Find or begin the MLflow run for this data, and link to it. This never raises."""
+    try:
+        link_runs(job, Publisher(job, *Owner.here(), artifacts_of(finished)))
+    except Exception:
+        logger.warning("MLflow did not open the run. It is published at the end.")
 
 
 def attach(job: Job, subject: str, markdown: str, description: str) -> None:

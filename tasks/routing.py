@@ -19,6 +19,7 @@ from prefect.states import Cancelling
 from corpusmill.digests import digest_json
 from corpusmill.errors import RunError
 from corpusmill.steps.base import Inputs, Step
+from corpusmill.steps.champion import check_before_training
 from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.job import Job
@@ -47,6 +48,7 @@ def on_gpu_pool(
     if _is_all_stored(job, artifacts, score):
         mark_cached()
         return {}
+    check_before_training(job, artifacts["transform"])
     owner = Owner.here()
     parameters = {
         "job": _store_job(job),

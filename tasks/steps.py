@@ -7,6 +7,7 @@ from typing import Any
 from corpusmill.recipe import Recipe
 from corpusmill.report import DataReport
 from corpusmill.steps import register as registering
+from corpusmill.steps.champion import check_before_training
 from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.ingest import IngestStep
@@ -18,7 +19,9 @@ from corpusmill.tasks.execution import Ref, artifacts_of, execute, retried
 from corpusmill.tasks.links import Owner, attach, link_runs
 from corpusmill.tasks.webhook import notify
 from corpusmill.tracking.connection import mlflow_failures
+from corpusmill.tracking.model_card import has_all_data
 from corpusmill.tracking.publisher import LiveCurve, Publisher
+from corpusmill.tracking.registry import ModelRegistry
 
 
 class Registered(Ref):
@@ -56,8 +59,13 @@ def tokenizer(job: Job, data: Ref, words: Ref) -> Ref:
 @retried(2, 10, 30)
 def finetune(job: Job, data: Ref, words: Ref, pieces: Ref) -> Ref:
     """Each retry goes on from the last checkpoint."""
-    curve = LiveCurve(job, *Owner.here())
-    return execute(FinetuneStep(job, curve), data, words, pieces)
+    inputs, owner = artifacts_of([data, words, pieces]), Owner.here()
+    check_before_training(job, inputs["transform"])
+
+    def open_run() -> Publisher:
+        return Publisher(job, *owner, inputs, training=FinetuneStep(job).key(inputs).digest)
+
+    return execute(FinetuneStep(job, LiveCurve(open_run)), data, words, pieces)
 
 
 @retried(2, 15)
@@ -74,11 +82,24 @@ def evaluate_rival(job: Job, data: Ref) -> Ref | None:
 
 
 @retried(2, 15)
-@mlflow_failures()
 def register(job: Job, data: Ref, model: Ref, scores: Ref) -> Registered:
-    started = time.monotonic()
-    run_id = Publisher(job, *Owner.here()).run_id
-    outcome = registering.register(job, artifacts_of([data, model, scores]), run_id)
+    return _register(job, [data, model, scores])
+
+
+@retried(2, 15, run_name="register")
+def register_with_card(job: Job, finished: Sequence[Ref]) -> Registered:
+    """`register`, given all the steps, so that a version has its model card from the start."""
+    return _register(job, finished)
+
+
+@mlflow_failures()
+def _register(job: Job, finished: Sequence[Ref]) -> Registered:
+    started, artifacts = time.monotonic(), artifacts_of(finished)
+    publisher = Publisher(job, *Owner.here(), artifacts)
+    if not ModelRegistry(job.recipe.name, job.store).find(artifacts["finetune"]):
+        # First, because after a crash the next attempt may have other data, and so another run.
+        publisher.publish(artifacts, with_card=has_all_data(job, artifacts))
+    outcome = registering.register(job, artifacts, publisher.run_id)
     if outcome.promoted:
         notify(
             "promoted",
@@ -87,7 +108,7 @@ def register(job: Job, data: Ref, model: Ref, scores: Ref) -> Registered:
             f"Version {outcome.version} is now the {job.recipe.promote.alias}.",
             version=outcome.version,
             reason=outcome.reason,
-            mlflow_run_id=run_id,
+            mlflow_run_id=publisher.run_id,
         )
     return Registered(
         step="register",
@@ -109,7 +130,7 @@ def publish(job: Job, finished: Sequence[Ref], status: str = "FINISHED") -> str:
     if data := artifacts.get("transform"):
         report = DataReport(job, data, artifacts.get("vocab"), artifacts.get("tokenizer"))
         attach(job, "data", report.markdown(), "What happened to the data")
-    publisher = Publisher(job, *Owner.here())
+    publisher = Publisher(job, *Owner.here(), artifacts, failed=status != "FINISHED")
     publisher.publish(artifacts)
     tags: dict[str, Any] = {f"state.{ref['name']}": ref["state"] for ref in finished}
     for ref in finished:

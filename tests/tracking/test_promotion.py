@@ -2,25 +2,35 @@
 
 import hashlib
 import json
+import re
 import shutil
+import textwrap
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
+import mlflow
 import pytest
 import yaml
+from in_process import train_here
+from mlflow.artifacts import download_artifacts
 from mlflow_serving import free_port, mlflow_serving
-from workshop import corpusmill, job_of, labelled_rows, write_csv, write_recipe
+from workshop import classifier_recipe, corpusmill, job_of, labelled_rows, write_csv, write_recipe
 
 from corpusmill import InputError
 from corpusmill.steps import finetune
 from corpusmill.steps.order import run_until
+from corpusmill.steps.plan import plan
 from corpusmill.steps.register import register
 from corpusmill.store import Artifact
+from corpusmill.tracking import by_hand
 from corpusmill.tracking.by_hand import promote_by_hand
-from corpusmill.tracking.connection import connect, tracking_uri
+from corpusmill.tracking.connection import connect, experiment_id, tracking_uri
+from corpusmill.tracking.model_card import model_card
+from corpusmill.tracking.packaging import save_pyfunc
 from corpusmill.tracking.publisher import Publisher
 
 PLUGIN = """
@@ -33,14 +43,6 @@ class Strip(TextTransform):
     def change(self, text):
         return text.strip()
 """
-
-
-def train_here(spec, *_):
-    """The real trainer, without a new process's imports for each model."""
-    from corpusmill.training.fitting import fit
-
-    spec.checkpoints.mkdir(parents=True, exist_ok=True)
-    fit(spec, threading.Event(), lambda *_, **__: None)
 
 
 @pytest.fixture(scope="module")
@@ -92,13 +94,16 @@ def models(workshop_home, tiny_bert):
 
 
 @pytest.fixture
-def mill(models):
+def mill(models, tmp_path):
     """Takes trained models to the gate, under a name that no other test uses."""
     name = f"m{uuid.uuid4().hex[:8]}"
 
+    def job_for(model):
+        job = models[model][0]
+        return job.model_copy(update={"recipe": job.recipe.model_copy(update={"name": name})})
+
     def offer(model, run=None, **instead):
-        job, artifacts = models[model]
-        job = job.model_copy(update={"recipe": job.recipe.model_copy(update={"name": name})})
+        job, artifacts = job_for(model), models[model][1]
         publisher = Publisher(job, run or uuid.uuid4().hex, model)
         outcome = register(job, artifacts | instead, publisher.run_id)
         return SimpleNamespace(
@@ -114,7 +119,41 @@ def mill(models):
         tags = connect().get_model_version(name, str(number)).tags
         return [text for tag, text in sorted(tags.items()) if tag.startswith("decision.")]
 
-    return SimpleNamespace(name=name, offer=offer, champion=champion, decisions=decisions)
+    def as_released(model, run_id=None, **tags):
+        """Registers a model as the first release did: always into the run's folder `model`."""
+        client, (job, artifacts) = connect(), (job_for(model), models[model][1])
+        if not client.search_registered_models(f"name = '{name}'"):
+            client.create_registered_model(name)
+        run = (client.get_run(run_id) if run_id else client.create_run(experiment_id(name))).info
+        export, card = artifacts["finetune"], model_card(job, artifacts)
+        save_pyfunc(export.folder / "model", folder := tmp_path / uuid.uuid4().hex)
+        (folder / "model_card.yaml").write_text(card)
+        client.log_artifacts(run.run_id, str(folder), "model")
+        tags = {f"corpusmill.{tag}.champion": value for tag, value in tags.items()}
+        tags |= {"corpusmill.digest": export.digest("model"), "corpusmill.key": export.path.name}
+        description = "Model card:\n\n" + textwrap.indent(card, "    ")
+        source = f"{run.artifact_uri}/model"
+        client.create_model_version(name, source, run.run_id, tags, description=description)
+        return SimpleNamespace(run_id=run.run_id, card=card)
+
+    def served(version):
+        """Which model MLflow would serve, by all its bytes, and the card beside it."""
+        uri = connect().get_model_version_download_uri(name, str(version))
+        folder = Path(download_artifacts(uri, tracking_uri=tracking_uri()))
+        digest = Artifact.of(folder / "artifacts").digest("model")
+        known = {done["finetune"].digest("model"): model for model, (_, done) in models.items()}
+        return known.get(digest), (folder / "model_card.yaml").read_text()
+
+    return SimpleNamespace(
+        name=name,
+        offer=offer,
+        champion=champion,
+        decisions=decisions,
+        as_released=as_released,
+        served=served,
+        job_for=job_for,
+        move_in_mlflow=lambda n: connect().set_registered_model_alias(name, "champion", str(n)),
+    )
 
 
 def accuracy(models, name):
@@ -133,11 +172,11 @@ def test_only_a_better_model_moves_the_alias_and_labels_are_matched_by_name(mill
     assert f"is 1 against {accuracy(models, 'fair'):.4g} for version 1" in better.reason
     assert (better.promoted, mill.champion()) == (True, 3)
 
-    equal, worse = mill.offer("twin"), mill.offer("fair")
+    equal, worse = mill.offer("twin"), mill.offer("lopsided")
     assert "is 1 against 1 for version 3" in equal.reason
     assert "against 1 for version 3" in worse.reason
-    assert (equal.version, worse.version, mill.champion()) == (4, 1, 3)
-    assert mill.decisions(2) == [collapsed.reason]
+    assert (equal.version, worse.version, mill.champion()) == (4, 2, 3)
+    assert mill.decisions(2) == [collapsed.reason, worse.reason]
 
 
 @pytest.mark.parametrize("order", [("good", "fair"), ("fair", "good")])
@@ -161,18 +200,25 @@ def test_a_retried_run_still_reports_its_promotion_and_a_new_run_does_not(mill):
     assert not mill.offer("good").promoted
 
 
-def test_a_rollback_outlasts_reruns_but_a_new_model_may_compete(mill, models, tmp_path):
+def test_a_rollback_pins_the_alias_and_the_withdrawn_model_stays_out_after(mill, models, tmp_path):
     mill.offer("fair")
     won = mill.offer("good")
     process = corpusmill("promote", mill.name, 1, "--reason", "rude, see ftp://me:hunter2@host/7")
-    assert f"Version 1 is now {mill.name}@champion." in process.stdout, process.stderr
+    assert f"Version 1 is now {mill.name}@champion" in process.stdout, process.stderr
+    new = mill.offer("twin")
+    assert (new.version, new.promoted, mill.champion()) == (3, False, 1)
+    assert "pinned champion to version 1" in new.reason
+    assert "The gate would have promoted it: Its accuracy is 1 against" in new.reason
+    assert "The gate would not have promoted it: On cherries" in mill.offer("lopsided").reason
+
+    assert "no longer pinned" in corpusmill("promote", mill.name, "--unpin").stdout
     for _ in range(2):
         rerun = mill.offer("good")
         assert (rerun.version, rerun.promoted, mill.champion()) == (2, False, 1)
     assert f"corpusmill promote {mill.name} 2" in rerun.reason
     lost = "Lost champion to version 1 by hand: rude, see ftp://host/7"
     assert mill.decisions(2) == [won.reason, lost, rerun.reason]
-    assert mill.decisions(1)[-1].startswith("Made champion by hand, in place of version 2: rude")
+    assert mill.decisions(1)[1].startswith("Made champion by hand, in place of version 2: rude")
 
     # The same training with other bytes, as a GPU can give.
     export = models["good"][1]["finetune"]
@@ -180,19 +226,160 @@ def test_a_rollback_outlasts_reruns_but_a_new_model_may_compete(mill, models, tm
     with (folder / "model" / "config.json").open("a") as config:
         config.write("\n")
     retrained = mill.offer("good", finetune=Artifact.of(folder))
-    assert (retrained.version, retrained.promoted) == (3, False)
+    assert (retrained.version, retrained.promoted) == (5, False)
 
     assert mill.offer("twin").promoted
-    assert promote_by_hand(mill.name, 2, "champion", None) == 4
+    assert promote_by_hand(mill.name, 2, "champion", None) == (3, 2, True)
     assert "already the champion" in mill.offer("good").reason
 
 
-def test_a_rollback_on_mlflows_own_pages_holds_too(mill):
+@pytest.mark.parametrize("deleted", ["never", "after", "before"])
+def test_a_rollback_in_mlflow_pins_even_if_the_withdrawn_version_is_deleted(mill, deleted):
     mill.offer("fair")
     mill.offer("good")
-    connect().set_registered_model_alias(mill.name, "champion", "1")
+    if deleted == "before":
+        connect().delete_model_version(mill.name, "2")
+    mill.move_in_mlflow(1)
+    if deleted == "after":
+        connect().delete_model_version(mill.name, "2")
+    assert (mill.offer("twin").promoted, mill.champion()) == (False, 1)
+    assert by_hand.unpin(mill.name, "champion", None)
     assert "taken from version 2 by hand" in mill.offer("good").reason
     assert mill.champion() == 1
+
+
+@pytest.mark.parametrize("where", ["promote", "mlflow"])
+def test_a_newer_version_by_hand_ends_the_pin_and_the_same_one_does_not(mill, where):
+    def move(number):
+        if where == "mlflow":
+            return mill.move_in_mlflow(number)
+        return promote_by_hand(mill.name, number, "champion", None)
+
+    for model in ("fair", "lopsided", "good"):
+        mill.offer(model)
+    for _ in range(2):
+        move(1)
+        assert not mill.offer("twin").promoted
+    move(2)
+    assert mill.offer("twin").promoted
+
+
+def test_the_gate_going_back_to_an_older_version_is_no_rollback_even_if_it_crashes(
+    mill, monkeypatch
+):
+    mill.as_released("good")
+    assert mill.offer("fair").promoted
+    move = connect().set_registered_model_alias
+
+    def move_and_die(*arguments):
+        move(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(connect(), "set_registered_model_alias", move_and_die)
+        mill.offer("good")
+    assert mill.champion() == 1
+    assert "pinned" not in mill.offer("twin").reason
+
+
+@pytest.mark.parametrize("trace", ["its tag", "the beaten tag", "a decision", "its run", "none"])
+def test_a_rollback_under_the_first_release_is_a_pin(mill, models, trace):
+    client = connect()
+    mill.as_released("fair", live="beaten" if trace == "the beaten tag" else "true")
+    run_id = mill.as_released("good", live="true").run_id
+    mill.move_in_mlflow(1)
+    if trace == "a decision":
+        text = "Made champion by hand, in place of version 2."
+        client.set_model_version_tag(mill.name, "1", "decision.20260102T030405.000000Z", text)
+    if trace == "its run":
+        client.log_param(run_id, "promote.alias", "champion")
+        digest = models["good"][1]["finetune"].digest()
+        for tag in {"promoted": "true", "version": "2", "digest.finetune": digest}.items():
+            client.set_tag(run_id, *tag)
+        client.set_terminated(run_id)
+    if trace != "its tag":
+        client.delete_model_version(mill.name, "2")
+    assert mill.offer("twin").promoted == (trace == "none")
+    if trace in ("its tag", "its run"):
+        by_hand.unpin(mill.name, "champion", None)
+        assert "taken from version 2 by hand" in mill.offer("good").reason
+
+
+def test_two_versions_from_one_run_keep_their_own_files(mill):
+    mill.offer("fair", run="one").publish()
+    before = mill.served(1)
+    mill.offer("good", run="one")
+    assert (before[0], mill.served(1), mill.served(2)[0]) == ("fair", before, "good")
+
+
+@pytest.mark.parametrize("by", ["promote", "mlflow", "any run"])
+def test_a_version_that_the_first_release_overwrote_is_repaired(mill, by, monkeypatch):
+    first = mill.as_released("fair", live="beaten")
+    connect().log_text(first.run_id, "left over", "model/artifacts/model/extra.txt")
+    second = mill.as_released("good", first.run_id, live="true")
+    mill.move_in_mlflow(1 if by == "mlflow" else 2)
+    if by == "promote":
+        promote_by_hand(mill.name, 1, "champion", None)
+    else:
+        mill.offer("twin")
+    assert mill.served(1) == ("fair", first.card)
+    assert mill.served(2) == ("good", second.card)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri())
+    one, two = (mlflow.pyfunc.load_model(f"models:/{mill.name}/{number}") for number in (1, 2))
+    assert one.predict(["my old horse"]) != two.predict(["my old horse"]) == ["animal"]
+
+
+def test_behind_a_server_of_ones_own_a_restored_copy_takes_the_alias(mill, tmp_path, monkeypatch):
+    # A copy, because a new database takes seconds to create.
+    connect()
+    shutil.copy(tracking_uri().removeprefix("sqlite:///"), tmp_path / "runs.db")
+    server = ["server", "--backend-store-uri", "sqlite:///runs.db"]
+    with mlflow_serving(*server, port=free_port(), folder=tmp_path) as url:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
+        first = mill.as_released("fair")
+        second = mill.as_released("good", first.run_id)
+        assert plan(mill.job_for("good"))
+        mill.move_in_mlflow(2)
+        for _ in range(2):
+            promote_by_hand(mill.name, 1, "champion", None)
+            assert mill.served(mill.champion()) == ("fair", first.card)
+        assert (mill.champion(), mill.served(2)) == (3, ("good", second.card))
+        assert "pinned champion to version 3" in mill.offer("twin").reason
+
+        other = classifier_recipe(tmp_path, mill.job_for("good").base.location, name=mill.name)
+        process = corpusmill(
+            "plan", other, "--set", "task=masked-lm", python_flags=["-Ximporttime"]
+        )
+        assert "is a model for text-classification" in process.stderr
+        assert "| mlflow" not in re.sub(" +", " ", process.stderr)
+
+
+def damage(mill, number):
+    source = connect().get_model_version(mill.name, str(number)).source
+    Path(source.removeprefix("file://"), "artifacts/model/model.safetensors").write_bytes(b"")
+
+
+def test_the_gate_checks_the_files_of_the_version_that_it_promotes(mill):
+    mill.offer("fair")
+    mill.as_released("good")
+    damage(mill, 2)
+    assert mill.offer("good").promoted
+    assert mill.served(2)[0] == "good"
+
+
+def test_damaged_files_that_the_store_lacks_get_no_alias(mill, tmp_path, monkeypatch):
+    mill.offer("fair")
+    mill.offer("good")
+    damage(mill, 1)
+    monkeypatch.setenv("CORPUSMILL_STORE", str(tmp_path / "empty"))
+    with pytest.raises(InputError, match=r"version 1 of .* the store no longer has them"):
+        promote_by_hand(mill.name, 1, "champion", None)
+    assert mill.champion() == 2
+    mill.move_in_mlflow(1)
+    with pytest.raises(InputError, match="the store no longer has them"):
+        mill.offer("twin")
+    promote_by_hand(mill.name, 2, "champion", None)
+    assert mill.champion() == 2
 
 
 def test_promote_names_what_is_wrong_and_moves_only_its_alias(mill):
@@ -206,7 +393,7 @@ def test_promote_names_what_is_wrong_and_moves_only_its_alias(mill):
         with pytest.raises(InputError, match=expected):
             promote_by_hand(name, number, alias, None)
     mill.offer("lopsided")
-    assert promote_by_hand(mill.name, 2, "trial", None) is None
+    assert promote_by_hand(mill.name, 2, "trial", None).before is None
     aliases = connect().get_registered_model(mill.name).aliases
     assert {alias: int(number) for alias, number in aliases.items()} == {"champion": 1, "trial": 2}
 

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from corpusmill.steps.base import Step
+from corpusmill.steps.champion import check_name
 from corpusmill.steps.job import Job
 from corpusmill.steps.order import cached_steps
 from corpusmill.store import Artifact, Key
@@ -17,6 +18,8 @@ class Planned(NamedTuple):
 
 
 def plan(job: Job) -> list[Planned]:
+    if job.recipe.model:
+        check_name(job)
     found: dict[str, Artifact] = {}
     planned = []
     for step in cached_steps(job):

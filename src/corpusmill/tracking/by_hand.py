@@ -1,35 +1,69 @@
 """Moving an alias without asking the gate."""
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from corpusmill.errors import InputError
+from corpusmill.errors import InputError, suggest
 from corpusmill.recipe import Recipe
 from corpusmill.recipe.sections import Promote
 from corpusmill.store import Store
+from corpusmill.tracking.alias import Alias
 from corpusmill.tracking.connection import mlflow_failures
-from corpusmill.tracking.registry import ModelRegistry
+from corpusmill.tracking.registry import ModelRegistry, unregistered
+from corpusmill.tracking.repair import intact, repair_overwritten
 from corpusmill.urls import redact
 
 
+class Move(NamedTuple):
+    before: int | None
+    """The version that had the alias."""
+    version: int
+    pinned: bool
+
+
 @mlflow_failures()
-def promote_by_hand(name: str, number: int, alias: str, reason: str | None) -> int | None:
-    """Give a version the alias, and return the number of the version that had it."""
+def promote_by_hand(name: str, number: int, alias: str, reason: str | None) -> Move:
+    """Give a version the alias. An older version than the one that had it pins the alias."""
     _check(name, alias)
     registry = ModelRegistry(name, Store.from_environment())
-    registry.export(registry.version(number))  # Lost or damaged files must not go live.
-    why = f": {redact(reason)}" if reason else "."
     with registry.turn():
-        version, holder = registry.version(number), registry.holder(alias)
+        repair_overwritten(registry)
+        version = intact(registry, registry.version(number))
+        moving = Alias(registry, alias)
+        holder = moving.holder
         if holder != version:
             replaced = f", in place of version {holder.number}" if holder else ""
-            registry.record_verdict(version, f"Made {alias} by hand{replaced}{why}")
+            registry.record_verdict(version, f"Made {alias} by hand{replaced}{_why(reason)}")
             if holder:
-                registry.mark_live(alias, holder)
-                registry.record_verdict(holder, f"Lost {alias} to version {number} by hand{why}")
-            registry.move_alias(alias, version)
-    return holder.number if holder else None
+                lost = f"Lost {alias} to version {version.number} by hand{_why(reason)}"
+                registry.record_verdict(holder, lost)
+        moving.move(version, by_hand=True)
+    return Move(holder.number if holder else None, version.number, moving.pinned)
+
+
+@mlflow_failures()
+def unpin(name: str, alias: str, reason: str | None) -> bool:
+    """Let the gate move the alias again, and return whether it was pinned."""
+    _check(name, alias)
+    registry = ModelRegistry(name, Store.from_environment())
+    if (aliases := registry.aliases()) is None:
+        raise unregistered(name)
+    with registry.turn():
+        pinned = Alias(registry, alias)
+        if not pinned.pinned:
+            if aliases and alias not in aliases:
+                cure = suggest(alias, aliases)
+                raise InputError(f"--alias: The model {name} has no alias '{alias}'. {cure}")
+            return False
+        pinned.unpin()
+        if pinned.holder:
+            registry.record_verdict(pinned.holder, f"Unpinned {alias} by hand{_why(reason)}")
+    return True
+
+
+def _why(reason: str | None) -> str:
+    return f": {redact(reason)}" if reason else "."
 
 
 def _check(name: str, alias: str) -> None:

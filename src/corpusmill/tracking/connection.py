@@ -1,13 +1,16 @@
-"""Where MLflow is. A client of our own leaves the caller's MLflow settings alone."""
+"""Where MLflow is. A client of our own leaves the caller's MLflow settings alone.
+
+`plan` needs the address but not the library, so that is imported inside the functions.
+"""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-
-from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
+from typing import TYPE_CHECKING
 
 from corpusmill.databases import setting_up
 from corpusmill.environment import home
@@ -15,6 +18,9 @@ from corpusmill.errors import InputError, RunError
 from corpusmill.loopback import no_proxy, running_stack
 from corpusmill.tracking.upgrading import upgrade_schema
 from corpusmill.urls import redact
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 # With a server, MLflow would print links among the results, and so break `--json`.
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
@@ -24,6 +30,14 @@ def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or _stack_uri() or own_uri()
 
 
+def database_uri() -> str | None:
+    """MLflow's database, unless it lies behind a server that is not ours."""
+    uri = tracking_uri()
+    if uri == _stack_uri():
+        return own_uri()
+    return uri if uri.startswith(("sqlite", "postgresql", "mysql", "mssql")) else None
+
+
 def connect() -> MlflowClient:
     return _client(tracking_uri())
 
@@ -31,6 +45,8 @@ def connect() -> MlflowClient:
 @contextmanager
 def mlflow_failures() -> Iterator[None]:
     """Rewords them: the cause is nearly always a server that is down, not a fault in the code."""
+    from mlflow.exceptions import MlflowException
+
     try:
         yield
     except MlflowException as error:
@@ -42,21 +58,30 @@ def mlflow_failures() -> Iterator[None]:
         ) from None
 
 
+def check_experiment(name: str) -> str | None:
+    """The experiment's id, if there is one. A deleted one takes no runs, and blocks its name."""
+    experiment = connect().get_experiment_by_name(name)
+    if experiment and experiment.lifecycle_stage != "active":
+        raise deleted_experiment(name, experiment.experiment_id)
+    return str(experiment.experiment_id) if experiment else None
+
+
+def deleted_experiment(name: str, identifier: str) -> InputError:
+    return InputError(
+        f"name: The MLflow experiment {name} was deleted. Restore it with `mlflow "
+        f"experiments restore -x {identifier}`, or choose another name."
+    )
+
+
 def experiment_id(name: str) -> str:
-    client = connect()
-    if experiment := client.get_experiment_by_name(name):
-        if experiment.lifecycle_stage != "active":
-            raise InputError(
-                f"name: The MLflow experiment {name} was deleted. Restore it with `mlflow "
-                f"experiments restore -x {experiment.experiment_id}`, or choose another name."
-            )
-        return str(experiment.experiment_id)
+    if found := check_experiment(name):
+        return found
     # Without a server to choose a place, MLflow would write into the working directory.
     served = tracking_uri().startswith(("http", "databricks")) and tracking_uri() != _stack_uri()
     location = None if served else (own_artifacts() / name).as_uri()
     # Without this tag, MLflow's pages take the experiment for one about prompts and traces.
     tags = {"mlflow.experimentKind": "custom_model_development"}
-    return str(client.create_experiment(name, location, tags))
+    return str(connect().create_experiment(name, location, tags))
 
 
 def mlflow_page(experiment: str, run_id: str) -> str | None:
@@ -92,6 +117,8 @@ def _stack_uri() -> str | None:
 
 @cache
 def _client(uri: str) -> MlflowClient:
+    from mlflow import MlflowClient
+
     if uri == _stack_uri():
         os.environ.update(no_proxy())
     if uri != own_uri():

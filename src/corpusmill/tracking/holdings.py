@@ -1,11 +1,11 @@
 """Which models the registry holds, for gc to keep."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from corpusmill.errors import RunError
 from corpusmill.tracking.connection import connect, mlflow_failures
-from corpusmill.tracking.registry import Version
+from corpusmill.tracking.registry import all_pages
+from corpusmill.tracking.version import Version
 
 
 class Holdings(NamedTuple):
@@ -30,19 +30,13 @@ def _holdings() -> Holdings:
     client = connect()
     holders = {
         (model.name, int(number))
-        for model in _all_pages(client.search_registered_models)
+        for model in all_pages(client.search_registered_models)
         for number in model.aliases.values()
     }
     versions = [
-        (found.name, Version.of(found)) for found in _all_pages(client.search_model_versions)
+        (found.name, Version.of(found)) for found in all_pages(client.search_model_versions)
     ]
     return Holdings(
         {version.key for _, version in versions},
         {each.digest for name, each in versions if each.digest and (name, each.number) in holders},
     )
-
-
-def _all_pages(search: Callable[..., Any]) -> Iterator[Any]:
-    yield from (page := search())
-    while page.token:
-        yield from (page := search(page_token=page.token))

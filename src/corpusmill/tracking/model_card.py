@@ -26,6 +26,11 @@ def public_settings(recipe: Recipe) -> dict[str, Any]:
     return dict(_without_secrets(redact_json(recipe.model_dump(mode="json", exclude_none=True))))
 
 
+def has_all_data(job: Job, artifacts: Mapping[str, Artifact]) -> bool:
+    """Whether a card made from these would name every file."""
+    return all(f"ingest {corpus}" in artifacts for corpus in job.recipe.data)
+
+
 def model_card(job: Job, artifacts: Mapping[str, Artifact]) -> str:
     """From the steps' own records, as the files may have changed since they were read."""
     keys = {name: artifact.read_json(MANIFEST)["key"] for name, artifact in artifacts.items()}

@@ -4,7 +4,7 @@ import json
 import logging
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_ARTIFACTS, MLFLOW_PARENT_RUN_ID
 
+from corpusmill.digests import digest_json
 from corpusmill.evaluation.reports import REPORTS
 from corpusmill.evaluation.scores import METRICS, RESULTS
 from corpusmill.report import DataReport
@@ -20,13 +21,13 @@ from corpusmill.steps.job import Job
 from corpusmill.steps.prepared import PreparedData
 from corpusmill.steps.vocab import VOCAB_FILES
 from corpusmill.store import Artifact
+from corpusmill.tracking import runs
 from corpusmill.tracking.connection import connect, experiment_id
 from corpusmill.tracking.model_card import MODEL_CARD, model_card, public_settings
 from corpusmill.tracking.registry import ModelRegistry
 
 logger = logging.getLogger(__name__)
 
-_FLOW_RUN = "prefect.flow_run_id"
 _MOST_CHARACTERS = 5000
 _SECONDS_BETWEEN_LIVE_WRITES = 3
 
@@ -34,26 +35,48 @@ _parent: ContextVar[str | None] = ContextVar("parent", default=None)
 
 
 class Publisher:
-    """The MLflow run of one flow run, the same across all its retries."""
+    """The MLflow run for the work of a flow run: see `runs`. A closed run is left as it is."""
 
-    def __init__(self, job: Job, flow_run_id: str, flow_run_name: str) -> None:
+    def __init__(
+        self,
+        job: Job,
+        flow_run_id: str,
+        flow_run_name: str,
+        artifacts: Mapping[str, Artifact] | None = None,
+        *,
+        training: str | None = None,
+        failed: bool = False,
+    ) -> None:
+        """`artifacts` are those of the steps that have finished, by step name, and `training` is
+        the key of a finetune step that has not."""
         self._job = job
         self._client = connect()
+        self._settings = public_settings(job.recipe)
+        self._params = {_key(name): _text(value) for name, value in _flatten(self._settings)}
+        tags = _digests(job, artifacts or {}) | {runs.SETTINGS: digest_json(self._settings)}
+        tags |= {runs.TRAINING: training} if training else {}
         with job.store.lock(f"experiment-{job.recipe.name}"):
             experiment = experiment_id(job.recipe.name)
-            found = self._client.search_runs([experiment], f"tags.`{_FLOW_RUN}` = '{flow_run_id}'")
-            run = found[0] if found else None
-            tags = {_FLOW_RUN: flow_run_id}
-            tags |= {MLFLOW_PARENT_RUN_ID: parent} if (parent := _parent.get()) else {}
-            run = run or self._client.create_run(experiment, run_name=flow_run_name, tags=tags)
-        self.run_id: str = run.info.run_id
+            earlier = runs.runs_of(experiment, flow_run_id)
+            found = runs.run_for(runs.Work(self._params, tags, failed), earlier)
+            if found is None:
+                runs.end_abandoned(earlier)
+                tags |= {runs.FLOW_RUN: flow_run_id}
+                tags |= {MLFLOW_PARENT_RUN_ID: parent} if (parent := _parent.get()) else {}
+                created = self._client.create_run(experiment, run_name=flow_run_name, tags=tags)
+                found = runs.Found(created, closed=False)
+            run, self._closed = found
+            self.run_id: str = run.info.run_id
+            self.tag({name: value for name, value in tags.items() if name not in run.data.tags})
         self._earlier_metrics = set(run.data.metrics)
         self._logged_steps: dict[str, set[int]] = {}
 
-    def publish(self, artifacts: Mapping[str, Artifact]) -> None:
+    def publish(self, artifacts: Mapping[str, Artifact], *, with_card: bool = True) -> None:
         """`artifacts` are those of the steps that have finished, by step name."""
+        if self._closed:
+            return
         self._publish_settings()
-        self.tag({f"digest.{name}": artifact.digest() for name, artifact in artifacts.items()})
+        self.tag(_digests(self._job, artifacts))
         if "transform" in artifacts:
             self._publish_data(artifacts)
         if "finetune" in artifacts:
@@ -63,7 +86,7 @@ class Publisher:
         for name, artifact in artifacts.items():
             if name.split()[0] == "evaluate":
                 self._publish_scores(artifact, rival=name != "evaluate")
-        if "finetune" in artifacts:
+        if "finetune" in artifacts and with_card:
             self._publish_card(artifacts)
 
     @contextmanager
@@ -81,6 +104,8 @@ class Publisher:
         self._show_as_tables([path])
 
     def log_curve(self, points: Iterable[tuple[int, Mapping[str, float]]]) -> None:
+        if self._closed:
+            return
         now = int(time.time() * 1000)
         metrics = []
         for step, values in points:
@@ -95,10 +120,12 @@ class Publisher:
 
     def tag(self, values: Mapping[str, Any]) -> None:
         tags = [RunTag(_key(name), _text(value)) for name, value in values.items()]
-        self._client.log_batch(self.run_id, tags=tags)
+        if tags and not self._closed:
+            self._client.log_batch(self.run_id, tags=tags)
 
     def finish(self, status: str) -> None:
-        self._client.set_terminated(self.run_id, status)
+        if not self._closed:
+            self._client.set_terminated(self.run_id, status)
 
     def _earlier_steps(self, metric: str) -> set[int]:
         if metric not in self._earlier_metrics:
@@ -106,13 +133,9 @@ class Publisher:
         return {point.step for point in self._client.get_metric_history(self.run_id, metric)}
 
     def _publish_settings(self) -> None:
-        recipe = public_settings(self._job.recipe)
-        params = {_key(name): _text(value) for name, value in _flatten(recipe)}
-        self._client.log_batch(self.run_id, params=[Param(*pair) for pair in params.items()])
-        text = json.dumps(recipe, indent=2, ensure_ascii=False)
+        self._client.log_batch(self.run_id, params=[Param(*pair) for pair in self._params.items()])
+        text = json.dumps(self._settings, indent=2, ensure_ascii=False)
         self._client.log_text(self.run_id, text, "recipe.json")
-        if self._job.base:
-            self.tag({"digest.base": self._job.base.digest})
 
     def _publish_data(self, artifacts: Mapping[str, Artifact]) -> None:
         data, vocab, tokenizer = map(artifacts.get, ("transform", "vocab", "tokenizer"))
@@ -157,8 +180,8 @@ class LiveCurve:
     """Shows the losses in MLflow as training goes. It never fails a run: the trainer stores the
     whole curve, and `Publisher.publish` fills in what is missing."""
 
-    def __init__(self, job: Job, flow_run_id: str, flow_run_name: str) -> None:
-        self._run = job, flow_run_id, flow_run_name
+    def __init__(self, open_run: Callable[[], Publisher]) -> None:
+        self._open_run = open_run
         self._publisher: Publisher | None = None
         self._pending: list[tuple[int, Mapping[str, float]]] = []
         self._next_write = 0.0
@@ -168,7 +191,7 @@ class LiveCurve:
         if time.monotonic() < self._next_write:
             return
         try:
-            self._publisher = self._publisher or Publisher(*self._run)
+            self._publisher = self._publisher or self._open_run()
             self._publisher.log_curve(self._pending)
         except Exception:
             logger.warning("MLflow did not take the loss curve. It is sent again after training.")
@@ -176,6 +199,14 @@ class LiveCurve:
         else:
             self._next_write = time.monotonic() + _SECONDS_BETWEEN_LIVE_WRITES
         self._pending.clear()
+
+
+def _digests(job: Job, artifacts: Mapping[str, Artifact]) -> dict[str, str]:
+    tags = {_key(f"digest.{name}"): artifact.digest() for name, artifact in artifacts.items()}
+    tags |= {"digest.base": job.base.digest} if job.base else {}
+    if "finetune" in artifacts:
+        tags[runs.TRAINING] = artifacts["finetune"].path.name
+    return tags
 
 
 def _flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:

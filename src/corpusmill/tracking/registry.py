@@ -1,165 +1,175 @@
-"""A recipe's registered model: its versions and aliases."""
+"""A recipe's registered model: its versions and their files."""
 
-import textwrap
+import json
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from mlflow.exceptions import MlflowException
 
 from corpusmill.card import MODEL
 from corpusmill.errors import InputError, suggest
 from corpusmill.store import Artifact, Key, Store
-from corpusmill.tracking.connection import connect, mlflow_failures, tracking_uri
-from corpusmill.tracking.model_card import MODEL_CARD
-from corpusmill.tracking.packaging import save_pyfunc
+from corpusmill.tracking import card_text
+from corpusmill.tracking.connection import connect, mlflow_failures
+from corpusmill.tracking.version import (
+    DECISION,
+    DIGEST,
+    FORMAT,
+    KEY,
+    ROWS,
+    TASK,
+    VERDICT,
+    Version,
+    not_ours,
+)
+from corpusmill.tracking.version_files import VersionFiles
 
-_DIGEST = "corpusmill.digest"
-_KEY = "corpusmill.key"
-_FORMAT = "corpusmill.format"
-_VERDICT = "verdict"
 _MOST_CHARACTERS = 4900
-_EXPORT_IN_VERSION = f"artifacts/{MODEL}"
-
-
-@dataclass(frozen=True)
-class Version:
-    number: int
-    digest: str | None
-    """Of the export's files; None for a version that corpusmill did not register."""
-    key: str
-    """Where the store that trained it keeps the export."""
-    run_id: str = field(compare=False)
-    verdict: str = field(compare=False)
-    """The reason for the last decision about it."""
-
-    @classmethod
-    def of(cls, found: Any) -> Self:
-        """From MLflow's record of a version."""
-        tag = found.tags.get
-        return cls(int(found.version), tag(_DIGEST), tag(_KEY, ""), found.run_id, tag(_VERDICT, ""))
 
 
 class ModelRegistry:
     def __init__(self, name: str, store: Store) -> None:
-        self._name = name
+        self.name = name
         self._store = store
         self._client = connect()
 
     def turn(self) -> AbstractContextManager[None]:
         """Hold it from reading an alias to moving it, so that two at once leave the better."""
-        return self._store.lock(f"register-{self._name}")
+        return self._store.lock(f"register-{self.name}")
 
-    def aliases(self) -> dict[str, str] | None:
-        """Version numbers by alias; None if nothing has been registered under the name."""
+    def model(self) -> Any:
+        """MLflow's record; None if nothing has been registered under the name."""
         try:
-            return dict(self._client.get_registered_model(self._name).aliases)
+            return self._client.get_registered_model(self.name)
         except MlflowException as error:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
             return None
 
+    def aliases(self) -> dict[str, str] | None:
+        """Version numbers by alias; None if nothing has been registered under the name."""
+        return dict(model.aliases) if (model := self.model()) else None
+
     def holder(self, alias: str) -> Version | None:
         number = (self.aliases() or {}).get(alias)
-        return Version.of(self._client.get_model_version(self._name, number)) if number else None
+        return Version.of(self._client.get_model_version(self.name, number)) if number else None
 
     def version(self, number: int) -> Version:
         if self.aliases() is None:
-            raise _unregistered(self._name)
+            raise unregistered(self.name)
         try:
-            return Version.of(self._client.get_model_version(self._name, str(number)))
+            return Version.of(self._client.get_model_version(self.name, str(number)))
         except MlflowException as error:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
-        found = self._client.search_model_versions(f"name = '{self._name}'")
-        newest = sorted(int(version.version) for version in found)[-10:]
-        cure = f"Its newest are {', '.join(map(str, newest))}." if newest else "It has none."
-        raise InputError(f"The model {self._name} has no version {number}. {cure}")
+        newest = [str(version.number) for version in self.versions()[-10:]]
+        cure = f"Its newest are {', '.join(newest)}." if newest else "It has none."
+        raise InputError(f"The model {self.name} has no version {number}. {cure}")
 
-    def find_or_add(self, export: Artifact, run_id: str) -> Version:
-        """The version with the export's files. An unchanged model adds none."""
+    def versions(self, tag: str | None = None, value: str = "") -> list[Version]:
+        """All, or those with this tag, oldest first."""
+        # The recipe allows no quote in a name or an alias.
+        query = f"name = '{self.name}'" + (f" and tags.`{tag}` = '{value}'" if tag else "")
+        found = all_pages(self._client.search_model_versions, query)
+        return sorted(map(Version.of, found), key=lambda version: version.number)
+
+    def find(self, export: Artifact) -> Version | None:
+        """The version with the export's files; of a version and its repaired copy, the copy."""
+        return next(reversed(self.versions(DIGEST, export.digest(MODEL))), None)
+
+    def add(
+        self, export: Artifact, run_id: str, task: str, rows: Mapping[str, int], card: str | None
+    ) -> Version:
+        """A new version, whose files go where no other version's are."""
         digest = export.digest(MODEL)
         if self.aliases() is None:
-            self._client.create_registered_model(self._name)
-        for found in self._tagged(_DIGEST, digest):
-            return Version.of(found)
-        with self._store.attempt("pyfunc") as folder:
-            save_pyfunc(export.folder / MODEL, folder)
-            self._client.log_artifacts(run_id, str(folder), MODEL)
-        source = f"{self._client.get_run(run_id).info.artifact_uri}/{MODEL}"
-        tags = {_FORMAT: "1", _DIGEST: digest, _KEY: export.path.name}
-        return Version.of(self._client.create_model_version(self._name, source, run_id, tags))
+            self._client.create_registered_model(self.name)
+        files = VersionFiles(
+            f"{self._client.get_run(run_id).info.artifact_uri}/{MODEL}", self._store
+        )
+        files = files if files.is_empty() else files.beside(digest)
+        files.upload(export, card)
+        tags = {FORMAT: "1", DIGEST: digest, KEY: export.path.name, TASK: task}
+        return self.create(files, run_id, tags | {ROWS: json.dumps(rows)}, card)
+
+    def create(
+        self, files: VersionFiles, run_id: str, tags: dict[str, str], card: str | None
+    ) -> Version:
+        description = card_text.as_description(card) if card else None
+        return Version.of(
+            self._client.create_model_version(
+                self.name, files.uri, run_id, tags, description=description
+            )
+        )
+
+    def files(self, version: Version) -> VersionFiles:
+        uri = self._client.get_model_version_download_uri(self.name, str(version.number))
+        return VersionFiles(uri, self._store)
+
+    def card(self, version: Version) -> str | None:
+        return card_text.own_card(version, self.files(version).read_card())
 
     def describe(self, export: Artifact, card: str) -> None:
         """Give the export's version, if there is one, its model card. The first card stays."""
-        for found in self._tagged(_DIGEST, export.digest(MODEL)):
-            if found.description:
-                continue
-            self._client.log_text(found.run_id, card, f"{MODEL}/{MODEL_CARD}")
-            # A description is Markdown, where an indented block shows every character as it is.
-            shown = textwrap.indent(card, "    ")
-            if len(shown) > _MOST_CHARACTERS:
-                shown = shown[:_MOST_CHARACTERS].rpartition("\n")[0]
-                shown += f"\n\nThe rest is in `{MODEL_CARD}`, among the version's files."
-            self._client.update_model_version(self._name, found.version, f"Model card:\n\n{shown}")
+        version = self.find(export)
+        if version is None or version.description:
+            return
+        files = self.files(version)
+        if not files.read_card():
+            files.write_card(card)
+        description = card_text.as_description(self.card(version) or card)
+        self._client.update_model_version(self.name, str(version.number), description)
+
+    def training_rows(self, version: Version) -> dict[str, int]:
+        """The rows read from each corpus's train files, which is 0 for one that is only scored.
+
+        An older version that never got its model card gives no corpus.
+        """
+        if version.rows is not None:
+            return version.rows
+        files = card_text.train_files(self.card(version))
+        return {corpus: sum(rows.values()) for corpus, rows in files.items()}
 
     def record_verdict(self, version: Version, reason: str) -> None:
         """Every decision is kept under its time, but not one that repeats the last."""
         reason = reason[:_MOST_CHARACTERS]
         if reason != version.verdict:
-            self._tag(version, f"decision.{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}", reason)
-            self._tag(version, _VERDICT, reason)
-
-    def move_alias(self, alias: str, version: Version) -> None:
-        self._client.set_registered_model_alias(self._name, alias, str(version.number))
-        self.mark_live(alias, version)
-
-    def mark_live(self, alias: str, version: Version) -> None:
-        self._tag(version, _live(alias), "true")
-
-    def mark_beaten(self, alias: str, version: Version) -> None:
-        self._tag(version, _live(alias), "beaten")
-
-    def withdrawn(self, alias: str) -> list[Version]:
-        """The versions that have lost the alias, but not to the gate: someone took it away."""
-        holder = self.holder(alias)
-        return [v for v in map(Version.of, self._tagged(_live(alias), "true")) if v != holder]
+            self._tag(version, f"{DECISION}{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}", reason)
+            self._tag(version, VERDICT, reason)
 
     def export(self, version: Version) -> Artifact:
-        """A version's files: from the store that trained it, else downloaded and checked."""
+        """A version's files: from the store, else downloaded and checked."""
+        return (
+            self.stored(version)
+            or self._store.ensure(_copy_key(version), lambda into: self._download(version, into))[0]
+        )
+
+    def stored(self, version: Version) -> Artifact | None:
+        """A version's files, if the store has trained or downloaded them."""
         if version.digest is None:
-            raise InputError(
-                f"Version {version.number} of {self._name} was not registered by corpusmill. "
-                "Use another `name` or `promote.alias`."
-            )
+            raise not_ours(self.name, version.number)
         trained = self._store.find_by_digest("finetune", version.key)
         if trained and trained.digest(MODEL) == version.digest:
             return trained
-        key = Key("registered", 1, inputs={"the model": version.digest})
-        return self._store.ensure(key, lambda folder: self._download(version, folder))[0]
+        return self._store.find(_copy_key(version))
+
+    def beyond_repair(self, version: Version) -> InputError:
+        return InputError(
+            f"MLflow's files for version {version.number} of {self.name} are not those that were "
+            "registered, and the store no longer has them. Restore either from a backup, or give "
+            f"the alias to another version with `corpusmill promote {self.name} VERSION`."
+        )
 
     def _tag(self, version: Version, name: str, value: str) -> None:
-        self._client.set_model_version_tag(self._name, str(version.number), name, value)
-
-    def _tagged(self, tag: str, value: str) -> list[Any]:
-        # The recipe allows no quote in a name or an alias.
-        query = f"name = '{self._name}' and tags.`{tag}` = '{value}'"
-        return list(self._client.search_model_versions(query))
+        self._client.set_model_version_tag(self.name, str(version.number), name, value)
 
     def _download(self, version: Version, folder: Path) -> None:
-        from mlflow.artifacts import download_artifacts
-
-        source = self._client.get_model_version_download_uri(self._name, str(version.number))
-        download_artifacts(
-            f"{source}/{_EXPORT_IN_VERSION}", dst_path=str(folder), tracking_uri=tracking_uri()
-        )
+        self.files(version).download_export(folder)
         if Artifact.of(folder).digest(MODEL) != version.digest:
-            raise OSError(
-                f"MLflow's files for version {version.number} of {self._name} are not those that "
-                "were registered. Restore them, or move the alias to another version."
-            )
+            raise self.beyond_repair(version)
 
 
 @mlflow_failures()
@@ -171,14 +181,20 @@ def fetch_model(reference: str, store: Store) -> Path:
         return registry.export(version).folder / MODEL
     aliases = registry.aliases()
     if aliases is None:
-        raise _unregistered(name)
+        raise unregistered(name)
     cure = suggest(alias, aliases) if aliases else "No version has been promoted yet."
     raise InputError(f"The model {name} has no alias '{alias}'. {cure}")
 
 
-def _unregistered(name: str) -> InputError:
+def all_pages(search: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+    yield from (page := search(*arguments))
+    while page.token:
+        yield from (page := search(*arguments, page_token=page.token))
+
+
+def unregistered(name: str) -> InputError:
     return InputError(f"No model named '{name}' is registered. `corpusmill run` registers one.")
 
 
-def _live(alias: str) -> str:
-    return f"corpusmill.live.{alias}"
+def _copy_key(version: Version) -> Key:
+    return Key("registered", 1, inputs={"the model": str(version.digest)})

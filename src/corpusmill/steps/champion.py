@@ -1,0 +1,153 @@
+"""What the model that holds the alias says about a run, before anything is trained."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from corpusmill.card import Card
+from corpusmill.errors import InputError
+from corpusmill.steps.evaluate import without_weights
+from corpusmill.steps.job import Job
+from corpusmill.store import Artifact
+from corpusmill.tracking.connection import check_experiment, deleted_experiment, tracking_uri
+from corpusmill.tracking.peek import peek
+from corpusmill.tracking.version import Version, not_ours
+from corpusmill.urls import redact
+
+logger = logging.getLogger(__name__)
+
+
+def check_name(job: Job) -> None:
+    """Refuse a name that cannot take this recipe's model. It is quick, and changes nothing."""
+    name, alias = job.recipe.name, job.recipe.promote.alias
+    with _unless_mlflow_is_down("the name"):
+        seen = peek(name, alias)
+        if seen and seen.deleted_experiment:
+            raise deleted_experiment(name, seen.deleted_experiment)
+        if seen and (seen.holder is None or _check_tags(job, seen.holder)):
+            return
+        from corpusmill.tracking.registry import ModelRegistry
+
+        check_experiment(name)
+        registry = ModelRegistry(name, job.store)
+        if (holder := registry.holder(alias)) and not _check_tags(job, holder):
+            check_task(job, Card.read(without_weights(registry.export(holder))).task)
+
+
+def check_before_training(job: Job, data: Artifact) -> None:
+    """Stop a run that could never be compared with the champion, or has lost much of its data."""
+    from corpusmill.tracking.alias import catch_up
+    from corpusmill.tracking.registry import ModelRegistry
+
+    with _unless_mlflow_is_down("the champion"):
+        check_experiment(job.recipe.name)
+        registry = ModelRegistry(job.recipe.name, job.store)
+        with registry.turn():
+            holder = catch_up(registry, job.recipe.promote.alias).holder
+        if holder is None:
+            return
+        model = without_weights(registry.export(holder))
+        card = Card.read(model)
+        check_task(job, card.task)
+        try:
+            for corpus in card.corpora:
+                card.pipe(corpus, model)
+        except InputError as fault:
+            raise InputError(f"{_reference(job)} cannot be scored as the rival: {fault}") from None
+        if problem := shrinkage(job, data, holder):
+            raise InputError(problem)
+
+
+def check_task(job: Job, task: str) -> None:
+    if task != job.recipe.task:
+        raise InputError(
+            f"name: {_reference(job)} is a model for {task}, and this recipe's task is "
+            f"{job.recipe.task}. Give this recipe another name."
+        )
+
+
+def rows_by_file(job: Job, data: Artifact) -> dict[str, dict[str, int]]:
+    """For each corpus, the rows read from each of its train files."""
+    corpora = data.read_json("report.json")["corpora"]
+    return {
+        corpus: {
+            part.name: account["rows"]
+            for part, account in zip(
+                splits.get("train", ()), corpora[corpus]["files"].get("train", ()), strict=True
+            )
+        }
+        for corpus, splits in job.parts.items()
+    }
+
+
+def training_rows(job: Job, number: int) -> dict[str, int]:
+    """For each corpus of a version of the job's model, the rows read from its train files."""
+    from corpusmill.tracking.registry import ModelRegistry
+
+    registry = ModelRegistry(job.recipe.name, job.store)
+    return registry.training_rows(registry.version(number))
+
+
+def shrinkage(job: Job, data: Artifact, holder: Version) -> str | None:
+    """A message about the corpora that have lost more than `checks.max_shrink`, if any have."""
+    from corpusmill.tracking.card_text import train_files
+    from corpusmill.tracking.registry import ModelRegistry
+
+    limit = job.recipe.checks.max_shrink
+    if limit is None or not job.recipe.train:
+        return None
+    registry = ModelRegistry(job.recipe.name, job.store)
+    before, problems = registry.training_rows(holder), []
+    for corpus, files in rows_by_file(job, data).items():
+        then, now = before.get(corpus, 0), sum(files.values())
+        if then and (then - now) / then > limit:
+            where = _most_shrunk(files, train_files(registry.card(holder)).get(corpus, {}))
+            problems.append(
+                f"{where or f'data.{corpus}.train'}: The corpus {corpus} has {now:,} rows in its "
+                f"train files, and had {then:,} for version {holder.number}, the "
+                f"{job.recipe.promote.alias}. That is a loss of {(then - now) / then:.1%}, and "
+                f"checks.max_shrink is {limit:g}."
+            )
+    cure = (
+        "Restore the missing rows. If they were removed on purpose, raise checks.max_shrink or "
+        "set it to null."
+    )
+    return "\n".join([*problems, cure]) if problems else None
+
+
+def _most_shrunk(now: dict[str, int], then: dict[str, int]) -> str | None:
+    if not now:
+        return None
+    if not now.keys() & then.keys():
+        return next(iter(now)) + (f" and {len(now) - 1} more" if len(now) > 1 else "")
+    file = max(then, key=lambda name: then[name] - now.get(name, 0))
+    return file if file in now else f"{file} (no longer read)"
+
+
+def _check_tags(job: Job, holder: Version) -> bool:
+    """False if they do not say the task."""
+    if holder.digest is None:
+        raise not_ours(job.recipe.name, holder.number)
+    if holder.task:
+        check_task(job, holder.task)
+    return holder.task is not None
+
+
+def _reference(job: Job) -> str:
+    return f"{job.recipe.name}@{job.recipe.promote.alias}"
+
+
+@contextmanager
+def _unless_mlflow_is_down(subject: str) -> Iterator[None]:
+    """Training does not need MLflow, and the register step makes the same checks."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        logger.warning(
+            "Could not check %s in MLflow at %s (%s). The register step checks it.",
+            subject,
+            redact(tracking_uri()),
+            type(error).__name__,
+        )

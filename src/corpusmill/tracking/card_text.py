@@ -1,0 +1,72 @@
+"""A version's model card: as its description, and read back from there and from its files."""
+
+import re
+import textwrap
+from typing import Any
+
+import yaml
+
+from corpusmill.roles import ALL_ROLES
+from corpusmill.tracking.model_card import MODEL_CARD
+from corpusmill.tracking.version import Version
+
+_MOST_CHARACTERS = 4900
+_OPENING = "Model card:\n\n"
+_CUT = f"\n\nThe rest is in `{MODEL_CARD}`, among the version's files."
+_SETTINGS = "\nsettings:\n"
+_INCOMPLETE = "note: This card was restored from the version's description, which lacks its end.\n"
+
+
+def as_description(card: str) -> str:
+    # A description is Markdown, where an indented block shows every character as it is.
+    shown = textwrap.indent(card, "    ")
+    if len(shown) > _MOST_CHARACTERS:
+        shown = shown[:_MOST_CHARACTERS].rpartition("\n")[0] + _CUT
+    return _OPENING + shown
+
+
+def own_card(version: Version, in_folder: str | None) -> str | None:
+    """`in_folder` is the card among its files, which a later version may have overwritten."""
+    if in_folder and _parse(in_folder).get("digest") == version.digest:
+        return in_folder
+    shown, cut, _ = version.description.removeprefix(_OPENING).partition(_CUT)
+    card = textwrap.dedent(shown)
+    if cut:
+        card = _completed(card, in_folder or "")
+    return card if _parse(card).get("digest") == version.digest else None
+
+
+def train_files(card: str | None) -> dict[str, dict[str, int]]:
+    """For each corpus, the rows of each train file. Line-aligned files count as one."""
+    content, found = _parse(card or ""), {}
+    for corpus, splits in (content.get("data") or {}).items():
+        files = splits.get("train", [])
+        written = content.get("settings", {}).get("data", {}).get(corpus, {}).get("train")
+        if files and not written:
+            continue  # Without the settings, nothing says which files are line-aligned.
+        roles = [role for role in ALL_ROLES if role in (written or ())]
+        aligned = sum(len(written[role]) if role == "features" else 1 for role in roles) or 1
+        found[corpus] = {
+            " + ".join(file["file"] for file in files[at : at + aligned]): files[at]["rows"]
+            for at in range(0, len(files), aligned)
+        }
+    return found
+
+
+def _completed(beginning: str, overwritten_by: str) -> str:
+    """A card was only ever overwritten by a retry with the same settings, so those are its own."""
+    head, reached_settings, _ = beginning.partition(_SETTINGS)
+    if not reached_settings:
+        # The last entry, such as a corpus with its files, may be cut anywhere.
+        head = head[: max((at.start() for at in re.finditer(r"\n(  )?\w", head)), default=0)]
+    _, has_settings, settings = overwritten_by.partition(_SETTINGS)
+    card = head + (_SETTINGS + settings if has_settings else "\n")
+    return card if reached_settings and has_settings else card + _INCOMPLETE
+
+
+def _parse(card: str) -> dict[str, Any]:
+    try:
+        content = yaml.safe_load(card)
+    except yaml.YAMLError:
+        return {}
+    return content if isinstance(content, dict) else {}

@@ -1,0 +1,71 @@
+"""A registered version, as its tags describe it. `plan` reads this, so it imports no MLflow."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from corpusmill.errors import InputError
+
+DIGEST = "corpusmill.digest"
+KEY = "corpusmill.key"
+FORMAT = "corpusmill.format"
+TASK = "corpusmill.task"
+ROWS = "corpusmill.rows"
+COPY_OF = "corpusmill.copy_of"
+VERDICT = "verdict"
+DECISION = "decision."
+
+
+@dataclass(frozen=True)
+class Version:
+    number: int
+    tags: dict[str, str] = field(compare=False)
+    run_id: str = field(default="", compare=False)
+    description: str = field(default="", compare=False)
+    source: str = field(default="", compare=False)
+    """The folder that MLflow serves it from."""
+
+    @classmethod
+    def of(cls, found: Any) -> Self:
+        """From MLflow's record of a version."""
+        description = found.description or ""
+        return cls(int(found.version), dict(found.tags), found.run_id, description, found.source)
+
+    @property
+    def digest(self) -> str | None:
+        """Of the export's files; None for a version that corpusmill did not register."""
+        return self.tags.get(DIGEST)
+
+    @property
+    def key(self) -> str:
+        """Where the store that trained it keeps the export."""
+        return self.tags.get(KEY, "")
+
+    @property
+    def verdict(self) -> str:
+        """The reason for the last decision about it."""
+        return self.tags.get(VERDICT, "")
+
+    @property
+    def original(self) -> int:
+        """Its number, or that of the version that it is a repaired copy of."""
+        return int(self.tags.get(COPY_OF, self.number))
+
+    @property
+    def task(self) -> str | None:
+        """Older versions have it only in their model card, and a few have no card."""
+        in_card = re.search(r"^    task: (\S+)$", self.description, re.MULTILINE)
+        return self.tags.get(TASK) or (in_card[1] if in_card else None)
+
+    @property
+    def rows(self) -> dict[str, int] | None:
+        """The rows read from each corpus's train files. Older versions have them in their card."""
+        return dict(json.loads(self.tags[ROWS])) if ROWS in self.tags else None
+
+
+def not_ours(name: str, number: int) -> InputError:
+    return InputError(
+        f"Version {number} of {name} was not registered by corpusmill. "
+        "Use another `name` or `promote.alias`."
+    )

@@ -1,0 +1,230 @@
+"""Retrying a flow run, and what stops a run before training, on a real Prefect and MLflow."""
+
+import json
+import shutil
+import uuid
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from in_process import train_here
+from mlflow_serving import free_port
+from prefect import flow, get_client
+from prefect.flow_engine import run_flow
+from prefect.states import Pending
+from workshop import classifier_recipe, corpusmill, job_of, labelled_rows, write_csv
+
+from corpusmill import InputError, load_recipe, tasks
+from corpusmill.flows import prefect_server, train
+from corpusmill.flows.mill import mill
+from corpusmill.steps import finetune
+from corpusmill.steps.order import run_until
+from corpusmill.steps.plan import plan
+from corpusmill.steps.register import register
+from corpusmill.store import Artifact
+from corpusmill.tracking.connection import connect, experiment_id
+from corpusmill.tracking.publisher import Publisher
+
+
+@pytest.fixture(scope="module")
+def servers(first_run, tmp_path_factory):
+    home = shutil.copytree(first_run.home, tmp_path_factory.mktemp("retries") / "home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CORPUSMILL_HOME", str(home))
+        with prefect_server():
+            yield home
+
+
+@pytest.fixture
+def project(servers, private_home, tmp_path, tiny_bert, monkeypatch):
+    """The first run's recipe under a new name, and a count of the trainings."""
+    trainings, name = [], f"m{uuid.uuid4().hex[:8]}"
+
+    def counted(spec, on_curve):
+        trainings.append(spec)
+        train_here(spec, on_curve)
+
+    monkeypatch.setenv("CORPUSMILL_HOME", str(servers))
+    monkeypatch.setattr(finetune, "train_in_child", counted)
+    recipe = classifier_recipe(tmp_path, tiny_bert, name=name)
+    return SimpleNamespace(name=name, recipe=recipe, rows=tmp_path / "rows.csv", trained=trainings)
+
+
+class FlowRun:
+    """One Prefect flow run, started again and again as its Retry button does."""
+
+    def __init__(self, project):
+        self.project = project
+        with get_client(sync_client=True) as client:
+            self.id = client.create_flow_run(mill).id
+
+    def attempt(self, *overrides):
+        with get_client(sync_client=True) as client:
+            client.set_flow_run_state(self.id, Pending(), force=True)
+            run = client.read_flow_run(self.id)
+        recipe = load_recipe(self.project.recipe, overrides)
+        return run_flow(mill, run, {"recipe": recipe}).outcome
+
+    def link(self):
+        with get_client(sync_client=True) as client:
+            artifacts = client.read_artifacts()
+        (link,) = [a.data for a in artifacts if a.key == f"{self.project.name}-mlflow"]
+        return link
+
+    def mlflow_runs(self):
+        """Oldest first."""
+        return connect().search_runs([experiment_id(self.project.name)])[::-1]
+
+
+def everything_of(run_id):
+    run = connect().get_run(run_id)
+    return run.to_dictionary(), Artifact.of(Path(run.info.artifact_uri.removeprefix("file://")))
+
+
+def curve(run_id):
+    points = connect().get_metric_history(run_id, "train_loss")
+    return sorted((point.step, point.value) for point in points)
+
+
+def stored_curve(outcome):
+    points = json.loads(Path(outcome["model"]).with_name("training.json").read_text())["curve"]
+    return [(p["step"], p["values"]["train_loss"]) for p in points if "train_loss" in p["values"]]
+
+
+def test_no_retry_changes_a_registered_version_or_its_run(project):
+    run = FlowRun(project)
+    first = run.attempt()
+    before = everything_of(first["mlflow_run_id"])
+
+    write_csv(project.rows, labelled_rows(700))
+    second = run.attempt()
+    assert (first["version"], second["version"]) == (1, 2)
+    assert everything_of(first["mlflow_run_id"]) == before
+    assert second["mlflow_run_id"] in run.link()
+    assert curve(second["mlflow_run_id"]) == stored_curve(second)
+
+    kept = everything_of(second["mlflow_run_id"])
+    again = run.attempt()
+    assert (again["version"], again["mlflow_run_id"]) == (2, second["mlflow_run_id"])
+    assert len(run.mlflow_runs()) == 2
+
+    project.rows.write_text("text,label\n")
+    with pytest.raises(InputError, match="no rows"):
+        run.attempt()
+    write_csv(project.rows, labelled_rows(700))
+    other_settings = run.attempt("train.steps=2")
+    assert other_settings["version"] == 3
+    assert other_settings["mlflow_run_id"] in run.link()
+    statuses = [each.info.status for each in run.mlflow_runs()]
+    assert statuses == ["FINISHED", "FINISHED", "FAILED", "FINISHED"]
+    assert everything_of(first["mlflow_run_id"]) == before
+    assert everything_of(second["mlflow_run_id"]) == kept
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill(*_, **__):
+    raise Killed
+
+
+def test_attempts_that_die_leave_whole_versions_and_unmixed_curves(project, monkeypatch):
+    def dying_trainer(spec, on_curve):
+        on_curve(2, {"train_loss": 99.0})
+        kill()
+
+    def killed_at(place, name, stand_in=kill):
+        with monkeypatch.context() as patch, pytest.raises(Killed):
+            patch.setattr(place, name, stand_in)
+            patch.setattr(tasks.publish, "fn", lambda *_: None)  # A kill leaves no time for it.
+            run.attempt()
+
+    run = FlowRun(project)
+    write_csv(project.rows, labelled_rows(650))
+    killed_at(finetune, "train_in_child", dying_trainer)
+    write_csv(project.rows, labelled_rows(600))
+    killed_at(connect(), "create_model_version")
+    killed_at(connect(), "set_registered_model_alias")
+    write_csv(project.rows, labelled_rows(700))
+    last = run.attempt()
+
+    version = connect().get_model_version(project.name, "1")
+    assert "rows: 600" in version.description
+    lost, own, newest = run.mlflow_runs()
+    assert (lost.info.status, curve(lost.info.run_id)) == ("KILLED", [(2, 99.0)])
+    assert (own.info.run_id, own.data.metrics["accuracy"] > 0.9) == (version.run_id, True)
+    assert (2, 99.0) not in curve(version.run_id)
+    assert (last["version"], curve(newest.info.run_id)) == (2, stored_curve(last))
+
+
+@flow
+def own_flow(path: str, *overrides: str):
+    job = tasks.resolve(load_recipe(path, overrides))
+    data = tasks.transform(job, [tasks.ingest(job, name) for name in job.recipe.data])
+    words = tasks.vocab(job, data)
+    return tasks.finetune(job, data, words, tasks.tokenizer(job, data, words))
+
+
+def test_a_name_of_another_task_is_refused_before_training_and_by_plan(project):
+    train(project.recipe)
+    other = ("task=masked-lm", "train.steps=1")
+    refusal = f"{project.name}@champion is a model for text-classification"
+    with pytest.raises(InputError, match=refusal):
+        train(load_recipe(project.recipe, other))
+    assert not project.trained
+    with pytest.raises(InputError, match=refusal):
+        own_flow(str(project.recipe), *other)
+    assert not project.trained
+    process = corpusmill("plan", project.recipe, "--set", other[0])
+    assert (process.returncode, refusal in process.stderr) == (2, True)
+
+    # As a version of the first release that never got its card.
+    connect().delete_model_version_tag(project.name, "1", "corpusmill.task")
+    connect().update_model_version(project.name, "1", "Ours")
+    with pytest.raises(InputError, match=refusal):
+        plan(job_of(project.recipe, *other))
+    connect().delete_model_version_tag(project.name, "1", "corpusmill.digest")
+    with pytest.raises(InputError, match="not registered by corpusmill"):
+        plan(job_of(project.recipe))
+    connect().delete_experiment(experiment_id(project.name))
+    with pytest.raises(InputError, match="was deleted"):
+        plan(job_of(project.recipe))
+
+
+def test_plan_creates_no_database_and_does_without_a_server_that_is_down(
+    tmp_path, tiny_bert, private_home, monkeypatch
+):
+    job = job_of(classifier_recipe(tmp_path, tiny_bert))
+    for uri in ("", f"sqlite:///{private_home}/other.db", f"http://127.0.0.1:{free_port()}"):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+        assert plan(job)[-1].step == "register"
+    assert not list(private_home.rglob("*.db"))
+
+
+def test_a_corpus_that_has_shrunk_stops_the_run_before_training(project, monkeypatch):
+    train(project.recipe)
+    write_csv(project.rows, labelled_rows(299))
+    refusal = r"rows\.csv: The corpus things has 299 rows .* had 600 .*\n.*checks\.max_shrink"
+    with pytest.raises(InputError, match=refusal):
+        train(project.recipe)
+    # The first release has the count only in the model card.
+    connect().delete_model_version_tag(project.name, "1", "corpusmill.rows")
+    with pytest.raises(InputError, match=refusal):
+        own_flow(str(project.recipe))
+    assert not project.trained
+
+    with monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
+        patch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+        own_flow(str(project.recipe))
+    assert len(project.trained) == 1
+    job = job_of(project.recipe)
+    outcome = register(job, run_until(job, "evaluate"), Publisher(job, "late", "late").run_id)
+    assert (outcome.version, outcome.promoted) == (2, False)
+    assert "has 299 rows" in outcome.reason
+
+    own_flow(str(project.recipe), "checks.max_shrink=null")
+    own_flow(str(project.recipe), "train=false", f"model={project.name}@champion")
+    write_csv(project.rows, labelled_rows(300))
+    own_flow(str(project.recipe), "train.steps=1")
