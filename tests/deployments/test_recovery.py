@@ -9,6 +9,7 @@ from corpusmill.steps.order import run_until
 from corpusmill.store import Store
 
 TRAINER = "corpusmill.training"
+STEPS_IN_AN_EPOCH = 6  # At the least: over half of 600 rows are trained on, 64 at a time.
 
 
 def weights(export):
@@ -22,6 +23,8 @@ class Victim:
         self.stack, self.recipe, self.name = stack, recipe, job_of(recipe).recipe.name
         stack.corpusmill("deploy", recipe)
         self.run = stack.prefect.start(self.name)
+        self.older = set(stack.home.glob("store/checkpoints/*"))
+        self.killed_at = []
 
     def wait_for(self, condition, what):
         def checked():
@@ -53,6 +56,10 @@ class Victim:
         for process in alive(processes):
             process.kill()
         wait_for(lambda: not alive(doomed), "the trainer to die with its flow", 30)
+        # The next trainer takes seconds to start, so these are still the dead one's.
+        written = self.stack.home.glob("store/checkpoints/*/step-*")
+        steps = [int(path.name[5:]) for path in written if path.parent not in self.older]
+        self.killed_at.append(max(steps))
 
     def assert_ends_undisturbed(self):
         self.recipe.with_name("hold").unlink()
@@ -67,7 +74,9 @@ class Victim:
         assert sorted(point.step for point in curve) == list(range(1, 101))
         export = Store(self.stack.home / "store").open(str(expected.folder))
         assert weights(export) == weights(expected)
-        return export.read_json("training.json")["resumed_from_step"]
+        assert export.read_json("training.json")["resumed_from_step"] == self.killed_at[-1]
+        resumed = f"Resuming from the checkpoint at step {self.killed_at[-1]} of 100"
+        assert resumed in self.stack.prefect.log(self.gpu_runs()[-1])
 
 
 def test_a_killed_trainer_gpu_flow_and_parent_flow(stack, held_recipe):
@@ -85,9 +94,11 @@ def test_a_killed_trainer_gpu_flow_and_parent_flow(stack, held_recipe):
     victim.wait_for(lambda: "is still alive: waiting for it" in victim.log(), "the next attempt")
     assert stack.processes(TRAINER) == [trainer]
 
-    assert victim.assert_ends_undisturbed() > 0
+    victim.assert_ends_undisturbed()
+    # Each trainer is held after two epochs, so one that began anew would get no further.
+    first, second = victim.killed_at
+    assert second >= first + STEPS_IN_AN_EPOCH >= 2 * STEPS_IN_AN_EPOCH
     assert [run["state_name"] for run in victim.gpu_runs()] == ["Crashed", "Completed"]
-    assert "Resuming from the checkpoint" in stack.prefect.log(victim.gpu_runs()[1])
     assert stack.prefect.fresh(victim.run)["run_count"] == 2
 
 
@@ -98,7 +109,8 @@ def test_workers_killed_with_their_children(stack, held_recipe):
     assert len(workers) == 2
     victim.kill(*workers, *(child for worker in workers for child in worker.children(True)))
 
-    assert victim.assert_ends_undisturbed() > 0
+    victim.assert_ends_undisturbed()
+    assert victim.killed_at[0] >= STEPS_IN_AN_EPOCH
     history = stack.prefect.history(victim.run)
     assert history.index("Crashed") < history.index("Resubmitted")
     lost, _ = victim.gpu_runs()
