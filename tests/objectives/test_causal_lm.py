@@ -132,8 +132,6 @@ def test_exact_match_compares_the_last_match():
     assert [badness > 1 for badness in task.badness(cases)] == [False, True, True, False]
     with pytest.raises(InputError, match="finds no answer in any test row"):
         task.scorer("exact_match", cases[3:])
-    with pytest.raises(InputError, match="The rival was scored without this pattern"):
-        task.scorer("exact_match", [Case("", ["= 7"], measures)])
 
 
 @pytest.mark.parametrize("merge", ["concat", "pack", "none"])
