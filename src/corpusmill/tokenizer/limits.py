@@ -68,13 +68,6 @@ def input_limit(tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig) ->
     return positions
 
 
-def default_max_length(tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig) -> int:
-    """Batches are padded to their longest row, so short rows pay nothing for a high limit."""
-    limit = input_limit(tokenizer, config)
-    wanted = max(tokenizer_limit(tokenizer) or limit or 0, DEFAULT_CEILING)
-    return min(wanted, limit or wanted)
-
-
 def can_grow(given: dict[str, Any] | None, config: PreTrainedConfig) -> bool:
     """Whether `given`, the recipe's `model.config`, leaves the number of positions to us."""
     names = {_POSITIONS, config.attribute_map.get(_POSITIONS)}

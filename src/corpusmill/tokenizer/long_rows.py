@@ -14,7 +14,7 @@ from corpusmill.recipe import Recipe
 from corpusmill.shards.files import read_shard, roles_only
 from corpusmill.steps.prepared import PreparedData
 from corpusmill.tokenizer import limits
-from corpusmill.tokenizer.encoding import length_limit
+from corpusmill.tokenizer.encoding import default_max_length, length_limit
 from corpusmill.tokenizer.token_counts import TokenCounter
 
 _EXAMPLE_CHARACTERS = 200
@@ -54,10 +54,9 @@ class LongRows:
         assert model
         if model.max_length:
             return model.max_length
-        reads_in_windows = task.architecture == "encoder" and not task.cuts_long_rows()
-        if reads_in_windows or (base_is_export and not self._recipe.train):
+        if base_is_export and not self._recipe.train:
             return length_limit(self._tokenizer, config, None)
-        usual = limits.default_max_length(self._tokenizer, config)
+        usual = default_max_length(task, self._tokenizer, config)
         if task.cuts_long_rows() and limits.can_grow(model.config, config):
             return self._room_for_training_rows(usual)
         return usual
