@@ -74,8 +74,9 @@ class LongRows:
                 kept = ~self._long_targets(rows, entry, max_length)
             # A training or validation row that is dropped is not cut as well.
             inputs = self._inputs(rows if split == "test" else rows.filter(kept))
-            cut = self._counter(corpus, "source").too_long(inputs, max_length) if inputs else []
-            entry["cut_inputs"] = entry.get("cut_inputs", 0) + int(np.sum(cut))
+            counter = self._counter(corpus, "source")
+            cut = int(counter.too_long(inputs, max_length).sum()) if inputs else 0
+            entry["cut_inputs"] = entry.get("cut_inputs", 0) + cut
             entry["rows"] += len(rows)
         return list(entries.values()) if self._task.cuts_long_rows() else []
 
