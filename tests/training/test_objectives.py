@@ -146,13 +146,13 @@ def test_a_gpu_is_chosen_and_trains_in_bfloat16(tmp_path, tiny_bert):
 
 def test_a_base_that_is_a_classifier_keeps_its_labels_and_its_memory(tmp_path, tiny_bert):
     labels = {"names": ["tool", "fruit", "animal"]}
-    base, _, _ = trained(classifier_recipe(tmp_path, tiny_bert, labels=labels))
+    base, _, _ = trained(classifier_recipe(tmp_path, tiny_bert, labels=labels, holdout=False))
     rows = [(text, label.upper()) for text, label in labelled_rows(60, seed=1) if label != "fruit"]
     data = {"things": {"test": write_csv(tmp_path / "gold.csv", rows)}}
     recipe = classifier_recipe(tmp_path, base, data=data, train=False)
     export, scores, _ = trained(recipe)
     assert scores["metrics"]["accuracy"] > 0.9
-    assert len(read_trained_on(export)) == len(read_trained_on(base)) > 500
+    assert len(read_trained_on(export)) == len(read_trained_on(base)) == 600
     write_csv(tmp_path / "gold.csv", [("a dog", "pet"), ("a saw", "thing")])
     with pytest.raises(InputError, match=r"its own labels \(tool, fruit, animal\)"):
         trained(recipe)
