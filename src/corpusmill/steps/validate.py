@@ -26,5 +26,7 @@ class ValidateStep(EvaluateStep):
         shards = PreparedData(inputs["transform"]).shards(AS_READ, corpus)
         return pa.concat_tables(read_shard(shard.path) for shard in shards) if shards else None
 
-    def _report(self, objective: Objective, results: Sequence[Result], folder: Path) -> None:
+    def _report(
+        self, objective: Objective, results: Sequence[Result], classes: list[str], folder: Path
+    ) -> None:
         """The scores wait until it is known which rows all variants share."""
