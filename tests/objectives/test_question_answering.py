@@ -81,6 +81,19 @@ def test_an_answer_between_two_windows_is_learnt_and_one_that_fits_none_is_left_
     assert encode(context, [{"text": context[:17], "start": 0}]) == []
 
 
+@given(st.integers(1, 9), st.integers(1, 30), st.data())
+def test_the_rows_counted_as_too_long_are_those_left_out(question, context, data):
+    from corpusmill.objectives.passages import misfits
+
+    start = data.draw(st.integers(0, context - 1))
+    length = data.draw(st.integers(1, context - start))
+    answers = [{"text": " ".join("a" * length), "start": 2 * start}]
+    row = {"question": "q " * question, "context": "a " * context, "answers": answers}
+    [cut], [lost] = misfits(table(row), TOKENIZER, 12)
+    assert (cut, lost) == (question > 6, length > 9 - min(question, 6))
+    assert lost == (not encode(**row))
+
+
 def test_a_stride_as_long_as_the_window_is_refused():
     with pytest.raises(InputError, match=r"model\.stride: Windows of 12 tokens cannot share 12"):
         encode("a", [], stride=12)

@@ -9,6 +9,7 @@ import pyarrow as pa
 from corpusmill.objectives.base import Example
 from corpusmill.objectives.pieces import Pieces, Span
 from corpusmill.objectives.windows import overlap_for, windows
+from corpusmill.tokenizer.token_counts import most_tokens
 
 
 class Passage(NamedTuple):
@@ -24,12 +25,9 @@ class Passage(NamedTuple):
     """The position that stands for "no answer here"."""
     question_was_cut: bool
 
-    def holds(self, answer: slice) -> bool:
-        return _holds(self.seen, answer)
-
     def target(self, answer: slice) -> tuple[int, int]:
         """The positions of the answer's first and last token, if all its tokens are here."""
-        if not self.holds(answer):
+        if not _holds(self.seen, answer):
             return self.none, self.none
         shift = self.first - self.seen.start
         return answer.start + shift, answer.stop - 1 + shift
@@ -81,6 +79,39 @@ def passages_of(
             none = int(np.argmax(inputs["input_ids"] == tokenizer.cls_token_id))
             passages.append(Passage(inputs, context, seen, first, none, cut))
         yield passages
+
+
+def misfits(rows: pa.Table, tokenizer: Any, max_length: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, whether its question is cut, and whether no window can hold its answer."""
+    spans = first_answers(rows)
+    contexts = rows["context"].to_pylist()
+    answers = [
+        text[slice(*span)] if span else "" for text, span in zip(contexts, spans, strict=True)
+    ]
+    question, answer = most_tokens(rows["question"]), most_tokens(pa.array(answers, pa.string()))
+    # Only these need tokenizing.
+    doubtful = np.flatnonzero((question > max_length // 2) | (question + answer > max_length))
+    cut, lost = np.zeros((2, len(rows)), bool)
+    if len(doubtful):
+        own = [spans[row] for row in doubtful]
+        by_row = passages_of(rows.take(doubtful), tokenizer, max_length, None, own)
+        for row, passages, span in zip(doubtful, by_row, own, strict=True):
+            cut[row], lost[row] = passages[0].question_was_cut, is_lost(passages, span)
+    return cut, lost
+
+
+def first_answers(rows: pa.Table) -> list[Span | None]:
+    """The answer that each row teaches, if it has one."""
+    by_row = rows["answers"].to_pylist()
+    return [(a[0]["start"], a[0]["start"] + len(a[0]["text"])) if a else None for a in by_row]
+
+
+def is_lost(passages: Sequence[Passage], answer: Span | None) -> bool:
+    """Whether there is an answer and no window holds it, so that all would teach "no answer"."""
+    if answer is None:
+        return False
+    [tokens] = passages[0].context.covering([answer])
+    return not any(_holds(passage.seen, tokens) for passage in passages)
 
 
 def _holds(seen: slice, answer: slice) -> bool:

@@ -22,7 +22,7 @@ from corpusmill.objectives.base import (
     pad_inputs,
 )
 from corpusmill.objectives.defaults import batch_for, epochs_for, rate_for
-from corpusmill.objectives.passages import best_answer, passages_of
+from corpusmill.objectives.passages import best_answer, first_answers, is_lost, passages_of
 from corpusmill.objectives.pieces import check_tokenizer
 from corpusmill.roles import Roles
 
@@ -79,14 +79,12 @@ class QuestionAnswering(Objective):
         self, rows: pa.Table, tokenizer: Any, languages: Languages | None, max_length: int
     ) -> list[Example]:
         examples = []
-        answers = rows["answers"].to_pylist()
-        spans = [(a[0]["start"], a[0]["start"] + len(a[0]["text"])) if a else None for a in answers]
+        spans = first_answers(rows)
         by_row = passages_of(rows, tokenizer, max_length, self.facts["stride"], spans)
         for passages, span in zip(by_row, spans, strict=True):
-            [tokens] = passages[0].context.covering([span]) if span else [slice(0, 0)]
-            # All its windows would teach that the question has no answer, so the row is left out.
-            if span and not any(passage.holds(tokens) for passage in passages):
+            if is_lost(passages, span):
                 continue
+            [tokens] = passages[0].context.covering([span]) if span else [slice(0, 0)]
             about = {"unanswerable": not span, "answer_tokens": tokens.stop - tokens.start}
             examples += [{**p.inputs, "target": p.target(tokens), **about} for p in passages]
         return examples

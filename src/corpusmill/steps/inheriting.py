@@ -54,7 +54,7 @@ class _Export:
         )
 
     def _entry(self, saved: dict[str, Any], loaded: Transform) -> TransformEntry:
-        if "source" in saved or loaded.files() or loaded.splits_words:
+        if not _is_built_in(loaded) or loaded.files() or loaded.splits_words:
             return Inherited(saved=saved, export=self._place).entry()
         return loaded.entry()
 
@@ -160,7 +160,11 @@ def _places(own: Sequence[_Unit], theirs: Sequence[_Unit]) -> list[int | None]:
 
 def _kind(transform: Transform) -> Any:
     """Without the module, since a shipped plug-in is loaded under another module name."""
-    return type(transform).__name__, type(transform).__module__.startswith("corpusmill.")
+    return type(transform).__name__, _is_built_in(transform)
+
+
+def _is_built_in(transform: Transform) -> bool:
+    return type(transform).__module__.startswith("corpusmill.")
 
 
 def _divided(recipe: Recipe, lists: _Lists) -> tuple[list[TransformEntry], _Lists]:
