@@ -15,7 +15,7 @@ Report = Mapping[str, Any]
 def truncation(report: Report) -> Iterator[str]:
     for entry in _entries(report):
         corpus, split, rows = entry["corpus"], entry["split"], entry["rows"]
-        limit, cut = report["lengths"]["max_length"], entry["cut_inputs"]
+        limit, cut = report["lengths"]["max_length"], entry.get("cut_inputs", 0)
         if cut / rows > _MUCH:
             texts = "source texts" if "long_targets" in entry else "inputs"
             yield (
@@ -24,12 +24,18 @@ def truncation(report: Report) -> Iterator[str]:
             )
         if entry.get("long_targets") and split != "test":
             yield f"{_dropped(report, entry)} {_cure(report)}."
+        elif entry.get("long_targets") and "unit" in entry:
+            yield (
+                f"{entry['long_targets']:,} of the {rows:,} test responses of '{corpus}' are "
+                f"scored without the start of their prompt, which leaves them no room in "
+                f"{limit:,} tokens. {_cure(report)}."
+            )
 
 
 def dropped_rows(report: Report, corpus: str, split: str) -> int:
-    """Those whose target does not fit. Test rows are never dropped."""
+    """Those whose target does not fit. Test rows are never dropped, nor whole chats."""
     own = (e for e in _entries(report) if (e["corpus"], e["split"]) == (corpus, split))
-    return 0 if split == "test" else sum(entry.get("long_targets", 0) for entry in own)
+    return 0 if split == "test" else sum(e.get("long_targets", 0) for e in own if "unit" not in e)
 
 
 def too_many_dropped(report: Report, max_dropped: float | None) -> Iterator[str]:
@@ -54,6 +60,8 @@ def long_rows_tables(report: Report) -> list[Table]:
     if not (entries := _entries(report)):
         return []
     columns = {"cut_inputs": "Rows cut", "long_targets": "Target too long"}
+    if "unit" in entries[0]:
+        columns = {"long_targets": "Responses too long"}
     splits = [split for split in SPLITS if any(entry["split"] == split for entry in entries)]
     cells: dict[tuple[str, str], dict[str, str]] = {}
     for entry in entries:
@@ -66,7 +74,8 @@ def long_rows_tables(report: Report) -> list[Table]:
         for names, by_split in cells.items()
     ]
     title = f"Longer than {report['lengths']['max_length']:,} tokens"
-    return [Table(title, ["Corpus", "", *map(str.title, splits)], rows, range(2, 5))]
+    header = ["Corpus", "", *map(str.title, splits)]
+    return [Table(title, header, rows, range(2, 5))] if rows else []
 
 
 def _entries(report: Report) -> list[dict[str, Any]]:
@@ -76,9 +85,11 @@ def _entries(report: Report) -> list[dict[str, Any]]:
 def _dropped(report: Report, entry: Mapping[str, Any]) -> str:
     count, rows = entry["long_targets"], entry["rows"]
     kind = "training" if entry["split"] == "train" else "validation"
+    unit = entry.get("unit", "rows")
+    what = "their target" if unit == "rows" else "each with its prompt"
     return visible(
-        f"{count:,} of the {rows:,} {kind} rows of '{entry['corpus']}' ({percent(count / rows)}) "
-        f"are dropped because their target is longer than {report['lengths']['max_length']:,} "
+        f"{count:,} of the {rows:,} {kind} {unit} of '{entry['corpus']}' ({percent(count / rows)}) "
+        f"are dropped because {what} is longer than {report['lengths']['max_length']:,} "
         f'tokens, such as "{shortened(entry["example"], 60)}".'
     )
 

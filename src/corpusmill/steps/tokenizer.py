@@ -43,7 +43,8 @@ class TokenizerStep(Step):
 
     @property
     def _counts_held_out_rows(self) -> bool:
-        return bool(self.recipe.model) and self.recipe.objective.cuts_long_rows()
+        task = self.recipe.objective
+        return bool(self.recipe.model) and (task.cuts_long_rows() or task.architecture == "decoder")
 
     def _fitting_key(self, inputs: Inputs) -> Key:
         data = PreparedData(inputs["transform"])
@@ -61,7 +62,7 @@ class TokenizerStep(Step):
             digests["the vocabulary"] = inputs["vocab"].digest(*VOCAB_FILES)
         if recipe.model:
             task = recipe.objective
-            settings["task"] = [recipe.task, task.architecture, task.cuts_long_rows()]
+            settings["task"] = [recipe.task, task.version, task.architecture, task.cuts_long_rows()]
             settings["train"] = bool(recipe.train)
             settings["model"] = recipe.model.model_dump(include={"config", "max_length"})
             settings["data"] = {

@@ -1,20 +1,22 @@
 """Choosing `max_length`, and counting the rows of each split that do not fit it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from corpusmill import progress
 from corpusmill.errors import InputError
+from corpusmill.objectives.causal_lm import CausalLM
 from corpusmill.objectives.seq2seq import Seq2Seq
 from corpusmill.recipe import Recipe
 from corpusmill.shards.files import read_shard, roles_only
 from corpusmill.steps.prepared import PreparedData
 from corpusmill.tokenizer import limits
-from corpusmill.tokenizer.encoding import default_max_length, length_limit
+from corpusmill.tokenizer.encoding import decode, default_max_length, length_limit
+from corpusmill.tokenizer.long_turns import measure_turns
 from corpusmill.tokenizer.token_counts import TokenCounter
 
 _EXAMPLE_CHARACTERS = 200
@@ -64,13 +66,14 @@ class LongRows:
     def count(self, split: str, max_length: int) -> list[dict[str, Any]]:
         """An entry for each corpus with rows in the split; none for a task that cuts nothing."""
         entries: dict[str, dict[str, Any]] = {}
-        generates = "evaluate.max_new_tokens" in self._task.settings
-        if not (self._task.cuts_long_rows() or (generates and split == "train")):
+        if issubclass(self._task, CausalLM):
+            return self._count_responses(split, max_length)
+        if not self._task.cuts_long_rows():
             return []
         for corpus, rows in self._rows(split):
             entry = entries.setdefault(corpus, {"corpus": corpus, "split": split, "rows": 0})
             kept = np.ones(len(rows), bool)
-            if self._translates or (generates and split == "train"):
+            if self._translates:
                 kept = ~self._long_targets(rows, entry, max_length)
             # A training or validation row that is dropped is not cut as well.
             inputs = self._inputs(rows if split == "test" else rows.filter(kept))
@@ -78,26 +81,42 @@ class LongRows:
             cut = int(counter.too_long(inputs, max_length).sum()) if inputs else 0
             entry["cut_inputs"] = entry.get("cut_inputs", 0) + cut
             entry["rows"] += len(rows)
-        return list(entries.values()) if self._task.cuts_long_rows() else []
+        return list(entries.values())
+
+    def _count_responses(self, split: str, max_length: int) -> list[dict[str, Any]]:
+        """A chat loses single responses, so here those are counted in place of rows."""
+        entries: dict[str, dict[str, Any]] = {}
+        rows_before: Counter[str] = Counter()
+        for corpus, rows in self._rows(split):
+            first = {"corpus": corpus, "split": split, "unit": "responses"}
+            entry = entries.setdefault(corpus, first | {"rows": 0, "long_targets": 0})
+            for row, response, fits in measure_turns(rows, self._tokenizer, max_length):
+                entry["rows"] += 1
+                entry["long_targets"] += not fits
+                if not fits and "example" not in entry:
+                    entry["example"] = decode(self._tokenizer, [response])[0][:_EXAMPLE_CHARACTERS]
+                if fits and split == "train" and len(response) > self.longest_target_tokens:
+                    self.longest_target_tokens = len(response)
+                    self.longest_target = corpus, rows_before[corpus] + row
+            rows_before[corpus] += len(rows)
+        return [entry for entry in entries.values() if entry["rows"]]
 
     def _long_targets(self, rows: pa.Table, entry: dict[str, Any], max_length: int) -> np.ndarray:
         counter = self._counter(entry["corpus"], "target")
-        texts, owners = _targets(rows)
+        texts = rows["target"]
         if entry["split"] != "train":
             long = counter.too_long([texts], max_length)
         else:
-            # A decoder learns a long response in windows, so there all lengths count.
-            limit = max_length if self._translates else np.iinfo(np.int64).max
-            counts = counter.measure([texts], limit, self.longest_target_tokens)
-            long = counts > limit
+            counts = counter.measure([texts], max_length, self.longest_target_tokens)
+            long = counts > max_length
             counts[long] = 0
             if counts.max(initial=0) > self.longest_target_tokens:
                 self.longest_target_tokens = int(counts.max())
-                self.longest_target = entry["corpus"], entry["rows"] + int(owners[counts.argmax()])
+                self.longest_target = entry["corpus"], entry["rows"] + int(counts.argmax())
         entry["long_targets"] = entry.get("long_targets", 0) + int(long.sum())
         if long.any():
             entry.setdefault("example", texts[int(long.argmax())].as_py()[:_EXAMPLE_CHARACTERS])
-        return np.isin(np.arange(len(rows)), owners[long])
+        return long
 
     def _room_for_training_rows(self, usual: int) -> int:
         """The positions for a new model: the usual number, doubled until its rows fit."""
@@ -133,16 +152,3 @@ class LongRows:
     def _counter(self, corpus: str, side: str) -> TokenCounter:
         languages = self._recipe.data[corpus].languages
         return TokenCounter(self._tokenizer, side, languages, self._translates)
-
-
-def _targets(rows: pa.Table) -> tuple[Any, np.ndarray]:
-    """The texts that a model learns to write, and the row of each."""
-    if "target" in rows.column_names:
-        return rows["target"], np.arange(len(rows))
-    if "messages" not in rows.column_names:
-        return pa.array([], pa.string()), np.arange(0)
-    messages = rows["messages"].combine_chunks()
-    turns = messages.flatten()
-    responses = pc.equal(turns.field("role"), "assistant")
-    owners = messages.value_parent_indices().filter(responses)
-    return turns.field("content").filter(responses), np.asarray(owners)
