@@ -70,3 +70,8 @@ def test_a_conversation_that_the_template_refuses_stops_before_training(tmp_path
     strict = with_template(base, tmp_path / "strict", template)
     with pytest.raises(InputError, match="starts with 'saw': Too many turns"):
         check(job_for(tmp_path, strict, train=[chat("cat", "a"), chat("saw", "a", "dog", "a")]))
+
+
+def test_an_encoder_is_refused_before_its_tokenizer_measures_anything(tmp_path, tiny_bert):
+    with pytest.raises(InputError, match="reads a text in both directions"):
+        check(job_for(tmp_path, tiny_bert, train=[chat("cat", "a")]))

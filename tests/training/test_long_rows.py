@@ -192,8 +192,8 @@ def test_a_length_beyond_the_models_positions_is_refused(tmp_path, tiny_bert, ta
 @pytest.mark.parametrize(
     ("task", "config", "most"),
     [
-        ("seq2seq", {"model_type": "bart", "max_position_embeddings": 16}, 16),
-        ("causal-lm", {"model_type": "gpt2", "n_positions": 16}, 15),
+        ("seq2seq", {"model_type": "bart", "max_position_embeddings": 96}, 96),
+        ("causal-lm", {"model_type": "gpt2", "n_positions": 96}, 95),
     ],
 )
 def test_more_new_tokens_than_the_model_can_write_are_refused(tmp_path, task, config, most):
@@ -201,8 +201,8 @@ def test_more_new_tokens_than_the_model_can_write_are_refused(tmp_path, task, co
     checked(recipe, "tokenizer.mode=replace", f"evaluate.max_new_tokens={most}")
     with pytest.raises(InputError, match=f"max_new_tokens: {most + 1} is more than the {most} "):
         checked(recipe, "tokenizer.mode=replace", f"evaluate.max_new_tokens={most + 1}")
-    with pytest.raises(InputError, match="max_length: 17 is more than the 16 "):
-        checked(recipe, "tokenizer.mode=replace", "model.max_length=17")
+    with pytest.raises(InputError, match="max_length: 97 is more than the 96 "):
+        checked(recipe, "tokenizer.mode=replace", "model.max_length=97")
 
 
 def test_a_translation_is_flagged_if_its_input_or_output_was_cut(tmp_path, tiny_t5):
@@ -279,3 +279,16 @@ def test_editing_test_rows_changes_the_count_and_trains_nothing(tmp_path, tiny_b
     assert training_key(31) == before
     (warning,) = checked(recipe).warnings()
     assert warning.startswith("100.0% of the inputs of 'things' are longer than 32 tokens in test")
+
+
+def test_answers_that_fit_no_window_and_cut_questions_are_counted(tmp_path, tiny_bert):
+    rows = [{"question": "a", "context": f"{words(n)} saw", "answers": "saw"} for n in range(1, 10)]
+    rows.append({"question": "a", "context": words(20), "answers": words(13)})
+    (tmp_path / "train.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (tmp_path / "test.jsonl").write_text(json.dumps(rows[0] | {"question": words(7)}))
+    data = {"rows": {"train": "train.jsonl", "test": "test.jsonl"}}
+    model = {"base": tiny_bert, "max_length": 12}
+    recipe = write_recipe(tmp_path, task="question-answering", data=data, model=model)
+    dropped, cut = checked(recipe, "holdout=false").warnings()
+    assert dropped.startswith("1 of the 10 training rows of 'rows' (10.0%) are dropped")
+    assert cut.startswith("100.0% of the questions of 'rows' are longer than 6 tokens in test")

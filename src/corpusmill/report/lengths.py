@@ -17,9 +17,11 @@ def truncation(report: Report) -> Iterator[str]:
         corpus, split, rows = entry["corpus"], entry["split"], entry["rows"]
         limit, cut = report["lengths"]["max_length"], entry.get("cut_inputs", 0)
         if cut / rows > _MUCH:
-            texts = "source texts" if "long_targets" in entry else "inputs"
+            texts = entry.get("inputs", "source texts" if "long_targets" in entry else "inputs")
+            # A question shares its window with the context.
+            room = limit // 2 if texts == "questions" else limit
             yield (
-                f"{percent(cut / rows)} of the {texts} of '{corpus}' are longer than {limit:,} "
+                f"{percent(cut / rows)} of the {texts} of '{corpus}' are longer than {room:,} "
                 f"tokens in {split} ({cut:,} of {rows:,}), and are cut. {_cure(report)}."
             )
         if entry.get("long_targets") and split != "test":
@@ -87,6 +89,8 @@ def _dropped(report: Report, entry: Mapping[str, Any]) -> str:
     kind = "training" if entry["split"] == "train" else "validation"
     unit = entry.get("unit", "rows")
     what = "their target" if unit == "rows" else "each with its prompt"
+    if entry.get("inputs") == "questions":
+        what = "their answer with its question"
     return visible(
         f"{count:,} of the {rows:,} {kind} {unit} of '{entry['corpus']}' ({percent(count / rows)}) "
         f"are dropped because {what} is longer than {report['lengths']['max_length']:,} "

@@ -8,6 +8,8 @@ from typing import Any
 from corpusmill.card import TRAINED_ON
 from corpusmill.digests import digest_file
 from corpusmill.errors import InputError
+from corpusmill.objectives.causal_lm import CausalLM
+from corpusmill.objectives.question_answering import QuestionAnswering
 from corpusmill.report.lengths import too_many_dropped, truncation
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.prepared import PreparedData
@@ -44,7 +46,8 @@ class TokenizerStep(Step):
     @property
     def _counts_held_out_rows(self) -> bool:
         task = self.recipe.objective
-        return bool(self.recipe.model) and (task.cuts_long_rows() or task.architecture == "decoder")
+        can_lose_text = task.cuts_long_rows() or issubclass(task, CausalLM | QuestionAnswering)
+        return bool(self.recipe.model) and can_lose_text
 
     def _fitting_key(self, inputs: Inputs) -> Key:
         data = PreparedData(inputs["transform"])
@@ -112,6 +115,9 @@ class TokenizerStep(Step):
                 config=recipe.model.config,
                 languages={name: corpus.languages for name, corpus in recipe.data.items()},
             )
+            if issubclass(recipe.objective, CausalLM):
+                # It refuses an encoder, whose tokenizer could not measure the responses.
+                CausalLM({}).parts(needs.config.model_type)
             refuse_impossible_length(recipe, needs.base, needs.config)
         words = read_words(inputs["vocab"].folder / COUNTS_FILE, settings.temperature)
         vocabulary = load_vocab(inputs["vocab"]).tokens if settings.type == "word" else []

@@ -10,6 +10,9 @@ import pyarrow as pa
 from corpusmill import progress
 from corpusmill.errors import InputError
 from corpusmill.objectives.causal_lm import CausalLM
+from corpusmill.objectives.passages import misfits
+from corpusmill.objectives.pieces import check_tokenizer
+from corpusmill.objectives.question_answering import QuestionAnswering
 from corpusmill.objectives.seq2seq import Seq2Seq
 from corpusmill.recipe import Recipe
 from corpusmill.shards.files import read_shard, roles_only
@@ -68,6 +71,8 @@ class LongRows:
         entries: dict[str, dict[str, Any]] = {}
         if issubclass(self._task, CausalLM):
             return self._count_responses(split, max_length)
+        if issubclass(self._task, QuestionAnswering):
+            return self._count_questions(split, max_length)
         if not self._task.cuts_long_rows():
             return []
         for corpus, rows in self._rows(split):
@@ -85,6 +90,7 @@ class LongRows:
 
     def _count_responses(self, split: str, max_length: int) -> list[dict[str, Any]]:
         """A chat loses single responses, so here those are counted in place of rows."""
+        check_tokenizer(self._tokenizer, "eos")
         entries: dict[str, dict[str, Any]] = {}
         rows_before: Counter[str] = Counter()
         for corpus, rows in self._rows(split):
@@ -100,6 +106,22 @@ class LongRows:
                     self.longest_target = corpus, rows_before[corpus] + row
             rows_before[corpus] += len(rows)
         return [entry for entry in entries.values() if entry["rows"]]
+
+    def _count_questions(self, split: str, max_length: int) -> list[dict[str, Any]]:
+        """A context is read in windows, but a question can be cut and an answer can be too long."""
+        check_tokenizer(self._tokenizer)
+        entries: dict[str, dict[str, Any]] = {}
+        for corpus, rows in self._rows(split):
+            counts = {"rows": 0, "cut_inputs": 0, "long_targets": 0, "inputs": "questions"}
+            entry = entries.setdefault(corpus, {"corpus": corpus, "split": split, **counts})
+            cut, lost = misfits(rows, self._tokenizer, max_length)
+            entry["rows"] += len(rows)
+            entry["cut_inputs"] += int((cut if split == "test" else cut & ~lost).sum())
+            entry["long_targets"] += int(lost.sum())
+            if lost.any():
+                answer = rows["answers"][int(lost.argmax())].as_py()[0]["text"]
+                entry.setdefault("example", answer[:_EXAMPLE_CHARACTERS])
+        return list(entries.values())
 
     def _long_targets(self, rows: pa.Table, entry: dict[str, Any], max_length: int) -> np.ndarray:
         counter = self._counter(entry["corpus"], "target")
