@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shutil
 
 import pyarrow as pa
 import pytest
@@ -292,3 +293,12 @@ def test_answers_that_fit_no_window_and_cut_questions_are_counted(tmp_path, tiny
     dropped, cut = checked(recipe, "holdout=false").warnings()
     assert dropped.startswith("1 of the 10 training rows of 'rows' (10.0%) are dropped")
     assert cut.startswith("100.0% of the questions of 'rows' are longer than 6 tokens in test")
+
+
+def test_an_export_that_recorded_an_impossible_length_stays_usable(tmp_path, tiny_bert):
+    trained = export_of(classifier_recipe(tmp_path, tiny_bert), "train.steps=1")
+    card = shutil.copytree(trained, tmp_path / "old") / "corpusmill" / "card.json"
+    card.write_text(json.dumps(json.loads(card.read_text()) | {"max_length": 2048}))
+    recipe = classifier_recipe(tmp_path, tmp_path / "old")
+    for setting in ("train=false", "train.steps=1"):
+        assert load_model(export_of(recipe, setting)).predict([words(40)])[0]["truncated"]

@@ -2,10 +2,11 @@
 
 import logging
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from corpusmill.card import TRAINED_ON
+from corpusmill.card import Card
 from corpusmill.digests import digest_file
 from corpusmill.errors import InputError
 from corpusmill.objectives.causal_lm import CausalLM
@@ -48,6 +49,11 @@ class TokenizerStep(Step):
         task = self.recipe.objective
         can_lose_text = task.cuts_long_rows() or issubclass(task, CausalLM | QuestionAnswering)
         return bool(self.recipe.model) and can_lose_text
+
+    @cached_property
+    def _base_card(self) -> Card | None:
+        base = self.job.base
+        return Card.read(base.card_folder()) if base and base.card_digest else None
 
     def _fitting_key(self, inputs: Inputs) -> Key:
         data = PreparedData(inputs["transform"])
@@ -118,7 +124,9 @@ class TokenizerStep(Step):
             if issubclass(recipe.objective, CausalLM):
                 # It refuses an encoder, whose tokenizer could not measure the responses.
                 CausalLM({}).parts(needs.config.model_type)
-            refuse_impossible_length(recipe, needs.base, needs.config)
+            # The first release exported lengths beyond the model's, and those must stay usable.
+            if not (self._base_card and self._base_card.max_length == recipe.model.max_length):
+                refuse_impossible_length(recipe, needs.base, needs.config)
         words = read_words(inputs["vocab"].folder / COUNTS_FILE, settings.temperature)
         vocabulary = load_vocab(inputs["vocab"]).tokens if settings.type == "word" else []
         builder = Builder(settings, words, data.specials(), needs)
@@ -149,9 +157,8 @@ class TokenizerStep(Step):
         from corpusmill.tokenizer.long_rows import LongRows
 
         assert self.recipe.model
-        base, rows = self.job.base, LongRows(self.recipe, data, tokenizer)
-        is_export = base is not None and (base.folder() / TRAINED_ON).is_file()
-        max_length = rows.max_length(config, base_is_export=is_export)
+        rows = LongRows(self.recipe, data, tokenizer)
+        max_length = rows.max_length(config, self._base_card)
         counts = rows.count("train", max_length)
         input_limit = limits.input_limit(tokenizer, config)
         output_limit, overrides = limits.position_limit(config, "decoder"), {}
@@ -204,7 +211,10 @@ class TokenizerStep(Step):
             return
         # A decoder's prompt takes at least one of its positions.
         limit = positions - (self.recipe.objective.architecture == "decoder")
-        if wanted > limit:
+        if wanted <= limit:
+            return
+        inherited = self._base_card.facts.get("answering", {}) if self._base_card else {}
+        if wanted != inherited.get("max_new_tokens"):
             raise InputError(
                 f"evaluate.max_new_tokens: {wanted} is more than the {limit} tokens that this "
                 "model can write. Lower it, or leave it out."

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from corpusmill import progress
+from corpusmill.card import Card
 from corpusmill.errors import InputError
 from corpusmill.objectives.causal_lm import CausalLM
 from corpusmill.objectives.passages import misfits
@@ -54,13 +55,14 @@ class LongRows:
         """The corpus and number of that training row, once `count` has seen them."""
         self.longest_target_tokens = 0
 
-    def max_length(self, config: Any, *, base_is_export: bool) -> int:
+    def max_length(self, config: Any, base_card: Card | None) -> int:
         model, task = self._recipe.model, self._task
         assert model
+        if base_card and not self._recipe.train and model.max_length == base_card.max_length:
+            return length_limit(self._tokenizer, config, model.max_length)
         if model.max_length:
-            return model.max_length
-        if base_is_export and not self._recipe.train:
-            return length_limit(self._tokenizer, config, None)
+            limit = limits.input_limit(self._tokenizer, config) if base_card else None
+            return min(model.max_length, limit or model.max_length)
         usual = default_max_length(task, self._tokenizer, config)
         if task.cuts_long_rows() and limits.can_grow(model.config, config):
             return self._room_for_training_rows(usual)
