@@ -16,11 +16,14 @@ from objectives.toys import (
     table,
     trained,
 )
+from workshop import job_of
 
 from corpusmill import InputError, load_model
 from corpusmill.evaluation.predictor import Predictor
 from corpusmill.objectives import squad
 from corpusmill.objectives.question_answering import QuestionAnswering
+from corpusmill.steps.order import run_until
+from corpusmill.steps.tokenizer import TokenizerStep
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -188,3 +191,11 @@ def test_one_unanswerable_row_among_thousands_lets_a_model_abstain(tmp_path, tin
     rows[1] |= {"answers": ""}
     run = trained(recipe_for(tmp_path, TASK, rows, tiny_bert, 1, holdout=False))
     assert json.loads((run.export / "config.json").read_text())["answer_may_be_empty"] is True
+
+
+def test_answers_that_fit_no_window_are_counted_before_training(tmp_path, tiny_bert, caplog):
+    long = {"question": "a", "context": "the dog " * 9, "answers": "the dog " * 6 + "the"}
+    recipe = recipe_for(tmp_path, TASK, [*questions(30), long], tiny_bert, 1, holdout=False)
+    job = job_of(recipe, "model.max_length=12")
+    TokenizerStep(job).check(run_until(job, "tokenizer")["tokenizer"])
+    assert "1 of the 31 training rows of 'rows'" in caplog.text
