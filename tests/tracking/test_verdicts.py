@@ -214,8 +214,8 @@ def test_groups_are_what_the_gate_counts(run, classifier, tmp_path):
 
 def test_rows_that_the_scored_model_trained_on_are_in_no_score(run, classifier):
     first = run(classifier(mistaken(TRAIN)))
-    as_it_is = {"model": {"base": first.export}, "train": False}
-    again = run(classifier(test=TEST + mistaken(TRAIN), **as_it_is), "data.things.train=null")
+    recipe = classifier(test=TEST + mistaken(TRAIN), model={"base": first.export})
+    again = run(recipe, "train=false", "data.things.train=null")
     assert again.scores["metrics"] == pytest.approx(first.scores["metrics"])
     assert (again.scores["test_rows"]["trained_on"], again.scores["test_rows"]["scored"]) == (
         600,
