@@ -20,7 +20,10 @@ from pairs import Timing, timed
 
 STEPS = ("ingest", "transform", "vocab")
 # The store's artifacts that each hold the work on one shard of rows.
-ROW_WISE = ("ingest-shard", "transform-shard", "masked-shard", "profile-shard", "count")
+ROW_WISE = (
+    *("ingest-shard", "survey-shard", "transform-shard", "holdout-shard"),
+    *("masked-shard", "profile-shard", "count"),
+)
 
 
 class Measured(NamedTuple):
@@ -60,7 +63,7 @@ def sizes(folder: Path) -> str:
 
 
 def bytes_built(folder: Path) -> Counter[str]:
-    """Bytes rather than shards, since a held-out shard has a twentieth of the rows."""
+    """Bytes rather than shards, since shards of held-out rows are small."""
     artifacts = folder / "store" / "artifacts"
     sizes = {kind: (f.stat().st_size for f in artifacts.glob(f"{kind}/*/*")) for kind in ROW_WISE}
     return Counter({kind: sum(each) for kind, each in sizes.items()})

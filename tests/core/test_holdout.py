@@ -56,6 +56,14 @@ def test_the_default_test_fraction_falls_as_a_corpus_grows(tmp_path):
         assert sum(map(len, found.values())) == size
 
 
+def test_too_few_distinct_rows_are_all_trained_on(tmp_path):
+    job = job_for(tmp_path, things=numbered(24) * 10)
+    assert len(columns(job)["train"]) == 240
+    (warning,) = DataReport(job, run_until(job, "transform")["transform"]).warnings()
+    assert "nothing can be scored or promoted" in warning
+    assert columns(job_for(tmp_path, things=numbered(25)))["test"]
+
+
 def test_copies_of_a_row_do_not_lower_the_fraction(tmp_path):
     once = columns(job_for(tmp_path, things=numbered(300)))["test"]
     assert set(columns(job_for(tmp_path, things=numbered(300) * 10))["test"]) == set(once)
@@ -89,7 +97,7 @@ def test_appending_never_moves_a_row_from_train_or_between_held_out_splits(tmp_p
     holdout |= {"test": 0.1, "valid": 0.2} if seed % 4 == 3 else {}
     settings = {"holdout": holdout, "checks": {"remove_overlap": False}}
     corpora, known = {"large": [], "small": []}, {}
-    for growth in (12, 30, 200, 1200, 2500):
+    for growth in (40, 70, 200, 1200, 2500):
         for name, count in (("large", growth), ("small", 6 + growth // 12)):
             numbers = [draw.randrange(3 * growth) for _ in range(count)]
             corpora[name] += [(f"row {n}", "ab"[n % 2], n // 2) for n in numbers]
@@ -153,7 +161,7 @@ def test_a_corpus_whose_inputs_another_trains_on_is_said_to_be_untested(tmp_path
 def test_a_corpus_that_is_all_held_out_stops_with_the_cure(tmp_path):
     held = columns(job_for(tmp_path, things=numbered(300)))["test"][0]
     with pytest.raises(InputError, match=r"1 were held out. Add rows, or set `holdout: false`"):
-        columns(job_for(tmp_path, things=[(held, "a")]))
+        columns(job_for(tmp_path, things=[(held, "a")], others=numbered(300, "other")))
 
 
 def test_test_rows_keep_their_group(tmp_path):

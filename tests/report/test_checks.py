@@ -78,7 +78,7 @@ def test_slight_overlap_does_not_warn(report, pairs):
 
 
 def test_too_few_held_out_inputs(report, pairs):
-    (warning,) = report({"train": pairs(short(20) * 30)}, holdout=True).warnings()
+    (warning,) = report({"train": pairs(short(30) * 30)}, holdout=True).warnings()
     assert re.search(r"from 'main' have \d distinct inputs?, and it takes 10", warning)
 
 

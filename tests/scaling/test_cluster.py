@@ -122,8 +122,11 @@ def seen(tmp_path_factory):
 
 
 def test_both_nodes_do_each_kind_of_shard_work(seen):
-    kinds = ("_write_rows", "_prepare", "_keep_rows", "_measure_files", "_count_shard")
-    assert seen["nodes"] == dict.fromkeys(kinds, 2)
+    kinds = ("_write_rows", "_survey", "_prepare", "_keep_rows", "_measure_files", "_count_shard")
+    nodes = dict(seen["nodes"])
+    # The hold-out candidates fill so few shards that one node may take them all.
+    assert nodes.pop("prepare_candidates") >= 1
+    assert nodes == dict.fromkeys(kinds, 2)
 
 
 def test_the_artifacts_have_the_digests_of_a_local_run(seen):

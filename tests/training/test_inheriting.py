@@ -19,6 +19,7 @@ from corpusmill.steps.evaluate import RivalStep
 from corpusmill.steps.job import Job
 from corpusmill.steps.order import run_until
 from corpusmill.steps.plan import plan
+from corpusmill.steps.preview import preview
 
 # Applied twice, or not at all, it leaves words that the model does not know.
 PLUG_IN = """from corpusmill.settings import LocalFile
@@ -92,6 +93,7 @@ def test_an_export_is_scored_with_its_transforms_once(tmp_path, project, reader,
     assert scores["metrics"]["accuracy"] > 0.95
     assert card_of(export)["corpora"]["new"] == card_of(reader)["corpora"]["things"]
     assert card_of(export)["max_length"] == 20
+    assert next(preview(load_recipe(recipe), "test"))["text"] == BACKWARDS[600][0][::-1]
     assert {step.state for step in plan(job_of(recipe))[:-1]} == {"cached"}
 
 

@@ -212,6 +212,9 @@ class CausalLM(LanguageModel):
     def scored_bytes(self, cases: Sequence[Case]) -> np.ndarray:
         return np.array([len("".join(case.reference).encode()) for case in cases])
 
+    def check_references(self, corpus: str, rows: pa.Table) -> None:
+        self._answers.check(corpus, [reference for _, reference in self.cases(rows)])
+
     def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
         if metric == "exact_match":
             return self._answers.scorer(cases)

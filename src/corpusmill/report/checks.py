@@ -15,7 +15,7 @@ _FEWEST_TEST_KEYS = 10
 
 
 def warnings(facts: Facts) -> list[str]:
-    found: list[str] = []
+    found = list(_too_few_to_hold_out(facts))
     for corpus in facts.corpora:
         for check in (alignment.warnings, _few_held_out, _skipped, _overlap, _unused_features):
             found += check(facts, corpus)
@@ -53,6 +53,18 @@ def _too_many_dropped(facts: Facts, corpus: str, limit: float) -> Iterator[str]:
             texts = " | ".join(shortened(text, 60) for text in sample.row.values())
             yield f"    {_place(sample) if files[1:] else f'line {sample.line}'}: {texts}"
     yield f"{drops[0].cure}, or raise `checks.max_dropped` from {limit}."
+
+
+def _too_few_to_hold_out(facts: Facts) -> Iterator[str]:
+    recipe = facts.recipe
+    wanted = {split for corpus in recipe.data for split in recipe.held_out_fractions(corpus)}
+    if "test" in wanted and not facts.accounts["held_out"]:
+        group = recipe.holdout and recipe.holdout.group_by
+        result = "" if recipe.gives("test") else ", so nothing can be scored or promoted"
+        yield (
+            f"There are too few distinct {f'values of {group!r}' if group else 'inputs'} to hold "
+            f"any out{result}. Add rows, or give a corpus `test` files."
+        )
 
 
 def _few_held_out(facts: Facts, corpus: str) -> Iterator[str]:

@@ -7,6 +7,7 @@ a held-out split to train, and never back or to the other held-out split.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 # nearly every append leaves it, and with it the old shards, as they were.
 TEST_FRACTIONS = {1_000: 0.2, 2_000: 0.15, 5_000: 0.1, 10_000: 0.07}
 SMALLEST_TEST_FRACTION = 0.05
+FEWEST_HELD_OUT = 5
 
 Draws = Callable[[], Iterable[np.ndarray]]
 """The draws of a corpus's training files, one shard at a time."""
@@ -108,13 +110,30 @@ def _limit(fraction: float) -> int:
     return int(fraction * 2**64)
 
 
+def is_too_small(corpora: Iterable[Draws], fractions: Iterable[float | None]) -> bool:
+    """Whether the data is a mere sample, which a hold-out would only take training rows from.
+
+    Such data scores no model. So the rows that leave train when it has grown mislead no gate.
+    """
+    largest = max([*TEST_FRACTIONS.values(), *filter(None, fractions)])
+    needed = math.ceil(FEWEST_HELD_OUT / largest)
+    return _count_distinct((drawn for shards in corpora for drawn in shards()), needed) < needed
+
+
 def _default_fraction(shards: Draws) -> float:
+    distinct = _count_distinct(shards(), max(TEST_FRACTIONS))
+    fractions = (fraction for size, fraction in TEST_FRACTIONS.items() if distinct < size)
+    return next(fractions, SMALLEST_TEST_FRACTION)
+
+
+def _count_distinct(shards: Iterable[np.ndarray], enough: int) -> int:
+    """It stops reading once it has counted `enough`."""
     distinct = np.empty(0, np.uint64)
-    for drawn in shards():
+    for drawn in shards:
         distinct = np.union1d(distinct, drawn)
-        if len(distinct) >= max(TEST_FRACTIONS):
-            return SMALLEST_TEST_FRACTION
-    return next(fraction for size, fraction in TEST_FRACTIONS.items() if len(distinct) < size)
+        if len(distinct) >= enough:
+            break
+    return len(distinct)
 
 
 def _lowest_ranks(shards: Draws, split: str, limit: int, max_rows: int) -> np.ndarray:

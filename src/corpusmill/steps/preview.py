@@ -20,8 +20,9 @@ def preview(recipe: Recipe, split: str) -> Iterator[dict[str, Any]]:
     """A split's rows in file order, by role. Training rows carry the first epoch's noise."""
     if split not in SPLITS:
         raise InputError(f"There is no split '{split}'. {suggest(split, SPLITS)}")
-    needs_vocab = split == "train" and any(recipe.pipe(name).needs_vocab for name in recipe.data)
     job = Job.resolve(recipe, with_base=False)
+    recipe = job.recipe  # With the transforms of an exported base.
+    needs_vocab = split == "train" and any(recipe.pipe(name).needs_vocab for name in recipe.data)
     artifacts = run_until(job, "vocab" if needs_vocab else "transform")
     vocab = load_vocab(artifacts["vocab"]) if needs_vocab else None
     data = PreparedData(artifacts["transform"])

@@ -21,6 +21,7 @@ from corpusmill.shards.masks import Piece
 from corpusmill.shards.preparing import VALID_AS_READ
 from corpusmill.shards.relabelling import LABEL_ROLES, scheme_for
 from corpusmill.steps.base import Inputs, Step
+from corpusmill.steps.evaluate import check_references
 from corpusmill.steps.prepared import AS_READ, DESCRIPTION, shard_name
 from corpusmill.steps.shard_work import LIBRARIES, VERSION, ShardWork, task_settings
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
@@ -104,6 +105,7 @@ class TransformStep(Step):
         for warning in report.warnings():
             logger.warning("%s", warning)
         report.enforce()
+        check_references(self.job, output)
 
     def _raw_shards(self, inputs: Inputs) -> Iterator[RawShard]:
         for corpus in self.recipe.data:
@@ -142,6 +144,9 @@ class TransformStep(Step):
             name: partial(work.draws, [shard for shard in training if shard.corpus == name])
             for name in wanted
         }
+        fractions = [fraction for splits in wanted.values() for fraction in splits.values()]
+        if holdout.is_too_small(draws.values(), fractions):
+            return {}
         return holdout.choose(draws, wanted, self.recipe.holdout.max_rows)
 
     def _mark_rows_to_leave_out(self, pieces: list[Piece], scratch: Path) -> None:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from corpusmill.evaluation.scores import Result
+from corpusmill.evaluation.results import Result
+from corpusmill.store import Artifact
 from corpusmill.objectives import Objective
 from corpusmill.shards.files import read_shard
 from corpusmill.steps.base import Inputs
@@ -18,6 +19,9 @@ class ValidateStep(EvaluateStep):
     through the transforms, and a variant whose filter drops the hard rows would look better."""
 
     kind = "validate"
+
+    def check(self, output: Artifact) -> None:
+        """There are no scores yet to warn about."""
 
     def _rows_digests(self, inputs: Inputs) -> dict[str, str]:
         return {"the validation rows": inputs["transform"].digest(AS_READ)}
