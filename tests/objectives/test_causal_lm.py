@@ -115,9 +115,9 @@ def test_a_batch_changes_no_continuation(tokenizer, model, beams):
     assert together[-1]["truncated"]
 
 
-def test_only_rows_with_an_answer_to_match_are_generated(tokenizer, model):
+def test_responses_are_generated_only_for_a_pattern_to_match(tokenizer, model):
     rows = table({"source": "dog", "target": "= 7"}, {"source": "cat", "target": "seven"})
-    for pattern, generated in {None: [False, False], r"= (\d+)": [True, False]}.items():
+    for pattern, generated in {None: [False, False], r"= (\d+)": [True, True]}.items():
         task = objective(answer_pattern=pattern, max_new_tokens=3)
         answers = task.assess(model, tokenizer, rows, None, 48)
         assert [bool(answer["prediction"]) for answer in answers] == generated
@@ -126,7 +126,7 @@ def test_only_rows_with_an_answer_to_match_are_generated(tokenizer, model):
 def test_exact_match_compares_the_last_match():
     task, measures = objective(answer_pattern=r"= (\d+)"), {"loss": 1, "unknown_bytes": 0}
     pairs = [("= 1 so = 7", "= 7."), ("= 7 so = 1", "= 7"), ("no idea", "= 7"), ("", "chat")]
-    cases = [Case(said, [true], measures | {"generated": True}) for said, true in pairs]
+    cases = [Case(said, [true], measures) for said, true in pairs]
     assert task.reported_metrics()[0] == "exact_match"
     assert task.scorer("exact_match", cases)(np.arange(4)) == 1 / 3
     assert [badness > 1 for badness in task.badness(cases)] == [False, True, True, False]

@@ -139,6 +139,6 @@ def test_the_terminal_shows_the_base_s_fit_and_that_of_a_changed_tokenizer(
     shown = on_terminal(found)
     assert "…" not in shown and "4,350" in shown
     assert ("the base's own" in shown) == (mode == "keep")
-    base, ours = re.findall(r"([\d.]+)%(?: → <?([\d.]+)%)? +\d+\.\d+ ", shown)[-1]
+    base, ours = re.findall(r"([\d.]+)%(?: → <?([\d.]+)%)? +\d+\.\d+\s", shown)[-1]
     assert float(base) > 30 and (not ours if mode == "keep" else float(ours) < 1)
     assert {"base", "trained", "model"} <= set(Page(found.html()).texts)

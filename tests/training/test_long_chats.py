@@ -1,11 +1,14 @@
-"""What a run says of chats before it trains."""
+"""What a run says of chats before it trains, and what its export renders."""
 
+import datetime
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import transformers
 from objectives.toys import save_tiny_gpt2
+from transformers.utils import chat_template_utils
 from workshop import job_of, write_recipe
 
 from corpusmill import InputError
@@ -75,3 +78,14 @@ def test_a_conversation_that_the_template_refuses_stops_before_training(tmp_path
 def test_an_encoder_is_refused_before_its_tokenizer_measures_anything(tmp_path, tiny_bert):
     with pytest.raises(InputError, match="reads a text in both directions"):
         check(job_for(tmp_path, tiny_bert, train=[chat("cat", "a")]))
+
+
+def test_plain_transformers_renders_the_date_of_training_on_any_day(tmp_path, base, monkeypatch):
+    template = "{{ strftime_now('%d %b %Y') }}{% for m in messages %}:{{ m.content }}{% endfor %}"
+    dated = with_template(base, tmp_path / "dated", template)
+    job = job_for(tmp_path, dated, train=[chat("cat", "a")])
+    export = run_until(job, "finetune")["finetune"].folder / "model"
+    later = SimpleNamespace(now=lambda: datetime.datetime(2040, 1, 1))
+    monkeypatch.setattr(chat_template_utils, "datetime", later)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(export)
+    assert tokenizer.apply_chat_template(chat("cat"), tokenize=False) == "26 Jul 2024:cat"

@@ -20,6 +20,7 @@ from workshop import (
 )
 
 from corpusmill import InputError, load_model
+from corpusmill.evaluation.predictor import Predictor
 from corpusmill.evaluation.scores import read_results
 from corpusmill.objectives.seq2seq import Seq2Seq
 from corpusmill.objectives.text_classification import TextClassification
@@ -91,6 +92,7 @@ def test_a_target_that_does_not_fit_is_dropped_and_counted(tmp_path, tiny_t5, le
     said = "3 of the 64 training rows of 'pairs' (4.7%) are dropped because their target is longer"
     assert said in caplog.text and any(said in warning for warning in report.warnings())
     assert new_tokens(export) == 16
+    assert report.overview()[0].rows == [["pairs", 64, 61, 0, 0, ["3 target too long"]]]
 
 
 def test_noise_never_makes_a_target_too_long(tmp_path, tiny_t5, learnt):
@@ -143,6 +145,9 @@ def test_a_model_without_a_limit_takes_long_rows_whole(tmp_path, tiny_t5, learnt
     export = export_of(recipe)
     assert max(map(len, learnt)) == 601 and new_tokens(export) > 601
     assert transformers.AutoTokenizer.from_pretrained(export).model_max_length == 2048
+    untuned = Predictor(export, untuned=base)
+    untuned.loaded()[0].generation_config.update(max_new_tokens=1, eos_token_id=list(range(99)))
+    assert "truncated" not in untuned.predict([words(600)])[0]
 
 
 def test_a_new_model_gets_the_positions_that_its_rows_need(tmp_path):
@@ -263,6 +268,10 @@ def test_held_out_rows_are_measured_as_the_model_gets_them(tmp_path, tiny_t5):
         "50.0% of the source texts of 'pairs' are longer than 16 tokens in valid (1 of 2)",
         "75.0% of the source texts of 'pairs' are longer than 16 tokens in test (3 of 4)",
     ]
+    assert report.overview()[-1].rows == [
+        ["pairs", "Rows cut", "0 (0.0%)", "1 (50.0%)", "3 (75.0%)"]
+    ]
+    assert "3 (75.0%)" in report.html()
 
 
 def test_editing_test_rows_changes_the_count_and_trains_nothing(tmp_path, tiny_bert, monkeypatch):

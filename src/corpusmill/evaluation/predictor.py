@@ -100,7 +100,7 @@ class Predictor:
         import transformers
 
         from corpusmill.devices import choose_device
-        from corpusmill.tokenizer.encoding import length_limit
+        from corpusmill.tokenizer.encoding import default_max_length, length_limit
 
         folder = self._untuned or self.export
         options: dict[str, Any] = {}
@@ -124,6 +124,11 @@ class Predictor:
                     generation_config=transformers.GenerationConfig(**settings_of(source)),
                     **({**part.options, **options} if self._untuned else {}),
                 )
+        if self._untuned and not is_export(self._untuned):
+            # The base gets as much of each row as the model that it is compared with.
+            self._tokenizer.model_max_length = self.card.max_length or default_max_length(
+                type(self.objective), self._tokenizer, last.config
+            )
         self._max_length = length_limit(self._tokenizer, last.config, self.card.max_length)
         model = self.objective.assemble(parts, self._tokenizer)
         self._model = model.to(choose_device()).eval()

@@ -9,9 +9,6 @@ import numpy as np
 from corpusmill.errors import InputError
 from corpusmill.objectives.base import Case, Scorer
 
-GENERATED = "generated"
-"""The measure of a test row that the model answered."""
-
 
 class AnswerPattern:
     def __init__(self, pattern: str | None) -> None:

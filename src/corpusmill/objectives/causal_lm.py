@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from corpusmill.errors import InputError
-from corpusmill.objectives.answer_pattern import GENERATED, AnswerPattern
+from corpusmill.objectives.answer_pattern import AnswerPattern
 from corpusmill.objectives.base import (
     IGNORED,
     Case,
@@ -195,11 +195,11 @@ class CausalLM(LanguageModel):
             }
             for (examples, unknown, truncated), found in zip(scored, results, strict=True)
         ]
-        # Generating is slow, so only the rows that count towards exact_match get an answer.
-        if asked := [n for n, texts in self.cases(rows) if self._answers.expected(texts)]:
-            said = self.predict(model, tokenizer, rows.take(asked), languages, max_length)
-            for position, answer in zip(asked, said, strict=True):
-                answers[position] |= answer | {GENERATED: True}
+        # Generating is slow, and only exact_match needs it. The transforms may have changed these
+        # rows' responses, so the pattern cannot tell here which of them ask for an answer.
+        if self._answers.pattern and not is_plain(rows):
+            generated = self.predict(model, tokenizer, rows, languages, max_length)
+            answers = [scores | answer for scores, answer in zip(answers, generated, strict=True)]
         return answers
 
     def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:

@@ -119,6 +119,9 @@ class TextClassification(Objective):
     def trained_classes(self) -> list[str] | None:
         return self.facts.get("trained_classes")
 
+    def rename_class(self, name: str) -> str | None:
+        return self._labels.rename(name)
+
     def rename_classes(self, prediction: Any) -> Any:
         if isinstance(prediction, list):
             return list(dict.fromkeys(filter(None, map(self._labels.rename, prediction))))

@@ -30,14 +30,16 @@ def scorer(metric: str, cases: Sequence[Case]) -> Scorer:
     if metric in _ROUGE_NAMES:
         return _rouge_scorer(_ROUGE_NAMES[metric], cases)
     from sacrebleu import BLEU, CHRF
+    from sacrebleu.metrics.bleu import MAX_NGRAM_ORDER
 
+    measure: Any
     if metric == "chrf":
-        measure: Any = CHRF()
+        measure = CHRF()
         counts = _counts(measure, cases)
     else:
         names = np.array(_bleu_tokenizers(cases))
         measure = BLEU(force=True)
-        counts = np.zeros((len(cases), 2 + 2 * measure.max_ngram_order), np.int64)
+        counts = np.zeros((len(cases), 2 + 2 * MAX_NGRAM_ORDER), np.int64)
         for name in np.unique(names).tolist():
             positions = np.flatnonzero(names == name)
             some = [cases[position] for position in positions]
@@ -49,7 +51,7 @@ def signatures(cases: Sequence[Case]) -> dict[str, str]:
     """Where the corpora need different tokenizers, BLEU's names them all, as in `tok:13a+zh`."""
     from sacrebleu import BLEU, CHRF
 
-    measures = {"chrf": CHRF(), "bleu": BLEU(force=True)}
+    measures: dict[str, Any] = {"chrf": CHRF(), "bleu": BLEU(force=True)}
     # A signature needs the numbers of references, which sacreBLEU notes as it counts.
     few = list({len(case.reference): case for case in cases}.values())
     for measure in measures.values():

@@ -12,6 +12,7 @@ from corpusmill.errors import InputError
 from corpusmill.objectives.label_values import RawLabel
 from corpusmill.objectives.labels import LabelScheme
 from corpusmill.recipe.sections import SPLITS
+from corpusmill.report.lengths import dropped_rows
 from corpusmill.report.profile import PROFILE
 from corpusmill.steps.job import Job
 from corpusmill.store import Artifact
@@ -92,6 +93,8 @@ class Facts:
         overlap = account["overlap"]
         cure = "Give `valid` and `test` rows of their own"
         yield Loss(split, OVERLAP, overlap["rows"], cure, samples(overlap))
+        too_long = dropped_rows(self.tokenizer, corpus, split)
+        yield Loss(split, "target too long", too_long, "Raise `model.max_length`")
 
     @cached_property
     def label_scheme(self) -> LabelScheme | None:

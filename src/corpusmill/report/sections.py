@@ -9,6 +9,7 @@ import numpy as np
 from corpusmill.recipe.sections import SPLITS
 from corpusmill.report.content import Bars, Cell, Histogram, Section, Table, percent, shortened
 from corpusmill.report.facts import Facts
+from corpusmill.report.lengths import dropped_rows, long_rows, long_rows_tables
 
 _MOST_FILES = 20
 _MOST_CLASSES = 100
@@ -21,18 +22,18 @@ _FIGURES: dict[str, Callable[[dict[str, Any]], str]] = {
     "Rows with unknown": lambda fit: percent(fit["rows_with_unknown"] / fit["rows"]),
     "Pieces a word": lambda fit: f"{fit['pieces_per_word']:.2f}",
     "Lost in decoding": lambda fit: percent(fit["round_trip_loss"]),
-    "Rows cut": lambda fit: percent(fit["truncated"] / fit["rows"]),
 }
 
 
 def overview(facts: Facts) -> list[Table]:
     fit = [_fit_at_a_glance(facts)] if facts.tokenizer else []
+    fit += long_rows_tables(facts.tokenizer)
     renamed = _renamed_labels(facts, _MOST_RENAMED_IN_OVERVIEW)
     return [_rows_table(facts), *fit, *([renamed] if renamed.rows else [])]
 
 
 def all_sections(facts: Facts) -> list[Section]:
-    sections = [_rows(facts), _lengths(facts)]
+    sections = [_rows(facts), _lengths(facts), long_rows(facts.tokenizer)]
     if facts.labels:
         sections.append(_classes(facts) if facts.has_classes else _scores(facts))
     note = "Rows in the files of all splits. `labels.names` keeps two spellings apart."
@@ -85,7 +86,10 @@ def _rows_table(facts: Facts) -> Table:
             [
                 corpus,
                 sum(_read(file) for *_, file in facts.files(corpus)),
-                *(account["splits"][split]["rows"] for split in SPLITS),
+                *(
+                    account["splits"][split]["rows"] - dropped_rows(facts.tokenizer, corpus, split)
+                    for split in SPLITS
+                ),
                 [f"{count:,} {cause}" for cause, count in causes.most_common()],
             ]
         )
@@ -248,7 +252,7 @@ def _fit_at_a_glance(facts: Facts) -> Table:
         compared = {"base": "the base's"} if sizes["base"] else {}
         compared["model"] = "extended" if report["mode"] == "extend" else "new"
     fits = {(fit["corpus"], fit["side"], fit["tokenizer"]): fit for fit in report["fit"]}
-    figures = ["Unknown", "Pieces a word", *(["Rows cut"] if sizes["model"] else [])]
+    figures = ["Unknown", "Pieces a word"]
     two_sides = any(side == "target" for _, side, _ in fits)
     rows = [
         [

@@ -17,7 +17,7 @@ from transformers import (
 from corpusmill.errors import InputError
 from corpusmill.languages import Languages
 from corpusmill.objectives.base import Architecture
-from corpusmill.objectives.chat import chat_template
+from corpusmill.objectives.chat import set_chat_template
 from corpusmill.tokenizer import encoding, export, layouts
 from corpusmill.tokenizer.extension import extend
 from corpusmill.tokenizer.models import new_config
@@ -38,7 +38,6 @@ class ModelNeeds:
     base: PreTrainedTokenizerBase | None
     languages: Mapping[str, Languages | None]
     """By corpus. Empty for a task that does not translate."""
-    max_length: int | None
 
     @classmethod
     def load(
@@ -48,11 +47,10 @@ class ModelNeeds:
         base: Path | None,
         config: Mapping[str, Any] | None,
         languages: Mapping[str, Languages | None],
-        max_length: int | None = None,
     ) -> Self:
         languages = languages if architecture == "encoder-decoder" else {}
         if base is None:
-            return cls(architecture, new_config(config or {}), None, languages, max_length)
+            return cls(architecture, new_config(config or {}), None, languages)
         try:
             loaded, tokenizer = (
                 AutoConfig.from_pretrained(base),
@@ -65,7 +63,7 @@ class ModelNeeds:
             raise InputError(
                 f"model.base: {base} has no tokenizer. Save the model's tokenizer there too."
             )
-        return cls(architecture, loaded, tokenizer, languages, max_length)
+        return cls(architecture, loaded, tokenizer, languages)
 
 
 class Builder:
@@ -86,7 +84,6 @@ class Builder:
         self.needs = needs
         self.notes: list[str] = []
         self.added = 0
-        self.length_limit: int | None = None
         self._processor = SentencePieceProcessor()
 
     def train(self, folder: Path, vocabulary: Sequence[str] = ()) -> TokenizersBackend | None:
@@ -133,8 +130,8 @@ class Builder:
         export.add_specials(tokenizer, self.specials)
         if tokenizer.pad_token is None:
             tokenizer.pad_token = tokenizer.eos_token
-        if needs.architecture == "decoder" and not tokenizer.chat_template:
-            tokenizer.chat_template = chat_template(tokenizer)
+        if needs.architecture == "decoder":
+            set_chat_template(tokenizer)
         if encoding.language_codes(tokenizer) and needs.languages:
             self._set_languages(tokenizer, needs.languages)
         for where_from in ("is_local", "local_files_only", "name_or_path"):
@@ -144,7 +141,6 @@ class Builder:
             replaced = self.settings.mode == "replace"
             trace_origins(tokenizer, needs.base, replaced=replaced).save(folder)
             self.added = 0 if replaced else len(tokenizer) - len(needs.base)
-        self.length_limit = encoding.length_limit(tokenizer, needs.config, needs.max_length)
         return self._reloaded(tokenizer, folder, needs.config)
 
     def _for_mode(self, needs: ModelNeeds) -> PreTrainedTokenizerBase:
