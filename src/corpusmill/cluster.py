@@ -79,8 +79,9 @@ def fill_on_node(
     for plugin in plugins:
         versions[f"{plugin.__module__}:{plugin.__qualname__}"] = plugin_source_digest(plugin)
         # A module of one file travels, as it does with an exported model.
-        if (source := Path(inspect.getfile(plugin))).stem == plugin.__module__:
-            packer.files[source.name] = source.read_bytes()
+        source, module = Path(inspect.getfile(plugin)), plugin.__module__
+        if source.stem == module or module.startswith("shipped_transform_"):
+            packer.files[f"{module}.py"] = source.read_bytes()
     try:
         parcel = _Parcel(packer.buffer.getvalue(), packer.files, versions)
         node, outcome = ray.get(_remote_function().remote(parcel))
