@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cache
+from itertools import permutations
 from typing import Annotated, Any
 
 import numpy as np
@@ -15,9 +16,11 @@ from corpusmill.transforms.base import Context, Transform
 from corpusmill.transforms.columns import flags, worded_roles
 from corpusmill.transforms.draft import sum_by_row
 from corpusmill.transforms.randomness import positions
+from corpusmill.transforms.unspaced import LETTERS, WordCounts, estimate_words
 from corpusmill.vocab.words import Words, plain_text
 
 _SAME_CHAR = re.compile(r"(\D)\1{3}")
+_SAME_UNSPACED_WORD = re.compile(rf"([{LETTERS}]{{2,20}})\1\1")
 
 Verdicts = Iterator[tuple[str, np.ndarray]]
 """Each rule's name, and the rows that break it."""
@@ -44,6 +47,7 @@ Scripts = tuple[Annotated[str, AfterValidator(_script)], ...]
 class Clean(Transform):
     """Drops empty texts, copies, repeats, odd word lengths, and wrong scripts or languages."""
 
+    version = 2
     breaks = ()
     at_inference = False
 
@@ -60,7 +64,7 @@ class Clean(Transform):
     avg_tok_min: NonNegativeFloat = 3
     """The least mean length of a text's words, with the spaces between them."""
     avg_tok_max: PositiveFloat | None = 20
-    """The greatest such mean. Set null for a language written without spaces."""
+    """The greatest such mean. Words written without spaces are counted by their letters."""
     src_tgt_ratio: float | None = Field(2, ge=1)
     """The most that one side's words may outnumber the other's, after adding one to each."""
     langid: Annotated[tuple[str, ...], AfterValidator(_languages)] = ()
@@ -81,18 +85,18 @@ class Clean(Transform):
         for role in (*worded_roles(rows, "source"), *worded_roles(rows, "target")):
             texts = plain_text(rows, role)
             words = Words.of(texts)
-            counts[role] = words.counts
-            yield from self._judge_words(words)
+            counts[role] = estimate_words(texts, words)
+            yield from self._judge_words(texts, words, counts[role])
             yield from self._judge_language(texts)
         if {"source", "target"} <= counts.keys():
             if self.src_eq_tgt:
                 sides = (pc.utf8_trim_whitespace(rows[role]) for role in ("source", "target"))
                 yield "copy", flags(pc.equal(*sides).combine_chunks())
             if self.src_tgt_ratio:
-                pair = np.stack([counts["source"], counts["target"]]) + 1
-                yield "length_ratio", pair.max(axis=0) > self.src_tgt_ratio * pair.min(axis=0)
+                for one, other in permutations((counts["source"], counts["target"])):
+                    yield "length_ratio", one.fewest + 1 > self.src_tgt_ratio * (other.most + 1)
 
-    def _judge_words(self, words: Words) -> Verdicts:
+    def _judge_words(self, texts: pa.Array, words: Words, bounds: WordCounts) -> Verdicts:
         counts = words.counts
         yield "empty", counts == 0
         distinct = words.flat.dictionary_encode()
@@ -102,10 +106,19 @@ class Clean(Transform):
             yield "same_char", sum_by_row(stutters[ids], counts) > 0
         if self.same_word:
             third = (ids == np.roll(ids, 1)) & (ids == np.roll(ids, 2)) & (positions(counts) >= 2)
-            yield "same_word", sum_by_row(third, counts) > 0
+            repeats = sum_by_row(third, counts) > 0
+            unspaced = texts.filter(bounds.unspaced).to_pylist()
+            repeats[bounds.unspaced] |= np.array([*map(_SAME_UNSPACED_WORD.search, unspaced)], bool)
+            yield "same_word", repeats
         characters = sum_by_row(pc.utf8_length(words.flat).to_numpy(), counts) + counts - 1
-        mean = characters / np.maximum(counts, 1)
-        yield "word_length", (mean < self.avg_tok_min) | (mean > (self.avg_tok_max or np.inf))
+        too_short = (characters < self.avg_tok_min * counts) & ~bounds.unspaced
+        if too_short.any():
+            # One character of Korean is a syllable, of two or three letters.
+            syllables = pc.count_substring_regex(texts.filter(too_short), r"\p{Hangul}").to_numpy()
+            letters = characters[too_short] + 1.5 * syllables
+            too_short[too_short] = letters < self.avg_tok_min * counts[too_short]
+        too_long = characters / np.maximum(bounds.most, 1) > (self.avg_tok_max or np.inf)
+        yield "word_length", too_short | too_long
 
     def _judge_language(self, texts: pa.Array) -> Verdicts:
         if self.scripts_ok:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpusmill.roles import ALL_ROLES, SOURCE_ROLES, TARGET_ROLES
+from corpusmill.transforms.unspaced import estimate_words
 from corpusmill.vocab.words import WORDED_ROLES, Words, plain_text, regroup
 
 Rewrite = Callable[[pa.Array], pa.Array]
@@ -28,8 +29,16 @@ def worded_roles(rows: pa.Table, side: str) -> list[str]:
     return [role for role in WORDED_ROLES[side] if role in rows.column_names]
 
 
-def word_counts(rows: pa.Table, role: str) -> np.ndarray:
-    return Words.of(plain_text(rows, role)).counts
+def word_counts(rows: pa.Table, role: str, *, at_most: bool = False) -> np.ndarray:
+    """Tokens between white space, or the words of a script without spaces if those are more.
+
+    Such words are estimated, by default at the fewest that the text may hold.
+    """
+    texts = plain_text(rows, role)
+    words = Words.of(texts)
+    bounds = estimate_words(texts, words)
+    counts: np.ndarray = np.maximum(words.counts, bounds.most if at_most else bounds.fewest)
+    return counts
 
 
 def flags(booleans: pa.Array) -> np.ndarray:

@@ -35,6 +35,7 @@ def _joined_inputs(rows: pa.Table, firsts: np.ndarray) -> pa.Array:
 class Docify(Transform):
     """Joins neighbouring rows with `｟newline｠`. A row with an empty text is never joined."""
 
+    version = 2
     at_inference = False
 
     doc_length: PositiveInt = 200

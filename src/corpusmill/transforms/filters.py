@@ -12,15 +12,19 @@ from corpusmill.transforms.columns import roles_in, with_column, word_counts, wo
 from corpusmill.transforms.simple import Filter
 
 
-def _lengths(rows: pa.Table, source: int, target: int) -> Iterator[tuple[np.ndarray, int]]:
+def _lengths(
+    rows: pa.Table, source: int, target: int, *, at_most: bool = False
+) -> Iterator[tuple[np.ndarray, int]]:
     """The token counts of each role, with the limit of its side."""
     for side, limit in (("source", source), ("target", target)):
         for role in worded_roles(rows, side):
-            yield word_counts(rows, role), limit
+            yield word_counts(rows, role, at_most=at_most), limit
 
 
 class FilterTooLong(Filter):
     """Drops rows in which a text has more tokens than its side allows."""
+
+    version = 2
 
     src_seq_length: PositiveInt = 200
     """The most tokens in a source text."""
@@ -37,6 +41,8 @@ class FilterTooLong(Filter):
 class FilterTooShort(Filter):
     """Drops rows in which a text has fewer tokens than its side needs."""
 
+    version = 2
+
     src_seq_length: NonNegativeInt = 1
     """The fewest tokens in a source text."""
     tgt_seq_length: NonNegativeInt = 1
@@ -44,7 +50,9 @@ class FilterTooShort(Filter):
 
     def keeps(self, rows: pa.Table) -> np.ndarray:
         keep = np.ones(rows.num_rows, bool)
-        for lengths, limit in _lengths(rows, self.src_seq_length, self.tgt_seq_length):
+        for lengths, limit in _lengths(
+            rows, self.src_seq_length, self.tgt_seq_length, at_most=True
+        ):
             keep &= lengths >= limit
         return keep
 
