@@ -1,5 +1,6 @@
 """Loading or building a model that fits a tokenizer."""
 
+import copy
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -65,6 +66,8 @@ def load_model(
         options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, **options}
         model, loading = auto_class.from_pretrained(base, output_loading_info=True, **options)
         new_weights = [*loading["missing_keys"], *(key[0] for key in loading["mismatched_keys"])]
+        frozen = _refreeze(auto_class, model)
+        new_weights = [name for name in new_weights if name not in frozen]
         _admit_untied_head(model)
         origins = Origins.load(tokenizer_folder)
         if origins and origins.parts:
@@ -122,6 +125,20 @@ def _sized_config(given: Mapping[str, Any], tokenizer: PreTrainedTokenizerBase) 
     if hasattr(config, "forced_eos_token_id"):
         config.forced_eos_token_id = tokenizer.eos_token_id
     return config
+
+
+def _refreeze(auto_class: Any, model: PreTrainedModel) -> set[str]:
+    """Freeze what the architecture builds frozen, such as sinusoidal positions, and name it.
+
+    `from_pretrained` makes every weight trainable. Marian does not even save its positions.
+    """
+    with torch.random.fork_rng(devices=[]), torch.device("meta"):
+        built = auto_class.from_config(copy.deepcopy(model.config))
+    frozen = {name for name, weight in built.named_parameters() if not weight.requires_grad}
+    for name, weight in model.named_parameters():
+        if name in frozen:
+            weight.requires_grad_(False)
+    return frozen
 
 
 def _admit_untied_head(model: PreTrainedModel) -> None:
