@@ -4,10 +4,12 @@ import hashlib
 import json
 import os
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from corpusmill.environment import home
+from corpusmill.errors import RunError
 
 # File systems stamp times as coarsely as this, so a younger file could change unseen.
 _SETTLING_NS = 2_000_000_000
@@ -31,7 +33,7 @@ def digest_file(path: Path) -> str:
     status = path.stat()
     if status.st_size < _WORTH_REMEMBERING_BYTES:
         return digest_bytes(path.read_bytes())
-    stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} "
+    stamp = _stamp(status)
     memo = home() / "digests" / digest_bytes(os.fsencode(path.absolute()))
     with suppress(OSError, UnicodeDecodeError):
         remembered = memo.read_text()
@@ -40,8 +42,30 @@ def digest_file(path: Path) -> str:
     settled = time.time_ns() - status.st_ctime_ns > _SETTLING_NS
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    if settled:
+    # A digest that was taken during a write may be of bytes that the file never held.
+    if settled and stamp_of(path) == stamp:
         with suppress(OSError):
             memo.parent.mkdir(parents=True, exist_ok=True)
             memo.write_text(stamp + digest)
     return digest
+
+
+def stamp_of(path: Path) -> str:
+    """A text that changes whenever the file is written, even with the bytes that it had."""
+    return _stamp(path.stat())
+
+
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} "
+
+
+class FileWatch:
+    """Start one before the files are digested, and `check` it before their results are stored."""
+
+    def __init__(self, files: Iterable[Path] = ()) -> None:
+        self._stamps = {file: stamp_of(file) for file in files}
+
+    def check(self) -> None:
+        for file, stamp in self._stamps.items():
+            if not file.exists() or stamp_of(file) != stamp:
+                raise RunError(f"{file} changed while it was being read.")

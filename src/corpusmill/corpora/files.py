@@ -2,21 +2,24 @@
 
 import hashlib
 import lzma
+import shutil
 import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from corpusmill.digests import digest_file
+from corpusmill.digests import digest_file, stamp_of
 from corpusmill.errors import InputError
 from corpusmill.urls import is_url, is_web_url, without_secrets
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd"}
 # Ids that a store derives from a file's bytes. A web server's ETag is often only a time stamp.
 _CONTENT_IDS = {"hf": "blob_id", "s3": "ETag", "gs": "md5Hash", "gcs": "md5Hash"}
+# What those stores change at every write, even of the same bytes.
+_WRITE_IDS = ("LastModified", "VersionId", "generation", "last_commit")
 
 
 @contextmanager
@@ -63,6 +66,8 @@ class DataFile:
     """One file: an absolute path or an fsspec URL. As text, it is its name without secrets."""
 
     location: str
+    copy: Path | None = field(default=None, compare=False)
+    """A download of a remote file, which is then read in its place."""
 
     def __repr__(self) -> str:
         return without_secrets(self.location)
@@ -85,7 +90,7 @@ class DataFile:
         with reaching(self.location):
             if not is_url(self.location):
                 return digest_file(Path(self.location))
-            if key := _CONTENT_IDS.get(self.location.partition("://")[0]):
+            if not self.copy and (key := _CONTENT_IDS.get(self.location.partition("://")[0])):
                 system, path = file_system(self.location)
                 if content_id := system.info(path).get(key):
                     return f"{key}:{content_id}"
@@ -95,10 +100,32 @@ class DataFile:
                     digest.update(block)
             return digest.hexdigest()
 
+    def needs_copy(self, digest: str) -> bool:
+        """Whether only a download can show that two reads gave the same bytes."""
+        return is_url(self.location) and ":" not in digest
+
+    @contextmanager
+    def download(self) -> Iterator[Path]:
+        """The stored bytes, in a temporary file."""
+        with tempfile.NamedTemporaryFile(prefix="corpusmill-") as copy:
+            with reaching(self.location), self._stored() as stream:
+                shutil.copyfileobj(stream, copy, 1 << 20)
+            copy.flush()
+            yield Path(copy.name)
+
+    def stamp(self) -> str:
+        """A text that changes whenever the file is written, even with the bytes that it had."""
+        with reaching(self.location):
+            if self.copy or not is_url(self.location):
+                return stamp_of(self.copy or Path(self.location))
+            system, path = file_system(self.location)
+            info = system.info(path)
+            return repr([info.get(name) for name in _WRITE_IDS])
+
     @contextmanager
     def _stored(self) -> Iterator[IO[bytes]]:
-        if not is_url(self.location):
-            with Path(self.location).open("rb") as stream:
+        if self.copy or not is_url(self.location):
+            with (self.copy or Path(self.location)).open("rb") as stream:
                 yield stream
             return
         system, path = file_system(self.location)
@@ -132,7 +159,7 @@ class DataFile:
     def open(self) -> Iterator[IO[bytes]]:
         """The decompressed bytes as a seekable file, which may be a temporary copy."""
         with ExitStack() as stack:
-            if self.compression or is_url(self.location):
+            if self.compression or (is_url(self.location) and not self.copy):
                 stream: IO[bytes] = stack.enter_context(tempfile.TemporaryFile())
                 stream.writelines(self.blocks())
                 stream.seek(0)

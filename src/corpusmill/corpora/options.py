@@ -13,7 +13,9 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic_core import to_jsonable_python
 
+from corpusmill import named_files
 from corpusmill.corpora.reader import READERS
 from corpusmill.errors import suggest
 from corpusmill.roles import ALL_ROLES
@@ -82,6 +84,13 @@ class ReadOptions(Settings):
     """The worksheet to read, where a workbook has several that fit."""
     empty: Literal["skip", "keep", "error"] | None = None
     """What becomes of a row with an empty required role. The default is to skip and count it."""
+    reader_options: dict[str, Any] | None = None
+    """Options for a reader of your own. Files that they name are relative to the recipe."""
+
+    @field_validator("reader_options")
+    @classmethod
+    def _locate_files(cls, options: dict[str, Any] | None, info: ValidationInfo) -> Any:
+        return to_jsonable_python(named_files.locate(options, recipe_folder(info)))
 
     @field_validator("columns")
     @classmethod

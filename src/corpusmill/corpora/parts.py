@@ -1,14 +1,19 @@
 """From a split of a recipe to its parts: the files that are read, and cached, as one."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
+from corpusmill import named_files
 from corpusmill.corpora.files import DataFile
 from corpusmill.corpora.globs import expand, wildcard_values
 from corpusmill.corpora.options import ReadOptions, Split
 from corpusmill.corpora.reader import READERS, Reader, format_of
-from corpusmill.errors import InputError
+from corpusmill.digests import digest_file
+from corpusmill.errors import InputError, RunError
 from corpusmill.registry import plugin_source_digest
 from corpusmill.urls import without_secrets
 
@@ -27,9 +32,11 @@ class Part(BaseModel):
     options: ReadOptions
     """`format` is unset only where the extension names none, which leaves it to the task."""
 
+    _copies: dict[str, Path] = PrivateAttr(default={})
+
     @property
     def files(self) -> list[DataFile]:
-        return [DataFile(location) for location in self.locations]
+        return [DataFile(location, self._copies.get(location)) for location in self.locations]
 
     @property
     def name(self) -> str:
@@ -39,11 +46,45 @@ class Part(BaseModel):
         """Each file's name and a digest of its content."""
         return [(str(file), file.digest()) for file in self.files]
 
+    @contextmanager
+    def unchanged(self, digests: Sequence[tuple[str, str]]) -> Iterator[Self]:
+        """This part, for reading. Raises RunError unless all that is read has these digests.
+
+        Equal digests afterwards are not enough, since a file may have been changed back.
+        """
+        with ExitStack() as stack:
+            pinned = self.model_copy()
+            pinned._copies = {
+                file.location: stack.enter_context(file.download())
+                for file, (_, digest) in zip(self.files, digests, strict=True)
+                if file.needs_copy(digest)
+            }
+            stamps = [file.stamp() for file in pinned.files]
+            try:
+                yield pinned
+            finally:
+                # Also after a fault, which may only be that the file was half written.
+                same_bytes = pinned.digests() == list(digests)
+                if not same_bytes or [file.stamp() for file in pinned.files] != stamps:
+                    raise RunError(f"{self.name} changed while it was being read.")
+
+    def option_files(self) -> list[Path]:
+        """The files that a plug-in reader's options name."""
+        if not (given := self.options.reader_options):
+            return []
+        behind_words = named_files.files_behind_words(given, self._possible_readers()[0])
+        return [*map(Path, named_files.files_in(given)), *behind_words]
+
     def fingerprint(self) -> dict[str, Any]:
         """All that can change the rows, but for the bytes and the arguments of `read`."""
         readers = self._possible_readers()
+        options = self.options.model_dump(mode="json", exclude_none=True)
+        if given := self.options.reader_options:
+            digests = {str(name): digest_file(Path(name)) for name in named_files.files_in(given)}
+            options["reader_options"] = named_files.replace_files(given, digests)
+            options |= named_files.digests_behind_words(given, readers[0])
         return {
-            **self.options.model_dump(mode="json", exclude_none=True),
+            **options,
             "aligned": self.roles,
             "compression": [file.compression for file in self.files],
             "reader_version": [_VERSION, *(reader.version for reader in readers)],
@@ -69,10 +110,12 @@ def resolve(split: Split, defaults: ReadOptions) -> list[Part]:
     if split.columns and defaults.columns:
         merged["columns"] = defaults.columns | split.columns
     if aligned := split.aligned():
+        if split.reader_options:
+            raise InputError("Line-aligned files take no `reader_options`. Remove them.")
         options = ReadOptions(encoding=merged["encoding"], empty=merged["empty"])
         return _aligned_parts(aligned, options)
     locations = dict.fromkeys(file for pattern in split.path for file in expand(pattern))
-    return [
+    parts = [
         Part(
             locations=[location],
             options=ReadOptions.model_validate(
@@ -81,6 +124,13 @@ def resolve(split: Split, defaults: ReadOptions) -> list[Part]:
         )
         for location in locations
     ]
+    for part in parts if merged["reader_options"] else ():
+        if not plugin_source_digest(part._possible_readers()[0]):
+            raise InputError(
+                f"{part.name} has a built-in reader, which takes no `reader_options`. "
+                "Remove them, or name your own reader in `format`."
+            )
+    return parts
 
 
 def _aligned_parts(aligned: dict[str, list[str]], options: ReadOptions) -> list[Part]:

@@ -9,7 +9,8 @@ import pyarrow as pa
 from corpusmill import progress
 from corpusmill.corpora.parts import Part
 from corpusmill.corpora.reading import read
-from corpusmill.errors import InputError, RunError
+from corpusmill.digests import FileWatch
+from corpusmill.errors import InputError
 from corpusmill.parallel import farm_out, map_shards
 from corpusmill.shards.files import cut, digest_rows, roles_only, write_shard
 from corpusmill.steps.base import Inputs, Step
@@ -28,6 +29,7 @@ class IngestStep(Step):
         self.corpus = corpus
         self._parts = job.parts[corpus]
         self._digests: dict[str, list[list[tuple[str, str]]]] = {}
+        self._option_files = FileWatch()
 
     @property
     def name(self) -> str:
@@ -35,6 +37,8 @@ class IngestStep(Step):
 
     def key(self, inputs: Inputs) -> Key:
         # Kept, so that `build` can tell whether it read the bytes that the key stands for.
+        every_part = [part for parts in self._parts.values() for part in parts]
+        self._option_files = FileWatch({file for p in every_part for file in p.option_files()})
         self._digests = {
             split: [part.digests() for part in parts] for split, parts in self._parts.items()
         }
@@ -78,6 +82,7 @@ class IngestStep(Step):
                 f"The files of {self.corpus} give different roles: {forms}. "
                 "Name the roles under `columns`, or make them separate corpora."
             )
+        self._option_files.check()
         write_json(folder / "report.json", report)
 
     def _read_settings(self) -> dict[str, Any]:
@@ -97,12 +102,9 @@ class IngestStep(Step):
         shards: list[str] = []
 
         def build(folder: Path) -> None:
-            try:
-                shards.extend(self._write_shards(part, folder))
-            finally:
-                # Also after a fault, which may only be that the file was half written.
-                if part.digests() != digests:
-                    raise RunError(f"{part.name} changed while it was being read.")
+            with part.unchanged(digests) as pinned:
+                shards.extend(self._write_shards(pinned, folder))
+            self._option_files.check()
 
         settings = {**self._read_settings(), "file": part.fingerprint()}
         libraries = ["pyarrow", *part.libraries()]

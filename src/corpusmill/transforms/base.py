@@ -2,19 +2,21 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
-from pydantic import PrivateAttr
+from pydantic import PrivateAttr, ValidationInfo, field_validator
 
+from corpusmill import named_files
+from corpusmill.digests import digest_file
 from corpusmill.errors import InputError
 from corpusmill.registry import Registry
 from corpusmill.roles import SOURCE_ROLES, TARGET_ROLES
-from corpusmill.settings import Settings
+from corpusmill.settings import Settings, recipe_folder
 from corpusmill.transforms.randomness import RowRandom
 from corpusmill.vocab import Vocab
 
@@ -95,6 +97,13 @@ class Transform(Settings):
 
     _name: str = PrivateAttr("")
 
+    @field_validator("*")
+    @classmethod
+    def _locate_files(cls, value: Any, info: ValidationInfo) -> Any:
+        if info.field_name not in _plugin_options(cls):
+            return value
+        return named_files.locate(value, recipe_folder(info))
+
     def model_post_init(self, context: Any, /) -> None:
         target = f"{type(self).__module__}:{type(self).__qualname__}"
         self._name = next((name for name, own in _BUILT_IN.items() if own == target), target)
@@ -138,8 +147,47 @@ class Transform(Settings):
 
     def entry(self) -> TransformEntry:
         options = self.model_dump(mode="json", exclude_defaults=True)
-        options |= {option: str(path.absolute()) for option, path in self.files().items()}
         return {self._name: options} if options else self._name
+
+
+def _plugin_options(unit: type[Transform]) -> list[str]:
+    """The options that a plug-in declares. Our own that name files say so by their type."""
+    built_in = next(base for base in unit.__mro__ if base.__module__.startswith("corpusmill."))
+    return [name for name in unit.model_fields if name not in getattr(built_in, "model_fields", ())]
+
+
+def _plugin_values(transform: Transform, without: Collection[str] = ()) -> list[Any]:
+    names = _plugin_options(type(transform))
+    return [getattr(transform, name) for name in names if name not in without]
+
+
+def _file_names(transform: Transform, without: Collection[str] = ()) -> list[named_files.Name]:
+    own = [path for option, path in transform.files().items() if option not in without]
+    return [*own, *named_files.files_in(_plugin_values(transform, without))]
+
+
+def files_of(transform: Transform) -> list[Path]:
+    """Every file whose content is in the transform's key."""
+    behind_words = named_files.files_behind_words(_plugin_values(transform), type(transform))
+    return [*map(Path, _file_names(transform)), *behind_words]
+
+
+def options_for_key(transform: Transform, without: Collection[str] = ()) -> dict[str, Any]:
+    """The options as JSON, with each file's digest in place of its path."""
+    options = transform.model_dump(mode="json", exclude=set(without))
+    digests = {str(name): digest_file(Path(name)) for name in _file_names(transform, without)}
+    words = named_files.digests_behind_words(_plugin_values(transform, without), type(transform))
+    return {**named_files.replace_files(options, digests), **words}
+
+
+def options_for_export(transform: Transform, ship: Callable[[Path], str]) -> dict[str, Any]:
+    """The options as JSON. `ship` copies a file into the export, and returns its name there."""
+    # With the folder in front, a text is still a path if the name has no extension.
+    shipped = {
+        str(name): ("./" if isinstance(name, str) else "") + ship(Path(name))
+        for name in _file_names(transform)
+    }
+    return dict(named_files.replace_files(transform.model_dump(mode="json"), shipped))
 
 
 def name_of(transform: Transform) -> str:
@@ -166,6 +214,26 @@ def parse_transform(entry: TransformEntry, folder: Path) -> Transform:
 def build_transform(unit: type[Transform], name: str, options: Any, folder: Path) -> Transform:
     if missing := sorted(unit.__abstractmethods__):
         raise InputError(f"The transform '{name}' lacks the method {missing[0]}. Define it.")
-    transform = unit.model_validate({} if options is None else options, context={"folder": folder})
+    options = {} if options is None else options
+    if isinstance(options, dict):
+        options = _defaults_with_files(unit, folder) | options
+    transform = unit.model_validate(options, context={"folder": folder})
     transform._name = name
     return transform
+
+
+def _defaults_with_files(unit: type[Transform], folder: Path) -> dict[str, Any]:
+    """pydantic does not validate defaults, so those that name files are passed as if given."""
+    found = {}
+    for option in _plugin_options(unit):
+        declared = unit.model_fields[option]
+        if declared.is_required() or declared.default_factory_takes_validated_data:
+            continue
+        default = declared.get_default(call_default_factory=True)
+        try:
+            names_files = bool(named_files.files_in(named_files.locate(default, folder)))
+        except ValueError:
+            names_files = True  # Validation reports the missing file under the option's name.
+        if names_files:
+            found[declared.alias or option] = default
+    return found
