@@ -40,7 +40,8 @@ def write_counts(folder, **corpora):
 @pytest.mark.parametrize("languages", [("en", "de", "fr", "cs"), ("bn",)])
 def test_the_export_gives_sentencepieces_ids(kind, languages, corpora, count, tmp_path):
     lines = [line for language in languages for line in corpora[language]]
-    processor = train(count(lines), type=kind)
+    spaces = {character for character in "".join(lines) if character.isspace()} - {" "}
+    processor = train_sentencepiece(count(lines), TokenizerSettings(type=kind), spaces=spaces)
     reference = sentencepiece.SentencePieceProcessor(model_proto=processor.to_bytes())
     ours = exported(processor, tmp_path)(lines)["input_ids"]
     differing = [(a, b) for a, b in zip(ours, reference.encode(lines), strict=True) if a != b]

@@ -18,11 +18,13 @@ from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.prepared import PreparedData, Shard
 from corpusmill.store import Artifact, Key, write_json
 from corpusmill.vocab import Vocab
-from corpusmill.vocab.counting import COUNTS, count_words, select_words, without, write_counts
+from corpusmill.vocab.counting import COUNTS, select_words, tally, without, write_counts
 from corpusmill.vocab.summing import sum_counts
-from corpusmill.vocab.words import SIDES, WORDED_ROLES
+from corpusmill.vocab.words import SIDES, WORDED_ROLES, Words, plain_text
 
 COUNTS_FILE = "counts.parquet"
+SPACES_FILE = "spaces.json"
+"""For each side, the white space that splitting into words leaves out of the counts."""
 _LABELS = ["corpus", "side"]
 _BY_CORPUS = pa.schema([*(pa.field(label, pa.string()) for label in _LABELS), *COUNTS])
 _REPORT = "report.json"
@@ -43,7 +45,7 @@ class VocabStep(Step):
         settings = self.recipe.vocab
         return Key(
             self.kind,
-            version=2,
+            version=3,
             settings={
                 "vocab": settings.model_dump(mode="json", exclude={"file"}),
                 "corpora": data.corpora,
@@ -53,12 +55,21 @@ class VocabStep(Step):
             files=[(str(path), digest_file(path)) for path in settings.files().values()],
         )
 
+    def files(self) -> list[Path]:
+        return list(self.recipe.vocab.files().values())
+
     def build(self, folder: Path, inputs: Inputs) -> None:
         data = PreparedData(inputs["transform"])
         scratch = folder.parent
+        counted = self._count_shards(data)
         with pq.ParquetWriter(folder / COUNTS_FILE, _BY_CORPUS, use_dictionary=_LABELS) as file:
-            for counts in self._count(data, scratch):
+            for counts in self._sum(counted, data, scratch):
                 file.write_table(counts)
+        spaces = [shard.read_json(SPACES_FILE) for shards in counted.values() for shard in shards]
+        write_json(
+            folder / SPACES_FILE,
+            {side: sorted({space for found in spaces for space in found[side]}) for side in SIDES},
+        )
 
         specials, report = {}, {}
         for name in (*SIDES, "shared"):
@@ -86,13 +97,18 @@ class VocabStep(Step):
         listed = Vocab.from_file(settings.file, size=settings.top_k).as_counts()
         return [without(listed, [*settings.specials, *declared])]
 
-    def _count(self, data: PreparedData, scratch: Path) -> Iterator[pa.Table]:
+    def _count_shards(self, data: PreparedData) -> dict[str, list[Artifact]]:
         shards = data.shards("train")
         counted: dict[str, list[Artifact]] = {corpus: [] for corpus in data.corpora}
         with progress.track("Counting words", len(shards)) as update:
             for number, found in enumerate(map_shards(self._counts_of, shards)):
                 counted[shards[number].corpus].append(found)
                 update(number + 1, "")
+        return counted
+
+    def _sum(
+        self, counted: dict[str, list[Artifact]], data: PreparedData, scratch: Path
+    ) -> Iterator[pa.Table]:
         for corpus, found_in in counted.items():
             for side in SIDES:
                 parts = (read_shard(found.fetch(f"{side}.parquet")) for found in found_in)
@@ -104,7 +120,7 @@ class VocabStep(Step):
     def _counts_of(self, shard: Shard) -> Artifact:
         chosen = self.recipe.vocab.columns
         return self.cached_shard(
-            Key("count", 1, {"columns": chosen}, inputs={"the shard": shard.digest}),
+            Key("count", 2, {"columns": chosen}, inputs={"the shard": shard.digest}),
             lambda folder: farm_out(_count_shard, folder, shard.path, shard.corpus, chosen),
         )
 
@@ -117,10 +133,14 @@ def _count_shard(folder: Path, shard: Path, corpus: str, chosen: Sequence[str]) 
             f"vocab.columns: the corpus '{corpus}' has no text under "
             f"'{unknown[0]}'. {suggest(unknown[0], worded)}"
         )
+    spaces = {}
     for side in SIDES:
         roles = [role for role in chosen or worded if role in WORDED_ROLES[side]]
-        counts = count_words(read_shard(shard, roles), roles)
-        pq.write_table(counts, folder / f"{side}.parquet", use_dictionary=False)
+        rows = read_shard(shard, roles)
+        words = [Words.of(plain_text(rows, role)) for role in roles]
+        pq.write_table(tally(words), folder / f"{side}.parquet", use_dictionary=False)
+        spaces[side] = sorted({space for each in words for space in each.white_space()})
+    write_json(folder / SPACES_FILE, spaces)
 
 
 class _Total:

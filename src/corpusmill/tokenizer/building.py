@@ -1,7 +1,7 @@
 """From word counts to the trained tokenizer, and to the one that the model gets."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -25,8 +25,11 @@ from corpusmill.tokenizer.origins import trace_origins
 from corpusmill.tokenizer.processor import SentencePieceProcessor
 from corpusmill.tokenizer.settings import TokenizerSettings
 from corpusmill.tokenizer.training import train_sentencepiece
+from corpusmill.tokenizer.words import Targets, read_words
+from corpusmill.vocab.words import SIDES
 
 _WORDS_TO_VERIFY = 200
+_WRITTEN_SIDES = {"encoder": (), "encoder-decoder": ("target",), "decoder": SIDES}
 
 
 @dataclass(frozen=True)
@@ -77,14 +80,36 @@ class Builder:
         words: Mapping[str, int],
         specials: Sequence[str],
         needs: ModelNeeds | None,
+        spaces: Collection[str] = (),
+        targets: Targets | None = None,
     ) -> None:
         self.settings = settings
         self.words = words
         self.specials = specials
         self.needs = needs
+        self.spaces = spaces
+        self.targets = targets or Targets()
         self.notes: list[str] = []
         self.added = 0
         self._processor = SentencePieceProcessor()
+
+    @classmethod
+    def from_counts(
+        cls,
+        settings: TokenizerSettings,
+        counts: Path,
+        spaces: Mapping[str, Sequence[str]],
+        specials: Sequence[str],
+        needs: ModelNeeds | None,
+    ) -> Self:
+        """`counts` and `spaces` are what the vocab step found on each side."""
+        words = read_words(counts, settings.temperature)
+        targets = None
+        if needs and settings.mode == "extend" and (sides := _WRITTEN_SIDES[needs.architecture]):
+            written = words if sides == SIDES else read_words(counts, sides=sides)
+            targets = Targets(written, {space for side in sides for space in spaces[side]})
+        all_spaces = {space for found in spaces.values() for space in found}
+        return cls(settings, words, specials, needs, all_spaces, targets)
 
     def train(self, folder: Path, vocabulary: Sequence[str] = ()) -> TokenizersBackend | None:
         """None when there is too little text and the model does without the trained pieces."""
@@ -113,7 +138,7 @@ class Builder:
 
     def _train_sentencepiece(self, *, used_whole: bool) -> None:
         self._processor = train_sentencepiece(
-            self.words, self.settings, self.specials, grow_to_fit=not used_whole
+            self.words, self.settings, self.specials, spaces=self.spaces, grow_to_fit=not used_whole
         )
         if used_whole and len(self._processor) < self.settings.size:
             self.notes.append(
@@ -154,7 +179,7 @@ class Builder:
         if self.settings.mode == "keep":
             return copy.deepcopy(base)
         if self.settings.mode == "extend":
-            return extend(base, self.words, self._processor, self.settings.size)
+            return extend(base, self.words, self._processor, self.settings.size, self.targets)
         if not encoding.language_codes(base):
             return layouts.like_base(self._trained, base)
         tokenizer = layouts.mbart50(self._trained, first_source)

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
-from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
 from transformers import PreTrainedTokenizerBase, TokenizersBackend
 from transformers.convert_slow_tokenizer import SpmConverter
 
 from corpusmill.errors import InputError
+from corpusmill.tokenizer.lossless import keep_every_space, white_space_without
 from corpusmill.tokenizer.processor import SentencePieceProcessor
 
 BOS, PAD, EOS, UNK, MASK = "<s>", "<pad>", "</s>", "<unk>", "<mask>"
@@ -31,12 +32,27 @@ def export_sentencepiece(
         # The port of SentencePiece's table does not compose the marks of a long cluster,
         # such as Bengali's two-part vowels.
         backend.normalizer = normalizers.Sequence([normalizers.NFC(), *backend.normalizer])
+    if _changes_no_text(proto):
+        if not proto.trainer_spec.byte_fallback:
+            unknown = white_space_without({piece.piece for piece in proto.pieces})
+            pattern = "|".join(unknown) or "(?!)"
+            backend.normalizer = normalizers.Replace(Regex(pattern), " ")
+        # The converter's second step, if any, keeps the model's reserved pieces whole.
+        _, *reserved = backend.pre_tokenizer
+        keep_every_space(backend, split=False)
+        backend.pre_tokenizer = pre_tokenizers.Sequence([*backend.pre_tokenizer, *reserved])
     numbers = {"unk": processor.unk_id, "bos": processor.bos_id, "eos": processor.eos_id}
     roles = {f"{role}_token": processor.id_to_piece(n) for role, n in numbers.items() if n >= 0}
     pad = processor.id_to_piece(processor.pad_id) if processor.pad_id >= 0 else PAD
     tokenizer = TokenizersBackend(tokenizer_object=backend, pad_token=pad, **roles)
     add_specials(tokenizer, specials)
     return tokenizer
+
+
+def _changes_no_text(proto: ModelProto) -> bool:
+    spec = proto.normalizer_spec
+    changes_text = spec.precompiled_charsmap or spec.remove_extra_whitespaces
+    return bool(spec.add_dummy_prefix and spec.escape_whitespaces and not changes_text)
 
 
 def export_words(words: Iterable[str], specials: Sequence[str] = ()) -> TokenizersBackend:
@@ -67,7 +83,10 @@ def save_trained(
     folder: Path, tokenizer: TokenizersBackend, processor: SentencePieceProcessor | None
 ) -> None:
     tokenizer.save_pretrained(folder)
-    lines = "".join(f"{token}\n" for token in tokens_by_id(tokenizer))
+    escaped = (
+        t.encode("unicode_escape").decode() if t.isspace() else t for t in tokens_by_id(tokenizer)
+    )
+    lines = "".join(f"{token}\n" for token in escaped)
     (folder / "pieces.txt").write_bytes(lines.encode())
     if processor is not None:
         (folder / "sentencepiece.model").write_bytes(processor.to_bytes())

@@ -26,8 +26,10 @@ from corpusmill.tokenizer.gaps import (
     script,
     shredded_scripts,
 )
+from corpusmill.tokenizer.lossless import as_generic, keeping_targets
 from corpusmill.tokenizer.merges import Pair, learn_merges
 from corpusmill.tokenizer.processor import SentencePieceProcessor
+from corpusmill.tokenizer.words import Targets
 
 # Marks that text can do without, as against the vowel signs of Bengali, Hindi or Thai.
 _OPTIONAL_MARKS = ("COMBINING", "VARIATION", "ARABIC", "HEBREW")
@@ -39,15 +41,18 @@ def extend(
     words: Mapping[str, int],
     trained: SentencePieceProcessor,
     size: int,
+    targets: Targets,
 ) -> TokenizersBackend:
     """The base plus the characters that it lacks and at most `size` pieces."""
     if not isinstance(base, TokenizersBackend):
         raise _cannot_extend(base)
-    tokenizer = _keeping_vowel_signs(base, words)
+    tokenizer = _keeping_vowel_signs(keeping_targets(base, targets), words)
     draft = _Draft(tokenizer)
     characters = sorted(set("".join(words)))
     letters = frozenset(c for c in characters if script(c) and not draft.has_token_for(c))
-    draft.add(dict.fromkeys(_missing_characters(draft, words, characters), 0))
+    # White space is in no word, and a rare word of the targets may be missing from `words`.
+    everything = dict.fromkeys(sorted({*targets.spaces, *targets.words}), 1) | dict(words)
+    draft.add(dict.fromkeys(_missing_characters(draft, everything, characters), 0))
     gaps = Gaps(shredded_scripts(draft.backend, words), letters)
     needy = {word: count for word, count in words.items() if gaps.worth(word)}
     if draft.model["type"] == "BPE":
@@ -130,13 +135,7 @@ def _keeping_vowel_signs(base: TokenizersBackend, words: Mapping[str, int]) -> T
             *([normalizers.Lowercase()] if old.lowercase else []),
         ]
     )
-    # BERT's own class would put its normaliser back at every load.
-    return TokenizersBackend(
-        tokenizer_object=backend,
-        model_input_names=base.model_input_names,
-        model_max_length=base.model_max_length,
-        **base.special_tokens_map,
-    )
+    return as_generic(tokenizer)
 
 
 def _missing_characters(draft: _Draft, words: Mapping[str, int], alphabet: list[str]) -> list[str]:

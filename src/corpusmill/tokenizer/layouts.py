@@ -16,6 +16,7 @@ from transformers.models.mbart50.tokenization_mbart50 import FAIRSEQ_LANGUAGE_CO
 from corpusmill.objectives.base import Architecture
 from corpusmill.tokenizer.encoding import length_limit
 from corpusmill.tokenizer.export import BOS, EOS, MASK, PAD, add_specials
+from corpusmill.tokenizer.lossless import character_map, keeps_every_space, white_space_without
 
 _ENCODER_ROLES = {"cls_token": BOS, "sep_token": EOS, "mask_token": MASK}
 _TAKE_LANGUAGE_CODES = ("mbart", "m2m_100")
@@ -91,7 +92,11 @@ def mbart50(trained: TokenizersBackend, source_code: str = "en_XX") -> Tokenizer
         return tokenizer
     # transformers' own class lets users switch `src_lang`, but can hold only this kind of model.
     published = MBart50Tokenizer(vocab=model["vocab"], src_lang=source_code)
-    published.backend_tokenizer.normalizer = tokenizer.backend_tokenizer.normalizer
+    normalizer = tokenizer.backend_tokenizer.normalizer
+    if keeps_every_space(spec):
+        unknown = white_space_without(dict(model["vocab"]))
+        normalizer = character_map(dict.fromkeys(unknown, " "), hide_spaces=True)
+    published.backend_tokenizer.normalizer = normalizer
     return published
 
 

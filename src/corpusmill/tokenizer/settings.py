@@ -22,8 +22,8 @@ class TokenizerSettings(Settings):
     """Spell characters that have no piece as bytes, so that nothing is unknown."""
     character_coverage: float = Field(default=1.0, ge=0.98, le=1.0)
     """The share of the text whose characters get a piece; 0.9995 suits Chinese or Japanese."""
-    normalization: Literal["nmt_nfkc", "nmt_nfkc_cf", "nfkc", "nfkc_cf", "identity"] = "nmt_nfkc"
-    """SentencePiece's rule. `_cf` folds case, and `identity` changes no character."""
+    normalization: Literal["nmt_nfkc", "nmt_nfkc_cf", "nfkc", "nfkc_cf", "identity"] = "identity"
+    """`identity` keeps text as it is. The others are SentencePiece's rules; `_cf` folds case."""
     split_digits: bool = False
     """Make every digit a piece of its own."""
     temperature: float = Field(default=1.0, ge=1.0)

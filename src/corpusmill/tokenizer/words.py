@@ -2,10 +2,15 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
+
+from corpusmill.vocab.words import SIDES
 
 # SentencePiece's memory grows with the length of the distinct words, so that is what is capped.
 MAX_CHARACTERS = 3_000_000
@@ -13,8 +18,19 @@ MAX_CHARACTERS = 3_000_000
 _LONGEST_WORD = 256
 
 
+class Targets(NamedTuple):
+    """The text that a model must be able to write."""
+
+    words: Collection[str] = ()
+    spaces: Collection[str] = ()
+    """As `Words.white_space` gives them."""
+
+
 def read_words(
-    counts: Path, temperature: float = 1.0, max_characters: int = MAX_CHARACTERS
+    counts: Path,
+    temperature: float = 1.0,
+    max_characters: int = MAX_CHARACTERS,
+    sides: Collection[str] = SIDES,
 ) -> dict[str, int]:
     """Each word's count over all corpora, most frequent first, with small corpora scaled up.
 
@@ -24,7 +40,7 @@ def read_words(
     words: Counter[str] = Counter()
     set_aside: set[str] = set()
     held = 0
-    for corpus, token, count in _rows(counts):
+    for corpus, token, count in _rows(counts, sides):
         for start in range(0, len(token), _LONGEST_WORD):
             word = token[start : start + _LONGEST_WORD]
             held += 0 if word in words else len(word)
@@ -38,10 +54,12 @@ def read_words(
     return dict(words)
 
 
-def _rows(counts: Path) -> Iterator[tuple[str, str, int]]:
+def _rows(counts: Path, sides: Collection[str] = SIDES) -> Iterator[tuple[str, str, int]]:
     with pq.ParquetFile(counts) as file:
-        for batch in file.iter_batches(8192, columns=["corpus", "token", "count"]):
-            yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+        for batch in file.iter_batches(8192):
+            chosen = batch.filter(pc.is_in(batch["side"], pa.array(sides, pa.string())))
+            columns = (chosen[name].to_pylist() for name in ("corpus", "token", "count"))
+            yield from zip(*columns, strict=True)
 
 
 def _boosts(counts: Path, temperature: float) -> dict[str, float]:

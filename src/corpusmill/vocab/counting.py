@@ -19,9 +19,12 @@ MOST_FREQUENT_FIRST = [("count", "descending"), ("token", "ascending")]
 
 
 def count_words(rows: pa.Table, roles: Sequence[str]) -> pa.Table:
-    words = [Words.of(plain_text(rows, role)).flat for role in roles]
-    tally = pc.value_counts(pa.chunked_array(words, pa.string()))
-    return pa.Table.from_arrays(tally.flatten(), schema=COUNTS)
+    return tally([Words.of(plain_text(rows, role)) for role in roles])
+
+
+def tally(columns: Sequence[Words]) -> pa.Table:
+    counts = pc.value_counts(pa.chunked_array([words.flat for words in columns], pa.string()))
+    return pa.Table.from_arrays(counts.flatten(), schema=COUNTS)
 
 
 def merge_counts(tables: Iterable[pa.Table]) -> pa.Table:

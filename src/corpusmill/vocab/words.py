@@ -12,6 +12,8 @@ from corpusmill.roles import SOURCE_ROLES, TARGET_ROLES
 
 SIDES = ("source", "target")
 WORDED_ROLES = {"source": (*SOURCE_ROLES, "tokens", "messages"), "target": TARGET_ROLES}
+EXTRA_SPACES = "  "
+"""Stands for runs of spaces, and for spaces at either end of a text."""
 
 _WIDE_SPACES = [chr(code).encode() for code in range(0x80, 0x3001) if chr(code).isspace()]
 _WIDE_SPACE_CODES = {
@@ -113,14 +115,25 @@ class Words:
 
     def spaced(self) -> pa.Array:
         """The texts with one space between words, and no other white space."""
-        data = np.frombuffer(self.data, np.uint8)
-        if (
-            np.count_nonzero(self.spaces)
-            == np.count_nonzero(data == ord(" "))
-            == (self.offsets[-1] - np.count_nonzero(self.counts))
-        ):
+        if self._only_single_spaces():
             return strings(self.data, self.row_edges)
         return join_rows(self.flat, self.counts)
+
+    def white_space(self) -> set[str]:
+        """All white space but single spaces between words: its characters, and EXTRA_SPACES."""
+        if self._only_single_spaces():
+            return set()
+        data = np.frombuffer(self.data, np.uint8)
+        found = set(data[self.spaces & (data != ord(" "))].tobytes().decode())
+        extra = pc.match_substring_regex(strings(self.data, self.row_edges), "^ | $|  ")
+        return found | {EXTRA_SPACES} if extra.true_count else found
+
+    def _only_single_spaces(self) -> bool:
+        return bool(
+            np.count_nonzero(self.spaces)
+            == np.count_nonzero(np.frombuffer(self.data, np.uint8) == ord(" "))
+            == (self.offsets[-1] - np.count_nonzero(self.counts))
+        )
 
 
 def _set_before(flags: np.ndarray, positions: np.ndarray) -> np.ndarray:

@@ -1,0 +1,63 @@
+"""Targets that the model's tokenizer changes, so that the model can never write them."""
+
+import logging
+import unicodedata
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from corpusmill.errors import InputError
+from corpusmill.recipe import Recipe
+
+logger = logging.getLogger(__name__)
+
+_NAMES = {"\n": "line breaks", "\r": "carriage returns", "\t": "tabs", " ": "repeated spaces"}
+
+
+def check_targets(report: Mapping[str, Any], recipe: Recipe) -> None:
+    """Stop if the fraction of such targets passes `checks.max_unknown`, and else warn of them."""
+    settings, limit = recipe.tokenizer, recipe.checks.max_unknown
+    if not recipe.train or recipe.objective.architecture == "encoder":
+        return
+    # These choices ask for the loss.
+    chosen = settings.type == "word" or settings.normalization != "identity" or settings.model
+    cure = {
+        "keep": "Set `tokenizer.mode: extend` to keep them",
+        "extend": "Set `tokenizer.mode: replace` to keep them",
+        "replace": "Use the default `tokenizer.type` and `normalization` to keep them",
+    }[settings.mode]
+    faults = []
+    for fit in _written_sides(report):
+        if not (changed := fit.get("rows_changed")):
+            continue
+        problem = (
+            f"The model could never write {changed:,} of the {fit['rows']:,} sampled targets of "
+            f"'{fit['corpus']}', because its tokenizer loses: "
+            f"{', '.join(map(_named, fit['lost_characters']))}."
+        )
+        if (
+            limit is None
+            or changed / fit["rows"] <= limit
+            or (settings.mode == "replace" and chosen)
+        ):
+            logger.warning("%s %s.", problem, cure)
+        else:
+            faults.append(problem)
+    if faults:
+        raise InputError(
+            "\n".join(faults) + f"\n{cure}, or raise `checks.max_unknown` from {limit}."
+        )
+
+
+def _written_sides(report: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """Each corpus's targets. A language model writes the source side of a corpus without any."""
+    fits = {(f["corpus"], f["side"]): f for f in report["fit"] if f["tokenizer"] == "model"}
+    for (corpus, side), fit in fits.items():
+        if side == "target" or (corpus, "target") not in fits:
+            yield fit
+
+
+def _named(character: str) -> str:
+    if character in _NAMES:
+        return _NAMES[character]
+    hidden = unicodedata.category(character)[0] in "CMZ"
+    return f"U+{ord(character):04X}" if hidden else character
