@@ -51,9 +51,9 @@ def _drifts(lines: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> Iter
     if len(lines) < _WINDOW:
         return
     size = len(lines) + -len(lines) % _BLOCK
-    source = np.pad(_local_ranks(sources), (0, size - len(lines)))
+    source = np.pad(local_ranks(sources), (0, size - len(lines)))
     padding = _LARGEST_OFFSET, _LARGEST_OFFSET + size - len(lines)
-    shifted = sliding_window_view(np.pad(_local_ranks(targets), padding), size)
+    shifted = sliding_window_view(np.pad(local_ranks(targets), padding), size)
     blocks = np.einsum(
         "br,obr->ob", source.reshape(-1, _BLOCK), shifted.reshape(len(_OFFSETS), -1, _BLOCK)
     )
@@ -78,7 +78,7 @@ def _drifts(lines: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> Iter
         yield Drift(int(lines[start]), int(lines[covered - 1]), int(in_lines))
 
 
-def _local_ranks(lengths: np.ndarray) -> np.ndarray:
+def local_ranks(lengths: np.ndarray) -> np.ndarray:
     """How each length ranks among its neighbours, with mean 0 and, without ties, variance 1.
 
     Unlike the lengths themselves, this is blind to outliers and to files sorted by length.
