@@ -58,7 +58,7 @@ def test_byte_fallback_writes_any_text(kind, corpora, count, tmp_path):
     tokenizer = exported(processor, tmp_path)
     word = st.text(st.characters(categories=["L", "M", "N", "P"]), min_size=1)
 
-    @given(st.lists(word).map(" ".join))
+    @given(st.lists(word | st.sampled_from(" \t\n")).map("".join))
     def round_trips(text):
         ids = tokenizer(text)["input_ids"]
         assert tokenizer.decode(ids) == processor.decode_ids(ids) == text

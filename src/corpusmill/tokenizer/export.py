@@ -33,10 +33,9 @@ def export_sentencepiece(
         # such as Bengali's two-part vowels.
         backend.normalizer = normalizers.Sequence([normalizers.NFC(), *backend.normalizer])
     if _changes_no_text(proto):
-        if not proto.trainer_spec.byte_fallback:
-            unknown = white_space_without({piece.piece for piece in proto.pieces})
-            pattern = "|".join(unknown) or "(?!)"
-            backend.normalizer = normalizers.Replace(Regex(pattern), " ")
+        pieces = {piece.piece for piece in proto.pieces}
+        unknown = [] if proto.trainer_spec.byte_fallback else white_space_without(pieces)
+        backend.normalizer = normalizers.Replace(Regex("|".join(unknown) or "(?!)"), " ")
         # The converter's second step, if any, keeps the model's reserved pieces whole.
         _, *reserved = backend.pre_tokenizer
         keep_every_space(backend, split=False)

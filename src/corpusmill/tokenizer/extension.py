@@ -26,7 +26,7 @@ from corpusmill.tokenizer.gaps import (
     script,
     shredded_scripts,
 )
-from corpusmill.tokenizer.lossless import as_generic, keeping_targets
+from corpusmill.tokenizer.lossless import as_generic, keeping_targets, keeps_every_space
 from corpusmill.tokenizer.merges import Pair, learn_merges
 from corpusmill.tokenizer.processor import SentencePieceProcessor
 from corpusmill.tokenizer.words import Targets
@@ -76,6 +76,10 @@ class _Draft:
     def __init__(self, tokenizer: TokenizersBackend) -> None:
         described = json.loads(tokenizer.backend_tokenizer.to_str())
         self.spec: dict[str, Any] = {**described, "truncation": None, "padding": None}
+        if keeps_every_space(described):
+            # Words are tried after a space, which must not count as a second one.
+            metaspace = described["pre_tokenizer"]["pretokenizers"][1]
+            self.spec["pre_tokenizer"] = {**metaspace, "prepend_scheme": "always"}
         self.model: dict[str, Any] = self.spec["model"]
         self.prefix: str = self.model.get("continuing_subword_prefix") or ""
         marks_words = self.prefix or self.model.get("end_of_word_suffix")

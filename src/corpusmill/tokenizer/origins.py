@@ -100,6 +100,8 @@ class _Speller:
         if starts_word and _SPACE + text in self.vocabulary:
             return [self.vocabulary[_SPACE + text]]
         tokens = self.base.tokenize(" " + text if starts_word else text)
+        if tokens[1:] and tokens[0] == _SPACE and tokens[1].startswith(_SPACE):
+            tokens = tokens[1:]  # A base that keeps every space has added one of its own.
         if tokens and not starts_word:
             # The base took the text for the start of a word.
             whole = ("##" + text, text) if _SPACE not in text else ()
