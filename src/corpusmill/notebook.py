@@ -11,7 +11,8 @@ from typing import Any
 
 from corpusmill.card import MODEL, is_export
 from corpusmill.errors import InputError
-from corpusmill.evaluation.scores import METRICS, read_results
+from corpusmill.evaluation.results import read_results, scored
+from corpusmill.evaluation.scores import METRICS
 from corpusmill.model import TrainedModel
 from corpusmill.recipe import parse_recipe
 from corpusmill.steps.job import Job
@@ -92,7 +93,8 @@ def finetune(
     if output:
         shutil.copytree(export, output, dirs_exist_ok=True)
     measured = dict(scores.read_json(METRICS)["metrics"])
-    if metrics and (results := read_results(scores.folder)):
+    results = scored(read_results(scores.folder), overlap_allowed=not recipe.checks.remove_overlap)
+    if metrics and results:
         measured |= metrics([r.prediction for r in results], [r.reference for r in results])
     return Finetuned(export, measured, workspace)
 

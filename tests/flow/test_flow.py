@@ -20,7 +20,7 @@ from promises.shapes import assert_shape
 from workshop import classifier_recipe, corpusmill, job_of, labelled_rows, write_csv, write_recipe
 
 from corpusmill import InputError
-from corpusmill.evaluation.scores import read_results
+from corpusmill.evaluation.results import read_results
 from corpusmill.flows import train
 from corpusmill.steps.order import run_until
 from corpusmill.steps.plan import plan

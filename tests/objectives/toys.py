@@ -11,7 +11,7 @@ import transformers
 from workshop import FILLERS, TOPICS, job_of, write_recipe
 
 from corpusmill import load_model
-from corpusmill.evaluation.scores import read_results
+from corpusmill.evaluation.results import read_results
 from corpusmill.steps.order import run_until
 
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"

@@ -21,7 +21,7 @@ import workshop
 from objectives import toys
 
 from corpusmill import load_model
-from corpusmill.evaluation.scores import read_results
+from corpusmill.evaluation.results import read_results
 from corpusmill.flows import train
 from corpusmill.steps import finetune
 from corpusmill.steps.order import run_until

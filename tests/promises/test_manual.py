@@ -12,7 +12,7 @@ from transformers import AutoTokenizer
 from workshop import write_recipe
 
 from corpusmill import load_recipe
-from corpusmill.evaluation.scores import read_results
+from corpusmill.evaluation.results import read_results
 from corpusmill.objectives import OBJECTIVES
 from corpusmill.recipe import parse_recipe
 from corpusmill.steps.job import Job

@@ -1,10 +1,13 @@
 import json
+import random
+import re
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from corpusmill.errors import InputError
 from corpusmill.report.drift import find_drift
 
 
@@ -86,22 +89,79 @@ def test_short_intact_files_do_not_drift(captions, rows):
     assert drift(captions["en"][:rows], captions["de"][:rows]) == []
 
 
-def test_the_warning_names_files_lines_and_offset_across_shards(report, pairs, multi30k):
+def stop(found):
+    """The message that stops the run, and the line that it names."""
+    with pytest.raises(InputError, match="drift apart") as error:
+        found.enforce()
+    return str(error.value), int(re.search(r"pairs\.de, line (\d+): ", str(error.value))[1])
+
+
+def test_drift_stops_the_run_with_files_line_and_cure_across_shards(report, pairs, multi30k):
     targets = slipped(multi30k["de"], 19_950, 100, filler="Eine Zeile zu viel.")
-    (warning,) = report({"train": pairs(multi30k["en"], targets)}).warnings()
-    assert "pairs.en" in warning and "pairs.de" in warning
-    assert "each target stands 1 line above its source" in warning
-    first, _, last = warning.split("from about line ")[1].split(",")[0].split()
-    assert [int(first), int(last)] == pytest.approx([19_950, 20_050], abs=15)
+    message, line = stop(report({"train": pairs(multi30k["en"], targets)}))
+    assert line == 19_951
+    assert "pairs.en" in message and "each target stands 1 line above its source" in message
+    assert "missing, extra or split line" in message and "`checks.alignment: false`" in message
+
+
+def test_the_start_is_nearly_always_exact(report, pairs, multi30k):
+    errors = []
+    for start in range(200, 400, 20):
+        sources, targets = (multi30k[side][10 * start :][:800] for side in ("en", "de"))
+        sides = [sources, slipped(targets, start, 300, by=1 + start % 3, filler="Zu viel.")]
+        _, line = stop(report({"train": pairs(*(sides if start % 40 else sides[::-1]))}))
+        errors.append(abs(line - start - 1))
+    assert errors.count(0) >= 7 and max(errors) <= 2
+
+
+def test_a_blank_line_on_one_side_is_named_itself(report, pairs, multi30k):
+    targets = [*multi30k["de"][:300], "", *multi30k["de"][300:599]]
+    assert stop(report({"train": pairs(multi30k["en"][:600], targets)}))[1] == 301
 
 
 def test_blank_lines_count_in_the_offset(report, pairs, multi30k):
     sides = multi30k["en"][:600], slipped(multi30k["de"][:600], 200, 200, filler="Zu viel.")
-    (warning,) = report({"train": pairs(*([f"{t}\n" for t in side] for side in sides))}).warnings()
-    assert "2 lines above" in warning
+    message, _ = stop(report({"train": pairs(*([f"{t}\n" for t in side] for side in sides))}))
+    assert "2 lines above" in message
+
+
+def test_with_the_check_off_drift_is_a_warning(report, pairs, multi30k):
+    corpus = {"train": pairs(multi30k["en"][:600], multi30k["de"][1:601])}
+    assert stop(report(corpus))[1] == 1
+    found = report(corpus, checks={"alignment": False})
+    found.enforce()
+    (warning,) = found.warnings()
+    assert "from about line 1 to" in warning
+
+
+@pytest.mark.parametrize("turns", [3, 8, 1000])
+@pytest.mark.parametrize("form", ["next", "previous", "speaker"])
+def test_dialogue_turns_do_not_drift(turns, form, report, pairs, multi30k):
+    lines = multi30k["en"]
+    rows = [(lines[n], lines[n + 1]) for n in range(1500) if (n + 1) % turns]
+    sources, targets = zip(*rows, strict=True)
+    if form == "speaker":
+        sources = [f"Speaker {n % 2}: {text}" for n, text in enumerate(sources)]
+    found = report(
+        {"train": pairs(*((targets, sources) if form == "previous" else (sources, targets)))}
+    )
+    found.enforce()
+    assert found.warnings() == []
+
+
+@pytest.mark.parametrize(("start", "corrected"), [(300, 0), (300, 0.5), (0, 0.5)])
+def test_corrections_that_mostly_copy_their_source_can_drift(
+    start, corrected, report, pairs, multi30k
+):
+    draw, right = random.Random(0), multi30k["en"][:801]
+    wrong = [text.replace(" ", " teh ", 2) if draw.random() < corrected else text for text in right]
+    targets = right[:start] + right[start + 1 :]
+    assert stop(report({"train": pairs(wrong[:800], targets)}))[1] == start + 1
 
 
 def test_a_table_cannot_drift(report, write, multi30k):
     rows = zip(multi30k["en"][:600], multi30k["de"][1:601], strict=True)
     table = write("pairs.jsonl", (json.dumps({"source": s, "target": t}) for s, t in rows))
-    assert report({"train": table}).warnings() == []
+    found = report({"train": table})
+    found.enforce()
+    assert found.warnings() == []

@@ -15,7 +15,8 @@ from workshop import classifier_recipe
 from corpusmill.evaluation.confusion import draw_confusions
 from corpusmill.evaluation.ranking import rank
 from corpusmill.evaluation.reports import as_table, write_reports
-from corpusmill.evaluation.scores import Result, summarise
+from corpusmill.evaluation.results import Result
+from corpusmill.evaluation.scores import summarise
 from corpusmill.objectives.seq2seq import Seq2Seq
 from corpusmill.objectives.text_classification import TextClassification
 from corpusmill.store import Artifact

@@ -21,7 +21,7 @@ from workshop import (
 
 from corpusmill import InputError, load_model
 from corpusmill.evaluation.predictor import Predictor
-from corpusmill.evaluation.scores import read_results
+from corpusmill.evaluation.results import read_results
 from corpusmill.objectives.seq2seq import Seq2Seq
 from corpusmill.objectives.text_classification import TextClassification
 from corpusmill.report import DataReport

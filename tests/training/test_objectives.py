@@ -17,7 +17,7 @@ from workshop import (
 
 from corpusmill import InputError
 from corpusmill.card import read_trained_on
-from corpusmill.evaluation.scores import read_results
+from corpusmill.evaluation.results import read_results
 from corpusmill.objectives.text_classification import TextClassification
 from corpusmill.training import checkpoints
 from corpusmill.training.fitting import StoppedError

@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 
 from corpusmill.evaluation.results import (
-    RESULTS,
     Result,
     count_units,
     positions_by_corpus,
-    read_results,
     scored,
     units_of,
 )
@@ -18,8 +16,6 @@ from corpusmill.objectives import Objective
 from corpusmill.objectives.base import Scorer
 from corpusmill.objectives.class_metrics import class_row
 from corpusmill.report.content import counted, first_few, shortened, visible
-
-__all__ = ["RESULTS", "Result", "read_results"]
 
 METRICS = "metrics.json"
 RESAMPLES = 1000

@@ -107,6 +107,8 @@ class Checks(Settings):
     """The largest share of a corpus's training rows that may be dropped."""
     max_shrink: Share | None = 0.5
     """The largest fraction of the champion's training rows that a corpus may have lost."""
+    alignment: bool = True
+    """Stop where line-aligned files drift apart. With `false`, that is only a warning."""
     remove_overlap: bool = True
     """Remove training rows whose input also stands in `valid` or `test`."""
 

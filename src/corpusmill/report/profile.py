@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from corpusmill.parallel import farm_out, map_shards
 from corpusmill.recipe.sections import SPLITS
-from corpusmill.report.drift import find_drift
+from corpusmill.report.drift_review import reviewed_drift
 from corpusmill.shards.files import RawShard, read_shard
 from corpusmill.shards.masks import KEPT, Piece
 from corpusmill.shards.relabelling import MOST_LABELS
@@ -117,10 +117,10 @@ def _drifts(
     files = defaultdict(list)
     for shard, measures in zip(raw, measured, strict=True):
         if shard and _PAIRS in measures.files:
-            files[shard.corpus, shard.origin].append(measures.fetch(_PAIRS))
-    for (corpus, origin), paths in files.items():
-        for drift in find_drift(map(np.load, paths)):
-            yield {"corpus": corpus, "origin": origin, **drift._asdict()}
+            files[shard.corpus, shard.origin].append((measures.fetch(_PAIRS), shard))
+    for (corpus, origin), shards in files.items():
+        for drift in reviewed_drift(*zip(*shards, strict=True)):
+            yield {"corpus": corpus, "origin": origin, **drift}
 
 
 def _summaries(by_split: dict[str, Counter[int]]) -> Iterator[dict[str, Any]]:

@@ -34,11 +34,9 @@ def check_targets(report: Mapping[str, Any], recipe: Recipe) -> None:
             f"'{fit['corpus']}', because its tokenizer loses: "
             f"{', '.join(map(_named, fit['lost_characters']))}."
         )
-        if (
-            limit is None
-            or changed / fit["rows"] <= limit
-            or (settings.mode == "replace" and chosen)
-        ):
+        # A plain space in place of a double or a no-break one leaves the text as it reads.
+        fraction = (changed - fit["rows_respaced"]) / fit["rows"]
+        if limit is None or fraction <= limit or (settings.mode == "replace" and chosen):
             logger.warning("%s %s.", problem, cure)
         else:
             faults.append(problem)

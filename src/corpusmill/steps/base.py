@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import ClassVar
 
+from corpusmill.digests import FileWatch
 from corpusmill.steps import history
 from corpusmill.steps.job import Job
 from corpusmill.store import Artifact, Key
@@ -24,6 +25,7 @@ class Step(ABC):
         self.recipe = job.recipe
         self._cached_names: set[str] = set()
         self._request: history.Request | None = None
+        self._watch = FileWatch()
 
     @property
     def name(self) -> str:
@@ -42,6 +44,10 @@ class Step(ABC):
     def build(self, folder: Path, inputs: Inputs) -> None:
         """Fill the empty `folder`. Equal keys give equal bytes: that is what stops a cascade."""
 
+    def files(self) -> list[Path]:
+        """The user's files that `key` digests and `build` reads. Nothing is kept if one changes."""
+        return []
+
     def check(self, output: Artifact) -> None:
         """Warn, or raise InputError, about what the output reports.
 
@@ -54,13 +60,14 @@ class Step(ABC):
         with store.in_use(self.recipe.name, linger=True):
             for artifact in inputs.values():
                 store.medium.claim(artifact.name)
+            self._watch = FileWatch(self.files())
             key = self.key(inputs)
             self._request = history.Request.of(self.recipe, self.name, key)
             history.record(store, self._request)
             self._cached_names.clear()
             output, computed = store.ensure(
                 key,
-                lambda folder: self.build(folder, inputs),
+                self._watched(lambda folder: self.build(folder, inputs)),
                 force=self.forced,
                 shares=self._cached_names,
             )
@@ -77,9 +84,21 @@ class Step(ABC):
         if self._request:
             self._request.shares.append(key.name)
             history.record(self.job.store, self._request)
-        return self.job.store.ensure(key, build, force=self.forced)[0]
+        return self.job.store.ensure(key, self._watched(build), force=self.forced)[0]
 
     def cached_shard(self, key: Key, build: Build, shares: Collection[str] = ()) -> Artifact:
         """One of many small shares, such as one shard's, that later runs can reuse."""
         self._cached_names.add(key.name)
-        return self.job.store.ensure_share(key, build, force=self.forced, shares=shares)
+        return self.job.store.ensure_share(
+            key, self._watched(build), force=self.forced, shares=shares
+        )
+
+    def _watched(self, build: Build) -> Build:
+        def watched(folder: Path) -> None:
+            try:
+                build(folder)
+            finally:
+                # Also after a fault, which may only be that a file was half written.
+                self._watch.check()
+
+        return watched

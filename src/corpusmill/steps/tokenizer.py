@@ -12,9 +12,10 @@ from corpusmill.errors import InputError
 from corpusmill.objectives.causal_lm import CausalLM
 from corpusmill.objectives.question_answering import QuestionAnswering
 from corpusmill.report.lengths import too_many_dropped, truncation
+from corpusmill.report.unwritable import check_targets
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.prepared import PreparedData
-from corpusmill.steps.vocab import COUNTS_FILE, VOCAB_FILES, load_vocab
+from corpusmill.steps.vocab import COUNTS_FILE, SPACES_FILE, VOCAB_FILES, load_vocab
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
 
 logger = logging.getLogger(__name__)
@@ -65,7 +66,7 @@ class TokenizerStep(Step):
         }
         digests = {
             "the training data": data.artifact.digest("train"),
-            "the word counts": inputs["vocab"].digest(COUNTS_FILE),
+            "the word counts": inputs["vocab"].digest(COUNTS_FILE, SPACES_FILE),
         }
         if recipe.tokenizer.type == "word":
             digests["the vocabulary"] = inputs["vocab"].digest(*VOCAB_FILES)
@@ -82,12 +83,15 @@ class TokenizerStep(Step):
             digests["the base model"] = self.job.base.digest
         return Key(
             "fitted-tokenizer",
-            version=3,
+            version=4,
             settings=settings,
             inputs=digests,
             files=[(str(path), digest_file(path)) for path in recipe.tokenizer.files().values()],
             libraries=("sentencepiece", "tokenizers", "transformers"),
         )
+
+    def files(self) -> list[Path]:
+        return list(self.recipe.tokenizer.files().values())
 
     def build(self, folder: Path, inputs: Inputs) -> None:
         fitted = self.cached(self._fitting_key(inputs), lambda into: self._fit(into, inputs))
@@ -109,7 +113,6 @@ class TokenizerStep(Step):
         from corpusmill.tokenizer.building import Builder, ModelNeeds
         from corpusmill.tokenizer.fit import measure_corpora
         from corpusmill.tokenizer.long_rows import refuse_impossible_length
-        from corpusmill.tokenizer.words import read_words
 
         recipe, settings = self.recipe, self.recipe.tokenizer
         data = PreparedData(inputs["transform"])
@@ -127,9 +130,10 @@ class TokenizerStep(Step):
             # The first release exported lengths beyond the model's, and those must stay usable.
             if not (self._base_card and self._base_card.max_length == recipe.model.max_length):
                 refuse_impossible_length(recipe, needs.base, needs.config)
-        words = read_words(inputs["vocab"].folder / COUNTS_FILE, settings.temperature)
+        counts = inputs["vocab"].folder / COUNTS_FILE
+        spaces = inputs["vocab"].read_json(SPACES_FILE)
         vocabulary = load_vocab(inputs["vocab"]).tokens if settings.type == "word" else []
-        builder = Builder(settings, words, data.specials(), needs)
+        builder = Builder.from_counts(settings, counts, spaces, data.specials(), needs)
         trained = builder.train(folder / TRAINED_TOKENIZER, vocabulary)
         built = {
             "base": needs.base if needs else None,
@@ -201,6 +205,7 @@ class TokenizerStep(Step):
             raise InputError(
                 "\n".join(faults) + f"\n{self._cure()}, or raise `checks.max_unknown` from {limit}."
             )
+        check_targets(report, self.recipe)
         self._check_new_tokens(report["lengths"].get("output_limit"))
         if dropped := list(too_many_dropped(report, self.recipe.checks.max_dropped)):
             raise InputError("\n".join(dropped))

@@ -25,6 +25,7 @@ from corpusmill.steps.evaluate import check_references
 from corpusmill.steps.prepared import AS_READ, DESCRIPTION, shard_name
 from corpusmill.steps.shard_work import LIBRARIES, VERSION, ShardWork, task_settings
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
+from corpusmill.transforms.base import files_of
 
 logger = logging.getLogger(__name__)
 
@@ -62,6 +63,10 @@ class TransformStep(Step):
             inputs={f"the rows of {name}": inputs[f"ingest {name}"].digest() for name in corpora},
             libraries=LIBRARIES,
         )
+
+    def files(self) -> list[Path]:
+        pipes = map(self.recipe.pipe, self.recipe.data)
+        return [file for pipe in pipes for each in pipe.transforms for file in files_of(each)]
 
     def build(self, folder: Path, inputs: Inputs) -> None:
         raw = list(self._raw_shards(inputs))

@@ -12,6 +12,7 @@ from transformers import PreTrainedTokenizerBase
 
 from corpusmill.steps.prepared import PreparedData, Shard
 from corpusmill.tokenizer.encoding import language_codes
+from corpusmill.tokenizer.round_trip import measure_changes
 from corpusmill.vocab.words import SIDES, WORDED_ROLES, plain_text
 
 _SAMPLE_ROWS = 1000
@@ -86,6 +87,7 @@ def measure_fit(
         "round_trip_loss": _round_trip_loss(tokenizer, texts, rows),
         "truncated": 0 if room is None else sum(len(row) > room for row in rows),
         "unknown_characters": lacking[:_CHARACTERS_SHOWN],
+        **measure_changes(tokenizer, texts, side),
     }
 
 

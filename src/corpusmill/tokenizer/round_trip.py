@@ -28,7 +28,7 @@ def measure_changes(
     as_target = side == "target" and not language_codes(tokenizer)
     given: dict[str, Any] = {"text_target" if as_target else "text": texts}
     rows = tokenizer(**given, add_special_tokens=False, verbose=False)["input_ids"]
-    changed = 0
+    changed = respaced = 0
     lost: Counter[str] = Counter()
     for text, row in zip(texts, rows, strict=True):
         if tokenizer.unk_token_id in row:
@@ -37,8 +37,10 @@ def measure_changes(
         before, after = (Counter(unicodedata.normalize("NFC", t)) for t in (text, decoded))
         missing = before - after
         changed += bool(missing)
+        respaced += bool(missing) and all(unicodedata.category(c) == "Zs" for c in missing)
         lost.update(missing.keys())
     return {
         "rows_changed": changed,
+        "rows_respaced": respaced,
         "lost_characters": [character for character, _ in lost.most_common(_CHARACTERS_SHOWN)],
     }

@@ -15,7 +15,8 @@ from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_ARTIFACTS, MLFLOW_PARENT_RUN_
 
 from corpusmill.digests import digest_json
 from corpusmill.evaluation.reports import REPORTS
-from corpusmill.evaluation.scores import METRICS, RESULTS
+from corpusmill.evaluation.results import RESULTS
+from corpusmill.evaluation.scores import METRICS
 from corpusmill.report import DataReport
 from corpusmill.steps.job import Job
 from corpusmill.steps.prepared import PreparedData

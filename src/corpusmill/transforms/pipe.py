@@ -8,11 +8,10 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from corpusmill.digests import digest_file
 from corpusmill.errors import InputError
 from corpusmill.registry import plugin_source_digest
 from corpusmill.store import Key
-from corpusmill.transforms.base import ORIGINAL_SOURCE, Context, Transform, name_of
+from corpusmill.transforms.base import ORIGINAL_SOURCE, Context, Transform, name_of, options_for_key
 from corpusmill.transforms.columns import roles_in, with_column
 from corpusmill.transforms.inherited import Inherited
 from corpusmill.transforms.randomness import RowRandom
@@ -176,10 +175,7 @@ def _without(rows: pa.Table, name: str) -> pa.Table:
 
 
 def _fingerprint(transform: Transform, with_noise: bool) -> dict[str, Any]:
-    options = transform.model_dump(
-        mode="json", exclude=set(() if with_noise else transform.noise_options)
-    )
-    options |= {key: digest_file(path) for key, path in transform.files().items() if key in options}
+    options = options_for_key(transform, () if with_noise else transform.noise_options)
     key = Key(name_of(transform), transform.version, options, libraries=transform.libraries())
     return {
         "name": key.step,

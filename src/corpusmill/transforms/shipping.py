@@ -10,7 +10,13 @@ from typing import Any
 from corpusmill.digests import digest_file
 from corpusmill.errors import InputError
 from corpusmill.registry import plugin_source_digest
-from corpusmill.transforms.base import REGISTRY, Transform, build_transform, name_of
+from corpusmill.transforms.base import (
+    REGISTRY,
+    Transform,
+    build_transform,
+    name_of,
+    options_for_export,
+)
 
 SHIPPED = "corpusmill"
 """The sub-folder of an export that holds its card and the files of its transforms."""
@@ -19,8 +25,7 @@ _FORMAT = 1
 
 def save_transform(transform: Transform, folder: Path) -> dict[str, Any]:
     # Defaults are written out, so that a later release's defaults cannot change this model.
-    options = transform.model_dump(mode="json")
-    options |= {option: _copy(path, folder) for option, path in transform.files().items()}
+    options = options_for_export(transform, lambda path: _copy(path, folder))
     saved: dict[str, Any] = {"format": _FORMAT, "name": name_of(transform), "options": options}
     unit = type(transform)
     # An entry point's code does not ship, but a change to it must still make a different model.
