@@ -150,7 +150,7 @@ def test_attempts_that_die_leave_whole_versions_and_unmixed_curves(project, monk
     last = run.attempt()
 
     version = connect().get_model_version(project.name, "1")
-    assert "rows: 600" in version.description
+    assert "rows: 600" in str(version.description)
     lost, own, newest = run.mlflow_runs()
     assert (lost.info.status, curve(lost.info.run_id)) == ("KILLED", [(2, 99.0)])
     assert (own.info.run_id, own.data.metrics["accuracy"] > 0.9) == (version.run_id, True)
