@@ -54,7 +54,7 @@ def outcome(job: Job, finished: Sequence[Ref], mlflow_run_id: str) -> dict[str, 
     artifacts = artifacts_of(finished)
     last: dict[str, Any] = dict(finished[-1])
     data, model, scores = map(artifacts.get, ("transform", "finetune", "evaluate"))
-    floor = score_floor(job, artifacts) if scores else None
+    floor = score_floor(job, artifacts)
     rivals = [
         {"name": name.removeprefix("evaluate "), **artifact.read_json(METRICS)}
         for name, artifact in artifacts.items()

@@ -23,7 +23,7 @@ from corpusmill.steps.plan import plan
 from corpusmill.store import Key, Store, users, write_json
 from corpusmill.store.sweep import sweep
 from corpusmill.tracking.connection import connect
-from corpusmill.tracking.registry import _DIGEST, _KEY
+from corpusmill.tracking.version import DIGEST, KEY
 from corpusmill.training import checkpoints
 
 ROWS = labelled_rows(900)
@@ -142,7 +142,7 @@ def test_registered_models_stay_and_so_do_the_scores_of_one_with_an_alias(store,
     exports = [put(store, key(name + text, "finetune"), name + text) for text in "abc"]
     scores = [put(store, key(0, "evaluate", **{"the model": e.digest("model")})) for e in exports]
     for export in exports[:2]:
-        tags = {_DIGEST: export.digest("model"), _KEY: export.path.name}
+        tags = {DIGEST: export.digest("model"), KEY: export.path.name}
         client.create_model_version(name, str(tmp_path), tags=tags)
     client.set_registered_model_alias(name, "champion", "1")
     gc(store)
@@ -153,7 +153,7 @@ def test_a_registered_base_is_found_from_another_home(prefix, new_worker, tmp_pa
     store, client = new_worker(), connect()
     export = put(store, key(0, "finetune"), {"model_type": "bert"})
     client.create_registered_model("base")
-    tags = {_DIGEST: export.digest("model"), _KEY: export.path.name}
+    tags = {DIGEST: export.digest("model"), KEY: export.path.name}
     client.create_model_version("base", str(tmp_path), tags=tags)
     client.set_registered_model_alias("base", "champion", "1")
     sent = PinnedBase.resolve("base@champion", store).model_dump_json()

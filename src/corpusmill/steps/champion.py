@@ -80,14 +80,6 @@ def rows_by_file(job: Job, data: Artifact) -> dict[str, dict[str, int]]:
     }
 
 
-def training_rows(job: Job, number: int) -> dict[str, int]:
-    """For each corpus of a version of the job's model, the rows read from its train files."""
-    from corpusmill.tracking.registry import ModelRegistry
-
-    registry = ModelRegistry(job.recipe.name, job.store)
-    return registry.training_rows(registry.version(number))
-
-
 def shrinkage(job: Job, data: Artifact, holder: Version) -> str | None:
     """A message about the corpora that have lost more than `checks.max_shrink`, if any have."""
     from corpusmill.tracking.card_text import train_files

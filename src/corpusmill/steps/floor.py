@@ -26,6 +26,8 @@ _COUNTED_SHARDS = 16
 
 def score_floor(job: Job, inputs: Inputs) -> Artifact | None:
     """None if no row was scored, or if the task has no trivial answer."""
+    if not inputs.keys() >= set(FloorStep.needs):
+        return None
     floor, _ = FloorStep(job).run({name: inputs[name] for name in FloorStep.needs})
     return floor if floor.read_json(METRICS) else None
 

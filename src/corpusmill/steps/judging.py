@@ -19,7 +19,7 @@ def decide(
     inputs: Inputs,
     step: RivalStep | None,
     holder: int | None,
-    trained_corpora: Collection[str] = (),
+    trained_corpora: Collection[str],
 ) -> Verdict:
     """`step` scores the rival. If that has the alias, `holder` is its version, and
     `trained_corpora` are those that it had training rows of."""

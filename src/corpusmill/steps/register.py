@@ -98,4 +98,6 @@ def _judge(job: Job, inputs: Inputs, registry: ModelRegistry, holder: Version | 
     # Checked before training too, but MLflow may have been down then.
     if holder and (problem := shrinkage(job, inputs["transform"], holder)):
         return Verdict(False, problem.replace("\n", " "))
-    return decide(job, inputs, rival, holder.number if holder else None)
+    rows = registry.training_rows(holder) if holder else {}
+    trained = [corpus for corpus, count in rows.items() if count]
+    return decide(job, inputs, rival, holder.number if holder else None, trained)

@@ -18,6 +18,7 @@ from corpusmill.evaluation.reports import REPORTS
 from corpusmill.evaluation.results import RESULTS
 from corpusmill.evaluation.scores import METRICS
 from corpusmill.report import DataReport
+from corpusmill.steps.floor import score_floor
 from corpusmill.steps.job import Job
 from corpusmill.steps.prepared import PreparedData
 from corpusmill.steps.vocab import VOCAB_FILES
@@ -86,7 +87,11 @@ class Publisher:
             self.tag({f"training.{name}": value for name, value in training.items()})
         for name, artifact in artifacts.items():
             if name.split()[0] == "evaluate":
-                self._publish_scores(artifact, rival=name != "evaluate")
+                self._log_metrics(artifact, "" if name == "evaluate" else "rival.")
+        if "evaluate" in artifacts:
+            self._publish_reports(artifacts["evaluate"])
+        if floor := score_floor(self._job, artifacts):
+            self._log_metrics(floor, "floor.")
         if "finetune" in artifacts and with_card:
             self._publish_card(artifacts)
 
@@ -153,15 +158,16 @@ class Publisher:
                 place = Path(name).parent.name or "reports/tokenizer"
                 self._client.log_artifact(self.run_id, str(tokenizer.folder / name), place)
 
-    def _publish_scores(self, scores: Artifact, *, rival: bool) -> None:
-        summary, prefix = scores.read_json(METRICS), "rival." if rival else ""
+    def _log_metrics(self, scores: Artifact, prefix: str) -> None:
+        summary = scores.read_json(METRICS)
         values = {f"{prefix}{name}": value for name, value in summary["metrics"].items()}
         if len(summary["metrics_by_corpus"]) > 1:
             for corpus, metrics in summary["metrics_by_corpus"].items():
                 values |= {_key(f"{prefix}{name}.{corpus}"): v for name, v in metrics.items()}
         self.log_curve([(0, values)])
-        if rival:
-            return
+
+    def _publish_reports(self, scores: Artifact) -> None:
+        summary = scores.read_json(METRICS)
         reports = scores.under(REPORTS)
         for name in (RESULTS, *reports):
             self._client.log_artifact(self.run_id, str(scores.folder / name), REPORTS)
