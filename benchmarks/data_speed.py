@@ -17,11 +17,11 @@ import pyarrow.parquet as pq
 import sentencepiece
 from pairs import SIDES, Timing, timed
 
-from corpusmill.steps.prepared import PreparedData
-from corpusmill.steps.vocab import load_vocab
+from corpusmill.data.prepared import PreparedData
 from corpusmill.store import Artifact
 from corpusmill.transforms.base import parse_transform
 from corpusmill.transforms.pipe import Pipe
+from corpusmill.vocab.stored import load_vocab
 
 BART = {
     "permute_sent_ratio": 1.0,

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import sentencepiece
 
 from corpusmill.recipe import parse_recipe
-from corpusmill.steps.job import Job
 from corpusmill.steps.order import run_until
+from corpusmill.steps.resolve import resolve_job
 from corpusmill.store import Artifact
 
 SIDES = ("source", "target")
@@ -100,7 +100,7 @@ def prepare(
         "holdout": holdout,
         "transforms": transforms,
     }
-    return run_until(Job.resolve(parse_recipe(recipe, folder)), until)
+    return run_until(resolve_job(parse_recipe(recipe, folder)), until)
 
 
 def warm_up(data: Path, folder: Path, transforms: list[Any]) -> None:

@@ -18,7 +18,7 @@ from typing import Any
 
 import pairs
 
-from corpusmill.steps.prepared import PreparedData
+from corpusmill.data.prepared import PreparedData
 
 _BATCH_PAIRS = 32
 

@@ -25,8 +25,8 @@ import transformers
 from training_peers import blocks
 
 from corpusmill.recipe import parse_recipe
-from corpusmill.steps.job import Job
 from corpusmill.steps.order import run_until
+from corpusmill.steps.resolve import resolve_job
 
 PEERS = {
     "txtai": "txtai",
@@ -55,8 +55,8 @@ def accuracy(folder: Path, tokenizer: Any, rows: list[dict[str, Any]]) -> float:
     rows, right = sorted(rows, key=lambda row: len(row["text"])), 0
     for some in (rows[at : at + 64] for at in range(0, len(rows), 64)):
         inputs = tokenizer([row["text"] for row in some], padding=True, return_tensors="pt")
-        said = model(**inputs).logits.argmax(-1).tolist()
-        right += sum(guess == row["label"] for guess, row in zip(said, some, strict=True))
+        predicted = model(**inputs).logits.argmax(-1).tolist()
+        right += sum(guess == row["label"] for guess, row in zip(predicted, some, strict=True))
     return right / len(rows)
 
 
@@ -80,7 +80,7 @@ def ours(job: dict[str, Any]) -> tuple[float, Path]:
     }
     if job["task"] == "text-classification":
         recipe["labels"] = {"names": list(range(77))}
-    trained = run_until(Job.resolve(parse_recipe(recipe)), "finetune")["finetune"]
+    trained = run_until(resolve_job(parse_recipe(recipe)), "finetune")["finetune"]
     return trained.read_json("training.json")["seconds"], trained.folder / "model"
 
 

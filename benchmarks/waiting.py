@@ -18,7 +18,7 @@ from pathlib import Path
 
 import pairs
 
-from corpusmill.loopback import Addresses, running_stack
+from corpusmill.utils.loopback import Addresses, running_stack
 
 CORPUSMILL = [str(Path(sys.executable).with_name("corpusmill"))]
 EMPTY_FLOW = """

@@ -33,7 +33,7 @@ def gc(
     if as_json:
         print_json(
             {
-                "store": store.medium.location,
+                "store": store.backend.location,
                 "dry_run": dry_run,
                 "freed_bytes": freed,
                 "freed": {step: amount._asdict() for step, amount in swept.freed.items()},
@@ -53,4 +53,4 @@ def gc(
         results.print(table(["", "What", "Folders", "Size"], rows, numbers_from=2))
     if swept.users:
         say(f"At work now, or a few minutes ago: {', '.join(swept.users)}.")
-    say(f"{verb} {decimal(freed) if swept.freed else 'nothing'} in {store.medium.location}.")
+    say(f"{verb} {decimal(freed) if swept.freed else 'nothing'} in {store.backend.location}.")

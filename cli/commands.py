@@ -10,7 +10,8 @@ import typer
 from corpusmill.cli import cleaning, serving, versions
 from corpusmill.cli.options import AsJson, Overrides, RecipeFile
 from corpusmill.cli.terminal import flow_at_work, print_json, say
-from corpusmill.errors import InputError
+from corpusmill.steps.resolve import resolve_job
+from corpusmill.utils.errors import InputError
 
 app = typer.Typer(
     help="From raw text corpora to an evaluated, registered model, with one recipe file.",
@@ -67,10 +68,9 @@ def plan(recipe_file: RecipeFile, overrides: Overrides = None, as_json: AsJson =
     """Say which steps a run would compute, and why."""
     from corpusmill.cli.tables import show_plan
     from corpusmill.recipe import load_recipe
-    from corpusmill.steps.job import Job
     from corpusmill.steps.plan import plan as plan_steps
 
-    planned = plan_steps(Job.resolve(load_recipe(recipe_file, overrides or ())))
+    planned = plan_steps(resolve_job(load_recipe(recipe_file, overrides or ())))
     if as_json:
         print_json({"steps": [step._asdict() for step in planned]})
     else:

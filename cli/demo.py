@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from corpusmill.cli.tables import table
 from corpusmill.cli.terminal import flow_at_work, print_json, results, say
 from corpusmill.demo import write_demo
-from corpusmill.environment import home
 from corpusmill.evaluation.results import read_results
 from corpusmill.evaluation.scores import METRICS
 from corpusmill.flows.running import run_flow
 from corpusmill.recipe import load_recipe
 from corpusmill.steps.evaluate import RivalStep
+from corpusmill.utils.environment import home
 
 _SAMPLES_PER_CORPUS = 2
 

@@ -7,9 +7,9 @@ import warnings
 
 from corpusmill.cli.commands import app
 from corpusmill.cli.terminal import complain, take_over_logging
-from corpusmill.environment import collect_garbage_rarely, home
-from corpusmill.errors import InputError, RunError
 from corpusmill.store.room import reporting_full_disk
+from corpusmill.utils.environment import collect_garbage_rarely, home
+from corpusmill.utils.errors import InputError, RunError
 
 # Our own messages and bars say what matters; these would bury them.
 _QUIET_LIBRARIES = {

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from corpusmill.errors import InputError
 from corpusmill.steps.tokenizer import MODEL_TOKENIZER, TRAINED_TOKENIZER
 from corpusmill.store import Artifact, write_json
+from corpusmill.utils.errors import InputError
 
 # Lists what we copied, so that the next run replaces those files and no others.
 _RECEIPT = ".corpusmill-output.json"

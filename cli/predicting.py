@@ -7,12 +7,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from corpusmill.api.trained_model import find_export
 from corpusmill.cli.tables import as_text
 from corpusmill.cli.terminal import print_json, printable, say
-from corpusmill.errors import InputError
-from corpusmill.evaluation.inputs import InputShape
-from corpusmill.evaluation.predictor import Predictor, find_export
+from corpusmill.inference.inputs import InputShape
+from corpusmill.inference.predictor import Predictor
 from corpusmill.report.content import first_few
+from corpusmill.utils.errors import InputError
 
 _LINES_AT_ONCE = 512
 
@@ -26,9 +27,9 @@ def answer_lines(model: str, file: Path | None, corpus: str | None, as_json: boo
     try:
         stream = file.open("rb") if file else sys.stdin.buffer
     except OSError as error:
-        cure = f"To give a text itself, pipe it in: echo TEXT | corpusmill predict {model}"
+        hint = f"To give a text itself, pipe it in: echo TEXT | corpusmill predict {model}"
         raise InputError.at(
-            file, None, f"Cannot read this file: {error.strerror}. {cure}"
+            file, None, f"Cannot read this file: {error.strerror}. {hint}"
         ) from error
     with stream:
         inputs = _inputs(stream, file, predictor.shape)
@@ -42,8 +43,8 @@ def answer_lines(model: str, file: Path | None, corpus: str | None, as_json: boo
                 if as_json:
                     print_json(given | answer)
                 else:
-                    said = as_text(answer["prediction"]) if given else ""
-                    print(printable(said).replace("\n", "\\n"))
+                    predicted = as_text(answer["prediction"]) if given else ""
+                    print(printable(predicted).replace("\n", "\\n"))
             sys.stdout.flush()
             if truncated and not as_json:
                 lines = f"line{'s' if truncated[1:] else ''} {first_few(truncated)}"
@@ -68,11 +69,11 @@ def _inputs(
             texts = line.split("\t", len(roles) - 1)
             given = json.loads(line) if is_json else dict(zip(roles, texts, strict=False))
         except ValueError as error:
-            cure = "Save it as UTF-8." if isinstance(error, UnicodeError) else "Correct the JSON."
-            raise InputError.at(file or "standard input", number, f"{error}. {cure}") from None
+            hint = "Save it as UTF-8." if isinstance(error, UnicodeError) else "Correct the JSON."
+            raise InputError.at(file or "standard input", number, f"{error}. {hint}") from None
         try:
             yield number, shape.record(given)
         except InputError as fault:
             order = "Give them in that order with a tab between, or" if roles[1:] else "Give it"
-            cure = f"{order} under the role's name in a .jsonl file."
-            raise InputError.at(file or "standard input", number, f"{fault} {cure}") from None
+            hint = f"{order} under the role's name in a .jsonl file."
+            raise InputError.at(file or "standard input", number, f"{fault} {hint}") from None

@@ -9,9 +9,9 @@ import typer
 
 from corpusmill.cli.options import Overrides, RecipeFile
 from corpusmill.cli.terminal import results, say
-from corpusmill.environment import home
-from corpusmill.loopback import Addresses
-from corpusmill.urls import redact
+from corpusmill.utils.environment import home
+from corpusmill.utils.loopback import Addresses
+from corpusmill.utils.urls import redact
 
 app = typer.Typer()
 

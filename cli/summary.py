@@ -9,18 +9,18 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
-from corpusmill.card import Card
 from corpusmill.cli.report import report_view
 from corpusmill.cli.tables import score_cell, state_cell, table
 from corpusmill.cli.terminal import printable, results
 from corpusmill.evaluation.scores import caveats
 from corpusmill.flows.outcome import Finished
-from corpusmill.loopback import running_stack
+from corpusmill.inference.export_config import ExportConfig
 from corpusmill.recipe import Recipe
 from corpusmill.report import DataReport
 from corpusmill.report.content import counted
 from corpusmill.store import Store
-from corpusmill.urls import redact
+from corpusmill.utils.loopback import running_stack
+from corpusmill.utils.urls import redact
 
 
 def show_run(finished: Finished, output: Path | None = None) -> None:
@@ -101,7 +101,7 @@ def show_next(recipe: Recipe, outcome: Mapping[str, Any], output: Path | None = 
         _line("", outcome["reason"], "")
     results.print()
     if model := outcome["model"]:
-        card = Card.read(Path(model))
+        card = ExportConfig.read(Path(model))
         which = ["--corpus", next(iter(card.corpora))] if card.corpora_differ else []
         words = ["corpusmill", "predict", alias if is_live else str(output or model)]
         _line("Model    ", str(output or model))

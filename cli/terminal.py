@@ -10,8 +10,8 @@ from contextlib import contextmanager, redirect_stdout
 from rich.console import Console
 from rich.text import Text
 
-from corpusmill import progress
-from corpusmill.urls import redact
+from corpusmill.utils import progress
+from corpusmill.utils.urls import redact
 
 # Without markup and emoji codes, users' text is printed as it stands.
 results = Console(markup=False, emoji=False, highlight=False)

@@ -6,7 +6,7 @@ import typer
 
 from corpusmill.cli.options import AsJson, Overrides, RecipeFile
 from corpusmill.cli.terminal import flow_at_work, print_json, results
-from corpusmill.errors import InputError
+from corpusmill.utils.errors import InputError
 
 app = typer.Typer()
 
@@ -29,27 +29,29 @@ def promote(
         raise InputError("Give the VERSION to promote, or --unpin to end a rollback's pin.")
     from corpusmill.tracking import by_hand
 
-    reference, said = f"{name}@{alias}", []
+    reference, predicted = f"{name}@{alias}", []
     if version is not None:
         move = by_hand.promote_by_hand(name, version, alias, reason)
         if move.version != version:
-            said.append(f"Version {version} is damaged, and {move.version} is its restored copy.")
+            predicted.append(
+                f"Version {version} is damaged, and {move.version} is its restored copy."
+            )
         if move.before == move.version:
-            said.append(f"Version {move.version} is already {reference}.")
+            predicted.append(f"Version {move.version} is already {reference}.")
         else:
             replaced = f", in place of version {move.before}" if move.before else ""
-            said.append(f"Version {move.version} is now {reference}{replaced}.")
+            predicted.append(f"Version {move.version} is now {reference}{replaced}.")
         if move.pinned and not unpin:
             option = "" if alias == "champion" else f" --alias {alias}"
-            said.append(
+            predicted.append(
                 "The alias is pinned: no run moves it until you promote a newer version, or run "
                 f"`corpusmill promote {name} --unpin{option}`."
             )
     if unpin:
         was_pinned = by_hand.unpin(name, alias, reason)
         state = "is no longer" if was_pinned else "was not"
-        said.append(f"{reference} {state} pinned: the gate decides at the next run.")
-    results.print("\n".join(said), soft_wrap=True)
+        predicted.append(f"{reference} {state} pinned: the gate decides at the next run.")
+    results.print("\n".join(predicted), soft_wrap=True)
 
 
 @app.command()

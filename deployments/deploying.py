@@ -23,12 +23,12 @@ from corpusmill.deployments.recovery import (
     RECIPE_TAG,
     create_automations,
 )
-from corpusmill.errors import InputError, RunError
 from corpusmill.flows.gpu import gpu_work
 from corpusmill.flows.mill import mill
 from corpusmill.flows.recipe_flow import RECIPE_FOLDER
 from corpusmill.recipe import Recipe, load_recipe
-from corpusmill.urls import redact
+from corpusmill.utils.errors import InputError, RunError
+from corpusmill.utils.urls import redact
 
 # Without a pull step, a worker copies its whole working directory for every run.
 _NOTHING_TO_PULL = [{"prefect.deployments.steps.set_working_directory": {"directory": "."}}]

@@ -7,9 +7,9 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from corpusmill.environment import collect_garbage_rarely
-from corpusmill.lifeline import die_with_parent
-from corpusmill.loopback import HOST, serve
+from corpusmill.utils.environment import collect_garbage_rarely
+from corpusmill.utils.lifeline import die_with_parent
+from corpusmill.utils.loopback import HOST, serve
 
 
 def own_pages_only(app: ASGIApp) -> ASGIApp:

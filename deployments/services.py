@@ -9,9 +9,9 @@ from typing import Self
 
 import psutil  # type: ignore[import-untyped]
 
-from corpusmill.environment import home
-from corpusmill.errors import RunError
-from corpusmill.lifeline import end_child, start_child
+from corpusmill.utils.environment import home
+from corpusmill.utils.errors import RunError
+from corpusmill.utils.lifeline import end_child, start_child
 
 logger = logging.getLogger(__name__)
 

@@ -13,13 +13,13 @@ from typing import NoReturn
 
 import httpx
 
-from corpusmill.databases import setting_up
 from corpusmill.deployments.services import Service
-from corpusmill.environment import home
-from corpusmill.errors import InputError, RunError
 from corpusmill.flows.embedded import own_prefect_environment, prefect_home, using_server
-from corpusmill.loopback import HOST, Addresses, no_proxy, only_stack
-from corpusmill.urls import is_url
+from corpusmill.utils.databases import setting_up
+from corpusmill.utils.environment import home
+from corpusmill.utils.errors import InputError, RunError
+from corpusmill.utils.loopback import HOST, Addresses, no_proxy, only_stack
+from corpusmill.utils.urls import is_url
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import asyncio
 import sys
 
 from corpusmill.deployments.services import kill_own_descendants
-from corpusmill.lifeline import die_with_parent
+from corpusmill.utils.lifeline import die_with_parent
 
 
 def main() -> None:

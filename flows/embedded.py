@@ -15,10 +15,10 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from corpusmill.databases import setting_up
-from corpusmill.environment import home
-from corpusmill.lifeline import end_child, start_child
-from corpusmill.loopback import HOST, no_proxy, running_stack
+from corpusmill.utils.databases import setting_up
+from corpusmill.utils.environment import home
+from corpusmill.utils.lifeline import end_child, start_child
+from corpusmill.utils.loopback import HOST, no_proxy, running_stack
 
 logger = logging.getLogger(__name__)
 

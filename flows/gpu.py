@@ -4,13 +4,14 @@ import sys
 
 from prefect import flow
 
-from corpusmill import progress, tasks
+from corpusmill import tasks
 from corpusmill.flows.recipe_flow import recipe_folder
 from corpusmill.store import Store
 from corpusmill.tasks.execution import Ref
 from corpusmill.tasks.links import Owner
 from corpusmill.tasks.progress_bars import progress_bar
 from corpusmill.tasks.routing import hand_back, load_job
+from corpusmill.utils import progress
 
 
 @flow(name="corpusmill-gpu", persist_result=False)

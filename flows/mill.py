@@ -6,8 +6,8 @@ from corpusmill import tasks
 from corpusmill.flows.outcome import Finished, run_stages
 from corpusmill.flows.recipe_flow import recipe_flow
 from corpusmill.recipe import Recipe
+from corpusmill.recipe.job import Job
 from corpusmill.steps.champion import check_name
-from corpusmill.steps.job import Job
 from corpusmill.steps.order import KINDS, check_kinds
 from corpusmill.store import Store
 from corpusmill.tasks.execution import Ref

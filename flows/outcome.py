@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from corpusmill import tasks
-from corpusmill.card import MODEL
+from corpusmill.data.prepared import PreparedData
 from corpusmill.evaluation.scores import METRICS
+from corpusmill.models.layout import MODEL
+from corpusmill.recipe.job import Job
 from corpusmill.steps.floor import score_floor
-from corpusmill.steps.job import Job
-from corpusmill.steps.prepared import PreparedData
 from corpusmill.store import Artifact
 from corpusmill.tasks.execution import CheckFailedError, Ref, artifacts_of
 from corpusmill.tasks.links import link_early

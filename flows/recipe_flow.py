@@ -12,7 +12,7 @@ from prefect.client.schemas.objects import FlowRun, State
 from corpusmill.flows.outcome import Finished
 from corpusmill.recipe import parse_recipe
 from corpusmill.tasks.webhook import notify
-from corpusmill.urls import redact_json
+from corpusmill.utils.urls import redact_json
 
 RECIPE_FOLDER = "CORPUSMILL_RECIPE_FOLDER"
 """A deployment sets this variable for its runs."""

@@ -1,8 +1,8 @@
 """The process of the embedded Prefect server. Its argument is a listening socket's descriptor."""
 
-from corpusmill.environment import collect_garbage_rarely
-from corpusmill.lifeline import die_with_parent
-from corpusmill.loopback import serve
+from corpusmill.utils.environment import collect_garbage_rarely
+from corpusmill.utils.lifeline import die_with_parent
+from corpusmill.utils.loopback import serve
 
 
 def main() -> None:

@@ -9,11 +9,11 @@ from typing import Any
 
 from prefect import flow
 
-from corpusmill.errors import InputError, RunError
 from corpusmill.flows.mill import mill
 from corpusmill.steps.variants import Variant
 from corpusmill.tasks import sweeping
-from corpusmill.urls import redact, redact_json
+from corpusmill.utils.errors import InputError, RunError
+from corpusmill.utils.urls import redact, redact_json
 
 logger = logging.getLogger(__name__)
 

@@ -14,10 +14,10 @@ from prefect.exceptions import MissingContextError
 from prefect.transactions import Transaction, get_transaction
 from typing_extensions import TypedDict
 
-from corpusmill.errors import InputError, RunError
 from corpusmill.steps.base import Step
 from corpusmill.store import Artifact, Store
-from corpusmill.urls import redact
+from corpusmill.utils.errors import InputError, RunError
+from corpusmill.utils.urls import redact
 
 logger = logging.getLogger(__name__)
 
@@ -87,8 +87,8 @@ def execute(step: Step, *upstream: Ref) -> Ref:
     )
     try:
         step.check(output)
-    except InputError as fault:
-        stopped = CheckFailedError(str(fault))
+    except InputError as error:
+        stopped = CheckFailedError(str(error))
         stopped.ref = ref
         raise stopped from None
     if not computed:

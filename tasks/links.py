@@ -15,11 +15,11 @@ from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 from prefect.utilities.urls import url_for
 
-from corpusmill.steps.job import Job
+from corpusmill.recipe.job import Job
 from corpusmill.tasks.execution import Ref, artifacts_of
 from corpusmill.tracking.connection import mlflow_page
 from corpusmill.tracking.publisher import Publisher
-from corpusmill.urls import redact
+from corpusmill.utils.urls import redact
 
 logger = logging.getLogger(__name__)
 

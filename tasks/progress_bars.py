@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
-from corpusmill import progress
+from corpusmill.utils import progress
 
 _SECONDS_BETWEEN_UPDATES = 5
 

@@ -16,18 +16,18 @@ from prefect.client.schemas.objects import TERMINAL_STATES, FlowRun, State
 from prefect.deployments import run_deployment
 from prefect.states import Cancelling
 
-from corpusmill.digests import digest_json
-from corpusmill.errors import RunError
+from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.champion import check_before_training
 from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.finetune import FinetuneStep
-from corpusmill.steps.job import Job
 from corpusmill.steps.register import rival_step
 from corpusmill.store import Key, Store, write_json
 from corpusmill.tasks.execution import LastingError, Ref, artifacts_of, mark_cached, retried
 from corpusmill.tasks.links import Owner
 from corpusmill.tracking.connection import mlflow_failures
+from corpusmill.utils.digests import digest_json
+from corpusmill.utils.errors import RunError
 
 logger = logging.getLogger(__name__)
 

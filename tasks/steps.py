@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from corpusmill.recipe import Recipe
+from corpusmill.recipe.job import Job
 from corpusmill.report import DataReport
 from corpusmill.steps import register as registering
 from corpusmill.steps.champion import check_before_training
 from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.finetune import FinetuneStep
+from corpusmill.steps.floor import score_floor
 from corpusmill.steps.ingest import IngestStep
-from corpusmill.steps.job import Job
+from corpusmill.steps.resolve import resolve_job
 from corpusmill.steps.tokenizer import TokenizerStep
 from corpusmill.steps.transform import TransformStep
 from corpusmill.steps.vocab import VocabStep
@@ -33,7 +35,7 @@ class Registered(Ref):
 @retried(2, 10)
 def resolve(recipe: Recipe, force: Sequence[str] = ()) -> Job:
     """Pin the recipe's globs and base model for this run."""
-    return Job.resolve(recipe, force=force)
+    return resolve_job(recipe, force=force)
 
 
 @retried(1, 5, 20, run_name="ingest {corpus}")
@@ -98,7 +100,8 @@ def _register(job: Job, finished: Sequence[Ref]) -> Registered:
     publisher = Publisher(job, *Owner.here(), artifacts)
     if not ModelRegistry(job.recipe.name, job.store).find(artifacts["finetune"]):
         # First, because after a crash the next attempt may have other data, and so another run.
-        publisher.publish(artifacts, with_card=has_all_data(job, artifacts))
+        floor = score_floor(job, artifacts)
+        publisher.publish(artifacts, floor=floor, with_card=has_all_data(job, artifacts))
     outcome = registering.register(job, artifacts, publisher.run_id)
     if outcome.promoted:
         notify(
@@ -131,7 +134,7 @@ def publish(job: Job, finished: Sequence[Ref], status: str = "FINISHED") -> str:
         report = DataReport(job, data, artifacts.get("vocab"), artifacts.get("tokenizer"))
         attach(job, "data", report.markdown(), "What happened to the data")
     publisher = Publisher(job, *Owner.here(), artifacts, failed=status != "FINISHED")
-    publisher.publish(artifacts)
+    publisher.publish(artifacts, floor=score_floor(job, artifacts))
     tags: dict[str, Any] = {f"state.{ref['name']}": ref["state"] for ref in finished}
     for ref in finished:
         tags |= {key: value for key, value in ref.items() if key not in Ref.__annotations__}

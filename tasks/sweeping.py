@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from corpusmill.card import Card
 from corpusmill.evaluation.ranking import Placing, rank
 from corpusmill.evaluation.reports import as_table
 from corpusmill.evaluation.results import read_results, scored
+from corpusmill.inference.export_config import ExportConfig
+from corpusmill.recipe.job import Job
 from corpusmill.steps.evaluate import without_weights
-from corpusmill.steps.job import Job
 from corpusmill.steps.validate import ValidateStep
 from corpusmill.tasks.execution import Ref, artifacts_of, execute, retried
 from corpusmill.tasks.links import Owner
@@ -35,7 +35,7 @@ def rank_variants(job: Job, variants: Sequence[Sequence[Ref]]) -> tuple[str, lis
     for steps in variants:
         artifacts = artifacts_of(ref for ref in steps if ref["step"] in ("finetune", "validate"))
         models.append(read_results(artifacts["validate"].folder))
-    objective = Card.read(without_weights(artifacts["finetune"])).objective()
+    objective = ExportConfig.read(without_weights(artifacts["finetune"])).objective()
     cases = [result.case for result in scored(models[0])]
     metric = job.recipe.evaluate.metric or objective.deciding_metric(cases)
     return metric, rank(objective, metric, models)

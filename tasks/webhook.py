@@ -7,7 +7,7 @@ from typing import Any
 import httpx
 
 from corpusmill.tasks.links import prefect_page
-from corpusmill.urls import redact_json
+from corpusmill.utils.urls import redact_json
 
 logger = logging.getLogger(__name__)
 
@@ -15,7 +15,7 @@ _FORMAT = 1
 _SECONDS_TO_ANSWER = 10
 
 
-def notify(event: str, recipe: str, flow_run_id: object, headline: str, **facts: Any) -> None:
+def notify(event: str, recipe: str, flow_run_id: object, headline: str, **task_config: Any) -> None:
     """POST to CORPUSMILL_WEBHOOK, if it is set. This never raises.
 
     Chat services show `text` and act on its markup, so it holds nothing from the data.
@@ -25,7 +25,13 @@ def notify(event: str, recipe: str, flow_run_id: object, headline: str, **facts:
     try:
         page = prefect_page("flow-run", flow_run_id)
         text = f"{recipe}: {headline} {page or ''}".strip()
-        message = {"event": event, "recipe": recipe, "text": text, "prefect_url": page, **facts}
+        message = {
+            "event": event,
+            "recipe": recipe,
+            "text": text,
+            "prefect_url": page,
+            **task_config,
+        }
         body = {"format": _FORMAT, **redact_json(message)}
         httpx.post(url, json=body, timeout=_SECONDS_TO_ANSWER).raise_for_status()
     except Exception as error:

@@ -12,7 +12,7 @@ import time
 import pytest
 
 from corpusmill import load_recipe
-from corpusmill.steps.job import Job
+from corpusmill.steps.resolve import resolve_job
 
 TOPICS = {
     "animal": ["dog", "cat", "horse", "sheep"],
@@ -63,7 +63,7 @@ def classifier_recipe(folder, base=None, **settings):
 
 
 def job_of(recipe_file, *overrides):
-    return Job.resolve(load_recipe(recipe_file, overrides))
+    return resolve_job(load_recipe(recipe_file, overrides))
 
 
 def corpusmill(*arguments, stdin=None, python_flags=()):

@@ -3,12 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from corpusmill.environment import silence_telemetry
-from corpusmill.errors import InputError
+from corpusmill.utils.environment import silence_telemetry
+from corpusmill.utils.errors import InputError
 
 if TYPE_CHECKING:
-    from corpusmill.model import load_model
-    from corpusmill.notebook import finetune
+    from corpusmill.api.notebook import finetune
+    from corpusmill.api.trained_model import load_model
     from corpusmill.recipe import Recipe, load_recipe
 
 __all__ = ["InputError", "Recipe", "finetune", "load_model", "load_recipe"]
@@ -19,9 +19,9 @@ silence_telemetry()
 # Imported on first use, so that `corpusmill --help` does not wait for Arrow.
 _MODULES = {
     "Recipe": "recipe",
-    "finetune": "notebook",
+    "finetune": "api.notebook",
     "load_recipe": "recipe",
-    "load_model": "model",
+    "load_model": "api.trained_model",
 }
 
 

@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 from workshop import job_of, labelled_rows, write_csv, write_recipe
 
 from corpusmill import InputError, load_recipe
-from corpusmill.errors import RunError
-from corpusmill.shards import files, masks
+from corpusmill.data import shards
+from corpusmill.preprocessing import masks
 from corpusmill.steps.ingest import IngestStep
 from corpusmill.steps.order import run_until
 from corpusmill.steps.preview import preview
+from corpusmill.utils.errors import RunError
 from corpusmill.vocab import summing
 
 SPLITS = ("train", "valid", "test")
@@ -85,7 +86,7 @@ def test_nothing_left_says_where_the_rows_went(tmp_path):
 
 
 def test_appended_rows_and_a_new_file_cost_only_their_own_shards(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "SHARD_ROWS", 100)
+    monkeypatch.setattr(shards, "SHARD_ROWS", 100)
     rows = labelled_rows(1100)
     recipe = write_recipe(
         tmp_path, task="text-classification", data={"things": {"train": "*.csv"}}, holdout=False
@@ -129,11 +130,11 @@ def test_shard_bounds_do_not_depend_on_how_a_reader_batches(sizes):
     rows = pa.table({"text": pa.array(map(str, range(sum(sizes))), pa.string())})
     batches = [rows.slice(sum(sizes[:n]), size) for n, size in enumerate(sizes)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(files, "SHARD_ROWS", 10)
-        shards = list(files.cut(batches))
+        patch.setattr(shards, "SHARD_ROWS", 10)
+        found = list(shards.cut(batches))
     expected = [rows.slice(start, 10) for start in range(0, len(rows), 10)]
-    assert shards == expected
-    assert list(map(files.digest_rows, shards)) == list(map(files.digest_rows, expected))
+    assert found == expected
+    assert list(map(shards.digest_rows, found)) == list(map(shards.digest_rows, expected))
 
 
 def test_a_test_sentence_joined_into_a_document_still_overlaps(tmp_path):
@@ -157,7 +158,7 @@ def test_a_plug_in_edited_after_its_import_is_refused(tmp_path):
 
 
 def test_spilling_to_disk_changes_no_row_and_no_word(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "SHARD_ROWS", 100)
+    monkeypatch.setattr(shards, "SHARD_ROWS", 100)
     rows = [(f"{text} w{n % 300}", label) for n, (text, label) in enumerate(labelled_rows(500))]
     rows += rows[::-2]
     recipe = recipe_for(tmp_path, rows, transforms=["dedupe"], holdout=False, vocab={"top_k": 200})

@@ -3,13 +3,13 @@ import pyarrow as pa
 import pytest
 import sacrebleu
 
-from corpusmill.evaluation.gate import Contender, judge
+from corpusmill.config.sections import Promote
+from corpusmill.evaluation.gate import ScoredModel, judge
 from corpusmill.evaluation.results import Result, spread_trained_on
 from corpusmill.evaluation.scores import summarise
-from corpusmill.objectives.base import Case
+from corpusmill.objectives.common.base import Case
 from corpusmill.objectives.seq2seq import Seq2Seq
 from corpusmill.objectives.text_classification import TextClassification
-from corpusmill.recipe.sections import Promote
 
 CLASSIFIER = TextClassification({"labels": {"kind": "single", "names": []}, "classes": []})
 
@@ -29,8 +29,8 @@ def model(correct, trained_on=()):
 
 
 def verdict_on(ours, theirs, objective=CLASSIFIER, metric="accuracy", floor=None, **rules):
-    rival = None if theirs is None else Contender("the rival", theirs)
-    floor = floor and Contender("a guess", floor)
+    rival = None if theirs is None else ScoredModel("the rival", theirs)
+    floor = floor and ScoredModel("a guess", floor)
     return judge(objective, metric, Promote(**rules), ours, floor=floor, rival=rival)
 
 
@@ -143,9 +143,12 @@ def test_references_are_pooled_and_scored_as_sacrebleu_does():
     rows = pa.table({"source": ["x", "y", "x"], "target": [one, third, other]})
     cases = Seq2Seq({}).cases(rows)
     assert cases == [(0, [one, other]), (1, [third])]
-    said, streams = ["a cat was on the mat", "it is raining hard"], [[one, third], [other, None]]
+    predicted, streams = (
+        ["a cat was on the mat", "it is raining hard"],
+        [[one, third], [other, None]],
+    )
     for metric, library in [("chrf", sacrebleu.corpus_chrf), ("bleu", sacrebleu.corpus_bleu)]:
         score = Seq2Seq({}).scorer(
-            metric, [Case(text, pool, {}) for text, (_, pool) in zip(said, cases, strict=True)]
+            metric, [Case(text, pool, {}) for text, (_, pool) in zip(predicted, cases, strict=True)]
         )
-        assert score(np.arange(2)) == pytest.approx(library(said, streams).score)
+        assert score(np.arange(2)) == pytest.approx(library(predicted, streams).score)

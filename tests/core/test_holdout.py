@@ -7,13 +7,13 @@ import pytest
 from workshop import job_of, write_csv, write_recipe
 
 from corpusmill import InputError
+from corpusmill.data import shards
+from corpusmill.data.prepared import PreparedData
+from corpusmill.data.shards import read_shard
 from corpusmill.recipe import parse_recipe
 from corpusmill.report import DataReport
-from corpusmill.shards import files
-from corpusmill.shards.files import read_shard
-from corpusmill.steps.job import Job
 from corpusmill.steps.order import run_until
-from corpusmill.steps.prepared import PreparedData
+from corpusmill.steps.resolve import resolve_job
 from corpusmill.steps.validate import ValidateStep
 
 SPLITS = ("train", "valid", "test")
@@ -112,7 +112,7 @@ def test_appending_never_moves_a_row_from_train_or_between_held_out_splits(tmp_p
 
 
 def test_an_append_to_a_capped_corpus_redoes_no_old_shard(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "SHARD_ROWS", 200)
+    monkeypatch.setattr(shards, "SHARD_ROWS", 200)
 
     def shards_after(size):
         job = job_for(tmp_path, things=numbered(size), settings={"holdout": {"max_rows": 40}})
@@ -132,7 +132,7 @@ def test_another_corpus_with_its_own_splits_cancels_no_holdout(tmp_path, holdout
     alone = columns(job_for(tmp_path, things=numbered(400), settings=settings))
     extra = {"valid": numbered(5, "check"), "test": numbered(5, "probe")}
     job = job_for(tmp_path, things=numbered(400), extra=extra, settings=settings)
-    travelled = Job.resolve(parse_recipe(job.recipe.model_dump(mode="json"), tmp_path))
+    travelled = resolve_job(parse_recipe(job.recipe.model_dump(mode="json"), tmp_path))
     assert columns(travelled, "things") == alone
     assert alone["test"] and alone["valid"]
 
@@ -222,7 +222,7 @@ def test_one_input_with_three_answers_stands_in_one_split(tmp_path, layout):
     numbers = {split: [] for split in SPLITS}
     for split in SPLITS:
         for shard in PreparedData(data).shards(split):
-            for row in files.roles_only(read_shard(shard.path)).to_pylist():
+            for row in shards.roles_only(read_shard(shard.path)).to_pylist():
                 numbers[split].append("".join(filter(str.isdigit, str(row).split("'start")[0])))
     assert [len(found) for found in numbers.values()] == [3 * len(set(n)) for n in numbers.values()]
     assert sum(map(len, numbers.values())) == 450 and all(numbers.values())

@@ -2,9 +2,9 @@ import pytest
 from workshop import job_of, write_csv, write_recipe
 
 from corpusmill import InputError
-from corpusmill.objectives.labels import LabelScheme
-from corpusmill.recipe.sections import Labels
-from corpusmill.steps.finetune import learn_facts
+from corpusmill.config.sections import Labels
+from corpusmill.objectives.common.labels import LabelScheme
+from corpusmill.steps.finetune import infer_config
 from corpusmill.steps.order import run_until
 
 
@@ -50,4 +50,4 @@ def test_doubtful_labels_stop_a_run_before_training(tmp_path, labels, settings, 
     data = {"things": {"train": rows}}
     job = job_of(write_recipe(tmp_path, task="text-classification", data=data, labels=settings))
     with pytest.raises(InputError, match=expected):
-        learn_facts(job, run_until(job, "transform")["transform"])
+        infer_config(job, run_until(job, "transform")["transform"])

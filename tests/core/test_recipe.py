@@ -5,7 +5,8 @@ from workshop import job_of
 
 from corpusmill import InputError, Recipe, load_recipe
 from corpusmill.demo import write_demo
-from corpusmill.urls import redact
+from corpusmill.steps.resolve import resolve_job
+from corpusmill.utils.urls import redact
 
 SMALLEST = "name: trial\ntask: seq2seq\ndata:\n  pairs: {train: pairs.csv}\nmodel: some/model\n"
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.yaml"))
@@ -117,10 +118,9 @@ def test_the_examples_validate(example):
 
 
 def test_the_demo_is_an_ordinary_recipe_with_its_data_beside_it(tmp_path):
-    from corpusmill.steps.job import Job
     from corpusmill.steps.order import run_until
 
-    job = Job.resolve(load_recipe(write_demo(tmp_path)), with_base=False)
+    job = resolve_job(load_recipe(write_demo(tmp_path)), with_base=False)
     rows = run_until(job, "transform")["transform"].read_json("data.json")["rows"]
     assert 2000 < sum(rows.values()) < 3000
     assert "Django Software Foundation" in (tmp_path / "django" / "LICENSE").read_text()

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from workshop import classifier_recipe, job_of, write_recipe
 
 from corpusmill import InputError, load_recipe
-from corpusmill.objectives.labels import LabelScheme, SeenLabel
+from corpusmill.config.sections import Labels
+from corpusmill.data.prepared import PreparedData
+from corpusmill.data.shards import read_shard
+from corpusmill.objectives.common.labels import LabelScheme, SeenLabel
 from corpusmill.recipe import parse_recipe
-from corpusmill.recipe.sections import Labels
 from corpusmill.report import DataReport
-from corpusmill.shards.files import read_shard
-from corpusmill.steps.finetune import learn_facts
+from corpusmill.steps.finetune import infer_config
 from corpusmill.steps.order import run_until
-from corpusmill.steps.prepared import PreparedData
 from corpusmill.steps.variants import load_variants
 
 CLASSIFY, TAG = "text-classification", "token-classification"
@@ -41,8 +41,8 @@ class Prepared:
         recipe = write_recipe(folder, task=task, data={"a": corpus}, holdout=holdout, labels=labels)
         job = job_of(recipe)
         self.artifact = run_until(job, "transform")["transform"]
-        self.facts = learn_facts(job, self.artifact)
-        self.objective = job.recipe.objective(self.facts)
+        self.task_config = infer_config(job, self.artifact)
+        self.objective = job.recipe.objective(self.task_config)
         self.report = DataReport(job, self.artifact)
 
     def gold(self, split="test"):
@@ -74,7 +74,7 @@ ABCD = ["a", "b", "c", "d"]
 )
 def test_a_map_renames_merges_and_drops_in_every_notation(tmp_path, values, settings, gold):
     found = Prepared(tmp_path, values, map=MAP, **settings)
-    assert found.facts["classes"] == found.facts["trained_classes"] == ["a", "z"]
+    assert found.task_config["classes"] == found.task_config["trained_classes"] == ["a", "z"]
     assert found.gold("train") == found.gold("test") == gold
     assert found.objective.rename_classes(["B", "c", "d", "a"]) == ["a", "z"]
     assert {new for new, _ in found.renamed().values()} == {"'a'", "'z'", "dropped"}
@@ -120,7 +120,7 @@ def test_spellings_of_a_tag_are_one_entity_type(tmp_path):
 
 def test_spellings_are_one_class_under_the_usual_one_and_are_counted(tmp_path):
     found = Prepared(tmp_path, ["SPAM", "spam", "Spam", "spam", "ham"], ["Spam", "HAM"])
-    assert found.facts["classes"] == ["ham", "spam"]
+    assert found.task_config["classes"] == ["ham", "spam"]
     assert found.gold() == ["spam", "ham"]
     assert found.renamed() == {
         "'SPAM'": ("'spam'", 1),
@@ -219,7 +219,7 @@ def head_of(theirs, ours, task=CLASSIFY, train=False, **labels):
     head = "BertForSequenceClassification" if task == CLASSIFY else "BertForTokenClassification"
     config = {"architectures": [head], "id2label": dict(enumerate(theirs))}
     seen = [SeenLabel(name, "test", "a", 1) for name in ours]
-    return recipe.objective.learn_facts(recipe, seen, config)["classes"]
+    return recipe.objective.infer_config(recipe, seen, config)["classes"]
 
 
 @pytest.mark.parametrize(

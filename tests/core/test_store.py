@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from corpusmill import digests
-from corpusmill.databases import setting_up
 from corpusmill.store import Key, Store
+from corpusmill.utils import digests
+from corpusmill.utils.databases import setting_up
 
 KEY = Key("step", 1, {"size": 3})
 

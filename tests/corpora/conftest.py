@@ -3,11 +3,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from corpusmill.config.languages import Languages
 from corpusmill.corpora.options import ReadOptions, Split
 from corpusmill.corpora.parts import resolve
 from corpusmill.corpora.reading import read
-from corpusmill.languages import Languages
-from corpusmill.roles import Roles
+from corpusmill.data.roles import Roles
 
 TASKS = {
     "classify": Roles((("text", "label"),), ("text_pair",)),

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 from workshop import job_of, write_recipe
 
-from corpusmill.errors import RunError
 from corpusmill.steps.order import run_until
+from corpusmill.utils.errors import RunError
 
 READER = """
 import os

@@ -15,9 +15,9 @@ import pytest
 from pydantic import ValidationError
 
 from corpusmill.corpora.options import ReadOptions, Split
-from corpusmill.corpora.parts import Part, resolve
-from corpusmill.errors import InputError
-from corpusmill.urls import without_secrets
+from corpusmill.corpora.parts import DataSource, resolve
+from corpusmill.utils.errors import InputError
+from corpusmill.utils.urls import without_secrets
 
 
 def parts(files, folder=".", **defaults):
@@ -91,7 +91,7 @@ def test_the_split_wins_over_the_corpus_and_a_part_survives_json(write):
     split = {"path": write("a.txt", ""), "format": "tsv", "columns": {"label": 2}}
     [part] = parts(split, format="csv", header=False, columns={"text": 0, "label": 1})
     assert part.options == ReadOptions(format="tsv", header=False, columns={"text": 0, "label": 2})
-    assert Part.model_validate_json(part.model_dump_json()) == part
+    assert DataSource.model_validate_json(part.model_dump_json()) == part
 
 
 def test_a_fingerprint_follows_the_way_of_reading_and_not_the_path(write):

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from corpusmill.errors import InputError
+from corpusmill.utils.errors import InputError
 
 RECORDS = [{"text": "NA\u2028", "label": 1.0}, {"label": 0.25, "text": "007"}]
 

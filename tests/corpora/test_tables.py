@@ -8,7 +8,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from corpusmill.errors import InputError
+from corpusmill.utils.errors import InputError
 
 ROWS = [("NA", "null"), ("007", "1e5"), ('He said "no", twice; really', "a"), ("two\nlines", "b")]
 POSITIONS = {"text": 0, "label": 1}

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from corpusmill.corpora.files import DataFile
 from corpusmill.corpora.lines import MAX_ROW_CHARACTERS
-from corpusmill.errors import InputError
+from corpusmill.utils.errors import InputError
 
 LINE = st.text("aé😀 \t\u2028\x85\f\x1c\r", max_size=6).map(lambda text: f"x{text}.")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from corpusmill.errors import InputError
+from corpusmill.utils.errors import InputError
 
 PO = """\
 msgid ""

@@ -7,7 +7,7 @@ import socket
 from local_stack import alive, local_stack
 from workshop import corpusmill, wait_for
 
-from corpusmill.loopback import running_stack
+from corpusmill.utils.loopback import running_stack
 
 
 def test_up_shows_earlier_runs_leaves_nothing_behind_and_goes_on_later(private_home, held_recipe):

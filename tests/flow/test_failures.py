@@ -134,9 +134,9 @@ def test_two_identical_runs_at_once_train_once(tmp_path, tiny_bert):
     logs = [tmp_path / "one.log", tmp_path / "other.log"]
     with running(*command, log=logs[0]) as one, running(*command, log=logs[1]) as other:
         printed = [process.communicate(timeout=900)[0] for process in (one, other)]
-    said = "".join(log.read_text() for log in logs)
-    assert (one.returncode, other.returncode) == (0, 0), said
-    assert "Waiting for another run that is working on finetune" in said
+    predicted = "".join(log.read_text() for log in logs)
+    assert (one.returncode, other.returncode) == (0, 0), predicted
+    assert "Waiting for another run that is working on finetune" in predicted
     outcomes = [json.loads(text) for text in printed]
     assert sum("finetune" in computed(outcome) for outcome in outcomes) == 1
     assert sorted((each["version"], each["promoted"]) for each in outcomes) == [

@@ -9,10 +9,10 @@ from workshop import classifier_recipe, corpusmill, job_of, labelled_rows, write
 
 from corpusmill import InputError
 from corpusmill.cli.tables import show_sweep
-from corpusmill.shards.files import read_shard
+from corpusmill.data.prepared import PreparedData
+from corpusmill.data.shards import read_shard
 from corpusmill.steps.order import run_until
 from corpusmill.steps.plan import plan
-from corpusmill.steps.prepared import PreparedData
 from corpusmill.steps.validate import ValidateStep
 from corpusmill.steps.variants import load_variants
 from corpusmill.tracking.connection import connect

@@ -18,8 +18,8 @@ from objectives.toys import (
 )
 
 from corpusmill import InputError
-from corpusmill.objectives.base import IGNORED, Case
 from corpusmill.objectives.causal_lm import CausalLM
+from corpusmill.objectives.common.base import IGNORED, Case
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -89,13 +89,13 @@ def test_conversations_that_cannot_be_learnt_are_refused(tokenizer):
     with pytest.raises(InputError, match="starts with 'here': No system role"):
         learnt(tokenizer, CHAT)
     with pytest.raises(InputError, match="reads a text in both directions"):
-        objective().parts("bert")
+        objective().model_specs("bert")
 
 
 def test_every_token_of_a_long_text_is_scored(tokenizer, model):
     short, long = "the big dog", " ".join(["the big dog"] * 50)
     task, rows = objective(), table({"text": short}, {"text": long})
-    answers = task.assess(model, tokenizer, rows, None, 48)
+    answers = task.evaluate(model, tokenizer, rows, None, 48)
     assert [answer["tokens"] for answer in answers] == [4, len(tokenizer.tokenize(long)) + 1]
     ids = tokenizer(f"<|endoftext|>{short}<|endoftext|>", return_tensors="pt")["input_ids"]
     loss, cases = float(model(ids, labels=ids).loss), [Case("", short, answers[0])]
@@ -119,17 +119,22 @@ def test_responses_are_generated_only_for_a_pattern_to_match(tokenizer, model):
     rows = table({"source": "dog", "target": "= 7"}, {"source": "cat", "target": "seven"})
     for pattern, generated in {None: [False, False], r"= (\d+)": [True, True]}.items():
         task = objective(answer_pattern=pattern, max_new_tokens=3)
-        answers = task.assess(model, tokenizer, rows, None, 48)
+        answers = task.evaluate(model, tokenizer, rows, None, 48)
         assert [bool(answer["prediction"]) for answer in answers] == generated
 
 
 def test_exact_match_compares_the_last_match():
     task, measures = objective(answer_pattern=r"= (\d+)"), {"loss": 1, "unknown_bytes": 0}
     pairs = [("= 1 so = 7", "= 7."), ("= 7 so = 1", "= 7"), ("no idea", "= 7"), ("", "chat")]
-    cases = [Case(said, [true], measures) for said, true in pairs]
+    cases = [Case(predicted, [gold], measures) for predicted, gold in pairs]
     assert task.reported_metrics()[0] == "exact_match"
     assert task.scorer("exact_match", cases)(np.arange(4)) == 1 / 3
-    assert [badness > 1 for badness in task.badness(cases)] == [False, True, True, False]
+    assert [error_scores > 1 for error_scores in task.error_scores(cases)] == [
+        False,
+        True,
+        True,
+        False,
+    ]
     with pytest.raises(InputError, match="finds no answer in any test row"):
         task.scorer("exact_match", cases[3:])
 
@@ -166,5 +171,5 @@ def test_instructions_are_learnt_under_lora_and_plain_transformers_agrees(tmp_pa
             messages, add_generation_prompt=True, return_tensors="pt"
         )
         new = model.generate(**prompt)[0, prompt["input_ids"].shape[1] :]
-        said = tokenizer.decode(new, skip_special_tokens=True)
-        assert said == result.prediction == run.answer(messages)
+        predicted = tokenizer.decode(new, skip_special_tokens=True)
+        assert predicted == result.prediction == run.answer(messages)

@@ -12,8 +12,8 @@ from objectives.toys import CHAT_MODEL, from_hub, table
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers.utils import chat_template_utils
 
-from corpusmill.objectives.base import IGNORED
 from corpusmill.objectives.causal_lm import CausalLM
+from corpusmill.objectives.common.base import IGNORED
 
 END = "<|end|>"
 OPEN = "{{ '<|turn|>assistant\n' if add_generation_prompt }}"
@@ -147,9 +147,9 @@ def assert_training_agrees_with_inference(tokenizer):
         turns = learnt_turns(tokenizer, {"messages": messages})
         assert len(turns) == len(responses)
         for turn, (context, response) in zip(responses, turns, strict=True):
-            said = asked(tokenizer, messages[:turn], response)
-            assert context == said.prompt
-            assert said.answer == {"prediction": messages[turn]["content"].strip()}
+            predicted = asked(tokenizer, messages[:turn], response)
+            assert context == predicted.prompt
+            assert predicted.answer == {"prediction": messages[turn]["content"].strip()}
 
 
 @pytest.mark.parametrize("pieces", ["bytes", "metaspace"])
@@ -218,7 +218,7 @@ def model_for(tokenizer):
 @pytest.mark.parametrize("template", ["empty tags", "opens reasoning", "wraps answers"])
 def test_scaffolding_is_not_scored(template, response):
     tokenizer, rows = tokenizer_with(template), table(chat("dog", response))
-    [answer] = objective().assess(model_for(tokenizer), tokenizer, rows, None, 500)
+    [answer] = objective().evaluate(model_for(tokenizer), tokenizer, rows, None, 500)
     assert answer["tokens"] == len(tokenizer.tokenize("big cat" + END))
     assert tokenizer.decode(answer["target_ids"]) == "big cat" + END
     assert objective().cases(rows) == [(0, ["big cat"])]
@@ -252,14 +252,14 @@ def test_a_response_is_learnt_whole_after_its_whole_prompt_or_not_at_all():
         turns = learnt_turns(tokenizer, row, limit)
         assert turns == [turn for turn in everything if sum(map(len, turn)) <= limit]
         for number, (context, response) in enumerate(turns):
-            said = asked(tokenizer, row["messages"][: 2 * number + 2], response, limit)
-            assert said.prompt == context and "truncated" not in said.answer
+            predicted = asked(tokenizer, row["messages"][: 2 * number + 2], response, limit)
+            assert predicted.prompt == context and "truncated" not in predicted.answer
 
 
 def test_a_conversation_that_does_not_fit_is_scored_whole_and_flagged():
     tokenizer = tokenizer_with("ordinary")
     rows, model = table(chat("dog", "cat"), chat(*["dog", "big cat"] * 9)), model_for(tokenizer)
-    whole, cut = (objective().assess(model, tokenizer, rows, None, limit) for limit in (500, 24))
+    whole, cut = (objective().evaluate(model, tokenizer, rows, None, limit) for limit in (500, 24))
     assert [row["tokens"] for row in cut] == [row["tokens"] for row in whole]
     assert [row.get("truncated") for row in whole + cut] == [None, None, None, True]
 
@@ -280,6 +280,6 @@ def test_a_prompt_that_leaves_its_answer_no_room_is_cut_and_flagged():
     says = tokenizer.encode("big old cat" + END)
     whole = asked(tokenizer, messages, says).prompt
     for limit in (len(whole) - 5, len(whole) + 2):
-        said = asked(tokenizer, messages, says, limit)
-        assert said.answer == {"prediction": "big old cat", "truncated": True}
-        assert said.prompt == whole[-(limit - limit // 4) :]
+        predicted = asked(tokenizer, messages, says, limit)
+        assert predicted.answer == {"prediction": "big old cat", "truncated": True}
+        assert predicted.prompt == whole[-(limit - limit // 4) :]

@@ -17,9 +17,9 @@ from objectives.toys import (
 )
 
 from corpusmill import InputError
-from corpusmill.objectives.base import Case
+from corpusmill.objectives.common.base import Case
+from corpusmill.objectives.common.masking import hidden_words
 from corpusmill.objectives.masked_lm import MaskedLM
-from corpusmill.objectives.masking import hidden_words
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -63,8 +63,8 @@ def test_two_tokenizers_are_scored_on_the_same_words_of_a_long_row(tiny_bert):
     words, rows, scores = hidden_words(text).words, table({"text": "a dog"}, {"text": text}), []
     for tokenizer in (letter_tokenizer(), transformers.AutoTokenizer.from_pretrained(tiny_bert)):
         model = model_for(tokenizer)
-        [alone] = objective().assess(model, tokenizer, rows.slice(1), None, 16)
-        _, together = objective().assess(model, tokenizer, rows, None, 16)
+        [alone] = objective().evaluate(model, tokenizer, rows.slice(1), None, 16)
+        _, together = objective().evaluate(model, tokenizer, rows, None, 16)
         assert together["loss"] == pytest.approx(alone["loss"], rel=1e-5)
         scores.append((alone["tokens"], alone["bytes"], len(alone["prediction"])))
     letters = len("".join(words))
@@ -74,7 +74,9 @@ def test_two_tokenizers_are_scored_on_the_same_words_of_a_long_row(tiny_bert):
 @torch.no_grad()
 def test_an_unknown_word_is_no_bargain():
     tokenizer = letter_tokenizer()
-    [answer] = objective().assess(model_for(tokenizer), tokenizer, table({"text": "ভাল"}), None, 16)
+    [answer] = objective().evaluate(
+        model_for(tokenizer), tokenizer, table({"text": "ভাল"}), None, 16
+    )
     cases, everything = [Case([], ["ভাল"], answer)], np.array([0])
     assert answer["tokens"] == 1
     assert objective().scorer("bits_per_byte", cases)(everything) > 8

@@ -6,8 +6,8 @@ import torch
 import transformers
 from objectives.toys import letter_tokenizer, table
 
-from corpusmill.objectives.base import IGNORED
 from corpusmill.objectives.causal_lm import CausalLM
+from corpusmill.objectives.common.base import IGNORED
 from corpusmill.objectives.masked_lm import MaskedLM
 from corpusmill.objectives.token_detection import TokenDetection
 
@@ -47,7 +47,7 @@ def model_for(task, family, shape, tokenizer):
         name: getattr(transformers, part.auto_class).from_config(
             transformers.AutoConfig.for_model(family, **settings, **part.options)
         )
-        for name, part in task.parts(family).items()
+        for name, part in task.model_specs(family).items()
     }
     return task.assemble(parts, tokenizer).eval()
 

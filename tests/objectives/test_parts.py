@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from objectives.toys import letter_tokenizer
 
-from corpusmill.objectives.base import IGNORED
-from corpusmill.objectives.masking import hidden_words, mask_tokens, swap_words
-from corpusmill.objectives.merging import merge
-from corpusmill.objectives.projection import logits_at
-from corpusmill.objectives.windows import labelled_windows
+from corpusmill.objectives.common.base import IGNORED
+from corpusmill.objectives.common.masking import hidden_words, mask_tokens, swap_words
+from corpusmill.objectives.common.merging import merge
+from corpusmill.objectives.common.projection import logits_at
+from corpusmill.objectives.common.windows import labelled_windows
 
 LENGTHS = st.lists(st.integers(0, 25), max_size=12)
 

@@ -19,9 +19,8 @@ from objectives.toys import (
 from workshop import job_of
 
 from corpusmill import InputError, load_model
-from corpusmill.evaluation.predictor import Predictor
-from corpusmill.objectives import squad
-from corpusmill.objectives.question_answering import QuestionAnswering
+from corpusmill.inference.predictor import Predictor
+from corpusmill.objectives.question_answering import QuestionAnswering, squad
 from corpusmill.steps.order import run_until
 from corpusmill.steps.tokenizer import TokenizerStep
 
@@ -86,7 +85,7 @@ def test_an_answer_between_two_windows_is_learnt_and_one_that_fits_none_is_left_
 
 @given(st.integers(1, 9), st.integers(1, 30), st.data())
 def test_the_rows_counted_as_too_long_are_those_left_out(question, context, data):
-    from corpusmill.objectives.passages import misfits
+    from corpusmill.objectives.question_answering.passages import misfits
 
     start = data.draw(st.integers(0, context - 1))
     length = data.draw(st.integers(1, context - start))
@@ -183,7 +182,7 @@ def test_a_model_from_elsewhere_abstains_in_scoring_and_in_predict(tmp_path, tin
     row = {"question": "is there a", "context": "the big old"}
     answerable = table(row | {"answers": [{"text": "old", "start": 8}]})
     assert load_model(foreign).predict([row])[0]["prediction"] == ""
-    assert Predictor(foreign).assess_rows(answerable, "rows")[0]["prediction"] == ""
+    assert Predictor(foreign).evaluate_rows(answerable, "rows")[0]["prediction"] == ""
 
 
 def test_one_unanswerable_row_among_thousands_lets_a_model_abstain(tmp_path, tiny_bert):

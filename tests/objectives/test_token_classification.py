@@ -7,8 +7,8 @@ from objectives.toys import falls, letter_tokenizer, recipe_for, table, tagged_r
 from seqeval import metrics as seqeval
 
 from corpusmill import InputError
-from corpusmill.objectives.base import IGNORED, Case
-from corpusmill.objectives.labels import SeenLabel
+from corpusmill.objectives.common.base import IGNORED, Case
+from corpusmill.objectives.common.labels import SeenLabel
 from corpusmill.objectives.token_classification import TokenClassification
 from corpusmill.recipe import parse_recipe
 
@@ -21,11 +21,11 @@ BIO = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
 def objective(tags, base_config=None, **settings):
     recipe = parse_recipe({"name": "a", "task": TASK, "data": {"a": {"train": "a"}}, **settings})
     seen = [SeenLabel(tag, "train", "a.conll", line) for line, tag in enumerate(tags, start=1)]
-    return TokenClassification(TokenClassification.learn_facts(recipe, seen, base_config or {}))
+    return TokenClassification(TokenClassification.infer_config(recipe, seen, base_config or {}))
 
 
-def score(task, metric, said, true):
-    cases = [Case(*pair, {}) for pair in zip(said, true, strict=True)]
+def score(task, metric, predicted, gold):
+    cases = [Case(*pair, {}) for pair in zip(predicted, gold, strict=True)]
     return task.scorer(metric, cases)(np.arange(len(cases)))
 
 
@@ -45,7 +45,7 @@ def test_each_tag_stands_once_on_its_words_first_token(tokenizer, tagged):
         assert len(example["input_ids"]) <= 8
         own = example["labels"] != IGNORED
         found += zip(example["input_ids"][own].tolist(), example["labels"][own], strict=True)
-    assert [task.facts["classes"][label] for _, label in found] == list(tags)
+    assert [task.task_config["classes"][label] for _, label in found] == list(tags)
     for word, (first, _) in zip(words, found, strict=True):
         assert word.startswith(tokenizer.decode([first]).strip() or "?")
 
@@ -53,16 +53,16 @@ def test_each_tag_stands_once_on_its_words_first_token(tokenizer, tagged):
 def test_a_word_that_the_tokenizer_drops_moves_no_tag():
     task, row = objective(BIO), {"tokens": ["a", "\ufeff", "b"], "tags": ["O", "B-PER", "B-LOC"]}
     [example] = task.encode(table(row), letter_tokenizer(), None, 8)
-    assert [task.facts["classes"][n] for n in example["labels"][1:-1]] == ["O", "B-LOC"]
+    assert [task.task_config["classes"][n] for n in example["labels"][1:-1]] == ["O", "B-LOC"]
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.UndefinedMetricWarning")
 @given(st.lists(st.lists(st.tuples(*[st.sampled_from(BIO)] * 2), min_size=1), min_size=1))
 def test_the_scores_are_seqevals(rows):
-    said, true = ([[pair[side] for pair in row] for row in rows] for side in (0, 1))
+    predicted, gold = ([[pair[side] for pair in row] for row in rows] for side in (0, 1))
     for metric in TokenClassification.metrics:
-        expected = getattr(seqeval, f"{metric}_score")(true, said)
-        assert score(objective(BIO), metric, said, true) == pytest.approx(expected)
+        expected = getattr(seqeval, f"{metric}_score")(gold, predicted)
+        assert score(objective(BIO), metric, predicted, gold) == pytest.approx(expected)
 
 
 def test_types_are_scored_and_confused_by_entity():
@@ -73,7 +73,7 @@ def test_types_are_scored_and_confused_by_entity():
         {"class": "PER", "precision": 0.5, "recall": 1, "f1": 2 / 3, "support": 1, "predicted": 2},
     ]
     assert task.confusions(cases) == {("PER", "PER"): 1, ("LOC", "PER"): 1, ("LOC", "O"): 1}
-    assert task.badness(cases) == [3]
+    assert task.error_scores(cases) == [3]
 
 
 def test_other_schemes_are_read_for_what_they_are():
@@ -107,7 +107,7 @@ def test_tags_that_cannot_be_read_are_refused(tags, settings, message):
 def test_a_base_that_is_a_tagger_keeps_its_order():
     theirs = ["O", "B-MISC", "I-MISC", "B-PER", "I-PER", "B-LOC", "I-LOC"]
     config = {"architectures": ["BertForTokenClassification"], "id2label": dict(enumerate(theirs))}
-    assert objective(BIO, config).facts["classes"] == theirs
+    assert objective(BIO, config).task_config["classes"] == theirs
 
 
 def test_a_sentence_is_split_as_tagged_corpora_are():

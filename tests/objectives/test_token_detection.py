@@ -4,7 +4,7 @@ import torch
 import transformers
 from objectives.toys import DOGS_AND_CATS, falls, paired_texts, recipe_for, table, trained
 
-from corpusmill.objectives.base import IGNORED
+from corpusmill.objectives.common.base import IGNORED
 from corpusmill.objectives.token_detection import TokenDetection
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -19,7 +19,7 @@ def pair(tiny_electra):
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_electra)
     parts = {
         name: getattr(transformers, part.auto_class).from_pretrained(tiny_electra)
-        for name, part in task.parts("electra").items()
+        for name, part in task.model_specs("electra").items()
     }
     rows = table({"text": "the big dog was here " * 5}, {"text": "my old saw"})
     examples = task.corrupt(

@@ -84,7 +84,7 @@ def _python():
                 value = getattr(found, member)
                 if inspect.isroutine(value) and value.__module__.startswith("corpusmill"):
                     yield from _parameters(f"{dotted}.{member}", value)
-    from corpusmill.model import TrainedModel
+    from corpusmill.api.trained_model import TrainedModel
 
     yield from _parameters("corpusmill.load_model().predict", TrainedModel.predict)
 

@@ -15,8 +15,8 @@ from corpusmill import load_recipe
 from corpusmill.evaluation.results import read_results
 from corpusmill.objectives import OBJECTIVES
 from corpusmill.recipe import parse_recipe
-from corpusmill.steps.job import Job
 from corpusmill.steps.preview import preview
+from corpusmill.steps.resolve import resolve_job
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 EXAMPLES = sorted(ROOT.glob("examples/*.yaml"))
@@ -42,7 +42,7 @@ def test_every_key_has_a_description():
 def test_an_example_is_valid_and_finds_its_files(example, request):
     recipe = load_recipe(example)
     request.getfixturevalue("shared_data")
-    parts = Job.resolve(recipe, with_base=False).parts
+    parts = resolve_job(recipe, with_base=False).parts
     assert all(files for splits in parts.values() for files in splits.values())
 
 

@@ -13,18 +13,18 @@ from promises.shapes import assert_shape
 from workshop import corpusmill, job_of
 
 from corpusmill import InputError, load_model
-from corpusmill.card import read_trained_on
-from corpusmill.errors import RunError
+from corpusmill.data.prepared import PreparedData
+from corpusmill.data.shards import input_hashes
 from corpusmill.flows import train
+from corpusmill.models.layout import read_trained_on
 from corpusmill.objectives import OBJECTIVES
-from corpusmill.shards.files import input_hashes
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.order import run_until
-from corpusmill.steps.prepared import PreparedData
 from corpusmill.steps.preview import preview
 from corpusmill.store import Store
 from corpusmill.tracking.connection import connect, experiment_id, tracking_uri
 from corpusmill.training import checkpoints
+from corpusmill.utils.errors import RunError
 
 ARCHIVES = sorted(Path(__file__).with_name("samples").glob("*.tar.xz"))
 

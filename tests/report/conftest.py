@@ -4,8 +4,8 @@ import pytest
 
 from corpusmill.recipe import parse_recipe
 from corpusmill.report import DataReport
-from corpusmill.steps.job import Job
 from corpusmill.steps.order import run_until
+from corpusmill.steps.resolve import resolve_job
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def pairs(write):
 def run(tmp_path):
     def run(corpus, *, name="main", task="seq2seq", until="transform", **sections):
         recipe = {"name": "test", "task": task, "data": {name: corpus}, "holdout": False}
-        job = Job.resolve(parse_recipe({**recipe, **sections}, tmp_path))
+        job = resolve_job(parse_recipe({**recipe, **sections}, tmp_path))
         return job, run_until(job, until)
 
     return run

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from corpusmill.errors import InputError
 from corpusmill.steps.transform import TransformStep
+from corpusmill.utils.errors import InputError
 
 CLASSIFY = "text-classification"
 SHORT_ONLY = [{"filtertoolong": {"src_seq_length": 3}}]

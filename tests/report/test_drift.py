@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from corpusmill.errors import InputError
 from corpusmill.report.drift import find_drift
+from corpusmill.utils.errors import InputError
 
 
 def lengths(texts):

@@ -9,9 +9,9 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from corpusmill.cli.report import report_view
-from corpusmill.errors import InputError
 from corpusmill.report.content import Section, Table, visible
 from corpusmill.report.rendering import as_html, as_markdown
+from corpusmill.utils.errors import InputError
 
 CLASSIFY = "text-classification"
 MARKUP = "<img src=x> [red]*a*|$b$"

@@ -12,10 +12,11 @@ import sentencepiece
 from ray_lab import in_ray_lab
 from workshop import job_of, labelled_rows, write_csv, write_recipe
 
-from corpusmill import InputError, parallel
-from corpusmill.errors import RunError
-from corpusmill.shards import files
+from corpusmill import InputError
+from corpusmill.data import shards
+from corpusmill.executors import parallel
 from corpusmill.steps.order import run_until
+from corpusmill.utils.errors import RunError
 
 PLUG_IN = """
 import os, pathlib, time
@@ -58,9 +59,9 @@ def message_of(kind, work):
 
 
 def scenario(cluster, folder):
-    from corpusmill import cluster as shipping
+    from corpusmill.executors import cluster as shipping
 
-    files.SHARD_ROWS = 100
+    shards.SHARD_ROWS = 100
     recipe, seen = folder / "recipe.yaml", {}
     address = os.environ.pop(parallel.RAY_ADDRESS)
     seen["local"] = digests(recipe, folder / "local")

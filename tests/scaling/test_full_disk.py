@@ -13,10 +13,10 @@ from safetensors.numpy import save_file
 from workshop import classifier_recipe, job_of, require
 
 from corpusmill import InputError
-from corpusmill.errors import RunError
 from corpusmill.steps.order import run_until
 from corpusmill.store import Key, Store
 from corpusmill.store.sweep import sweep
+from corpusmill.utils.errors import RunError
 
 KEY = Key("step", 1)
 
@@ -44,17 +44,17 @@ def on_the_small_disk(recipe):
     store = Store.from_environment()
     with store.in_use():
         builds = (save_weights, fail_without_a_reason)
-        said = [failure_of(lambda build=build: store.ensure(KEY, build)) for build in builds]
+        predicted = [failure_of(lambda build=build: store.ensure(KEY, build)) for build in builds]
         garbage, _ = store.ensure(KEY, lambda folder: (folder / "it").write_bytes(bytes(1 << 20)))
     for spare in (0, 4096, 8192, 16384):  # So that it runs out in several places.
         fill(ballast := store.root / "ballast")
         os.truncate(ballast, ballast.stat().st_size - spare)
         with suppress(RunError), store.in_use():
-            said.append(failure_of(lambda: run_until(job_of(recipe), "vocab")))
+            predicted.append(failure_of(lambda: run_until(job_of(recipe), "vocab")))
     fill(store.root / "more ballast")
-    sweep(store.medium, lambda items: {}, dry_run=False)
+    sweep(store.backend, lambda items: {}, dry_run=False)
     assert not garbage.path.exists()
-    return said, list(run_until(job_of(recipe), "vocab"))
+    return predicted, list(run_until(job_of(recipe), "vocab"))
 
 
 def test_a_full_disk_gives_one_clear_error_and_gc_makes_room(tmp_path):
@@ -71,9 +71,9 @@ def test_a_full_disk_gives_one_clear_error_and_gc_makes_room(tmp_path):
         stdout=subprocess.PIPE,
         check=True,
     )
-    said, finished = json.loads(done.stdout)
-    assert len(said) >= 5
-    [message] = set(said)
+    predicted, finished = json.loads(done.stdout)
+    assert len(predicted) >= 5
+    [message] = set(predicted)
     assert message.startswith(f"The disk that holds {disk} is full.")
     assert "`corpusmill gc`" in message
     assert finished == ["ingest things", "transform", "vocab"]

@@ -12,19 +12,20 @@ import pytest
 from scaling.servers import free_ports
 from workshop import corpusmill, job_of, labelled_rows, wait_for, write_csv, write_recipe
 
-from corpusmill.errors import RunError
-from corpusmill.shards import files
+from corpusmill.data import shards
+from corpusmill.recipe.pinned_base import PinnedBase
 from corpusmill.steps import history
 from corpusmill.steps.base import Step
-from corpusmill.steps.base_model import PinnedBase
 from corpusmill.steps.cleaning import collect_garbage
 from corpusmill.steps.order import run_until
 from corpusmill.steps.plan import plan
+from corpusmill.steps.resolve import pin_model
 from corpusmill.store import Key, Store, users, write_json
 from corpusmill.store.sweep import sweep
 from corpusmill.tracking.connection import connect
 from corpusmill.tracking.version import DIGEST, KEY
 from corpusmill.training import checkpoints
+from corpusmill.utils.errors import RunError
 
 ROWS = labelled_rows(900)
 
@@ -39,7 +40,7 @@ def one_mlflow(tmp_path_factory):
 
 @pytest.fixture(params=["disk", "s3"])
 def store(request, monkeypatch):
-    monkeypatch.setattr(files, "SHARD_ROWS", 100)
+    monkeypatch.setattr(shards, "SHARD_ROWS", 100)
     if request.param == "s3":
         request.getfixturevalue("prefix")
     return Store.from_environment()
@@ -47,8 +48,8 @@ def store(request, monkeypatch):
 
 def tick(store):
     """Waits until the store's clock has moved on: S3 counts whole seconds."""
-    now = store.medium.now()
-    wait_for(lambda: store.medium.now() > now, "the store's clock")
+    now = store.backend.now()
+    wait_for(lambda: store.backend.now() > now, "the store's clock")
 
 
 def gc(store, **options):
@@ -57,7 +58,7 @@ def gc(store, **options):
 
 
 def held(store):
-    return {item.name for item in store.medium.survey() if item.kind == "artifacts"}
+    return {item.name for item in store.backend.survey() if item.kind == "artifacts"}
 
 
 def recipe_in(folder, rows, corpus="things", **settings):
@@ -156,11 +157,11 @@ def test_a_registered_base_is_found_from_another_home(prefix, new_worker, tmp_pa
     tags = {DIGEST: export.digest("model"), KEY: export.path.name}
     client.create_model_version("base", str(tmp_path), tags=tags)
     client.set_registered_model_alias("base", "champion", "1")
-    sent = PinnedBase.resolve("base@champion", store).model_dump_json()
+    sent = pin_model("base@champion", store).model_dump_json()
     elsewhere, pinned = new_worker(), PinnedBase.model_validate_json(sent)
     assert pinned.config() == {"model_type": "bert"}
     assert pinned.folder().is_relative_to(elsewhere.root)
-    assert PinnedBase.resolve(str(pinned.folder()), elsewhere).digest == pinned.digest
+    assert pin_model(str(pinned.folder()), elsewhere).digest == pinned.digest
 
 
 def test_a_running_flow_keeps_what_any_worker_has_used_since_it_began(store):
@@ -191,7 +192,7 @@ def test_a_library_call_s_result_is_safe_for_the_grace_period(store, monkeypatch
     monkeypatch.setattr(users, "GRACE_SECONDS", 0)
     gc(store)
     assert not held(store)
-    assert not store.medium.survey()
+    assert not store.backend.survey()
 
 
 def test_a_result_that_gc_has_just_doomed_is_not_handed_out(store):
@@ -205,15 +206,15 @@ def test_a_result_that_gc_has_just_doomed_is_not_handed_out(store):
             time.sleep(2)  # Time enough to find it, if nothing held the run back.
             return {}
 
-        assert sweep(store.medium, keep_nothing, dry_run=False).freed["step"].items == 1
+        assert sweep(store.backend, keep_nothing, dry_run=False).freed["step"].items == 1
         assert asked[0].result().read_json("model/config.json") == "built again"
 
 
 def test_gc_during_a_run_harms_nothing(store, tmp_path, monkeypatch):
     recipe = recipe_in(tmp_path, ROWS[:300] + ROWS[250:350], transforms=["dedupe"])
     expected = {name: done.digest() for name, done in run(store, recipe).items()}
-    for record in store.medium.records("history"):
-        store.medium.remove(record)  # All is garbage now, and the run may find some of it.
+    for record in store.backend.records("history"):
+        store.backend.remove(record)  # All is garbage now, and the run may find some of it.
     # Else the results of the run would be kept as its recipe's last, and prove nothing.
     monkeypatch.setattr(history, "RESULTS_KEPT", 0)
     tick(store)
@@ -245,9 +246,9 @@ def test_files_of_others_in_the_same_place_stay(store, monkeypatch):
     monkeypatch.setattr(users, "GRACE_SECONDS", 0)
     folders = ("artifacts/a/b", "checkpoints/best", "attempts/first", "uploads", "blobs", "users")
     for folder in folders:
-        store.medium.write(f"{folder}/mine.txt", b"mine")
+        store.backend.write(f"{folder}/mine.txt", b"mine")
     assert not gc(store).freed
-    assert {store.medium.read(f"{folder}/mine.txt") for folder in folders} == {b"mine"}
+    assert {store.backend.read(f"{folder}/mine.txt") for folder in folders} == {b"mine"}
 
 
 def test_without_mlflow_nothing_is_freed(monkeypatch):

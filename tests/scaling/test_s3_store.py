@@ -11,12 +11,12 @@ from scaling.servers import free_ports
 from workshop import classifier_recipe, job_of, labelled_rows, write_csv, write_recipe
 
 from corpusmill import InputError, load_recipe
-from corpusmill.errors import RunError
 from corpusmill.steps.order import run_until
 from corpusmill.steps.plan import plan
 from corpusmill.steps.preview import preview
 from corpusmill.store import Artifact, Key, Store, bucket, leases
 from corpusmill.training import checkpoints
+from corpusmill.utils.errors import RunError
 
 pytestmark = pytest.mark.usefixtures("prefix")
 KEY = Key("step", 1, {"size": 3})

@@ -17,8 +17,8 @@ from scaling.servers import free_ports, postgres
 from workshop import classifier_recipe, job_of, wait_for
 
 from corpusmill.deployments.pools import CPU_POOL, GPU_POOL
-from corpusmill.environment import silence_telemetry
 from corpusmill.steps.order import run_until
+from corpusmill.utils.environment import silence_telemetry
 
 STEPS = 120
 

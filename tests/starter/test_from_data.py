@@ -1,8 +1,8 @@
 import openpyxl
 import pytest
 
-from corpusmill.errors import InputError
 from corpusmill.starter import starter_recipe
+from corpusmill.utils.errors import InputError
 
 CLASSIFY = "text-classification"
 

@@ -1,8 +1,8 @@
 import pytest
 import yaml
 
-from corpusmill.errors import InputError
 from corpusmill.starter import starter_recipe
+from corpusmill.utils.errors import InputError
 
 NEWS = {"path_src": "data/a.en", "path_tgt": "data/a.de"}
 

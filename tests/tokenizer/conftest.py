@@ -6,7 +6,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from corpusmill.objectives import OBJECTIVES
-from corpusmill.steps.base_model import PinnedBase
+from corpusmill.steps.resolve import pin_model
 from corpusmill.store import Store
 from corpusmill.tokenizer import TokenizerSettings
 from corpusmill.tokenizer.building import Builder, ModelNeeds
@@ -23,7 +23,7 @@ def base_folder():
     @cache
     def find(family):
         try:
-            return PinnedBase.resolve(BASES[family], Store.from_environment()).folder()
+            return pin_model(BASES[family], Store.from_environment()).folder()
         except ConnectionError:
             pytest.skip(f"{BASES[family]} cannot be downloaded")
 

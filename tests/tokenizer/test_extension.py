@@ -15,9 +15,9 @@ from transformers import (
     AutoTokenizer,
 )
 
+from corpusmill.models.loading import load_model, lora_token_options
 from corpusmill.tokenizer.encoding import decode
 from corpusmill.tokenizer.merges import learn_merges
-from corpusmill.tokenizer.models import load_model, lora_token_options
 
 HEADS = {"t5": AutoModelForSeq2SeqLM, "bert": AutoModelForMaskedLM, "gpt2": AutoModelForCausalLM}
 families = pytest.mark.parametrize("family", HEADS)

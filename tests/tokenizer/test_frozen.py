@@ -6,8 +6,8 @@ from trained_models import translator_recipe
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer
 from workshop import job_of
 
+from corpusmill.models.loading import load_model
 from corpusmill.steps.order import run_until
-from corpusmill.tokenizer.models import load_model
 
 SIZES = {"d_model": 16, "max_position_embeddings": 64} | {
     f"{part}_{name}": size

@@ -18,8 +18,8 @@ from transformers import (
 )
 from transformers.models.m2m_100.tokenization_m2m_100 import FAIRSEQ_LANGUAGE_CODES
 
-from corpusmill.errors import InputError
-from corpusmill.languages import Languages
+from corpusmill.config.languages import Languages
+from corpusmill.models.loading import load_model
 from corpusmill.tokenizer.encoding import (
     decode,
     encode_sources,
@@ -29,8 +29,8 @@ from corpusmill.tokenizer.encoding import (
 )
 from corpusmill.tokenizer.export import export_sentencepiece
 from corpusmill.tokenizer.layouts import mbart50
-from corpusmill.tokenizer.models import load_model
 from corpusmill.tokenizer.processor import SentencePieceProcessor
+from corpusmill.utils.errors import InputError
 
 SIZES = {"d_model": 32, "max_position_embeddings": 64, "dropout": 0.0} | {
     f"{part}_{name}": size

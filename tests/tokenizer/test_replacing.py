@@ -9,10 +9,10 @@ from transformers import (
     AutoTokenizer,
 )
 
-from corpusmill.errors import InputError
-from corpusmill.languages import Languages
+from corpusmill.config.languages import Languages
+from corpusmill.models.loading import load_model
 from corpusmill.tokenizer.encoding import encode_targets, generation_options, length_limit
-from corpusmill.tokenizer.models import load_model
+from corpusmill.utils.errors import InputError
 
 TEXTS = ["the dog is running", "the cat is jumping", "a dog, a cat"] * 5
 ENCODER = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from transformers import AutoConfig, AutoTokenizer, MBart50Tokenizer
 from workshop import job_of, write_recipe
 
-from corpusmill.errors import InputError
-from corpusmill.languages import Languages
+from corpusmill.config.languages import Languages
 from corpusmill.steps.order import run_until
 from corpusmill.steps.tokenizer import TokenizerStep
 from corpusmill.tokenizer.encoding import decode, encode_sources, encode_targets
+from corpusmill.utils.errors import InputError
 
 WORDS = [
     "the",

@@ -6,17 +6,17 @@ import sys
 import pytest
 from transformers import AutoTokenizer
 
-from corpusmill.errors import InputError
 from corpusmill.recipe import parse_recipe
 from corpusmill.steps.ingest import IngestStep
-from corpusmill.steps.job import Job
+from corpusmill.steps.resolve import resolve_job
 from corpusmill.steps.tokenizer import TokenizerStep
 from corpusmill.steps.transform import TransformStep
 from corpusmill.steps.vocab import VocabStep
+from corpusmill.utils.errors import InputError
 
 
 def run(data, **sections):
-    job = Job.resolve(parse_recipe({"name": "test", "task": "seq2seq", "data": data, **sections}))
+    job = resolve_job(parse_recipe({"name": "test", "task": "seq2seq", "data": data, **sections}))
     done = {}
     ingests = [IngestStep(job, name) for name in data]
     for step in [*ingests, TransformStep(job), VocabStep(job), TokenizerStep(job)]:

@@ -28,25 +28,25 @@ from pathlib import Path
 from corpusmill import load_recipe
 from corpusmill.steps.evaluate import RivalStep
 from corpusmill.steps.finetune import write_card
-from corpusmill.steps.job import Job
+from corpusmill.steps.resolve import resolve_job
 from corpusmill.steps.order import run_until
 from corpusmill.store import Artifact
 
 recipe, export = map(Path, sys.argv[1:])
-today = Job.resolve(load_recipe(recipe))
+today = resolve_job(load_recipe(recipe))
 inputs = run_until(today, "transform")
 if not export.exists():
-    then = Job.resolve(load_recipe(recipe, ["transforms=[shout]"]))
+    then = resolve_job(load_recipe(recipe, ["transforms=[shout]"]))
     write_card(export / "model", then, inputs["transform"])
 print(RivalStep(today, Artifact.of(export)).key(inputs).digest)
 """
 
 
 def answers(corpus, right, wrong, first=0):
-    said = ["yes"] * right + ["no"] * wrong
+    predicted = ["yes"] * right + ["no"] * wrong
     return [
         Result(corpus, n, f"{n:x}", {"text": f"text {n}"}, answer, "yes", {"score": 0.9})
-        for n, answer in enumerate(said, start=first)
+        for n, answer in enumerate(predicted, start=first)
     ]
 
 
@@ -80,8 +80,8 @@ def test_the_worst_come_first_and_equal_results_give_equal_bytes(tmp_path):
 def test_translations_get_signatures_and_no_class_reports(tmp_path):
     pairs = [("ein roter Hund", "ein roter Hund"), ("eine Katze", "ein alter Hund")]
     results = [
-        Result("all", n, f"{n:x}", {"source": "x"}, said, [wanted], {})
-        for n, (said, wanted) in enumerate(pairs)
+        Result("all", n, f"{n:x}", {"source": "x"}, predicted, [wanted], {})
+        for n, (predicted, wanted) in enumerate(pairs)
     ]
     summary = summarise(Seq2Seq({}), results)
     assert "tok:13a" in summary["signatures"]["bleu"]

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 from workshop import classifier_recipe, job_of
 
+from corpusmill.data import shards
+from corpusmill.data.prepared import PreparedData
 from corpusmill.objectives.text_classification import TextClassification
-from corpusmill.shards import files
-from corpusmill.steps.finetune import learn_facts
+from corpusmill.steps.finetune import infer_config
 from corpusmill.steps.order import run_until
-from corpusmill.steps.prepared import PreparedData
 from corpusmill.training import batches
 from corpusmill.training.mixing import Mix, corpus_turns
 
@@ -57,14 +57,14 @@ def test_token_groups_are_of_near_equal_cost():
 
 @pytest.fixture
 def batches_of(tmp_path, tiny_bert, monkeypatch):
-    monkeypatch.setattr(files, "SHARD_ROWS", 70)
+    monkeypatch.setattr(shards, "SHARD_ROWS", 70)
     monkeypatch.setattr(batches, "_WINDOW_ROWS", 250)
 
     def build(transforms, seed=0):
         job = job_of(classifier_recipe(tmp_path, transforms=transforms, holdout=False))
         data = run_until(job, "transform")["transform"]
         shards = [shard.path for shard in PreparedData(data).shards("train")]
-        objective = TextClassification(learn_facts(job, data))
+        objective = TextClassification(infer_config(job, data))
         encoder = batches.Encoder(objective, AutoTokenizer.from_pretrained(tiny_bert), 32)
         corpus = batches.CorpusRows(shards, job.recipe.pipe("things"), None)
         return batches.Batches([corpus], None, encoder, batch_size=16, seed=seed)

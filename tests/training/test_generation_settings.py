@@ -10,7 +10,7 @@ from trained_models import trained, translator_recipe
 from workshop import job_of, translated_rows
 
 from corpusmill import InputError, load_model
-from corpusmill.evaluation.predictor import Predictor
+from corpusmill.inference.predictor import Predictor
 from corpusmill.steps.order import run_until
 
 SOURCES = [source for source, _ in translated_rows(6)]

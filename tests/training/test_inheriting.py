@@ -14,15 +14,16 @@ from trained_models import answer, trained, translator_recipe
 from workshop import classifier_recipe, job_of, labelled_rows, write_csv, write_recipe
 
 from corpusmill import InputError, finetune, load_model, load_recipe
-from corpusmill.card import Card, read_trained_on
+from corpusmill.inference.export_config import ExportConfig
+from corpusmill.models.layout import read_trained_on
 from corpusmill.steps.evaluate import RivalStep
-from corpusmill.steps.job import Job
 from corpusmill.steps.order import run_until
 from corpusmill.steps.plan import plan
 from corpusmill.steps.preview import preview
+from corpusmill.steps.resolve import resolve_job
 
 # Applied twice, or not at all, it leaves words that the model does not know.
-PLUG_IN = """from corpusmill.settings import LocalFile
+PLUG_IN = """from corpusmill.config.settings import LocalFile
 from corpusmill.transforms import TextTransform
 
 
@@ -78,7 +79,7 @@ def pretend(tmp_path, tiny_bert):
     def export(**settings):
         shutil.copytree(tiny_bert, folder := tmp_path / "pretend", dirs_exist_ok=True)
         recipe = load_recipe(classifier_recipe(tmp_path, tiny_bert, **settings))
-        Card.write(folder, recipe, ["text"], {})
+        ExportConfig.write(folder, recipe, ["text"], {})
         return folder
 
     return export
@@ -129,7 +130,7 @@ def test_a_registered_export_reaches_a_worker_that_lacks_its_plug_in(tmp_path, p
     travelling = job_of(backwards_recipe(tmp_path, "reader@champion")).model_dump_json()
     assert str(job.store.root) not in travelling and str(project) not in travelling
     program = (
-        "import sys, pyarrow; from corpusmill.steps.job import Job;"
+        "import sys, pyarrow; from corpusmill.recipe.job import Job;"
         "pipe = Job.model_validate_json(sys.argv[1]).recipe.pipe('things');"
         "print(pipe.infer(pyarrow.table({'text': ['god']}))['text'][0])"
     )
@@ -217,7 +218,7 @@ def test_both_lists_keep_their_order_or_the_run_stops(tmp_path, pretend, theirs,
     assert [name for name in names(job) if name in theirs] == theirs
     assert [name for name in names(job) if name in own] == own
     assert ("dedupe" in job.recipe.transforms) == ("dedupe" in own[cut:])
-    assert Job.resolve(job.recipe).recipe == job.recipe
+    assert resolve_job(job.recipe).recipe == job.recipe
 
 
 def test_each_corpus_gets_its_own_prefix_and_a_new_one_must_choose(tmp_path, pretend):

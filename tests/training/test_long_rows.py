@@ -20,8 +20,8 @@ from workshop import (
 )
 
 from corpusmill import InputError, load_model
-from corpusmill.evaluation.predictor import Predictor
 from corpusmill.evaluation.results import read_results
+from corpusmill.inference.predictor import Predictor
 from corpusmill.objectives.seq2seq import Seq2Seq
 from corpusmill.objectives.text_classification import TextClassification
 from corpusmill.report import DataReport
@@ -89,8 +89,10 @@ def test_a_target_that_does_not_fit_is_dropped_and_counted(tmp_path, tiny_t5, le
         report = checked(recipe)
     export = export_of(recipe)
     assert sorted(map(len, learnt))[-2:] == [5, 16] and len(learnt) == 61
-    said = "3 of the 64 training rows of 'pairs' (4.7%) are dropped because their target is longer"
-    assert said in caplog.text and any(said in warning for warning in report.warnings())
+    predicted = (
+        "3 of the 64 training rows of 'pairs' (4.7%) are dropped because their target is longer"
+    )
+    assert predicted in caplog.text and any(predicted in warning for warning in report.warnings())
     assert new_tokens(export) == 16
     assert report.overview()[0].rows == [["pairs", 64, 61, 0, 0, ["3 target too long"]]]
 

@@ -10,9 +10,9 @@ from scipy.stats import pearsonr, spearmanr
 from sklearn import metrics
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from corpusmill.objectives import squad
-from corpusmill.objectives.base import Case
-from corpusmill.objectives.class_metrics import class_scorer, class_scores, regression_scorer
+from corpusmill.objectives.common.base import Case
+from corpusmill.objectives.common.class_metrics import class_scorer, class_scores, regression_scorer
+from corpusmill.objectives.question_answering import squad
 from corpusmill.objectives.seq2seq import Seq2Seq
 
 NAME = st.sampled_from("abcd")
@@ -20,17 +20,17 @@ NAMES = st.lists(NAME, unique=True)
 
 
 def cases_of(pairs):
-    return [Case(said, true, {}) for said, true in pairs]
+    return [Case(predicted, gold, {}) for predicted, gold in pairs]
 
 
 @given(st.lists(st.tuples(NAME, NAME), min_size=1), st.integers(0, 9))
 def test_single_labels_score_as_in_scikit_learn_on_any_resample(pairs, seed):
     at = np.random.default_rng(seed).integers(len(pairs), size=len(pairs))
-    said, true = np.array(pairs)[at].T
+    predicted, gold = np.array(pairs)[at].T
     expected = {
-        "accuracy": metrics.accuracy_score(true, said),
-        "f1": metrics.f1_score(true, said, average="macro"),
-        "micro_f1": metrics.f1_score(true, said, average="micro"),
+        "accuracy": metrics.accuracy_score(gold, predicted),
+        "f1": metrics.f1_score(gold, predicted, average="macro"),
+        "micro_f1": metrics.f1_score(gold, predicted, average="micro"),
     }
     assert {m: class_scorer(m, cases_of(pairs))(at) for m in expected} == pytest.approx(expected)
 
@@ -39,15 +39,15 @@ def test_single_labels_score_as_in_scikit_learn_on_any_resample(pairs, seed):
 def test_several_labels_score_as_in_scikit_learn(pairs):
     pairs = [*pairs, (["a"], ["b"])]
     encoder = MultiLabelBinarizer().fit(labels for pair in pairs for labels in pair)
-    said, true = map(encoder.transform, zip(*pairs, strict=True))
+    predicted, gold = map(encoder.transform, zip(*pairs, strict=True))
     expected = {
-        "accuracy": metrics.accuracy_score(true, said),
-        "f1": metrics.f1_score(true, said, average="macro"),
-        "micro_f1": metrics.f1_score(true, said, average="micro"),
+        "accuracy": metrics.accuracy_score(gold, predicted),
+        "f1": metrics.f1_score(gold, predicted, average="macro"),
+        "micro_f1": metrics.f1_score(gold, predicted, average="micro"),
     }
     cases, at = cases_of(pairs), np.arange(len(pairs))
     assert {m: class_scorer(m, cases)(at) for m in expected} == pytest.approx(expected)
-    table = metrics.precision_recall_fscore_support(true, said, zero_division=0)
+    table = metrics.precision_recall_fscore_support(gold, predicted, zero_division=0)
     ours = [
         [row[name] for name in ("precision", "recall", "f1", "support")]
         for row in class_scores(cases)
@@ -65,9 +65,9 @@ def test_correlations_are_scipys():
 
 
 def test_rouge_is_the_usual_one_in_english_and_counts_other_scripts():
-    said, true = "The cat's on a mat, 2 times.", "A cat sat on the mat 2 times!"
-    cases = cases_of([(said, [true, "no"]), ("আমি ভাত খাই", ["আমি ভাত খাই"])])
-    usual = RougeScorer(["rouge1", "rouge2", "rougeL"]).score(true, said).values()
+    predicted, gold = "The cat's on a mat, 2 times.", "A cat sat on the mat 2 times!"
+    cases = cases_of([(predicted, [gold, "no"]), ("আমি ভাত খাই", ["আমি ভাত খাই"])])
+    usual = RougeScorer(["rouge1", "rouge2", "rougeL"]).score(gold, predicted).values()
     for metric, expected in zip(("rouge1", "rouge2", "rouge_l"), usual, strict=True):
         score = Seq2Seq({}).scorer(metric, cases)
         assert (score(np.array([0])), score(np.array([1]))) == (expected.fmeasure, 1)

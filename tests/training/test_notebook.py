@@ -52,7 +52,7 @@ def test_a_loaded_pair_with_validation_metrics_and_an_output_folder(bert, tmp_pa
         pair,
         PETS,
         valid=PETS[:8],
-        metrics=lambda said, true: {"cats": said.count("1") / len(true)},
+        metrics=lambda predicted, gold: {"cats": predicted.count("1") / len(gold)},
         output=tmp_path / "out",
         train=SHORT,
     )

@@ -16,8 +16,8 @@ from workshop import (
 )
 
 from corpusmill import InputError
-from corpusmill.card import read_trained_on
 from corpusmill.evaluation.results import read_results
+from corpusmill.models.layout import read_trained_on
 from corpusmill.objectives.text_classification import TextClassification
 from corpusmill.training import checkpoints
 from corpusmill.training.fitting import StoppedError

@@ -9,10 +9,10 @@ from trained_models import answer, hub, summary, trained, translator_recipe, wei
 from workshop import classifier_recipe, labelled_rows, write_csv
 
 from corpusmill import InputError, load_model, load_recipe
-from corpusmill.errors import RunError
 from corpusmill.objectives.text_classification import TextClassification
 from corpusmill.training import feeding, fitting
 from corpusmill.training.fitting import StoppedError
+from corpusmill.utils.errors import RunError
 
 
 def test_the_head_is_fitted_before_the_first_step(tmp_path):
@@ -176,8 +176,8 @@ def test_beams_ship_with_the_export_and_retrain_nothing(tmp_path, tiny_t5, in_pr
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(export)
     assert model.generation_config.num_beams == 3
     ids = model.generate(**tokenizer("<de> old red dog", return_tensors="pt"))[0]
-    said = load_model(export).predict(["old red dog"])[0]["prediction"]
-    assert tokenizer.decode(ids, skip_special_tokens=True).split() == said.split()
+    predicted = load_model(export).predict(["old red dog"])[0]["prediction"]
+    assert tokenizer.decode(ids, skip_special_tokens=True).split() == predicted.split()
 
 
 @pytest.mark.gpu

@@ -14,9 +14,9 @@ from ray_lab import in_ray_lab
 from trained_models import summary, weights
 from workshop import classifier_recipe, job_of, labelled_rows, write_csv
 
-from corpusmill.errors import InputError, RunError
 from corpusmill.steps.order import run_until
 from corpusmill.training.launching import check_environment
+from corpusmill.utils.errors import InputError, RunError
 
 # Sums of float32 in another order, followed through every step of a run.
 TOLERANCE = 1e-3

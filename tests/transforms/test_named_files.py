@@ -12,10 +12,10 @@ from transforms.running import table
 from workshop import job_of, write_recipe
 
 from corpusmill import load_recipe
-from corpusmill.errors import InputError, RunError
+from corpusmill.data.prepared import PreparedData
 from corpusmill.steps.order import run_until
-from corpusmill.steps.prepared import PreparedData
 from corpusmill.transforms.pipe import Pipe
+from corpusmill.utils.errors import InputError, RunError
 
 PLUGINS = """
 import os

@@ -13,10 +13,10 @@ from pydantic import ValidationError
 from transforms.running import S, T, draws, noised, pipe, prepared, table
 from xxhash import xxh3_64_intdigest
 
-from corpusmill.errors import InputError
-from corpusmill.hashing import row_hashes
+from corpusmill.data.hashing import row_hashes
 from corpusmill.transforms.base import REGISTRY, parse_transform
 from corpusmill.transforms.pipe import Pipe
+from corpusmill.utils.errors import InputError
 
 PLUGINS = """
 from corpusmill.transforms import RowTransform, TextTransform, Transform
@@ -140,22 +140,22 @@ def test_a_noise_setting_does_not_redo_the_fixed_work():
         (["tokendrop", "docify"], ["text"], "before 'tokendrop'"),
     ],
 )
-def test_an_unfit_list_says_why(entries, roles, fault):
-    [found] = pipe(*entries).faults(roles)
+def test_an_unfit_list_says_why(entries, roles, error):
+    [found] = pipe(*entries).errors(roles)
     assert f"'{entries[-1]}'" in found
-    assert fault in found
+    assert error in found
 
 
 @pytest.mark.parametrize("name", ["prefix", "docify"])
 def test_a_role_that_the_task_merely_allows_is_judged_on_the_rows(name):
-    assert pipe(name).faults(["text", "source", "target", "messages"]) == []
+    assert pipe(name).errors(["text", "source", "target", "messages"]) == []
     with pytest.raises(InputError, match="have messages"):
         prepared([name], messages=[[{"role": "user", "content": "Hi"}]])
 
 
 def test_fit_lists_have_no_faults():
-    assert pipe("dedupe", "prefix", "clean").faults(["question", "context", "answers"]) == []
-    assert pipe("normalize", "lowercase", "filtertoolong").faults(["tokens", "tags"]) == []
+    assert pipe("dedupe", "prefix", "clean").errors(["question", "context", "answers"]) == []
+    assert pipe("normalize", "lowercase", "filtertoolong").errors(["tokens", "tags"]) == []
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ import sentencepiece as spm
 from pydantic import ValidationError
 from transforms.running import S, T, draws, noised, pipe, prepared, share, table
 
-from corpusmill.errors import InputError
 from corpusmill.transforms.subwords.marks import CASE_MARKUP
+from corpusmill.utils.errors import InputError
 
 C, B, E = CASE_MARKUP
 BPE_S, BPE_T = "H@@ ell@@ o world .", "B@@ on@@ j@@ our le mon@@ de ."
@@ -198,8 +198,8 @@ def test_a_side_without_a_model_is_left_alone(shared_data):
 
 
 def test_unfit_lists_are_faults(entry):
-    assert "has no model" in pipe("bpe").faults(["source"])[0]
-    assert "split again" in pipe(entry("bpe"), entry("sentencepiece")).faults(["source"])[0]
+    assert "has no model" in pipe("bpe").errors(["source"])[0]
+    assert "split again" in pipe(entry("bpe"), entry("sentencepiece")).errors(["source"])[0]
 
 
 @pytest.mark.parametrize(

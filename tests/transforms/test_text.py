@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 from transforms.running import S, T, pipe, prepared, table
 
-from corpusmill.errors import InputError
 from corpusmill.transforms.normalize import _tidy
+from corpusmill.utils.errors import InputError
 
 
 def limits(name, source, target):

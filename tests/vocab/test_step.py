@@ -1,11 +1,12 @@
 import pyarrow.parquet as pq
 import pytest
 
-from corpusmill.errors import InputError
 from corpusmill.recipe import parse_recipe
-from corpusmill.steps.job import Job
 from corpusmill.steps.order import run_until
-from corpusmill.steps.vocab import COUNTS_FILE, load_vocab
+from corpusmill.steps.resolve import resolve_job
+from corpusmill.steps.vocab import COUNTS_FILE
+from corpusmill.utils.errors import InputError
+from corpusmill.vocab.stored import load_vocab
 
 
 @pytest.fixture
@@ -24,7 +25,7 @@ def count(tmp_path):
             "transforms": list(transforms),
             "vocab": vocab,
         }
-        return run_until(Job.resolve(parse_recipe(recipe, tmp_path)), "vocab")["vocab"]
+        return run_until(resolve_job(parse_recipe(recipe, tmp_path)), "vocab")["vocab"]
 
     return run
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from corpusmill.errors import InputError
+from corpusmill.utils.errors import InputError
 from corpusmill.vocab import Lookup, Vocab, VocabSettings, counting, summing
 from corpusmill.vocab.words import Words
 

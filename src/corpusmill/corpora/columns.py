@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from corpusmill.corpora.options import Column, Template
 from corpusmill.corpora.reader import Batch, Request, Values
 from corpusmill.corpora.values import RowError, as_list, is_blank, texts
-from corpusmill.errors import suggest
+from corpusmill.utils.errors import suggest
 
 GROUP = "_group"
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from corpusmill.digests import digest_file, stamp_of
-from corpusmill.errors import InputError
-from corpusmill.urls import is_url, is_web_url, without_secrets
+from corpusmill.utils.digests import digest_file, stamp_of
+from corpusmill.utils.errors import InputError
+from corpusmill.utils.urls import is_url, is_web_url, without_secrets
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd"}
 # Ids that a store derives from a file's bytes. A web server's ETag is often only a time stamp.
@@ -35,8 +35,8 @@ def reaching(location: str) -> Iterator[None]:
         reason = error.__cause__ if is_web_url(location) and error.__cause__ else error
         status = getattr(reason, "status", None)
         if isinstance(reason, FileNotFoundError | NotADirectoryError) or status in (404, 410):
-            cure = "Check the URL." if is_url(location) else "Paths are relative to the recipe."
-            raise InputError.at(name, None, f"there is no such file. {cure}") from None
+            hint = "Check the URL." if is_url(location) else "Paths are relative to the recipe."
+            raise InputError.at(name, None, f"there is no such file. {hint}") from None
         if isinstance(reason, PermissionError) or status in (401, 403):
             raise InputError.at(name, None, "access is denied. Check your rights to it.") from None
         if not is_url(location):

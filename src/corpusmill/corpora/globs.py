@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from corpusmill.corpora.files import file_system, reaching
-from corpusmill.errors import InputError
-from corpusmill.urls import is_url, is_web_url, without_secrets
+from corpusmill.utils.errors import InputError
+from corpusmill.utils.urls import is_url, is_web_url, without_secrets
 
 _WILDCARD = re.compile(r"(\*\*/|\*+|\?|\[[^/]+?\])")
 

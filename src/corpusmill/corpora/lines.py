@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpusmill.corpora.files import DataFile
-from corpusmill.errors import InputError
+from corpusmill.utils.errors import InputError
 
 MAX_ROW_CHARACTERS = 16_000_000
 ROW_TOO_LONG = f"the row is over the limit of {MAX_ROW_CHARACTERS:,} characters."
@@ -74,12 +74,12 @@ def numbered_lines(file: DataFile, encoding: str | None) -> Iterator[tuple[int, 
     return enumerate(chain.from_iterable(block.split("\n") for block in blocks), start=1)
 
 
-def whole_text(file: DataFile, encoding: str | None, limit: int, cure: str) -> str:
+def whole_text(file: DataFile, encoding: str | None, limit: int, hint: str) -> str:
     pieces, size = [], 0
     for text in decoded(file, encoding):
         pieces.append(text)
         if (size := size + len(text)) > limit:
             raise InputError.at(
-                file, None, f"this format is read whole, up to {limit:,} characters. {cure}"
+                file, None, f"this format is read whole, up to {limit:,} characters. {hint}"
             )
     return "".join(pieces)

@@ -15,12 +15,12 @@ from pydantic import (
 )
 from pydantic_core import to_jsonable_python
 
-from corpusmill import named_files
+from corpusmill.config.settings import Settings, recipe_folder
 from corpusmill.corpora.reader import READERS
-from corpusmill.errors import suggest
-from corpusmill.roles import ALL_ROLES
-from corpusmill.settings import Settings, recipe_folder
-from corpusmill.urls import is_url
+from corpusmill.data.roles import ALL_ROLES
+from corpusmill.utils import named_files
+from corpusmill.utils.errors import suggest
+from corpusmill.utils.urls import is_url
 
 _PLACEHOLDER = re.compile(r"(\{\{|\}\})|\{([^{}]+)\}")
 

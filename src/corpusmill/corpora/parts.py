@@ -7,21 +7,21 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
-from corpusmill import named_files
 from corpusmill.corpora.files import DataFile
 from corpusmill.corpora.globs import expand, wildcard_values
 from corpusmill.corpora.options import ReadOptions, Split
 from corpusmill.corpora.reader import READERS, Reader, format_of
-from corpusmill.digests import digest_file
-from corpusmill.errors import InputError, RunError
-from corpusmill.registry import plugin_source_digest
-from corpusmill.urls import without_secrets
+from corpusmill.utils import named_files
+from corpusmill.utils.digests import digest_file
+from corpusmill.utils.errors import InputError, RunError
+from corpusmill.utils.plugins import plugin_source_digest
+from corpusmill.utils.urls import without_secrets
 
 # Raised when the code that all readers share gives other rows for the same bytes.
 _VERSION = 1
 
 
-class Part(BaseModel):
+class DataSource(BaseModel):
     """One file, or one group of line-aligned files, with the options that it is read with."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
@@ -101,7 +101,7 @@ class Part(BaseModel):
         return [READERS.find(name) for name in names]
 
 
-def resolve(split: Split, defaults: ReadOptions) -> list[Part]:
+def resolve(split: Split, defaults: ReadOptions) -> list[DataSource]:
     """The parts of a split, in the order written; the files of one glob are sorted."""
     merged: dict[str, Any] = {
         name: getattr(defaults if getattr(split, name) is None else split, name)
@@ -116,7 +116,7 @@ def resolve(split: Split, defaults: ReadOptions) -> list[Part]:
         return _aligned_parts(aligned, options)
     locations = dict.fromkeys(file for pattern in split.path for file in expand(pattern))
     parts = [
-        Part(
+        DataSource(
             locations=[location],
             options=ReadOptions.model_validate(
                 merged | {"format": merged["format"] or format_of(DataFile(location))}
@@ -133,7 +133,7 @@ def resolve(split: Split, defaults: ReadOptions) -> list[Part]:
     return parts
 
 
-def _aligned_parts(aligned: dict[str, list[str]], options: ReadOptions) -> list[Part]:
+def _aligned_parts(aligned: dict[str, list[str]], options: ReadOptions) -> list[DataSource]:
     streams = [(role, patterns) for role, patterns in aligned.items() if role != "features"]
     streams += [("features", [pattern]) for pattern in aligned.get("features", [])]
     roles = [role for role, _ in streams]
@@ -159,7 +159,7 @@ def _aligned_parts(aligned: dict[str, list[str]], options: ReadOptions) -> list[
                     "but their names differ. Rename one, or list the files in matching order."
                 )
     return [
-        Part(locations=[file for _, file in group], roles=roles, options=options)
+        DataSource(locations=[file for _, file in group], roles=roles, options=options)
         for group in zip(*found, strict=True)
     ]
 

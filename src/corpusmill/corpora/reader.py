@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
 import pyarrow as pa
 
+from corpusmill.config.languages import Languages
 from corpusmill.corpora.files import DataFile
 from corpusmill.corpora.lines import numbered_lines
-from corpusmill.errors import InputError
-from corpusmill.languages import Languages
-from corpusmill.registry import Registry
-from corpusmill.roles import Roles
+from corpusmill.data.roles import Roles
+from corpusmill.utils.errors import InputError
+from corpusmill.utils.plugins import Registry
 
 if TYPE_CHECKING:
     from corpusmill.corpora.options import ReadOptions

@@ -7,19 +7,19 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from corpusmill.config.languages import Languages
 from corpusmill.corpora import values as types
 from corpusmill.corpora.columns import GROUP, ColumnError, locate, select, values_of
 from corpusmill.corpora.features import inline_feature_count, split_features
 from corpusmill.corpora.formats.text import AlignedReader, plain_text_roles
-from corpusmill.corpora.parts import Part
+from corpusmill.corpora.parts import DataSource
 from corpusmill.corpora.reader import BLANK, READERS, Batch, Reader, Request, Values
 from corpusmill.corpora.values import RowError, converted, is_blank, texts
-from corpusmill.languages import Languages
-from corpusmill.roles import Roles
+from corpusmill.data.roles import Roles
 
 
 def read(
-    part: Part,
+    part: DataSource,
     roles: Roles,
     skipped: Counter[str],
     *,
@@ -47,7 +47,7 @@ def read(
         raise reader.fault(int(batch.lines[error.index]), str(error), error.role) from None
 
 
-def reader_for(part: Part, request: Request) -> Reader:
+def reader_for(part: DataSource, request: Request) -> Reader:
     if part.roles:
         return AlignedReader(list(zip(part.roles, part.files, strict=True)), request)
     options = part.options

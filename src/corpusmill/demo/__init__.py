@@ -3,7 +3,7 @@
 from importlib import metadata, resources
 from pathlib import Path
 
-from corpusmill.errors import require_extra
+from corpusmill.utils.errors import require_extra
 
 _LANGUAGES = ("de", "fr", "ro")
 

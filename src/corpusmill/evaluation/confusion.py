@@ -27,11 +27,11 @@ def draw_confusions(confusions: Counter[tuple[str, str]], path: Path) -> None:
 
     totals: Counter[str] = Counter()
     errors = Counter({name: 0 for pair in sorted(confusions) for name in pair})
-    for (true, said), count in confusions.items():
-        totals[true] += count
-        errors.update({true: count, said: count} if true != said else {})
+    for (gold, predicted), count in confusions.items():
+        totals[gold] += count
+        errors.update({gold: count, predicted: count} if gold != predicted else {})
     names = sorted(name for name, _ in errors.most_common(_MOST_CLASSES))
-    counts = np.array([[confusions[true, said] for said in names] for true in names])
+    counts = np.array([[confusions[gold, predicted] for predicted in names] for gold in names])
     shares = counts / np.array([[totals[name] or 1] for name in names])
     labels = [shortened(visible(name), _LABEL_CHARACTERS) for name in names]
     cell_inches = float(np.clip(6 / len(names), 0.14, 1.2))

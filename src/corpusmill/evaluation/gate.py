@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from corpusmill.config.sections import Promote
 from corpusmill.evaluation.results import (
     Result,
     comparable,
@@ -15,7 +16,6 @@ from corpusmill.evaluation.results import (
 )
 from corpusmill.evaluation.scores import FEWEST_INPUTS, RESAMPLES, resamples, scorer_of
 from corpusmill.objectives import Objective
-from corpusmill.recipe.sections import Promote
 from corpusmill.report.content import counted
 
 _DEFAULT_CORPUS_DROP = 0.1
@@ -26,7 +26,7 @@ class Verdict(NamedTuple):
     reason: str
 
 
-class Contender(NamedTuple):
+class ScoredModel(NamedTuple):
     name: str
     results: Sequence[Result]
 
@@ -37,8 +37,8 @@ def judge(
     rules: Promote,
     results: Sequence[Result],
     *,
-    floor: Contender | None,
-    rival: Contender | None,
+    floor: ScoredModel | None,
+    rival: ScoredModel | None,
 ) -> Verdict:
     """`results` are the candidate's. The first rule that it fails gives the reason."""
     if not results:
@@ -66,7 +66,7 @@ class _Comparison:
     """Two models on the rows that both answered and neither trained on."""
 
     def __init__(
-        self, objective: Objective, metric: str, results: Sequence[Result], other: Contender
+        self, objective: Objective, metric: str, results: Sequence[Result], other: ScoredModel
     ) -> None:
         self._metric, self._name = metric, other.name
         self._sign = -1 if metric in objective.lower_is_better else 1

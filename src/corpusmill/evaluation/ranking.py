@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from corpusmill.errors import InputError
 from corpusmill.evaluation.results import Result, count_units, scored, units_of
 from corpusmill.evaluation.scores import interval, scorer_of
 from corpusmill.objectives import Objective
+from corpusmill.utils.errors import InputError
 
 
 class Placing(NamedTuple):

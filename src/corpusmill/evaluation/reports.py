@@ -11,7 +11,7 @@ from corpusmill.evaluation.confusion import draw_confusions
 from corpusmill.evaluation.results import Result, count_units, positions_by_corpus
 from corpusmill.evaluation.scores import class_table
 from corpusmill.objectives import Objective
-from corpusmill.objectives.unigram import TARGET_IDS
+from corpusmill.objectives.common.unigram import TARGET_IDS
 from corpusmill.report.content import shortened
 from corpusmill.store import write_json
 
@@ -27,7 +27,7 @@ def write_reports(
     """`results` are those that were scored."""
     by_class = class_table(objective, results, summary["untested_classes"])
     cases = [result.case for result in results]
-    order = np.argsort(-np.array(objective.badness(cases), float), kind="stable")
+    order = np.argsort(-np.array(objective.error_scores(cases), float), kind="stable")
     tables = {
         "scores": _scores(results, summary),
         "worst": [_prediction(results[position]) for position in order[:_WORST_ROWS]],

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from corpusmill.evaluation.predictor import Predictor
-from corpusmill.hashing import row_hashes
+from corpusmill.data.hashing import row_hashes
+from corpusmill.inference.predictor import Predictor
 from corpusmill.objectives import Objective
-from corpusmill.objectives.base import CORPUS, LANGUAGE, Case
-from corpusmill.progress import Update
+from corpusmill.objectives.common.base import CORPUS, LANGUAGE, Case
+from corpusmill.utils.progress import Update
 
 RESULTS = "predictions.jsonl"
 _CASES_BETWEEN_UPDATES = 512
@@ -64,7 +64,7 @@ def answer_rows(
     for start in range(0, len(cases), _CASES_BETWEEN_UPDATES):
         some = cases[start : start + _CASES_BETWEEN_UPDATES]
         chosen = rows.take([position for position, _ in some])
-        answers = predictor.assess_rows(chosen, corpus)
+        answers = predictor.evaluate_rows(chosen, corpus)
         inputs = chosen.select(objective.inputs_in(chosen)).to_pylist()
         for (position, reference), given, answer in zip(some, inputs, answers, strict=True):
             results.append(

@@ -1,7 +1,7 @@
 """One module per task, with all that is particular to it. None imports torch until it is used."""
 
-from corpusmill.objectives.base import Objective
-from corpusmill.registry import Registry
+from corpusmill.objectives.common.base import Objective
+from corpusmill.utils.plugins import Registry
 
 OBJECTIVES: Registry[Objective] = Registry(
     "task",

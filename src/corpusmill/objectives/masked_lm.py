@@ -10,27 +10,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from corpusmill.objectives.base import IGNORED, Example, Part
-from corpusmill.objectives.language_model import LanguageModel, unknown_bytes
-from corpusmill.objectives.masking import hidden_words, mask_tokens
-from corpusmill.objectives.merging import cut, merge
-from corpusmill.objectives.per_token import model_inputs
-from corpusmill.objectives.pieces import (
+from corpusmill.data.roles import Roles
+from corpusmill.objectives.common.base import IGNORED, Example, ModelSpec
+from corpusmill.objectives.common.language_model import LanguageModel, unknown_bytes
+from corpusmill.objectives.common.masking import hidden_words, mask_tokens
+from corpusmill.objectives.common.merging import cut, merge
+from corpusmill.objectives.common.per_token import model_inputs
+from corpusmill.objectives.common.unigram import TARGET_IDS
+from corpusmill.objectives.common.windows import labelled_windows
+from corpusmill.tokenizer.tokenized import (
     check_tokenizer,
     frame_of,
-    pieces_of,
     special_ids,
     token_ids,
+    tokenize,
 )
-from corpusmill.objectives.unigram import TARGET_IDS
-from corpusmill.objectives.windows import labelled_windows
-from corpusmill.roles import Roles
 
 if TYPE_CHECKING:
     import torch
 
-    from corpusmill.languages import Languages
-    from corpusmill.objectives.per_token import Batch
+    from corpusmill.config.languages import Languages
+    from corpusmill.objectives.common.per_token import Batch
 
 _CANDIDATES = 5
 
@@ -40,8 +40,8 @@ class MaskedLM(LanguageModel):
     roles = Roles(forms=(("text",),))
     inputs = ("text",)
 
-    def parts(self, model_type: str) -> dict[str, Part]:
-        return {"": Part("AutoModelForMaskedLM", None, {})}
+    def model_specs(self, model_type: str) -> dict[str, ModelSpec]:
+        return {"": ModelSpec("AutoModelForMaskedLM", None, {})}
 
     def assemble(self, parts: Mapping[str, Any], tokenizer: Any) -> Any:
         check_tokenizer(tokenizer, "mask")
@@ -50,7 +50,7 @@ class MaskedLM(LanguageModel):
     def encode(
         self, rows: pa.Table, tokenizer: Any, languages: Languages | None, max_length: int
     ) -> list[Example]:
-        how, limit = self.facts["merge"], self.block_length(max_length)
+        how, limit = self.task_config["merge"], self.block_length(max_length)
         head, tail = frame_of(tokenizer)
         texts = token_ids(tokenizer, rows["text"].to_pylist())
         if how != "concat":  # Cut here, so that each part of a long row is framed.
@@ -64,7 +64,7 @@ class MaskedLM(LanguageModel):
         return mask_tokens(examples, tokenizer, random)
 
     def logits(self, model: Any, batch: Batch) -> torch.Tensor:
-        from corpusmill.objectives.projection import logits_at
+        from corpusmill.objectives.common.projection import logits_at
 
         return logits_at(model, batch["positions"], **model_inputs(batch))
 
@@ -96,7 +96,7 @@ class MaskedLM(LanguageModel):
         windows = self._windows(tokenizer, max_length)
         examples = [
             windows(row.ids, np.where(row.ids == tokenizer.mask_token_id, row.ids, IGNORED))
-            for row in pieces_of(tokenizer, marked)
+            for row in tokenize(tokenizer, marked)
         ]
         answers = []
         for parts, gaps in zip(
@@ -106,7 +106,7 @@ class MaskedLM(LanguageModel):
             answers.append({"prediction": parts[0] + "".join(filled), "candidates": gaps})
         return answers
 
-    def assess(
+    def evaluate(
         self,
         model: Any,
         tokenizer: Any,
@@ -121,7 +121,7 @@ class MaskedLM(LanguageModel):
             losses = functional.cross_entropy(logits, batch["targets"], reduction="none")
             return list(zip(losses.tolist(), logits.argmax(-1).tolist(), strict=True))
 
-        texts = pieces_of(tokenizer, rows["text"].to_pylist())
+        texts = tokenize(tokenizer, rows["text"].to_pylist())
         hidden = [hidden_words(row.text).spans for row in texts]
         flags = [row.within(spans) for row, spans in zip(texts, hidden, strict=True)]
         windows = self._windows(tokenizer, max_length)

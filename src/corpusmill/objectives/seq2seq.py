@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from corpusmill.objectives import text_metrics
-from corpusmill.objectives.base import (
+from corpusmill.data.roles import Roles
+from corpusmill.objectives.common import text_metrics
+from corpusmill.objectives.common.base import (
     IGNORED,
     Case,
     Example,
     FloorData,
+    ModelSpec,
     Objective,
-    Part,
     Scorer,
     TrivialAnswer,
     answer_by_length,
@@ -22,13 +23,12 @@ from corpusmill.objectives.base import (
     pad,
     pad_inputs,
 )
-from corpusmill.objectives.defaults import epochs_for, new_tokens_for
-from corpusmill.roles import Roles
+from corpusmill.objectives.common.defaults import epochs_for, new_tokens_for
 
 if TYPE_CHECKING:
     import torch
 
-    from corpusmill.languages import Languages
+    from corpusmill.config.languages import Languages
 
 _PREDICTION_TOKENS = 1024
 # For a model without training targets to go by: an export that is not trained, and a bare base.
@@ -45,8 +45,8 @@ class Seq2Seq(Objective):
     settings = frozenset({"evaluate.beams", "evaluate.max_new_tokens"})
     answers_in_text = True
 
-    def parts(self, model_type: str) -> dict[str, Part]:
-        return {"": Part("AutoModelForSeq2SeqLM", "SEQ_2_SEQ_LM", {})}
+    def model_specs(self, model_type: str) -> dict[str, ModelSpec]:
+        return {"": ModelSpec("AutoModelForSeq2SeqLM", "SEQ_2_SEQ_LM", {})}
 
     def default_epochs(self, steps_per_epoch: int) -> float:
         return epochs_for(150, steps_per_epoch, most=20)
@@ -115,7 +115,7 @@ class Seq2Seq(Objective):
         from corpusmill.tokenizer.limits import position_limit
         from corpusmill.tokenizer.token_counts import TokenCounter
 
-        wanted, own = self.facts.get("answering", {}), model.generation_config
+        wanted, own = self.task_config.get("answering", {}), model.generation_config
         new_tokens = wanted.get("max_new_tokens") or own.max_new_tokens
         room = position_limit(model.config, "decoder")
         beams = wanted.get("beams") or own.num_beams or 1

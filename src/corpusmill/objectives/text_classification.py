@@ -9,35 +9,35 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from corpusmill.errors import InputError
-from corpusmill.objectives import class_metrics
-from corpusmill.objectives.base import (
+from corpusmill.data.roles import Roles
+from corpusmill.objectives.common import class_metrics
+from corpusmill.objectives.common.base import (
     TEACHER_OUTPUTS,
     Case,
     Example,
     FloorData,
+    ModelSpec,
     Objective,
-    Part,
     Scorer,
     TrivialAnswer,
     answer_by_length,
     inputs_for,
     pad_inputs,
 )
-from corpusmill.objectives.labels import (
+from corpusmill.objectives.common.labels import (
     LabelScheme,
     SeenLabel,
     classes_of,
     head_classes,
     under_our_names,
 )
-from corpusmill.roles import Roles
 from corpusmill.tokenizer.token_counts import TokenCounter
+from corpusmill.utils.errors import InputError
 
 if TYPE_CHECKING:
     import torch
 
-    from corpusmill.languages import Languages
+    from corpusmill.config.languages import Languages
     from corpusmill.recipe import Recipe
 
 _METRICS = {
@@ -64,14 +64,14 @@ class TextClassification(Objective):
     lower_is_better = frozenset({"rmse"})
     settings = frozenset({"model.teacher"})
 
-    def __init__(self, facts: Mapping[str, Any]) -> None:
-        super().__init__(facts)
-        self._labels = LabelScheme.model_validate(facts["labels"])
-        self._classes: list[str] = facts["classes"]
+    def __init__(self, task_config: Mapping[str, Any]) -> None:
+        super().__init__(task_config)
+        self._labels = LabelScheme.model_validate(task_config["labels"])
+        self._classes: list[str] = task_config["classes"]
         self._ids = {name: number for number, name in enumerate(self._classes)}
 
     @classmethod
-    def learn_facts(
+    def infer_config(
         cls, recipe: Recipe, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
     ) -> dict[str, Any]:
         # Test labels stay out where possible, so that editing the test set retrains nothing.
@@ -117,7 +117,7 @@ class TextClassification(Objective):
         return self._classes
 
     def trained_classes(self) -> list[str] | None:
-        return self.facts.get("trained_classes")
+        return self.task_config.get("trained_classes")
 
     def rename_class(self, name: str) -> str | None:
         return self._labels.rename(name)
@@ -129,14 +129,14 @@ class TextClassification(Objective):
             return self._labels.rename(prediction) or prediction
         return prediction
 
-    def parts(self, model_type: str) -> dict[str, Part]:
+    def model_specs(self, model_type: str) -> dict[str, ModelSpec]:
         names = self._classes or ["score"]
         options = {
             "id2label": dict(enumerate(names)),
             "label2id": {name: number for number, name in enumerate(names)},
             "problem_type": _PROBLEM_TYPES[self._labels.kind],
         }
-        return {"": Part("AutoModelForSequenceClassification", "SEQ_CLS", options)}
+        return {"": ModelSpec("AutoModelForSequenceClassification", "SEQ_CLS", options)}
 
     def default_epochs(self, steps_per_epoch: int) -> float:
         # Few rows need more passes; with a fitted head, many need only two.
@@ -199,18 +199,22 @@ class TextClassification(Objective):
         loss = self._label_loss(logits, batch["label"], smoothing)
         if "teacher" not in batch:
             return loss
-        alpha, heat = (self.facts["distillation"][name] for name in ("alpha", "temperature"))
-        student, teacher = ((each / heat).log_softmax(-1) for each in (logits, batch["teacher"]))
+        alpha, temperature = (
+            self.task_config["distillation"][name] for name in ("alpha", "temperature")
+        )
+        student, teacher = (
+            (each / temperature).log_softmax(-1) for each in (logits, batch["teacher"])
+        )
         divergence = functional.kl_div(student, teacher, reduction="sum", log_target=True)
-        return (1 - alpha) * loss + alpha * heat**2 * divergence  # type: ignore[no-any-return]
+        return (1 - alpha) * loss + alpha * temperature**2 * divergence  # type: ignore[no-any-return]
 
     def start_head(self, model: Any, tokenizer: Any, examples: Callable[[], list[Example]]) -> None:
         import torch
 
-        from corpusmill.objectives import head_fitting
+        from corpusmill.objectives.common import head_fitting
 
         head_fitting.skip_unread_positions(model)
-        if not self.facts["new_head"]:
+        if not self.task_config["new_head"]:
             return
         head_fitting.remove_head_dropout(model)
         if some := examples():
@@ -288,7 +292,7 @@ class TextClassification(Objective):
             name, answer = "the most frequent class", class_metrics.most_frequent_label(cases)
         return TrivialAnswer(name, [Case(answer, case.reference, {}) for case in cases])
 
-    def badness(self, cases: Sequence[Case]) -> list[float]:
+    def error_scores(self, cases: Sequence[Case]) -> list[float]:
         if self._labels.kind == "regression":
             return [abs(case.prediction - case.reference) for case in cases]
         if self._labels.kind == "multi":

@@ -11,36 +11,36 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from corpusmill.errors import InputError
-from corpusmill.objectives.base import (
+from corpusmill.data.roles import Roles
+from corpusmill.objectives.common.base import (
     IGNORED,
     Case,
     Example,
     FloorData,
-    Part,
+    ModelSpec,
     Scorer,
     TrivialAnswer,
 )
-from corpusmill.objectives.defaults import batch_for, epochs_for, rate_for
-from corpusmill.objectives.entities import (
+from corpusmill.objectives.common.defaults import batch_for, epochs_for, rate_for
+from corpusmill.objectives.common.entities import (
     TagScores,
     entities_in,
     entity_types,
     marks_entities,
 )
-from corpusmill.objectives.label_values import OUTSIDE
-from corpusmill.objectives.labels import LabelScheme, SeenLabel, head_classes
-from corpusmill.objectives.masking import UNSPACED
-from corpusmill.objectives.per_token import PerToken, model_inputs
-from corpusmill.objectives.pieces import check_tokenizer, frame_of, pieces_of
-from corpusmill.objectives.windows import labelled_windows
-from corpusmill.roles import Roles
+from corpusmill.objectives.common.label_values import OUTSIDE
+from corpusmill.objectives.common.labels import LabelScheme, SeenLabel, head_classes
+from corpusmill.objectives.common.masking import UNSPACED
+from corpusmill.objectives.common.per_token import PerToken, model_inputs
+from corpusmill.objectives.common.windows import labelled_windows
+from corpusmill.tokenizer.tokenized import check_tokenizer, frame_of, tokenize
+from corpusmill.utils.errors import InputError
 
 if TYPE_CHECKING:
     import torch
 
-    from corpusmill.languages import Languages
-    from corpusmill.objectives.per_token import Batch
+    from corpusmill.config.languages import Languages
+    from corpusmill.objectives.common.per_token import Batch
     from corpusmill.recipe import Recipe
 
 _MOST_TAGS = 10_000
@@ -60,19 +60,19 @@ class TokenClassification(PerToken):
     metrics = ("f1", "precision", "recall", "accuracy")
     settings = frozenset({"model.stride"})
 
-    def __init__(self, facts: Mapping[str, Any]) -> None:
-        super().__init__(facts)
-        self._labels = LabelScheme.model_validate(facts["labels"])
-        self._classes: list[str] = facts["classes"]
+    def __init__(self, task_config: Mapping[str, Any]) -> None:
+        super().__init__(task_config)
+        self._labels = LabelScheme.model_validate(task_config["labels"])
+        self._classes: list[str] = task_config["classes"]
         self._ids = {name: number for number, name in enumerate(self._classes)}
-        self._prefixed: bool = facts["prefixed"]
+        self._prefixed: bool = task_config["prefixed"]
 
     @classmethod
     def input_of(cls, text: str) -> dict[str, Any]:
         return {"tokens": _WORD.findall(text)}
 
     @classmethod
-    def learn_facts(
+    def infer_config(
         cls, recipe: Recipe, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
     ) -> dict[str, Any]:
         if recipe.labels.kind not in (None, "single") or recipe.labels.separator:
@@ -115,7 +115,7 @@ class TokenClassification(PerToken):
         return entity_types(self._classes, self._prefixed)
 
     def trained_classes(self) -> list[str] | None:
-        tags = self.facts.get("trained_classes")
+        tags = self.task_config.get("trained_classes")
         return None if tags is None else entity_types(tags, self._prefixed)
 
     def rename_class(self, name: str) -> str | None:
@@ -126,9 +126,9 @@ class TokenClassification(PerToken):
     def rename_classes(self, prediction: Any) -> Any:
         return [self._labels.rename(tag) or OUTSIDE for tag in prediction]
 
-    def parts(self, model_type: str) -> dict[str, Part]:
+    def model_specs(self, model_type: str) -> dict[str, ModelSpec]:
         options = {"id2label": dict(enumerate(self._classes)), "label2id": self._ids}
-        return {"": Part("AutoModelForTokenClassification", "TOKEN_CLS", options)}
+        return {"": ModelSpec("AutoModelForTokenClassification", "TOKEN_CLS", options)}
 
     def assemble(self, parts: Mapping[str, Any], tokenizer: Any) -> Any:
         check_tokenizer(tokenizer)
@@ -155,9 +155,9 @@ class TokenClassification(PerToken):
     ) -> list[tuple[list[int], list[Example]]]:
         """For each row, the words that have tokens, and windows with a tag on each first token."""
         aligned = []
-        framing = {"frame": frame_of(tokenizer), "stride": self.facts["stride"]}
+        framing = {"frame": frame_of(tokenizer), "stride": self.task_config["stride"]}
         # As running text, so that tokenizers that mark a word's leading space see it.
-        texts = pieces_of(tokenizer, [" ".join(words) for words in rows])
+        texts = tokenize(tokenizer, [" ".join(words) for words in rows])
         for words, own_tags, pieces in zip(rows, tags, texts, strict=True):
             starts = accumulate((len(word) + 1 for word in words), initial=0)
             spans = [(at, at + len(word)) for word, at in zip(words, starts, strict=False)]
@@ -205,7 +205,7 @@ class TokenClassification(PerToken):
             answers.append({"prediction": named, "tokens": words, "tags": tags, "scores": shares})
         return answers
 
-    def assess(
+    def evaluate(
         self,
         model: Any,
         tokenizer: Any,
@@ -231,7 +231,7 @@ class TokenClassification(PerToken):
             name, tag = "the most frequent tag", counts.most_common(1)[0][0]
         return TrivialAnswer(name, [Case([tag] * len(c.reference), c.reference, {}) for c in cases])
 
-    def badness(self, cases: Sequence[Case]) -> list[float]:
+    def error_scores(self, cases: Sequence[Case]) -> list[float]:
         return TagScores(cases, self._prefixed).mistakes()
 
     def class_scores(self, cases: Sequence[Case]) -> list[dict[str, Any]]:

@@ -8,19 +8,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from corpusmill.objectives.base import Case, Example, FloorData, Part, Scorer, TrivialAnswer
+from corpusmill.objectives.common.base import (
+    Case,
+    Example,
+    FloorData,
+    ModelSpec,
+    Scorer,
+    TrivialAnswer,
+)
+from corpusmill.objectives.common.masking import Worded, swap_words
+from corpusmill.objectives.common.per_token import model_inputs
+from corpusmill.objectives.common.ratios import measured, ratio
+from corpusmill.objectives.common.unigram import TARGET_IDS, unigram_losses
 from corpusmill.objectives.masked_lm import MaskedLM
-from corpusmill.objectives.masking import Worded, swap_words
-from corpusmill.objectives.per_token import model_inputs
-from corpusmill.objectives.pieces import check_tokenizer, pieces_of
-from corpusmill.objectives.ratios import measured, ratio
-from corpusmill.objectives.unigram import TARGET_IDS, unigram_losses
+from corpusmill.tokenizer.tokenized import check_tokenizer, tokenize
 
 if TYPE_CHECKING:
     import torch
 
-    from corpusmill.languages import Languages
-    from corpusmill.objectives.per_token import Batch
+    from corpusmill.config.languages import Languages
+    from corpusmill.objectives.common.per_token import Batch
 
 _DISCRIMINATOR_WEIGHT = 50
 
@@ -32,17 +39,17 @@ class TokenDetection(MaskedLM):
     metrics = ("discriminator_loss", "f1", "generator_loss")
     lower_is_better = frozenset({"discriminator_loss", "generator_loss"})
 
-    def parts(self, model_type: str) -> dict[str, Part]:
+    def model_specs(self, model_type: str) -> dict[str, ModelSpec]:
         one_output = {"id2label": {0: "replaced"}, "label2id": {"replaced": 0}}
         discriminator = (
-            Part("AutoModelForPreTraining", None, {})
+            ModelSpec("AutoModelForPreTraining", None, {})
             if model_type == "electra"
-            else Part("AutoModelForTokenClassification", "TOKEN_CLS", one_output)
+            else ModelSpec("AutoModelForTokenClassification", "TOKEN_CLS", one_output)
         )
-        return {"generator": super().parts(model_type)[""], "discriminator": discriminator}
+        return {"generator": super().model_specs(model_type)[""], "discriminator": discriminator}
 
     def assemble(self, parts: Mapping[str, Any], tokenizer: Any) -> Any:
-        from corpusmill.objectives.detection_pair import DetectionPair
+        from corpusmill.objectives.common.detection_pair import DetectionPair
 
         check_tokenizer(tokenizer, "mask")
         return DetectionPair(parts["generator"], parts["discriminator"])
@@ -85,7 +92,7 @@ class TokenDetection(MaskedLM):
         def suspicions(batch: Batch) -> list[float]:
             return list(model.detect(**model_inputs(batch)).take(batch["positions"]).tolist())
 
-        rows = pieces_of(tokenizer, [each.text for each in texts])
+        rows = tokenize(tokenizer, [each.text for each in texts])
         windows = self._windows(tokenizer, max_length)
         results = self.read(model, tokenizer, [windows(r.ids, r.ids) for r in rows], suspicions)
         return [
@@ -110,7 +117,7 @@ class TokenDetection(MaskedLM):
             )
         return answers
 
-    def assess(
+    def evaluate(
         self,
         model: Any,
         tokenizer: Any,
@@ -118,7 +125,7 @@ class TokenDetection(MaskedLM):
         languages: Languages | None,
         max_length: int,
     ) -> list[dict[str, Any]]:
-        filled = super().assess(model.generator, tokenizer, rows, languages, max_length)
+        filled = super().evaluate(model.generator, tokenizer, rows, languages, max_length)
         swapped = [swap_words(text) for text in rows["text"].to_pylist()]
         by_row = self._word_logits(model, tokenizer, [row for row, _ in swapped], max_length)
         answers = []

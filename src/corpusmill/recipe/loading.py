@@ -11,8 +11,8 @@ from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from corpusmill.errors import InputError
 from corpusmill.recipe.model import Recipe
+from corpusmill.utils.errors import InputError
 
 _MAX_BYTES = 512 * 1024  # The most that Prefect accepts as a flow run's parameters.
 _DATA_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet", ".gz", ".po", ".tmx", ".conll")
@@ -27,8 +27,8 @@ def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
     """Read a recipe file. Each override is `dotted.key=value`, with the value in YAML."""
     path = Path(path)
     if path.suffix.lower() in _DATA_SUFFIXES:
-        cure = f"`corpusmill init {shlex.quote(str(path))}` writes a recipe for it."
-        raise InputError.at(path, None, f"This is data, and not a recipe. {cure}")
+        hint = f"`corpusmill init {shlex.quote(str(path))}` writes a recipe for it."
+        raise InputError.at(path, None, f"This is data, and not a recipe. {hint}")
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise InputError.at(path, None, "A recipe holds at most 512 KiB. Is this a data file?")
@@ -105,9 +105,9 @@ def _slot(node: Any, name: str, dotted: str) -> Any:
 
 
 def _report(error: ValidationError, origin: str, document: Any) -> InputError:
-    faults = [line for fault in error.errors() for line in _describe(fault, document).splitlines()]
-    count = "1 fault" if len(faults) == 1 else f"{len(faults)} faults"
-    return InputError("\n  ".join([f"{origin} has {count}:", *faults]))
+    errors = [line for fault in error.errors() for line in _describe(fault, document).splitlines()]
+    count = "1 fault" if len(errors) == 1 else f"{len(errors)} faults"
+    return InputError("\n  ".join([f"{origin} has {count}:", *errors]))
 
 
 def _describe(fault: ErrorDetails, document: Any) -> str:

@@ -6,24 +6,16 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from corpusmill.errors import suggest
+from corpusmill.config.sections import Checks, Evaluate, Holdout, Labels, Name, Promote
+from corpusmill.config.settings import Settings
+from corpusmill.config.training import Model, Train
 from corpusmill.objectives import OBJECTIVES, Objective
+from corpusmill.recipe.corpus import Corpus, Transforms
 from corpusmill.recipe.schedule import Schedule
-from corpusmill.recipe.sections import (
-    Checks,
-    Corpus,
-    Evaluate,
-    Holdout,
-    Labels,
-    Name,
-    Promote,
-    Transforms,
-)
-from corpusmill.recipe.training import Model, Train
-from corpusmill.settings import Settings
 from corpusmill.tokenizer import TokenizerSettings
 from corpusmill.transforms.base import parse_transform
 from corpusmill.transforms.pipe import Pipe
+from corpusmill.utils.errors import suggest
 from corpusmill.vocab import Vocab, VocabSettings
 
 _TASK_SETTINGS = (
@@ -105,12 +97,12 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
-        faults = dict.fromkeys([*self._data_faults(), *self._model_faults()])
-        if faults:
-            raise ValueError("\n".join(faults))
+        errors = dict.fromkeys([*self._data_errors(), *self._model_errors()])
+        if errors:
+            raise ValueError("\n".join(errors))
         return self
 
-    def _data_faults(self) -> Iterator[str]:
+    def _data_errors(self) -> Iterator[str]:
         allowed = self.objective.roles.allowed
         for name, corpus in self.data.items():
             for options in (corpus, *corpus.splits.values()):
@@ -120,13 +112,13 @@ class Recipe(Settings):
                             f"data.{name}.columns: {self.task} has no role '{role}'. "
                             + suggest(role, allowed)
                         )
-            yield from (f"transforms: {fault}" for fault in self.pipe(name).faults(allowed))
+            yield from (f"transforms: {error}" for error in self.pipe(name).errors(allowed))
         if self.labels.map and not {"label", "tags"} & set(allowed):
             yield f"labels.map: {self.task} has no classes. Remove this key."
         if not self.gives("train") and (self.train or not self.model):
             yield "data: No corpus has `train` files. Add some, or set `train: false`."
 
-    def _model_faults(self) -> Iterator[str]:
+    def _model_errors(self) -> Iterator[str]:
         if self.model is None:
             return
         task = self.objective

@@ -8,7 +8,7 @@ from zoneinfo import available_timezones
 from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator, model_validator
 
-from corpusmill.settings import Settings
+from corpusmill.config.settings import Settings
 
 _INTERVAL = re.compile(r"([1-9][0-9]{0,4})([smhd])")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
@@ -45,13 +45,13 @@ class Schedule(Settings):
     def _valid_cron(cls, cron: str | None) -> str | None:
         if cron is None:
             return None
-        cure = "Give minute, hour, day, month and weekday, as in '0 3 * * *'."
+        hint = "Give minute, hour, day, month and weekday, as in '0 3 * * *'."
         if len(cron.split()) != 5:
-            raise ValueError(f"A cron line has five fields. {cure}")
+            raise ValueError(f"A cron line has five fields. {hint}")
         try:
             CronSim(cron, datetime.now(UTC))
         except CronSimError as error:
-            raise ValueError(f"{error}. {cure}") from None
+            raise ValueError(f"{error}. {hint}") from None
         return cron
 
     @field_validator("interval")

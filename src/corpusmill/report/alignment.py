@@ -4,17 +4,17 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from corpusmill.errors import InputError
 from corpusmill.report.content import counted, first_few, visible
-from corpusmill.report.facts import Facts
+from corpusmill.report.statistics import Statistics
+from corpusmill.utils.errors import InputError
 
 
-def enforce(facts: Facts) -> None:
-    if not facts.recipe.checks.alignment:
+def enforce(statistics: Statistics) -> None:
+    if not statistics.recipe.checks.alignment:
         return
     lines = []
-    for corpus in facts.corpora:
-        for name, (first, *later) in _stretches(facts, corpus, ["drift"]).items():
+    for corpus in statistics.corpora:
+        for name, (first, *later) in _stretches(statistics, corpus, ["drift"]).items():
             earliest, latest = first["start_range"]
             lines.append(
                 f"{name}, line {first['first_line']}: The files drift apart here"
@@ -30,10 +30,10 @@ def enforce(facts: Facts) -> None:
         raise InputError("\n".join(map(visible, lines)))
 
 
-def warnings(facts: Facts, corpus: str) -> Iterator[str]:
+def warnings(statistics: Statistics, corpus: str) -> Iterator[str]:
     """The stretches that do not stop the run, dialogues apart."""
-    verdicts = ["doubtful"] if facts.recipe.checks.alignment else ["doubtful", "drift"]
-    for name, found in _stretches(facts, corpus, verdicts).items():
+    verdicts = ["doubtful"] if statistics.recipe.checks.alignment else ["doubtful", "drift"]
+    for name, found in _stretches(statistics, corpus, verdicts).items():
         yield (
             f"{name}: The files seem to drift apart, judging by line lengths: "
             f"{first_few(list(map(_described, found)), '; ')}. "
@@ -42,14 +42,14 @@ def warnings(facts: Facts, corpus: str) -> Iterator[str]:
 
 
 def _stretches(
-    facts: Facts, corpus: str, verdicts: Collection[str]
+    statistics: Statistics, corpus: str, verdicts: Collection[str]
 ) -> dict[str, list[dict[str, Any]]]:
     """By the name of the line-aligned files. The columns of a table cannot drift."""
     found = defaultdict(list)
-    for drift in facts.profile["drift"]:
+    for drift in statistics.profile["drift"]:
         # Profiles from before stretches were reviewed have no verdict.
         if drift["corpus"] == corpus and drift.get("verdict", "doubtful") in verdicts:
-            part = facts.part(corpus, drift["origin"])
+            part = statistics.part(corpus, drift["origin"])
             if part.roles:
                 found[part.name].append(drift)
     return found

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from corpusmill.urls import redact
+from corpusmill.utils.urls import redact
 
 Cell = str | int | list[str]
 """Text, a count, or lines of text."""

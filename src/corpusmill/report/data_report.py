@@ -1,11 +1,11 @@
 """The data report of one run."""
 
+from corpusmill.recipe.job import Job
 from corpusmill.report import checks
 from corpusmill.report.content import Table
-from corpusmill.report.facts import Facts
 from corpusmill.report.rendering import as_html, as_markdown
 from corpusmill.report.sections import all_sections, overview
-from corpusmill.steps.job import Job
+from corpusmill.report.statistics import Statistics
 from corpusmill.store import Artifact
 
 
@@ -19,22 +19,26 @@ class DataReport:
         vocab: Artifact | None = None,
         tokenizer: Artifact | None = None,
     ) -> None:
-        self._facts = Facts(job, data, vocab, tokenizer)
+        self._statistics = Statistics(job, data, vocab, tokenizer)
 
     def warnings(self) -> list[str]:
-        return checks.warnings(self._facts)
+        return checks.warnings(self._statistics)
 
     def enforce(self) -> None:
         """Raise InputError if a corpus lost more training rows than `checks.max_dropped` allows."""
-        checks.enforce(self._facts)
+        checks.enforce(self._statistics)
 
     def overview(self) -> list[Table]:
         """The few tables that a terminal has room for."""
-        return overview(self._facts)
+        return overview(self._statistics)
 
     def markdown(self) -> str:
-        return as_markdown(self._facts.recipe.name, self.warnings(), all_sections(self._facts))
+        return as_markdown(
+            self._statistics.recipe.name, self.warnings(), all_sections(self._statistics)
+        )
 
     def html(self) -> str:
         """One page with plots, which needs no script and no other file."""
-        return as_html(self._facts.recipe.name, self.warnings(), all_sections(self._facts))
+        return as_html(
+            self._statistics.recipe.name, self.warnings(), all_sections(self._statistics)
+        )

@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from corpusmill.data.shards import RawShard, read_shard
 from corpusmill.report.drift import Drift, find_drift, local_ranks
-from corpusmill.shards.files import RawShard, read_shard
 
 Rows = dict[int, tuple[str, str]]
 """The source and the target on each line."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from corpusmill.recipe.sections import SPLITS
+from corpusmill.config.sections import SPLITS
 from corpusmill.report.content import Cell, Section, Table, percent, shortened, visible
 
 _MUCH = 0.05
@@ -22,15 +22,15 @@ def truncation(report: Report) -> Iterator[str]:
             room = limit // 2 if texts == "questions" else limit
             yield (
                 f"{percent(cut / rows)} of the {texts} of '{corpus}' are longer than {room:,} "
-                f"tokens in {split} ({cut:,} of {rows:,}), and are cut. {_cure(report)}."
+                f"tokens in {split} ({cut:,} of {rows:,}), and are cut. {_hint(report)}."
             )
         if entry.get("long_targets") and split != "test":
-            yield f"{_dropped(report, entry)} {_cure(report)}."
+            yield f"{_dropped(report, entry)} {_hint(report)}."
         elif entry.get("long_targets") and "unit" in entry:
             yield (
                 f"{entry['long_targets']:,} of the {rows:,} test responses of '{corpus}' are "
                 f"scored without the start of their prompt, which leaves them no room in "
-                f"{limit:,} tokens. {_cure(report)}."
+                f"{limit:,} tokens. {_hint(report)}."
             )
 
 
@@ -46,10 +46,10 @@ def too_many_dropped(report: Report, max_dropped: float | None) -> Iterator[str]
         if entry["split"] != "train":
             continue
         if fraction == 1:
-            yield f"{_dropped(report, entry)}\n{_cure(report)}."
+            yield f"{_dropped(report, entry)}\n{_hint(report)}."
         elif max_dropped is not None and fraction > max_dropped:
             allow = f"To train on the rest, raise `checks.max_dropped` from {max_dropped}"
-            yield f"{_dropped(report, entry)}\n{_cure(report)}. {allow}."
+            yield f"{_dropped(report, entry)}\n{_hint(report)}. {allow}."
 
 
 def long_rows(report: Report) -> Section:
@@ -98,7 +98,7 @@ def _dropped(report: Report, entry: Mapping[str, Any]) -> str:
     )
 
 
-def _cure(report: Report) -> str:
+def _hint(report: Report) -> str:
     max_length, limit = (report["lengths"][name] for name in ("max_length", "input_limit"))
     if limit is None:
         return "Raise `model.max_length`, or split the texts"

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from corpusmill.parallel import farm_out, map_shards
-from corpusmill.recipe.sections import SPLITS
+from corpusmill.config.sections import SPLITS
+from corpusmill.data.shards import RawShard, read_shard
+from corpusmill.executors.parallel import farm_out, map_shards
+from corpusmill.preprocessing.masks import KEPT, ShardSplit
+from corpusmill.preprocessing.relabelling import MOST_LABELS
 from corpusmill.report.drift_review import reviewed_drift
-from corpusmill.shards.files import RawShard, read_shard
-from corpusmill.shards.masks import KEPT, Piece
-from corpusmill.shards.relabelling import MOST_LABELS
 from corpusmill.store import Artifact, Key, write_json
 from corpusmill.vocab.words import SIDES, WORDED_ROLES, plain_text
 
@@ -30,7 +30,7 @@ Cached = Callable[[Key, Callable[[Path], object]], Artifact]
 
 
 def write_profile(
-    folder: Path, shards: Sequence[tuple[RawShard | None, Sequence[Piece]]], cached: Cached
+    folder: Path, shards: Sequence[tuple[RawShard | None, Sequence[ShardSplit]]], cached: Cached
 ) -> None:
     """Lengths and labels are those of the rows that are kept; drift is that of the files."""
     measured = list(map_shards(lambda shard: _measure(*shard, cached), shards))
@@ -56,7 +56,7 @@ def write_profile(
     write_json(folder / PROFILE, profile)
 
 
-def _measure(shard: RawShard | None, pieces: Sequence[Piece], cached: Cached) -> Artifact:
+def _measure(shard: RawShard | None, pieces: Sequence[ShardSplit], cached: Cached) -> Artifact:
     """A few numbers for every row, kept or not, so that new rows elsewhere invalidate nothing."""
 
     def build(folder: Path) -> None:
@@ -97,10 +97,10 @@ def _hashable(label: Any) -> Any:
     return tuple(label) if isinstance(label, list) else label
 
 
-def _tallies(piece: Piece, measures: Artifact) -> Iterator[tuple[str, dict[Any, int]]]:
+def _tallies(piece: ShardSplit, measures: Artifact) -> Iterator[tuple[str, dict[Any, int]]]:
     """For each role, how many kept rows have each length or label."""
     described = measures.read_json(_DESCRIPTION)[piece.split]
-    keep = piece.fates == KEPT
+    keep = piece.drop_reasons == KEPT
     if not keep.any():
         return
     rows = np.load(measures.fetch(f"{piece.split}.npy"))

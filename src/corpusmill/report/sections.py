@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from corpusmill.recipe.sections import SPLITS
+from corpusmill.config.sections import SPLITS
 from corpusmill.report.content import Bars, Cell, Histogram, Section, Table, percent, shortened
-from corpusmill.report.facts import Facts
 from corpusmill.report.lengths import dropped_rows, long_rows, long_rows_tables
+from corpusmill.report.statistics import Statistics
 
 _MOST_FILES = 20
 _MOST_CLASSES = 100
@@ -25,49 +25,49 @@ _FIGURES: dict[str, Callable[[dict[str, Any]], str]] = {
 }
 
 
-def overview(facts: Facts) -> list[Table]:
-    fit = [_fit_at_a_glance(facts)] if facts.tokenizer else []
-    fit += long_rows_tables(facts.tokenizer)
-    renamed = _renamed_labels(facts, _MOST_RENAMED_IN_OVERVIEW)
-    return [_rows_table(facts), *fit, *([renamed] if renamed.rows else [])]
+def overview(statistics: Statistics) -> list[Table]:
+    fit = [_fit_at_a_glance(statistics)] if statistics.tokenizer else []
+    fit += long_rows_tables(statistics.tokenizer)
+    renamed = _renamed_labels(statistics, _MOST_RENAMED_IN_OVERVIEW)
+    return [_rows_table(statistics), *fit, *([renamed] if renamed.rows else [])]
 
 
-def all_sections(facts: Facts) -> list[Section]:
-    sections = [_rows(facts), _lengths(facts), long_rows(facts.tokenizer)]
-    if facts.labels:
-        sections.append(_classes(facts) if facts.has_classes else _scores(facts))
+def all_sections(statistics: Statistics) -> list[Section]:
+    sections = [_rows(statistics), _lengths(statistics), long_rows(statistics.tokenizer)]
+    if statistics.labels:
+        sections.append(_classes(statistics) if statistics.has_classes else _scores(statistics))
     note = "Rows in the files of all splits. `labels.names` keeps two spellings apart."
-    sections.append(Section("Renamed labels", note, [_renamed_labels(facts, _MOST_CLASSES)]))
-    if facts.vocab:
-        sections.append(_vocabulary(facts))
-    if facts.tokenizer:
-        sections.append(_tokenizer(facts))
-    sections.append(_left_out(facts))
+    sections.append(Section("Renamed labels", note, [_renamed_labels(statistics, _MOST_CLASSES)]))
+    if statistics.vocab:
+        sections.append(_vocabulary(statistics))
+    if statistics.tokenizer:
+        sections.append(_tokenizer(statistics))
+    sections.append(_left_out(statistics))
     return [section for section in sections if any(table.rows for table in section.tables)]
 
 
-def _rows(facts: Facts) -> Section:
-    note = " ".join(_held_out(facts))
-    files = [row for corpus in facts.corpora for row in _file_rows(facts, corpus)]
-    statistics: list[list[Cell]] = [
+def _rows(statistics: Statistics) -> Section:
+    note = " ".join(_held_out(statistics))
+    files = [row for corpus in statistics.corpora for row in _file_rows(statistics, corpus)]
+    by_transform: list[list[Cell]] = [
         [corpus, split, step["name"], ", ".join(f"{count:,} {name}" for name, count in counts)]
-        for corpus, account in facts.corpora.items()
+        for corpus, account in statistics.corpora.items()
         for split in SPLITS
         for step in account["splits"][split]["transforms"]
         if (counts := [item for item in step["statistics"].items() if item[1]])
     ]
     tables = [
-        _rows_table(facts),
+        _rows_table(statistics),
         Table("Files", ["Corpus", "Split", "File", "Read"], files, range(3, 4)),
         Table(
-            "What the transforms counted", ["Corpus", "Split", "Transform", "Counts"], statistics
+            "What the transforms counted", ["Corpus", "Split", "Transform", "Counts"], by_transform
         ),
     ]
     return Section("Rows", note, tables)
 
 
-def _held_out(facts: Facts) -> Iterator[str]:
-    for corpus, splits in facts.accounts["held_out"].items():
+def _held_out(statistics: Statistics) -> Iterator[str]:
+    for corpus, splits in statistics.accounts["held_out"].items():
         parts = [
             f"{'holdout.max_rows' if each['capped'] else percent(each['fraction'])} for {s}"
             for s, each in splits.items()
@@ -76,18 +76,19 @@ def _held_out(facts: Facts) -> Iterator[str]:
             yield f"Held out from the training files of '{corpus}': {' and '.join(parts)}."
 
 
-def _rows_table(facts: Facts) -> Table:
+def _rows_table(statistics: Statistics) -> Table:
     rows: list[list[Cell]] = []
-    for corpus, account in facts.corpora.items():
+    for corpus, account in statistics.corpora.items():
         causes: Counter[str] = Counter()
-        for loss in facts.losses(corpus):
+        for loss in statistics.losses(corpus):
             causes[loss.cause] += loss.rows
         rows.append(
             [
                 corpus,
-                sum(_read(file) for *_, file in facts.files(corpus)),
+                sum(_read(file) for *_, file in statistics.files(corpus)),
                 *(
-                    account["splits"][split]["rows"] - dropped_rows(facts.tokenizer, corpus, split)
+                    account["splits"][split]["rows"]
+                    - dropped_rows(statistics.tokenizer, corpus, split)
                     for split in SPLITS
                 ),
                 [f"{count:,} {cause}" for cause, count in causes.most_common()],
@@ -96,8 +97,8 @@ def _rows_table(facts: Facts) -> Table:
     return Table("", ["Corpus", "Read", "Train", "Valid", "Test", "Left out"], rows, range(1, 5))
 
 
-def _file_rows(facts: Facts, corpus: str) -> Iterator[list[Cell]]:
-    files = list(facts.files(corpus))
+def _file_rows(statistics: Statistics, corpus: str) -> Iterator[list[Cell]]:
+    files = list(statistics.files(corpus))
     for split, part, account in files[:_MOST_FILES]:
         yield [corpus, split, [str(file) for file in part.files], _read(account)]
     if rest := files[_MOST_FILES:]:
@@ -108,11 +109,11 @@ def _read(account: dict[str, Any]) -> int:
     return int(account["rows"] + sum(account["skipped"].values()))
 
 
-def _left_out(facts: Facts) -> Section:
+def _left_out(statistics: Statistics) -> Section:
     causes: list[list[Cell]] = []
     samples: list[list[Cell]] = []
-    for corpus in facts.corpora:
-        for loss in facts.losses(corpus):
+    for corpus in statistics.corpora:
+        for loss in statistics.losses(corpus):
             causes.append([corpus, loss.split, loss.cause, loss.rows])
             samples += [
                 [
@@ -129,8 +130,8 @@ def _left_out(facts: Facts) -> Section:
     return Section("Rows left out", "Filters never drop test rows.", tables)
 
 
-def _lengths(facts: Facts) -> Section:
-    lengths = facts.profile["lengths"]
+def _lengths(statistics: Statistics) -> Section:
+    lengths = statistics.profile["lengths"]
     rows = [
         [each["corpus"], each["role"], each["split"], each["rows"], *each["percentiles"].values()]
         for each in lengths
@@ -151,9 +152,11 @@ def _lengths(facts: Facts) -> Section:
     return Section("Lengths", note, [Table("", headers, rows, range(3, 9))], histograms)
 
 
-def _classes(facts: Facts) -> Section:
-    counts = facts.labels
-    sizes = {split: sum(rows for _, rows in facts.profile["labels"][split]) for split in counts}
+def _classes(statistics: Statistics) -> Section:
+    counts = statistics.labels
+    sizes = {
+        split: sum(rows for _, rows in statistics.profile["labels"][split]) for split in counts
+    }
     names = sorted(
         dict.fromkeys(name for split in counts for name in counts[split]),
         key=lambda name: [-counts[split][name] for split in counts],
@@ -177,10 +180,10 @@ def _classes(facts: Facts) -> Section:
     return Section("Labels", note, [table], bars=Bars(list(counts), shares))
 
 
-def _renamed_labels(facts: Facts, most: int) -> Table:
+def _renamed_labels(statistics: Statistics, most: int) -> Table:
     found = [
         (corpus, each)
-        for corpus, account in facts.corpora.items()
+        for corpus, account in statistics.corpora.items()
         for each in account["labels"]["renamed"]
     ]
     found.sort(key=lambda pair: -pair[1]["rows"])
@@ -190,7 +193,7 @@ def _renamed_labels(facts: Facts, most: int) -> Table:
             repr(shortened(each["new"], 80)) if each["new"] else "dropped",
             each["cause"],
             each["rows"],
-            f"{facts.part(corpus, each['origin']).name}, line {each['line']}",
+            f"{statistics.part(corpus, each['origin']).name}, line {each['line']}",
         ]
         for corpus, each in found[:most]
     ]
@@ -199,11 +202,11 @@ def _renamed_labels(facts: Facts, most: int) -> Table:
     return Table("", ["Label", "Becomes", "Cause", "Rows", "First at"], rows, range(3, 4))
 
 
-def _scores(facts: Facts) -> Section:
-    edges = np.histogram_bin_edges([s for c in facts.labels.values() for s in c], _SCORE_BINS)
+def _scores(statistics: Statistics) -> Section:
+    edges = np.histogram_bin_edges([s for c in statistics.labels.values() for s in c], _SCORE_BINS)
     rows: list[list[Cell]] = []
     histograms = []
-    for split, counts in facts.labels.items():
+    for split, counts in statistics.labels.items():
         scores, weights = list(counts), list(counts.values())
         figures = min(scores), np.average(scores, weights=weights), max(scores)
         rows.append([split, counts.total(), *(f"{figure:.4g}" for figure in figures)])
@@ -213,17 +216,17 @@ def _scores(facts: Facts) -> Section:
     return Section("Labels", "The labels are scores.", [table], histograms)
 
 
-def _vocabulary(facts: Facts) -> Section:
+def _vocabulary(statistics: Statistics) -> Section:
     rows = [
         [side, counts["words"], counts["distinct_words"], counts["vocabulary"]]
-        for side, counts in facts.vocab.items()
+        for side, counts in statistics.vocab.items()
     ]
     table = Table("", ["Side", "Words", "Distinct words", "Vocabulary"], rows, range(1, 4))
     return Section("Vocabulary", "Counted on the training rows.", [table])
 
 
-def _tokenizer(facts: Facts) -> Section:
-    report = facts.tokenizer
+def _tokenizer(statistics: Statistics) -> Section:
+    report = statistics.tokenizer
     sizes = ", ".join(f"{name} {size:,}" for name, size in report["size"].items() if size)
     note = f"Measured on a sample of the training rows. Tokens: {sizes}."
     if report["size"]["model"]:
@@ -241,9 +244,9 @@ def _tokenizer(facts: Facts) -> Section:
     return Section("Tokenizer", " ".join([note, *report["notes"]]), [table])
 
 
-def _fit_at_a_glance(facts: Facts) -> Table:
+def _fit_at_a_glance(statistics: Statistics) -> Table:
     """The tokenizer that is used, after the base's if it is another. The full report has all."""
-    report, sizes = facts.tokenizer, facts.tokenizer["size"]
+    report, sizes = statistics.tokenizer, statistics.tokenizer["size"]
     if not sizes["model"]:
         compared = {"trained": "new"}
     elif report["mode"] == "keep":

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from corpusmill.errors import InputError
 from corpusmill.recipe import Recipe
+from corpusmill.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -20,12 +20,12 @@ def check_targets(report: Mapping[str, Any], recipe: Recipe) -> None:
         return
     # These choices ask for the loss.
     chosen = settings.type == "word" or settings.normalization != "identity" or settings.model
-    cure = {
+    hint = {
         "keep": "Set `tokenizer.mode: extend` to keep them",
         "extend": "Set `tokenizer.mode: replace` to keep them",
         "replace": "Use the default `tokenizer.type` and `normalization` to keep them",
     }[settings.mode]
-    faults = []
+    errors = []
     for fit in _written_sides(report):
         if not (changed := fit.get("rows_changed")):
             continue
@@ -37,12 +37,12 @@ def check_targets(report: Mapping[str, Any], recipe: Recipe) -> None:
         # A plain space in place of a double or a no-break one leaves the text as it reads.
         fraction = (changed - fit["rows_respaced"]) / fit["rows"]
         if limit is None or fraction <= limit or (settings.mode == "replace" and chosen):
-            logger.warning("%s %s.", problem, cure)
+            logger.warning("%s %s.", problem, hint)
         else:
-            faults.append(problem)
-    if faults:
+            errors.append(problem)
+    if errors:
         raise InputError(
-            "\n".join(faults) + f"\n{cure}, or raise `checks.max_unknown` from {limit}."
+            "\n".join(errors) + f"\n{hint}, or raise `checks.max_unknown` from {limit}."
         )
 
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from corpusmill.errors import InputError
 from corpusmill.starter.from_data import recipe_for_data
 from corpusmill.starter.from_opennmt import recipe_for_config
+from corpusmill.utils.errors import InputError
 
 __all__ = ["starter_recipe"]
 

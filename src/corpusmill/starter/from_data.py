@@ -10,12 +10,12 @@ from typing import Any
 from corpusmill.corpora.options import Split
 from corpusmill.corpora.parts import resolve
 from corpusmill.corpora.reading import read
-from corpusmill.errors import InputError
 from corpusmill.objectives import OBJECTIVES
-from corpusmill.recipe.sections import Corpus
+from corpusmill.recipe.corpus import Corpus
 from corpusmill.starter.guessing import Guess, guess
 from corpusmill.starter.sampling import Sample, sample_of
 from corpusmill.starter.writing import comment, document, name_from, path_from, section
+from corpusmill.utils.errors import InputError
 
 _SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _PLAIN_DECODER = "distilbert/distilgpt2"

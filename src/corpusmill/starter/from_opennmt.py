@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from corpusmill.errors import InputError
 from corpusmill.recipe import parse_recipe
 from corpusmill.starter.opennmt_config import Config
 from corpusmill.starter.opennmt_training import model_sections, vocab_section
 from corpusmill.starter.writing import comment, document, name_from, path_from, section
 from corpusmill.transforms.base import REGISTRY
+from corpusmill.utils.errors import InputError
 
 _Scalar = bool | int | float | str
 _OPTION: Any = _Scalar | list[_Scalar] | dict[str, _Scalar]
@@ -74,8 +74,8 @@ class _Conversion:
             ),
             *model_sections(config, self._task),
         ]
-        faults = self._faults(head | {"data": data, "transforms": shared})
-        return document([comment(*faults), *sections, comment(*self._not_carried_over())])
+        errors = self._faults(head | {"data": data, "transforms": shared})
+        return document([comment(*errors), *sections, comment(*self._not_carried_over())])
 
     def _holdout(self, data: dict[str, dict[str, Any]]) -> str:
         if "valid" not in self._corpora or len(data) == 1:

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from corpusmill.corpora.files import DataFile
 from corpusmill.corpora.lines import whole_text
-from corpusmill.errors import InputError
+from corpusmill.utils.errors import InputError
 
 Value = TypeVar("Value")
 _MAX_CHARACTERS = 512 * 1024

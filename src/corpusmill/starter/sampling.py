@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from corpusmill.config.languages import Languages
 from corpusmill.corpora.files import DataFile
 from corpusmill.corpora.formats.tmx import TmxReader
 from corpusmill.corpora.formats.xlsx import XlsxReader
@@ -14,9 +15,8 @@ from corpusmill.corpora.formats.xml import matching_codes
 from corpusmill.corpora.options import ReadOptions
 from corpusmill.corpora.reader import READERS, Request, format_of
 from corpusmill.corpora.values import as_list
-from corpusmill.errors import InputError
-from corpusmill.languages import Languages
-from corpusmill.roles import ALL_ROLES, Roles
+from corpusmill.data.roles import ALL_ROLES, Roles
+from corpusmill.utils.errors import InputError
 
 # Many, because a file sorted by label shows its second class late.
 _ROWS = 20_000

@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import ClassVar
 
-from corpusmill.digests import FileWatch
+from corpusmill.recipe.job import Job
 from corpusmill.steps import history
-from corpusmill.steps.job import Job
 from corpusmill.store import Artifact, Key
 from corpusmill.store.store import Build
+from corpusmill.utils.digests import FileWatch
 
 Inputs = Mapping[str, Artifact]
 """The artifacts of the steps in `needs`, by step name."""
@@ -59,7 +59,7 @@ class Step(ABC):
         store = self.job.store
         with store.in_use(self.recipe.name, linger=True):
             for artifact in inputs.values():
-                store.medium.claim(artifact.name)
+                store.backend.claim(artifact.name)
             self._watch = FileWatch(self.files())
             key = self.key(inputs)
             self._request = history.Request.of(self.recipe, self.name, key)
@@ -89,7 +89,7 @@ class Step(ABC):
     def cached_shard(self, key: Key, build: Build, shares: Collection[str] = ()) -> Artifact:
         """One of many small shares, such as one shard's, that later runs can reuse."""
         self._cached_names.add(key.name)
-        return self.job.store.ensure_share(
+        return self.job.store.ensure_sub_artifact(
             key, self._watched(build), force=self.forced, shares=shares
         )
 

@@ -4,15 +4,15 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from corpusmill.card import Card
-from corpusmill.errors import InputError
+from corpusmill.inference.export_config import ExportConfig
+from corpusmill.recipe.job import Job
 from corpusmill.steps.evaluate import without_weights
-from corpusmill.steps.job import Job
 from corpusmill.store import Artifact
 from corpusmill.tracking.connection import check_experiment, deleted_experiment, tracking_uri
 from corpusmill.tracking.peek import peek
 from corpusmill.tracking.version import Version, not_ours
-from corpusmill.urls import redact
+from corpusmill.utils.errors import InputError
+from corpusmill.utils.urls import redact
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def check_name(job: Job) -> None:
         check_experiment(name)
         registry = ModelRegistry(name, job.store)
         if (holder := registry.holder(alias)) and not _check_tags(job, holder):
-            check_task(job, Card.read(without_weights(registry.export(holder))).task)
+            check_task(job, ExportConfig.read(without_weights(registry.export(holder))).task)
 
 
 def check_before_training(job: Job, data: Artifact) -> None:
@@ -47,13 +47,13 @@ def check_before_training(job: Job, data: Artifact) -> None:
         if holder is None:
             return
         model = without_weights(registry.export(holder))
-        card = Card.read(model)
+        card = ExportConfig.read(model)
         check_task(job, card.task)
         try:
             for corpus in card.corpora:
                 card.pipe(corpus, model)
-        except InputError as fault:
-            raise InputError(f"{_reference(job)} cannot be scored as the rival: {fault}") from None
+        except InputError as error:
+            raise InputError(f"{_reference(job)} cannot be scored as the rival: {error}") from None
         if problem := shrinkage(job, data, holder):
             raise InputError(problem)
 
@@ -100,11 +100,11 @@ def shrinkage(job: Job, data: Artifact, holder: Version) -> str | None:
                 f"{job.recipe.promote.alias}. That is a loss of {(then - now) / then:.1%}, and "
                 f"checks.max_shrink is {limit:g}."
             )
-    cure = (
+    hint = (
         "Restore the missing rows. If they were removed on purpose, raise checks.max_shrink or "
         "set it to null."
     )
-    return "\n".join([*problems, cure]) if problems else None
+    return "\n".join([*problems, hint]) if problems else None
 
 
 def _most_shrunk(now: dict[str, int], then: dict[str, int]) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from corpusmill.steps import history
 from corpusmill.store import Store
-from corpusmill.store.medium import Item
+from corpusmill.store.backend import Item
 from corpusmill.store.sweep import Swept, sweep
 from corpusmill.tracking.holdings import Holdings, registered_models
 
@@ -20,7 +20,7 @@ def collect_garbage(store: Store, *, dry_run: bool = False) -> Swept:
         names = {name for request in recent for name in (request.artifact, *request.shares)}
         keys = {name.partition("/")[2] for name in names}
         for old in () if dry_run else {r.record for r in requests} - {r.record for r in recent}:
-            store.medium.remove(old)
+            store.backend.remove(old)
         return {
             "registered models": [item for item in items if _is_registered(item, holdings)],
             "last runs": [item for item in items if item.name in names],
@@ -29,7 +29,7 @@ def collect_garbage(store: Store, *, dry_run: bool = False) -> Swept:
             ],
         }
 
-    return sweep(store.medium, wanted, dry_run=dry_run)
+    return sweep(store.backend, wanted, dry_run=dry_run)
 
 
 def _is_registered(item: Item, holdings: Holdings) -> bool:

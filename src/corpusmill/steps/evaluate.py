@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from corpusmill import progress
-from corpusmill.card import MODEL, TRAINED_ON, Card, read_trained_on
-from corpusmill.errors import OutOfScopeError
-from corpusmill.evaluation.predictor import Predictor
+from corpusmill.data.prepared import PreparedData
+from corpusmill.data.shards import read_shard
 from corpusmill.evaluation.reports import write_reports
 from corpusmill.evaluation.results import (
     Result,
@@ -21,14 +19,17 @@ from corpusmill.evaluation.results import (
     write_results,
 )
 from corpusmill.evaluation.scores import METRICS, caveats, summarise
+from corpusmill.inference.export_config import ExportConfig
+from corpusmill.inference.predictor import Predictor
+from corpusmill.models.layout import MODEL, TRAINED_ON, read_trained_on
 from corpusmill.objectives import Objective
-from corpusmill.registry import plugin_source_digest
-from corpusmill.shards.files import read_shard
+from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Inputs, Step
-from corpusmill.steps.finetune import learn_facts, objective_settings, write_card
-from corpusmill.steps.job import Job
-from corpusmill.steps.prepared import PreparedData
+from corpusmill.steps.finetune import infer_config, objective_settings, write_export_config
 from corpusmill.store import Artifact, Key, write_json
+from corpusmill.utils import progress
+from corpusmill.utils.errors import OutOfScopeError
+from corpusmill.utils.plugins import plugin_source_digest
 
 logger = logging.getLogger(__name__)
 
@@ -79,10 +80,10 @@ class EvaluateStep(Step):
 
     def _scoring_settings(self, inputs: Inputs) -> dict[str, Any]:
         """What the recipe decides for whichever model is scored, so that any two compare."""
-        facts = learn_facts(self.job, inputs["transform"])
+        task_config = infer_config(self.job, inputs["transform"])
         return {
-            "labels": [facts.get("labels"), facts.get("prefixed")],
-            "answer_pattern": facts["answering"].get("answer_pattern"),
+            "labels": [task_config.get("labels"), task_config.get("prefixed")],
+            "answer_pattern": task_config["answering"].get("answer_pattern"),
             "languages": {corpus: self._language(corpus) for corpus in self.recipe.data},
             "remove_overlap": self.recipe.checks.remove_overlap,
         }
@@ -100,7 +101,7 @@ class EvaluateStep(Step):
     def _score(
         self, predictor: Predictor, trained_on: np.ndarray, folder: Path, inputs: Inputs
     ) -> None:
-        objective = self.recipe.objective(learn_facts(self.job, inputs["transform"]))
+        objective = self.recipe.objective(infer_config(self.job, inputs["transform"]))
         predictor.objective = _with_pattern_of(objective, predictor.objective)
         corpora = PreparedData(inputs["transform"]).corpora
         if predictor.objective.reported_metrics() != objective.reported_metrics():
@@ -121,8 +122,8 @@ class EvaluateStep(Step):
                         trained_on=trained_on,
                         show=show,
                     )
-                except OutOfScopeError as fault:
-                    self._cannot_answer(corpus, fault)
+                except OutOfScopeError as error:
+                    self._cannot_answer(corpus, error)
         results = spread_trained_on(results)
         write_results(results, folder)
         renamed = map(objective.rename_class, predictor.objective.classes())
@@ -142,8 +143,8 @@ class EvaluateStep(Step):
     def _writes_reports(self) -> bool:
         return True
 
-    def _cannot_answer(self, corpus: str, fault: OutOfScopeError) -> None:
-        raise fault
+    def _cannot_answer(self, corpus: str, error: OutOfScopeError) -> None:
+        raise error
 
 
 class RivalStep(EvaluateStep):
@@ -172,11 +173,11 @@ class RivalStep(EvaluateStep):
     def build(self, folder: Path, inputs: Inputs) -> None:
         if self.champion:
             return super().build(folder, inputs)
-        card_only = folder.with_name("card")
-        write_card(card_only, self.job, inputs["transform"])
+        config_only = folder.with_name("card")
+        write_export_config(config_only, self.job, inputs["transform"])
         assert self.job.base
         base = self.job.base.folder()
-        predictor = Predictor(card_only, untuned=base)
+        predictor = Predictor(config_only, untuned=base)
         return self._score(predictor, read_trained_on(base), folder, inputs)
 
     def check(self, output: Artifact) -> None:
@@ -192,16 +193,16 @@ class RivalStep(EvaluateStep):
         assert self.champion
         return self.champion
 
-    def _cannot_answer(self, corpus: str, fault: OutOfScopeError) -> None:
+    def _cannot_answer(self, corpus: str, error: OutOfScopeError) -> None:
         # A corpus or a language that is new since the rival was made.
-        logger.warning("The comparison leaves out %s: %s", corpus, fault)
+        logger.warning("The comparison leaves out %s: %s", corpus, error)
 
 
 def check_references(job: Job, data: Artifact) -> None:
     """Refuse test rows that could not be scored, before any training."""
     if job.recipe.model is None or not job.recipe.evaluate.answer_pattern:
         return
-    objective, prepared = job.recipe.objective(learn_facts(job, data)), PreparedData(data)
+    objective, prepared = job.recipe.objective(infer_config(job, data)), PreparedData(data)
     for corpus in prepared.corpora:
         if (rows := _test_rows(prepared, corpus)) is not None:
             objective.check_references(corpus, rows)
@@ -214,9 +215,9 @@ def _test_rows(data: PreparedData, corpus: str) -> pa.Table | None:
 
 def _with_pattern_of(today: Objective, own: Objective) -> Objective:
     """A model's own objective, asked for the answers that today's answer pattern scores."""
-    pattern = today.facts["answering"].get("answer_pattern")
-    answering = {**own.facts.get("answering", {}), "answer_pattern": pattern}
-    return type(own)({**own.facts, "answering": answering})
+    pattern = today.task_config["answering"].get("answer_pattern")
+    answering = {**own.task_config.get("answering", {}), "answer_pattern": pattern}
+    return type(own)({**own.task_config, "answering": answering})
 
 
 def without_weights(export: Artifact) -> Path:
@@ -227,5 +228,5 @@ def without_weights(export: Artifact) -> Path:
 def _code_of(export: Artifact) -> dict[str, Any]:
     """An export names its transforms, but the code that runs them is what is installed today."""
     model = without_weights(export)
-    card = Card.read(model)
+    card = ExportConfig.read(model)
     return {"transforms": {c: card.pipe(c, model).fingerprint("fixed") for c in card.corpora}}

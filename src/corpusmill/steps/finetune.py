@@ -6,41 +6,42 @@ from typing import Any
 
 import numpy as np
 
-from corpusmill.card import MODEL, Card, read_trained_on, write_trained_on
-from corpusmill.generation_settings import check_settings, record_settings, with_own_settings
-from corpusmill.objectives.labels import SeenLabel
+from corpusmill.data.prepared import PreparedData
+from corpusmill.data.shards import input_hashes
+from corpusmill.inference.export_config import ExportConfig
+from corpusmill.models.generation_settings import check_settings, record_settings, with_own_settings
+from corpusmill.models.layout import MODEL, read_trained_on, write_trained_on
+from corpusmill.objectives.common.labels import SeenLabel
 from corpusmill.recipe import Recipe
-from corpusmill.registry import plugin_source_digest
-from corpusmill.shards.files import input_hashes
+from corpusmill.recipe.job import Job
+from corpusmill.recipe.pinned_base import PinnedBase
 from corpusmill.steps.base import Inputs, Step
-from corpusmill.steps.base_model import PinnedBase
-from corpusmill.steps.job import Job
-from corpusmill.steps.prepared import PreparedData
 from corpusmill.steps.tokenizer import MODEL_TOKENIZER
-from corpusmill.steps.vocab import VOCAB_FILES
 from corpusmill.store import Artifact, Key, link_or_copy
 from corpusmill.training import checkpoints
 from corpusmill.training.child import CurveListener, train_in_child
 from corpusmill.training.spec import TrainingSpec
+from corpusmill.utils.plugins import plugin_source_digest
+from corpusmill.vocab.stored import VOCAB_FILES
 
 _VERSION = 2
 # They change the weights by no more than rounding, as other hardware does.
 _ONLY_SPEED_AND_MEMORY = {"checkpoint_seconds", "gradient_checkpointing", "compile"}
 
 
-def learn_facts(job: Job, data: Artifact) -> dict[str, Any]:
+def infer_config(job: Job, data: Artifact) -> dict[str, Any]:
     seen = []
     for label in data.read_json("labels.json"):
         split, number = label["origin"]
         file = job.parts[label["corpus"]][split][number].name
         seen.append(SeenLabel(label["value"], label["split"], file, label["line"]))
     base_config = job.base.config() if job.base else {}
-    facts = job.recipe.objective.learn_facts(job.recipe, seen, base_config)
-    return {**facts, "answering": _answering(job.recipe)}
+    task_config = job.recipe.objective.infer_config(job.recipe, seen, base_config)
+    return {**task_config, "answering": _generation_settings(job.recipe)}
 
 
-def write_card(model: Path, job: Job, data: Artifact) -> None:
-    Card.write(model, job.recipe, PreparedData(data).inputs, learn_facts(job, data))
+def write_export_config(model: Path, job: Job, data: Artifact) -> None:
+    ExportConfig.write(model, job.recipe, PreparedData(data).inputs, infer_config(job, data))
 
 
 def objective_settings(job: Job, data: Artifact) -> dict[str, Any]:
@@ -58,7 +59,7 @@ def _card_settings(job: Job, data: Artifact) -> dict[str, Any]:
     return {
         "task": [recipe.task, objective.version, plugin_source_digest(objective)],
         "inputs": PreparedData(data).inputs,
-        **learn_facts(job, data),
+        **infer_config(job, data),
         "data": {
             name: {
                 "languages": corpus.languages and corpus.languages.model_dump(),
@@ -145,7 +146,7 @@ class FinetuneStep(Step):
         for name in trained.files:
             link_or_copy(trained.folder / name, folder / name)
         record_settings(folder / MODEL, evaluate.beams, evaluate.max_new_tokens)
-        write_card(folder / MODEL, self.job, inputs["transform"])
+        write_export_config(folder / MODEL, self.job, inputs["transform"])
         shards = PreparedData(inputs["transform"]).shards("train") if self.recipe.train else []
         seen = [input_hashes(shard.path)[0] for shard in shards]
         seen += [read_trained_on(m.folder()) for m in (self.job.base, self.job.teacher) if m]
@@ -160,14 +161,14 @@ class FinetuneStep(Step):
         )
         scratch = folder.with_name("scratch")
         scratch.mkdir()
-        facts = learn_facts(self.job, inputs["transform"])
-        del facts["answering"]
+        task_config = infer_config(self.job, inputs["transform"])
+        del task_config["answering"]
         base = self.job.base.folder() if self.job.base else None
         if base:
             base = with_own_settings(base, scratch / "base", trained=bool(self.recipe.train))
         return TrainingSpec(
             recipe=self.recipe,
-            facts=facts,
+            task_config=task_config,
             train=train,
             valid=valid,
             vocab=inputs["vocab"].folder if self._draws_from_vocab else None,
@@ -192,5 +193,5 @@ class FinetuneStep(Step):
         return bool(self.recipe.train) and any(pipe.needs_vocab for pipe in pipes)
 
 
-def _answering(recipe: Recipe) -> dict[str, Any]:
+def _generation_settings(recipe: Recipe) -> dict[str, Any]:
     return recipe.evaluate.model_dump(exclude={"metric"})

@@ -5,18 +5,19 @@ from pathlib import Path
 
 import numpy as np
 
-from corpusmill.card import MODEL, Card
+from corpusmill.data.prepared import PreparedData
+from corpusmill.data.shards import read_shard
 from corpusmill.evaluation.results import RESULTS, read_results, scored, write_results
 from corpusmill.evaluation.scores import METRICS, summarise
+from corpusmill.inference.export_config import ExportConfig
+from corpusmill.models.layout import MODEL
 from corpusmill.objectives import Objective
-from corpusmill.objectives.base import IGNORED, FloorData
-from corpusmill.registry import plugin_source_digest
-from corpusmill.shards.files import read_shard
+from corpusmill.objectives.common.base import IGNORED, FloorData
+from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.evaluate import METRIC_LIBRARIES, without_weights
-from corpusmill.steps.job import Job
-from corpusmill.steps.prepared import PreparedData
 from corpusmill.store import Artifact, Key, write_json
+from corpusmill.utils.plugins import plugin_source_digest
 
 _VERSION = 1
 # About two million tokens. More would hardly improve a unigram model.
@@ -52,7 +53,7 @@ class FloorStep(Step):
         return Key(self.kind, _VERSION, settings, digests, libraries=METRIC_LIBRARIES)
 
     def build(self, folder: Path, inputs: Inputs) -> None:
-        objective = Card.read(without_weights(inputs["finetune"])).objective()
+        objective = ExportConfig.read(without_weights(inputs["finetune"])).objective()
         allowed = not self.recipe.checks.remove_overlap
         results = scored(read_results(inputs["evaluate"].folder), overlap_allowed=allowed)
         data = FloorData([r.input for r in results], lambda: _token_counts(objective, inputs))

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from corpusmill.digests import digest_json
 from corpusmill.recipe import Recipe
 from corpusmill.store import Key, Store
+from corpusmill.utils.digests import digest_json
 
 # Two, so that undoing a change costs nothing.
 RESULTS_KEPT = 2
@@ -32,11 +32,11 @@ class Request(NamedTuple):
 
 def record(store: Store, request: Request) -> None:
     """Before the work, so that the checkpoints of an interrupted step have an owner too."""
-    store.medium.write_fields(request.record, **request._asdict())
+    store.backend.write_fields(request.record, **request._asdict())
 
 
 def read_requests(store: Store) -> list[Request]:
-    found = map(store.medium.read_fields, store.medium.records("history"))
+    found = map(store.backend.read_fields, store.backend.records("history"))
     return [Request(*(fields[name] for name in Request._fields)) for fields in found if fields]
 
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from corpusmill import progress
-from corpusmill.corpora.parts import Part
+from corpusmill.corpora.parts import DataSource
 from corpusmill.corpora.reading import read
-from corpusmill.digests import FileWatch
-from corpusmill.errors import InputError
-from corpusmill.parallel import farm_out, map_shards
-from corpusmill.shards.files import cut, digest_rows, roles_only, write_shard
+from corpusmill.data.shards import cut, digest_rows, roles_only, write_shard
+from corpusmill.executors.parallel import farm_out, map_shards
+from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Inputs, Step
-from corpusmill.steps.job import Job
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
+from corpusmill.utils import progress
+from corpusmill.utils.digests import FileWatch
+from corpusmill.utils.errors import InputError
 
 _VERSION = 1
 
@@ -98,7 +98,7 @@ class IngestStep(Step):
     def _group_by(self) -> str | None:
         return self.recipe.holdout.group_by if self.recipe.holdout else None
 
-    def _ingest_file(self, part: Part, digests: list[tuple[str, str]]) -> Artifact:
+    def _ingest_file(self, part: DataSource, digests: list[tuple[str, str]]) -> Artifact:
         shards: list[str] = []
 
         def build(folder: Path) -> None:
@@ -111,7 +111,7 @@ class IngestStep(Step):
         key = Key("ingest-file", _VERSION, settings, files=digests, libraries=libraries)
         return self.cached_shard(key, build, shards)
 
-    def _write_shards(self, part: Part, folder: Path) -> list[str]:
+    def _write_shards(self, part: DataSource, folder: Path) -> list[str]:
         """Returns the names of the shards' own artifacts."""
         skipped: Counter[str] = Counter()
         tables = read(
@@ -156,7 +156,7 @@ def _options_of(fingerprints: list[dict[str, Any]]) -> dict[str, Any]:
     return {"files": len(fingerprints), "options": fingerprints}
 
 
-def _no_rows(parts: list[Part], accounts: list[dict[str, Any]]) -> InputError:
+def _no_rows(parts: list[DataSource], accounts: list[dict[str, Any]]) -> InputError:
     skipped = sum((Counter(account["skipped"]) for account in accounts), Counter[str]())
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
     return InputError.at(

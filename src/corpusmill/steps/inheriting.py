@@ -4,14 +4,14 @@ import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from corpusmill.card import Card
-from corpusmill.errors import InputError
-from corpusmill.languages import Languages
+from corpusmill.config.languages import Languages
+from corpusmill.inference.export_config import ExportConfig
 from corpusmill.recipe import Recipe
-from corpusmill.steps.base_model import PinnedBase
+from corpusmill.recipe.pinned_base import PinnedBase
 from corpusmill.transforms.base import Transform, TransformEntry, name_of
 from corpusmill.transforms.inherited import Inherited, KeepForTeacher
 from corpusmill.transforms.pipe import Pipe
+from corpusmill.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -25,8 +25,8 @@ class _Unit(NamedTuple):
 
 class _Export:
     def __init__(self, pinned: PinnedBase, key: str) -> None:
-        self.folder = pinned.card_folder()
-        self.card = Card.read(self.folder)
+        self.folder = pinned.config_folder()
+        self.card = ExportConfig.read(self.folder)
         self.named = f"model.{key}: {pinned.location}"
         self._place = pinned.stored or pinned.location
 
@@ -46,11 +46,11 @@ class _Export:
         repeated = [n for n in names if own and _shipped(_transforms(self.units(n))) == own]
         return repeated or names
 
-    def ambiguity(self, corpus: str, what: str, cure: str = "") -> InputError:
+    def ambiguity(self, corpus: str, what: str, hint: str = "") -> InputError:
         names = ", ".join(sorted(self.card.corpora))
         return InputError(
             f"{self.named} has corpora that differ in their {what}, and data.{corpus} is none of "
-            f"them. Give it the name of the one that it is like ({names}){cure}."
+            f"them. Give it the name of the one that it is like ({names}){hint}."
         )
 
     def _entry(self, saved: dict[str, Any], loaded: Transform) -> TransformEntry:
@@ -77,8 +77,8 @@ def _with_base(recipe: Recipe, base: _Export) -> Recipe:
     settings = _lengths_and_search(recipe, base.card) if same_task else {}
     recipe = recipe.model_copy(update={"data": data, "transforms": shared, **settings})
     for name in recipe.data:
-        if faults := recipe.pipe(name).faults(recipe.objective.roles.allowed):
-            raise InputError(f"{base.named} brings its own transforms. {faults[0]}")
+        if errors := recipe.pipe(name).errors(recipe.objective.roles.allowed):
+            raise InputError(f"{base.named} brings its own transforms. {errors[0]}")
     return recipe
 
 
@@ -106,8 +106,8 @@ def _usable(units: list[_Unit], recipe: Recipe, base: _Export) -> list[_Unit]:
         return units
     usable = []
     for unit in units:
-        if faults := unit.transform.faults(recipe.objective.roles.allowed, []):
-            name, why = name_of(unit.transform), faults[0].partition(". ")[0]
+        if errors := unit.transform.errors(recipe.objective.roles.allowed, []):
+            name, why = name_of(unit.transform), errors[0].partition(". ")[0]
             logger.warning("%s is used without its transform '%s': it %s.", base.named, name, why)
         else:
             usable.append(unit)
@@ -186,14 +186,14 @@ def _divided(recipe: Recipe, lists: _Lists) -> tuple[list[TransformEntry], _List
     return [entry for entry in first if entry == "dedupe"], {n: heads[n] + rest[n] for n in lists}
 
 
-def _lengths_and_search(recipe: Recipe, card: Card) -> dict[str, Any]:
+def _lengths_and_search(recipe: Recipe, card: ExportConfig) -> dict[str, Any]:
     """The sections `model` and `evaluate`."""
     assert recipe.model is not None
-    max_length, stride = recipe.model.max_length or card.max_length, card.facts.get("stride")
+    max_length, stride = recipe.model.max_length or card.max_length, card.task_config.get("stride")
     if recipe.model.stride is not None or (max_length and (stride or 0) >= max_length):
         stride = recipe.model.stride
     search = {
-        name: getattr(recipe.evaluate, name) or card.facts.get("answering", {}).get(name)
+        name: getattr(recipe.evaluate, name) or card.task_config.get("answering", {}).get(name)
         for name in ("beams", "max_new_tokens")
     }
     return {

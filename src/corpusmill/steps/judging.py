@@ -2,16 +2,16 @@
 
 from collections.abc import Collection, Iterator
 
-from corpusmill.card import Card
-from corpusmill.evaluation.gate import Contender, Verdict, judge
+from corpusmill.data.prepared import PreparedData
+from corpusmill.evaluation.gate import ScoredModel, Verdict, judge
 from corpusmill.evaluation.results import read_results, scored
 from corpusmill.evaluation.scores import METRICS
+from corpusmill.inference.export_config import ExportConfig
+from corpusmill.recipe.job import Job
 from corpusmill.report.content import first_few, shortened, visible
 from corpusmill.steps.base import Inputs
 from corpusmill.steps.evaluate import RivalStep, without_weights
 from corpusmill.steps.floor import score_floor
-from corpusmill.steps.job import Job
-from corpusmill.steps.prepared import PreparedData
 
 
 def decide(
@@ -23,10 +23,10 @@ def decide(
 ) -> Verdict:
     """`step` scores the rival. If that has the alias, `holder` is its version, and
     `trained_corpora` are those that it had training rows of."""
-    card = Card.read(without_weights(inputs["finetune"]))
+    card = ExportConfig.read(without_weights(inputs["finetune"]))
     name = f"version {holder}" if holder else "the untuned base"
     if step and step.champion:
-        champion = Card.read(without_weights(step.champion))
+        champion = ExportConfig.read(without_weights(step.champion))
         lost = [
             *_lost_classes(card, champion, name),
             *_lost_languages(card, champion, name),
@@ -38,9 +38,9 @@ def decide(
     results = read_results(inputs["evaluate"].folder)
     floor = rival = None
     if trivial := score_floor(job, inputs):
-        floor = Contender(trivial.read_json(METRICS)["name"], read_results(trivial.folder))
+        floor = ScoredModel(trivial.read_json(METRICS)["name"], read_results(trivial.folder))
     if step:
-        rival = Contender(name, read_results(step.run(inputs)[0].folder))
+        rival = ScoredModel(name, read_results(step.run(inputs)[0].folder))
         if results and holder and not rival.results:
             return Verdict(
                 False,
@@ -55,7 +55,7 @@ def decide(
     return judge(objective, metric, job.recipe.promote, results, floor=floor, rival=rival)
 
 
-def _lost_classes(card: Card, champion: Card, name: str) -> Iterator[str]:
+def _lost_classes(card: ExportConfig, champion: ExportConfig, name: str) -> Iterator[str]:
     if lost := card.objective().lost_classes(champion.objective()):
         shown = first_few([f"'{visible(shortened(each, 60))}'" for each in lost])
         yield (
@@ -64,7 +64,7 @@ def _lost_classes(card: Card, champion: Card, name: str) -> Iterator[str]:
         )
 
 
-def _lost_languages(card: Card, champion: Card, name: str) -> Iterator[str]:
+def _lost_languages(card: ExportConfig, champion: ExportConfig, name: str) -> Iterator[str]:
     """Only those of corpora that are still in the recipe: to remove one drops it on purpose."""
     pairs = [corpus.languages for corpus in card.corpora.values()]
     for corpus, before in champion.corpora.items():

@@ -1,15 +1,15 @@
 """The order of the steps, and running them without an orchestrator."""
 
-from corpusmill.errors import InputError, suggest
+from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Step
 from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.ingest import IngestStep
-from corpusmill.steps.job import Job
 from corpusmill.steps.tokenizer import TokenizerStep
 from corpusmill.steps.transform import TransformStep
 from corpusmill.steps.vocab import VocabStep
 from corpusmill.store import Artifact
+from corpusmill.utils.errors import InputError, suggest
 
 KINDS = ("ingest", "transform", "vocab", "tokenizer", "finetune", "evaluate", "register")
 

@@ -2,9 +2,9 @@
 
 from typing import Literal, NamedTuple
 
+from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Step
 from corpusmill.steps.champion import check_name
-from corpusmill.steps.job import Job
 from corpusmill.steps.order import cached_steps
 from corpusmill.store import Artifact, Key
 from corpusmill.store.artifact import DamagedArtifactError, MissingArtifactError
@@ -29,7 +29,7 @@ def plan(job: Job) -> list[Planned]:
             continue
         key = step.key(found)
         try:
-            found[step.name] = job.store.medium.open(key.name)
+            found[step.name] = job.store.backend.open(key.name)
         except DamagedArtifactError as damage:
             planned.append(Planned(step.kind, step.name, "compute", _why(step, key, damage)))
         else:
@@ -44,7 +44,7 @@ def _why(step: Step, key: Key, damage: DamagedArtifactError) -> str:
     store = step.job.store
     if not isinstance(damage, MissingArtifactError):
         return f"in its stored result, {damage}"
-    if store.medium.has_checkpoint(key.digest):
+    if store.backend.has_checkpoint(key.digest):
         return "it was interrupted, and goes on from a checkpoint"
     earlier = store.read_note("last key", step.recipe.name, step.name)
     if earlier is None:

@@ -5,22 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from corpusmill.errors import InputError, suggest
+from corpusmill.config.sections import SPLITS
+from corpusmill.data.prepared import PreparedData
+from corpusmill.data.shards import read_shard, roles_only
 from corpusmill.recipe import Recipe
-from corpusmill.recipe.sections import SPLITS
-from corpusmill.shards.files import read_shard, roles_only
-from corpusmill.steps.job import Job
 from corpusmill.steps.order import run_until
-from corpusmill.steps.prepared import PreparedData
-from corpusmill.steps.vocab import load_vocab
+from corpusmill.steps.resolve import resolve_job
 from corpusmill.training.mixing import noise_seeds
+from corpusmill.utils.errors import InputError, suggest
+from corpusmill.vocab.stored import load_vocab
 
 
 def preview(recipe: Recipe, split: str) -> Iterator[dict[str, Any]]:
     """A split's rows in file order, by role. Training rows carry the first epoch's noise."""
     if split not in SPLITS:
         raise InputError(f"There is no split '{split}'. {suggest(split, SPLITS)}")
-    job = Job.resolve(recipe, with_base=False)
+    job = resolve_job(recipe, with_base=False)
     recipe = job.recipe  # With the transforms of an exported base.
     needs_vocab = split == "train" and any(recipe.pipe(name).needs_vocab for name in recipe.data)
     artifacts = run_until(job, "vocab" if needs_vocab else "transform")

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from corpusmill.card import Card
 from corpusmill.evaluation.gate import Verdict
+from corpusmill.inference.export_config import ExportConfig
+from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Inputs
 from corpusmill.steps.champion import check_task, rows_by_file, shrinkage
 from corpusmill.steps.evaluate import RivalStep, without_weights
-from corpusmill.steps.job import Job
 from corpusmill.steps.judging import decide
 from corpusmill.tracking.alias import Alias, catch_up
 from corpusmill.tracking.model_card import has_all_data, model_card
@@ -88,7 +88,7 @@ def _rival_step(job: Job, registry: ModelRegistry, holder: Version | None) -> Ri
     if holder is None:
         return RivalStep(job, None) if job.base else None
     export = registry.export(holder)
-    check_task(job, Card.read(without_weights(export)).task)
+    check_task(job, ExportConfig.read(without_weights(export)).task)
     return RivalStep(job, export)
 
 

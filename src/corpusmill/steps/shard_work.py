@@ -7,22 +7,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from corpusmill import progress
-from corpusmill.objectives.labels import LabelScheme
-from corpusmill.parallel import map_shards
+from corpusmill.data.shards import RawShard, cut, digest_rows, read_shard
+from corpusmill.executors.parallel import map_shards
+from corpusmill.objectives.common.labels import LabelScheme
+from corpusmill.preprocessing import shard_jobs
+from corpusmill.preprocessing.holdout import HeldOut, splits_of
+from corpusmill.preprocessing.masks import ShardSplit
+from corpusmill.preprocessing.preparing import CANDIDATES
+from corpusmill.preprocessing.relabelling import LabelCount, replacements_for
+from corpusmill.preprocessing.surveying import draws_in, labels_in
 from corpusmill.recipe import Recipe
-from corpusmill.registry import plugin_source_digest
 from corpusmill.report.profile import Cached
-from corpusmill.shards import farming
-from corpusmill.shards.files import RawShard, cut, digest_rows, read_shard
-from corpusmill.shards.holdout import HeldOut, splits_of
-from corpusmill.shards.masks import Piece
-from corpusmill.shards.preparing import CANDIDATES
-from corpusmill.shards.relabelling import LabelCount, replacements_for
-from corpusmill.shards.surveying import draws_in, labels_in
 from corpusmill.store import Artifact, Key
 from corpusmill.transforms.docify import Docify
 from corpusmill.transforms.pipe import Pipe
+from corpusmill.utils import progress
+from corpusmill.utils.plugins import plugin_source_digest
 
 VERSION = 3
 LIBRARIES = ("pyarrow",)
@@ -31,7 +31,7 @@ LIBRARIES = ("pyarrow",)
 class PreparedShard(NamedTuple):
     raw: RawShard | None
     """None for hold-out candidates, which are gathered from all shards of a file."""
-    pieces: list[Piece]
+    pieces: list[ShardSplit]
 
 
 def task_settings(recipe: Recipe) -> dict[str, Any]:
@@ -54,7 +54,7 @@ class ShardWork:
         def survey_one(shard: RawShard) -> tuple[str, Artifact]:
             return shard.digest, self._cached(
                 self._key("survey-shard", shard.digest),
-                lambda folder: farming.survey(folder, shard.path, self._task),
+                lambda folder: shard_jobs.survey(folder, shard.path, self._task),
             )
 
         new = [shard for shard in raw if shard.digest not in self._surveys]
@@ -109,7 +109,7 @@ class ShardWork:
         arguments = split, self._task, self._pipes[corpus], limits, replacements
         return self._cached(
             self._key("transform-shard", shard.digest, **settings),
-            lambda folder: farming.prepare(folder, shard.path, *arguments),
+            lambda folder: shard_jobs.prepare(folder, shard.path, *arguments),
         )
 
     def _prepare_candidates(
@@ -122,7 +122,7 @@ class ShardWork:
             rows = rows.append_column("_split", pa.array(splits.tolist(), pa.string()))
             return self._cached(
                 self._key("holdout-shard", digest_rows(rows), **self._pipe_settings(corpus)),
-                lambda folder: farming.prepare_candidates(folder, rows, self._task, pipe),
+                lambda folder: shard_jobs.prepare_candidates(folder, rows, self._task, pipe),
             )
 
         return map_shards(prepare, cut(read_shard(shard.fetch(CANDIDATES)) for shard in shards))
@@ -135,9 +135,11 @@ class ShardWork:
         return Key(kind, VERSION, settings, {"rows": rows}, libraries=LIBRARIES)
 
 
-def _pieces(corpus: str, origin: tuple[str, int], shard: Artifact) -> list[Piece]:
+def _pieces(corpus: str, origin: tuple[str, int], shard: Artifact) -> list[ShardSplit]:
     accounts = shard.read_json("account.json")
-    return [Piece(corpus, split, origin, shard, account) for split, account in accounts.items()]
+    return [
+        ShardSplit(corpus, split, origin, shard, account) for split, account in accounts.items()
+    ]
 
 
 def _without_joining(pipe: Pipe) -> Pipe:

@@ -6,17 +6,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from corpusmill.card import Card
-from corpusmill.digests import digest_file
-from corpusmill.errors import InputError
+from corpusmill.data.prepared import PreparedData
+from corpusmill.inference.export_config import ExportConfig
 from corpusmill.objectives.causal_lm import CausalLM
 from corpusmill.objectives.question_answering import QuestionAnswering
 from corpusmill.report.lengths import too_many_dropped, truncation
 from corpusmill.report.unwritable import check_targets
 from corpusmill.steps.base import Inputs, Step
-from corpusmill.steps.prepared import PreparedData
-from corpusmill.steps.vocab import COUNTS_FILE, SPACES_FILE, VOCAB_FILES, load_vocab
+from corpusmill.steps.vocab import COUNTS_FILE, SPACES_FILE
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
+from corpusmill.utils.digests import digest_file
+from corpusmill.utils.errors import InputError
+from corpusmill.vocab.stored import VOCAB_FILES, load_vocab
 
 logger = logging.getLogger(__name__)
 
@@ -52,9 +53,9 @@ class TokenizerStep(Step):
         return bool(self.recipe.model) and can_lose_text
 
     @cached_property
-    def _base_card(self) -> Card | None:
+    def _base_export(self) -> ExportConfig | None:
         base = self.job.base
-        return Card.read(base.card_folder()) if base and base.card_digest else None
+        return ExportConfig.read(base.config_folder()) if base and base.card_digest else None
 
     def _fitting_key(self, inputs: Inputs) -> Key:
         data = PreparedData(inputs["transform"])
@@ -101,7 +102,7 @@ class TokenizerStep(Step):
         if self._counts_held_out_rows:
             from transformers import AutoTokenizer
 
-            from corpusmill.tokenizer.long_rows import LongRows
+            from corpusmill.preprocessing.long_rows import LongRows
 
             tokenizer = AutoTokenizer.from_pretrained(folder / MODEL_TOKENIZER)
             rows = LongRows(self.recipe, PreparedData(inputs["transform"]), tokenizer)
@@ -110,9 +111,9 @@ class TokenizerStep(Step):
         write_json(folder / _REPORT, report)
 
     def _fit(self, folder: Path, inputs: Inputs) -> None:
+        from corpusmill.preprocessing.long_rows import refuse_impossible_length
         from corpusmill.tokenizer.building import Builder, ModelNeeds
         from corpusmill.tokenizer.fit import measure_corpora
-        from corpusmill.tokenizer.long_rows import refuse_impossible_length
 
         recipe, settings = self.recipe, self.recipe.tokenizer
         data = PreparedData(inputs["transform"])
@@ -126,9 +127,9 @@ class TokenizerStep(Step):
             )
             if issubclass(recipe.objective, CausalLM):
                 # It refuses an encoder, whose tokenizer could not measure the responses.
-                CausalLM({}).parts(needs.config.model_type)
+                CausalLM({}).model_specs(needs.config.model_type)
             # The first release exported lengths beyond the model's, and those must stay usable.
-            if not (self._base_card and self._base_card.max_length == recipe.model.max_length):
+            if not (self._base_export and self._base_export.max_length == recipe.model.max_length):
                 refuse_impossible_length(recipe, needs.base, needs.config)
         counts = inputs["vocab"].folder / COUNTS_FILE
         spaces = inputs["vocab"].read_json(SPACES_FILE)
@@ -157,12 +158,12 @@ class TokenizerStep(Step):
         self, folder: Path, data: PreparedData, tokenizer: Any, config: Any
     ) -> dict[str, Any]:
         """Save what training needs to know about lengths, and return the report's part."""
+        from corpusmill.preprocessing.long_rows import LongRows
         from corpusmill.tokenizer import limits
-        from corpusmill.tokenizer.long_rows import LongRows
 
         assert self.recipe.model
         rows = LongRows(self.recipe, data, tokenizer)
-        max_length = rows.max_length(config, self._base_card)
+        max_length = rows.max_length(config, self._base_export)
         counts = rows.count("train", max_length)
         input_limit = limits.input_limit(tokenizer, config)
         output_limit, overrides = limits.position_limit(config, "decoder"), {}
@@ -193,7 +194,7 @@ class TokenizerStep(Step):
         for note in (*report["notes"], *truncation(report)):
             logger.warning("%s", note)
         limit = self.recipe.checks.max_unknown
-        faults = [
+        errors = [
             f"{fit['unknown_rate']:.1%} of the {fit['side']} tokens of '{fit['corpus']}' are "
             "unknown to the model's tokenizer"
             + (f", which lacks {shown}" if (shown := " ".join(fit["unknown_characters"])) else "")
@@ -201,9 +202,9 @@ class TokenizerStep(Step):
             for fit in report["fit"]
             if fit["tokenizer"] == "model" and limit is not None and fit["unknown_rate"] > limit
         ]
-        if faults:
+        if errors:
             raise InputError(
-                "\n".join(faults) + f"\n{self._cure()}, or raise `checks.max_unknown` from {limit}."
+                "\n".join(errors) + f"\n{self._hint()}, or raise `checks.max_unknown` from {limit}."
             )
         check_targets(report, self.recipe)
         self._check_new_tokens(report["lengths"].get("output_limit"))
@@ -218,14 +219,14 @@ class TokenizerStep(Step):
         limit = positions - (self.recipe.objective.architecture == "decoder")
         if wanted <= limit:
             return
-        inherited = self._base_card.facts.get("answering", {}) if self._base_card else {}
+        inherited = self._base_export.task_config.get("answering", {}) if self._base_export else {}
         if wanted != inherited.get("max_new_tokens"):
             raise InputError(
                 f"evaluate.max_new_tokens: {wanted} is more than the {limit} tokens that this "
                 "model can write. Lower it, or leave it out."
             )
 
-    def _cure(self) -> str:
+    def _hint(self) -> str:
         settings = self.recipe.tokenizer
         if settings.mode == "keep":
             return "Set `tokenizer.mode: extend` to add what is missing"

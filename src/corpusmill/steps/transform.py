@@ -8,24 +8,24 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from corpusmill.digests import digest_bytes
-from corpusmill.errors import InputError
-from corpusmill.objectives.labels import LabelScheme
-from corpusmill.parallel import map_shards
-from corpusmill.recipe.sections import SPLITS
+from corpusmill.config.sections import SPLITS
+from corpusmill.data.prepared import AS_READ, DESCRIPTION, shard_name
+from corpusmill.data.shards import RawShard
+from corpusmill.executors.parallel import map_shards
+from corpusmill.objectives.common.labels import LabelScheme
+from corpusmill.preprocessing import accounting, holdout, masks, shard_jobs
+from corpusmill.preprocessing.masks import ShardSplit
+from corpusmill.preprocessing.preparing import VALID_AS_READ
+from corpusmill.preprocessing.relabelling import LABEL_ROLES, scheme_for
 from corpusmill.report import DataReport
 from corpusmill.report.profile import write_profile
-from corpusmill.shards import accounting, farming, holdout, masks
-from corpusmill.shards.files import RawShard
-from corpusmill.shards.masks import Piece
-from corpusmill.shards.preparing import VALID_AS_READ
-from corpusmill.shards.relabelling import LABEL_ROLES, scheme_for
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.evaluate import check_references
-from corpusmill.steps.prepared import AS_READ, DESCRIPTION, shard_name
 from corpusmill.steps.shard_work import LIBRARIES, VERSION, ShardWork, task_settings
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
 from corpusmill.transforms.base import files_of
+from corpusmill.utils.digests import digest_bytes
+from corpusmill.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -154,7 +154,7 @@ class TransformStep(Step):
             return {}
         return holdout.choose(draws, wanted, self.recipe.holdout.max_rows)
 
-    def _mark_rows_to_leave_out(self, pieces: list[Piece], scratch: Path) -> None:
+    def _mark_rows_to_leave_out(self, pieces: list[ShardSplit], scratch: Path) -> None:
         corpora = self.recipe.data
         lists = {
             name: (self.recipe.pipe(name).names, len(corpora[name].transforms)) for name in corpora
@@ -164,7 +164,7 @@ class TransformStep(Step):
         if self.recipe.checks.remove_overlap:
             masks.mark_overlap(pieces)
 
-    def _account(self, corpus: str, pieces: list[Piece], inputs: Inputs) -> dict[str, Any]:
+    def _account(self, corpus: str, pieces: list[ShardSplit], inputs: Inputs) -> dict[str, Any]:
         names = self.recipe.pipe(corpus).names
         return {
             "files": inputs[f"ingest {corpus}"].read_json("report.json"),
@@ -183,21 +183,23 @@ class TransformStep(Step):
                     first_file, None, f"Nothing of {name} is left to train on: {causes}"
                 )
 
-    def _write_kept_rows(self, pieces: list[Piece], folder: Path) -> None:
-        def kept_rows(piece: Piece) -> Path:
-            keep = piece.fates == masks.KEPT
+    def _write_kept_rows(self, pieces: list[ShardSplit], folder: Path) -> None:
+        def kept_rows(piece: ShardSplit) -> Path:
+            keep = piece.drop_reasons == masks.KEPT
             if keep.all():
                 return piece.path
             inputs = {"rows": piece.shard.files[piece.file], "mask": digest_bytes(keep.tobytes())}
             filtered = self.cached_shard(
                 Key("masked-shard", _MASK_VERSION, inputs=inputs, libraries=LIBRARIES),
-                lambda into: farming.keep_rows(into, piece.path, keep),
+                lambda into: shard_jobs.keep_rows(into, piece.path, keep),
             )
             return filtered.fetch("rows.parquet")
 
         for position, corpus in enumerate(self.recipe.data):
             for split in SPLITS:
-                filled = (p for p in _of(pieces, corpus, split) if (p.fates == masks.KEPT).any())
+                filled = (
+                    p for p in _of(pieces, corpus, split) if (p.drop_reasons == masks.KEPT).any()
+                )
                 for number, path in enumerate(map_shards(kept_rows, filled)):
                     link_or_copy(path, folder / shard_name(split, position, number))
             for number, piece in enumerate(_of(pieces, corpus, "valid")):
@@ -205,5 +207,5 @@ class TransformStep(Step):
                 link_or_copy(piece.shard.fetch(VALID_AS_READ), target)
 
 
-def _of(pieces: list[Piece], corpus: str, split: str) -> list[Piece]:
+def _of(pieces: list[ShardSplit], corpus: str, split: str) -> list[ShardSplit]:
     return [piece for piece in pieces if (piece.corpus, piece.split) == (corpus, split)]

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from corpusmill.data.prepared import AS_READ, PreparedData
+from corpusmill.data.shards import read_shard
 from corpusmill.evaluation.results import Result
 from corpusmill.objectives import Objective
-from corpusmill.shards.files import read_shard
 from corpusmill.steps.base import Inputs
 from corpusmill.steps.evaluate import EvaluateStep
-from corpusmill.steps.prepared import AS_READ, PreparedData
 from corpusmill.store import Artifact
 
 

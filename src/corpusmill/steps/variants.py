@@ -9,10 +9,11 @@ from typing import NamedTuple
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from corpusmill.errors import InputError
 from corpusmill.recipe import Recipe, load_recipe
-from corpusmill.steps.job import Job
-from corpusmill.urls import redact
+from corpusmill.recipe.job import Job
+from corpusmill.steps.resolve import resolve_job
+from corpusmill.utils.errors import InputError
+from corpusmill.utils.urls import redact
 
 _MOST_VARIANTS = 100
 
@@ -41,18 +42,18 @@ def load_variants(path: Path, varied: Sequence[str], overrides: Sequence[str]) -
             f"These values make {count:,} variants, and a sweep takes {_MOST_VARIANTS}. Vary less."
         )
     variants = []
-    faults: dict[str, str] = {}
+    errors: dict[str, str] = {}
     for combination in product(*axes.values()):
         values = dict(zip(axes, combination, strict=True))
         own = [f"{key}={value}" for key, value in values.items()]
         try:
             recipe = load_recipe(path, [*overrides, *own])
             _require_validation(recipe)
-            variants.append(Variant(values, Job.resolve(recipe)))
-        except InputError as fault:
-            faults.setdefault(str(fault), f"With {' '.join(own)}: {fault}")
-    if faults:
-        raise InputError("\n".join(faults.values()))
+            variants.append(Variant(values, resolve_job(recipe)))
+        except InputError as error:
+            errors.setdefault(str(error), f"With {' '.join(own)}: {error}")
+    if errors:
+        raise InputError("\n".join(errors.values()))
     recipes = (variant.job.recipe for variant in variants)
     if len({(r.name, r.task, r.labels.kind, r.evaluate.metric) for r in recipes}) > 1:
         raise InputError(

@@ -9,16 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from corpusmill import progress
-from corpusmill.digests import digest_file
-from corpusmill.errors import InputError, suggest
-from corpusmill.parallel import farm_out, map_shards
-from corpusmill.shards.files import read_shard
+from corpusmill.data.prepared import PreparedData, Shard
+from corpusmill.data.shards import read_shard
+from corpusmill.executors.parallel import farm_out, map_shards
 from corpusmill.steps.base import Inputs, Step
-from corpusmill.steps.prepared import PreparedData, Shard
 from corpusmill.store import Artifact, Key, write_json
+from corpusmill.utils import progress
+from corpusmill.utils.digests import digest_file
+from corpusmill.utils.errors import InputError, suggest
 from corpusmill.vocab import Vocab
 from corpusmill.vocab.counting import COUNTS, select_words, tally, without, write_counts
+from corpusmill.vocab.stored import LAYOUT
 from corpusmill.vocab.summing import sum_counts
 from corpusmill.vocab.words import SIDES, WORDED_ROLES, Words, plain_text
 
@@ -28,9 +29,6 @@ SPACES_FILE = "spaces.json"
 _LABELS = ["corpus", "side"]
 _BY_CORPUS = pa.schema([*(pa.field(label, pa.string()) for label in _LABELS), *COUNTS])
 _REPORT = "report.json"
-_LAYOUT = "vocab.json"
-VOCAB_FILES = (_LAYOUT, "shared.vocab", "source.vocab", "target.vocab")
-"""What `load_vocab` reads. A side without words has no file."""
 
 
 class VocabStep(Step):
@@ -86,7 +84,7 @@ class VocabStep(Step):
             }
         write_json(folder / _REPORT, report)
         layout = self.recipe.vocab.model_dump(include={"shared", "special_first"})
-        write_json(folder / _LAYOUT, {"format": 1, **layout, "specials": specials})
+        write_json(folder / LAYOUT, {"format": 1, **layout, "specials": specials})
 
     def _words(self, total: Iterable[pa.Table], declared: list[str]) -> Iterable[pa.Table]:
         """Kept in Arrow: as a `Vocab`, millions of words would take gigabytes."""
@@ -163,20 +161,3 @@ class _Total:
             self.words += pc.sum(piece["count"]).as_py()
             self.distinct += len(piece)
             yield piece
-
-
-def load_vocab(artifact: Artifact) -> Vocab:
-    """The vocabulary of both sides. Unless `vocab.shared` is set, it has each side's own too."""
-    layout = artifact.read_json(_LAYOUT)
-
-    def load(name: str) -> Vocab:
-        return Vocab.from_file(
-            artifact.fetch(f"{name}.vocab"),
-            specials=layout["specials"][name],
-            special_first=layout["special_first"],
-        )
-
-    vocab = load("shared")
-    if not layout["shared"]:
-        vocab.sides = {side: load(side) for side in SIDES if side in layout["specials"]}
-    return vocab

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from corpusmill.digests import digest_file, digest_json
-from corpusmill.errors import RunError
+from corpusmill.utils.digests import digest_file, digest_json
+from corpusmill.utils.errors import RunError
 
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 1

@@ -20,7 +20,7 @@ from botocore.exceptions import (
 )
 from botocore.exceptions import ConnectionError as NoConnectionError
 
-from corpusmill.errors import InputError, RunError
+from corpusmill.utils.errors import InputError, RunError
 
 logger = logging.getLogger(__name__)
 

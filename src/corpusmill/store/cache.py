@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from corpusmill.digests import digest_file
-from corpusmill.errors import InputError
 from corpusmill.store.artifact import MANIFEST, Artifact
 from corpusmill.store.disk import Disk
 from corpusmill.store.room import reporting_full_disk
 from corpusmill.store.users import present_users, using
+from corpusmill.utils.digests import digest_file
+from corpusmill.utils.errors import InputError
 
 Download = Callable[[str, Path], None]
 """Writes the file that has a digest to a path, and checks it."""

@@ -10,10 +10,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from corpusmill.store.artifact import MANIFEST, Artifact
-from corpusmill.store.medium import Item, Medium, is_ours, manifest_or_none, say_waiting
+from corpusmill.store.backend import Item, StorageBackend, is_ours, manifest_or_none, say_waiting
 
 
-class Disk(Medium):
+class Disk(StorageBackend):
     def __init__(self, root: Path) -> None:
         self.root = root
         self.location = str(root)

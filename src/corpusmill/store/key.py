@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
-from importlib import metadata
+from functools import cached_property
 from typing import Any
 
-from corpusmill.digests import digest_json
+from corpusmill.utils.digests import digest_json
+from corpusmill.utils.environment import release_of
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,6 @@ class Key:
         if earlier["version"] != self.version:
             changes.append("this release of corpusmill computes the step differently")
         return changes
-
-
-@cache
-def release_of(distribution: str) -> str:
-    # The local part, as in 2.13.0+cpu, describes the hardware that a build is for.
-    return metadata.version(distribution).partition("+")[0]
 
 
 def _file_changes(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:

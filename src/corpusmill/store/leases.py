@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 
-from corpusmill.errors import InputError, RunError
+from corpusmill.store.backend import say_waiting
 from corpusmill.store.bucket import Bucket
-from corpusmill.store.medium import say_waiting
+from corpusmill.utils.errors import InputError, RunError
 
 logger = logging.getLogger(__name__)
 
@@ -41,12 +41,12 @@ class _Lease:
         self._renewer = threading.Thread(target=copy_context().run, args=[self._renew], daemon=True)
 
     def acquire(self) -> None:
-        pause, said = 0.05, False
+        pause, predicted = 0.05, False
         started = unchanged_since = time.monotonic()
         seen, condition = "", {"IfNoneMatch": "*"}
         while not (condition and self._write(condition)):
             time.sleep(pause := min(2 * pause, 1))
-            if not said and (said := time.monotonic() - started > self._interval):
+            if not predicted and (predicted := time.monotonic() - started > self._interval):
                 say_waiting(self._name)
             asked = time.monotonic()
             if (other := self._bucket.get(self._object)) is None:

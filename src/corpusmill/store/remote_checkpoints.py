@@ -8,8 +8,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from corpusmill.store.artifact import MANIFEST, Artifact, DamagedArtifactError
+from corpusmill.store.backend import manifest_or_none
 from corpusmill.store.bucket import Bucket, at_once
-from corpusmill.store.medium import manifest_or_none
 
 
 def sealed(bucket: Bucket, key_digest: str) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from corpusmill.errors import InputError, RunError
+from corpusmill.utils.errors import InputError, RunError
 
 _WORDS = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT)))
 _NEXT_TO_NOTHING_BYTES = 1 << 20

@@ -7,8 +7,6 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from corpusmill.digests import digest_bytes, digest_file
-from corpusmill.errors import RunError
 from corpusmill.store import remote_checkpoints
 from corpusmill.store.artifact import (
     MANIFEST,
@@ -17,30 +15,32 @@ from corpusmill.store.artifact import (
     Manifest,
     MissingArtifactError,
 )
+from corpusmill.store.backend import Item, StorageBackend, is_ours, manifest_or_none
 from corpusmill.store.bucket import Bucket, Listed, at_once
 from corpusmill.store.cache import Cache
 from corpusmill.store.leases import lease
-from corpusmill.store.medium import Item, Medium, is_ours, manifest_or_none
+from corpusmill.utils.digests import digest_bytes, digest_file
+from corpusmill.utils.errors import RunError
 
 
 @dataclass(frozen=True)
 class RemoteArtifact(Artifact):
     manifest: bytes = field(compare=False, repr=False)
-    medium: "S3" = field(compare=False, repr=False)
+    backend: "S3" = field(compare=False, repr=False)
 
     @property
     def folder(self) -> Path:
-        self.medium.fetch(self, dict(self.files))
+        self.backend.fetch(self, dict(self.files))
         return self.path
 
     def fetch(self, part: str) -> Path:
-        self.medium.fetch(
+        self.backend.fetch(
             self, {part: self.files[part]} if part in self.files else self.under(part)
         )
         return self.path / part
 
 
-class S3(Medium):
+class S3(StorageBackend):
     cache: Cache
 
     def __init__(self, url: str, caches: Path) -> None:

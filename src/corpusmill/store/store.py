@@ -10,15 +10,15 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
-from corpusmill.digests import digest_json
-from corpusmill.environment import home
-from corpusmill.errors import InputError, require_extra
 from corpusmill.store.artifact import Artifact
+from corpusmill.store.backend import StorageBackend
 from corpusmill.store.disk import Disk
 from corpusmill.store.key import Key
-from corpusmill.store.medium import Medium
 from corpusmill.store.room import reporting_full_disk
 from corpusmill.store.users import using
+from corpusmill.utils.digests import digest_json
+from corpusmill.utils.environment import home
+from corpusmill.utils.errors import InputError, require_extra
 
 Build = Callable[[Path], object]
 """Fills an empty folder."""
@@ -26,8 +26,8 @@ Build = Callable[[Path], object]
 
 class Store:
     def __init__(self, location: Path | str) -> None:
-        self.medium = _medium(str(location))
-        self.root = self.medium.root
+        self.backend = _backend(str(location))
+        self.root = self.backend.root
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -45,8 +45,8 @@ class Store:
         any other block, their results stay safe for ten more minutes.
         """
         with reporting_full_disk(self.root), ExitStack() as stack:
-            for medium in filter(None, (self.medium, self.medium.cache)):
-                stack.enter_context(using(medium, name, linger=linger))
+            for backend in filter(None, (self.backend, self.backend.cache)):
+                stack.enter_context(using(backend, name, linger=linger))
             yield
 
     def folder(self, key: Key) -> Path:
@@ -59,20 +59,22 @@ class Store:
 
     def has_checkpoint(self, key: Key) -> bool:
         """Whether work on `key` would go on from a checkpoint, on any machine."""
-        return any(self.medium.has_checkpoint(each.digest) for each in key.checkpoint_keys or [key])
+        return any(
+            self.backend.has_checkpoint(each.digest) for each in key.checkpoint_keys or [key]
+        )
 
     def find(self, key: Key) -> Artifact | None:
         """The artifact under `key`. One whose files are missing or damaged is a miss."""
         return self.find_by_digest(key.step, key.digest)
 
     def find_by_digest(self, step: str, key_digest: str) -> Artifact | None:
-        self.medium.claim(name := f"{step}/{key_digest}")
-        return self.medium.find(name)
+        self.backend.claim(name := f"{step}/{key_digest}")
+        return self.backend.find(name)
 
     def open(self, path: str) -> Artifact:
         """The artifact that a process with this store, on any machine, had in the folder `path`."""
-        self.medium.claim(name := "/".join(Path(path).parts[-2:]))
-        return self.medium.open(name)
+        self.backend.claim(name := "/".join(Path(path).parts[-2:]))
+        return self.backend.open(name)
 
     def ensure(
         self, key: Key, build: Build, *, force: bool = False, shares: Collection[str] = ()
@@ -92,7 +94,7 @@ class Store:
                     shutil.rmtree(attempt, ignore_errors=True)
                 return self._build(key, build, force, shares), True
 
-    def ensure_share(
+    def ensure_sub_artifact(
         self, key: Key, build: Build, *, force: bool = False, shares: Collection[str] = ()
     ) -> Artifact:
         """`ensure` for the small parts of a step, which are not worth a lock each."""
@@ -119,19 +121,19 @@ class Store:
         """Seal `folder` and publish it, whole or not at all. A loser adopts the winner."""
         with self._at_work():
             sealed = Artifact.seal(folder, key.description, shares)
-            return self.medium.commit(key.name, sealed, replace=replace)
+            return self.backend.commit(key.name, sealed, replace=replace)
 
     def lock(self, name: str) -> AbstractContextManager[None]:
         """Excludes others on every machine that has this store. It ends with its holder."""
-        return self.medium.lock(name)
+        return self.backend.lock(name)
 
     def read_note(self, *subject: str) -> Any:
         """What `write_note` last kept about `subject`, or None. No result depends on a note."""
-        return (self.medium.read_fields(_note(subject)) or {}).get("value")
+        return (self.backend.read_fields(_note(subject)) or {}).get("value")
 
     def write_note(self, *subject: str, value: object) -> None:
         with reporting_full_disk(self.root):
-            self.medium.write_fields(_note(subject), subject=subject, value=value)
+            self.backend.write_fields(_note(subject), subject=subject, value=value)
 
     def _build(self, key: Key, build: Build, replace: bool, shares: Collection[str]) -> Artifact:
         with self.attempt(_label(key)) as folder:
@@ -142,7 +144,7 @@ class Store:
         return self.in_use("a library call", linger=True)
 
 
-def _medium(location: str) -> Medium:
+def _backend(location: str) -> StorageBackend:
     if "://" not in location:
         return Disk(Path(location).expanduser().absolute())
     if not re.fullmatch(r"s3://[\w.-]+(/[^?@]*)?", location):
@@ -155,7 +157,7 @@ def _medium(location: str) -> Medium:
 
 
 @lru_cache(8)
-def _connected(url: str, own_home: Path, settings: object) -> Medium:
+def _connected(url: str, own_home: Path, settings: object) -> StorageBackend:
     """One client for as long as the `settings` that it reads from the environment stay."""
     require_extra("boto3", "s3", "A store in S3")
     from corpusmill.store.s3 import S3

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from corpusmill.store.medium import Item, Medium
+from corpusmill.store.backend import Item, StorageBackend
 from corpusmill.store.users import present_users
 
 IN_USE = "running flows"
@@ -25,24 +25,24 @@ class Swept(NamedTuple):
     users: list[str]
 
 
-def sweep(medium: Medium, wanted: Wanted, *, dry_run: bool) -> Swept:
-    with medium.sweeping():
-        now, users = medium.now(), present_users(medium)
+def sweep(backend: StorageBackend, wanted: Wanted, *, dry_run: bool) -> Swept:
+    with backend.sweeping():
+        now, users = backend.now(), present_users(backend)
         horizon = min([now, *(user.since for user in users)])
-        items = medium.survey()
+        items = backend.survey()
         reasons = {**wanted(items), IN_USE: [item for item in items if item.used >= horizon]}
         left: dict[tuple[str, str], Item] = {(item.kind, item.name): item for item in items}
         counted: set[str] = set()
         kept = {reason: _amount(_take(roots, left), counted) for reason, roots in reasons.items()}
         doomed = list(left.values())
         if not dry_run:
-            medium.free(doomed, {name for item in doomed for name in item.contents} - counted)
+            backend.free(doomed, {name for item in doomed for name in item.contents} - counted)
     groups: dict[str, list[Item]] = {}
     for item in sorted(doomed, key=lambda item: (item.kind, item.name)):
         step = item.name.partition("/")[0] if item.kind == "artifacts" else item.kind
         groups.setdefault(step, []).append(item)
     freed = {step: _amount(group, counted) for step, group in groups.items()}
-    if medium.cache and (sizes := medium.cache.trim(0, dry_run=dry_run)):
+    if backend.cache and (sizes := backend.cache.trim(0, dry_run=dry_run)):
         freed["local copies"] = Amount(len(sizes), sum(sizes))
     return Swept(freed, kept, sorted({user.name for user in users}))
 

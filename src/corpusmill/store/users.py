@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
-from corpusmill.errors import RunError
-from corpusmill.store.medium import Medium, is_ours
+from corpusmill.store.backend import StorageBackend, is_ours
+from corpusmill.utils.errors import RunError
 
 GRACE_SECONDS = 600.0
 
@@ -21,12 +21,12 @@ class User(NamedTuple):
 class _Presence:
     """One record for all the threads of this process."""
 
-    def __init__(self, medium: Medium, name: str) -> None:
-        self._medium, self._id = medium, f"user-{uuid.uuid4().hex}"
-        self._user = User(name, medium.now())
+    def __init__(self, backend: StorageBackend, name: str) -> None:
+        self._backend, self._id = backend, f"user-{uuid.uuid4().hex}"
+        self._user = User(name, backend.now())
         with ExitStack() as stack:
-            stack.callback(medium.remove, f"locks/{self._id}")
-            stack.enter_context(medium.lock(self._id))
+            stack.callback(backend.remove, f"locks/{self._id}")
+            stack.enter_context(backend.lock(self._id))
             self._write()
             self._held = stack.pop_all()
 
@@ -36,10 +36,10 @@ class _Presence:
             if linger:
                 self._write()
             else:
-                self._medium.remove(f"users/{self._id}")
+                self._backend.remove(f"users/{self._id}")
 
     def _write(self) -> None:
-        self._medium.write_fields(f"users/{self._id}", **self._user._asdict())
+        self._backend.write_fields(f"users/{self._id}", **self._user._asdict())
 
 
 _presences: dict[str, _Presence] = {}
@@ -48,12 +48,12 @@ _guard = threading.Lock()
 
 
 @contextmanager
-def using(medium: Medium, name: str, *, linger: bool) -> Iterator[None]:
+def using(backend: StorageBackend, name: str, *, linger: bool) -> Iterator[None]:
     """With `linger`, we count as a user for the grace period after the outermost block too."""
-    place = medium.location
+    place = backend.location
     with _guard:
         if not _depths[place]:
-            _presences[place] = _Presence(medium, name)
+            _presences[place] = _Presence(backend, name)
         _depths[place] += 1
     try:
         yield
@@ -64,17 +64,17 @@ def using(medium: Medium, name: str, *, linger: bool) -> Iterator[None]:
                 _presences.pop(place).end(linger)
 
 
-def present_users(medium: Medium) -> list[User]:
+def present_users(backend: StorageBackend) -> list[User]:
     """Also clears away the records of those that are gone."""
-    now, users = medium.now(), []
-    for record, written in medium.records("users").items():
+    now, users = backend.now(), []
+    for record, written in backend.records("users").items():
         if not is_ours(record):
             continue
         lock = record.removeprefix("users/")
-        if written > now - GRACE_SECONDS or medium.is_held(lock, GRACE_SECONDS):
-            if fields := medium.read_fields(record):
+        if written > now - GRACE_SECONDS or backend.is_held(lock, GRACE_SECONDS):
+            if fields := backend.read_fields(record):
                 users.append(User(fields["name"], fields["since"]))
         else:
-            medium.remove(record)
-            medium.remove(f"locks/{lock}")
+            backend.remove(record)
+            backend.remove(f"locks/{lock}")
     return users

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from transformers import (
+    CONFIG_MAPPING,
     AutoConfig,
     AutoTokenizer,
     PreTrainedConfig,
@@ -14,18 +15,16 @@ from transformers import (
     TokenizersBackend,
 )
 
-from corpusmill.errors import InputError
-from corpusmill.languages import Languages
-from corpusmill.objectives.base import Architecture
-from corpusmill.objectives.chat import set_chat_template
+from corpusmill.config.languages import Languages
 from corpusmill.tokenizer import encoding, export, layouts
+from corpusmill.tokenizer.chat import set_chat_template
 from corpusmill.tokenizer.extension import extend
-from corpusmill.tokenizer.models import new_config
 from corpusmill.tokenizer.origins import trace_origins
 from corpusmill.tokenizer.processor import SentencePieceProcessor
-from corpusmill.tokenizer.settings import TokenizerSettings
+from corpusmill.tokenizer.settings import Architecture, TokenizerSettings
 from corpusmill.tokenizer.training import train_sentencepiece
 from corpusmill.tokenizer.words import Targets, read_words
+from corpusmill.utils.errors import InputError, suggest
 from corpusmill.vocab.words import SIDES
 
 _WORDS_TO_VERIFY = 200
@@ -200,8 +199,8 @@ class Builder:
             try:
                 for side in ("source", "target"):
                     encoding.code_id(tokenizer, pair, side)
-            except InputError as fault:
-                raise InputError(f"data.{name}.languages: {fault}") from None
+            except InputError as error:
+                raise InputError(f"data.{name}.languages: {error}") from None
         targets = {pair.target for pair in pairs}
         defaults = {"tgt_lang": pairs[0].target if len(targets) == 1 else None}
         # transformers' mBART-50 tokenizer fails to load with a source language that it lacks.
@@ -231,3 +230,25 @@ class Builder:
         if before != after or len(loaded) != len(tokenizer):
             raise problem
         return loaded
+
+
+def new_config(config: Mapping[str, Any]) -> PreTrainedConfig:
+    """The recipe's `model.config`. transformers itself would accept a misspelt key in silence."""
+    overrides = dict(config)
+    model_type = str(overrides.pop("model_type", ""))
+    if model_type not in CONFIG_MAPPING:
+        raise InputError(
+            f"`model.config`: transformers has no model type '{model_type}'. "
+            + suggest(model_type, CONFIG_MAPPING.keys())
+        )
+    defaults = AutoConfig.for_model(model_type)
+    for name in overrides:
+        if not hasattr(defaults, name) and name != "attn_implementation":
+            raise InputError(
+                f"`model.config`: a '{model_type}' model has no setting '{name}'. "
+                + suggest(name, defaults.to_diff_dict())
+            )
+    try:
+        return AutoConfig.for_model(model_type, **overrides)
+    except Exception as error:  # The validators of configs share no narrower base.
+        raise InputError(f"`model.config`: {error}") from error

@@ -6,19 +6,16 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from corpusmill.errors import OutOfScopeError, suggest
-from corpusmill.languages import Languages
+from corpusmill.config.languages import Languages
 from corpusmill.tokenizer.limits import (
-    DEFAULT_CEILING,
-    input_limit,
     position_limit,
     tokenizer_limit,
 )
+from corpusmill.utils.errors import OutOfScopeError, suggest
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
-    from corpusmill.objectives.base import Objective
 
 LANGUAGE_CODE = re.compile(r"[a-z]{2,3}_[A-Z][A-Za-z]{1,3}")
 """As in mBART's `en_XX` and NLLB's `eng_Latn`. A bare `en` would be found inside words."""
@@ -96,18 +93,6 @@ def length_limit(
     """`wanted`, within what the tokenizer and the model's positions allow."""
     limits = (wanted, tokenizer_limit(tokenizer), position_limit(model_config))
     return min(filter(None, limits), default=_DEFAULT_LENGTH)
-
-
-def default_max_length(
-    task: type[Objective], tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig
-) -> int:
-    """Batches are padded to their longest row, so short rows pay nothing for a high limit."""
-    if task.architecture == "encoder" and not task.cuts_long_rows():
-        # Windows lose nothing, so they keep the length that the model was trained for.
-        return length_limit(tokenizer, config, None)
-    limit = input_limit(tokenizer, config)
-    wanted = max(tokenizer_limit(tokenizer) or limit or 0, DEFAULT_CEILING)
-    return min(wanted, limit or wanted)
 
 
 def code_id(

@@ -8,9 +8,9 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_to
 from transformers import PreTrainedTokenizerBase, TokenizersBackend
 from transformers.convert_slow_tokenizer import SpmConverter
 
-from corpusmill.errors import InputError
 from corpusmill.tokenizer.lossless import keep_every_space, white_space_without
 from corpusmill.tokenizer.processor import SentencePieceProcessor
+from corpusmill.utils.errors import InputError
 
 BOS, PAD, EOS, UNK, MASK = "<s>", "<pad>", "</s>", "<unk>", "<mask>"
 

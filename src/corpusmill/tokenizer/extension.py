@@ -16,7 +16,6 @@ from typing import Any
 from tokenizers import Regex, Tokenizer, normalizers
 from transformers import PreTrainedTokenizerBase, TokenizersBackend
 
-from corpusmill.errors import InputError
 from corpusmill.tokenizer.gaps import (
     MIN_WORTH,
     Gaps,
@@ -30,6 +29,7 @@ from corpusmill.tokenizer.lossless import as_generic, keeping_targets, keeps_eve
 from corpusmill.tokenizer.merges import Pair, learn_merges
 from corpusmill.tokenizer.processor import SentencePieceProcessor
 from corpusmill.tokenizer.words import Targets
+from corpusmill.utils.errors import InputError
 
 # Marks that text can do without, as against the vowel signs of Bengali, Hindi or Thai.
 _OPTIONAL_MARKS = ("COMBINING", "VARIATION", "ARABIC", "HEBREW")

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.parquet as pq
 from transformers import PreTrainedTokenizerBase
 
-from corpusmill.steps.prepared import PreparedData, Shard
+from corpusmill.data.prepared import PreparedData, Shard
 from corpusmill.tokenizer.encoding import language_codes
 from corpusmill.tokenizer.round_trip import measure_changes
 from corpusmill.vocab.words import SIDES, WORDED_ROLES, plain_text

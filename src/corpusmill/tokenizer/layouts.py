@@ -13,10 +13,10 @@ from transformers import (
 )
 from transformers.models.mbart50.tokenization_mbart50 import FAIRSEQ_LANGUAGE_CODES
 
-from corpusmill.objectives.base import Architecture
 from corpusmill.tokenizer.encoding import length_limit
 from corpusmill.tokenizer.export import BOS, EOS, MASK, PAD, add_specials
 from corpusmill.tokenizer.lossless import character_map, keeps_every_space, white_space_without
+from corpusmill.tokenizer.settings import Architecture
 
 _ENCODER_ROLES = {"cls_token": BOS, "sep_token": EOS, "mask_token": MASK}
 _TAKE_LANGUAGE_CODES = ("mbart", "m2m_100")

@@ -1,10 +1,13 @@
 """The recipe's `tokenizer` section."""
 
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, model_validator
 
-from corpusmill.settings import LocalFile, Settings
+from corpusmill.config.settings import LocalFile, Settings
+
+if TYPE_CHECKING:
+    pass
 
 
 class TokenizerSettings(Settings):
@@ -36,3 +39,6 @@ class TokenizerSettings(Settings):
         if self.type == "word" and self.model:
             raise ValueError("`type: word` takes no SentencePiece `model`. Remove one of the two.")
         return self
+
+
+Architecture = Literal["encoder", "decoder", "encoder-decoder"]

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpusmill.languages import Languages
+from corpusmill.config.languages import Languages
 from corpusmill.tokenizer.encoding import encode_sources, encode_targets
 
 # Special tokens, a language code, and the space that some tokenizers put before a text.

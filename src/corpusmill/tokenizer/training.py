@@ -7,9 +7,9 @@ from collections.abc import Collection, Mapping, Sequence
 import sentencepiece
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
-from corpusmill.errors import InputError
 from corpusmill.tokenizer.processor import SentencePieceProcessor
 from corpusmill.tokenizer.settings import TokenizerSettings
+from corpusmill.utils.errors import InputError
 from corpusmill.vocab.words import EXTRA_SPACES
 
 _BUILT_IN = ("<unk>", "<s>", "</s>")

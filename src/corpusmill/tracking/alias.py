@@ -2,14 +2,14 @@
 
 import logging
 
-from corpusmill.card import MODEL
-from corpusmill.errors import InputError
+from corpusmill.models.layout import MODEL
 from corpusmill.store import Artifact
 from corpusmill.tracking.alias_record import AliasRecord, from_history, short
 from corpusmill.tracking.connection import connect
 from corpusmill.tracking.registry import ModelRegistry
 from corpusmill.tracking.repair import intact, repair_overwritten
 from corpusmill.tracking.version import Version
+from corpusmill.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -77,8 +77,8 @@ def catch_up(registry: ModelRegistry, name: str) -> Alias:
         if (holder := registry.holder(other)) and holder.digest:
             try:
                 Alias(registry, other).check_files()
-            except InputError as fault:
-                logger.warning("%s@%s: %s", registry.name, other, fault)
+            except InputError as error:
+                logger.warning("%s@%s: %s", registry.name, other, error)
     alias = Alias(registry, name)
     alias.check_files()
     return alias

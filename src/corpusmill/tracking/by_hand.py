@@ -4,15 +4,15 @@ from typing import Annotated, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from corpusmill.errors import InputError, suggest
+from corpusmill.config.sections import Promote
 from corpusmill.recipe import Recipe
-from corpusmill.recipe.sections import Promote
 from corpusmill.store import Store
 from corpusmill.tracking.alias import Alias
 from corpusmill.tracking.connection import mlflow_failures
 from corpusmill.tracking.registry import ModelRegistry, unregistered
 from corpusmill.tracking.repair import intact, repair_overwritten
-from corpusmill.urls import redact
+from corpusmill.utils.errors import InputError, suggest
+from corpusmill.utils.urls import redact
 
 
 class Move(NamedTuple):
@@ -53,8 +53,8 @@ def unpin(name: str, alias: str, reason: str | None) -> bool:
         pinned = Alias(registry, alias)
         if not pinned.pinned:
             if aliases and alias not in aliases:
-                cure = suggest(alias, aliases)
-                raise InputError(f"--alias: The model {name} has no alias '{alias}'. {cure}")
+                hint = suggest(alias, aliases)
+                raise InputError(f"--alias: The model {name} has no alias '{alias}'. {hint}")
             return False
         pinned.unpin()
         if pinned.holder:

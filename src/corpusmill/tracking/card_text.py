@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from corpusmill.roles import ALL_ROLES
+from corpusmill.data.roles import ALL_ROLES
 from corpusmill.tracking.model_card import MODEL_CARD
 from corpusmill.tracking.version import Version
 

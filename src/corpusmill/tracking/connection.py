@@ -12,12 +12,12 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from corpusmill.databases import setting_up
-from corpusmill.environment import home
-from corpusmill.errors import InputError, RunError
-from corpusmill.loopback import no_proxy, running_stack
 from corpusmill.tracking.upgrading import upgrade_schema
-from corpusmill.urls import redact
+from corpusmill.utils.databases import setting_up
+from corpusmill.utils.environment import home
+from corpusmill.utils.errors import InputError, RunError
+from corpusmill.utils.loopback import no_proxy, running_stack
+from corpusmill.utils.urls import redact
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from corpusmill.errors import RunError
 from corpusmill.tracking.connection import connect, mlflow_failures
 from corpusmill.tracking.registry import all_pages
 from corpusmill.tracking.version import Version
+from corpusmill.utils.errors import RunError
 
 
 class Holdings(NamedTuple):

@@ -7,16 +7,16 @@ from typing import Any
 
 import yaml
 
-from corpusmill.card import MODEL
+from corpusmill.data.prepared import PreparedData
 from corpusmill.evaluation.scores import METRICS
+from corpusmill.models.layout import MODEL
 from corpusmill.recipe import Recipe
-from corpusmill.registry import plugin_source_digest
-from corpusmill.steps.base_model import PinnedBase
-from corpusmill.steps.job import Job
-from corpusmill.steps.prepared import PreparedData
+from corpusmill.recipe.job import Job
+from corpusmill.recipe.pinned_base import PinnedBase
 from corpusmill.store import Artifact
 from corpusmill.store.artifact import MANIFEST
-from corpusmill.urls import redact_json
+from corpusmill.utils.plugins import plugin_source_digest
+from corpusmill.utils.urls import redact_json
 
 MODEL_CARD = "model_card.yaml"
 _SECRET_KEY = re.compile(r"(hub|auth|access|api)_(token|key)$|password|secret")

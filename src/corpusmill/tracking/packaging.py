@@ -3,7 +3,7 @@
 import warnings
 from pathlib import Path
 
-from corpusmill.store.key import release_of
+from corpusmill.utils.environment import release_of
 
 
 def save_pyfunc(export: Path, folder: Path) -> None:

@@ -13,20 +13,19 @@ from typing import Any
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_ARTIFACTS, MLFLOW_PARENT_RUN_ID
 
-from corpusmill.digests import digest_json
+from corpusmill.data.prepared import PreparedData
 from corpusmill.evaluation.reports import REPORTS
 from corpusmill.evaluation.results import RESULTS
 from corpusmill.evaluation.scores import METRICS
+from corpusmill.recipe.job import Job
 from corpusmill.report import DataReport
-from corpusmill.steps.floor import score_floor
-from corpusmill.steps.job import Job
-from corpusmill.steps.prepared import PreparedData
-from corpusmill.steps.vocab import VOCAB_FILES
 from corpusmill.store import Artifact
 from corpusmill.tracking import runs
 from corpusmill.tracking.connection import connect, experiment_id
 from corpusmill.tracking.model_card import MODEL_CARD, model_card, public_settings
 from corpusmill.tracking.registry import ModelRegistry
+from corpusmill.utils.digests import digest_json
+from corpusmill.vocab.stored import VOCAB_FILES
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +72,13 @@ class Publisher:
         self._earlier_metrics = set(run.data.metrics)
         self._logged_steps: dict[str, set[int]] = {}
 
-    def publish(self, artifacts: Mapping[str, Artifact], *, with_card: bool = True) -> None:
+    def publish(
+        self,
+        artifacts: Mapping[str, Artifact],
+        *,
+        floor: Artifact | None = None,
+        with_card: bool = True,
+    ) -> None:
         """`artifacts` are those of the steps that have finished, by step name."""
         if self._closed:
             return
@@ -90,7 +95,7 @@ class Publisher:
                 self._log_metrics(artifact, "" if name == "evaluate" else "rival.")
         if "evaluate" in artifacts:
             self._publish_reports(artifacts["evaluate"])
-        if floor := score_floor(self._job, artifacts):
+        if floor:
             self._log_metrics(floor, "floor.")
         if "finetune" in artifacts and with_card:
             self._publish_card(artifacts)

@@ -22,8 +22,8 @@ class RawTextModel(PythonModel):
         corpus = (params or {}).get("corpus") or None
         try:
             answers = self._model.predict(_inputs(model_input), corpus)
-        except InputError as fault:  # So that the server answers with it, and no traceback.
-            raise MlflowException.invalid_parameter_value(str(fault)) from None
+        except InputError as error:  # So that the server answers with it, and no traceback.
+            raise MlflowException.invalid_parameter_value(str(error)) from None
         return [answer["prediction"] for answer in answers]
 
 

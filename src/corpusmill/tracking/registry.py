@@ -9,8 +9,7 @@ from typing import Any
 
 from mlflow.exceptions import MlflowException
 
-from corpusmill.card import MODEL
-from corpusmill.errors import InputError, suggest
+from corpusmill.models.layout import MODEL
 from corpusmill.store import Artifact, Key, Store
 from corpusmill.tracking import card_text
 from corpusmill.tracking.connection import connect, mlflow_failures
@@ -26,6 +25,7 @@ from corpusmill.tracking.version import (
     not_ours,
 )
 from corpusmill.tracking.version_files import VersionFiles
+from corpusmill.utils.errors import InputError, suggest
 
 _MOST_CHARACTERS = 4900
 
@@ -66,8 +66,8 @@ class ModelRegistry:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
         newest = [str(version.number) for version in self.versions()[-10:]]
-        cure = f"Its newest are {', '.join(newest)}." if newest else "It has none."
-        raise InputError(f"The model {self.name} has no version {number}. {cure}")
+        hint = f"Its newest are {', '.join(newest)}." if newest else "It has none."
+        raise InputError(f"The model {self.name} has no version {number}. {hint}")
 
     def versions(self, tag: str | None = None, value: str = "") -> list[Version]:
         """All, or those with this tag, oldest first."""
@@ -119,7 +119,7 @@ class ModelRegistry:
             return
         files = self.files(version)
         if not files.read_card():
-            files.write_card(card)
+            files.write_export_config(card)
         description = card_text.as_description(self.card(version) or card)
         self._client.update_model_version(self.name, str(version.number), description)
 
@@ -182,8 +182,8 @@ def fetch_model(reference: str, store: Store) -> Path:
     aliases = registry.aliases()
     if aliases is None:
         raise unregistered(name)
-    cure = suggest(alias, aliases) if aliases else "No version has been promoted yet."
-    raise InputError(f"The model {name} has no alias '{alias}'. {cure}")
+    hint = suggest(alias, aliases) if aliases else "No version has been promoted yet."
+    raise InputError(f"The model {name} has no alias '{alias}'. {hint}")
 
 
 def all_pages(search: Callable[..., Any], *arguments: Any) -> Iterator[Any]:

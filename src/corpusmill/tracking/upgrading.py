@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from corpusmill.errors import RunError
+from corpusmill.utils.errors import RunError
 
 logger = logging.getLogger(__name__)
 

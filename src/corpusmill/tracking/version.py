@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from corpusmill.errors import InputError
+from corpusmill.utils.errors import InputError
 
 DIGEST = "corpusmill.digest"
 KEY = "corpusmill.key"

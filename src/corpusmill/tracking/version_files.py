@@ -8,7 +8,7 @@ from typing import Any
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
-from corpusmill.card import MODEL
+from corpusmill.models.layout import MODEL
 from corpusmill.store import Artifact, Store
 from corpusmill.tracking.connection import tracking_uri
 from corpusmill.tracking.model_card import MODEL_CARD
@@ -60,7 +60,7 @@ class VersionFiles:
         with self._on_this_machine(MODEL_CARD) as file:
             return file.read_text(encoding="utf-8", errors="replace")
 
-    def write_card(self, card: str) -> None:
+    def write_export_config(self, card: str) -> None:
         with self._store.attempt("card") as folder:
             (folder / MODEL_CARD).write_text(card, encoding="utf-8")
             self._remote.log_artifact(str(folder / MODEL_CARD))

@@ -12,9 +12,9 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from corpusmill.environment import collect_garbage_as_usual, collect_garbage_rarely
-from corpusmill.errors import InputError
-from corpusmill.lifeline import die_with_parent
+from corpusmill.utils.environment import collect_garbage_as_usual, collect_garbage_rarely
+from corpusmill.utils.errors import InputError
+from corpusmill.utils.lifeline import die_with_parent
 
 
 def main() -> int:
@@ -49,8 +49,8 @@ def main() -> int:
 
             collect_garbage_as_usual()  # A cycle may hold tensors.
             fit(spec, stop, report)
-    except InputError as fault:
-        report("fault", text=str(fault))
+    except InputError as error:
+        report("fault", text=str(error))
         return 2
     except StoppedError:
         print("Training was stopped by SIGTERM, and has left a checkpoint.", file=sys.stderr)

@@ -7,12 +7,12 @@ from typing import Any
 
 from transformers import TrainingArguments
 
-from corpusmill.devices import trains_in_bfloat16
-from corpusmill.errors import InputError, suggest
-from corpusmill.recipe.training import Train
+from corpusmill.config.training import Train
+from corpusmill.models.devices import trains_in_bfloat16
 from corpusmill.training.batches import Batches
 from corpusmill.training.ranks import Ranks
-from corpusmill.training.trainee import Trainee
+from corpusmill.training.trainable_model import TrainableModel
+from corpusmill.utils.errors import InputError, suggest
 
 _ADAPTER_RATE = 2e-3
 _NEW_MODEL_RATE = 1e-3
@@ -23,7 +23,7 @@ _VALID_POINTS_TO_STOP_EARLY = 20
 
 def training_arguments(
     train: Train,
-    trainee: Trainee,
+    trainee: TrainableModel,
     batches: Batches,
     ranks: Ranks,
     *,
@@ -70,7 +70,7 @@ def training_arguments(
     return arguments
 
 
-def _default_rate(trainee: Trainee) -> float:
+def _default_rate(trainee: TrainableModel) -> float:
     if trainee.settings.config:
         return _NEW_MODEL_RATE
     tuning = trainee.objective.default_learning_rate(trainee.last.model.config)

@@ -10,16 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpusmill.errors import InputError
-from corpusmill.languages import Languages
-from corpusmill.objectives.base import Example, Objective
+from corpusmill.config.languages import Languages
+from corpusmill.data.shards import count_rows, read_shard
+from corpusmill.objectives.common.base import Example, Objective
 from corpusmill.objectives.seq2seq import Seq2Seq
-from corpusmill.shards.files import count_rows, read_shard
 from corpusmill.tokenizer.token_counts import TokenCounter
 from corpusmill.training.mixing import Draw, Mix
 from corpusmill.training.teacher import Teacher, with_outputs
 from corpusmill.transforms.columns import with_column
 from corpusmill.transforms.pipe import Pipe
+from corpusmill.utils.errors import InputError
 
 # What is in memory, encoded, at one time: whichever is less.
 _WINDOW_ROWS = 50_000

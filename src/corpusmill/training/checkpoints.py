@@ -8,18 +8,18 @@ import logging
 import shutil
 from pathlib import Path
 
-from corpusmill.errors import RunError
 from corpusmill.store import Store
 from corpusmill.store.artifact import Artifact, DamagedArtifactError
+from corpusmill.store.backend import StorageBackend
 from corpusmill.store.disk import Disk
-from corpusmill.store.medium import Medium
+from corpusmill.utils.errors import RunError
 
 logger = logging.getLogger(__name__)
 
 
 def newest_whole(checkpoints: Path) -> tuple[Path, int] | None:
     """The latest undamaged checkpoint, and the steps done in it."""
-    _medium(checkpoints).pull_checkpoint(checkpoints)
+    _backend(checkpoints).pull_checkpoint(checkpoints)
     for folder in sorted(checkpoints.glob("step-*"), reverse=True):
         try:
             Artifact.open(folder)
@@ -39,7 +39,7 @@ def commit(written: Path, checkpoints: Path, step: int) -> None:
         if older != final:
             shutil.rmtree(older)
     try:
-        _medium(checkpoints).push_checkpoint(Artifact(final, sealed.files))
+        _backend(checkpoints).push_checkpoint(Artifact(final, sealed.files))
     except RunError as error:
         # Stopping would lose these steps for certain.
         logger.warning("Training goes on without the checkpoint of step %d. %s", step, error)
@@ -47,24 +47,24 @@ def commit(written: Path, checkpoints: Path, step: int) -> None:
 
 def adopt(earlier: Path, checkpoints: Path) -> None:
     """Go on from a checkpoint that lies under an earlier key, unless there is one already."""
-    medium = _medium(checkpoints)
-    if not medium.has_checkpoint(earlier.name) or newest_whole(checkpoints):
+    backend = _backend(checkpoints)
+    if not backend.has_checkpoint(earlier.name) or newest_whole(checkpoints):
         return
     if found := newest_whole(earlier):
         final = checkpoints / found[0].name
         checkpoints.mkdir(parents=True, exist_ok=True)
         shutil.rmtree(final, ignore_errors=True)
-        medium.push_checkpoint(Artifact.open(found[0].rename(final)))
+        backend.push_checkpoint(Artifact.open(found[0].rename(final)))
     discard(earlier)
 
 
 def discard(checkpoints: Path) -> None:
-    _medium(checkpoints).drop_checkpoints(checkpoints.name)
+    _backend(checkpoints).drop_checkpoints(checkpoints.name)
     shutil.rmtree(checkpoints, ignore_errors=True)
 
 
-def _medium(checkpoints: Path) -> Medium:
+def _backend(checkpoints: Path) -> StorageBackend:
     """The environment's, unless the folder belongs to a store of the job's own."""
-    root, medium = checkpoints.parent.parent, Store.from_environment().medium
+    root, backend = checkpoints.parent.parent, Store.from_environment().backend
     # By name, which a cache has from its bucket, whatever the home that it lies in.
-    return medium if medium.root.name == root.name else Disk(root)
+    return backend if backend.root.name == root.name else Disk(root)

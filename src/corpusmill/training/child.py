@@ -7,11 +7,11 @@ import subprocess
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 
-from corpusmill import progress
-from corpusmill.errors import InputError, RunError
-from corpusmill.lifeline import end_child, start_child
 from corpusmill.training.launching import check_environment
 from corpusmill.training.spec import TrainingSpec
+from corpusmill.utils import progress
+from corpusmill.utils.errors import InputError, RunError
+from corpusmill.utils.lifeline import end_child, start_child
 
 logger = logging.getLogger(__name__)
 

@@ -9,15 +9,15 @@ import numpy as np
 import torch
 import transformers
 
-from corpusmill.card import MODEL
-from corpusmill.errors import RunError
-from corpusmill.objectives.base import Example
+from corpusmill.data.shards import read_shard
+from corpusmill.models.layout import MODEL
+from corpusmill.objectives.common.base import Example
 from corpusmill.objectives.question_answering import QuestionAnswering
-from corpusmill.shards.files import read_shard
 from corpusmill.store import link_or_copy
 from corpusmill.training.batches import CorpusRows, Encoder
 from corpusmill.training.spec import TrainingSpec
-from corpusmill.training.trainee import Trainee
+from corpusmill.training.trainable_model import TrainableModel
+from corpusmill.utils.errors import RunError
 
 _ADAPTER = "adapter"
 _CHECKED_EXAMPLES = 8
@@ -26,7 +26,7 @@ _USUAL_NEW_TOKENS = 256
 _TOLERANCE = {"fp32": 1e-3, "bf16": 5e-2, "fp16": 5e-2}
 
 
-def export(trainee: Trainee, spec: TrainingSpec, sample: Sequence[Example]) -> None:
+def export(trainee: TrainableModel, spec: TrainingSpec, sample: Sequence[Example]) -> None:
     folder = spec.output / MODEL
     # Loaded afresh: encoding leaves truncation settings and a language behind in a tokenizer.
     tokenizer = transformers.AutoTokenizer.from_pretrained(
@@ -54,7 +54,7 @@ def export(trainee: Trainee, spec: TrainingSpec, sample: Sequence[Example]) -> N
             link_or_copy(file, folder / file.name)
 
 
-def _extreme_examples(trainee: Trainee, spec: TrainingSpec) -> Iterator[Example]:
+def _extreme_examples(trainee: TrainableModel, spec: TrainingSpec) -> Iterator[Example]:
     """Whether a reader may abstain follows from all its training rows, not from a sample."""
     if isinstance(objective := trainee.objective, QuestionAnswering):
         for shard in chain(*spec.train.values()):
@@ -63,7 +63,7 @@ def _extreme_examples(trainee: Trainee, spec: TrainingSpec) -> Iterator[Example]
 
 
 def _complete_generation_settings(
-    model: Any, trainee: Trainee, inherited: int | None, *, trained: bool
+    model: Any, trainee: TrainableModel, inherited: int | None, *, trained: bool
 ) -> None:
     """`inherited` is the `max_new_tokens` of a base that corpusmill exported."""
     settings, end = model.generation_config, trainee.tokenizer.eos_token_id
@@ -95,7 +95,7 @@ def examples_to_check(encoder: Encoder, corpora: Sequence[CorpusRows]) -> list[E
 
 @torch.no_grad()
 def check_export(
-    trainee: Trainee,
+    trainee: TrainableModel,
     spec: TrainingSpec,
     corpora: Sequence[CorpusRows],
     trained_losses: Sequence[float],

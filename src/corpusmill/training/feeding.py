@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
-from corpusmill.objectives.base import Example
+from corpusmill.objectives.common.base import Example
 from corpusmill.training.batches import Batches, Encoder
 from corpusmill.training.ranks import Ranks
 
@@ -22,7 +22,7 @@ _MOST_ATTENTION = 32 * _LONG_ROW**2
 
 
 @dataclass(frozen=True)
-class Share:
+class LocalBatch:
     """What one rank computes of a step. It is empty if the batch has fewer examples than ranks."""
 
     examples: list[Example]
@@ -41,12 +41,12 @@ class Feeder:
         # Under FSDP all ranks must make the same number of passes.
         self._splits_long_rows = ranks.device.type != "cuda" and ranks.count == 1
 
-    def shares(self, steps: range) -> Iterator[Share]:
+    def shares(self, steps: range) -> Iterator[LocalBatch]:
         if not self.steps_ahead:
             yield from map(self._share, steps)
             return
         pool = ThreadPoolExecutor(1)
-        ready: deque[Future[Share]] = deque()
+        ready: deque[Future[LocalBatch]] = deque()
         try:
             for step in steps:
                 ready.append(pool.submit(self._share, step))
@@ -68,11 +68,11 @@ class Feeder:
             )
         return passes < len(examples)
 
-    def _share(self, step: int) -> Share:
+    def _share(self, step: int) -> LocalBatch:
         batch = self.batches[step]
         # A batch is sorted by length, so taking turns gives each rank the same work.
         own = self._ranks.share(batch.examples)
-        return Share(own, self.micro_batches(own), batch.mean_loss_terms)
+        return LocalBatch(own, self.micro_batches(own), batch.mean_loss_terms)
 
     def _collate(self, examples: Sequence[Example]) -> Tensors:
         tensors = self.encoder.objective.collate(examples, self.encoder.tokenizer)

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from corpusmill.errors import InputError
-from corpusmill.objectives.base import Example
-from corpusmill.recipe.training import Train
+from corpusmill.config.training import Train
+from corpusmill.objectives.common.base import Example
 from corpusmill.store import Artifact, write_json
 from corpusmill.training import checkpoints
 from corpusmill.training.arguments import training_arguments
@@ -22,10 +21,11 @@ from corpusmill.training.ranks import Ranks
 from corpusmill.training.spec import SUMMARY, StoppedError, TrainingSpec
 from corpusmill.training.supervision import EarlyStopping, Report, Supervisor, curve_point
 from corpusmill.training.teacher import Teacher
-from corpusmill.training.trainee import Trainee
+from corpusmill.training.trainable_model import TrainableModel
 from corpusmill.training.trainer import BatchTrainer
 from corpusmill.training.used_rows import can_skip_rows, only_used_rows
 from corpusmill.training.weights import copy_weights, restore_weights, trainable
+from corpusmill.utils.errors import InputError
 
 _VALID_ROWS = 512
 _VALID_ROWS_TO_STOP_EARLY = 2000
@@ -36,9 +36,9 @@ def fit(spec: TrainingSpec, stop: threading.Event, report: Report) -> None:
     ranks = Ranks()
     if spec.recipe.train:
         Fitting(spec, spec.recipe.train, ranks, stop, report).run()
-    elif ranks.leads:
-        objective = spec.recipe.objective(spec.facts)
-        export(Trainee.in_plain_floats(spec, objective), spec, [])
+    elif ranks.is_main_process:
+        objective = spec.recipe.objective(spec.task_config)
+        export(TrainableModel.in_plain_floats(spec, objective), spec, [])
         write_json(spec.output / SUMMARY, {"curve": []})
 
 
@@ -48,8 +48,8 @@ class Fitting:
     ) -> None:
         self._spec, self._train, self._ranks, self._report = spec, train, ranks, report
         self._sharded = train.fsdp and ranks.count > 1
-        self._objective = objective = spec.recipe.objective(spec.facts)
-        self._trainee = trainee = Trainee(spec, objective, ranks.device)
+        self._objective = objective = spec.recipe.objective(spec.task_config)
+        self._trainee = trainee = TrainableModel(spec, objective, ranks.device)
         self._encoder = Encoder(objective, trainee.tokenizer, trainee.max_length)
         teacher = None
         if spec.teacher:
@@ -98,7 +98,7 @@ class Fitting:
         ]
         rebuilt = self._sharded or self._trainee.settings.quantize
         weights = copy_weights(model) if rebuilt else None
-        if self._ranks.leads:
+        if self._ranks.is_main_process:
             trainee = self._rebuilt_with(weights) if weights else self._trainee
             export(trainee, self._spec, [*self._batches.sample, *self._longest_target])
             check_export(trainee, self._spec, self._corpora, losses, summary["precision"])
@@ -131,12 +131,12 @@ class Fitting:
             trainee.recompute_activations()
         trainee.add_adapters()
         model = trainee.assemble()
-        ranks.follow_leader(trainable(model).values())
+        ranks.broadcast(trainable(model).values())
         return model
 
     def _head_examples(self) -> list[Example]:
         # A checkpoint holds the head, and the other ranks get the first one's.
-        if self._checkpoint or not self._ranks.leads or self._train.fsdp:
+        if self._checkpoint or not self._ranks.is_main_process or self._train.fsdp:
             return []
         self._report("stage", text="Fitting the new head")
         rows = min(_HEAD_ROWS, self._arguments.max_steps * self._batches.batch_size)
@@ -194,9 +194,9 @@ class Fitting:
             ],
         }
 
-    def _rebuilt_with(self, weights: dict[str, Any]) -> Trainee:
+    def _rebuilt_with(self, weights: dict[str, Any]) -> TrainableModel:
         """A second copy of the trained model, neither quantised nor spread over the ranks."""
-        trainee = Trainee.in_plain_floats(self._spec, self._objective)
+        trainee = TrainableModel.in_plain_floats(self._spec, self._objective)
         trainee.add_adapters()
         restore_weights(trainee.assemble(), weights)
         return trainee
@@ -205,7 +205,7 @@ class Fitting:
 def _open_corpora(
     spec: TrainingSpec, shards: dict[str, list[Path]], teacher: Teacher | None = None
 ) -> dict[str, CorpusRows]:
-    from corpusmill.steps.vocab import load_vocab
+    from corpusmill.vocab.stored import load_vocab
 
     vocab = load_vocab(Artifact.open(spec.vocab)) if spec.vocab else None
     recipe = spec.recipe

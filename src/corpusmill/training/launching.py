@@ -4,9 +4,9 @@ import os
 import sys
 from typing import NoReturn
 
-from corpusmill.cluster import knock
-from corpusmill.errors import InputError, require_extra
-from corpusmill.parallel import RAY_ADDRESS
+from corpusmill.executors.cluster import check_reachable
+from corpusmill.executors.parallel import RAY_ADDRESS
+from corpusmill.utils.errors import InputError, require_extra
 
 _LOCAL_RANKS = "CORPUSMILL_RANKS"
 _RAY_RANKS = "CORPUSMILL_RAY_RANKS"
@@ -18,7 +18,7 @@ def check_environment() -> None:
         require_extra("ray", "ray", _RAY_RANKS)
         if not os.environ.get(RAY_ADDRESS):
             raise InputError(f"{_RAY_RANKS} needs {RAY_ADDRESS}, the address of a Ray cluster.")
-        knock(os.environ[RAY_ADDRESS])
+        check_reachable(os.environ[RAY_ADDRESS])
 
 
 def ray_ranks() -> int:

@@ -14,13 +14,13 @@ import ray.train
 from ray.train.torch import TorchTrainer
 from ray.util.queue import Empty, Queue
 
-from corpusmill.errors import InputError
-from corpusmill.parallel import RAY_ADDRESS
+from corpusmill.executors.parallel import RAY_ADDRESS
+from corpusmill.recipe.job import Job
 from corpusmill.steps.finetune import FinetuneStep
-from corpusmill.steps.job import Job
 from corpusmill.store import Key, link_or_copy
 from corpusmill.training import launching
 from corpusmill.training.spec import TrainingSpec
+from corpusmill.utils.errors import InputError
 
 
 def fit_on_ray(spec: TrainingSpec, report: Callable[..., None]) -> None:
@@ -77,8 +77,8 @@ def _rank(config: dict[str, Any]) -> None:
         spec.checkpoints.mkdir(parents=True, exist_ok=True)
         try:
             fit(spec, threading.Event(), report)
-        except InputError as fault:
-            report("fault", text=str(fault))
+        except InputError as error:
+            report("fault", text=str(error))
             raise
         if ray.train.get_context().get_world_rank() == 0:
             job.store.commit(_handover(config["ticket"]), folder)

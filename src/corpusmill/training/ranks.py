@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch
 import torch.distributed as dist
 
-from corpusmill.devices import choose_device
+from corpusmill.models.devices import choose_device
 
 Item = TypeVar("Item")
 
@@ -16,7 +16,7 @@ class Ranks:
     def __init__(self) -> None:
         self.count = int(os.environ.get("WORLD_SIZE", "1"))
         self.index = int(os.environ.get("RANK", "0"))
-        self.leads = self.index == 0
+        self.is_main_process = self.index == 0
         self.device = torch.device(choose_device())
         if self.device.type == "cuda":
             self.device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
@@ -39,7 +39,7 @@ class Ranks:
         dist.all_reduce(sums, group=self._control)
         return list(sums.tolist())
 
-    def follow_leader(self, parameters: Iterable[torch.Tensor]) -> None:
+    def broadcast(self, parameters: Iterable[torch.Tensor]) -> None:
         for parameter in parameters if self.count > 1 else ():
             dist.broadcast(parameter.data, src=0, group=self._control)
 

@@ -10,11 +10,11 @@ from torch.distributed.fsdp import FSDPModule, fully_shard
 from torch.utils._pytree import tree_map_only
 from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME
 
-from corpusmill.errors import InputError
-from corpusmill.objectives.base import Example
+from corpusmill.objectives.common.base import Example
 from corpusmill.training.feeding import Tensors
 from corpusmill.training.trainer import BatchTrainer, Loss
 from corpusmill.training.weights import placed_like, whole
+from corpusmill.utils.errors import InputError
 
 
 class ShardedTrainer(BatchTrainer):
@@ -56,7 +56,7 @@ class ShardedTrainer(BatchTrainer):
         optimizer: Any = self.optimizer
         scheduler: Any = self.lr_scheduler
         state = tree_map_only(torch.Tensor, whole, optimizer.state_dict())
-        if self._ranks.leads:
+        if self._ranks.is_main_process:
             torch.save(state, Path(output_dir, OPTIMIZER_NAME))
             torch.save(scheduler.state_dict(), Path(output_dir, SCHEDULER_NAME))
 

@@ -16,7 +16,7 @@ class StoppedError(Exception):
 
 class TrainingSpec(BaseModel, frozen=True):
     recipe: Recipe
-    facts: dict[str, Any]
+    task_config: dict[str, Any]
     train: dict[str, list[Path]]
     """The shards of each corpus."""
     valid: dict[str, list[Path]]

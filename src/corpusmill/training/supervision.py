@@ -10,10 +10,10 @@ from typing import Any
 from safetensors.torch import load_file, save_file
 from transformers import TrainerCallback
 
-from corpusmill.errors import InputError
 from corpusmill.training import checkpoints
 from corpusmill.training.ranks import Ranks
 from corpusmill.training.weights import Weights, copy_weights
+from corpusmill.utils.errors import InputError
 
 Report = Callable[..., None]
 """Takes an event's name and its fields."""
@@ -44,7 +44,7 @@ class Supervisor(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._report("step", step=state.global_step)
         finished = state.global_step >= state.max_steps
-        due = self._ranks.leads and time.monotonic() - self._last_saved >= self._seconds
+        due = self._ranks.is_main_process and time.monotonic() - self._last_saved >= self._seconds
         # Clocks and signals differ between ranks, and all must save or stop at the same step.
         stopping, saving = map(bool, self._ranks.total(self._stop.is_set(), due))
         self.interrupted = stopping and not finished
@@ -54,7 +54,7 @@ class Supervisor(TrainerCallback):
         control.should_evaluate |= finished and args.eval_strategy != "no"
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._ranks.leads:
+        if self._ranks.is_main_process:
             checkpoints.commit(_written(args, state), self._folder, state.global_step)
         self._last_saved = time.monotonic()
 
@@ -93,7 +93,7 @@ class EarlyStopping(TrainerCallback):
             control.should_save = False
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self.best and self._ranks.leads:
+        if self.best and self._ranks.is_main_process:
             save_file(self.best, _written(args, state) / _BEST_WEIGHTS)
 
 

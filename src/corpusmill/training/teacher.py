@@ -8,13 +8,13 @@ import pyarrow as pa
 import torch
 import transformers
 
-from corpusmill.card import Card
-from corpusmill.errors import InputError
-from corpusmill.objectives.base import TEACHER_OUTPUTS, Objective
-from corpusmill.shards.files import read_shard
+from corpusmill.data.shards import read_shard
+from corpusmill.inference.export_config import ExportConfig
+from corpusmill.objectives.common.base import TEACHER_OUTPUTS, Objective
 from corpusmill.tokenizer.encoding import length_limit
 from corpusmill.transforms.inherited import RAW, TEACHER_CORPUS
 from corpusmill.transforms.pipe import Pipe
+from corpusmill.utils.errors import InputError
 
 
 class Teacher:
@@ -23,7 +23,7 @@ class Teacher:
     def __init__(
         self, folder: Path, objective: Objective, device: torch.device, scratch: Path
     ) -> None:
-        (kind,) = objective.parts(
+        (kind,) = objective.model_specs(
             transformers.AutoConfig.from_pretrained(folder).model_type
         ).values()
         model, loading = getattr(transformers, kind.auto_class).from_pretrained(
@@ -52,7 +52,7 @@ class Teacher:
     def _through_own_transforms(self, rows: pa.Table) -> pa.Table:
         corpus = rows[TEACHER_CORPUS][0].as_py()
         if corpus not in self._pipes:
-            self._pipes[corpus] = Card.read(self._folder).pipe(corpus, self._folder)
+            self._pipes[corpus] = ExportConfig.read(self._folder).pipe(corpus, self._folder)
         raw = {role: rows[RAW + role] for role in self._objective.inputs_in(rows)}
         return self._pipes[corpus].infer(pa.table(raw))
 

@@ -10,12 +10,12 @@ from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
 from safetensors.torch import load_file, save_file
 from transformers import PrinterCallback, Trainer
 
-from corpusmill.errors import InputError
-from corpusmill.objectives.base import Example, Objective
-from corpusmill.training.feeding import Feeder, Share, Tensors
+from corpusmill.objectives.common.base import Example, Objective
+from corpusmill.training.feeding import Feeder, LocalBatch, Tensors
 from corpusmill.training.ranks import Ranks
 from corpusmill.training.supervision import Report
 from corpusmill.training.weights import copy_weights, restore_weights, trainable
+from corpusmill.utils.errors import InputError
 
 Computed = TypeVar("Computed")
 _WEIGHTS = "trainable.safetensors"
@@ -68,14 +68,14 @@ class BatchTrainer(Trainer):
     def get_train_dataloader(self) -> Any:
         # A generator has no length, so Trainer runs it as one epoch of `max_steps`. It starts
         # only after a checkpoint is loaded, so the step counter is the position in the data.
-        def from_current_step() -> Iterator[dict[str, Share]]:
+        def from_current_step() -> Iterator[dict[str, LocalBatch]]:
             for share in self._feeder.shares(range(self.state.global_step, self.args.max_steps)):
                 yield {"share": share}
 
         return from_current_step()
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
-        share: Share = inputs["share"]
+        share: LocalBatch = inputs["share"]
 
         def backward(micro_batches: list[Tensors]) -> torch.Tensor:
             # Dropout then depends on the step alone, whatever ran before it in this process.
@@ -162,7 +162,7 @@ class BatchTrainer(Trainer):
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         folder = Path(str(output_dir))
         weights = copy_weights(self.model)
-        if self._ranks.leads:
+        if self._ranks.is_main_process:
             folder.mkdir(parents=True, exist_ok=True)
             save_file(weights, folder / _WEIGHTS)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from corpusmill.objectives.base import Example
+from corpusmill.objectives.common.base import Example
 
 
 def can_skip_rows(model: Any) -> bool:

@@ -19,7 +19,7 @@ MARKER = re.compile(r"｟\S+｠|<[^\s<>]+>|>>[^\s<>]+<<")
 class _Affix(Transform):
     needs_roles = PLAIN_ROLES
     breaks = ("tags",)
-    leads: ClassVar[bool]
+    is_main_process: ClassVar[bool]
 
     @abstractmethod
     def _tokens(self, side: str) -> list[str]: ...
@@ -36,20 +36,20 @@ class _Affix(Transform):
         return rows
 
     def _attach(self, affix: str, texts: pa.Array) -> pa.Array:
-        parts = (affix, texts) if self.leads else (texts, affix)
+        parts = (affix, texts) if self.is_main_process else (texts, affix)
         return pc.if_else(pc.equal(texts, ""), affix, pc.binary_join_element_wise(*parts, " "))
 
     def undo(self, texts: list[str], markers: Sequence[str]) -> list[str]:
         if not (tokens := self._tokens("target")):
             return texts
         # A decoder may have dropped a marker, or the space beside one.
-        edge = r"(?!\w)" if self.leads else r"(?<!\w)"
+        edge = r"(?!\w)" if self.is_main_process else r"(?<!\w)"
         parts = [
             f"(?:{re.escape(token)})?" if MARKER.fullmatch(token) else re.escape(token)
             for token in tokens
         ]
         affix = r"\s*".join(parts)
-        if self.leads:
+        if self.is_main_process:
             pattern = rf"\A\s*{affix}{edge if tokens[-1][-1].isalnum() else ''} ?"
         else:
             pattern = rf" ?{edge if tokens[0][0].isalnum() else ''}{affix}\s*\Z"
@@ -59,7 +59,7 @@ class _Affix(Transform):
 class Prefix(_Affix):
     """Puts tokens before the text. One written as `｟x｠`, `<x>` or `>>x<<` is a special token."""
 
-    leads = True
+    is_main_process = True
 
     src_prefix: str = ""
     """What goes before the source."""
@@ -73,7 +73,7 @@ class Prefix(_Affix):
 class Suffix(_Affix):
     """Puts tokens after the text. One written as `｟x｠`, `<x>` or `>>x<<` is a special token."""
 
-    leads = False
+    is_main_process = False
 
     src_suffix: str = ""
     """What goes after the source."""

@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 from pydantic import PrivateAttr, ValidationInfo, field_validator
 
-from corpusmill import named_files
-from corpusmill.digests import digest_file
-from corpusmill.errors import InputError
-from corpusmill.registry import Registry
-from corpusmill.roles import SOURCE_ROLES, TARGET_ROLES
-from corpusmill.settings import Settings, recipe_folder
+from corpusmill.config.settings import Settings, recipe_folder
+from corpusmill.data.roles import SOURCE_ROLES, TARGET_ROLES
 from corpusmill.transforms.randomness import RowRandom
+from corpusmill.utils import named_files
+from corpusmill.utils.digests import digest_file
+from corpusmill.utils.errors import InputError
+from corpusmill.utils.plugins import Registry
 from corpusmill.vocab import Vocab
 
 TransformEntry = str | dict[str, Any]
@@ -133,7 +133,7 @@ class Transform(Settings):
         """The tokens that it writes on the "source" or "target" side and that must stay whole."""
         return []
 
-    def faults(self, roles: Sequence[str], earlier: Sequence["Transform"]) -> list[str]:
+    def errors(self, roles: Sequence[str], earlier: Sequence["Transform"]) -> list[str]:
         """Why it is unfit for rows with these roles, or for its place after `earlier`."""
         if broken := [role for role in self.breaks if role in roles]:
             what = {"answers": "answer offsets"}.get(broken[0], broken[0])

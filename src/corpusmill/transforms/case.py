@@ -5,7 +5,7 @@ import unicodedata
 
 import pyarrow as pa
 
-from corpusmill.settings import Share
+from corpusmill.config.settings import UnitFraction
 from corpusmill.transforms.base import Context
 from corpusmill.transforms.simple import TextTransform
 
@@ -27,7 +27,7 @@ class Uppercase(TextTransform):
     at_inference = False
     noise_options = ("upper_corpus_ratio",)
 
-    upper_corpus_ratio: Share = 0.01
+    upper_corpus_ratio: UnitFraction = 0.01
     """The chance of each row, each epoch."""
 
     def change(self, text: str) -> str:

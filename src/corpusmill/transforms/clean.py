@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat
 
-from corpusmill.errors import InputError, require_extra
 from corpusmill.transforms.base import Context, Transform
 from corpusmill.transforms.columns import flags, worded_roles
 from corpusmill.transforms.draft import sum_by_row
 from corpusmill.transforms.randomness import positions
 from corpusmill.transforms.unspaced import LETTERS, WordCounts, estimate_words
+from corpusmill.utils.errors import InputError, require_extra
 from corpusmill.vocab.words import Words, plain_text
 
 _SAME_CHAR = re.compile(r"(\D)\1{3}")

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpusmill.roles import ALL_ROLES, SOURCE_ROLES, TARGET_ROLES
+from corpusmill.data.roles import ALL_ROLES, SOURCE_ROLES, TARGET_ROLES
 from corpusmill.transforms.unspaced import estimate_words
 from corpusmill.vocab.words import WORDED_ROLES, Words, plain_text, regroup
 

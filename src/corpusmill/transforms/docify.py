@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import NonNegativeInt, PositiveInt
 
-from corpusmill.errors import InputError
-from corpusmill.roles import JOINED_INPUTS
+from corpusmill.data.roles import JOINED_INPUTS
 from corpusmill.transforms.base import Context, Transform, name_of
 from corpusmill.transforms.columns import roles_in, with_column, word_counts
 from corpusmill.transforms.filters import Dedupe
+from corpusmill.utils.errors import InputError
 from corpusmill.vocab.words import plain_text
 
 _NEWLINE = "｟newline｠"
@@ -46,7 +46,7 @@ class Docify(Transform):
     def specials(self, side: str) -> list[str]:
         return [_NEWLINE]
 
-    def faults(self, roles: Sequence[str], earlier: Sequence[Transform]) -> list[str]:
+    def errors(self, roles: Sequence[str], earlier: Sequence[Transform]) -> list[str]:
         # A task allows these two without every corpus having them, so `apply` has the last word.
         if unjoinable := _unjoinable([r for r in roles if r not in ("features", "messages")]):
             return [unjoinable]

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import NonNegativeInt, PositiveInt
 
-from corpusmill.hashing import row_hashes
+from corpusmill.data.hashing import row_hashes
 from corpusmill.transforms.base import Context, Transform
 from corpusmill.transforms.columns import roles_in, with_column, word_counts, worded_roles
 from corpusmill.transforms.simple import Filter

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from corpusmill.roles import SOURCE_ROLES
+from corpusmill.data.roles import SOURCE_ROLES
 from corpusmill.store import Store
 from corpusmill.transforms.base import Context, Transform
 from corpusmill.transforms.columns import with_column
@@ -55,7 +55,7 @@ class KeepForTeacher(Transform):
     corpus: str
     """The teacher's corpus whose transforms suit these rows."""
 
-    def faults(self, roles: Sequence[str], earlier: Sequence[Transform]) -> list[str]:
+    def errors(self, roles: Sequence[str], earlier: Sequence[Transform]) -> list[str]:
         return []
 
     def apply(self, rows: pa.Table, context: Context) -> pa.Table:

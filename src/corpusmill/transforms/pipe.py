@@ -8,14 +8,14 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from corpusmill.errors import InputError
-from corpusmill.registry import plugin_source_digest
 from corpusmill.store import Key
 from corpusmill.transforms.base import ORIGINAL_SOURCE, Context, Transform, name_of, options_for_key
 from corpusmill.transforms.columns import roles_in, with_column
 from corpusmill.transforms.inherited import Inherited
 from corpusmill.transforms.randomness import RowRandom
 from corpusmill.transforms.shipping import load_transform, save_transform
+from corpusmill.utils.errors import InputError
+from corpusmill.utils.plugins import plugin_source_digest
 from corpusmill.vocab import Vocab
 from corpusmill.vocab.words import SIDES
 
@@ -57,12 +57,12 @@ class Pipe:
     def specials(self) -> dict[str, list[str]]:
         return {side: _specials(self.transforms, side) for side in SIDES}
 
-    def faults(self, roles: Sequence[str]) -> list[str]:
+    def errors(self, roles: Sequence[str]) -> list[str]:
         """Why the list is unfit for rows with these roles; empty if it is fit."""
         return [
-            f"The transform '{self.names[place]}' {fault}"
+            f"The transform '{self.names[place]}' {error}"
             for place, transform in enumerate(self.transforms)
-            for fault in transform.faults(roles, self.transforms[:place])
+            for error in transform.errors(roles, self.transforms[:place])
         ]
 
     def fingerprint(self, part: Literal["fixed", "noise"]) -> list[dict[str, Any]]:
@@ -73,8 +73,8 @@ class Pipe:
     def prepare(self, rows: pa.Table) -> Prepared:
         """The whole list with randomness off, keeping what `noise` starts from."""
         # A recipe tells which roles the task allows; only now is it known which the rows have.
-        if faults := self.faults(roles_in(rows)):
-            raise InputError(f"data.{self.corpus}: {faults[0]}")
+        if errors := self.errors(roles_in(rows)):
+            raise InputError(f"data.{self.corpus}: {errors[0]}")
         head = self._run(self._with_original(rows), range(self._first_random))
         rows = head.rows
         if self.is_random:

@@ -7,9 +7,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from corpusmill.digests import digest_file
-from corpusmill.errors import InputError
-from corpusmill.registry import plugin_source_digest
 from corpusmill.transforms.base import (
     REGISTRY,
     Transform,
@@ -17,6 +14,9 @@ from corpusmill.transforms.base import (
     name_of,
     options_for_export,
 )
+from corpusmill.utils.digests import digest_file
+from corpusmill.utils.errors import InputError
+from corpusmill.utils.plugins import plugin_source_digest
 
 SHIPPED = "corpusmill"
 """The sub-folder of an export that holds its card and the files of its transforms."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpusmill.errors import InputError
+from corpusmill.utils.errors import InputError
 from corpusmill.vocab.settings import VocabSettings
 from corpusmill.vocab.words import Words, plain_text
 

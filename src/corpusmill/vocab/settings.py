@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import NonNegativeInt, PositiveInt, model_validator
 
-from corpusmill.settings import LocalFile, Settings
+from corpusmill.config.settings import LocalFile, Settings
 
 
 class VocabSettings(Settings):

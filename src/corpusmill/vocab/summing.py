@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from corpusmill.shards.spilling import deal
+from corpusmill.data.spilling import partition
 from corpusmill.vocab.counting import COUNTS, MOST_FREQUENT_FIRST, merge_counts
 
 WORDS_IN_MEMORY = 500_000
@@ -28,8 +28,8 @@ def sum_counts(tables: Iterable[pa.Table], scratch: Path) -> Iterator[pa.Table]:
             (words, -np.minimum(words["count"].to_numpy(), _FREQUENT))
             for words in _alphabetical(tables, folder)
         )
-        for pile, pieces in deal(piled, folder):
-            if pile == -_FREQUENT:
+        for bucket, pieces in partition(piled, folder):
+            if bucket == -_FREQUENT:
                 yield pa.concat_tables(pieces).sort_by(MOST_FREQUENT_FIRST)
             else:
                 yield from pieces

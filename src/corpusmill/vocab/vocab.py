@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
-from corpusmill.errors import InputError, suggest
+from corpusmill.utils.errors import InputError, suggest
 from corpusmill.vocab.counting import (
     COUNTS,
     MOST_FREQUENT_FIRST,

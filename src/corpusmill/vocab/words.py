@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpusmill.roles import SOURCE_ROLES, TARGET_ROLES
+from corpusmill.data.roles import SOURCE_ROLES, TARGET_ROLES
 
 SIDES = ("source", "target")
 WORDED_ROLES = {"source": (*SOURCE_ROLES, "tokens", "messages"), "target": TARGET_ROLES}
@@ -155,9 +155,9 @@ def _is_space(data: np.ndarray) -> np.ndarray:
     two = np.flatnonzero(data == 0xC2)
     three = np.flatnonzero(data - np.uint8(0xE1) < 3)
     seconds = data[three + 1]
-    for width, leads in ((2, two), (3, three[(seconds < 0x82) | (seconds == 0x9A)])):
-        if len(leads):
-            spans = leads[:, None] + np.arange(width)
+    for width, is_main_process in ((2, two), (3, three[(seconds < 0x82) | (seconds == 0x9A)])):
+        if len(is_main_process):
+            spans = is_main_process[:, None] + np.arange(width)
             codes = data[spans] @ (256 ** np.arange(width)[::-1])
             space[spans[np.isin(codes, _WIDE_SPACE_CODES[width])]] = True
     return space

@@ -18,7 +18,7 @@ from corpusmill.corpora.formats.grid import (
 from corpusmill.corpora.formats.quoting import tsv_quoting
 from corpusmill.corpora.lines import MAX_ROW_CHARACTERS
 from corpusmill.corpora.reader import Batch, Reader
-from corpusmill.errors import InputError
+from corpusmill.utils.errors import InputError
 
 Lines = Iterable[tuple[int, str]]
 
@@ -41,13 +41,13 @@ class CsvReader(Reader):
         sample = filled(islice(self._rows(self._lines(), delimiter, quoting), head[-1][0]))
         if not sample:
             return
-        cure = (
+        hint = (
             f"Quote any cell that holds {delimiter!r}, or check `delimiter` and `quoting`."
             if quoting == "csv"
             else f"Look for a stray or missing {delimiter!r}, or check `quoting`."
         )
         rows = self._rows(self._lines(), delimiter, quoting)
-        yield from grid_batches(rows, find_layout(sample, self), self, cure)
+        yield from grid_batches(rows, find_layout(sample, self), self, hint)
 
     def _lines(self) -> Iterator[tuple[int, str]]:
         lines = self.lines()

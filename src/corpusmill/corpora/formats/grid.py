@@ -8,7 +8,7 @@ from operator import itemgetter
 
 from corpusmill.corpora.columns import ColumnError, plain_name, references, select
 from corpusmill.corpora.reader import BLANK, Batch, Reader, Request, chunks
-from corpusmill.roles import ALL_ROLES
+from corpusmill.data.roles import ALL_ROLES
 
 Row = tuple[int, list[str]]
 SAMPLE_ROWS = 200
@@ -108,9 +108,9 @@ def _is_header(first: Row, sample: Sequence[Row], reader: Reader) -> bool:
     return like_names
 
 
-def grid_batches(rows: Iterable[Row], layout: Layout, reader: Reader, cure: str) -> Iterator[Batch]:
-    """`cure` is the advice for a row with too many or too few cells."""
-    for chunk in chunks(_data_rows(rows, layout, reader, cure)):
+def grid_batches(rows: Iterable[Row], layout: Layout, reader: Reader, hint: str) -> Iterator[Batch]:
+    """`hint` is the advice for a row with too many or too few cells."""
+    for chunk in chunks(_data_rows(rows, layout, reader, hint)):
         yield _batch(chunk, layout.names)
 
 
@@ -119,7 +119,7 @@ def _batch(chunk: list[Row], names: list[str]) -> Batch:
     return Batch(lines, names, lambda position: list(map(itemgetter(position), rows)))
 
 
-def _data_rows(rows: Iterable[Row], layout: Layout, reader: Reader, cure: str) -> Iterator[Row]:
+def _data_rows(rows: Iterable[Row], layout: Layout, reader: Reader, hint: str) -> Iterator[Row]:
     width, header_line = len(layout.names), layout.header_line
     named = max((count for count, name in enumerate(layout.names, 1) if name), default=0)
     header = layout.names if header_line else None
@@ -140,5 +140,5 @@ def _data_rows(rows: Iterable[Row], layout: Layout, reader: Reader, cure: str) -
         else:
             others = "the header has" if header else "most rows have"
             raise reader.fault(
-                line, f"this row has {len(cells)} cell(s) but {others} {width}. {cure}"
+                line, f"this row has {len(cells)} cell(s) but {others} {width}. {hint}"
             )

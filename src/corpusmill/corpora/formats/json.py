@@ -6,7 +6,7 @@ from typing import Any
 
 from corpusmill.corpora.lines import whole_text
 from corpusmill.corpora.reader import BLANK, RecordReader
-from corpusmill.errors import InputError
+from corpusmill.utils.errors import InputError
 
 _MAX_DOCUMENT_CHARACTERS = 256_000_000
 Records = Iterator[tuple[int, dict[str, Any]]]
@@ -51,8 +51,8 @@ class JsonReader(JsonLinesReader):
             yield from super().records()
             return
         self.unit = "record"
-        cure = "Save it as JSON Lines, which has no such limit."
-        text = whole_text(self.file, self.options.encoding, _MAX_DOCUMENT_CHARACTERS, cure)
+        hint = "Save it as JSON Lines, which has no such limit."
+        text = whole_text(self.file, self.options.encoding, _MAX_DOCUMENT_CHARACTERS, hint)
         try:
             document = json.loads(text) if text.strip() else []
         except (ValueError, RecursionError) as error:

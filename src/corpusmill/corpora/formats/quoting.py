@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from corpusmill.corpora.formats.grid import Row
 from corpusmill.corpora.reader import Reader
-from corpusmill.errors import InputError
+from corpusmill.utils.errors import InputError
 
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
 

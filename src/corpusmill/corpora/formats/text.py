@@ -16,8 +16,8 @@ from corpusmill.corpora.lines import (
 )
 from corpusmill.corpora.reader import Batch, Reader, RecordReader, Request
 from corpusmill.corpora.values import is_blank
-from corpusmill.errors import InputError
-from corpusmill.roles import Roles
+from corpusmill.data.roles import Roles
+from corpusmill.utils.errors import InputError
 
 
 def plain_text_roles(roles: Roles) -> tuple[str, ...]:
@@ -72,8 +72,8 @@ class DocumentReader(_PlainTextReader, RecordReader):
     """The whole file is one row."""
 
     def records(self) -> Iterator[tuple[int, dict[str, str]]]:
-        cure = "Split the file, or set `format: paragraphs`."
-        text = whole_text(self.file, self.options.encoding, MAX_ROW_CHARACTERS, cure)
+        hint = "Split the file, or set `format: paragraphs`."
+        text = whole_text(self.file, self.options.encoding, MAX_ROW_CHARACTERS, hint)
         yield 1, dict.fromkeys(self._names, text.removesuffix("\n"))
 
 

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element
 
 from corpusmill.corpora.formats.xml import matching_codes, plain_code, segment_text, units
 from corpusmill.corpora.reader import UNTRANSLATED, RecordReader
-from corpusmill.errors import InputError
+from corpusmill.utils.errors import InputError
 
 _UNFINISHED = ("new", "needs-translation")
 

@@ -22,7 +22,7 @@ from corpusmill.corpora.formats.grid import (
 )
 from corpusmill.corpora.reader import Batch, Reader
 from corpusmill.corpora.values import as_text
-from corpusmill.errors import InputError, suggest
+from corpusmill.utils.errors import InputError, suggest
 
 # What openpyxl lets through from zip and XML; the XML parsers raise SyntaxErrors.
 _DAMAGE = (BadZipFile, zlib.error, EOFError, KeyError, SyntaxError, ValueError, OSError)
@@ -71,7 +71,7 @@ class XlsxReader(Reader):
             return row[0], (row[1] + [""] * width)[:width]
 
         layout = find_layout([padded(row) for row in samples[title]], self)
-        yield from grid_batches(map(padded, _rows(workbook[title])), layout, self, cure="")
+        yield from grid_batches(map(padded, _rows(workbook[title])), layout, self, hint="")
 
     def _sheet(self, samples: dict[str, list[Row]]) -> str:
         if (wanted := self.options.sheet) is not None:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
-from corpusmill.settings import Share
+from corpusmill.config.settings import UnitFraction
 from corpusmill.transforms.columns import flags
 from corpusmill.transforms.draft import Draft, sum_before, sum_by_row
 from corpusmill.transforms.noise.base import MASK, Dice, Noise, pick
@@ -29,9 +29,9 @@ class Bart(Noise):
         *("replace_length", "random_ratio", "insert_ratio", "rotate_ratio"),
     )
 
-    permute_sent_ratio: Share = 0.0
+    permute_sent_ratio: UnitFraction = 0.0
     """The share of sentences that are shuffled among themselves."""
-    mask_ratio: Share = 0.0
+    mask_ratio: UnitFraction = 0.0
     """The share of units that are masked."""
     mask_length: Literal["subword", "word", "span-poisson"] = "subword"
     """What is masked as one: a token, all tokens of a word, or a span of words."""
@@ -39,11 +39,11 @@ class Bart(Noise):
     """The mean length of a span, in words."""
     replace_length: Literal[-1, 0, 1] = 1
     """What a masked unit leaves: one mask (1), nothing (0), or a mask for each token (-1)."""
-    random_ratio: Share = 0.0
+    random_ratio: UnitFraction = 0.0
     """The share of masks and insertions that are random words instead."""
-    insert_ratio: Share = 0.0
+    insert_ratio: UnitFraction = 0.0
     """How many tokens are inserted, as a share of those there are."""
-    rotate_ratio: Share = 0.0
+    rotate_ratio: UnitFraction = 0.0
     """The chance that a text is rotated to start at another token."""
 
     @model_validator(mode="after")

@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, NonNegativeInt
 
-from corpusmill.digests import digest_file
-from corpusmill.errors import InputError
-from corpusmill.settings import LocalFile, Share
+from corpusmill.config.settings import LocalFile, UnitFraction
 from corpusmill.transforms.base import PLAIN_ROLES, Context, Transform, name_of
 from corpusmill.transforms.columns import flags, marker_pattern, text_roles, with_column
 from corpusmill.transforms.draft import sum_by_row
 from corpusmill.transforms.randomness import RowRandom
+from corpusmill.utils.digests import digest_file
+from corpusmill.utils.errors import InputError
 from corpusmill.vocab.vocab import numbered_lines
 from corpusmill.vocab.words import SIDES, Words, join_rows, offsets_of, plain_text, strings
 
@@ -62,7 +62,7 @@ class Subwords(Transform):
     """The model of both sides. A side that has no model is left as it is."""
     subword_nbest: Nbest = 1
     """SentencePiece: in training, sample among this many best splits; -1 for all."""
-    subword_alpha: Share = 0.0
+    subword_alpha: UnitFraction = 0.0
     """SentencePiece: how sharply sampling favours likely splits. BPE: the dropout."""
     subword_vocab: LocalFile | None = None
     """A `token<TAB>count` file that restricts the pieces, together with `vocab_threshold`."""
@@ -72,8 +72,8 @@ class Subwords(Transform):
     tgt_subword_model: LocalFile | None = None
     src_subword_nbest: Nbest | None = None
     tgt_subword_nbest: Nbest | None = None
-    src_subword_alpha: Share | None = None
-    tgt_subword_alpha: Share | None = None
+    src_subword_alpha: UnitFraction | None = None
+    tgt_subword_alpha: UnitFraction | None = None
     src_subword_vocab: LocalFile | None = None
     tgt_subword_vocab: LocalFile | None = None
     src_vocab_threshold: NonNegativeInt | None = None
@@ -115,11 +115,11 @@ class Subwords(Transform):
     def splits_words(self) -> bool:
         return any(map(self._has_model, SIDES))
 
-    def faults(self, roles: Sequence[str], earlier: Sequence[Transform]) -> list[str]:
-        faults = super().faults(roles, earlier)
+    def errors(self, roles: Sequence[str], earlier: Sequence[Transform]) -> list[str]:
+        errors = super().errors(roles, earlier)
         if not any(map(self._works_on, SIDES)):
-            faults.append("has no model. Set subword_model, or src_ and tgt_subword_model.")
-        return faults + [
+            errors.append("has no model. Set subword_model, or src_ and tgt_subword_model.")
+        return errors + [
             f"would split again what '{name_of(other)}' has split. Keep one of the two."
             for other in earlier
             if isinstance(other, Subwords)

@@ -9,11 +9,11 @@ from random import Random
 import numpy as np
 import pyarrow as pa
 
-from corpusmill.errors import InputError
 from corpusmill.transforms.columns import each_text
 from corpusmill.transforms.draft import Draft
 from corpusmill.transforms.subwords.base import SideModel, Subwords
 from corpusmill.transforms.subwords.marks import BPE_JOINER
+from corpusmill.utils.errors import InputError
 from corpusmill.vocab.vocab import numbered_lines
 from corpusmill.vocab.words import Words
 

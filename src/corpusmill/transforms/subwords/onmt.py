@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BeforeValidator, JsonValue, model_validator
 
-from corpusmill.errors import InputError, require_extra
 from corpusmill.transforms.subwords.base import OPTION_PREFIX, SideModel, Subwords
 from corpusmill.transforms.subwords.marks import CASE_MARKUP
+from corpusmill.utils.errors import InputError, require_extra
 from corpusmill.vocab.words import SIDES, Words
 
 _SEEDING = threading.Lock()

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpusmill.errors import InputError
 from corpusmill.transforms.draft import sum_by_row
 from corpusmill.transforms.subwords.base import SideModel, Subwords
 from corpusmill.transforms.subwords.sampling import Sampler
 from corpusmill.transforms.subwords.wordwise import WordSplitter
+from corpusmill.utils.errors import InputError
 from corpusmill.vocab.words import Words, join_rows
 
 _IDS = pa.list_(pa.int32())

@@ -1,0 +1,1 @@
+"""What `import corpusmill` offers to notebooks and programs."""

@@ -1,0 +1,1 @@
+"""The recipe's sections that need no other package."""

@@ -1,0 +1,1 @@
+"""Rows in Arrow tables and Parquet shards: their roles, hashes and files."""

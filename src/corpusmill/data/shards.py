@@ -1,0 +1,91 @@
+"""Cutting a stream of rows into shards, and their files."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from corpusmill.data.roles import JOINED_INPUTS
+from corpusmill.store import Artifact
+
+# Appended rows redo at most one old shard: 2% of a million rows.
+SHARD_ROWS = 20_000
+_SHARD_BYTES = 32 << 20
+
+
+class RawShard(NamedTuple):
+    """One shard of an ingested corpus."""
+
+    corpus: str
+    origin: tuple[str, int]
+    """The split that the recipe lists its file under, and the file's position there."""
+    artifact: Artifact
+    name: str
+    digest: str
+
+    @property
+    def path(self) -> Path:
+        return self.artifact.fetch(self.name)
+
+
+def cut(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Shards whose bounds depend only on the rows before them, so growth moves no bound."""
+    pending: list[pa.Table] = []
+    for table in tables:
+        pending.append(table)
+        while sum(map(len, pending)) >= SHARD_ROWS or _too_large(pending):
+            rows = pa.concat_tables(pending)
+            size = min(SHARD_ROWS, len(rows))
+            while size > 1 and rows.slice(0, size).nbytes > _SHARD_BYTES:
+                size //= 2
+            yield rows.slice(0, size)
+            pending = [rows.slice(size)] if size < len(rows) else []
+    if sum(map(len, pending)):
+        yield pa.concat_tables(pending)
+
+
+def _too_large(tables: list[pa.Table]) -> bool:
+    return bool(sum(table.nbytes for table in tables) > 2 * _SHARD_BYTES)
+
+
+def digest_rows(rows: pa.Table) -> str:
+    # `take` copies, which leaves behind the neighbours that a slice shares its buffers with.
+    batch = rows.take(np.arange(len(rows))).combine_chunks().to_batches()[0]
+    digest = hashlib.sha256(batch.schema.serialize())
+    digest.update(batch.serialize())
+    return digest.hexdigest()
+
+
+def write_shard(rows: pa.Table, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # One chunk, because page bounds follow chunks and equal rows must give equal bytes.
+    pq.write_table(
+        rows.combine_chunks(), path, use_dictionary=False, write_statistics=False, compression="lz4"
+    )
+
+
+def read_shard(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
+    with pq.ParquetFile(path) as file:
+        return file.read(columns=columns, use_threads=False)
+
+
+def input_hashes(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The hash of every input that went into a file's rows, and the row that holds each."""
+    if JOINED_INPUTS in pq.read_schema(path).names:
+        joined = read_shard(path, [JOINED_INPUTS])[JOINED_INPUTS].combine_chunks()
+        return np.asarray(joined.flatten()), np.asarray(joined.value_parent_indices())
+    hashes = np.asarray(read_shard(path, ["_input"])["_input"])
+    return hashes, np.arange(len(hashes))
+
+
+def count_rows(path: Path) -> int:
+    return int(pq.read_metadata(path).num_rows)
+
+
+def roles_only(rows: pa.Table) -> pa.Table:
+    """The rows without our bookkeeping columns."""
+    return rows.select([name for name in rows.column_names if not name.startswith("_")])

@@ -1,0 +1,38 @@
+"""Dealing more rows than fit in memory into piles on disk."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+
+def partition(
+    tables: Iterable[tuple[pa.Table, np.ndarray]], folder: Path
+) -> Iterator[tuple[int, Iterator[pa.Table]]]:
+    """Each table comes with the number of each row's pile. Yields the piles, lowest first.
+
+    A pile has its rows in the order that they came in, and is gone once it has been read.
+    """
+    writers = {}
+    with ExitStack() as files:
+        for table, buckets in tables:
+            order = np.argsort(buckets, kind="stable")
+            ordered = table.take(order)
+            for bucket, start, size in zip(
+                *np.unique(buckets[order], return_index=True, return_counts=True), strict=True
+            ):
+                if bucket not in writers:
+                    file = files.enter_context(pa.OSFile(str(folder / f"pile-{bucket}"), "wb"))
+                    writers[bucket] = files.enter_context(pa.ipc.new_stream(file, table.schema))
+                writers[bucket].write(ordered.slice(start, size))
+    for bucket in sorted(writers):
+        yield int(bucket), _read(folder / f"pile-{bucket}")
+
+
+def _read(bucket: Path) -> Iterator[pa.Table]:
+    with pa.OSFile(str(bucket)) as file:
+        for batch in pa.ipc.open_stream(file):
+            yield pa.Table.from_batches([batch])
+    bucket.unlink()

@@ -1,0 +1,1 @@
+"""Running the work on shards: in threads, or on a Ray cluster."""

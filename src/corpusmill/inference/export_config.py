@@ -1,0 +1,78 @@
+"""What a model needs beside its weights to answer raw text. It ships inside the export."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field
+
+from corpusmill.config.languages import Languages
+from corpusmill.models.layout import (
+    EXPORT_CONFIG,
+    is_export,
+)
+from corpusmill.objectives import OBJECTIVES, Objective
+from corpusmill.recipe import Recipe
+from corpusmill.store import write_json
+from corpusmill.transforms.pipe import Pipe
+from corpusmill.transforms.shipping import SHIPPED
+from corpusmill.utils.errors import InputError
+
+
+class CorpusConfig(BaseModel, frozen=True):
+    transforms: list[Any]
+    languages: Languages | None
+
+
+class ExportConfig(BaseModel, frozen=True, serialize_by_alias=True):
+    format: Literal[1] = 1
+    task: str
+    inputs: list[str]
+    """The roles that every input has."""
+    task_config: dict[str, Any] = Field(alias="facts")
+    """What the objective learnt from the data, such as the label names."""
+    max_length: int | None
+    corpora: dict[str, CorpusConfig]
+
+    @classmethod
+    def write(
+        cls, model: Path, recipe: Recipe, inputs: list[str], task_config: dict[str, Any]
+    ) -> Self:
+        (model / SHIPPED).mkdir(parents=True, exist_ok=True)
+        card = cls(
+            task=recipe.task,
+            inputs=inputs,
+            facts=task_config,
+            max_length=recipe.model.max_length if recipe.model else None,
+            corpora={
+                name: CorpusConfig(
+                    transforms=recipe.pipe(name).save(model / SHIPPED), languages=corpus.languages
+                )
+                for name, corpus in recipe.data.items()
+            },
+        )
+        write_json(model / EXPORT_CONFIG, card.model_dump(mode="json"))
+        return card
+
+    @classmethod
+    def read(cls, model: Path) -> Self:
+        if not is_export(model):
+            raise InputError(
+                f"{model} is not a model that corpusmill exported: it has no {EXPORT_CONFIG}. "
+                "`corpusmill run RECIPE --output DIR` writes one."
+            )
+        content = json.loads((model / EXPORT_CONFIG).read_bytes())
+        if content.get("format") != 1:
+            raise InputError(f"{model} was exported by a newer release. Upgrade corpusmill.")
+        return cls.model_validate(content)
+
+    @property
+    def corpora_differ(self) -> bool:
+        first, *others = self.corpora.values()
+        return any(other != first for other in others)
+
+    def objective(self) -> Objective:
+        return OBJECTIVES.find(self.task)(self.task_config)
+
+    def pipe(self, corpus: str, model: Path) -> Pipe:
+        return Pipe.load(self.corpora[corpus].transforms, model / SHIPPED, corpus)

@@ -1,0 +1,66 @@
+"""What a caller gives a model, checked and put in the shape of a row."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from corpusmill.corpora.values import MESSAGES, STRINGS, message_list
+from corpusmill.objectives import Objective
+from corpusmill.utils.errors import InputError
+
+Record = dict[str, Any]
+
+_LISTS = {"tokens": STRINGS, "messages": MESSAGES}
+_DESCRIBED = {
+    "tokens": "tokens (a sentence, or a list of words)",
+    "messages": "messages (a list of role and content)",
+}
+
+
+class InputShape:
+    def __init__(self, objective: Objective, trained_with: Sequence[str]) -> None:
+        """`trained_with` are the input roles that all of the model's corpora had."""
+        self._objective = objective
+        self.usual = list(trained_with or objective.inputs[:1])
+        others = ([r for r in objective.inputs if r in form] for form in objective.roles.forms)
+        self._forms = [self.usual, *(form for form in others if not {*form} & {*self.usual})]
+
+    def record(self, given: Any) -> Record:
+        """From a text, a list of tokens or messages, or a mapping by role."""
+        if not isinstance(given, Mapping):
+            is_list = not isinstance(given, str)
+            role = next((r for r in self._objective.inputs if is_list and r in _LISTS), None)
+            given = {role or self.usual[0]: given}
+        # A data frame has NaN where a row lacks a role.
+        present = {k: v for k, v in given.items() if v is not None and not isinstance(v, float)}
+        for form in self._forms:
+            if all(role in present for role in form):
+                extra = [role for role in self._objective.roles.optional if role in present]
+                roles = [role for role in self._objective.inputs if role in (*form, *extra)]
+                return {role: self._value(role, present[role]) for role in roles}
+        raise self._refusal()
+
+    def _value(self, role: str, value: Any) -> Any:
+        value = value.tolist() if hasattr(value, "tolist") else value
+        if isinstance(value, str):
+            return self._objective.input_of(value)[role] if role in _LISTS else value
+        is_list = isinstance(value, list | tuple)
+        if role == "tokens" and is_list and all(isinstance(word, str) for word in value):
+            return list(value)
+        if role == "messages" and is_list and value:
+            try:
+                return message_list(list(value))
+            except ValueError as error:
+                raise InputError(f"'messages' {error}") from None
+        raise self._refusal()
+
+    def _refusal(self) -> InputError:
+        forms = (" and ".join(_DESCRIBED.get(r, f"a text for {r}") for r in f) for f in self._forms)
+        return InputError(f"Each input needs {', or '.join(forms)}.")
+
+
+def table_of(records: Sequence[Record]) -> pa.Table:
+    """The records must all have the same roles."""
+    schema = pa.schema([(role, _LISTS.get(role, pa.string())) for role in records[0]])
+    return pa.Table.from_pylist(records, schema)

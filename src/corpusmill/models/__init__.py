@@ -1,0 +1,1 @@
+"""Loading transformers models, and the layout of an export."""

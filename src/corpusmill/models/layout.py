@@ -1,0 +1,28 @@
+"""Where an export keeps its model, its config and the hashes of its training rows."""
+
+from pathlib import Path
+
+import numpy as np
+
+from corpusmill.transforms.shipping import SHIPPED
+
+MODEL = "model"
+"""The sub-folder of an artifact that holds an export."""
+EXPORT_CONFIG = f"{SHIPPED}/card.json"
+TRAINED_ON = f"{SHIPPED}/trained_on.npy"
+
+
+def is_export(model: Path) -> bool:
+    return (model / EXPORT_CONFIG).is_file()
+
+
+def write_trained_on(model: Path, input_hashes: np.ndarray) -> None:
+    input_hashes.sort()  # In place: np.unique would need several times the memory.
+    first = np.append(True, input_hashes[1:] != input_hashes[:-1])[: len(input_hashes)]
+    np.save(model / TRAINED_ON, input_hashes[first])
+
+
+def read_trained_on(model: Path) -> np.ndarray:
+    """Hashes of the inputs that a model trained on, so that no comparison scores it on them."""
+    path = model / TRAINED_ON
+    return np.load(path) if path.is_file() else np.empty(0, dtype=np.uint64)

@@ -1,0 +1,204 @@
+"""Loading or building a model that fits a tokenizer."""
+
+import copy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from transformers import (
+    CONFIG_MAPPING,
+    AutoConfig,
+    AutoTokenizer,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
+
+from corpusmill.config.languages import Languages
+from corpusmill.tokenizer.encoding import generation_options, language_codes
+from corpusmill.tokenizer.origins import Origins
+from corpusmill.utils.errors import InputError
+
+_LISTS_OF_IDS = ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias")
+# As a share of the spread of the base's rows. At 1, new rows outbid the base's own words: eleven
+# of them raised t5-small's loss on German by 11%, against 0.6% at this value.
+_NOISE = 0.5
+
+
+class Loaded(NamedTuple):
+    model: Any
+    new_ids: list[int]
+    """The embedding rows that the base lacked."""
+    new_weights: list[str]
+    """The tensors that the base lacked, or had in another shape."""
+
+
+def model_type_of(base: Path | None, config: Mapping[str, Any] | None) -> str:
+    return str(config["model_type"] if config else AutoConfig.from_pretrained(str(base)).model_type)
+
+
+def load_model(
+    auto_class: Any,
+    tokenizer_folder: Path,
+    *,
+    base: Path | None,
+    config: Mapping[str, Any] | None,
+    **options: Any,
+) -> Loaded:
+    """A new model from `config`, or else the base.
+
+    `options` override the model's config. New weights come from torch's global generator.
+    """
+    tokenizer = AutoTokenizer.from_pretrained(tokenizer_folder)
+    model_type = model_type_of(base, config)
+    if CONFIG_MAPPING[model_type] not in auto_class._model_mapping:
+        raise InputError(
+            f"model: A {model_type} model does not suit this task: transformers has no "
+            f"{auto_class.__name__} for it. Choose another `base` or `model_type`."
+        )
+    new_ids: list[int] = []
+    new_weights: list[str] = []
+    if config is not None:
+        model = auto_class.from_config(_sized_config({**config, **options}, tokenizer))
+        new_ids = list(range(len(tokenizer)))
+    else:
+        options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, **options}
+        model, loading = auto_class.from_pretrained(base, output_loading_info=True, **options)
+        new_weights = [*loading["missing_keys"], *(key[0] for key in loading["mismatched_keys"])]
+        frozen = _refreeze(auto_class, model)
+        new_weights = [name for name in new_weights if name not in frozen]
+        _admit_untied_head(model)
+        origins = Origins.load(tokenizer_folder)
+        if origins and origins.parts:
+            _carry_over(model, origins)
+            new_ids = list(range(origins.kept, len(tokenizer)))
+            if not origins.kept:
+                _renumber_specials(model, tokenizer, origins)
+    _set_padding_and_language(model, tokenizer)
+    return Loaded(model, new_ids, new_weights)
+
+
+def lora_token_options(model: PreTrainedModel, new_ids: list[int]) -> dict[str, Any]:
+    """The `peft.LoraConfig` arguments that train the rows `new_ids` in embeddings and head."""
+    if not new_ids:
+        return {}
+    embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
+    # peft follows a tie by itself.
+    layers = (
+        [embeddings] if head is None or head.weight is embeddings.weight else [embeddings, head]
+    )
+    names = [name for name, module in model.named_modules() if module in layers]
+    return {"trainable_token_indices": dict.fromkeys(names, new_ids)}
+
+
+def _sized_config(given: Mapping[str, Any], tokenizer: PreTrainedTokenizerBase) -> PreTrainedConfig:
+    config = AutoConfig.for_model(**{**given, "vocab_size": len(tokenizer)})
+    for role in ("pad", "bos", "eos", "cls", "sep", "mask"):
+        if hasattr(config, f"{role}_token_id"):
+            setattr(config, f"{role}_token_id", getattr(tokenizer, f"{role}_token_id"))
+    if config.is_encoder_decoder:
+        # mBART's shift puts the end token first whatever the config says; the others follow it.
+        config.decoder_start_token_id = tokenizer.eos_token_id
+    if hasattr(config, "forced_eos_token_id"):
+        config.forced_eos_token_id = tokenizer.eos_token_id
+    return config
+
+
+def _refreeze(auto_class: Any, model: PreTrainedModel) -> set[str]:
+    """Freeze what the architecture builds frozen, such as sinusoidal positions, and name it.
+
+    `from_pretrained` makes every weight trainable. Marian does not even save its positions.
+    """
+    with torch.random.fork_rng(devices=[]), torch.device("meta"):
+        built = auto_class.from_config(copy.deepcopy(model.config))
+    frozen = {name for name, weight in built.named_parameters() if not weight.requires_grad}
+    for name, weight in model.named_parameters():
+        if name in frozen:
+            weight.requires_grad_(False)
+    return frozen
+
+
+def _admit_untied_head(model: PreTrainedModel) -> None:
+    """T5 1.1 and Flan-T5 declare a tie that their weights do not have. Resizing would make it."""
+    head = model.get_output_embeddings()
+    if head is None or head.weight is model.get_input_embeddings().weight:
+        return
+    name = next(name for name, module in model.named_modules() if module is head)
+    for attribute in ("_tied_weights_keys", "all_tied_weights_keys"):
+        ties = getattr(model, attribute, None) or {}
+        setattr(model, attribute, {k: v for k, v in ties.items() if k != f"{name}.weight"})
+
+
+def _vocabulary_tensors(model: PreTrainedModel) -> list[torch.Tensor]:
+    """Views of all that has a row for each token, without repeats for tied weights."""
+    embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
+    tensors: list[Any] = [embeddings.weight]
+    if head is not None and head.weight is not embeddings.weight:
+        tensors.append(head.weight)
+    if getattr(head, "bias", None) is not None:
+        tensors.append(head.bias)
+    if hasattr(model, "final_logits_bias"):
+        tensors.append(model.get_buffer("final_logits_bias")[0])
+    return tensors
+
+
+@torch.no_grad()
+def _carry_over(model: PreTrainedModel, origins: Origins) -> None:
+    rows = [_new_rows(tensor, origins) for tensor in _vocabulary_tensors(model)]
+    # T5 has spare rows past its tokenizer's end, which new tokens take over.
+    model.resize_token_embeddings(origins.kept + len(origins.parts), mean_resizing=False)
+    for tensor, new in zip(_vocabulary_tensors(model), rows, strict=True):
+        tensor[origins.kept :] = new
+
+
+def _new_rows(old: torch.Tensor, origins: Origins) -> torch.Tensor:
+    average = old.mean(0)
+    rows = torch.stack([old[parts].mean(0) if parts else average for parts in origins.parts])
+    if old.dim() == 2:
+        # All tokens of an unknown script would start as one row, and T5's rows are so large that
+        # a fine-tune barely moves them.
+        alike = [
+            n for n, parts in enumerate(origins.parts) if not parts or origins.unknown_id in parts
+        ]
+        rows[alike] += torch.randn(len(alike), old.shape[1]).to(old) * old.std(0) * _NOISE
+    return rows
+
+
+def _renumber_specials(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, origins: Origins
+) -> None:
+    # The pad token comes first, so that it loses where the base used its end token for both.
+    specials = sorted(tokenizer.added_tokens_decoder, key=lambda n: n != tokenizer.pad_token_id)
+    moved = {origins.parts[new][0]: new for new in specials if len(origins.parts[new]) == 1}
+    for settings in _configs(model):
+        for name, old in settings.to_dict().items():
+            if name.endswith("_token_id") and isinstance(old, list):
+                setattr(settings, name, [moved[n] for n in old if n in moved] or None)
+            elif name.endswith("_token_id") and old is not None:
+                setattr(settings, name, moved.get(old))
+            elif name in _LISTS_OF_IDS:
+                setattr(settings, name, None)
+        if getattr(settings, "eos_token_id", None) is None:
+            settings.eos_token_id = tokenizer.eos_token_id
+        start = getattr(settings, "decoder_start_token_id", None)
+        if model.config.is_encoder_decoder and (start is None or language_codes(tokenizer)):
+            settings.decoder_start_token_id = tokenizer.eos_token_id
+    weight = model.get_input_embeddings().weight
+    for module in model.modules():
+        if isinstance(module, torch.nn.Embedding) and module.weight is weight:
+            module.padding_idx = None if module.padding_idx is None else tokenizer.pad_token_id
+
+
+def _set_padding_and_language(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
+    for settings in _configs(model):
+        settings.pad_token_id = tokenizer.pad_token_id
+    if model.can_generate() and language_codes(tokenizer):
+        model.generation_config.forced_bos_token_id = None
+        if target := getattr(tokenizer, "tgt_lang", tokenizer.init_kwargs.get("tgt_lang")):
+            only_direction = Languages(source=target, target=target)
+            model.generation_config.update(**generation_options(tokenizer, only_direction))
+
+
+def _configs(model: PreTrainedModel) -> list[Any]:
+    return [model.config, model.generation_config] if model.can_generate() else [model.config]

@@ -1,0 +1,102 @@
+"""How labels are written in a file: as names, numbers, lists, positions, vectors or tags."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Literal
+
+from corpusmill.config.class_names import ClassMap, Renaming, fold, map_conflicts
+from corpusmill.utils.errors import InputError
+
+if TYPE_CHECKING:
+    from corpusmill.config.sections import Labels
+
+RawLabel = str | list[str]
+Kind = Literal["single", "multi", "regression"]
+
+OUTSIDE = "O"
+PREFIXED_TAG = re.compile(r"([BIESLU]-)(.+)", re.IGNORECASE)
+
+
+def kind_of(settings: Labels, values: Sequence[RawLabel]) -> Kind:
+    if settings.kind or settings.separator:
+        return settings.kind or "multi"
+    renaming = Renaming([], settings.map or {})
+    mapped = (renaming(value) if isinstance(value, str) else value for value in values)
+    return _obvious_kind([value for value in mapped if value is not None])
+
+
+def _obvious_kind(values: Sequence[RawLabel]) -> Kind:
+    texts = {value.strip() for value in values if isinstance(value, str)}
+    if any(isinstance(value, list) for value in values):
+        return "multi"
+    numbers = [number for text in texts if (number := as_number(text)) is not None]
+    # Mostly, not all: one "n/a" among scores is a fault to report, not a class.
+    if 2 * len(numbers) > len(texts) and not all(number.is_integer() for number in numbers):
+        return "regression"
+    for separator in ",;|":
+        for text in sorted(texts):
+            if separator in text and any(part.strip() in texts for part in text.split(separator)):
+                raise InputError(
+                    f"The label '{text}' could be one class or several. Set `labels: "
+                    f'{{kind: multi, separator: "{separator}"}}` or `labels: {{kind: single}}`. '
+                    "If it is a number, write it with a decimal point."
+                )
+    return "single"
+
+
+def parts_of(value: RawLabel, kind: Kind, separator: str) -> list[str]:
+    if isinstance(value, str):
+        value = value.split(separator) if kind == "multi" else [value]
+    return [part.strip() for part in value if part.strip()]
+
+
+def are_vectors(values: Sequence[RawLabel]) -> bool:
+    return (
+        all(isinstance(value, list) and len(value) == len(values[0]) > 1 for value in values)
+        and {as_number(flag) for value in values for flag in value} <= {0, 1}
+        and bool(values)
+    )
+
+
+def are_positions(found: Collection[str], listed: list[str], class_map: ClassMap) -> bool:
+    mapped, known = Renaming([], class_map), Renaming(listed, class_map)
+    numbers = all(fold(name).isdecimal() or name in mapped for name in found)
+    return numbers and not all(name in known for name in found)
+
+
+def are_prefixed(tags: Collection[str]) -> bool:
+    inside = [tag for tag in tags if tag.upper() != OUTSIDE]
+    return 2 * sum(bool(PREFIXED_TAG.fullmatch(tag)) for tag in inside) >= max(len(inside), 1)
+
+
+def listed_at(part: str, listed: Sequence[str]) -> str:
+    position = fold(part)
+    return listed[int(position)] if position.isdecimal() and int(position) < len(listed) else part
+
+
+def map_by_name(class_map: ClassMap, listed: list[str]) -> dict[str, str | None]:
+    """Where the data gives positions, so may the map."""
+
+    def named(name: str) -> str:
+        return name if name in listed else listed_at(name, listed)
+
+    by_name = {named(old): new and named(new) for old, new in class_map.items()}
+    for conflict in map_conflicts(by_name, listed):
+        raise InputError(f"labels.map: {conflict}")
+    return by_name
+
+
+def as_number(value: RawLabel) -> float | None:
+    try:
+        number = float(value) if isinstance(value, str) else math.nan
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+def natural_order(name: str) -> tuple[bool, float, str]:
+    number = as_number(name)
+    return number is None, number or 0, name

@@ -1,0 +1,288 @@
+"""What the values in a `label` column mean."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+
+from pydantic import BaseModel
+
+from corpusmill.config.class_names import (
+    Renaming,
+    kept_apart,
+    usual_spellings,
+)
+from corpusmill.objectives.common.label_values import (
+    OUTSIDE,
+    PREFIXED_TAG,
+    Kind,
+    RawLabel,
+    are_positions,
+    are_prefixed,
+    are_vectors,
+    as_number,
+    kind_of,
+    listed_at,
+    map_by_name,
+    natural_order,
+    parts_of,
+)
+from corpusmill.utils.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from corpusmill.config.sections import Labels
+    from corpusmill.recipe import Recipe
+
+Notation = Literal["name", "position", "vector"]
+
+
+class SeenLabel(NamedTuple):
+    """A distinct label of one split, and where it first stands."""
+
+    value: RawLabel
+    split: str
+    file: str
+    line: int
+
+
+class LabelScheme(BaseModel, frozen=True):
+    kind: Kind
+    names: list[str]
+    """The classes in id order; empty for regression."""
+    separator: str = ","
+    notation: Notation = "name"
+    """A file gives a class by name, by its position, or as a row of 0s and 1s."""
+    map: dict[str, str | None] = {}
+    """`labels.map`. With prefixed tags it holds entity types."""
+    positions: list[str] | None = None
+    """The classes that positions refer to, if the map makes them differ from `names`."""
+    tags: Literal["plain", "prefixed"] | None = None
+    """Set if the labels are the tags of tokens."""
+
+    @classmethod
+    def infer(
+        cls,
+        settings: Labels,
+        values: Sequence[RawLabel],
+        *,
+        rows: Sequence[int] | None = None,
+        tags: bool = False,
+    ) -> Self:
+        """`values` are the distinct labels that the model may learn from; `rows` counts each."""
+        class_map = settings.map or {}
+        kind = "single" if tags else kind_of(settings, values)
+        if kind == "regression":
+            return cls(kind=kind, names=[], map=class_map)
+        separator, listed = settings.separator or ",", settings.names
+        found: Counter[str] = Counter()
+        for value, count in zip(values, rows or [1] * len(values), strict=True):
+            found.update(dict.fromkeys(parts_of(value, kind, separator), count))
+        notation: Notation = "name"
+        if kind == "multi" and are_vectors(values):
+            notation, listed = "vector", listed or [str(n) for n in range(len(values[0]))]
+        elif listed and are_positions(found, listed, class_map):
+            notation = "position"
+        if listed and notation != "name":
+            class_map = map_by_name(class_map, listed)
+        common: dict[str, Any] = {"kind": kind, "separator": separator, "map": class_map}
+        if tags:
+            common["tags"] = "prefixed" if are_prefixed(listed or found) else "plain"
+        names = cls(names=kept_apart(listed or []), **common)._classes(listed, found)
+        positions = listed if notation != "name" and names != listed else None
+        return cls(names=names, notation=notation, positions=positions, **common)
+
+    def read(self, value: RawLabel) -> str | list[str] | float:
+        """A class name, sorted class names or a number. Raises InputError with the cure.
+
+        The map is applied. A row's only class keeps its name if it is dropped: see `rewrite`.
+        """
+        if self.kind == "regression":
+            number = as_number(self.rename(value) or value if isinstance(value, str) else value)
+            if number is None:
+                raise InputError(
+                    f"The label {value!r} is not a number. Correct it, or set `labels.kind`."
+                )
+            return number
+        size = len(self.positions or self.names)
+        if self.notation == "vector" and not (are_vectors([value]) and len(value) == size):
+            raise InputError(f"The label {value!r} must be {size} of 0 or 1.")
+        given = self._given(value)
+        if self.kind == "multi":
+            return sorted(set(filter(None, (self.rename(name) for name in given))))
+        if len(given) != 1:
+            raise InputError(f"The label {value!r} is not one class. Set `labels.kind: multi`.")
+        return self.rename(given[0]) or (OUTSIDE if self.tags else given[0])
+
+    def rename(self, name: str) -> str | None:
+        """The name that a class or a tag has in this scheme; None if the recipe drops it."""
+        prefix, bare = self._split(name if name in self._renaming else self._at_position(name))
+        renamed = self._renaming(bare)
+        if renamed is None or (prefix and renamed == OUTSIDE):
+            return None
+        return prefix + renamed
+
+    def renamed_in(self, value: RawLabel) -> list[tuple[str, str | None]]:
+        """The classes of a label that get another name, each with that name."""
+        as_written = self.kind == "single" and self.notation == "name" and isinstance(value, str)
+        given = [str(value)] if as_written else dict.fromkeys(self._given(value))
+        return [
+            (name, new) for name in given if name.strip() and (new := self.rename(name)) != name
+        ]
+
+    def rewrite(self, value: RawLabel) -> RawLabel | None:
+        """A label as it stands in the prepared rows; None if its row is dropped.
+
+        Positions and vectors stay as they are, since a new name has no position.
+        """
+        if not self.renamed_in(value):
+            return value
+        renamed = (self.rename(name) for name in self._given(value))
+        names = list(dict.fromkeys(filter(None, renamed)))
+        if not (names or self.tags or self.kind == "multi"):
+            return None
+        if self.notation != "name":
+            return value
+        if self.tags:
+            return names[0] if names else OUTSIDE
+        return self.separator.join(names) if isinstance(value, str) else names
+
+    def trained_names(self, seen: Sequence[SeenLabel]) -> list[str]:
+        """The classes that have training rows."""
+        meanings = [self.read(label.value) for label in seen if label.split == "train"]
+        found = {name for each in meanings for name in (each if isinstance(each, list) else [each])}
+        return [name for name in self.names if name in found]
+
+    def require_known(self, value: RawLabel) -> None:
+        meaning = self.read(value)
+        for name in meaning if isinstance(meaning, list) else [meaning]:
+            if isinstance(name, str) and name not in self.names:
+                raise InputError(
+                    f"The label '{name}' is not in `labels.names`. {suggest(name, self.names)}"
+                )
+
+    def check(self, seen: Sequence[SeenLabel], *, closed: bool) -> None:
+        """Raises InputError at the first label that cannot be read or, if `closed`, is unknown."""
+        for label in seen:
+            try:
+                (self.require_known if closed else self.read)(label.value)
+            except InputError as error:
+                raise InputError.at(label.file, label.line, str(error)) from None
+
+    @cached_property
+    def _renaming(self) -> Renaming:
+        outside = [OUTSIDE] if self.tags == "prefixed" else []
+        return Renaming([*(self._split(name)[1] for name in self.names), *outside], self.map)
+
+    def _split(self, name: str) -> tuple[str, str]:
+        """A tag's prefix and entity type. Any other name has no prefix."""
+        match = PREFIXED_TAG.fullmatch(name.strip()) if self.tags == "prefixed" else None
+        return (match[1].upper(), match[2]) if match else ("", name)
+
+    def _given(self, value: RawLabel) -> list[str]:
+        """The classes of a label before the map."""
+        if self.notation == "vector":
+            flags = zip(self.positions or self.names, value, strict=False)
+            return [name for name, flag in flags if as_number(flag)]
+        return [self._at_position(part) for part in parts_of(value, self.kind, self.separator)]
+
+    def _at_position(self, part: str) -> str:
+        return part if self.notation == "name" else listed_at(part, self.positions or self.names)
+
+    def _classes(self, listed: list[str] | None, found: Mapping[str, int]) -> list[str]:
+        """The listed classes, or else those that were found, after the map."""
+        self._check_map()
+        rows: Counter[str] = Counter()
+        for name in listed or found:
+            rows[self.rename(name) or (OUTSIDE if self.tags else "")] += found.get(name, 0)
+        del rows[""]
+        if listed:
+            return list(rows)
+        # By entity type, so that B-PER and I-per agree.
+        by_type: Counter[str] = Counter()
+        for name, count in rows.items():
+            by_type[self._split(name)[1]] += count
+        spelling = Renaming(usual_spellings(by_type), {})
+        names = {prefix + str(spelling(bare)) for prefix, bare in map(self._split, rows)}
+        return sorted(names, key=natural_order)
+
+    def _check_map(self) -> None:
+        for name in (*self.map, *filter(None, self.map.values())):
+            if self._split(name)[0]:
+                raise InputError(
+                    f"labels.map: '{name}' is a tag. Name its entity type, "
+                    f"'{self._split(name)[1]}', which stands for all of its tags."
+                )
+        for name in filter(None, self.map.values()):
+            if self.kind == "multi" and self.separator in name:
+                raise InputError(
+                    f"labels.map: '{name}' holds the separator '{self.separator}', so it would "
+                    "be read as several classes. Choose another name."
+                )
+
+
+def head_classes(
+    names: list[str],
+    recipe: Recipe,
+    base_config: Mapping[str, Any],
+    head: str = "SequenceClassification",
+) -> list[str]:
+    """The class of each output. A base that is a classifier for these labels keeps its order."""
+    theirs = classes_of(base_config, head)
+    if not (names and theirs):
+        return names
+    tags = head == "TokenClassification"
+    scheme = LabelScheme(
+        kind="single",
+        names=names,
+        map=recipe.labels.map or {},
+        tags=("prefixed" if are_prefixed(names) else "plain") if tags else None,
+    )
+    mapped = [scheme.rename(name) or name for name in theirs]
+    classes = under_our_names(theirs, names)
+    if recipe.train:
+        # An output for a class that the map takes away could still be predicted.
+        return classes if classes and all(scheme.rename(c) == c for c in classes) else names
+    if classes:
+        return classes
+    return _untrained_classes(theirs, mapped, names, recipe.labels.names or [])
+
+
+def _untrained_classes(
+    theirs: list[str], mapped: list[str], names: list[str], listed: list[str]
+) -> list[str]:
+    """For a base that is scored as it is. The test rows of a class that it lacks are errors."""
+    shared = set(mapped) & set(names) - {OUTSIDE}
+    if len(listed) == len(theirs):
+        in_order = names if len(names) == len(listed) else listed
+        pairs = zip(mapped, in_order, strict=True)
+        if all(their == our for their, our in pairs if their in shared):
+            return in_order
+    if shared:
+        # Outputs need distinct names. Scoring applies the map to the answers either way.
+        return mapped if len(set(mapped)) == len(mapped) else theirs
+    numbers = [str(position) for position in range(len(theirs))]
+    if theirs == [f"LABEL_{number}" for number in numbers] and set(numbers) <= set(names):
+        return numbers
+    raise InputError(
+        f"With `train: false` the base answers with its own labels ({', '.join(theirs[:10])}), "
+        f"but the data has {', '.join(names[:10])}. List the data's names in the base's order "
+        "under `labels.names`, or rename them with `labels.map`."
+    )
+
+
+def classes_of(config: Mapping[str, Any], head: str = "SequenceClassification") -> list[str]:
+    """The classes of a trained model in id order; none if it has no such head."""
+    if not any(name.endswith(head) for name in config.get("architectures") or ()):
+        return []
+    by_id = config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
+    return [str(by_id[number]) for number in sorted(by_id, key=int)]
+
+
+def under_our_names(theirs: list[str], ours: list[str]) -> list[str] | None:
+    """A model's classes, if they include all of ours by name, in any spelling or by position."""
+    spelling = Renaming(ours, {})
+    positions = [str(position) for position in range(len(theirs))]
+    respelt = [[str(spelling(name)) for name in each] for each in (theirs, positions)]
+    return next((each for each in (theirs, *respelt) if set(ours) <= set(each)), None)

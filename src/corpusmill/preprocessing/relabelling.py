@@ -1,0 +1,81 @@
+"""Applying `labels.map`, and one spelling for each class, to the rows of every split."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from corpusmill.config.sections import Labels
+from corpusmill.objectives.common.label_values import RawLabel
+from corpusmill.objectives.common.labels import LabelScheme
+from corpusmill.utils.errors import InputError
+
+LABEL_ROLES = ("label", "tags")
+MOST_LABELS = 50_000
+
+Replacements = Sequence[tuple[RawLabel, RawLabel | None]]
+"""Labels or tags as they were read, each with what it becomes. None drops the row."""
+
+
+class LabelCount(NamedTuple):
+    """A distinct label or tag."""
+
+    value: RawLabel
+    rows: int
+    line: int
+    """Of the first row that has it."""
+
+
+def count_labels(rows: pa.Table) -> list[LabelCount]:
+    counts: Counter[Any] = Counter()
+    first: dict[Any, int] = {}
+    for role in (role for role in LABEL_ROLES if role in rows.column_names):
+        for cell, line in zip(rows[role].to_pylist(), rows["_line"].to_pylist(), strict=True):
+            for value in dict.fromkeys(cell) if role == "tags" else [_hashable(cell)]:
+                counts[value] += 1
+                first.setdefault(value, line)
+    return [LabelCount(_as_read(value), counts[value], line) for value, line in first.items()]
+
+
+def scheme_for(settings: Labels, labels: Iterable[LabelCount], *, tags: bool) -> LabelScheme | None:
+    """None if there is no map and the labels are scores, or in doubt, which training reports."""
+    rows: Counter[Any] = Counter()
+    for label in labels:
+        rows[_hashable(label.value)] += label.rows
+        if len(rows) >= MOST_LABELS:
+            break
+    values = list(map(_as_read, rows))
+    try:
+        scheme = LabelScheme.infer(settings, values, rows=list(rows.values()), tags=tags)
+    except InputError:
+        if settings.map:
+            raise
+        return None
+    return scheme if settings.map or scheme.kind != "regression" else None
+
+
+def replacements_for(scheme: LabelScheme, labels: Iterable[LabelCount]) -> Replacements:
+    rewritten = ((label.value, scheme.rewrite(label.value)) for label in labels)
+    return [(old, new) for old, new in rewritten if old != new]
+
+
+def relabel(rows: pa.Table, replacements: Replacements) -> pa.Table:
+    new = {_hashable(old): value for old, value in replacements}
+    for role in (role for role in LABEL_ROLES if new and role in rows.column_names):
+        cells = rows[role].to_pylist()
+        if role == "tags":
+            cells = [[new.get(tag, tag) for tag in tags] for tags in cells]
+        else:
+            cells = [new.get(_hashable(label), label) for label in cells]
+        column, position = pa.array(cells, rows[role].type), rows.column_names.index(role)
+        rows = rows.set_column(position, role, column).filter(column.is_valid())
+    return rows
+
+
+def _hashable(value: RawLabel) -> Any:
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _as_read(value: Any) -> RawLabel:
+    return list(value) if isinstance(value, tuple) else str(value)

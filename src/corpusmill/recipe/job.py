@@ -1,0 +1,29 @@
+"""A recipe with its globs and its models pinned for one run."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from corpusmill.corpora.parts import DataSource
+from corpusmill.recipe import Recipe
+from corpusmill.recipe.pinned_base import PinnedBase
+from corpusmill.store import Store
+
+
+class Job(BaseModel, frozen=True):
+    """Plain JSON, so that it can travel to a worker."""
+
+    recipe: Recipe
+    """With the transforms and settings that an exported base or teacher brings along."""
+    parts: dict[str, dict[str, list[DataSource]]]
+    """The files of each split of each corpus."""
+    base: PinnedBase | None = None
+    teacher: PinnedBase | None = None
+    force: tuple[str, ...] = ()
+    """The steps to compute even if the store has them."""
+    store_folder: Path | None = None
+    """A store of this job's own, in place of the environment's."""
+
+    @property
+    def store(self) -> Store:
+        return Store(self.store_folder) if self.store_folder else Store.from_environment()

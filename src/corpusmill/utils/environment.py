@@ -1,0 +1,52 @@
+"""Where state lives, and how our own processes are set up."""
+
+import atexit
+import gc
+import os
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+_USUAL_THRESHOLDS = gc.get_threshold()
+_NO_TELEMETRY = {
+    "DO_NOT_TRACK": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+}
+
+
+def silence_telemetry() -> None:
+    for name, value in _NO_TELEMETRY.items():
+        os.environ.setdefault(name, value)
+
+
+def collect_garbage_rarely() -> None:
+    """For our own processes. Prefect, MLflow and torch import millions of objects that never die,
+    and walking them again and again, and once more at exit, takes a quarter of a short run."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
+def collect_garbage_as_usual() -> None:
+    """After the imports, whose objects stay out of it."""
+    gc.freeze()
+    gc.set_threshold(*_USUAL_THRESHOLDS)
+
+
+def home() -> Path:
+    return Path(os.environ.get("CORPUSMILL_HOME") or "~/.corpusmill").expanduser().absolute()
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, which in a container are fewer than the host's."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@cache
+def release_of(distribution: str) -> str:
+    # The local part, as in 2.13.0+cpu, describes the hardware that a build is for.
+    return metadata.version(distribution).partition("+")[0]
