@@ -92,6 +92,7 @@ NO_EFFECT = [
     "checks.max_unknown=0.9",
     "checks.max_dropped=0.9",
     "checks.max_shrink=0.9",
+    "checks.alignment=false",
     "train.checkpoint_seconds=0",
     "evaluate.metric=bleu",
     "promote.min=1",

@@ -37,7 +37,8 @@ def test_the_adapter_on_the_base_answers_as_the_merged_export(tmp_path, tiny_ber
 
 
 def test_four_bits_are_honoured_on_a_cpu(tmp_path, tiny_bert):
-    export, scores, _ = trained(classifier_recipe(tmp_path, tiny_bert), "model.quantize=true")
+    recipe = classifier_recipe(tmp_path, tiny_bert)
+    export, scores, _ = trained(recipe, "model.quantize=true", "train.steps=240")
     assert scores["metrics"]["accuracy"] > 0.9
     assert "quantization_config" not in json.loads((export / "config.json").read_text())
     settings = "model.quantize=true", "model.lora.modules=[query]", "train.steps=2"

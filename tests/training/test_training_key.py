@@ -7,6 +7,7 @@ from workshop import classifier_recipe, job_of, write_csv
 from corpusmill.steps.cleaning import collect_garbage
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.order import run_until
+from corpusmill.steps.plan import plan
 from corpusmill.store import Key, users
 from corpusmill.training.spec import StoppedError
 
@@ -28,6 +29,8 @@ def test_other_beams_go_on_from_the_checkpoint(interrupted, monkeypatch):
     store = job_of(interrupted).store
     monkeypatch.setattr(users, "GRACE_SECONDS", 0)
     assert collect_garbage(store).kept["interrupted training"].items == 1
+    planned = {step.step: step.reason for step in plan(job_of(interrupted, "evaluate.beams=3"))}
+    assert "goes on from a checkpoint" in planned["finetune"]
     export = export_of(interrupted, "evaluate.beams=3", "evaluate.max_new_tokens=9")
     assert summary(export)["resumed_from_step"] == 5
     assert not list(store.root.glob("checkpoints/*"))

@@ -44,7 +44,7 @@ def _why(step: Step, key: Key, damage: DamagedArtifactError) -> str:
     store = step.job.store
     if not isinstance(damage, MissingArtifactError):
         return f"in its stored result, {damage}"
-    if store.medium.has_checkpoint(key.digest):
+    if store.has_checkpoint(key):
         return "it was interrupted, and goes on from a checkpoint"
     earlier = store.read_note("last key", step.recipe.name, step.name)
     if earlier is None:

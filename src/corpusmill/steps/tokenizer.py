@@ -40,7 +40,7 @@ class TokenizerStep(Step):
         if not self._counts_held_out_rows:
             return key
         recipe, data = self.recipe, inputs["transform"]
-        transforms = {name: recipe.pipe(name).fingerprint("fixed") for name in recipe.data}
+        transforms = {c: recipe.pipe(c).shipped().fingerprint("fixed") for c in recipe.data}
         rows = {"the validation rows": data.digest("valid"), "the test rows": data.digest("test")}
         settings = {**key.settings, "transforms": transforms}
         return replace(key, settings=settings, inputs={**key.inputs, **rows})
