@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
     from corpusmill.config.languages import Languages
 
+__all__ = ["Seq2Seq"]
+
 _PREDICTION_TOKENS = 1024
 # For a model without training targets to go by: an export that is not trained, and a bare base.
 _UNTRAINED_NEW_TOKENS = 512
@@ -37,6 +39,8 @@ _FEWEST_NEW_TOKENS = 256
 
 
 class Seq2Seq(Objective):
+    """The `seq2seq` task. It is public: a task of your own may extend `metrics` and `scorer`."""
+
     version = 2
     roles = Roles(forms=(("source", "target"),), optional=("features",))
     inputs = ("source",)

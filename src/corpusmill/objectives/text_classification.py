@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     import torch
 
     from corpusmill.config.languages import Languages
-    from corpusmill.recipe import Recipe
+    from corpusmill.objectives.common.sections import RecipeSections
 
 _METRICS = {
     "single": ("accuracy", "f1", "micro_f1"),
@@ -72,7 +72,7 @@ class TextClassification(Objective):
 
     @classmethod
     def infer_config(
-        cls, recipe: Recipe, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
+        cls, recipe: RecipeSections, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
     ) -> dict[str, Any]:
         # Test labels stay out where possible, so that editing the test set retrains nothing.
         learnt = [label for label in seen if label.split != "test"] or seen

@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
     from corpusmill.config.languages import Languages
     from corpusmill.objectives.common.per_token import Batch
-    from corpusmill.recipe import Recipe
+    from corpusmill.objectives.common.sections import RecipeSections
 
 _MOST_TAGS = 10_000
 _EDGE = r"""[.,;:!?"'()\[\]{}«»“”‘’„¿¡…।]"""
@@ -73,7 +73,7 @@ class TokenClassification(PerToken):
 
     @classmethod
     def infer_config(
-        cls, recipe: Recipe, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
+        cls, recipe: RecipeSections, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
     ) -> dict[str, Any]:
         if recipe.labels.kind not in (None, "single") or recipe.labels.separator:
             raise InputError(

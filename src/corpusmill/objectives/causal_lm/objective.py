@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from corpusmill.config.languages import Languages
     from corpusmill.objectives.common.labels import SeenLabel
     from corpusmill.objectives.common.per_token import Batch
-    from corpusmill.recipe import Recipe
+    from corpusmill.objectives.common.sections import RecipeSections
 
 _USUAL_NEW_TOKENS = 256
 
@@ -75,7 +75,7 @@ class CausalLM(LanguageModel):
 
     @classmethod
     def infer_config(
-        cls, recipe: Recipe, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
+        cls, recipe: RecipeSections, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
     ) -> dict[str, Any]:
         if recipe.evaluate.metric == "exact_match" and not recipe.evaluate.answer_pattern:
             raise InputError(

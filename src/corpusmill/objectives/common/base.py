@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from corpusmill.config.languages import Languages
     from corpusmill.objectives.common.labels import SeenLabel
-    from corpusmill.recipe import Recipe
+    from corpusmill.objectives.common.sections import RecipeSections
 
 Example = dict[str, Any]
 """One encoded row: `input_ids`, and whatever else the objective's `collate` reads."""
@@ -116,7 +116,7 @@ class Objective(ABC):
 
     @classmethod
     def infer_config(
-        cls, recipe: Recipe, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
+        cls, recipe: RecipeSections, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
     ) -> dict[str, Any]:
         """JSON for the constructor. Raises InputError if the data does not suit the task."""
         return {}

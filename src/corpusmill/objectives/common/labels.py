@@ -33,7 +33,7 @@ from corpusmill.utils.errors import InputError, suggest
 
 if TYPE_CHECKING:
     from corpusmill.config.sections import Labels
-    from corpusmill.recipe import Recipe
+    from corpusmill.objectives.common.sections import RecipeSections
 
 Notation = Literal["name", "position", "vector"]
 
@@ -224,7 +224,7 @@ class LabelScheme(BaseModel, frozen=True):
 
 def head_classes(
     names: list[str],
-    recipe: Recipe,
+    recipe: RecipeSections,
     base_config: Mapping[str, Any],
     head: str = "SequenceClassification",
 ) -> list[str]:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
     from corpusmill.objectives.common.labels import SeenLabel
     from corpusmill.objectives.common.per_token import Batch
-    from corpusmill.recipe import Recipe
+    from corpusmill.objectives.common.sections import RecipeSections
 
 # Models that take 100,000 tokens would otherwise get blocks that fit no device.
 _LONGEST_DEFAULT_BLOCK = 1024
@@ -42,7 +42,7 @@ class LanguageModel(PerToken):
 
     @classmethod
     def infer_config(
-        cls, recipe: Recipe, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
+        cls, recipe: RecipeSections, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
     ) -> dict[str, Any]:
         return {
             "merge": (recipe.train and recipe.train.merge) or "concat",

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
     from corpusmill.config.languages import Languages
     from corpusmill.objectives.common.labels import SeenLabel
-    from corpusmill.recipe import Recipe
+    from corpusmill.objectives.common.sections import RecipeSections
 
 _PREDICTION_TOKENS = 2048
 _USUAL_ANSWER_TOKENS = 30
@@ -58,7 +58,7 @@ class QuestionAnswering(Objective):
 
     @classmethod
     def infer_config(
-        cls, recipe: Recipe, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
+        cls, recipe: RecipeSections, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
     ) -> dict[str, Any]:
         return {"stride": recipe.model and recipe.model.stride}
 
