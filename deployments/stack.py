@@ -7,14 +7,12 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NoReturn
 
-import httpx
-
 from corpusmill.deployments.services import Service
-from corpusmill.flows.embedded import own_prefect_environment, prefect_home, using_server
+from corpusmill.flows import embedded
 from corpusmill.utils.databases import setting_up
 from corpusmill.utils.environment import home
 from corpusmill.utils.errors import InputError, RunError
@@ -22,8 +20,6 @@ from corpusmill.utils.loopback import HOST, Addresses, no_proxy, only_stack
 from corpusmill.utils.urls import is_url
 
 logger = logging.getLogger(__name__)
-
-_SECONDS_TO_START = 300
 
 
 def up(prefect_port: int, mlflow_port: int, ready: Callable[[Addresses], object]) -> NoReturn:
@@ -41,7 +37,7 @@ def up(prefect_port: int, mlflow_port: int, ready: Callable[[Addresses], object]
             mlflow = stack.enter_context(_listen(mlflow_port, "--mlflow-port"))
         addresses = Addresses(_address(prefect), _address(mlflow) if mlflow else None)
         servers = _start_servers(stack, prefect, mlflow)
-        stack.enter_context(using_server(f"{addresses.prefect}/api"))
+        stack.enter_context(embedded.using_server(f"{addresses.prefect}/api"))
         _prepare_server()
         stack.callback(_requeue, servers[0])
         workers = [stack.enter_context(worker) for worker in _workers(addresses)]
@@ -64,6 +60,7 @@ def gpus() -> list[str]:
 
 
 def _names_another(variable: str, port: int) -> bool:
+    """Whether the environment variable points to a server other than ours on `port`."""
     named = os.environ.get(variable, "").rstrip("/").removesuffix("/api")
     return named not in ("", f"http://{HOST}:{port}", f"http://localhost:{port}")
 
@@ -85,7 +82,7 @@ def _environment(settings: Mapping[str, str]) -> dict[str, str]:
     paths = {"CORPUSMILL_HOME": str(home())}
     if (store := os.environ.get("CORPUSMILL_STORE")) and not is_url(store):
         paths["CORPUSMILL_STORE"] = str(Path(store).expanduser().absolute())
-    return {**own_prefect_environment(), **no_proxy(), **paths, **settings}
+    return {**embedded.own_prefect_environment(), **no_proxy(), **paths, **settings}
 
 
 def _start_servers(
@@ -94,7 +91,7 @@ def _start_servers(
     settings = {
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": _address(prefect),
         "PREFECT_SERVER_UI_API_URL": "/api",
-        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(prefect_home() / "ui"),
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(embedded.prefect_home() / "ui"),
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "10",
         # On disk, so that running flows keep their slots if the server is started again.
@@ -107,7 +104,7 @@ def _start_servers(
         ("prefect-server", "corpusmill.deployments.server", prefect, "/api/health"),
         ("mlflow-server", "corpusmill.tracking.server", mlflow, "/health"),
     ]
-    with setting_up(prefect_home() / "prefect.db"):
+    with setting_up(embedded.prefect_home() / "prefect.db"):
         servers = {
             _address(listener) + health: stack.enter_context(
                 Service(name, module, environment=environment, listener=listener)
@@ -116,18 +113,9 @@ def _start_servers(
             if listener
         }
         for url, server in servers.items():
-            _wait_until_ready(server, url)
+            if not embedded.wait_until_ready(url, server.has_ended):
+                raise RunError(f"The {server.name} did not start. See {server.log_file}.")
     return list(servers.values())
-
-
-def _wait_until_ready(server: Service, url: str) -> None:
-    deadline = time.monotonic() + _SECONDS_TO_START
-    while time.monotonic() < deadline and not server.has_ended():
-        # The request waits in the socket's queue until the server takes it.
-        with suppress(httpx.HTTPError):
-            httpx.get(url, timeout=2, trust_env=False).raise_for_status()
-            return
-    raise RunError(f"The {server.name} did not start. See {server.log_file}.")
 
 
 def _prepare_server() -> None:

@@ -1,6 +1,6 @@
-"""Choosing a Prefect server, and without one starting a private one for the length of a run.
+"""Chooses a Prefect server. If there is none, starts an embedded one for the length of a run.
 
-Prefect's own temporary server stops before it has stored the last task runs, so we run ours.
+Prefect's own temporary server would stop before it has stored the last task runs.
 """
 
 import logging
@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,7 @@ def prefect_server() -> AbstractContextManager[None]:
 
 @contextmanager
 def chosen_server(meanwhile: Callable[[], object]) -> Iterator[None]:
-    """`meanwhile` is called while an embedded server starts."""
+    """Like `prefect_server`, but calls `meanwhile` while an embedded server starts."""
     if _is_configured():
         yield
         return
@@ -52,7 +52,11 @@ def chosen_server(meanwhile: Callable[[], object]) -> Iterator[None]:
             server, url = _start(password)
             stack.callback(end_child, server, _SECONDS_TO_STOP)
             meanwhile()
-            _wait_until_ready(url)
+            if not wait_until_ready(f"{url}/health", lambda: server.poll() is not None):
+                raise ConnectionError(
+                    f"The embedded Prefect server did not start; see {_log_file()}. "
+                    f"Removing {prefect_home()} loses only the list of past runs."
+                )
         from corpusmill.tasks.execution import started_task_runs
 
         started_task_runs.clear()  # Any that are left ran against another server.
@@ -64,22 +68,23 @@ def chosen_server(meanwhile: Callable[[], object]) -> Iterator[None]:
 
 @contextmanager
 def using_server(api_url: str, settings: dict[Any, Any] | None = None) -> Iterator[None]:
-    """Prefect calls inside go to one of our own servers."""
+    """Send the Prefect calls inside this block to a local server, bypassing any proxy."""
     from prefect.settings import temporary_settings
 
     before = os.environ.get("no_proxy")
     os.environ.update(no_proxy())
-    pages = api_url.removesuffix("/api")
+    ui_url = api_url.removesuffix("/api")
     try:
-        with temporary_settings({"api.url": api_url, "ui_url": pages, **(settings or {})}):
+        with temporary_settings({"api.url": api_url, "ui_url": ui_url, **(settings or {})}):
             yield
     finally:
         del os.environ["no_proxy"]
-        os.environ.update({"no_proxy": before} if before is not None else {})
+        if before is not None:
+            os.environ["no_proxy"] = before
 
 
 def own_prefect_environment() -> dict[str, str]:
-    """The caller's Prefect settings are for other servers; one could name another database."""
+    """The environment without the user's Prefect settings, which could name another database."""
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("PREFECT_")}
     return inherited | {
         "PREFECT_HOME": str(prefect_home()),
@@ -122,21 +127,21 @@ def _log_file() -> Path:
     return prefect_home() / "embedded.log"
 
 
-def _wait_until_ready(url: str) -> None:
+def wait_until_ready(health_url: str, has_ended: Callable[[], bool]) -> bool:
+    """Wait for a local server to answer. False if its process ends first, or time runs out."""
     import httpx
 
-    try:
-        # The request waits in the socket's queue until the server takes it, or dies.
-        httpx.get(f"{url}/health", timeout=_SECONDS_TO_START, trust_env=False).raise_for_status()
-    except httpx.HTTPError as error:
-        raise ConnectionError(
-            f"The embedded Prefect server did not start; see {_log_file()}. "
-            f"Removing {prefect_home()} loses only the list of past runs."
-        ) from error
+    deadline = time.monotonic() + _SECONDS_TO_START
+    while time.monotonic() < deadline and not has_ended():
+        # The socket is already listening, so the request blocks until the server accepts it.
+        with suppress(httpx.HTTPError):
+            httpx.get(health_url, timeout=2, trust_env=False).raise_for_status()
+            return True
+    return False
 
 
 def _wait_until_recorded() -> None:
-    """Task runs reach the database as events, some time after the tasks have returned."""
+    """Wait until the server has stored each task's final state, which arrives asynchronously."""
     from prefect.client.orchestration import get_client
     from prefect.events.worker import EventsWorker
     from prefect.exceptions import ObjectNotFound

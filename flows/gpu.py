@@ -4,13 +4,13 @@ import sys
 
 from prefect import flow
 
-from corpusmill import tasks
+from corpusmill.flows.mill import train_and_score
 from corpusmill.flows.recipe_flow import recipe_folder
 from corpusmill.store import Store
 from corpusmill.tasks.execution import Ref
 from corpusmill.tasks.links import Owner
 from corpusmill.tasks.progress_bars import progress_bar
-from corpusmill.tasks.routing import hand_back, load_job
+from corpusmill.tasks.routing import load_job, write_results
 from corpusmill.utils import progress
 
 
@@ -19,14 +19,6 @@ def gpu_work(job: str, inputs: list[Ref], score: bool, owner_id: str, owner_name
     """Trains and scores for a run of the recipe's own deployment, which starts it."""
     sys.path.append(str(recipe_folder()))  # For plug-ins beside the recipe.
     progress.show_with(progress_bar)
-    # Its own claim on the store, because it may outlive the run that started it.
-    with Store.from_environment().in_use(f"{owner_name}-gpu"):
-        pinned, (data, words, pieces) = load_job(job), inputs
-        with Owner(owner_id, owner_name).served():
-            model = tasks.finetune(pinned, data, words, pieces)
-        results = {"finetune": model}
-        if score:
-            results["evaluate"] = tasks.evaluate(pinned, data, model)
-            if rival := tasks.evaluate_rival(pinned, data):
-                results["evaluate_rival"] = rival
-    hand_back(results)
+    # This run protects its inputs from gc itself, because it may outlive its parent run.
+    with Store.from_environment().in_use(f"{owner_name}-gpu"), Owner(owner_id, owner_name).active():
+        write_results(train_and_score(load_job(job), *inputs, score=score))

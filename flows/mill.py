@@ -1,14 +1,12 @@
-"""The flow."""
-
-from collections.abc import Iterator
+"""The main flow: from a recipe's corpora to an evaluated, registered model."""
 
 from corpusmill import tasks
-from corpusmill.flows.outcome import Finished, run_stages
+from corpusmill.flows.outcome import Finished, run_and_publish
 from corpusmill.flows.recipe_flow import recipe_flow
 from corpusmill.recipe import Recipe
 from corpusmill.recipe.job import Job
-from corpusmill.steps.champion import check_name
-from corpusmill.steps.order import KINDS, check_kinds
+from corpusmill.steps.champion_checks import check_name
+from corpusmill.steps.order import check_kinds, runs_step
 from corpusmill.store import Store
 from corpusmill.tasks.execution import Ref
 from corpusmill.tasks.links import open_run
@@ -16,22 +14,37 @@ from corpusmill.tasks.routing import on_gpu_pool
 from corpusmill.tasks.steps import register_with_card
 
 
-def _stages(job: Job, gpu: str | None, score: bool) -> Iterator[list[Ref]]:
-    """The DAG. It pauses after each step, so that a run can end there."""
-    yield (corpora := [tasks.ingest(job, name) for name in job.recipe.data])
-    yield [data := tasks.transform(job, corpora)]
-    yield [words := tasks.vocab(job, data)]
-    yield [pieces := tasks.tokenizer(job, data, words)]
-    if job.recipe.model is None:
+def run_steps(job: Job, until: str | None, gpu_deployment: str | None) -> None:
+    corpora = [tasks.ingest(job, name) for name in job.recipe.data]
+    if until == "ingest":
         return
-    open_run(job, prepared := [*corpora, data, words, pieces])
-    # In a deployment, the GPU pool does the next three tasks unless they are all cached.
-    done = on_gpu_pool(job, gpu, [data, words, pieces], score=score) if gpu else {}
-    yield [model := done.get("finetune") or tasks.finetune(job, data, words, pieces)]
-    scores = done.get("evaluate") or tasks.evaluate(job, data, model)
-    rival = done.get("evaluate_rival") or tasks.evaluate_rival(job, data)
-    yield (scored := [scores, rival] if rival else [scores])
-    yield [register_with_card(job, [*prepared, model, *scored])]
+    data = tasks.transform(job, corpora)
+    if until == "transform":
+        return
+    vocab = tasks.vocab(job, data)
+    if until == "vocab":
+        return
+    tokenizer = tasks.tokenizer(job, data, vocab)
+    if until == "tokenizer" or job.recipe.model is None:
+        return
+    prepared = [*corpora, data, vocab, tokenizer]
+    open_run(job, prepared)
+    inputs, score = [data, vocab, tokenizer], until != "finetune"
+    trained = on_gpu_pool(job, gpu_deployment, inputs, score=score) if gpu_deployment else []
+    if not trained:  # There is no GPU pool, or all its work is cached.
+        trained = train_and_score(job, data, vocab, tokenizer, score=score)
+    if until in ("finetune", "evaluate"):
+        return
+    register_with_card(job, [*prepared, *trained])
+
+
+def train_and_score(job: Job, data: Ref, vocab: Ref, tokenizer: Ref, *, score: bool) -> list[Ref]:
+    model = tasks.finetune(job, data, vocab, tokenizer)
+    if not score:
+        return [model]
+    scores = tasks.evaluate(job, data, model)
+    rival = tasks.evaluate_rival(job, data)
+    return [model, scores, rival] if rival else [model, scores]
 
 
 @recipe_flow
@@ -52,6 +65,6 @@ def mill(
     check_kinds(until, *force or [])
     with Store.from_environment().in_use(recipe.name):
         job = tasks.resolve(recipe, force or [])
-        if recipe.model and KINDS.index(until or "register") >= KINDS.index("finetune"):
+        if recipe.model and runs_step("finetune", until):
             check_name(job)
-        return run_stages(job, _stages(job, gpu_deployment, score=until != "finetune"), until)
+        return run_and_publish(job, lambda: run_steps(job, until, gpu_deployment))

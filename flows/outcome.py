@@ -1,7 +1,6 @@
-"""Taking a run to its end, and what it returns, which is what `corpusmill run --json` prints."""
+"""The end of a run: publishing its steps, and the outcome that `corpusmill run --json` prints."""
 
-import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,62 +12,59 @@ from corpusmill.models.layout import MODEL
 from corpusmill.recipe.job import Job
 from corpusmill.steps.floor import score_floor
 from corpusmill.store import Artifact
-from corpusmill.tasks.execution import CheckFailedError, Ref, artifacts_of
+from corpusmill.tasks.execution import Ref, artifacts_of, recording_steps
 from corpusmill.tasks.links import link_early
-
-_NO_SCORES: dict[str, Any] = {
-    **{key: {} for key in ("metrics", "metrics_by_corpus", "intervals", "intervals_by_corpus")},
-    **{"signatures": {}, "test_rows": {}, "untested_classes": [], "unpredicted_classes": []},
-}
 
 
 @dataclass(frozen=True)
 class Finished:
     job: Job
-    """With the files as they were when the run began; the reports number them in that order."""
+    """Lists the files as they were when the run began. The reports refer to them by position."""
     outcome: dict[str, Any]
 
     def artifact(self, name: str) -> Artifact | None:
         return artifacts_of(ref for ref in self.outcome["steps"] if ref["name"] == name).get(name)
 
 
-def run_stages(job: Job, stages: Iterable[list[Ref]], until: str | None) -> Finished:
-    """Go through the stages up to the step `until`, and publish however they end."""
+def run_and_publish(job: Job, run_steps: Callable[[], None]) -> Finished:
+    """Call `run_steps`, then publish the steps that finished, also after an error or Ctrl-C."""
     link_early(job)
-    done: list[Ref] = []
-    try:
-        for stage in stages:
-            done += stage
-            if stage[0]["step"] == until:
-                break
-    except BaseException as error:
-        done += [error.ref] if isinstance(error, CheckFailedError) else []
-        # The reports help to find the fault, but trouble with MLflow must not hide it.
-        with suppress(Exception):
-            tasks.publish.fn(job, done, "FAILED" if isinstance(error, Exception) else "KILLED")
-        raise
-    return Finished(job, outcome(job, done, tasks.publish(job, done)))
+    with recording_steps() as steps:
+        try:
+            run_steps()
+        except BaseException as error:
+            status = "FAILED" if isinstance(error, Exception) else "KILLED"
+            # The reports help to find the cause, but an MLflow error must not hide it.
+            with suppress(Exception):
+                tasks.publish.fn(job, list(steps.values()), status)
+            raise
+    finished = list(steps.values())
+    return Finished(job, _outcome(job, finished, tasks.publish(job, finished)))
 
 
-def outcome(job: Job, finished: Sequence[Ref], mlflow_run_id: str) -> dict[str, Any]:
+def _outcome(job: Job, finished: Sequence[Ref], mlflow_run_id: str) -> dict[str, Any]:
     artifacts = artifacts_of(finished)
-    last: dict[str, Any] = dict(finished[-1])
+    refs: list[dict[str, Any]] = [dict(ref) for ref in finished]
     data, model, scores = map(artifacts.get, ("transform", "finetune", "evaluate"))
     floor = score_floor(job, artifacts)
-    rivals = [
-        {"name": name.removeprefix("evaluate "), **artifact.read_json(METRICS)}
-        for name, artifact in artifacts.items()
-        if name.startswith("evaluate ")
-    ]
+    rivals = (
+        {"name": ref["rival"], **artifacts[ref["name"]].read_json(METRICS)}
+        for ref in refs
+        if "rival" in ref
+    )
+    no_scores: dict[str, Any] = {
+        **{key: {} for key in ("metrics", "metrics_by_corpus", "intervals", "intervals_by_corpus")},
+        **{"signatures": {}, "test_rows": {}, "untested_classes": [], "unpredicted_classes": []},
+    }
     return {
-        "steps": [{k: v for k, v in ref.items() if k in Ref.__annotations__} for ref in finished],
+        "steps": [{field: ref[field] for field in Ref.__annotations__} for ref in refs],
         "rows": PreparedData(data).rows if data else {},
-        **(scores.read_json(METRICS) if scores else copy.deepcopy(_NO_SCORES)),
-        "rival": rivals[0] if rivals else None,
+        **(scores.read_json(METRICS) if scores else no_scores),
+        "rival": next(rivals, None),
         "floor": floor.read_json(METRICS) if floor else None,
         "model": str(model.folder / MODEL) if model else None,
         "mlflow_run_id": mlflow_run_id,
-        "version": last.get("version"),
-        "promoted": last.get("promoted", False),
-        "reason": last.get("reason", f"The run ended after the {last['step']} step."),
+        "version": refs[-1].get("version"),
+        "promoted": refs[-1].get("promoted", False),
+        "reason": refs[-1].get("reason", f"The run ended after the {refs[-1]['step']} step."),
     }

@@ -1,4 +1,4 @@
-"""What a flow whose parameter is a recipe needs beyond Prefect's own."""
+"""A Prefect flow that takes a recipe: it parses and redacts that, and reports failures."""
 
 import os
 import re
@@ -24,7 +24,7 @@ def recipe_folder() -> Path:
 
 class RecipeFlow(Flow[..., Finished]):
     def validate_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        """A recipe from the run form is read like its file: same folder, same messages."""
+        """Parse a recipe from Prefect's run form, with paths relative to the recipe's folder."""
         if isinstance(recipe := parameters.get("recipe"), Mapping):
             parameters = parameters | {"recipe": parse_recipe(recipe, recipe_folder())}
         return super().validate_parameters(parameters)
@@ -45,9 +45,9 @@ def recipe_flow(function: Callable[..., Finished]) -> RecipeFlow:
 
 
 def report_failure(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
-    # Outside a deployment, a crash that leaves time for this hook is somebody's Ctrl-C.
+    # Outside a deployment, the only crash that reaches this hook is Ctrl-C, which is no failure.
     if state.is_failed() or flow_run.deployment_id:
         event = "failed" if state.is_failed() else "crashed"
-        # The name may be the very thing that failed validation.
+        # The name is sanitised, because it may not have passed validation.
         name = re.sub(r"[^\w.-]", "_", str(flow_run.parameters.get("recipe", {}).get("name")))
         notify(event, name, flow_run.id, f"The run {event}.", reason=state.message)

@@ -45,7 +45,7 @@ def run_flow(recipe: Recipe, until: str | None = None, force: Sequence[str] = ()
 
 
 def _warm_up() -> None:
-    """Seconds of imports and set-up, spent while an embedded server starts."""
+    """Do the slow imports and connect to MLflow while an embedded server starts."""
     import corpusmill.flows.mill  # noqa: F401
     from corpusmill.tracking.connection import connect
 

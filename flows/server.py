@@ -10,7 +10,7 @@ def main() -> None:
     collect_garbage_rarely()
     from prefect.server.api.server import create_app
 
-    # Ephemeral: it records runs but starts no scheduler, which would fire other people's work.
+    # An ephemeral server has no scheduler, so it starts none of the deployments in the database.
     serve(create_app(ephemeral=True, final=True))
 
 

@@ -1,4 +1,4 @@
-"""The sweep: a sub-flow for each variant of a recipe, and their order on validation data."""
+"""The sweep flow: trains each variant of a recipe in a sub-flow, and ranks them."""
 
 import copy
 import logging
@@ -22,7 +22,7 @@ def sweep(variants: Sequence[Variant], run_command: Sequence[str]) -> dict[str, 
     """What `sweep --json` prints. `run_command` would run the recipe with nothing varied."""
     job = variants[0].job
 
-    # Without parameters, which Prefect would store: a recipe's URLs may hold passwords.
+    # The flow takes no parameters: Prefect would store them, and URLs may hold passwords.
     @flow(name="corpusmill-sweep", flow_run_name=f"sweep {job.recipe.name}", persist_result=False)
     def compare() -> dict[str, Any]:
         """Train a recipe's variants, and rank them on validation data."""
@@ -47,7 +47,7 @@ def _try(variant: Variant, number: int, count: int) -> dict[str, Any] | Exceptio
     named = copy.copy(mill)  # `with_options` would drop the redaction of its parameters.
     named.flow_run_name = lambda: variant.label[:200]
     try:
-        # It ends before `evaluate`, so that no choice can lean on the test rows.
+        # It ends before `evaluate`, so that the test rows cannot influence the choice.
         finished = named(variant.job.recipe, "finetune", [])
         steps = finished.outcome["steps"]
         return finished.outcome | {"steps": [*steps, sweeping.validate(finished.job, steps)]}
@@ -64,8 +64,8 @@ def _ranked(
     pairs = list(zip(variants, tried, strict=True))
     done = [(variant, run) for variant, run in pairs if isinstance(run, dict)]
     if not done:
-        fault = InputError if all(isinstance(error, InputError) for error in tried) else RunError
-        raise fault(f"Every variant failed. With {variants[0].label}: {tried[0]}")
+        kind = InputError if all(isinstance(error, InputError) for error in tried) else RunError
+        raise kind(f"Every variant failed. With {variants[0].label}: {tried[0]}")
     metric, placings = sweeping.rank_variants(done[0][0].job, [run["steps"] for _, run in done])
     blank = dict.fromkeys(["rank", "score", "interval", "model", "mlflow_run_id", "error"])
     rows = []

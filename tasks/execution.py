@@ -2,13 +2,16 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any, Literal, ParamSpec, TypeVar
 from uuid import UUID
 
 from prefect import Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State, TaskRun
 from prefect.context import TaskRunContext
 from prefect.exceptions import MissingContextError
 from prefect.transactions import Transaction, get_transaction
@@ -25,27 +28,39 @@ Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
 
 started_task_runs: set[UUID] = set()
-"""So that an embedded server can stay up until it has recorded the end of each."""
+"""An embedded server stays up until it has recorded the end of each of these."""
 
 
 class Ref(TypedDict):
     """A finished step, and where its artifact is."""
 
     step: str
+    """Its kind, such as "ingest". `name` is unique in the run, such as "ingest news"."""
     name: str
     state: Literal["computed", "cached"]
     seconds: float
     path: str | None
 
 
-class CheckFailedError(InputError):
-    """The step finished, but its report passes a limit. The report is still worth publishing."""
-
-    ref: Ref
-
-
-class LastingError(RunError):
+class PermanentError(RunError):
     """Trying the task again would not help."""
+
+
+_recorded: ContextVar[dict[str, Ref]] = ContextVar("recorded")
+
+
+@contextmanager
+def recording_steps() -> Iterator[dict[str, Ref]]:
+    """Collect the steps that finish inside this block, in order and by name."""
+    token = _recorded.set({})
+    try:
+        yield _recorded.get()
+    finally:
+        _recorded.reset(token)
+
+
+def record(ref: Ref) -> None:
+    _recorded.get({})[ref["name"]] = ref
 
 
 def retried(
@@ -56,17 +71,17 @@ def retried(
     def decorate(function: Callable[Parameters, Returned]) -> Task[Parameters, Returned]:
         # Not an `on_running` hook, of which Prefect would log two lines for every task.
         @wraps(function)
-        def remembered(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Returned:
+        def tracked(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Returned:
             if context := TaskRunContext.get():
                 started_task_runs.add(context.task_run.id)
             return function(*args, **kwargs)
 
         return Task(
-            remembered,
+            tracked,
             task_run_name=run_name or function.__name__,
             retries=len(delays),
             retry_delay_seconds=list(delays),
-            retry_condition_fn=_may_pass,
+            retry_condition_fn=_should_retry,
             # The store is the only cache, so Prefect keeps no result that could go stale.
             cache_policy=NO_CACHE,
             persist_result=False,
@@ -85,12 +100,8 @@ def execute(step: Step, *upstream: Ref) -> Ref:
         seconds=round(time.monotonic() - started, 2),
         path=str(output.folder),
     )
-    try:
-        step.check(output)
-    except InputError as error:
-        stopped = CheckFailedError(str(error))
-        stopped.ref = ref
-        raise stopped from None
+    record(ref)  # Before the check, so that a report that fails it is still published.
+    step.check(output)
     if not computed:
         mark_cached()
     return ref
@@ -108,9 +119,9 @@ def artifacts_of(refs: Iterable[Ref]) -> dict[str, Artifact]:
     return {ref["name"]: store.open(path) for ref in refs if (path := ref["path"])}
 
 
-def _may_pass(task: Any, task_run: Any, state: Any) -> bool:
+def _should_retry(task: Task[..., Any], task_run: TaskRun, state: State) -> bool:
     failure = state.data
-    if isinstance(failure, InputError | LastingError):
+    if isinstance(failure, InputError | PermanentError):
         return False
     cause = redact(str(failure)).partition("\n")[0] or type(failure).__name__
     logger.warning("%s failed and will be tried again: %s", task_run.name, cause)
@@ -118,13 +129,11 @@ def _may_pass(task: Any, task_run: Any, state: Any) -> bool:
 
 
 class _ToRunLog(logging.Handler):
-    """The library knows nothing of Prefect; this puts its messages into the run's log."""
+    """Forwards the library's log messages to the log of the current Prefect run."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        try:
+        with suppress(MissingContextError):
             get_run_logger().log(record.levelno, "%s", redact(record.getMessage()))
-        except MissingContextError:
-            return
 
 
 _library_log = logging.getLogger("corpusmill")

@@ -1,4 +1,4 @@
-"""The way from a Prefect run to its MLflow run, and back."""
+"""Links between a Prefect run and its MLflow run, in both directions."""
 
 import logging
 import re
@@ -31,32 +31,32 @@ class Owner(NamedTuple):
     name: str
 
     @classmethod
-    def here(cls) -> "Owner":
-        return _served.get() or cls(str(flow_run.id), str(flow_run.name))
+    def current(cls) -> "Owner":
+        return _active.get() or cls(str(flow_run.id), str(flow_run.name))
 
     @contextmanager
-    def served(self) -> Iterator[None]:
-        """The tasks inside log to this owner's MLflow run, as those of a GPU run do."""
-        before = _served.set(self)
+    def active(self) -> Iterator[None]:
+        """Make the tasks inside log to this owner's MLflow run. A GPU run logs to its parent's."""
+        token = _active.set(self)
         try:
             yield
         finally:
-            _served.reset(before)
+            _active.reset(token)
 
 
-_served: ContextVar[Owner | None] = ContextVar("served", default=None)
+_active: ContextVar[Owner | None] = ContextVar("owner", default=None)
 
 
 def prefect_page(kind: str, identifier: object) -> str | None:
-    """None on the embedded server, which has no pages."""
+    """An object's URL in Prefect's UI, or None on the embedded server, which has no UI."""
     if not get_current_settings().server.ui.enabled:
         return None
     return redact(url_for(kind, obj_id=str(identifier)) or "") or None
 
 
 def link_runs(job: Job, publisher: Publisher) -> None:
-    """A flow run has one link, which leads to the MLflow run of its latest attempt."""
-    owner = Owner.here()
+    """Link both runs to each other. A retried flow run's link is updated to the new MLflow run."""
+    owner = Owner.current()
     if page := prefect_page("flow-run", owner.id):
         # MLflow shows this tag as the run's description.
         publisher.tag({"prefect.url": page, "mlflow.note.content": f"[Open in Prefect]({page})"})
@@ -75,7 +75,7 @@ def link_runs(job: Job, publisher: Publisher) -> None:
 
 
 def link_early(job: Job) -> None:
-    """So that a long run can be followed in both places. `publish` links whatever this cannot."""
+    """Link at the start if there is a UI, so that a long run can be followed in both."""
     if prefect_page("flow-run", flow_run.id):
         open_run(job, [])
 
@@ -83,7 +83,7 @@ def link_early(job: Job) -> None:
 def open_run(job: Job, finished: Sequence[Ref]) -> None:
     """Find or begin the MLflow run for this data, and link to it. This never raises."""
     try:
-        link_runs(job, Publisher(job, *Owner.here(), artifacts_of(finished)))
+        link_runs(job, Publisher(job, *Owner.current(), artifacts_of(finished)))
     except Exception:
         logger.warning("MLflow did not open the run. It is published at the end.")
 

@@ -1,4 +1,4 @@
-"""Showing the library's progress in Prefect's pages."""
+"""Progress bars in Prefect's UI."""
 
 import time
 from collections.abc import Iterator
@@ -19,9 +19,8 @@ def progress_bar(label: str, total: int | None) -> Iterator[progress.Update]:
     def update(done: int, remark: str) -> None:
         nonlocal bar, last_update
         log(done, remark)
-        if not total or (
-            done < total and time.monotonic() - last_update < _SECONDS_BETWEEN_UPDATES
-        ):
+        too_soon = time.monotonic() - last_update < _SECONDS_BETWEEN_UPDATES
+        if not total or (done < total and too_soon):
             return
         # Hours of training must not end because a bar could not be drawn.
         with suppress(Exception):

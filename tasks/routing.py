@@ -1,10 +1,9 @@
-"""Sending training and scoring to the GPU pool, as one run that outlives a crash of the sender."""
+"""Sends training and scoring to the GPU pool, as a child run that survives its parent's crash."""
 
 import json
 import logging
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 from uuid import UUID
 
@@ -18,41 +17,44 @@ from prefect.states import Cancelling
 
 from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Inputs, Step
-from corpusmill.steps.champion import check_before_training
+from corpusmill.steps.champion_checks import check_before_training
 from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.register import rival_step
 from corpusmill.store import Key, Store, write_json
-from corpusmill.tasks.execution import LastingError, Ref, artifacts_of, mark_cached, retried
+from corpusmill.tasks.execution import (
+    PermanentError,
+    Ref,
+    artifacts_of,
+    mark_cached,
+    record,
+    retried,
+)
 from corpusmill.tasks.links import Owner
-from corpusmill.tracking.connection import mlflow_failures
 from corpusmill.utils.digests import digest_json
 from corpusmill.utils.errors import RunError
 
 logger = logging.getLogger(__name__)
 
 _JOB_FILE = "job.json"
-_SECONDS_BETWEEN_LOOKS = 2
+_POLL_SECONDS = 2
 
 
 @retried(2, 10, 30, run_name="gpu pool")
-@mlflow_failures()
-def on_gpu_pool(
-    job: Job, deployment: str, inputs: Sequence[Ref], *, score: bool = True
-) -> dict[str, Ref]:
-    """What a run of `deployment` did, by task. If the store has it all, no run and nothing.
+def on_gpu_pool(job: Job, deployment: str, inputs: Sequence[Ref], *, score: bool) -> list[Ref]:
+    """Run `deployment` and return its steps. If all are cached, start nothing and return none.
 
-    Cancelling this flow run cancels that one: Prefect's server passes it on.
+    Prefect's server cancels the GPU run when this flow run is cancelled.
     """
     artifacts = artifacts_of(inputs)
     if _is_all_stored(job, artifacts, score):
         mark_cached()
-        return {}
+        return []
     check_before_training(job, artifacts["transform"])
-    owner = Owner.here()
+    owner = Owner.current()
     parameters = {
         "job": _store_job(job),
-        # Alike in every attempt and on every worker, which is how a later one knows the run.
+        # The same in every attempt and on every worker, so that a retry recognises the GPU run.
         "inputs": [
             {**ref, "state": "cached", "seconds": 0, "path": artifacts[ref["name"]].name}
             for ref in inputs
@@ -67,7 +69,7 @@ def on_gpu_pool(
         if state.is_completed():
             return _read_results(client, run.id)
     # A run that failed has used up its own tasks' retries.
-    kind = RunError if state.is_crashed() else LastingError
+    kind = RunError if state.is_crashed() else PermanentError
     raise kind(f"The GPU run ended as {state.name}. {state.message or ''}")
 
 
@@ -75,18 +77,19 @@ def load_job(path: str) -> Job:
     return Job.model_validate(Store.from_environment().open(path).read_json(_JOB_FILE))
 
 
-def hand_back(results: dict[str, Ref]) -> None:
-    """As a table on the GPU run's page, which the sender reads."""
-    rows = [{"task": task, **ref} for task, ref in results.items()]
-    create_table_artifact(rows, description="The steps of this run")
+def write_results(steps: Sequence[Ref]) -> None:
+    """Attach the GPU run's steps to it as a table, which the parent run reads."""
+    create_table_artifact([dict(ref) for ref in steps], description="The steps of this run")
 
 
-def _read_results(client: SyncPrefectClient, run_id: UUID) -> dict[str, Ref]:
+def _read_results(client: SyncPrefectClient, run_id: UUID) -> list[Ref]:
     tables = ArtifactFilter.model_validate(
         {"flow_run_id": {"any_": [run_id]}, "type": {"any_": ["table"]}}
     )
-    table = client.read_artifacts(artifact_filter=tables)[0]
-    return {row.pop("task"): row for row in json.loads(str(table.data))}
+    steps: list[Ref] = json.loads(str(client.read_artifacts(artifact_filter=tables)[0].data))
+    for ref in steps:
+        record(ref)
+    return steps
 
 
 def _is_all_stored(job: Job, inputs: Inputs, score: bool) -> bool:
@@ -106,21 +109,17 @@ def _is_all_stored(job: Job, inputs: Inputs, score: bool) -> bool:
 
 
 def _store_job(job: Job) -> str:
-    """It lists every file, so may be too long for a parameter."""
+    """Put the job in the store. It lists every file, so may be too large for a flow parameter."""
     content = job.model_dump(mode="json")
     # As text, because the order of the corpora matters.
     key = Key("job", 1, inputs={"the job": digest_json(json.dumps(content))})
-
-    def write(folder: Path) -> None:
-        write_json(folder / _JOB_FILE, content)
-
-    return job.store.ensure(key, write)[0].name
+    return job.store.ensure(key, lambda folder: write_json(folder / _JOB_FILE, content))[0].name
 
 
 def _live_run(
     client: SyncPrefectClient, owner: Owner, parameters: dict[str, Any]
 ) -> FlowRun | None:
-    """The run that an earlier attempt started, if it is still at the same work."""
+    """The GPU run of an earlier attempt, if it is still running with the same parameters."""
     unfinished = FlowRunFilter.model_validate(
         {
             "parent_flow_run_id": {"any_": [owner.id]},
@@ -148,5 +147,5 @@ def _start(deployment: str, owner: Owner, parameters: dict[str, Any]) -> FlowRun
 
 def _wait(client: SyncPrefectClient, run_id: UUID) -> State:
     while not ((state := client.read_flow_run(run_id).state) and state.is_final()):
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        time.sleep(_POLL_SECONDS)
     return state

@@ -1,4 +1,4 @@
-"""The tasks."""
+"""The Prefect tasks of the main flow."""
 
 import time
 from collections.abc import Sequence
@@ -8,22 +8,28 @@ from corpusmill.recipe import Recipe
 from corpusmill.recipe.job import Job
 from corpusmill.report import DataReport
 from corpusmill.steps import register as registering
-from corpusmill.steps.champion import check_before_training
+from corpusmill.steps.champion_checks import check_before_training
 from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.floor import score_floor
 from corpusmill.steps.ingest import IngestStep
+from corpusmill.steps.register import Registration
 from corpusmill.steps.resolve import resolve_job
 from corpusmill.steps.tokenizer import TokenizerStep
 from corpusmill.steps.transform import TransformStep
 from corpusmill.steps.vocab import VocabStep
-from corpusmill.tasks.execution import Ref, artifacts_of, execute, retried
+from corpusmill.tasks.execution import Ref, artifacts_of, execute, record, retried
 from corpusmill.tasks.links import Owner, attach, link_runs
 from corpusmill.tasks.webhook import notify
 from corpusmill.tracking.connection import mlflow_failures
 from corpusmill.tracking.model_card import has_all_data
 from corpusmill.tracking.publisher import LiveCurve, Publisher
 from corpusmill.tracking.registry import ModelRegistry
+
+
+class RivalRef(Ref):
+    rival: str
+    """Either "base", or the alias of the registered model that was scored."""
 
 
 class Registered(Ref):
@@ -61,7 +67,7 @@ def tokenizer(job: Job, data: Ref, words: Ref) -> Ref:
 @retried(2, 10, 30)
 def finetune(job: Job, data: Ref, words: Ref, pieces: Ref) -> Ref:
     """Each retry goes on from the last checkpoint."""
-    inputs, owner = artifacts_of([data, words, pieces]), Owner.here()
+    inputs, owner = artifacts_of([data, words, pieces]), Owner.current()
     check_before_training(job, inputs["transform"])
 
     def open_run() -> Publisher:
@@ -76,11 +82,14 @@ def evaluate(job: Job, data: Ref, model: Ref) -> Ref:
 
 
 @retried(2, 15, run_name="evaluate rival")
-@mlflow_failures()
-def evaluate_rival(job: Job, data: Ref) -> Ref | None:
+def evaluate_rival(job: Job, data: Ref) -> RivalRef | None:
     """Score the version that holds the alias, else the untuned base, if there is one."""
     step = registering.rival_step(job)
-    return execute(step, data) if step else None
+    if step is None:
+        return None
+    ref = RivalRef(**execute(step, data), rival=step.rival)
+    record(ref)
+    return ref
 
 
 @retried(2, 15)
@@ -97,9 +106,9 @@ def register_with_card(job: Job, finished: Sequence[Ref]) -> Registered:
 @mlflow_failures()
 def _register(job: Job, finished: Sequence[Ref]) -> Registered:
     started, artifacts = time.monotonic(), artifacts_of(finished)
-    publisher = Publisher(job, *Owner.here(), artifacts)
+    publisher = Publisher(job, *Owner.current(), artifacts)
     if not ModelRegistry(job.recipe.name, job.store).find(artifacts["finetune"]):
-        # First, because after a crash the next attempt may have other data, and so another run.
+        # Publish first: after a crash, a retry with other data would get another MLflow run.
         floor = score_floor(job, artifacts)
         publisher.publish(artifacts, floor=floor, with_card=has_all_data(job, artifacts))
     outcome = registering.register(job, artifacts, publisher.run_id)
@@ -107,13 +116,13 @@ def _register(job: Job, finished: Sequence[Ref]) -> Registered:
         notify(
             "promoted",
             job.recipe.name,
-            Owner.here().id,
+            Owner.current().id,
             f"Version {outcome.version} is now the {job.recipe.promote.alias}.",
             version=outcome.version,
             reason=outcome.reason,
             mlflow_run_id=publisher.run_id,
         )
-    return Registered(
+    ref = Registered(
         step="register",
         name="register",
         state="computed",
@@ -123,6 +132,8 @@ def _register(job: Job, finished: Sequence[Ref]) -> Registered:
         promoted=outcome.promoted,
         reason=outcome.reason,
     )
+    record(ref)
+    return ref
 
 
 @retried(2, 15)
@@ -133,11 +144,11 @@ def publish(job: Job, finished: Sequence[Ref], status: str = "FINISHED") -> str:
     if data := artifacts.get("transform"):
         report = DataReport(job, data, artifacts.get("vocab"), artifacts.get("tokenizer"))
         attach(job, "data", report.markdown(), "What happened to the data")
-    publisher = Publisher(job, *Owner.here(), artifacts, failed=status != "FINISHED")
+    publisher = Publisher(job, *Owner.current(), artifacts, failed=status != "FINISHED")
     publisher.publish(artifacts, floor=score_floor(job, artifacts))
     tags: dict[str, Any] = {f"state.{ref['name']}": ref["state"] for ref in finished}
     for ref in finished:
-        tags |= {key: value for key, value in ref.items() if key not in Ref.__annotations__}
+        tags |= {key: value for key, value in ref.items() if key in Registration._fields}
     publisher.tag(tags)
     link_runs(job, publisher)
     publisher.finish(status)

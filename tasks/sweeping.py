@@ -19,8 +19,8 @@ from corpusmill.tracking.publisher import Publisher
 @retried(2, 15, run_name="open sweep")
 @mlflow_failures()
 def open_sweep(job: Job) -> Publisher:
-    """The MLflow run that the variants' runs stand under."""
-    return Publisher(job, *Owner.here())
+    """Open the parent MLflow run of the variants' runs."""
+    return Publisher(job, *Owner.current())
 
 
 @retried(2, 15)
@@ -30,7 +30,7 @@ def validate(job: Job, finished: Sequence[Ref]) -> Ref:
 
 @retried(2, run_name="rank")
 def rank_variants(job: Job, variants: Sequence[Sequence[Ref]]) -> tuple[str, list[Placing]]:
-    """The metric, and the order by it. A variant is given as its finished steps."""
+    """Return the metric and the ranking by it. Each variant is given as its finished steps."""
     models = []
     for steps in variants:
         artifacts = artifacts_of(ref for ref in steps if ref["step"] in ("finetune", "validate"))
@@ -50,7 +50,9 @@ def publish_sweep(parent: Publisher, outcome: dict[str, Any]) -> None:
         low, high = variant["interval"] or (None, None)
         row = {"rank": variant["rank"], **variant["values"], metric: variant["score"]}
         row |= {"95% from": low, "95% to": high}
-        rows.append(row | ({"error": variant["error"]} if variant["error"] else {}))
+        if variant["error"]:
+            row["error"] = variant["error"]
+        rows.append(row)
         if variant["rank"]:
             connect().log_metric(variant["mlflow_run_id"], metric, variant["score"])
     parent.log_table(as_table(rows), "sweep.json")

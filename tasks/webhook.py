@@ -1,4 +1,4 @@
-"""Telling people about promotions and failures."""
+"""Webhook notifications about promotions and failures."""
 
 import logging
 import os
@@ -15,7 +15,7 @@ _FORMAT = 1
 _SECONDS_TO_ANSWER = 10
 
 
-def notify(event: str, recipe: str, flow_run_id: object, headline: str, **task_config: Any) -> None:
+def notify(event: str, recipe: str, flow_run_id: object, headline: str, **details: Any) -> None:
     """POST to CORPUSMILL_WEBHOOK, if it is set. This never raises.
 
     Chat services show `text` and act on its markup, so it holds nothing from the data.
@@ -25,16 +25,10 @@ def notify(event: str, recipe: str, flow_run_id: object, headline: str, **task_c
     try:
         page = prefect_page("flow-run", flow_run_id)
         text = f"{recipe}: {headline} {page or ''}".strip()
-        message = {
-            "event": event,
-            "recipe": recipe,
-            "text": text,
-            "prefect_url": page,
-            **task_config,
-        }
+        message = {"event": event, "recipe": recipe, "text": text, "prefect_url": page, **details}
         body = {"format": _FORMAT, **redact_json(message)}
         httpx.post(url, json=body, timeout=_SECONDS_TO_ANSWER).raise_for_status()
     except Exception as error:
         # The URL is a secret, and the error's text holds it.
-        refused = isinstance(error, httpx.HTTPStatusError) and error.response.status_code
-        logger.warning("The webhook failed: %s.", refused or type(error).__name__)
+        status = error.response.status_code if isinstance(error, httpx.HTTPStatusError) else None
+        logger.warning("The webhook failed: %s.", status or type(error).__name__)

@@ -88,6 +88,7 @@ def test_with_mlflow_stopped_in_mid_run_training_ends_and_a_rerun_publishes(
         assert process.wait(600) == 1
     assert f"Error: MLflow at {tracking_uri()} is not working" in log.read_text()
     assert "Traceback" not in log.read_text()
+    assert "register failed and will be tried again" in log.read_text()
 
     with mlflow_serving(*server, port=port, folder=folder):
         outcome = json.loads(corpusmill("run", recipe, "--json").stdout)
@@ -134,9 +135,9 @@ def test_two_identical_runs_at_once_train_once(tmp_path, tiny_bert):
     logs = [tmp_path / "one.log", tmp_path / "other.log"]
     with running(*command, log=logs[0]) as one, running(*command, log=logs[1]) as other:
         printed = [process.communicate(timeout=900)[0] for process in (one, other)]
-    predicted = "".join(log.read_text() for log in logs)
-    assert (one.returncode, other.returncode) == (0, 0), predicted
-    assert "Waiting for another run that is working on finetune" in predicted
+    logged = "".join(log.read_text() for log in logs)
+    assert (one.returncode, other.returncode) == (0, 0), logged
+    assert "Waiting for another run that is working on finetune" in logged
     outcomes = [json.loads(text) for text in printed]
     assert sum("finetune" in computed(outcome) for outcome in outcomes) == 1
     assert sorted((each["version"], each["promoted"]) for each in outcomes) == [

@@ -16,12 +16,13 @@ from workshop import classifier_recipe, corpusmill, job_of, labelled_rows, write
 
 from corpusmill import InputError, load_recipe, tasks
 from corpusmill.flows import prefect_server, train
-from corpusmill.flows.mill import mill
+from corpusmill.flows.mill import mill, run_steps
 from corpusmill.steps import finetune
-from corpusmill.steps.order import run_until
+from corpusmill.steps.order import KINDS, run_until
 from corpusmill.steps.plan import plan
 from corpusmill.steps.register import register
 from corpusmill.store import Artifact
+from corpusmill.tasks.execution import recording_steps
 from corpusmill.tracking.connection import connect, experiment_id
 from corpusmill.tracking.publisher import Publisher
 
@@ -228,3 +229,31 @@ def test_a_corpus_that_has_shrunk_stops_the_run_before_training(project, monkeyp
     own_flow(str(project.recipe), "train=false", f"model={project.name}@champion")
     write_csv(project.rows, labelled_rows(300))
     own_flow(str(project.recipe), "train.steps=1")
+
+
+@pytest.mark.parametrize("until", [*KINDS, None])
+def test_the_flow_runs_the_steps_that_plan_and_finetune_run(project, until):
+    steps = train(project.recipe, until=until)["steps"]
+    job = job_of(project.recipe)
+    expected = run_until(job, until or "register")
+    listed = [step for step in steps if step["name"] not in ("evaluate base", "register")]
+    assert [(step["name"], step["path"]) for step in listed] == [
+        (name, str(artifact.folder)) for name, artifact in expected.items()
+    ]
+    kinds = list(dict.fromkeys(step["step"] for step in steps))
+    assert kinds == list(KINDS[: KINDS.index(until or "register") + 1])
+
+
+def test_no_task_before_register_needs_mlflow(project, monkeypatch):
+    @flow
+    def up_to_register():
+        job = tasks.resolve(load_recipe(project.recipe))
+        run_steps(job, "evaluate", None)
+        # Everything is cached, so no deployment of this name is looked for.
+        with recording_steps() as steps:
+            run_steps(job, "evaluate", "no/deployment")
+        return list(steps)
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    assert up_to_register()[-2:] == ["finetune", "evaluate"]

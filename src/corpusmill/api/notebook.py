@@ -14,10 +14,8 @@ from corpusmill.evaluation.results import read_results, scored
 from corpusmill.evaluation.scores import METRICS
 from corpusmill.models.layout import MODEL, is_export
 from corpusmill.recipe import parse_recipe
-from corpusmill.recipe.job import Job
-from corpusmill.steps.order import cached_steps
+from corpusmill.steps.order import run_until
 from corpusmill.steps.resolve import resolve_job
-from corpusmill.store import Artifact
 from corpusmill.transforms.shipping import SHIPPED
 from corpusmill.utils.errors import InputError
 
@@ -70,8 +68,9 @@ def finetune(
     workspace = tempfile.TemporaryDirectory(prefix="corpusmill-")
     folder = Path(workspace.name)
     splits = {"train": rows, "valid": valid, "test": test}
-    files = {n: _written(v, folder / f"{n}.jsonl") for n, v in splits.items() if v is not None}
-    files |= {"test": files["valid"]} if test is None and valid is not None else {}
+    files = {n: _write_rows(v, folder / f"{n}.jsonl") for n, v in splits.items() if v is not None}
+    if "valid" in files:
+        files.setdefault("test", files["valid"])
     model = {**settings.pop("model", {}), "base": _named(base, folder / "base")}
     if teacher := model.get("teacher"):
         teacher = teacher if isinstance(teacher, Mapping) else {"base": teacher}
@@ -89,7 +88,8 @@ def finetune(
         }
     )
     store = Path(cache).absolute() if cache else folder / "store"
-    done = _run(resolve_job(recipe).model_copy(update={"store_folder": store}))
+    job = resolve_job(recipe).model_copy(update={"store_folder": store})
+    done = run_until(job, "evaluate", check=True)
     export, scores = done["finetune"].fetch(MODEL), done["evaluate"]
     if output:
         shutil.copytree(export, output, dirs_exist_ok=True)
@@ -100,15 +100,8 @@ def finetune(
     return Finetuned(export, measured, workspace)
 
 
-def _run(job: Job) -> dict[str, Artifact]:
-    done: dict[str, Artifact] = {}
-    for step in cached_steps(job):
-        done[step.name], _ = step.run(done)
-        step.check(done[step.name])
-    return done
-
-
 def _named(model: Any, folder: Path) -> str:
+    """A name for `model.base`. A loaded (model, tokenizer) pair is first saved into `folder`."""
     if isinstance(model, str | Path):
         return str(model)
     if not (isinstance(model, Sequence | Finetuned) and len(pair := tuple(model)) == 2):
@@ -116,7 +109,7 @@ def _named(model: Any, folder: Path) -> str:
     weights, tokenizer = pair
     tokenizer.save_pretrained(folder)
     if settings := getattr(weights, "generation_config", None):
-        # Saved apart, since transformers refuses to save inconsistent settings.
+        # Saved separately, because `save_pretrained` refuses inconsistent generation settings.
         weights = copy.copy(weights)
         weights.generation_config = type(settings)()
     weights.save_pretrained(folder)
@@ -128,8 +121,8 @@ def _named(model: Any, folder: Path) -> str:
     return str(folder)
 
 
-def _written(rows: Any, path: Path) -> str:
-    """As JSON Lines, so that a fault's line is the row's position, counted from 1."""
+def _write_rows(rows: Any, path: Path) -> str:
+    """Write JSON Lines, so that the line number in an error is the row's position, from 1."""
     if hasattr(rows, "iter_rows"):
         rows = rows.iter_rows(named=True)
     elif hasattr(rows, "iloc"):

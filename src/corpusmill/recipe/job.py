@@ -11,10 +11,10 @@ from corpusmill.store import Store
 
 
 class Job(BaseModel, frozen=True):
-    """Plain JSON, so that it can travel to a worker."""
+    """Serialises to plain JSON, so that it can be sent to a worker."""
 
     recipe: Recipe
-    """With the transforms and settings that an exported base or teacher brings along."""
+    """Includes the transforms and settings inherited from an exported base or teacher."""
     parts: dict[str, dict[str, list[DataSource]]]
     """The files of each split of each corpus."""
     base: PinnedBase | None = None

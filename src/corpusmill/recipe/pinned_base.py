@@ -1,6 +1,8 @@
 """A base or teacher model, pinned to exact files."""
 
 import json
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,13 +27,12 @@ class PinnedBase(BaseModel, frozen=True):
     stored: str | None = None
     """For a registered model, the artifact with its export, which any worker can open."""
     card_digest: str | None = None
-    """For a model that corpusmill exported, the digest of its card."""
+    """For a model that corpusmill exported, the digest of its `ExportConfig` file."""
 
     def folder(self) -> Path:
         """The model's files on this machine, downloaded on first use."""
         if self.hub_files:
-            files = [self._download(name) for name in self.hub_files]
-            return files[0].parent
+            return self._download(*self.hub_files)
         if self.stored:
             return Store.from_environment().open(self.stored).fetch(MODEL)
         if self.in_folder(Path(self.location)) != self:
@@ -39,25 +40,33 @@ class PinnedBase(BaseModel, frozen=True):
         return Path(self.location)
 
     def config_folder(self) -> Path:
-        """An export's folder with its card, for which an object store sends no weights."""
+        """A folder with the `ExportConfig`. From an object store, no weights are fetched."""
         if self.stored:
             return Store.from_environment().open(self.stored).fetch(f"{MODEL}/{SHIPPED}").parent
         return self.folder()
 
     def config(self) -> dict[str, Any]:
+        """The model's config.json. This downloads no weights, so `plan` can call it."""
         if self.stored:
-            return dict(
-                Store.from_environment().open(self.stored).read_json(f"{MODEL}/{CONFIG_FILE}")
-            )
-        path = self._download(CONFIG_FILE) if self.hub_files else Path(self.location, CONFIG_FILE)
-        return dict(json.loads(path.read_bytes()))
+            export = Store.from_environment().open(self.stored)
+            return dict(export.read_json(f"{MODEL}/{CONFIG_FILE}"))
+        folder = self._download(CONFIG_FILE) if self.hub_files else Path(self.location)
+        return dict(json.loads((folder / CONFIG_FILE).read_bytes()))
 
-    def _download(self, name: str) -> Path:
-        from huggingface_hub import hf_hub_download
+    def _download(self, *names: str) -> Path:
+        from huggingface_hub import snapshot_download
         from huggingface_hub.errors import GatedRepoError
 
+        snapshot = partial(
+            snapshot_download, self.location, revision=self.digest, allow_patterns=list(names)
+        )
+        # The cache comes first, because the hub's file listing has no timeout.
+        with suppress(FileNotFoundError):
+            folder = Path(snapshot(local_files_only=True))
+            if all((folder / name).exists() for name in names):
+                return folder
         try:
-            return Path(hf_hub_download(self.location, name, revision=self.digest))
+            return Path(snapshot())
         except GatedRepoError as error:
             raise InputError(
                 f"model.base: {self.location} is gated. Ask for access on its page, "
@@ -72,14 +81,15 @@ class PinnedBase(BaseModel, frozen=True):
                 "Name a folder that transformers' save_pretrained wrote."
             )
         names = model_files([file.name for file in folder.iterdir() if file.is_file()])
-        names += (TRAINED_ON,) * (folder / TRAINED_ON).is_file()
+        if (folder / TRAINED_ON).is_file():
+            names += (TRAINED_ON,)
         digests = {name: digest_file(folder / name) for name in names}
-        card = digest_file(folder / EXPORT_CONFIG) if is_export(folder) else None
-        return cls(location=str(folder), digest=digest_json(digests), card_digest=card)
+        config = digest_file(folder / EXPORT_CONFIG) if is_export(folder) else None
+        return cls(location=str(folder), digest=digest_json(digests), card_digest=config)
 
 
 def model_files(names: list[str]) -> tuple[str, ...]:
-    """What transformers loads. Repositories also hold the same weights for other frameworks."""
+    """The files that transformers loads, without copies of the weights in other formats."""
     names = [name for name in names if "/" not in name]
     weights = [n for n in names if n.startswith("model") and n.endswith(".safetensors")] or [
         n for n in names if n.startswith("pytorch_model") and n.endswith(".bin")

@@ -153,10 +153,11 @@ class RivalStep(EvaluateStep):
     def __init__(self, job: Job, champion: Artifact | None) -> None:
         super().__init__(job)
         self.champion = champion
+        self.rival = self.recipe.promote.alias if champion else "base"
 
     @property
     def name(self) -> str:
-        return f"evaluate {self.recipe.promote.alias if self.champion else 'base'}"
+        return f"evaluate {self.rival}"
 
     @property
     def needs(self) -> tuple[str, ...]:

@@ -20,8 +20,13 @@ def check_kinds(*kinds: str | None) -> None:
             raise InputError(f"There is no step '{kind}'. {suggest(kind, KINDS)}")
 
 
+def runs_step(kind: str, until: str | None) -> bool:
+    """Whether a run that ends after the step `until` includes the step `kind`."""
+    return until is None or KINDS.index(kind) <= KINDS.index(until)
+
+
 def cached_steps(job: Job) -> list[Step]:
-    """Those whose keys follow from the recipe alone: all but the rival's scoring and register."""
+    """The flow's steps, except the two that depend on the registry: the rival's, and register."""
     steps: list[Step] = [IngestStep(job, corpus) for corpus in job.recipe.data]
     steps += [TransformStep(job), VocabStep(job), TokenizerStep(job)]
     if job.recipe.model:
@@ -29,11 +34,16 @@ def cached_steps(job: Job) -> list[Step]:
     return steps
 
 
-def run_until(job: Job, last: str) -> dict[str, Artifact]:
-    """The artifacts of the steps up to the kind `last`, by step name. Enforces no checks."""
+def run_until(job: Job, last: str, *, check: bool = False) -> dict[str, Artifact]:
+    """Run the steps up to the kind `last`, and return their artifacts by step name.
+
+    The recipe's `checks` are enforced only if `check` is set.
+    """
     artifacts: dict[str, Artifact] = {}
     with job.store.in_use(job.recipe.name, linger=True):
         for step in cached_steps(job):
-            if KINDS.index(step.kind) <= KINDS.index(last):
+            if runs_step(step.kind, last):
                 artifacts[step.name], _ = step.run(artifacts)
+                if check:
+                    step.check(artifacts[step.name])
     return artifacts

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Step
-from corpusmill.steps.champion import check_name
+from corpusmill.steps.champion_checks import check_name
 from corpusmill.steps.order import cached_steps
 from corpusmill.store import Artifact, Key
 from corpusmill.store.artifact import DamagedArtifactError, MissingArtifactError

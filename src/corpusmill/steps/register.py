@@ -6,7 +6,12 @@ from corpusmill.evaluation.gate import Verdict
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Inputs
-from corpusmill.steps.champion import check_task, rows_by_file, shrinkage
+from corpusmill.steps.champion_checks import (
+    check_task,
+    rows_by_file,
+    shrinkage,
+    unless_mlflow_is_down,
+)
 from corpusmill.steps.evaluate import RivalStep, without_weights
 from corpusmill.steps.judging import decide
 from corpusmill.tracking.alias import Alias, catch_up
@@ -23,9 +28,14 @@ class Registration(NamedTuple):
 
 
 def rival_step(job: Job) -> RivalStep | None:
-    """The scoring of the model to beat. A first model built from `config` has none."""
-    registry = ModelRegistry(job.recipe.name, job.store)
-    return _rival_step(job, registry, registry.holder(job.recipe.promote.alias))
+    """The step that scores the model to beat. A first model built from `config` has none.
+
+    It is also None if MLflow is down. `register` then scores the rival itself.
+    """
+    with unless_mlflow_is_down("the rival"):
+        registry = ModelRegistry(job.recipe.name, job.store)
+        return _rival_step(job, registry, registry.holder(job.recipe.promote.alias))
+    return None
 
 
 def register(job: Job, inputs: Inputs, mlflow_run_id: str) -> Registration:

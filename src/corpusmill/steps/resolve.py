@@ -30,7 +30,8 @@ def resolve_job(recipe: Recipe, *, force: Sequence[str] = (), with_base: bool = 
                 parts[name][split_name] = resolve(split, corpus)
             except InputError as error:
                 errors.append(f"data.{name}.{split_name}: {error}")
-    for key, model in _named_models(recipe).items() if with_base else ():
+    models = _named_models(recipe) if with_base else {}
+    for key, model in models.items():
         try:
             pinned[key] = pin_model(model, Store.from_environment())
         except InputError as error:
@@ -42,7 +43,7 @@ def resolve_job(recipe: Recipe, *, force: Sequence[str] = (), with_base: bool = 
 
 
 def _base_if_export(recipe: Recipe) -> PinnedBase | None:
-    """For a job that needs no model, but must prepare its rows as a run would."""
+    """Pin the base only if it is an export, whose transforms `preview` must apply too."""
     base = recipe.model and recipe.model.base
     if not base or not (is_export(Path(base)) or "@" in base):
         return None
@@ -54,12 +55,12 @@ def _base_if_export(recipe: Recipe) -> PinnedBase | None:
 
 
 def _named_models(recipe: Recipe) -> dict[str, str]:
-    model = recipe.model
-    names = {
-        "base": model and model.base,
-        "teacher": model and recipe.train and model.teacher and model.teacher.base,
-    }
-    return {key: name for key, name in names.items() if isinstance(name, str)}
+    model, names = recipe.model, {}
+    if model and model.base:
+        names["base"] = model.base
+    if model and model.teacher and recipe.train:
+        names["teacher"] = model.teacher.base
+    return names
 
 
 def pin_model(base: str, store: Store) -> PinnedBase:
@@ -71,16 +72,18 @@ def pin_model(base: str, store: Store) -> PinnedBase:
 
 
 def _last_known(name: str, store: Store) -> PinnedBase | None:
-    from huggingface_hub import try_to_load_from_cache
+    """For offline use: the commit of the last run, else the one in the hub's local cache."""
+    from huggingface_hub import snapshot_download
 
     if known := store.read_note("hub commit", name):
         return PinnedBase.model_validate(known)
-    config = try_to_load_from_cache(name, CONFIG_FILE)
-    if not isinstance(config, str):
+    try:
+        folder = Path(snapshot_download(name, allow_patterns=CONFIG_FILE, local_files_only=True))
+    except FileNotFoundError:
         return None
-    snapshot = Path(config).parent  # Named after its commit.
-    files = model_files([file.name for file in snapshot.iterdir()])
-    return PinnedBase(location=name, digest=snapshot.name, hub_files=files)
+    files = model_files([file.name for file in folder.iterdir()])
+    pinned = PinnedBase(location=name, digest=folder.name, hub_files=files)  # Named by commit.
+    return pinned if CONFIG_FILE in files else None
 
 
 def _registered(reference: str, store: Store) -> PinnedBase:

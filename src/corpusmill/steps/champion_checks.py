@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 def check_name(job: Job) -> None:
     """Refuse a name that cannot take this recipe's model. It is quick, and changes nothing."""
     name, alias = job.recipe.name, job.recipe.promote.alias
-    with _unless_mlflow_is_down("the name"):
+    with unless_mlflow_is_down("the name"):
         seen = peek(name, alias)
         if seen and seen.deleted_experiment:
             raise deleted_experiment(name, seen.deleted_experiment)
@@ -39,7 +39,7 @@ def check_before_training(job: Job, data: Artifact) -> None:
     from corpusmill.tracking.alias import catch_up
     from corpusmill.tracking.registry import ModelRegistry
 
-    with _unless_mlflow_is_down("the champion"):
+    with unless_mlflow_is_down("the champion"):
         check_experiment(job.recipe.name)
         registry = ModelRegistry(job.recipe.name, job.store)
         with registry.turn():
@@ -130,7 +130,7 @@ def _reference(job: Job) -> str:
 
 
 @contextmanager
-def _unless_mlflow_is_down(subject: str) -> Iterator[None]:
+def unless_mlflow_is_down(subject: str) -> Iterator[None]:
     """Training does not need MLflow, and the register step makes the same checks."""
     try:
         yield
