@@ -79,12 +79,12 @@ def first_run(recipe: str) -> None:
 
 
 def beside_empty_flow(where: str, recipe: str, **prefect: str) -> None:
-    """In turns, so that both meet the same load. The first pair only warms up."""
+    """Alternates the two, so that both meet the same load. The first pair only warms up."""
     empty = [sys.executable, "-c", EMPTY_FLOW, str(TASKS)]
-    turns = [
+    rounds = [
         (run([*CORPUSMILL, "run", recipe])[0], run(empty, **prefect)[0]) for _ in range(REPEATS + 1)
     ]
-    ours, theirs = map(list, zip(*turns[1:], strict=True))
+    ours, theirs = map(list, zip(*rounds[1:], strict=True))
     ratio = show(f"Cached run, {where}", ours) / show(f"Empty flow, {where}", theirs)
     print(f"{'  ratio':46}{ratio:6.2f}")
 

@@ -1,4 +1,4 @@
-"""`gc`."""
+"""The `gc` command."""
 
 from typing import Annotated
 
@@ -52,5 +52,5 @@ def gc(
     if rows:
         results.print(table(["", "What", "Folders", "Size"], rows, numbers_from=2))
     if swept.users:
-        say(f"At work now, or a few minutes ago: {', '.join(swept.users)}.")
+        say(f"Running now, or a few minutes ago: {', '.join(swept.users)}.")
     say(f"{verb} {decimal(freed) if swept.freed else 'nothing'} in {store.backend.location}.")

@@ -9,8 +9,7 @@ import typer
 
 from corpusmill.cli import cleaning, serving, versions
 from corpusmill.cli.options import AsJson, Overrides, RecipeFile
-from corpusmill.cli.terminal import flow_at_work, print_json, say
-from corpusmill.steps.resolve import resolve_job
+from corpusmill.cli.terminal import print_json, running_flow, say
 from corpusmill.utils.errors import InputError
 
 app = typer.Typer(
@@ -44,17 +43,17 @@ def run(
 
     The steps are ingest, transform, vocab, tokenizer, finetune, evaluate and register.
     """
-    from corpusmill.cli.output import check_output_folder, copy_last_product
+    from corpusmill.cli.output import check_output_folder, copy_result
     from corpusmill.flows.running import run_flow
     from corpusmill.recipe import load_recipe
 
     recipe = load_recipe(recipe_file, overrides or ())
     if output:
         check_output_folder(output)
-    with flow_at_work():
+    with running_flow():
         finished = run_flow(recipe, until, force or ())
     if output:
-        copy_last_product(finished.outcome, output)
+        copy_result(finished.outcome, output)
     if as_json:
         print_json(finished.outcome)
     else:
@@ -69,6 +68,7 @@ def plan(recipe_file: RecipeFile, overrides: Overrides = None, as_json: AsJson =
     from corpusmill.cli.tables import show_plan
     from corpusmill.recipe import load_recipe
     from corpusmill.steps.plan import plan as plan_steps
+    from corpusmill.steps.resolve import resolve_job
 
     planned = plan_steps(resolve_job(load_recipe(recipe_file, overrides or ())))
     if as_json:

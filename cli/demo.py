@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from corpusmill.cli.tables import table
-from corpusmill.cli.terminal import flow_at_work, print_json, results, say
+from corpusmill.cli.terminal import print_json, results, running_flow, say
 from corpusmill.demo import write_demo
 from corpusmill.evaluation.results import read_results
 from corpusmill.evaluation.scores import METRICS
@@ -20,7 +20,7 @@ def run_demo(overrides: Sequence[str], as_json: bool) -> None:
     say(f"Running {recipe_file}, an ordinary recipe that you can copy.")
     say("The translations are by Django's volunteer translators (BSD-3-Clause).")
     recipe = load_recipe(recipe_file, overrides)
-    with flow_at_work():
+    with running_flow():
         finished = run_flow(recipe)
     outcome = finished.outcome
     if as_json:

@@ -6,12 +6,12 @@ import traceback
 import warnings
 
 from corpusmill.cli.commands import app
-from corpusmill.cli.terminal import complain, take_over_logging
+from corpusmill.cli.terminal import print_error, take_over_logging
 from corpusmill.store.room import reporting_full_disk
 from corpusmill.utils.environment import collect_garbage_rarely, home
 from corpusmill.utils.errors import InputError, RunError
 
-# Our own messages and bars say what matters; these would bury them.
+# The libraries' logs and progress bars would bury our own.
 _QUIET_LIBRARIES = {
     "HF_HUB_VERBOSITY": "error",
     "MLFLOW_LOGGING_LEVEL": "CRITICAL",
@@ -31,12 +31,12 @@ def main() -> None:
     try:
         with reporting_full_disk(home()):
             app(prog_name="corpusmill")
-    except InputError as fault:
-        complain(str(fault))
+    except InputError as error:
+        print_error(str(error))
         sys.exit(2)
     except (RunError, OSError) as error:
-        complain(str(error))
+        print_error(str(error))
         sys.exit(1)
     except Exception:
-        complain(traceback.format_exc())
+        print_error(traceback.format_exc())
         sys.exit(1)

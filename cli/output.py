@@ -1,4 +1,4 @@
-"""`run --output`: copying the last product out of the store."""
+"""`run --output`: copies the run's result out of the store: its model, else its last artifact."""
 
 import json
 import shutil
@@ -11,32 +11,32 @@ from corpusmill.store import Artifact, write_json
 from corpusmill.utils.errors import InputError
 
 # Lists what we copied, so that the next run replaces those files and no others.
-_RECEIPT = ".corpusmill-output.json"
+_FILE_LIST = ".corpusmill-output.json"
 
 
 def check_output_folder(folder: Path) -> None:
     is_taken = any(folder.iterdir()) if folder.is_dir() else folder.exists()
-    if is_taken and not (folder / _RECEIPT).is_file():
+    if is_taken and not (folder / _FILE_LIST).is_file():
         raise InputError(
             f"--output: {folder} holds files that corpusmill did not write. "
             "Name a new or empty folder."
         )
 
 
-def copy_last_product(outcome: Mapping[str, Any], folder: Path) -> None:
-    files = _last_product(outcome)
+def copy_result(outcome: Mapping[str, Any], folder: Path) -> None:
+    files = _result_files(outcome)
     folder.mkdir(parents=True, exist_ok=True)
-    if (folder / _RECEIPT).is_file():
-        for name in json.loads((folder / _RECEIPT).read_bytes())["files"]:
+    if (folder / _FILE_LIST).is_file():
+        for name in json.loads((folder / _FILE_LIST).read_bytes())["files"]:
             if (folder / name).resolve().is_relative_to(folder.resolve()):
                 (folder / name).unlink(missing_ok=True)
-    write_json(folder / _RECEIPT, {"format": 1, "files": list(files)})
+    write_json(folder / _FILE_LIST, {"format": 1, "files": list(files)})
     for name, source in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, folder / name)
 
 
-def _last_product(outcome: Mapping[str, Any]) -> dict[str, Path]:
+def _result_files(outcome: Mapping[str, Any]) -> dict[str, Path]:
     if outcome["model"]:
         return _files(Artifact.of(Path(outcome["model"])))
     steps = outcome["steps"]
@@ -50,7 +50,7 @@ def _last_product(outcome: Mapping[str, Any]) -> dict[str, Path]:
     if steps[-1]["step"] != "tokenizer":
         return _files(artifacts[-1])
     vocab, tokenizers = artifacts[-2:]
-    # At the top, so that AutoTokenizer loads the folder itself.
+    # The main tokenizer's files go to the top level, so that AutoTokenizer can load the folder.
     main = MODEL_TOKENIZER if tokenizers.under(MODEL_TOKENIZER) else TRAINED_TOKENIZER
     return {
         **{name: path for name, path in _files(vocab).items() if name.endswith(".vocab")},

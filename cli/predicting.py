@@ -1,4 +1,4 @@
-"""`predict`: a line in, a line out."""
+"""The `predict` command, which prints one line for each line of input."""
 
 import json
 import sys
@@ -15,35 +15,34 @@ from corpusmill.inference.predictor import Predictor
 from corpusmill.report.content import first_few
 from corpusmill.utils.errors import InputError
 
-_LINES_AT_ONCE = 512
+_BATCH_LINES = 512
 
 
 def answer_lines(model: str, file: Path | None, corpus: str | None, as_json: bool) -> None:
     predictor = Predictor(find_export(model))
     corpus = predictor.corpus_for(corpus)
-    typed = file is None and sys.stdin.isatty()
-    if typed:
+    interactive = file is None and sys.stdin.isatty()
+    if interactive:
         say("Type a text and press Enter. Ctrl-D ends.")
     try:
         stream = file.open("rb") if file else sys.stdin.buffer
     except OSError as error:
         hint = f"To give a text itself, pipe it in: echo TEXT | corpusmill predict {model}"
-        raise InputError.at(
-            file, None, f"Cannot read this file: {error.strerror}. {hint}"
-        ) from error
+        message = f"Cannot read this file: {error.strerror}. {hint}"
+        raise InputError.at(file, None, message) from error
     with stream:
         inputs = _inputs(stream, file, predictor.shape)
-        while some := list(islice(inputs, 1 if typed else _LINES_AT_ONCE)):
-            answers = iter(predictor.predict((given for _, given in some if given), corpus))
+        while batch := list(islice(inputs, 1 if interactive else _BATCH_LINES)):
+            answers = iter(predictor.predict((record for _, record in batch if record), corpus))
             truncated = []
-            for number, given in some:
-                answer = next(answers) if given else {"prediction": None}
+            for number, record in batch:
+                answer = next(answers) if record else {"prediction": None}
                 if answer.get("truncated"):
                     truncated.append(str(number))
                 if as_json:
-                    print_json(given | answer)
+                    print_json(record | answer)
                 else:
-                    predicted = as_text(answer["prediction"]) if given else ""
+                    predicted = as_text(answer["prediction"]) if record else ""
                     print(printable(predicted).replace("\n", "\\n"))
             sys.stdout.flush()
             if truncated and not as_json:
@@ -54,26 +53,26 @@ def answer_lines(model: str, file: Path | None, corpus: str | None, as_json: boo
 def _inputs(
     stream: BinaryIO, file: Path | None, shape: InputShape
 ) -> Iterator[tuple[int, dict[str, Any]]]:
-    """A line is one text, the texts of a pair with a tab between, or in a .jsonl file an object.
+    """Yield (line number, record). A line is a text, tab-separated texts, or in .jsonl an object.
 
-    Each comes with its number. A blank line of text gives an empty record, so that the answers
-    stay in line with the file.
+    A blank line of text gives an empty record, so that the output stays aligned with the input.
     """
     roles, is_json = shape.usual, file and file.suffix.lower() == ".jsonl"
     for number, raw in enumerate(stream, start=1):
         try:
             line = raw.decode("utf-8-sig" if number == 1 else "utf-8").rstrip("\r\n")
             if not line.strip():
-                yield from () if is_json else [(number, {})]
+                if not is_json:
+                    yield number, {}
                 continue
             texts = line.split("\t", len(roles) - 1)
-            given = json.loads(line) if is_json else dict(zip(roles, texts, strict=False))
+            record = json.loads(line) if is_json else dict(zip(roles, texts, strict=False))
         except ValueError as error:
             hint = "Save it as UTF-8." if isinstance(error, UnicodeError) else "Correct the JSON."
             raise InputError.at(file or "standard input", number, f"{error}. {hint}") from None
         try:
-            yield number, shape.record(given)
-        except InputError as fault:
+            yield number, shape.record(record)
+        except InputError as error:
             order = "Give them in that order with a tab between, or" if roles[1:] else "Give it"
             hint = f"{order} under the role's name in a .jsonl file."
-            raise InputError.at(file or "standard input", number, f"{fault} {hint}") from None
+            raise InputError.at(file or "standard input", number, f"{error} {hint}") from None

@@ -1,4 +1,4 @@
-"""`up` and `deploy`."""
+"""The `up` and `deploy` commands."""
 
 import os
 import signal

@@ -56,7 +56,7 @@ def show_scores(outcome: Mapping[str, Any], rival: tuple[str, Mapping[str, Any]]
 
 
 def scores_table(ours: Mapping[str, Any], rival: tuple[str, Mapping[str, Any]] | None) -> Table:
-    """A row for each metric: as columns, a translator's five would not fit a terminal."""
+    """One row a metric, because five translation metrics would not fit a terminal as columns."""
     floor = ours["floor"] and ("trivial", ours["floor"])
     models = [model for model in (floor, rival, ("new", ours)) if model]
 
@@ -89,9 +89,8 @@ def show_next(recipe: Recipe, outcome: Mapping[str, Any], output: Path | None = 
     from corpusmill.tracking.registry import ModelRegistry
 
     alias, version = f"{recipe.name}@{recipe.promote.alias}", outcome["version"]
-    holder = version and ModelRegistry(recipe.name, Store.from_environment()).holder(
-        recipe.promote.alias
-    )
+    store = Store.from_environment()
+    holder = ModelRegistry(recipe.name, store).holder(recipe.promote.alias) if version else None
     is_live = holder and holder.number == version
     if outcome["promoted"]:
         _line(f"Version {version} is now {alias}. ", outcome["reason"], "bold green")
@@ -101,8 +100,8 @@ def show_next(recipe: Recipe, outcome: Mapping[str, Any], output: Path | None = 
         _line("", outcome["reason"], "")
     results.print()
     if model := outcome["model"]:
-        card = ExportConfig.read(Path(model))
-        which = ["--corpus", next(iter(card.corpora))] if card.corpora_differ else []
+        config = ExportConfig.read(Path(model))
+        which = ["--corpus", next(iter(config.corpora))] if config.corpora_differ else []
         words = ["corpusmill", "predict", alias if is_live else str(output or model)]
         _line("Model    ", str(output or model))
         _line("Try it   ", shlex.join(words + which))

@@ -21,7 +21,7 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """Text from a data file must not be able to steer the terminal."""
+    """Escape control characters, so that text from a data file cannot control the terminal."""
     return _CONTROL_CHARACTERS.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
@@ -29,19 +29,20 @@ def say(text: str, label: str = "", style: str = "") -> None:
     messages.print(Text.assemble((label, style), printable(redact(text))), soft_wrap=True)
 
 
-def complain(text: str) -> None:
+def print_error(text: str) -> None:
     say(text, "Error: ", "bold red")
 
 
 def print_json(value: object) -> None:
-    """One line that no reader splits: the separators of Unicode are escaped too."""
+    """Print JSON on one line. Unicode line separators are escaped, as some readers split there."""
     line = json.dumps(value, ensure_ascii=False)
     line = re.sub(r"[\x7f-\x9f\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", line)
     sys.stdout.buffer.write(line.encode() + b"\n")
 
 
 @contextmanager
-def flow_at_work() -> Iterator[None]:
+def running_flow() -> Iterator[None]:
+    """Keep standard output free for results while a flow runs, and explain a Ctrl-C."""
     try:
         with redirect_stdout(sys.stderr):  # Ray prints there when a node dies.
             yield
@@ -52,7 +53,8 @@ def flow_at_work() -> Iterator[None]:
 
 class _MessageHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage(), "Warning: " * (record.levelno >= logging.WARNING), "bold yellow")
+        label = "Warning: " if record.levelno >= logging.WARNING else ""
+        say(record.getMessage(), label, "bold yellow")
 
 
 def take_over_logging() -> None:

@@ -1,11 +1,11 @@
-"""`promote` and `sweep`."""
+"""The `promote` and `sweep` commands."""
 
 from typing import Annotated
 
 import typer
 
 from corpusmill.cli.options import AsJson, Overrides, RecipeFile
-from corpusmill.cli.terminal import flow_at_work, print_json, results
+from corpusmill.cli.terminal import print_json, results, running_flow
 from corpusmill.utils.errors import InputError
 
 app = typer.Typer()
@@ -29,29 +29,27 @@ def promote(
         raise InputError("Give the VERSION to promote, or --unpin to end a rollback's pin.")
     from corpusmill.tracking import by_hand
 
-    reference, predicted = f"{name}@{alias}", []
+    reference, lines = f"{name}@{alias}", []
     if version is not None:
         move = by_hand.promote_by_hand(name, version, alias, reason)
         if move.version != version:
-            predicted.append(
-                f"Version {version} is damaged, and {move.version} is its restored copy."
-            )
+            lines.append(f"Version {version} is damaged, and {move.version} is its restored copy.")
         if move.before == move.version:
-            predicted.append(f"Version {move.version} is already {reference}.")
+            lines.append(f"Version {move.version} is already {reference}.")
         else:
             replaced = f", in place of version {move.before}" if move.before else ""
-            predicted.append(f"Version {move.version} is now {reference}{replaced}.")
+            lines.append(f"Version {move.version} is now {reference}{replaced}.")
         if move.pinned and not unpin:
             option = "" if alias == "champion" else f" --alias {alias}"
-            predicted.append(
+            lines.append(
                 "The alias is pinned: no run moves it until you promote a newer version, or run "
                 f"`corpusmill promote {name} --unpin{option}`."
             )
     if unpin:
         was_pinned = by_hand.unpin(name, alias, reason)
         state = "is no longer" if was_pinned else "was not"
-        predicted.append(f"{reference} {state} pinned: the gate decides at the next run.")
-    results.print("\n".join(predicted), soft_wrap=True)
+        lines.append(f"{reference} {state} pinned: the gate decides at the next run.")
+    results.print("\n".join(lines), soft_wrap=True)
 
 
 @app.command()
@@ -72,7 +70,7 @@ def sweep(
     variants = load_variants(recipe_file, vary, overrides or ())
     command = ["corpusmill", "run", str(recipe_file)]
     command += [word for override in overrides or () for word in ("--set", override)]
-    with flow_at_work(), prefect_server():
+    with running_flow(), prefect_server():
         from corpusmill.flows.sweep import sweep as run_sweep
 
         outcome = run_sweep(variants, command)

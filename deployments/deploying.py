@@ -16,13 +16,8 @@ from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from pydantic import ValidationError
 
+from corpusmill.deployments import recovery
 from corpusmill.deployments.pools import CPU_POOL, GPU_POOL, create_pools
-from corpusmill.deployments.recovery import (
-    GPU_TAG,
-    HEARTBEAT_SECONDS,
-    RECIPE_TAG,
-    create_automations,
-)
 from corpusmill.flows.gpu import gpu_work
 from corpusmill.flows.mill import mill
 from corpusmill.flows.recipe_flow import RECIPE_FOLDER
@@ -32,7 +27,7 @@ from corpusmill.utils.urls import redact
 
 # Without a pull step, a worker copies its whole working directory for every run.
 _NOTHING_TO_PULL = [{"prefect.deployments.steps.set_working_directory": {"directory": "."}}]
-_MOST_PARAMETER_BYTES = 500_000
+_MAX_PARAMETER_BYTES = 500_000
 
 
 def deploy(recipe: Recipe, folder: Path) -> UUID:
@@ -43,9 +38,8 @@ def deploy(recipe: Recipe, folder: Path) -> UUID:
         return _create(
             client,
             mill,
-            "corpusmill.flows.mill.mill",
             work_pool_name=CPU_POOL,
-            tags=[RECIPE_TAG],
+            tags=[recovery.RECIPE_TAG],
             schedules=schedules,
             concurrency_limit=1,
             **prepared,
@@ -53,7 +47,7 @@ def deploy(recipe: Recipe, folder: Path) -> UUID:
 
 
 def prepare(recipe: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """The build step of prefect.yaml: what `deploy` does, but for the recipe's deployment."""
+    """The build step of prefect.yaml: all that `deploy` does, except the recipe's deployment."""
     with _server() as client:
         return _prepare(client, load_recipe(recipe, overrides), Path(recipe).parent)
 
@@ -72,24 +66,23 @@ def _server() -> Iterator[SyncPrefectClient]:
 
 
 def _prepare(client: SyncPrefectClient, recipe: Recipe, folder: Path) -> dict[str, Any]:
-    # Every default is written out: the form would take a missing one from the wrong variant.
+    # Defaults are written out, or Prefect's run form may fill in those of another union member.
     form = recipe.model_dump(mode="json")
     _check_storable(form)
     create_pools(client)
-    create_automations(client)
+    recovery.create_automations(client)
     environment = {
-        "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_SECONDS),
+        "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(recovery.HEARTBEAT_SECONDS),
         RECIPE_FOLDER: str(folder.absolute()),
     }
-    # Under the recipe's own name, people would take it for the one to run.
+    # The suffix keeps people from mistaking this for the deployment to run.
     gpu_name = f"{recipe.name}-gpu"
     _create(
         client,
         gpu_work,
-        "corpusmill.flows.gpu.gpu_work",
         name=gpu_name,
         work_pool_name=GPU_POOL,
-        tags=[GPU_TAG],
+        tags=[recovery.GPU_TAG],
         job_variables={"env": environment},
     )
     routing = {"gpu_deployment": f"{gpu_work.name}/{gpu_name}"}
@@ -100,12 +93,10 @@ def _prepare(client: SyncPrefectClient, recipe: Recipe, folder: Path) -> dict[st
     }
 
 
-def _create(
-    client: SyncPrefectClient, flow: Flow[..., Any], entrypoint: str, **settings: Any
-) -> UUID:
+def _create(client: SyncPrefectClient, flow: Flow[..., Any], **settings: Any) -> UUID:
     return client.create_deployment(
         client.create_flow(flow),
-        entrypoint=entrypoint,
+        entrypoint=f"{flow.fn.__module__}.{flow.fn.__name__}",
         description=(flow.description or "").partition("\n")[0],
         parameter_openapi_schema=flow.parameters.model_dump_for_openapi(),
         pull_steps=_NOTHING_TO_PULL,
@@ -123,13 +114,11 @@ def _schedules(recipe: Recipe) -> list[DeploymentScheduleCreate]:
         every = IntervalSchedule(interval=schedule.period, anchor_date=midnight, timezone=zone)
         return [DeploymentScheduleCreate(schedule=every)]
     try:
-        return [
-            DeploymentScheduleCreate(schedule=CronSchedule(cron=str(schedule.cron), timezone=zone))
-        ]
+        cron = CronSchedule(cron=str(schedule.cron), timezone=zone)
+        return [DeploymentScheduleCreate(schedule=cron)]
     except ValidationError:
-        raise InputError(
-            "schedule.cron: Prefect cannot read this line. Use plain numbers."
-        ) from None
+        message = "schedule.cron: Prefect cannot read this line. Use plain numbers."
+        raise InputError(message) from None
 
 
 def _check_storable(form: dict[str, Any]) -> None:
@@ -140,7 +129,7 @@ def _check_storable(form: dict[str, Any]) -> None:
             "the workers the credentials in their environment, as in AWS_SECRET_ACCESS_KEY or "
             "FSSPEC_FTP_PASSWORD."
         )
-    if len(json.dumps(form)) > _MOST_PARAMETER_BYTES:
+    if len(json.dumps(form)) > _MAX_PARAMETER_BYTES:
         raise InputError(
             "With its defaults written out, the recipe passes Prefect's limit of 500 kB. "
             "Name its files with globs, or use fewer corpora."
@@ -149,7 +138,8 @@ def _check_storable(form: dict[str, Any]) -> None:
 
 def _secret_keys(value: Any, key: str = "") -> Iterator[str]:
     if isinstance(value, dict | list):
-        for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        for name, inner in items:
             yield from _secret_keys(inner, f"{key}.{name}".removeprefix("."))
     elif isinstance(value, str) and redact(value) != value:
         yield key

@@ -1,7 +1,7 @@
-"""Getting runs going again after their process, their worker or the whole stack has gone.
+"""Restarts flow runs after their process, their worker or the whole stack has died.
 
-A recipe's run is resubmitted under its own id, which is what keeps its MLflow run. A GPU run is
-only marked Crashed: the run that waits for it starts the next.
+A recipe's run is resubmitted under the same id, so it keeps its MLflow run. A GPU run is only
+marked Crashed, and its parent run then starts another.
 """
 
 from datetime import timedelta
@@ -21,7 +21,7 @@ HEARTBEAT_SECONDS = 30
 
 _RESUBMISSIONS = 3
 _RESUBMITTED = "Resubmitted"
-_NOT_AT_WORK = (
+_NOT_RUNNING = (
     "Completed",
     "Failed",
     "Crashed",
@@ -36,14 +36,14 @@ _NOT_AT_WORK = (
 
 
 def create_automations(client: SyncPrefectClient) -> None:
-    """One that exists is left alone: it may be edited, and an update would drop what it watches."""
+    """Create the missing ones. An update would undo a user's edits and reset pending triggers."""
     for automation in _automations():
         if not client.read_automations_by_name(automation.name):
             client.create_automation(automation)
 
 
 def requeue_unfinished(client: SyncPrefectClient) -> int:
-    """For a moment when no worker is running. Returns how many recipes' runs will go on."""
+    """Reschedule unfinished runs, while no worker is running. Returns how many are of recipes."""
     unfinished = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
     runs = client.read_flow_runs(
         flow_run_filter=FlowRunFilter.model_validate({"state": {"type": {"any_": unfinished}}}),
@@ -58,33 +58,25 @@ def requeue_unfinished(client: SyncPrefectClient) -> int:
 
 
 def _automations() -> list[AutomationCore]:
-    both = [RECIPE_TAG, GPU_TAG]
+    both, crashed = [RECIPE_TAG, GPU_TAG], StateType.CRASHED
+    silence = timedelta(seconds=3 * HEARTBEAT_SECONDS)
+    no_crash = ["Running", "heartbeat", *(set(_NOT_RUNNING) - {"Crashed"})]
     return [
         _automation(
             "notice a lost worker",
-            _trigger(
-                both,
-                after=["Running", "heartbeat"],
-                expect=["heartbeat", *_NOT_AT_WORK],
-                within=timedelta(seconds=3 * HEARTBEAT_SECONDS),
-            ),
-            _change(StateType.CRASHED, "Its heartbeats stopped."),
+            _trigger(both, ["Running", "heartbeat"], ["heartbeat", *_NOT_RUNNING], silence),
+            _change(crashed, "Its heartbeats stopped."),
         ),
         _automation(
             "notice a run that never starts",
-            _trigger(both, ["Pending"], ["Running", *_NOT_AT_WORK], timedelta(hours=1)),
-            _change(StateType.CRASHED, "It did not start."),
+            _trigger(both, ["Pending"], ["Running", *_NOT_RUNNING], timedelta(hours=1)),
+            _change(crashed, "It did not start."),
         ),
         _automation(
             "resubmit a crashed run",
             # Not at once: a worker reports a crash twice, some seconds apart, and the second
             # report would end the new attempt.
-            _trigger(
-                [RECIPE_TAG],
-                after=["Crashed"],
-                expect=["Running", "heartbeat", *(set(_NOT_AT_WORK) - {"Crashed"})],
-                within=timedelta(seconds=60),
-            ),
+            _trigger([RECIPE_TAG], ["Crashed"], no_crash, timedelta(seconds=60)),
             _change(StateType.SCHEDULED, "It goes on after a crash.", _RESUBMITTED),
         ),
         _automation(
@@ -98,7 +90,7 @@ def _automations() -> list[AutomationCore]:
 def _trigger(
     tags: list[str], after: list[str], expect: list[str], within: timedelta, times: int = 0
 ) -> EventTrigger:
-    """Fires for a run that has an `expect` event so many `times`, or by default none at all."""
+    """Fires if `after` is followed by `times` of the `expect` events, or by none if that is 0."""
     return EventTrigger(
         match={"prefect.resource.id": "prefect.flow-run.*"},
         match_related={"prefect.resource.id": [f"prefect.tag.{tag}" for tag in tags]},
@@ -115,5 +107,5 @@ def _change(state: StateType, message: str, name: str | None = None) -> ChangeFl
     return ChangeFlowRunState(state=state, name=name, message=message, force=False)
 
 
-def _automation(job: str, trigger: EventTrigger, action: ChangeFlowRunState) -> AutomationCore:
-    return AutomationCore(name=f"corpusmill: {job}", trigger=trigger, actions=[action])
+def _automation(name: str, trigger: EventTrigger, action: ChangeFlowRunState) -> AutomationCore:
+    return AutomationCore(name=f"corpusmill: {name}", trigger=trigger, actions=[action])

@@ -11,8 +11,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NoReturn
 
-from corpusmill.deployments.services import Service
-from corpusmill.flows import embedded
+from prefect import get_client
+
+from corpusmill.deployments.pools import CPU_POOL, GPU_POOL, create_pools
+from corpusmill.deployments.recovery import create_automations, requeue_unfinished
+from corpusmill.flows.embedded import own_prefect_environment, prefect_home, using_server
+from corpusmill.flows.services import Service
 from corpusmill.utils.databases import setting_up
 from corpusmill.utils.environment import home
 from corpusmill.utils.errors import InputError, RunError
@@ -37,8 +41,11 @@ def up(prefect_port: int, mlflow_port: int, ready: Callable[[Addresses], object]
             mlflow = stack.enter_context(_listen(mlflow_port, "--mlflow-port"))
         addresses = Addresses(_address(prefect), _address(mlflow) if mlflow else None)
         servers = _start_servers(stack, prefect, mlflow)
-        stack.enter_context(embedded.using_server(f"{addresses.prefect}/api"))
-        _prepare_server()
+        stack.enter_context(using_server(f"{addresses.prefect}/api"))
+        with get_client(sync_client=True) as client:
+            create_pools(client)
+            create_automations(client)
+            requeue_unfinished(client)
         stack.callback(_requeue, servers[0])
         workers = [stack.enter_context(worker) for worker in _workers(addresses)]
         announce(addresses)
@@ -82,7 +89,7 @@ def _environment(settings: Mapping[str, str]) -> dict[str, str]:
     paths = {"CORPUSMILL_HOME": str(home())}
     if (store := os.environ.get("CORPUSMILL_STORE")) and not is_url(store):
         paths["CORPUSMILL_STORE"] = str(Path(store).expanduser().absolute())
-    return {**embedded.own_prefect_environment(), **no_proxy(), **paths, **settings}
+    return {**own_prefect_environment(), **no_proxy(), **paths, **settings}
 
 
 def _start_servers(
@@ -91,7 +98,7 @@ def _start_servers(
     settings = {
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": _address(prefect),
         "PREFECT_SERVER_UI_API_URL": "/api",
-        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(embedded.prefect_home() / "ui"),
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(prefect_home() / "ui"),
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "10",
         # On disk, so that running flows keep their slots if the server is started again.
@@ -101,10 +108,10 @@ def _start_servers(
     }
     environment = _environment(settings)
     wanted = [
-        ("prefect-server", "corpusmill.deployments.server", prefect, "/api/health"),
+        ("prefect-server", "corpusmill.flows.server", prefect, "/api/health"),
         ("mlflow-server", "corpusmill.tracking.server", mlflow, "/health"),
     ]
-    with setting_up(embedded.prefect_home() / "prefect.db"):
+    with setting_up(prefect_home() / "prefect.db"):
         servers = {
             _address(listener) + health: stack.enter_context(
                 Service(name, module, environment=environment, listener=listener)
@@ -113,28 +120,11 @@ def _start_servers(
             if listener
         }
         for url, server in servers.items():
-            if not embedded.wait_until_ready(url, server.has_ended):
-                raise RunError(f"The {server.name} did not start. See {server.log_file}.")
+            server.wait_until_ready(url)
     return list(servers.values())
 
 
-def _prepare_server() -> None:
-    from prefect import get_client
-
-    from corpusmill.deployments.pools import create_pools
-    from corpusmill.deployments.recovery import create_automations, requeue_unfinished
-
-    with get_client(sync_client=True) as client:
-        create_pools(client)
-        create_automations(client)
-        requeue_unfinished(client)
-
-
 def _requeue(server: Service) -> None:
-    from prefect import get_client
-
-    from corpusmill.deployments.recovery import requeue_unfinished
-
     if not server.has_ended():
         with get_client(sync_client=True) as client:
             if count := requeue_unfinished(client):
@@ -142,8 +132,6 @@ def _requeue(server: Service) -> None:
 
 
 def _workers(addresses: Addresses) -> list[Service]:
-    from corpusmill.deployments.pools import CPU_POOL, GPU_POOL
-
     def worker(pool: str, name: str, **devices: str) -> Service:
         settings = {
             "PREFECT_API_URL": f"{addresses.prefect}/api",

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 
-from corpusmill.deployments.services import kill_own_descendants
+from corpusmill.flows.services import kill_own_descendants
 from corpusmill.utils.lifeline import die_with_parent
 
 

@@ -7,38 +7,33 @@ import logging
 import os
 import secrets
 import socket
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from corpusmill.flows.services import Service
 from corpusmill.utils.databases import setting_up
 from corpusmill.utils.environment import home
-from corpusmill.utils.lifeline import end_child, start_child
 from corpusmill.utils.loopback import HOST, no_proxy, running_stack
 
 logger = logging.getLogger(__name__)
 
-_SECONDS_TO_START = 300
 _SECONDS_TO_RECORD = 60
-_SECONDS_TO_STOP = 15
 
 
 def prefect_home() -> Path:
     return home() / "prefect"
 
 
-def prefect_server() -> AbstractContextManager[None]:
-    """Flows inside run against the configured Prefect server, else `up`'s, else an embedded one."""
-    return chosen_server(meanwhile=lambda: None)
-
-
 @contextmanager
-def chosen_server(meanwhile: Callable[[], object]) -> Iterator[None]:
-    """Like `prefect_server`, but calls `meanwhile` while an embedded server starts."""
+def prefect_server(*, meanwhile: Callable[[], object] = lambda: None) -> Iterator[None]:
+    """Run the flows inside on the configured Prefect server, else `up`'s, else an embedded one.
+
+    `meanwhile` is called while an embedded server starts.
+    """
     if _is_configured():
         yield
         return
@@ -49,14 +44,13 @@ def chosen_server(meanwhile: Callable[[], object]) -> Iterator[None]:
     password = f"corpusmill:{secrets.token_hex(16)}"
     with ExitStack() as stack:
         with setting_up(prefect_home() / "prefect.db"):
-            server, url = _start(password)
-            stack.callback(end_child, server, _SECONDS_TO_STOP)
+            # Bound here and inherited, so that no other program can take the port in between.
+            with socket.create_server((HOST, 0)) as listener:
+                url = f"http://{HOST}:{listener.getsockname()[1]}/api"
+                server = stack.enter_context(_embedded_server(listener, password))
             meanwhile()
-            if not wait_until_ready(f"{url}/health", lambda: server.poll() is not None):
-                raise ConnectionError(
-                    f"The embedded Prefect server did not start; see {_log_file()}. "
-                    f"Removing {prefect_home()} loses only the list of past runs."
-                )
+            hint = f"Removing {prefect_home()} loses only the list of past runs."
+            server.wait_until_ready(f"{url}/health", hint)
         from corpusmill.tasks.execution import started_task_runs
 
         started_task_runs.clear()  # Any that are left ran against another server.
@@ -103,41 +97,20 @@ def _is_configured() -> bool:
     return bool(get_current_settings().api.url)
 
 
-def _start(password: str) -> tuple["subprocess.Popen[str]", str]:
+def _embedded_server(listener: socket.socket, password: str) -> Service:
     environment = own_prefect_environment() | {
         "PREFECT_SERVER_API_AUTH_STRING": password,
         "PREFECT_SERVER_UI_ENABLED": "false",
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
     }
-    # Bound here and handed over, so that no other program can take the port in between.
-    with socket.create_server((HOST, 0)) as listener, _log_file().open("w") as log:
-        server = start_child(
-            "corpusmill.flows.server",
-            str(listener.fileno()),
-            env=environment,
-            cwd=prefect_home(),
-            pass_fds=[listener.fileno()],
-            stdout=log,
-            stderr=log,
-        )
-        return server, f"http://{HOST}:{listener.getsockname()[1]}/api"
-
-
-def _log_file() -> Path:
-    return prefect_home() / "embedded.log"
-
-
-def wait_until_ready(health_url: str, has_ended: Callable[[], bool]) -> bool:
-    """Wait for a local server to answer. False if its process ends first, or time runs out."""
-    import httpx
-
-    deadline = time.monotonic() + _SECONDS_TO_START
-    while time.monotonic() < deadline and not has_ended():
-        # The socket is already listening, so the request blocks until the server accepts it.
-        with suppress(httpx.HTTPError):
-            httpx.get(health_url, timeout=2, trust_env=False).raise_for_status()
-            return True
-    return False
+    return Service(
+        "embedded Prefect server",
+        "corpusmill.flows.server",
+        "--embedded",
+        environment=environment,
+        listener=listener,
+        log_file=prefect_home() / "embedded.log",
+    )
 
 
 def _wait_until_recorded() -> None:

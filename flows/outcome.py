@@ -13,7 +13,7 @@ from corpusmill.recipe.job import Job
 from corpusmill.steps.floor import score_floor
 from corpusmill.store import Artifact
 from corpusmill.tasks.execution import Ref, artifacts_of, recording_steps
-from corpusmill.tasks.links import link_early
+from corpusmill.tasks.links import Owner, open_run, prefect_page
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,8 @@ class Finished:
 
 def run_and_publish(job: Job, run_steps: Callable[[], None]) -> Finished:
     """Call `run_steps`, then publish the steps that finished, also after an error or Ctrl-C."""
-    link_early(job)
+    if prefect_page("flow-run", Owner.current().id):
+        open_run(job, [])  # At the start, so that a long run can be followed in both UIs.
     with recording_steps() as steps:
         try:
             run_steps()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from corpusmill.flows.embedded import chosen_server
+from corpusmill.flows.embedded import prefect_server
 
 if TYPE_CHECKING:
     from corpusmill.flows.outcome import Finished
@@ -38,7 +38,7 @@ def run_flow(recipe: Recipe, until: str | None = None, force: Sequence[str] = ()
     from corpusmill.steps.order import check_kinds
 
     check_kinds(until, *force)
-    with chosen_server(meanwhile=_warm_up):
+    with prefect_server(meanwhile=_warm_up):
         from corpusmill.flows.mill import mill
 
         return mill(recipe, until, list(force))

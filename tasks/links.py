@@ -74,12 +74,6 @@ def link_runs(job: Job, publisher: Publisher) -> None:
         attach(job, "mlflow", text, text)
 
 
-def link_early(job: Job) -> None:
-    """Link at the start if there is a UI, so that a long run can be followed in both."""
-    if prefect_page("flow-run", flow_run.id):
-        open_run(job, [])
-
-
 def open_run(job: Job, finished: Sequence[Ref]) -> None:
     """Find or begin the MLflow run for this data, and link to it. This never raises."""
     try:

@@ -22,14 +22,8 @@ from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.register import rival_step
 from corpusmill.store import Key, Store, write_json
-from corpusmill.tasks.execution import (
-    PermanentError,
-    Ref,
-    artifacts_of,
-    mark_cached,
-    record,
-    retried,
-)
+from corpusmill.tasks import execution
+from corpusmill.tasks.execution import Ref, retried
 from corpusmill.tasks.links import Owner
 from corpusmill.utils.digests import digest_json
 from corpusmill.utils.errors import RunError
@@ -46,9 +40,9 @@ def on_gpu_pool(job: Job, deployment: str, inputs: Sequence[Ref], *, score: bool
 
     Prefect's server cancels the GPU run when this flow run is cancelled.
     """
-    artifacts = artifacts_of(inputs)
+    artifacts = execution.artifacts_of(inputs)
     if _is_all_stored(job, artifacts, score):
-        mark_cached()
+        execution.mark_cached()
         return []
     check_before_training(job, artifacts["transform"])
     owner = Owner.current()
@@ -69,7 +63,7 @@ def on_gpu_pool(job: Job, deployment: str, inputs: Sequence[Ref], *, score: bool
         if state.is_completed():
             return _read_results(client, run.id)
     # A run that failed has used up its own tasks' retries.
-    kind = RunError if state.is_crashed() else PermanentError
+    kind = RunError if state.is_crashed() else execution.PermanentError
     raise kind(f"The GPU run ended as {state.name}. {state.message or ''}")
 
 
@@ -88,7 +82,7 @@ def _read_results(client: SyncPrefectClient, run_id: UUID) -> list[Ref]:
     )
     steps: list[Ref] = json.loads(str(client.read_artifacts(artifact_filter=tables)[0].data))
     for ref in steps:
-        record(ref)
+        execution.record(ref)
     return steps
 
 

@@ -94,17 +94,13 @@ def evaluate_rival(job: Job, data: Ref) -> RivalRef | None:
 
 @retried(2, 15)
 def register(job: Job, data: Ref, model: Ref, scores: Ref) -> Registered:
-    return _register(job, [data, model, scores])
+    return register_with_card.fn(job, [data, model, scores])
 
 
 @retried(2, 15, run_name="register")
+@mlflow_failures()
 def register_with_card(job: Job, finished: Sequence[Ref]) -> Registered:
     """`register`, given all the steps, so that a version has its model card from the start."""
-    return _register(job, finished)
-
-
-@mlflow_failures()
-def _register(job: Job, finished: Sequence[Ref]) -> Registered:
     started, artifacts = time.monotonic(), artifacts_of(finished)
     publisher = Publisher(job, *Owner.current(), artifacts)
     if not ModelRegistry(job.recipe.name, job.store).find(artifacts["finetune"]):

@@ -6,9 +6,8 @@ from typing import Any
 from corpusmill.evaluation.ranking import Placing, rank
 from corpusmill.evaluation.reports import as_table
 from corpusmill.evaluation.results import read_results, scored
-from corpusmill.inference.export_config import ExportConfig
 from corpusmill.recipe.job import Job
-from corpusmill.steps.evaluate import without_weights
+from corpusmill.steps.evaluate import export_config
 from corpusmill.steps.validate import ValidateStep
 from corpusmill.tasks.execution import Ref, artifacts_of, execute, retried
 from corpusmill.tasks.links import Owner
@@ -35,7 +34,7 @@ def rank_variants(job: Job, variants: Sequence[Sequence[Ref]]) -> tuple[str, lis
     for steps in variants:
         artifacts = artifacts_of(ref for ref in steps if ref["step"] in ("finetune", "validate"))
         models.append(read_results(artifacts["validate"].folder))
-    objective = ExportConfig.read(without_weights(artifacts["finetune"])).objective()
+    objective = export_config(artifacts["finetune"]).objective()
     cases = [result.case for result in scored(models[0])]
     metric = job.recipe.evaluate.metric or objective.deciding_metric(cases)
     return metric, rank(objective, metric, models)

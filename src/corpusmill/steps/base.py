@@ -19,6 +19,8 @@ class Step(ABC):
     """A function from input artifacts and settings to one immutable folder."""
 
     kind: ClassVar[str]
+    needs: tuple[str, ...] = ()
+    """The names of the steps whose artifacts this one reads."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -31,21 +33,16 @@ class Step(ABC):
     def name(self) -> str:
         return self.kind
 
-    @property
-    @abstractmethod
-    def needs(self) -> tuple[str, ...]:
-        """The names of the steps whose artifacts this one reads."""
-
     @abstractmethod
     def key(self, inputs: Inputs) -> Key:
-        """`plan` calls this too, so it reads no data and imports nothing slow."""
+        """The cache key. `plan` calls this too, so it reads no data and imports nothing slow."""
 
     @abstractmethod
     def build(self, folder: Path, inputs: Inputs) -> None:
-        """Fill the empty `folder`. Equal keys give equal bytes: that is what stops a cascade."""
+        """Fill the empty `folder`, deterministically: later steps stay cached if it is the same."""
 
     def files(self) -> list[Path]:
-        """The user's files that `key` digests and `build` reads. Nothing is kept if one changes."""
+        """The user's files that `build` reads. If one changes meanwhile, nothing is stored."""
         return []
 
     def check(self, output: Artifact) -> None:
@@ -79,18 +76,18 @@ class Step(ABC):
         return self.kind in self.job.force
 
     def cached(self, key: Key, build: Build) -> Artifact:
-        """A costly share of this step's work, which gc keeps even if the step then fails."""
+        """Find or build a costly sub-artifact, which gc keeps even if the step then fails."""
         self._cached_names.add(key.name)
         if self._request:
             self._request.shares.append(key.name)
             history.record(self.job.store, self._request)
         return self.job.store.ensure(key, self._watched(build), force=self.forced)[0]
 
-    def cached_shard(self, key: Key, build: Build, shares: Collection[str] = ()) -> Artifact:
-        """One of many small shares, such as one shard's, that later runs can reuse."""
+    def cached_shard(self, key: Key, build: Build, children: Collection[str] = ()) -> Artifact:
+        """Find or build one of many small sub-artifacts. `children` names its own sub-artifacts."""
         self._cached_names.add(key.name)
         return self.job.store.ensure_sub_artifact(
-            key, self._watched(build), force=self.forced, shares=shares
+            key, self._watched(build), force=self.forced, shares=children
         )
 
     def _watched(self, build: Build) -> Build:
@@ -98,7 +95,7 @@ class Step(ABC):
             try:
                 build(folder)
             finally:
-                # Also after a fault, which may only be that a file was half written.
+                # Also after an error, whose real cause may be a file that was being written.
                 self._watch.check()
 
         return watched

@@ -1,4 +1,7 @@
-"""What the model that holds the alias says about a run, before anything is trained."""
+"""Checks of a run against the champion, the registered version that holds the recipe's alias.
+
+They run before training, so that no time is spent on a model that could not be promoted.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -6,7 +9,7 @@ from contextlib import contextmanager
 
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.recipe.job import Job
-from corpusmill.steps.evaluate import without_weights
+from corpusmill.steps.evaluate import export_config, without_weights
 from corpusmill.store import Artifact
 from corpusmill.tracking.connection import check_experiment, deleted_experiment, tracking_uri
 from corpusmill.tracking.peek import peek
@@ -18,7 +21,10 @@ logger = logging.getLogger(__name__)
 
 
 def check_name(job: Job) -> None:
-    """Refuse a name that cannot take this recipe's model. It is quick, and changes nothing."""
+    """Refuse a name whose experiment was deleted, or whose champion is for another task.
+
+    `plan` calls this too, so it writes nothing, and imports MLflow only if `peek` cannot tell.
+    """
     name, alias = job.recipe.name, job.recipe.promote.alias
     with unless_mlflow_is_down("the name"):
         seen = peek(name, alias)
@@ -31,7 +37,7 @@ def check_name(job: Job) -> None:
         check_experiment(name)
         registry = ModelRegistry(name, job.store)
         if (holder := registry.holder(alias)) and not _check_tags(job, holder):
-            check_task(job, ExportConfig.read(without_weights(registry.export(holder))).task)
+            check_task(job, export_config(registry.export(holder)).task)
 
 
 def check_before_training(job: Job, data: Artifact) -> None:
@@ -47,11 +53,11 @@ def check_before_training(job: Job, data: Artifact) -> None:
         if holder is None:
             return
         model = without_weights(registry.export(holder))
-        card = ExportConfig.read(model)
-        check_task(job, card.task)
+        config = ExportConfig.read(model)
+        check_task(job, config.task)
         try:
-            for corpus in card.corpora:
-                card.pipe(corpus, model)
+            for corpus in config.corpora:
+                config.pipe(corpus, model)
         except InputError as error:
             raise InputError(f"{_reference(job)} cannot be scored as the rival: {error}") from None
         if problem := shrinkage(job, data, holder):
@@ -68,16 +74,11 @@ def check_task(job: Job, task: str) -> None:
 
 def rows_by_file(job: Job, data: Artifact) -> dict[str, dict[str, int]]:
     """For each corpus, the rows read from each of its train files."""
-    corpora = data.read_json("report.json")["corpora"]
-    return {
-        corpus: {
-            part.name: account["rows"]
-            for part, account in zip(
-                splits.get("train", ()), corpora[corpus]["files"].get("train", ()), strict=True
-            )
-        }
-        for corpus, splits in job.parts.items()
-    }
+    report, rows = data.read_json("report.json")["corpora"], {}
+    for corpus, splits in job.parts.items():
+        files = zip(splits.get("train", ()), report[corpus]["files"].get("train", ()), strict=True)
+        rows[corpus] = {source.name: counts["rows"] for source, counts in files}
+    return rows
 
 
 def shrinkage(job: Job, data: Artifact, holder: Version) -> str | None:
@@ -117,7 +118,7 @@ def _most_shrunk(now: dict[str, int], then: dict[str, int]) -> str | None:
 
 
 def _check_tags(job: Job, holder: Version) -> bool:
-    """False if they do not say the task."""
+    """Check the version by its MLflow tags. Returns False if they do not name its task."""
     if holder.digest is None:
         raise not_ours(job.recipe.name, holder.number)
     if holder.task:
@@ -131,7 +132,7 @@ def _reference(job: Job) -> str:
 
 @contextmanager
 def unless_mlflow_is_down(subject: str) -> Iterator[None]:
-    """Training does not need MLflow, and the register step makes the same checks."""
+    """Turn a failure into a warning: training needs no MLflow, and `register` checks again."""
     try:
         yield
     except InputError:

@@ -11,7 +11,8 @@ from corpusmill.tracking.holdings import Holdings, registered_models
 
 def collect_garbage(store: Store, *, dry_run: bool = False) -> Swept:
     """Free all but what running flows, each recipe's last runs and registered models use."""
-    # Before the sweep, for which runs wait. A model registered meanwhile is of a last run.
+    # Ask MLflow before the sweep, which blocks runs. A model that is registered in between is
+    # still kept, because it belongs to a recent run.
     holdings = registered_models()
 
     def wanted(items: Sequence[Item]) -> dict[str, list[Item]]:
@@ -19,8 +20,9 @@ def collect_garbage(store: Store, *, dry_run: bool = False) -> Swept:
         recent = list(history.recent(requests, {item.name for item in items if item.manifest}))
         names = {name for request in recent for name in (request.artifact, *request.shares)}
         keys = {name.partition("/")[2] for name in names}
-        for old in () if dry_run else {r.record for r in requests} - {r.record for r in recent}:
-            store.backend.remove(old)
+        if not dry_run:
+            for old in {each.record for each in requests} - {each.record for each in recent}:
+                store.backend.remove(old)
         return {
             "registered models": [item for item in items if _is_registered(item, holdings)],
             "last runs": [item for item in items if item.name in names],
@@ -33,7 +35,7 @@ def collect_garbage(store: Store, *, dry_run: bool = False) -> Swept:
 
 
 def _is_registered(item: Item, holdings: Holdings) -> bool:
-    """A version's export; and of one with an alias, its scores and its copy from MLflow too."""
+    """Whether it is a version's export, or the scores or download of a version with an alias."""
     step, _, key = item.name.partition("/")
     if step == "finetune":
         return key in holdings.keys

@@ -39,18 +39,24 @@ _LIBRARIES = (*METRIC_LIBRARIES, "tokenizers", "torch", "transformers")
 
 
 class EvaluateStep(Step):
-    """Scores the run's own export. The key is the model and the test set, whatever the model's
-    part in the run, so that today's candidate is cached as tomorrow's champion."""
+    """Scores the run's own export.
+
+    The key holds only the model and the test set, so the scores stay cached when the model
+    becomes the champion and is the rival of a later run.
+    """
 
     kind = "evaluate"
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return ("transform", "finetune")
+    needs: tuple[str, ...] = ("transform", "finetune")
+    split, split_label = "test", "the test rows"
+    writes_reports = True
 
     def key(self, inputs: Inputs) -> Key:
         export = self._export(inputs)
-        return self._key(inputs, _code_of(export), {"the model": export.digest(MODEL)})
+        # An export only names its transforms, so the key includes the installed code's version.
+        model = without_weights(export)
+        config = ExportConfig.read(model)
+        transforms = {c: config.pipe(c, model).fingerprint("fixed") for c in config.corpora}
+        return self._key(inputs, {"transforms": transforms}, {"the model": export.digest(MODEL)})
 
     def build(self, folder: Path, inputs: Inputs) -> None:
         model = self._export(inputs).folder / MODEL
@@ -74,12 +80,12 @@ class EvaluateStep(Step):
                 "scored as": self._scoring_settings(inputs),
                 **settings,
             },
-            {**digests, **self._rows_digests(inputs)},
+            {**digests, self.split_label: inputs["transform"].digest(self.split)},
             libraries=_LIBRARIES,
         )
 
     def _scoring_settings(self, inputs: Inputs) -> dict[str, Any]:
-        """What the recipe decides for whichever model is scored, so that any two compare."""
+        """The recipe's settings that apply to every model scored, so that the scores compare."""
         task_config = infer_config(self.job, inputs["transform"])
         return {
             "labels": [task_config.get("labels"), task_config.get("prefixed")],
@@ -92,24 +98,19 @@ class EvaluateStep(Step):
         languages = self.recipe.data[corpus].languages
         return languages.target if languages else None
 
-    def _rows_digests(self, inputs: Inputs) -> dict[str, str]:
-        return {"the test rows": inputs["transform"].digest("test")}
-
-    def _rows(self, inputs: Inputs, corpus: str) -> pa.Table | None:
-        return _test_rows(PreparedData(inputs["transform"]), corpus)
-
     def _score(
         self, predictor: Predictor, trained_on: np.ndarray, folder: Path, inputs: Inputs
     ) -> None:
         objective = self.recipe.objective(infer_config(self.job, inputs["transform"]))
         predictor.objective = _with_pattern_of(objective, predictor.objective)
-        corpora = PreparedData(inputs["transform"]).corpora
+        data = PreparedData(inputs["transform"])
+        corpora = data.corpora
         if predictor.objective.reported_metrics() != objective.reported_metrics():
             logger.warning("The rival is not scored: it answers with another kind of label.")
             corpora = []
         results = []
         for corpus in corpora:
-            if (rows := self._rows(inputs, corpus)) is None:
+            if (rows := _read_rows(data, self.split, corpus)) is None:
                 continue
             with progress.track(f"{self.name.capitalize()}: {corpus}", len(rows)) as show:
                 try:
@@ -136,12 +137,8 @@ class EvaluateStep(Step):
         summary = summarise(objective, results, classes=classes, overlap_allowed=allowed)
         write_json(folder / METRICS, summary)
         kept = scored(results, overlap_allowed=allowed)
-        if kept and self._writes_reports:
+        if kept and self.writes_reports:
             write_reports(objective, kept, summary, folder)
-
-    @property
-    def _writes_reports(self) -> bool:
-        return True
 
     def _cannot_answer(self, corpus: str, error: OutOfScopeError) -> None:
         raise error
@@ -150,18 +147,18 @@ class EvaluateStep(Step):
 class RivalStep(EvaluateStep):
     """Scores the model to beat: a registered export if one is given, else the untuned base."""
 
+    needs = ("transform",)
+
     def __init__(self, job: Job, champion: Artifact | None) -> None:
         super().__init__(job)
         self.champion = champion
         self.rival = self.recipe.promote.alias if champion else "base"
+        # A champion's scores have the same key as a new model's, so they need the same files.
+        self.writes_reports = champion is not None
 
     @property
     def name(self) -> str:
         return f"evaluate {self.rival}"
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return ("transform",)
 
     def key(self, inputs: Inputs) -> Key:
         if self.champion:
@@ -174,7 +171,7 @@ class RivalStep(EvaluateStep):
     def build(self, folder: Path, inputs: Inputs) -> None:
         if self.champion:
             return super().build(folder, inputs)
-        config_only = folder.with_name("card")
+        config_only = folder.with_name("export-config")
         write_export_config(config_only, self.job, inputs["transform"])
         assert self.job.base
         base = self.job.base.folder()
@@ -184,11 +181,6 @@ class RivalStep(EvaluateStep):
     def check(self, output: Artifact) -> None:
         if seen := output.read_json(METRICS)["test_rows"]["trained_on"]:
             logger.info("The rival trained on %d of the test rows, which are left out.", seen)
-
-    @property
-    def _writes_reports(self) -> bool:
-        # A champion's result has the key of a candidate's, so it must have the same files.
-        return self.champion is not None
 
     def _export(self, inputs: Inputs) -> Artifact:
         assert self.champion
@@ -205,29 +197,26 @@ def check_references(job: Job, data: Artifact) -> None:
         return
     objective, prepared = job.recipe.objective(infer_config(job, data)), PreparedData(data)
     for corpus in prepared.corpora:
-        if (rows := _test_rows(prepared, corpus)) is not None:
+        if (rows := _read_rows(prepared, "test", corpus)) is not None:
             objective.check_references(corpus, rows)
 
 
-def _test_rows(data: PreparedData, corpus: str) -> pa.Table | None:
-    shards = data.shards("test", corpus)
+def _read_rows(data: PreparedData, split: str, corpus: str) -> pa.Table | None:
+    shards = data.shards(split, corpus)
     return pa.concat_tables(read_shard(shard.path) for shard in shards) if shards else None
 
 
-def _with_pattern_of(today: Objective, own: Objective) -> Objective:
-    """A model's own objective, asked for the answers that today's answer pattern scores."""
-    pattern = today.task_config["answering"].get("answer_pattern")
-    answering = {**own.task_config.get("answering", {}), "answer_pattern": pattern}
-    return type(own)({**own.task_config, "answering": answering})
+def _with_pattern_of(current: Objective, own: Objective) -> Objective:
+    """A model's own objective, with the `answer_pattern` of the current recipe."""
+    pattern = current.task_config["answering"].get("answer_pattern")
+    generation = {**own.task_config.get("answering", {}), "answer_pattern": pattern}
+    return type(own)({**own.task_config, "answering": generation})
 
 
 def without_weights(export: Artifact) -> Path:
-    """The model's folder with its card, for which an object store sends no weights."""
+    """The model's folder, with its `ExportConfig`. From an object store, no weights are fetched."""
     return export.fetch(f"{MODEL}/{Path(TRAINED_ON).parent}").parent
 
 
-def _code_of(export: Artifact) -> dict[str, Any]:
-    """An export names its transforms, but the code that runs them is what is installed today."""
-    model = without_weights(export)
-    card = ExportConfig.read(model)
-    return {"transforms": {c: card.pipe(c, model).fingerprint("fixed") for c in card.corpora}}
+def export_config(export: Artifact) -> ExportConfig:
+    return ExportConfig.read(without_weights(export))

@@ -1,8 +1,8 @@
-"""Which results each recipe has asked for lately, so that gc keeps them."""
+"""A record in the store of the artifacts that each recipe used lately, so that gc keeps them."""
 
 import time
+from collections import Counter
 from collections.abc import Collection, Iterator
-from itertools import groupby
 from typing import NamedTuple
 
 from corpusmill.recipe import Recipe
@@ -14,6 +14,8 @@ RESULTS_KEPT = 2
 
 
 class Request(NamedTuple):
+    """One use of an artifact by a step. `shares` are the names of its sub-artifacts."""
+
     recipe: str
     step: str
     at: float
@@ -31,7 +33,7 @@ class Request(NamedTuple):
 
 
 def record(store: Store, request: Request) -> None:
-    """Before the work, so that the checkpoints of an interrupted step have an owner too."""
+    """Called before the step runs, so that gc also keeps an interrupted step's checkpoints."""
     store.backend.write_fields(request.record, **request._asdict())
 
 
@@ -42,12 +44,13 @@ def read_requests(store: Store) -> list[Request]:
 
 def recent(requests: Collection[Request], finished: Collection[str]) -> Iterator[Request]:
     """For each step of each recipe, its last results and all that was begun since."""
-    for _, of_recipe in groupby(sorted(requests, reverse=True), lambda each: each.recipe):
-        own = list(of_recipe)
-        ingests = {f"ingest {corpus}" for corpus in max(own, key=lambda each: each.at).corpora}
-        for step, of_step in groupby(own, lambda each: each.step):
-            room = 0 if step.startswith("ingest ") and step not in ingests else RESULTS_KEPT
-            for request in of_step:
-                if room:
-                    yield request
-                    room -= request.artifact in finished
+    corpora = {each.recipe: each.corpora for each in sorted(requests, key=lambda each: each.at)}
+    kept = Counter[tuple[str, str]]()
+    for request in sorted(requests, reverse=True):  # Within a step, the newest comes first.
+        recipe, step = request.recipe, request.step
+        ingests = [f"ingest {corpus}" for corpus in corpora[recipe]]
+        corpus_is_gone = request.artifact.startswith("ingest/") and step not in ingests
+        if kept[recipe, step] < RESULTS_KEPT and not corpus_is_gone:
+            yield request
+            if request.artifact in finished:
+                kept[recipe, step] += 1

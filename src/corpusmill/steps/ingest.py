@@ -22,12 +22,11 @@ _VERSION = 1
 
 class IngestStep(Step):
     kind = "ingest"
-    needs = ()
 
     def __init__(self, job: Job, corpus: str) -> None:
         super().__init__(job)
         self.corpus = corpus
-        self._parts = job.parts[corpus]
+        self._sources = job.parts[corpus]
         self._digests: dict[str, list[list[tuple[str, str]]]] = {}
         self._option_files = FileWatch()
 
@@ -36,48 +35,40 @@ class IngestStep(Step):
         return f"ingest {self.corpus}"
 
     def key(self, inputs: Inputs) -> Key:
-        # Kept, so that `build` can tell whether it read the bytes that the key stands for.
-        every_part = [part for parts in self._parts.values() for part in parts]
-        self._option_files = FileWatch({file for p in every_part for file in p.option_files()})
+        sources = [source for split in self._sources.values() for source in split]
+        # These two are kept, so that `build` can tell whether a file has changed since.
+        self._option_files = FileWatch({file for each in sources for file in each.option_files()})
         self._digests = {
-            split: [part.digests() for part in parts] for split, parts in self._parts.items()
+            split: [each.digests() for each in files] for split, files in self._sources.items()
         }
+        options = {split: _options_of(files) for split, files in self._sources.items()}
         return Key(
             self.kind,
             _VERSION,
-            settings={
-                **self._read_settings(),
-                "data": {
-                    split: _options_of([part.fingerprint() for part in parts])
-                    for split, parts in self._parts.items()
-                },
-            },
-            files=[file for parts in self._digests.values() for part in parts for file in part],
-            libraries=[
-                "pyarrow",
-                *(name for parts in self._parts.values() for p in parts for name in p.libraries()),
-            ],
+            settings={**self._read_settings(), "data": options},
+            files=[file for split in self._digests.values() for each in split for file in each],
+            libraries=["pyarrow", *(name for each in sources for name in each.libraries())],
         )
 
     def build(self, folder: Path, inputs: Inputs) -> None:
-        report: dict[str, list[dict[str, Any]]] = {split: [] for split in self._parts}
-        first_of_form: dict[str, str] = {}
+        report: dict[str, list[dict[str, Any]]] = {split: [] for split in self._sources}
+        first_file_with: dict[str, str] = {}
         self._rows_read = 0
         with progress.track(f"Reading {self.corpus}") as self._show:
-            for split, parts in self._parts.items():
-                for number, part in enumerate(parts):
-                    shards = self._ingest_file(part, self._digests[split][number])
+            for split, sources in self._sources.items():
+                for number, source in enumerate(sources):
+                    shards = self._ingest_file(source, self._digests[split][number])
                     for name in shards.under("rows"):
                         target = folder / split / f"{number:06}-{Path(name).name}"
                         link_or_copy(shards.fetch(name), target)
-                    account = shards.read_json("account.json")
-                    report[split].append(account)
-                    if account["rows"]:
-                        first_of_form.setdefault(", ".join(account["columns"]), part.name)
-                if not any(account["rows"] for account in report[split]):
-                    raise _no_rows(parts, report[split])
-        if len(first_of_form) > 1:
-            forms = "; ".join(f"{file} has {form}" for form, file in first_of_form.items())
+                    counts = shards.read_json("account.json")
+                    report[split].append(counts)
+                    if counts["rows"]:
+                        first_file_with.setdefault(", ".join(counts["columns"]), source.name)
+                if not any(counts["rows"] for counts in report[split]):
+                    raise _no_rows(sources, report[split])
+        if len(first_file_with) > 1:
+            forms = "; ".join(f"{file} has {form}" for form, file in first_file_with.items())
             raise InputError(
                 f"The files of {self.corpus} give different roles: {forms}. "
                 "Name the roles under `columns`, or make them separate corpora."
@@ -98,24 +89,24 @@ class IngestStep(Step):
     def _group_by(self) -> str | None:
         return self.recipe.holdout.group_by if self.recipe.holdout else None
 
-    def _ingest_file(self, part: DataSource, digests: list[tuple[str, str]]) -> Artifact:
+    def _ingest_file(self, source: DataSource, digests: list[tuple[str, str]]) -> Artifact:
         shards: list[str] = []
 
         def build(folder: Path) -> None:
-            with part.unchanged(digests) as pinned:
+            with source.unchanged(digests) as pinned:
                 shards.extend(self._write_shards(pinned, folder))
             self._option_files.check()
 
-        settings = {**self._read_settings(), "file": part.fingerprint()}
-        libraries = ["pyarrow", *part.libraries()]
+        settings = {**self._read_settings(), "file": source.fingerprint()}
+        libraries = ["pyarrow", *source.libraries()]
         key = Key("ingest-file", _VERSION, settings, files=digests, libraries=libraries)
         return self.cached_shard(key, build, shards)
 
-    def _write_shards(self, part: DataSource, folder: Path) -> list[str]:
-        """Returns the names of the shards' own artifacts."""
+    def _write_shards(self, source: DataSource, folder: Path) -> list[str]:
+        """Read one source into shards, and return the names of their sub-artifacts."""
         skipped: Counter[str] = Counter()
         tables = read(
-            part,
+            source,
             self.recipe.objective.roles,
             skipped,
             languages=self.recipe.data[self.corpus].languages,
@@ -149,18 +140,19 @@ def _write_rows(folder: Path, rows: pa.Table) -> None:
     write_shard(rows, folder / "rows.parquet")
 
 
-def _options_of(fingerprints: list[dict[str, Any]]) -> dict[str, Any]:
-    """Usually one set of options for all of a split's files, which `plan` can then explain."""
+def _options_of(sources: list[DataSource]) -> dict[str, Any]:
+    """A split's reader options: once if its files agree, so that `plan` can name a change."""
+    fingerprints = [source.fingerprint() for source in sources]
     if all(fingerprint == fingerprints[0] for fingerprint in fingerprints):
         return {**fingerprints[0], "files": len(fingerprints)}
     return {"files": len(fingerprints), "options": fingerprints}
 
 
-def _no_rows(parts: list[DataSource], accounts: list[dict[str, Any]]) -> InputError:
-    skipped = sum((Counter(account["skipped"]) for account in accounts), Counter[str]())
+def _no_rows(sources: list[DataSource], per_file: list[dict[str, Any]]) -> InputError:
+    skipped = sum((Counter(counts["skipped"]) for counts in per_file), Counter[str]())
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
     return InputError.at(
-        parts[0].name + (f" and {len(parts) - 1} more" if len(parts) > 1 else ""),
+        sources[0].name + (f" and {len(sources) - 1} more" if len(sources) > 1 else ""),
         None,
         f"There are no rows to read{f' (skipped: {reasons})' if reasons else ''}. "
         "Check the file, and `columns`.",

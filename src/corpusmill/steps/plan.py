@@ -24,7 +24,7 @@ def plan(job: Job) -> list[Planned]:
     planned = []
     for step in cached_steps(job):
         if pending := [name for name in step.needs if name not in found]:
-            # Its key is unknown until then: equal output upstream would leave it cached.
+            # Its key is not known yet: if the earlier steps give the same output, it stays cached.
             planned.append(Planned(step.kind, step.name, "waits", f"for {', '.join(pending)}"))
             continue
         key = step.key(found)

@@ -1,19 +1,17 @@
-"""Register: the export becomes a version, and gets the alias if it has earned it. Never cached."""
+"""Register: the export becomes a version, and gets the alias if the gate passes. Never cached."""
 
 from typing import NamedTuple
 
-from corpusmill.evaluation.gate import Verdict
-from corpusmill.inference.export_config import ExportConfig
+from corpusmill.data.prepared import PreparedData
+from corpusmill.evaluation import coverage
+from corpusmill.evaluation.gate import ScoredModel, Verdict, judge
+from corpusmill.evaluation.results import read_results, scored
+from corpusmill.evaluation.scores import METRICS
 from corpusmill.recipe.job import Job
+from corpusmill.steps import champion_checks
 from corpusmill.steps.base import Inputs
-from corpusmill.steps.champion_checks import (
-    check_task,
-    rows_by_file,
-    shrinkage,
-    unless_mlflow_is_down,
-)
-from corpusmill.steps.evaluate import RivalStep, without_weights
-from corpusmill.steps.judging import decide
+from corpusmill.steps.evaluate import RivalStep, export_config
+from corpusmill.steps.floor import score_floor
 from corpusmill.tracking.alias import Alias, catch_up
 from corpusmill.tracking.model_card import has_all_data, model_card
 from corpusmill.tracking.registry import ModelRegistry
@@ -32,7 +30,7 @@ def rival_step(job: Job) -> RivalStep | None:
 
     It is also None if MLflow is down. `register` then scores the rival itself.
     """
-    with unless_mlflow_is_down("the rival"):
+    with champion_checks.unless_mlflow_is_down("the rival"):
         registry = ModelRegistry(job.recipe.name, job.store)
         return _rival_step(job, registry, registry.holder(job.recipe.promote.alias))
     return None
@@ -54,7 +52,7 @@ def register(job: Job, inputs: Inputs, mlflow_run_id: str) -> Registration:
             verdict = _verdict(job, inputs, registry, alias, version)
             if verdict.passed:
                 version = intact(registry, registry.version(version.number), export)
-            # No lock keeps anybody from a rollback in MLflow's pages meanwhile.
+            # Our lock does not stop someone from moving the alias in MLflow's UI meanwhile.
             if registry.holder(alias.name) == holder:
                 break
         registry.record_verdict(version, verdict.reason)
@@ -64,7 +62,7 @@ def register(job: Job, inputs: Inputs, mlflow_run_id: str) -> Registration:
 
 
 def _add(job: Job, inputs: Inputs, registry: ModelRegistry, run_id: str) -> Version:
-    files = rows_by_file(job, inputs["transform"])
+    files = champion_checks.rows_by_file(job, inputs["transform"])
     rows = {corpus: sum(counts.values()) for corpus, counts in files.items()}
     card = model_card(job, inputs) if has_all_data(job, inputs) else None
     return registry.add(inputs["finetune"], run_id, job.recipe.task, rows, card)
@@ -73,7 +71,7 @@ def _add(job: Job, inputs: Inputs, registry: ModelRegistry, run_id: str) -> Vers
 def _verdict(
     job: Job, inputs: Inputs, registry: ModelRegistry, alias: Alias, version: Version
 ) -> Verdict:
-    """The gate's, unless somebody has overruled it."""
+    """The gate's verdict, unless a pin or an earlier rollback overrules it."""
     verdict = _judge(job, inputs, registry, alias.holder)
     option = "" if alias.name == "champion" else f" --alias {alias.name}"
     promote = f"corpusmill promote {job.recipe.name}"
@@ -98,16 +96,43 @@ def _rival_step(job: Job, registry: ModelRegistry, holder: Version | None) -> Ri
     if holder is None:
         return RivalStep(job, None) if job.base else None
     export = registry.export(holder)
-    check_task(job, ExportConfig.read(without_weights(export)).task)
+    champion_checks.check_task(job, export_config(export).task)
     return RivalStep(job, export)
 
 
 def _judge(job: Job, inputs: Inputs, registry: ModelRegistry, holder: Version | None) -> Verdict:
-    # Cached by the flow, unless the alias has moved since.
-    rival = _rival_step(job.model_copy(update={"force": ()}), registry, holder)
-    # Checked before training too, but MLflow may have been down then.
-    if holder and (problem := shrinkage(job, inputs["transform"], holder)):
-        return Verdict(False, problem.replace("\n", " "))
-    rows = registry.training_rows(holder) if holder else {}
-    trained = [corpus for corpus, count in rows.items() if count]
-    return decide(job, inputs, rival, holder.number if holder else None, trained)
+    # The flow has cached these scores, unless the alias has moved since or MLflow was down.
+    step = _rival_step(job.model_copy(update={"force": ()}), registry, holder)
+    name = f"version {holder.number}" if holder else "the untuned base"
+    config = export_config(inputs["finetune"])
+    if holder and step and step.champion:
+        # Checked before training too, but MLflow may have been down then.
+        if problem := champion_checks.shrinkage(job, inputs["transform"], holder):
+            return Verdict(False, problem.replace("\n", " "))
+        champion = export_config(step.champion)
+        corpora = [corpus for corpus, rows in registry.training_rows(holder).items() if rows]
+        lost = [
+            *coverage.lost_classes(config, champion, name),
+            *coverage.lost_languages(config, champion, name),
+            *coverage.lost_corpora(job.recipe, PreparedData(inputs["transform"]), corpora, name),
+        ]
+        if lost:
+            return Verdict(False, " ".join(lost))
+
+    results = read_results(inputs["evaluate"].folder)
+    floor = rival = None
+    if trivial := score_floor(job, inputs):
+        floor = ScoredModel(trivial.read_json(METRICS)["name"], read_results(trivial.folder))
+    # A rival has no results if it lacks the languages. For a base, that is no obstacle.
+    if step and (rival_results := read_results(step.run(inputs)[0].folder)):
+        rival = ScoredModel(name, rival_results)
+    elif holder and results:
+        return Verdict(
+            False,
+            f"It cannot be compared with {name}, which has other corpora or another kind of "
+            "label. Use `corpusmill promote` if you want it live.",
+        )
+    objective = config.objective()
+    cases = [result.case for result in scored(results)]
+    metric = job.recipe.evaluate.metric or objective.deciding_metric(cases)
+    return judge(objective, metric, job.recipe.promote, results, floor=floor, rival=rival)

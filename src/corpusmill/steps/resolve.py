@@ -7,10 +7,10 @@ from typing import Any
 
 from corpusmill.corpora.parts import DataSource, resolve
 from corpusmill.models.layout import EXPORT_CONFIG, MODEL, TRAINED_ON, is_export
+from corpusmill.preprocessing.inheritance import inherit
 from corpusmill.recipe import Recipe
 from corpusmill.recipe.job import Job
 from corpusmill.recipe.pinned_base import CONFIG_FILE, PinnedBase, model_files
-from corpusmill.steps.inheriting import inherit
 from corpusmill.store import Store
 from corpusmill.utils.digests import digest_json
 from corpusmill.utils.errors import InputError

@@ -1,17 +1,17 @@
 """The tokenizer step: trains on the word counts, and fits the model's tokenizer to the corpus."""
 
-import logging
+from __future__ import annotations
+
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from corpusmill.data.prepared import PreparedData
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.objectives.causal_lm import CausalLM
 from corpusmill.objectives.question_answering import QuestionAnswering
-from corpusmill.report.lengths import too_many_dropped, truncation
-from corpusmill.report.unwritable import check_targets
+from corpusmill.report.tokenizer_checks import check_tokenizer
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.vocab import COUNTS_FILE, SPACES_FILE
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
@@ -19,7 +19,8 @@ from corpusmill.utils.digests import digest_file
 from corpusmill.utils.errors import InputError
 from corpusmill.vocab.stored import VOCAB_FILES, load_vocab
 
-logger = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
 
 MODEL_TOKENIZER = "tokenizer"
 """The sub-folder with the tokenizer that the model gets. A recipe without `model` has none."""
@@ -28,13 +29,10 @@ _REPORT = "report.json"
 
 
 class TokenizerStep(Step):
-    """What the training rows decide is cached on its own, so that test rows can change freely."""
+    """The fitted tokenizer is a sub-artifact, so a change to the test rows does not retrain it."""
 
     kind = "tokenizer"
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return ("transform", "vocab")
+    needs = ("transform", "vocab")
 
     def key(self, inputs: Inputs) -> Key:
         key = replace(self._fitting_key(inputs), step=self.kind)
@@ -48,6 +46,7 @@ class TokenizerStep(Step):
 
     @property
     def _counts_held_out_rows(self) -> bool:
+        """Whether the report counts the validation and test rows that are too long."""
         task = self.recipe.objective
         can_lose_text = task.cuts_long_rows() or issubclass(task, CausalLM | QuestionAnswering)
         return bool(self.recipe.model) and can_lose_text
@@ -141,7 +140,7 @@ class TokenizerStep(Step):
             "trained": trained,
             "model": builder.fit_to_model(folder / MODEL_TOKENIZER),
         }
-        sizes = {name: None if found is None else len(found) for name, found in built.items()}
+        sizes = {name: None if each is None else len(each) for name, each in built.items()}
         lengths = self._fit_lengths(folder, data, built["model"], needs.config) if needs else {}
         limit = lengths.get("max_length") if recipe.objective.cuts_long_rows() else None
         report = {
@@ -155,9 +154,9 @@ class TokenizerStep(Step):
         write_json(folder / _REPORT, report)
 
     def _fit_lengths(
-        self, folder: Path, data: PreparedData, tokenizer: Any, config: Any
+        self, folder: Path, data: PreparedData, tokenizer: Any, config: PreTrainedConfig
     ) -> dict[str, Any]:
-        """Save what training needs to know about lengths, and return the report's part."""
+        """Save the length limits for training, and return the report's `lengths` section."""
         from corpusmill.preprocessing.long_rows import LongRows
         from corpusmill.tokenizer import limits
 
@@ -190,48 +189,4 @@ class TokenizerStep(Step):
         }
 
     def check(self, output: Artifact) -> None:
-        report = output.read_json(_REPORT)
-        for note in (*report["notes"], *truncation(report)):
-            logger.warning("%s", note)
-        limit = self.recipe.checks.max_unknown
-        errors = [
-            f"{fit['unknown_rate']:.1%} of the {fit['side']} tokens of '{fit['corpus']}' are "
-            "unknown to the model's tokenizer"
-            + (f", which lacks {shown}" if (shown := " ".join(fit["unknown_characters"])) else "")
-            + "."
-            for fit in report["fit"]
-            if fit["tokenizer"] == "model" and limit is not None and fit["unknown_rate"] > limit
-        ]
-        if errors:
-            raise InputError(
-                "\n".join(errors) + f"\n{self._hint()}, or raise `checks.max_unknown` from {limit}."
-            )
-        check_targets(report, self.recipe)
-        self._check_new_tokens(report["lengths"].get("output_limit"))
-        if dropped := list(too_many_dropped(report, self.recipe.checks.max_dropped)):
-            raise InputError("\n".join(dropped))
-
-    def _check_new_tokens(self, positions: int | None) -> None:
-        wanted = self.recipe.evaluate.max_new_tokens
-        if not (wanted and positions):
-            return
-        # A decoder's prompt takes at least one of its positions.
-        limit = positions - (self.recipe.objective.architecture == "decoder")
-        if wanted <= limit:
-            return
-        inherited = self._base_export.task_config.get("answering", {}) if self._base_export else {}
-        if wanted != inherited.get("max_new_tokens"):
-            raise InputError(
-                f"evaluate.max_new_tokens: {wanted} is more than the {limit} tokens that this "
-                "model can write. Lower it, or leave it out."
-            )
-
-    def _hint(self) -> str:
-        settings = self.recipe.tokenizer
-        if settings.mode == "keep":
-            return "Set `tokenizer.mode: extend` to add what is missing"
-        if settings.mode == "extend" or settings.model:
-            return "Set `tokenizer.mode: replace`, without a `model` of your own"
-        if settings.type == "word":
-            return "Keep more words with `vocab.min_freq` and `vocab.top_k`"
-        return "Set `tokenizer.byte_fallback: true`"
+        check_tokenizer(output.read_json(_REPORT), self.recipe, self._base_export)

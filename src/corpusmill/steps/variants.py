@@ -1,4 +1,4 @@
-"""From `--vary` options to recipes, all checked before any of them runs."""
+"""The variants of a sweep: one recipe for each combination of `--vary` values, checked up front."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from corpusmill.steps.resolve import resolve_job
 from corpusmill.utils.errors import InputError
 from corpusmill.utils.urls import redact
 
-_MOST_VARIANTS = 100
+_MAX_VARIANTS = 100
 
 
 class Variant(NamedTuple):
@@ -37,9 +37,9 @@ def load_variants(path: Path, varied: Sequence[str], overrides: Sequence[str]) -
     axes = dict(map(_axis, varied))
     if len(axes) < len(varied):
         raise InputError("--vary names one key twice. Give all its values at once, as in seed=1,2.")
-    if (count := math.prod(map(len, axes.values()))) > _MOST_VARIANTS:
+    if (count := math.prod(map(len, axes.values()))) > _MAX_VARIANTS:
         raise InputError(
-            f"These values make {count:,} variants, and a sweep takes {_MOST_VARIANTS}. Vary less."
+            f"These values make {count:,} variants, and a sweep takes {_MAX_VARIANTS}. Vary less."
         )
     variants = []
     errors: dict[str, str] = {}
@@ -70,7 +70,7 @@ def load_variants(path: Path, varied: Sequence[str], overrides: Sequence[str]) -
 
 def _axis(option: str) -> tuple[str, list[str]]:
     key, _, text = option.partition("=")
-    # As a YAML list, so that a comma inside brackets or quotes separates nothing.
+    # Parsed as a YAML list, so that a comma inside brackets or quotes does not split a value.
     listed = f"[{text}]"
     try:
         nodes = YAML(typ="safe", pure=True).compose(listed).value

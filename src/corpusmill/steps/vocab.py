@@ -33,10 +33,7 @@ _REPORT = "report.json"
 
 class VocabStep(Step):
     kind = "vocab"
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return ("transform",)
+    needs = ("transform",)
 
     def key(self, inputs: Inputs) -> Key:
         data = PreparedData(inputs["transform"])
@@ -72,7 +69,7 @@ class VocabStep(Step):
         specials, report = {}, {}
         for name in (*SIDES, "shared"):
             total = _Total(folder / COUNTS_FILE, [name] if name in SIDES else SIDES, scratch)
-            if name in SIDES and not total.parts:
+            if name in SIDES and not total.row_groups:
                 continue
             declared = data.specials(name if name in SIDES else None)
             specials[name] = tuple(dict.fromkeys([*self.recipe.vocab.specials, *declared]))
@@ -87,11 +84,11 @@ class VocabStep(Step):
         write_json(folder / LAYOUT, {"format": 1, **layout, "specials": specials})
 
     def _words(self, total: Iterable[pa.Table], declared: list[str]) -> Iterable[pa.Table]:
-        """Kept in Arrow: as a `Vocab`, millions of words would take gigabytes."""
+        """The vocabulary's words, in Arrow: as a `Vocab`, millions would take gigabytes."""
         settings = self.recipe.vocab
         if settings.file is None:
             return select_words(total, settings)
-        deque(total, maxlen=0)  # The report still says how many words the data has.
+        deque(total, maxlen=0)  # Read to the end, because the report needs the totals.
         listed = Vocab.from_file(settings.file, size=settings.top_k).as_counts()
         return [without(listed, [*settings.specials, *declared])]
 
@@ -107,13 +104,13 @@ class VocabStep(Step):
     def _sum(
         self, counted: dict[str, list[Artifact]], data: PreparedData, scratch: Path
     ) -> Iterator[pa.Table]:
-        for corpus, found_in in counted.items():
+        for corpus, shards in counted.items():
             for side in SIDES:
-                parts = (read_shard(found.fetch(f"{side}.parquet")) for found in found_in)
-                for piece in sum_counts(parts, scratch):
-                    if size := len(piece := without(piece, data.specials())):
-                        labels = [pa.repeat(label, size) for label in (corpus, side)]
-                        yield pa.table([*labels, *piece.columns], schema=_BY_CORPUS)
+                tables = (read_shard(shard.fetch(f"{side}.parquet")) for shard in shards)
+                for summed in sum_counts(tables, scratch):
+                    if counts := without(summed, data.specials()):
+                        labels = [pa.repeat(label, len(counts)) for label in (corpus, side)]
+                        yield pa.table([*labels, *counts.columns], schema=_BY_CORPUS)
 
     def _counts_of(self, shard: Shard) -> Artifact:
         chosen = self.recipe.vocab.columns
@@ -125,15 +122,15 @@ class VocabStep(Step):
 
 def _count_shard(folder: Path, shard: Path, corpus: str, chosen: Sequence[str]) -> None:
     present = pq.read_schema(shard).names
-    worded = [role for side in SIDES for role in WORDED_ROLES[side] if role in present]
-    if unknown := [name for name in chosen if name not in worded]:
+    text_roles = [role for side in SIDES for role in WORDED_ROLES[side] if role in present]
+    if unknown := [name for name in chosen if name not in text_roles]:
         raise InputError(
             f"vocab.columns: the corpus '{corpus}' has no text under "
-            f"'{unknown[0]}'. {suggest(unknown[0], worded)}"
+            f"'{unknown[0]}'. {suggest(unknown[0], text_roles)}"
         )
     spaces = {}
     for side in SIDES:
-        roles = [role for role in chosen or worded if role in WORDED_ROLES[side]]
+        roles = [role for role in chosen or text_roles if role in WORDED_ROLES[side]]
         rows = read_shard(shard, roles)
         words = [Words.of(plain_text(rows, role)) for role in roles]
         pq.write_table(tally(words), folder / f"{side}.parquet", use_dictionary=False)
@@ -142,22 +139,22 @@ def _count_shard(folder: Path, shard: Path, corpus: str, chosen: Sequence[str]) 
 
 
 class _Total:
-    """The counts of some sides over all corpora. Its figures are known once it has been read."""
+    """Word counts summed over all corpora. Iterating over it fills in `words` and `distinct`."""
 
     def __init__(self, counts: Path, sides: Sequence[str], scratch: Path) -> None:
         self._file, self._scratch = pq.ParquetFile(counts), scratch
         self.words = self.distinct = 0
-        self.parts: dict[tuple[str, str], list[int]] = {}
-        """The row groups of each corpus and side."""
+        self.row_groups: dict[tuple[str, str], list[int]] = {}
         for group in range(self._file.num_row_groups):
             [first] = self._file.read_row_group(group, _LABELS).slice(0, 1).to_pylist()
             if first["side"] in sides:
-                self.parts.setdefault((first["corpus"], first["side"]), []).append(group)
+                self.row_groups.setdefault((first["corpus"], first["side"]), []).append(group)
 
     def __iter__(self) -> Iterator[pa.Table]:
-        groups = chain.from_iterable(self.parts.values())
-        pieces = (self._file.read_row_group(n, COUNTS.names, use_threads=False) for n in groups)
-        for piece in pieces if len(self.parts) == 1 else sum_counts(pieces, self._scratch):
-            self.words += pc.sum(piece["count"]).as_py()
-            self.distinct += len(piece)
-            yield piece
+        groups = chain.from_iterable(self.row_groups.values())
+        tables = (self._file.read_row_group(n, COUNTS.names, use_threads=False) for n in groups)
+        summed = tables if len(self.row_groups) == 1 else sum_counts(tables, self._scratch)
+        for counts in summed:
+            self.words += pc.sum(counts["count"]).as_py()
+            self.distinct += len(counts)
+            yield counts

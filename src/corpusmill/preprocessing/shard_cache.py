@@ -1,7 +1,9 @@
-"""The transform step's cached work on single shards."""
+"""Prepares raw shards in parallel. Each result is cached, so appending rows redoes few shards."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import groupby
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,28 +12,35 @@ import pyarrow as pa
 from corpusmill.data.shards import RawShard, cut, digest_rows, read_shard
 from corpusmill.executors.parallel import map_shards
 from corpusmill.objectives.common.labels import LabelScheme
-from corpusmill.preprocessing import shard_jobs
-from corpusmill.preprocessing.holdout import HeldOut, splits_of
-from corpusmill.preprocessing.masks import ShardSplit
+from corpusmill.preprocessing import holdout, shard_jobs
+from corpusmill.preprocessing.holdout import HeldOut
+from corpusmill.preprocessing.masks import KEPT, ShardSplit
 from corpusmill.preprocessing.preparing import CANDIDATES
-from corpusmill.preprocessing.relabelling import LabelCount, replacements_for
+from corpusmill.preprocessing.relabelling import (
+    LABEL_ROLES,
+    LabelCount,
+    replacements_for,
+    scheme_for,
+)
 from corpusmill.preprocessing.surveying import draws_in, labels_in
 from corpusmill.recipe import Recipe
-from corpusmill.report.profile import Cached
 from corpusmill.store import Artifact, Key
+from corpusmill.store.store import Build
 from corpusmill.transforms.docify import Docify
 from corpusmill.transforms.pipe import Pipe
 from corpusmill.utils import progress
+from corpusmill.utils.digests import digest_bytes
 from corpusmill.utils.plugins import plugin_source_digest
 
 VERSION = 3
 LIBRARIES = ("pyarrow",)
+_MASK_VERSION = 1
 
 
 class PreparedShard(NamedTuple):
     raw: RawShard | None
     """None for hold-out candidates, which are gathered from all shards of a file."""
-    pieces: list[ShardSplit]
+    splits: list[ShardSplit]
 
 
 def task_settings(recipe: Recipe) -> dict[str, Any]:
@@ -39,8 +48,9 @@ def task_settings(recipe: Recipe) -> dict[str, Any]:
     return {"inputs": task.inputs, "split_by": task.split_by, "code": plugin_source_digest(task)}
 
 
-class ShardWork:
-    def __init__(self, recipe: Recipe, cached: Cached) -> None:
+class ShardCache:
+    def __init__(self, recipe: Recipe, cached: Callable[[Key, Build], Artifact]) -> None:
+        self._recipe = recipe
         self._cached = cached
         self._task = recipe.objective
         self._task_settings = task_settings(recipe)
@@ -48,8 +58,35 @@ class ShardWork:
         self._fingerprints = {name: pipe.fingerprint("fixed") for name, pipe in self._pipes.items()}
         self._surveys: dict[str, Artifact] = {}
 
-    def survey(self, raw: Sequence[RawShard]) -> None:
-        """Makes `draws` and `labels` ready for these shards."""
+    def label_scheme(self, raw: Sequence[RawShard]) -> LabelScheme | None:
+        roles = set(LABEL_ROLES) & set(self._task.roles.allowed)
+        if not roles:
+            return None
+        self._survey(raw)
+        # Test files stay out where possible, so that editing them retrains nothing.
+        shards = [shard for shard in raw if shard.origin[0] != "test"] or raw
+        labels = (label for shard in shards for label in self.labels(shard))
+        return scheme_for(self._recipe.labels, labels, tags="tags" in roles)
+
+    def choose_held_out(self, raw: Sequence[RawShard]) -> dict[str, dict[str, HeldOut]]:
+        """Which training rows to hold out, by corpus and split."""
+        wanted = {name: self._recipe.held_out_fractions(name) for name in self._recipe.data}
+        if not (self._recipe.holdout and any(wanted.values())):
+            return {}
+        training = [shard for shard in raw if shard.origin[0] == "train"]
+        self._survey(training)
+
+        def draws_of(corpus: str) -> Iterator[np.ndarray]:
+            return (draws_in(self._surveys[s.digest]) for s in training if s.corpus == corpus)
+
+        draws = {name: partial(draws_of, name) for name in wanted}
+        fractions = [fraction for splits in wanted.values() for fraction in splits.values()]
+        if holdout.is_too_small(draws.values(), fractions):
+            return {}
+        return holdout.choose(draws, wanted, self._recipe.holdout.max_rows)
+
+    def _survey(self, raw: Sequence[RawShard]) -> None:
+        """Count each shard's labels, and hash its rows for the hold-out."""
 
         def survey_one(shard: RawShard) -> tuple[str, Artifact]:
             return shard.digest, self._cached(
@@ -60,9 +97,6 @@ class ShardWork:
         new = [shard for shard in raw if shard.digest not in self._surveys]
         self._surveys.update(map_shards(survey_one, new))
 
-    def draws(self, raw: Sequence[RawShard]) -> Iterator[np.ndarray]:
-        return (draws_in(self._surveys[shard.digest]) for shard in raw)
-
     def labels(self, shard: RawShard) -> list[LabelCount]:
         return labels_in(self._surveys[shard.digest])
 
@@ -72,16 +106,16 @@ class ShardWork:
         held_out: Mapping[str, Mapping[str, HeldOut]],
         scheme: LabelScheme | None,
     ) -> list[PreparedShard]:
-        """In file order. The hold-out candidates of a file follow its last shard.
+        """Transform the shards, in file order. A file's hold-out candidates follow its last shard.
 
-        Only the few candidates depend on the exact limits, so an append redoes no old shard.
+        Candidates are the few rows that may be held out. Only they depend on the exact hold-out
+        thresholds, which move when rows are appended, so the other rows stay cached.
         """
 
         def prepare_one(shard: RawShard) -> Artifact:
             own = held_out.get(shard.corpus, {}) if shard.origin[0] == "train" else {}
-            return self._prepare(
-                shard, {split: own[split].candidate_limit for split in own}, scheme
-            )
+            limits = {split: each.candidate_limit for split, each in own.items()}
+            return self._prepare(shard, limits, scheme)
 
         done = []
         with progress.track("Transforming", len(raw)) as show:
@@ -91,24 +125,37 @@ class ShardWork:
         prepared = []
         for (corpus, origin), group in groupby(done, lambda each: (each[0].corpus, each[0].origin)):
             of_file = list(group)
-            prepared += [PreparedShard(s, _pieces(corpus, origin, each)) for s, each in of_file]
+            prepared += [PreparedShard(s, _splits(corpus, origin, each)) for s, each in of_file]
             aside = [each for _, each in of_file if CANDIDATES in each.files]
             for artifact in self._prepare_candidates(corpus, aside, held_out.get(corpus, {})):
-                prepared.append(PreparedShard(None, _pieces(corpus, origin, artifact)))
+                prepared.append(PreparedShard(None, _splits(corpus, origin, artifact)))
         return prepared
+
+    def kept_rows(self, splits: Sequence[ShardSplit]) -> Iterator[Path]:
+        """For each split that has rows left, a file without those that are marked as dropped."""
+
+        def filter_one(split: ShardSplit) -> Path:
+            keep = split.drop_reasons == KEPT
+            if keep.all():
+                return split.path
+            inputs = {"rows": split.shard.files[split.file], "mask": digest_bytes(keep.tobytes())}
+            return self._cached(
+                Key("masked-shard", _MASK_VERSION, inputs=inputs, libraries=LIBRARIES),
+                lambda folder: shard_jobs.keep_rows(folder, split.path, keep),
+            ).fetch("rows.parquet")
+
+        return map_shards(filter_one, (s for s in splits if (s.drop_reasons == KEPT).any()))
 
     def _prepare(
         self, shard: RawShard, limits: dict[str, int], scheme: LabelScheme | None
     ) -> Artifact:
         corpus, split = shard.corpus, shard.origin[0]
         settings = {**self._pipe_settings(corpus), "split": split, "limits": limits}
-        # Only what changes in this shard, so that a new class or map entry redoes no other.
-        settings["labels"] = replacements = (
-            replacements_for(scheme, self.labels(shard)) if scheme else []
-        )
+        # The key has only this shard's label replacements, so a new class redoes no other shard.
+        replacements = replacements_for(scheme, self.labels(shard)) if scheme else []
         arguments = split, self._task, self._pipes[corpus], limits, replacements
         return self._cached(
-            self._key("transform-shard", shard.digest, **settings),
+            self._key("transform-shard", shard.digest, **settings, labels=replacements),
             lambda folder: shard_jobs.prepare(folder, shard.path, *arguments),
         )
 
@@ -118,7 +165,7 @@ class ShardWork:
         pipe = _without_joining(self._pipes[corpus])
 
         def prepare(rows: pa.Table) -> Artifact:
-            splits = splits_of(rows["_draw"].to_numpy(), held_out)
+            splits = holdout.splits_of(rows["_draw"].to_numpy(), held_out)
             rows = rows.append_column("_split", pa.array(splits.tolist(), pa.string()))
             return self._cached(
                 self._key("holdout-shard", digest_rows(rows), **self._pipe_settings(corpus)),
@@ -135,15 +182,13 @@ class ShardWork:
         return Key(kind, VERSION, settings, {"rows": rows}, libraries=LIBRARIES)
 
 
-def _pieces(corpus: str, origin: tuple[str, int], shard: Artifact) -> list[ShardSplit]:
-    accounts = shard.read_json("account.json")
-    return [
-        ShardSplit(corpus, split, origin, shard, account) for split, account in accounts.items()
-    ]
+def _splits(corpus: str, origin: tuple[str, int], shard: Artifact) -> list[ShardSplit]:
+    counts = shard.read_json("account.json")
+    return [ShardSplit(corpus, split, origin, shard, counts[split]) for split in counts]
 
 
 def _without_joining(pipe: Pipe) -> Pipe:
-    """Candidates come from all over a file, so they are no context for each other."""
+    """Stop `docify` from joining rows, because candidates are not neighbours in their file."""
     transforms = [
         each.model_copy(update={"max_context": 0}) if isinstance(each, Docify) else each
         for each in pipe.transforms

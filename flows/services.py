@@ -1,10 +1,11 @@
-"""Keeping one server or worker running, and ending it with all that it started."""
+"""Supervises a server or worker process: restarts it, and stops it with all its descendants."""
 
 import logging
 import socket
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
 import psutil  # type: ignore[import-untyped]
@@ -15,9 +16,10 @@ from corpusmill.utils.lifeline import end_child, start_child
 
 logger = logging.getLogger(__name__)
 
-_MOST_RESTARTS = 5
-_SECONDS_COUNTED = 600
-_SECONDS_FOR_A_SERVER_TO_STOP = 15
+_MAX_RESTARTS = 5
+_RESTART_WINDOW_SECONDS = 600
+_SERVER_START_SECONDS = 300
+_SERVER_STOP_SECONDS = 15
 
 
 def kill_own_descendants() -> None:
@@ -32,7 +34,7 @@ def _kill_all(processes: Iterable[psutil.Process]) -> None:
 
 
 class Service:
-    """`python -m module`, for the length of a `with` block. A server gets a `listener`."""
+    """Runs `python -m module` during a `with` block. A server inherits the `listener` socket."""
 
     def __init__(
         self,
@@ -41,9 +43,10 @@ class Service:
         *arguments: str,
         environment: Mapping[str, str],
         listener: socket.socket | None = None,
+        log_file: Path | None = None,
     ) -> None:
         self.name = name
-        self.log_file = home() / "logs" / f"{name}.log"
+        self.log_file = log_file or home() / "logs" / f"{name}.log"
         self._descriptors = [listener.fileno()] if listener else []
         self._command = [module, *map(str, self._descriptors), *arguments]
         self._environment = environment
@@ -62,17 +65,28 @@ class Service:
     def has_ended(self) -> bool:
         if self._process.poll() is not None:
             return True
-        # Noted while it lives: once it is gone, nothing says whose they were.
+        # Note its descendants now, because they cannot be found once it has died.
         known = [process for process in self._descendants if process.is_running()]
         self._descendants = list({*known, *psutil.Process(self._process.pid).children(True)})
         return False
+
+    def wait_until_ready(self, health_url: str, hint: str = "") -> None:
+        import httpx
+
+        deadline = time.monotonic() + _SERVER_START_SECONDS
+        while time.monotonic() < deadline and not self.has_ended():
+            # The socket is already listening, so the request blocks until the server accepts it.
+            with suppress(httpx.HTTPError):
+                httpx.get(health_url, timeout=2, trust_env=False).raise_for_status()
+                return
+        raise RunError(f"The {self.name} did not start. See {self.log_file}. {hint}".strip())
 
     def keep_running(self) -> None:
         if not self.has_ended():
             return
         now = time.monotonic()
-        self._restarts = [then for then in self._restarts if now - then < _SECONDS_COUNTED] + [now]
-        if len(self._restarts) > _MOST_RESTARTS:
+        self._restarts = [t for t in self._restarts if now - t < _RESTART_WINDOW_SECONDS] + [now]
+        if len(self._restarts) > _MAX_RESTARTS:
             raise RunError(f"The {self.name} keeps ending. See {self.log_file}.")
         logger.warning("The %s ended and is started again. See %s.", self.name, self.log_file)
         self._stop()
@@ -92,6 +106,6 @@ class Service:
 
     def _stop(self) -> None:
         self.has_ended()
-        # A worker goes at once and first, or it would report its runs as crashed.
-        end_child(self._process, _SECONDS_FOR_A_SERVER_TO_STOP if self._descriptors else 0)
+        # A worker is killed at once and before its runs, or it would report them as crashed.
+        end_child(self._process, _SERVER_STOP_SECONDS if self._descriptors else 0)
         _kill_all(self._descendants)
