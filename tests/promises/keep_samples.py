@@ -1,8 +1,9 @@
-"""Writes a sample of everything that corpusmill stores, for all later releases to open.
+"""Writes an archive of exports, a store and a registered version, for later releases to open.
 
     python tests/promises/keep_samples.py NAME
 
-Run it once when a stored format gets a new version. An archive in samples/ is never written again.
+Run it once when a stored format gets a new version. A file in samples/ is never written again.
+The JSON samples beside the archives are copies of an alias's tag and of a deployment's fields.
 """
 
 import json
@@ -97,8 +98,8 @@ def keep_home(home, kept):
     tested = [result.input["text"] for result in read_results(Path(scored))]
     version = connect().get_model_version_by_alias("things", "champion")
     shutil.copytree(version.source.removeprefix("file://"), kept / "version")
-    facts = {"tested": tested, "tags": version.tags, "stopped_at": STOPPED_AT}
-    (kept / "facts.json").write_text(json.dumps(facts))
+    expected = {"tested": tested, "tags": version.tags, "stopped_at": STOPPED_AT}
+    (kept / "facts.json").write_text(json.dumps(expected))
 
     finetune.train_in_child = train_until_stopped
     with suppress(StoppedError):

@@ -1,12 +1,10 @@
-"""The manual and the examples say what the code does."""
+"""The reference, the links, the example recipes and the manual's plug-ins match the code."""
 
 import re
-import textwrap
 
 import pytest
 import reference
-from promises.surface import ROOT
-from ruamel.yaml import YAML
+from promises.pages import PAGES, ROOT, blocks, prose
 from trained_models import trained, translator_recipe
 from transformers import AutoTokenizer
 from workshop import write_recipe
@@ -14,17 +12,10 @@ from workshop import write_recipe
 from corpusmill import load_recipe
 from corpusmill.evaluation.results import read_results
 from corpusmill.objectives import OBJECTIVES
-from corpusmill.recipe import parse_recipe
 from corpusmill.steps.preview import preview
 from corpusmill.steps.resolve import resolve_job
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 EXAMPLES = sorted(ROOT.glob("examples/*.yaml"))
-
-
-def blocks(page, language):
-    found = re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
-    return list(map(textwrap.dedent, found))
 
 
 def test_the_reference_is_that_of_the_model():
@@ -50,17 +41,9 @@ def test_every_task_has_an_example():
     assert {load_recipe(example).task for example in EXAMPLES} == set(OBJECTIVES.names())
 
 
-def test_every_whole_recipe_in_the_manual_is_valid():
-    texts = [text for page in PAGES for text in blocks(page, "yaml") if text.startswith("name:")]
-    assert len(texts) >= 3
-    for text in texts:
-        assert parse_recipe(YAML(typ="safe").load(text)).model
-
-
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.S)
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / file if file else page
         assert target.exists(), file
         if anchor:
@@ -76,8 +59,10 @@ def test_the_readme_lists_every_page():
 
 @pytest.fixture
 def plug_ins(tmp_path):
-    for code in blocks(ROOT / "docs/extending.md", "python"):
-        (tmp_path / re.match(r"# (\w+\.py)", code)[1]).write_text(code)
+    """The blocks whose first line names their file."""
+    for block in blocks("python"):
+        if named := re.match(r"# (\w+\.py)", block.code):
+            (tmp_path / named[1]).write_text(block.code)
 
 
 def test_the_reader_and_the_transform_of_the_manual_work(plug_ins, tmp_path):

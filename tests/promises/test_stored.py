@@ -1,10 +1,12 @@
-"""What any release has stored opens whole. `keep_samples.py` wrote the archives."""
+"""Everything that a release has stored still opens. The samples are never written again."""
 
+import inspect
 import json
 import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from pkgutil import resolve_name
 
 import mlflow
 import numpy as np
@@ -26,7 +28,8 @@ from corpusmill.tracking.connection import connect, experiment_id, tracking_uri
 from corpusmill.training import checkpoints
 from corpusmill.utils.errors import RunError
 
-ARCHIVES = sorted(Path(__file__).with_name("samples").glob("*.tar.xz"))
+SAMPLES = Path(__file__).with_name("samples")
+ARCHIVES = sorted(SAMPLES.glob("*.tar.xz"))
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.name.partition(".")[0])
@@ -36,7 +39,7 @@ def sample(request, tmp_path):
 
 
 @pytest.fixture
-def facts(sample):
+def expected(sample):
     return json.loads((sample / "facts.json").read_text())
 
 
@@ -47,13 +50,13 @@ def store(sample, monkeypatch):
 
 
 @pytest.fixture
-def registered(sample, facts):
+def registered(sample, expected):
     """The stored version, as the champion of a registry whose store is lost."""
     client = connect()
     run = client.create_run(experiment_id("things")).info
     client.log_artifacts(run.run_id, str(sample / "version"), "model")
     client.create_registered_model("things")
-    client.create_model_version("things", f"{run.artifact_uri}/model", run.run_id, facts["tags"])
+    client.create_model_version("things", f"{run.artifact_uri}/model", run.run_id, expected["tags"])
     client.set_registered_model_alias("things", "champion", "1")
 
 
@@ -96,27 +99,29 @@ def test_plan_says_what_changed_since_the_stored_run(sample, store):
     assert "/sample/project/rows.jsonl is gone" in planned["steps"][0]["reason"]
 
 
-def test_training_goes_on_from_the_checkpoint(sample, facts):
+def test_training_goes_on_from_the_checkpoint(sample, expected):
     [stored] = sample.glob("store/checkpoints/*/")
-    assert checkpoints.newest_whole(stored)[1] == facts["stopped_at"]
+    assert checkpoints.newest_whole(stored)[1] == expected["stopped_at"]
     # Under today's key, which differs from the stored one once a library has been upgraded.
     job = job_of(sample / "project/recipe.yaml", "seed=1")
     key = FinetuneStep(job).key(run_until(job, "tokenizer"))
     shutil.copytree(stored, job.store.checkpoints(key))
     done = run_until(job, "evaluate")
-    assert done["finetune"].read_json("training.json")["resumed_from_step"] == facts["stopped_at"]
+    assert (
+        done["finetune"].read_json("training.json")["resumed_from_step"] == expected["stopped_at"]
+    )
     assert done["evaluate"].read_json("metrics.json")["metrics"]["accuracy"] > 0.9
 
 
-def test_rows_keep_their_split_and_a_model_still_knows_which_it_saw(sample, facts):
+def test_rows_keep_their_split_and_a_model_still_knows_which_it_saw(sample, expected):
     job = job_of(sample / "project/recipe.yaml")
-    assert [row["text"] for row in preview(job.recipe, "test")] == facts["tested"]
+    assert [row["text"] for row in preview(job.recipe, "test")] == expected["tested"]
     shards = PreparedData(run_until(job, "transform")["transform"]).shards("train")
     today = np.unique(np.concatenate([input_hashes(shard.path)[0] for shard in shards]))
     assert np.array_equal(today, read_trained_on(sample / "exports/text-classification/model"))
 
 
-def test_a_registered_version_answers_and_defends_its_alias(sample, registered):
+def test_a_registered_version_answers_and_keeps_its_alias(sample, registered):
     process = corpusmill("predict", "things@champion", "--json", stdin="My old DOG\n")
     assert_holds(json.loads(process.stdout), {"text": "My old DOG", "prediction": "animal"})
     mlflow.set_tracking_uri(tracking_uri())
@@ -130,7 +135,38 @@ def test_a_registered_version_answers_and_defends_its_alias(sample, registered):
     assert_shape(early, "run")
 
 
-def test_a_later_format_is_refused_with_the_cure(sample, store):
+@pytest.mark.parametrize("file", sorted(SAMPLES.glob("alias-record-*")), ids=lambda file: file.stem)
+def test_an_alias_keeps_its_pin_and_its_withdrawn_models(file, registered):
+    client, tag = connect(), "corpusmill.alias.champion"
+    client.set_registered_model_tag("things", tag, file.read_text())
+    process = corpusmill("promote", "things", "--unpin")
+    assert "no longer pinned" in process.stdout, process.stderr
+    today = json.loads(client.get_registered_model("things").tags[tag])
+    assert today["withdrawn"] == json.loads(file.read_text())["withdrawn"]
+
+
+@pytest.mark.parametrize("file", sorted(SAMPLES.glob("deployment-*")), ids=lambda file: file.stem)
+def test_a_deployment_finds_its_flows_and_its_recipe_is_accepted(file, monkeypatch):
+    """Prefect stores the entrypoints, the names of their parameters, and the whole recipe."""
+    stored = json.loads(file.read_text())
+    for entrypoint, then in stored["entrypoints"].items():
+        found = resolve_name(":".join(entrypoint.rsplit(".", 1)))
+        assert getattr(found, "name", None) == then["flow"]
+        for names in (then["accepted"], then["required"]):
+            inspect.signature(getattr(found, "fn", found)).bind(**dict.fromkeys(names))
+    for name, value in stored["env"].items():
+        monkeypatch.setenv(name, value)
+    parameters = stored["parameters"]
+    # A relative path, as typed into the run form, starts from the folder that `env` names.
+    parameters["recipe"]["data"]["tickets"]["test"] = "gold.csv"
+    recipe = resolve_name("corpusmill.flows.mill:mill").validate_parameters(parameters)["recipe"]
+    today = recipe.model_dump(mode="json")
+    assert today["data"]["tickets"]["test"]["path"] == ["/sample/project/gold.csv"]
+    del parameters["recipe"]["data"]["tickets"]["test"]
+    assert_holds(today, parameters["recipe"])
+
+
+def test_a_later_format_is_refused_with_a_hint_to_upgrade(sample, store):
     export = sample / "exports/seq2seq/model"
     result = next(sample.glob("store/artifacts/vocab/*"))
     for file in (export / "corpusmill/card.json", result / "manifest.json"):
