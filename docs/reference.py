@@ -1,4 +1,4 @@
-"""Writes reference.md from the recipe's own model. `make docs` runs it."""
+"""Writes reference.md from the recipe's pydantic model. `make docs` runs it."""
 
 import json
 import re

@@ -1,5 +1,5 @@
 # School maths with worked answers, scored on the number after "####". The steps and test rows are
-# few enough for a CPU; this model gets almost none of the sums right.
+# few enough for a CPU; this model gets almost none of the answers right.
 # Data: GSM8K by OpenAI (MIT), from github.com/openai/grade-school-math.
 name: gsm8k
 task: causal-lm

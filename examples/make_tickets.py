@@ -7,7 +7,7 @@ import sys
 
 OPENINGS = ["", "Hello, ", "Hi there, ", "Good morning, ", "Sorry, but ", "Urgent: "]
 ENDINGS = [".", ". Can you help?", ". Thanks.", " again.", ". What now?", ". Please advise."]
-TROUBLES = {
+PROBLEMS = {
     "billing": [
         "my invoice is wrong",
         "you took the money two times",
@@ -35,9 +35,9 @@ TROUBLES = {
 }
 
 rows = [
-    (f"{opening}{trouble}{ending}", category)
-    for category, troubles in TROUBLES.items()
-    for opening, trouble, ending in itertools.product(OPENINGS, troubles, ENDINGS)
+    (f"{opening}{problem}{ending}", category)
+    for category, problems in PROBLEMS.items()
+    for opening, problem, ending in itertools.product(OPENINGS, problems, ENDINGS)
 ]
 random.Random(0).shuffle(rows)
 csv.writer(sys.stdout).writerows([("Message", "Category"), *rows[: int(sys.argv[1])]])

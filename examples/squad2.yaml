@@ -1,6 +1,7 @@
 # Answers from a paragraph, where half of the questions have none. Long paragraphs are read in
-# windows. The base is chosen for speed, and learns little more than to give no answer: for a
-# useful model, `--set model.base=distilbert/distilbert-base-uncased` on a GPU.
+# windows. The base is chosen for speed, and learns little more than to give no answer, which is
+# the trivial baseline. For a useful model, use
+# `--set model.base=distilbert/distilbert-base-uncased` on a GPU.
 # Data: part of SQuAD 2.0 by Stanford (CC BY-SA 4.0), from github.com/chrischute/squad.
 name: squad2
 task: question-answering

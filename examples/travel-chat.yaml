@@ -7,6 +7,5 @@ data:
   travel:
     train: ../../shared/data/travel-chat/travel-finetune.jsonl
     test: ../../shared/data/travel-chat/travel-finetune-hotel.jsonl
-holdout: false
 model: {base: HuggingFaceTB/SmolLM2-135M-Instruct, lora: true}
 train: {epochs: 3, batch_size: 2}

@@ -1,5 +1,6 @@
-# ELECTRA's pre-training, with a small BERT as the start of both generator and discriminator.
-# This much text only shows the format: the model learns how rare a replaced word is, not which it is.
+# ELECTRA's pre-training, with a small BERT as the base of both generator and discriminator.
+# This much text only shows the format: the model learns that replaced words are rare, but not
+# how to find them.
 # Data: WikiText-2 by Salesforce, from Wikipedia (CC BY-SA), from github.com/pytorch/examples.
 name: wikitext-detection
 task: token-detection

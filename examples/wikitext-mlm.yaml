@@ -1,4 +1,4 @@
-# Goes on with BERT's pre-training on new text. Another recipe can then start from
+# Continues BERT's pre-training on new text. Another recipe can then start from
 # `model: wikitext-mlm@champion`.
 # Data: WikiText-2 by Salesforce, from Wikipedia (CC BY-SA), from github.com/pytorch/examples.
 name: wikitext-mlm
