@@ -27,7 +27,7 @@ import sys
 from pathlib import Path
 from corpusmill import load_recipe
 from corpusmill.steps.evaluate import RivalStep
-from corpusmill.steps.finetune import write_card
+from corpusmill.steps.finetune import write_export_config
 from corpusmill.steps.resolve import resolve_job
 from corpusmill.steps.order import run_until
 from corpusmill.store import Artifact
@@ -37,7 +37,7 @@ today = resolve_job(load_recipe(recipe))
 inputs = run_until(today, "transform")
 if not export.exists():
     then = resolve_job(load_recipe(recipe, ["transforms=[shout]"]))
-    write_card(export / "model", then, inputs["transform"])
+    write_export_config(export / "model", then, inputs["transform"])
 print(RivalStep(today, Artifact.of(export)).key(inputs).digest)
 """
 
