@@ -138,6 +138,14 @@ def test_for_an_error_metric_lower_is_better():
     assert not verdict_on(off_by(3), off_by(1), objective, "rmse").passed
 
 
+@pytest.mark.parametrize("rules", [{}, {"min": 2}])
+def test_a_diverged_model_stays_out_even_without_a_floor_or_a_rival(rules):
+    objective = TextClassification({"labels": {"kind": "regression", "names": []}, "classes": []})
+    diverged = [Result("all", n, f"{n:x}", {}, float("nan"), n, {}) for n in range(30)]
+    verdict = verdict_on(diverged, None, objective, "rmse", **rules)
+    assert not verdict.passed and "Its rmse is nan" in verdict.reason
+
+
 def test_references_are_pooled_and_scored_as_sacrebleu_does():
     one, other, third = "the cat sat on the mat", "a cat was on a mat", "it is raining hard today"
     rows = pa.table({"source": ["x", "y", "x"], "target": [one, third, other]})

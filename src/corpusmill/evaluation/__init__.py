@@ -1,1 +1,1 @@
-"""Running an exported model on raw text, scoring it, and deciding whether it goes live."""
+"""Scores a model on the test rows, and decides whether it is promoted."""

@@ -1,4 +1,8 @@
-"""Whether a candidate is measurably better than the trivial answer and than its rival."""
+"""The promotion gate: a candidate must measurably beat the trivial answer and its rival.
+
+The trivial answer (the floor) is a baseline such as the most frequent class. The rival is the
+version that has the alias or, for a first model, the untuned base.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +18,7 @@ from corpusmill.evaluation.results import (
     scored,
     units_of,
 )
-from corpusmill.evaluation.scores import FEWEST_INPUTS, RESAMPLES, resamples, scorer_of
+from corpusmill.evaluation.scores import MIN_UNITS, RESAMPLES, resamples, scorer_of
 from corpusmill.objectives import Objective
 from corpusmill.report.content import counted
 
@@ -40,13 +44,15 @@ def judge(
     floor: ScoredModel | None,
     rival: ScoredModel | None,
 ) -> Verdict:
-    """`results` are the candidate's. The first rule that it fails gives the reason."""
+    """Judge the candidate's `results`. The first rule that it fails gives the reason."""
     if not results:
         return Verdict(False, "There are no test rows to score it on.")
     if not (unseen := scored(results)):
         return Verdict(False, "It trained on every test row, so nothing shows that it works.")
     sign = -1 if metric in objective.lower_is_better else 1
     score = scorer_of(objective, metric, unseen)(np.arange(len(unseen)))
+    if not np.isfinite(score):
+        return Verdict(False, f"Its {metric} is {score}, so nothing shows that it works.")
     if rules.min is not None and sign * score < sign * rules.min:
         return Verdict(False, f"Its {metric} of {score:.4g} misses promote.min, {rules.min:g}.")
     verdict = Verdict(True, f"Its {metric} is {score:.4g}, and it has no rival.")
@@ -63,29 +69,29 @@ def judge(
 
 
 class _Comparison:
-    """Two models on the rows that both answered and neither trained on."""
+    """Compares two models on the rows that both answered and neither trained on."""
 
     def __init__(
         self, objective: Objective, metric: str, results: Sequence[Result], other: ScoredModel
     ) -> None:
         self._metric, self._name = metric, other.name
         self._sign = -1 if metric in objective.lower_is_better else 1
-        self._results, theirs = comparable(results, other.results)
+        self._results, other_results = comparable(results, other.results)
         self._units = units_of(self._results)
-        self._inputs = count_units(self._results)
-        if self._inputs >= FEWEST_INPUTS:
+        self._unit_count = count_units(self._results)
+        if self._unit_count >= MIN_UNITS:
             self._new = scorer_of(objective, metric, self._results)
-            self._old = scorer_of(objective, metric, theirs)
+            self._old = scorer_of(objective, metric, other_results)
 
     def overall(self, confidence: float, min_gain: float) -> Verdict:
         """A paired bootstrap: both models are scored on each sample."""
         unit = "group" if any(result.group for result in self._results) else "input"
-        evidence = counted(self._inputs, f"test {unit}")
-        if self._inputs < FEWEST_INPUTS:
+        evidence = counted(self._unit_count, f"test {unit}")
+        if self._unit_count < MIN_UNITS:
             return Verdict(
                 False,
                 f"It can be compared with {self._name} on only {evidence}, and that needs "
-                f"{FEWEST_INPUTS} distinct ones that no model in the comparison trained on.",
+                f"{MIN_UNITS} distinct ones that no model in the comparison trained on.",
             )
         everything = np.arange(len(self._results))
         wins = sum(self._gain(sample) > min_gain for sample in resamples(self._units)) / RESAMPLES
@@ -97,10 +103,10 @@ class _Comparison:
         )
 
     def corpus_drop(self, limit: float | None) -> Verdict | None:
-        """A refusal if the gain overall hides a loss on one corpus."""
+        """A failed verdict if the candidate is much worse on one of several corpora, else None."""
         corpora = positions_by_corpus(self._results)
         for corpus, positions in corpora.items():
-            if len(corpora) == 1 or len(np.unique(self._units[positions])) < FEWEST_INPUTS:
+            if len(corpora) == 1 or len(np.unique(self._units[positions])) < MIN_UNITS:
                 continue
             allowed = _DEFAULT_CORPUS_DROP * abs(self._old(positions)) if limit is None else limit
             if -self._gain(positions) > allowed:

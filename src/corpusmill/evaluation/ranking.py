@@ -1,4 +1,4 @@
-"""Putting a sweep's models in order."""
+"""Ranks the models of a sweep."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from corpusmill.utils.errors import InputError
 
 class Placing(NamedTuple):
     position: int
-    """Among the models as they were given."""
+    """The model's index in the list that was passed to `rank`."""
     score: float
     interval: list[float] | None
     inputs: int
@@ -22,7 +22,7 @@ class Placing(NamedTuple):
 def rank(objective: Objective, metric: str, models: Sequence[Sequence[Result]]) -> list[Placing]:
     """Best first, on the inputs that all answered and none trained on. Ties keep their order."""
     unseen = [scored(results) for results in models]
-    # By input alone, since variants may read the references differently.
+    # Rows are matched by input alone, since variants may read the references differently.
     shared = set.intersection(*({(r.corpus, r.input_hash) for r in each} for each in unseen))
     if not shared:
         raise InputError(
@@ -33,7 +33,7 @@ def rank(objective: Objective, metric: str, models: Sequence[Sequence[Result]]) 
     for position, answered in enumerate(unseen):
         results = [r for r in answered if (r.corpus, r.input_hash) in shared]
         score, everything = scorer_of(objective, metric, results), np.arange(len(results))
-        spread = interval(score, units_of(results), everything)
-        placings.append(Placing(position, score(everything), spread, count_units(results)))
+        bounds = interval(score, units_of(results), everything)
+        placings.append(Placing(position, score(everything), bounds, count_units(results)))
     sign = 1 if metric in objective.lower_is_better else -1
     return sorted(placings, key=lambda each: (np.isnan(each.score), sign * each.score))

@@ -1,7 +1,7 @@
-"""The tables and the plot that people read. They are made once, and then only copied."""
+"""Writes an evaluation's reports: scores, worst rows, classes and the confusion plot."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,22 +18,21 @@ from corpusmill.store import write_json
 REPORTS = "reports"
 # A browser loads the whole table at once. All rows, uncut, are in predictions.jsonl.
 _WORST_ROWS = 1000
-_MOST_CHARACTERS = 1000
+_MAX_CELL_LENGTH = 1000
 
 
 def write_reports(
     objective: Objective, results: Sequence[Result], summary: Mapping[str, Any], folder: Path
 ) -> None:
-    """`results` are those that were scored."""
+    """`results` are the scored ones, and `summary` is what `summarise` made of them."""
     by_class = class_table(objective, results, summary["untested_classes"])
+    by_class.sort(key=lambda row: (not row["support"], row["f1"]))
     cases = [result.case for result in results]
     order = np.argsort(-np.array(objective.error_scores(cases), float), kind="stable")
     tables = {
-        "scores": _scores(results, summary),
-        "worst": [_prediction(results[position]) for position in order[:_WORST_ROWS]],
-        "classes": list(
-            map(_class, sorted(by_class, key=lambda row: (not row["support"], row["f1"])))
-        ),
+        "scores": list(_score_rows(results, summary)),
+        "worst": [_prediction_row(results[position]) for position in order[:_WORST_ROWS]],
+        "classes": [_class_row(row) for row in by_class],
     }
     for name, rows in tables.items():
         if rows:
@@ -43,7 +42,7 @@ def write_reports(
 
 
 def as_table(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """In the form that MLflow shows as a table, which is pandas' "split"."""
+    """Convert rows to pandas' "split" layout, which MLflow shows as a table."""
     columns = list(dict.fromkeys(name for row in rows for name in row))
     return {"columns": columns, "data": [[_cell(row.get(c)) for c in columns] for row in rows]}
 
@@ -54,38 +53,35 @@ def _cell(value: Any) -> str | float:
     if isinstance(value, int | float) and not isinstance(value, bool) and np.isfinite(value):
         return value if isinstance(value, int) else float(f"{value:.4g}")
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return shortened(text, _MOST_CHARACTERS)
+    return shortened(text, _MAX_CELL_LENGTH)
 
 
-def _scores(results: Sequence[Result], summary: Mapping[str, Any]) -> list[dict[str, Any]]:
-    def rows(corpus: str, inputs: int, scores: Any, intervals: Any) -> Iterable[dict[str, Any]]:
-        for metric, score in scores.items():
-            low, high = intervals[metric] or (None, None)
-            signature = summary["signatures"].get(metric)
-            yield {
-                **{"corpus": corpus, "inputs": inputs, "metric": metric, "score": score},
-                **{"95% from": low, "95% to": high},
-                **({"signature": signature} if signature else {}),
-            }
-
-    corpora = positions_by_corpus(results)
-    parts = [("all corpora", count_units(results), summary["metrics"], summary["intervals"])]
-    parts = parts if len(corpora) > 1 else []
-    for name, positions in corpora.items():
-        inputs = count_units([results[position] for position in positions])
-        scores, intervals = summary["metrics_by_corpus"], summary["intervals_by_corpus"]
-        parts.append((name, inputs, scores[name], intervals[name]))
-    return [row for part in parts for row in rows(*part)]
+def _score_rows(results: Sequence[Result], summary: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    scores, intervals = summary["metrics_by_corpus"], summary["intervals_by_corpus"]
+    groups = [
+        (corpus, [results[position] for position in positions], scores[corpus], intervals[corpus])
+        for corpus, positions in positions_by_corpus(results).items()
+    ]
+    if len(groups) > 1:
+        groups.insert(0, ("all corpora", list(results), summary["metrics"], summary["intervals"]))
+    for corpus, members, metrics, bounds in groups:
+        inputs = count_units(members)
+        for metric, score in metrics.items():
+            row = {"corpus": corpus, "inputs": inputs, "metric": metric, "score": score}
+            row["95% from"], row["95% to"] = bounds[metric] or (None, None)
+            if signature := summary["signatures"].get(metric):
+                row["signature"] = signature
+            yield row
 
 
-def _class(row: dict[str, Any]) -> dict[str, Any]:
-    """A class without test rows has no scores, which zeros would misstate."""
+def _class_row(row: dict[str, Any]) -> dict[str, Any]:
+    """Leave the scores of a class without test rows empty, because zeros would mislead."""
     if not row["support"]:
         return row | dict.fromkeys(("precision", "recall", "f1")) | {"note": "never tested"}
     return row | {"note": "" if row["predicted"] else "never predicted"}
 
 
-def _prediction(result: Result) -> dict[str, Any]:
+def _prediction_row(result: Result) -> dict[str, Any]:
     row = {**result.input, "prediction": result.prediction, "reference": result.reference}
     hidden = {*row, TARGET_IDS}
     measures = {name: value for name, value in result.measures.items() if name not in hidden}

@@ -1,7 +1,7 @@
-"""A model's answer to each test row, and which of those answers count as evidence."""
+"""A model's prediction for each test row, and the choice of those that are scored."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ class Result:
     row: int
     """The position among its corpus's test rows."""
     input_hash: str
-    """Hexadecimal, as JSON readers round large numbers."""
+    """In hexadecimal, because JSON readers round large numbers."""
     input: dict[str, Any]
     prediction: Any
     reference: Any
@@ -53,7 +53,7 @@ def answer_rows(
     trained_on: np.ndarray,
     show: Update,
 ) -> list[Result]:
-    """`objective` is today's, which reads the references and names the classes for any model."""
+    """Predict `rows`. The recipe's `objective`, not the model's, sets references and classes."""
     cases = objective.cases(rows)
     hashes = rows["_input"].to_numpy()
     # Version 1 of `trained_on` identifies a conversation by all its turns, answers included.
@@ -62,17 +62,17 @@ def answer_rows(
     groups = row_hashes(rows, ["_group"]) if "_group" in rows.column_names else None
     results = []
     for start in range(0, len(cases), _CASES_BETWEEN_UPDATES):
-        some = cases[start : start + _CASES_BETWEEN_UPDATES]
-        chosen = rows.take([position for position, _ in some])
+        chunk = cases[start : start + _CASES_BETWEEN_UPDATES]
+        chosen = rows.take([position for position, _ in chunk])
         answers = predictor.evaluate_rows(chosen, corpus)
         inputs = chosen.select(objective.inputs_in(chosen)).to_pylist()
-        for (position, reference), given, answer in zip(some, inputs, answers, strict=True):
+        for (position, reference), model_input, answer in zip(chunk, inputs, answers, strict=True):
             results.append(
                 Result(
                     corpus=corpus,
                     row=position,
                     input_hash=f"{hashes[position]:016x}",
-                    input=given,
+                    input=model_input,
                     prediction=objective.rename_classes(answer.pop("prediction")),
                     reference=reference,
                     measures=answer,
@@ -86,10 +86,7 @@ def answer_rows(
 
 
 def units_of(results: Sequence[Result]) -> np.ndarray:
-    """A number for each result, equal for those that are one piece of evidence.
-
-    That is one distinct input, or one group where the rows have groups.
-    """
+    """Each result's bootstrap unit, as a number: its group if it has one, else its input."""
     numbers: dict[str, int] = {}
     unit_of_input: dict[str, int] = {}
     for result in results:
@@ -104,35 +101,31 @@ def count_units(results: Sequence[Result]) -> int:
 
 
 def spread_trained_on(results: Sequence[Result]) -> list[Result]:
-    """A model that trained on one row of an input or a group has seen them all."""
+    """Mark every result of an input or a group as trained on, if any one of them is."""
     units = units_of(results)
     seen = np.isin(units, units[np.array([result.trained_on for result in results], bool)])
     return [replace(r, trained_on=flag) for r, flag in zip(results, seen.tolist(), strict=True)]
 
 
-def without_copies(results: Iterable[Result]) -> list[Result]:
-    """The first of each corpus's rows with the same input and the same reference."""
+def scored(results: Sequence[Result], *, overlap_allowed: bool = False) -> list[Result]:
+    """The results that count in a score: each distinct row that the model did not train on.
+
+    If the model trained on every row, `overlap_allowed` scores those instead.
+    """
+    unseen = [result for result in results if not result.trained_on]
     first: dict[tuple[str, str, str], Result] = {}
-    for result in results:
-        first.setdefault((result.corpus, result.input_hash, repr(result.reference)), result)
+    for result in results if overlap_allowed and not unseen else unseen:
+        first.setdefault(_row_key(result), result)
     return list(first.values())
 
 
-def scored(results: Sequence[Result], *, overlap_allowed: bool = False) -> list[Result]:
-    """The results that a score is made of: each distinct row that the model did not train on.
-
-    A recipe that allows overlap and has no other test rows asks for a score on training rows.
-    """
-    unseen = [result for result in results if not result.trained_on]
-    return without_copies(results if overlap_allowed and not unseen else unseen)
+def _row_key(result: Result) -> tuple[str, str, str]:
+    return result.corpus, result.input_hash, repr(result.reference)
 
 
 def comparable(*models: Sequence[Result]) -> list[list[Result]]:
     """Each model's results on the rows that all answered and none trained on, in one order."""
-    by_row = [
-        {(r.corpus, r.input_hash, repr(r.reference)): r for r in scored(results)}
-        for results in models
-    ]
+    by_row = [{_row_key(result): result for result in scored(results)} for results in models]
     shared = [row for row in by_row[0] if all(row in each for each in by_row)]
     return [[each[row] for row in shared] for each in by_row]
 

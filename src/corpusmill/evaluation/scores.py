@@ -19,8 +19,8 @@ from corpusmill.report.content import counted, first_few, shortened, visible
 
 METRICS = "metrics.json"
 RESAMPLES = 1000
-FEWEST_INPUTS = 10
-"""Fewer distinct inputs, or groups, can show neither a spread nor a gain."""
+MIN_UNITS = 10
+"""The fewest distinct inputs, or groups, that a confidence interval or a comparison needs."""
 
 
 def scorer_of(objective: Objective, metric: str, results: Sequence[Result]) -> Scorer:
@@ -28,9 +28,9 @@ def scorer_of(objective: Objective, metric: str, results: Sequence[Result]) -> S
 
 
 def resamples(units: np.ndarray) -> Iterator[np.ndarray]:
-    """The positions of bootstrap samples, each drawn by unit: a unit's rows come together.
+    """Yield the row positions of each bootstrap sample. A unit's rows are drawn together.
 
-    The samples are the same every time, so that equal results give equal bytes.
+    The seed is fixed, so that equal results give identical files and verdicts.
     """
     distinct, unit_of_row = np.unique(units, return_inverse=True)
     random, positions = np.random.default_rng(0), np.arange(len(units))
@@ -41,7 +41,7 @@ def resamples(units: np.ndarray) -> Iterator[np.ndarray]:
 
 def interval(score: Scorer, units: np.ndarray, positions: np.ndarray) -> list[float] | None:
     """The 2.5th to 97.5th percentile of the bootstrap scores of the results at `positions`."""
-    if len(np.unique(units[positions])) < FEWEST_INPUTS:
+    if len(np.unique(units[positions])) < MIN_UNITS:
         return None
     scores = [score(positions[sample]) for sample in resamples(units[positions])]
     return [float(end) for end in np.nanquantile(scores, [0.025, 0.975], method="nearest")]
@@ -54,7 +54,7 @@ def summarise(
     classes: Sequence[str] = (),
     overlap_allowed: bool = False,
 ) -> dict[str, Any]:
-    """`classes` are those that the model can answer with."""
+    """The content of metrics.json. `classes` are those that the model can predict."""
     kept = scored(results, overlap_allowed=overlap_allowed)
     cases, units = [result.case for result in kept], units_of(kept)
     metrics = objective.reported_metrics() if kept else ()
@@ -66,20 +66,19 @@ def summarise(
         scores = {metric: score for metric, score in scores.items() if not np.isnan(score)}
         return scores, {metric: interval(scorers[metric], units, positions) for metric in scores}
 
-    whole, corpora = measure(np.arange(len(kept))), positions_by_corpus(kept)
-    parts = {name: measure(at) if len(corpora) > 1 else whole for name, at in corpora.items()}
+    overall, corpora = measure(np.arange(len(kept))), positions_by_corpus(kept)
+    by_corpus = {c: measure(at) if len(corpora) > 1 else overall for c, at in corpora.items()}
     by_class = class_table(objective, kept, classes)
+    tested = [row for row in by_class if row["support"]]
     return {
-        "metrics": whole[0],
-        "metrics_by_corpus": {corpus: scores for corpus, (scores, _) in parts.items()},
-        "intervals": whole[1],
-        "intervals_by_corpus": {corpus: intervals for corpus, (_, intervals) in parts.items()},
+        "metrics": overall[0],
+        "metrics_by_corpus": {corpus: scores for corpus, (scores, _) in by_corpus.items()},
+        "intervals": overall[1],
+        "intervals_by_corpus": {corpus: intervals for corpus, (_, intervals) in by_corpus.items()},
         "signatures": objective.signatures(cases) if kept else {},
         "test_rows": _count_rows(results, kept),
         "untested_classes": [row["class"] for row in by_class if not row["support"]],
-        "unpredicted_classes": [
-            row["class"] for row in by_class if row["support"] and not row["predicted"]
-        ],
+        "unpredicted_classes": [row["class"] for row in tested if not row["predicted"]],
     }
 
 
@@ -108,7 +107,7 @@ def _count_rows(results: Sequence[Result], kept: Sequence[Result]) -> dict[str, 
 
 
 def caveats(summary: Mapping[str, Any]) -> Iterator[str]:
-    """What a reader of the scores must know about the rows and classes behind them."""
+    """Warnings about rows that were left out or cut, and classes never tested or predicted."""
     rows = summary["test_rows"]
     if rows["scored_though_trained_on"]:
         yield "The model trained on every test row, so its scores say nothing about new rows."
