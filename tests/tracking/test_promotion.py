@@ -65,7 +65,7 @@ def models(workshop_home, tiny_bert):
     write_csv(workshop_home / "cherries.csv", [row for row in test if "cherry" in row[0]])
     (workshop_home / "stripping.py").write_text(PLUGIN)
     secrets = {"endpoint": "ftp://me:hunter2@host/", "api_key": "hunter2"}
-    lessons = {
+    training_rows = {
         "good": train,
         "twin": train[::-1],
         "fair": [row for row in train if row[1] != "animal"],
@@ -75,8 +75,8 @@ def models(workshop_home, tiny_bert):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CORPUSMILL_HOME", str(workshop_home / "home"))
         patch.setattr(finetune, "train_in_child", train_here)
-        for name, lesson in lessons.items():
-            file = write_csv(workshop_home / f"{name}.csv", lesson)
+        for name, model_rows in training_rows.items():
+            file = write_csv(workshop_home / f"{name}.csv", model_rows)
             recipe = write_recipe(
                 workshop_home,
                 task="text-classification",

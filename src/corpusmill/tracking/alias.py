@@ -1,10 +1,10 @@
-"""An alias of a registered model: moving it, and noticing that somebody else has."""
+"""Moves an alias of a registered model, and detects moves that were made in MLflow's UI."""
 
 import logging
 
 from corpusmill.models.layout import MODEL
 from corpusmill.store import Artifact
-from corpusmill.tracking.alias_record import AliasRecord, from_history, short
+from corpusmill.tracking.alias_record import AliasRecord, from_history, short_digests
 from corpusmill.tracking.connection import connect
 from corpusmill.tracking.registry import ModelRegistry
 from corpusmill.tracking.repair import intact, repair_overwritten
@@ -15,20 +15,21 @@ logger = logging.getLogger(__name__)
 
 
 class Alias:
-    """Make and use it within `ModelRegistry.turn`."""
+    """Create and use it only within `ModelRegistry.turn`. Creating it records any outside move."""
 
     def __init__(self, registry: ModelRegistry, name: str) -> None:
         self.name = name
         self.holder = registry.holder(name)
-        self._registry = registry
+        self._registry, self._model_name = registry, registry.name
         self._tag = f"corpusmill.alias.{name}"
         self._record = AliasRecord()
-        if not (model := registry.model()):
+        model = registry.model()
+        if model is None:
             return
         if text := model.tags.get(self._tag):
             known = self._record = AliasRecord.model_validate_json(text)
         else:
-            known = from_history(registry, name, self.holder)
+            known = from_history(registry, model, name, self.holder)
         by_gate = self.holder is not None and self.holder.number == known.promoting
         self._save(known.after_move(self.holder, by_hand=not by_gate))
 
@@ -37,13 +38,13 @@ class Alias:
         return self._record.pinned
 
     def withdrawn_as(self, export: Artifact) -> int | None:
-        """The version that lost the alias by hand with this export, or with this training."""
-        # By its key too: on a GPU, the same data and settings need not give the same bytes.
-        digests = short(export.digest(MODEL), export.path.name, export.digest())
+        """The version with these files or this training key that lost the alias by hand, if any."""
+        # The key is needed because on a GPU the same data and settings can give other bytes.
+        digests = short_digests(export.digest(MODEL), export.path.name, export.digest())
         return next(filter(None, map(self._record.withdrawn.get, digests)), None)
 
     def check_files(self) -> None:
-        """Those of a version that got the alias in MLflow's pages, or from an earlier release."""
+        """Check the holder's files if it got the alias in MLflow's UI or from release 0.1.0."""
         if self.holder and self.holder.number != self._record.checked:
             self.move(intact(self._registry, self.holder), by_hand=True)
 
@@ -51,27 +52,24 @@ class Alias:
         """Give the alias to a version that `intact` has returned."""
         if version != self.holder:
             if not by_hand:
-                self._save(self._record.model_copy(update={"promoting": version.number}))
-            connect().set_registered_model_alias(
-                self._registry.name, self.name, str(version.number)
-            )
+                self._save(self._record, promoting=version.number)
+            connect().set_registered_model_alias(self._model_name, self.name, str(version.number))
         self.holder = version
-        moved = self._record.after_move(version, by_hand=by_hand)
-        self._save(moved.model_copy(update={"checked": version.number}))
+        self._save(self._record.after_move(version, by_hand=by_hand), checked=version.number)
 
     def unpin(self) -> None:
-        self._save(self._record.model_copy(update={"pinned": False}))
+        self._save(self._record, pinned=False)
 
-    def _save(self, record: AliasRecord) -> None:
+    def _save(self, record: AliasRecord, **changes: object) -> None:
+        record = record.model_copy(update=changes)
         if record != self._record:
-            connect().set_registered_model_tag(
-                self._registry.name, self._tag, record.model_dump_json()
-            )
+            text = record.model_dump_json()
+            connect().set_registered_model_tag(self._model_name, self._tag, text)
         self._record = record
 
 
 def catch_up(registry: ModelRegistry, name: str) -> Alias:
-    """The alias `name`, after recording and checking all that was done outside corpusmill."""
+    """Repair damaged versions, record outside moves of every alias, and return alias `name`."""
     repair_overwritten(registry)
     for other in (registry.aliases() or {}).keys() - {name}:
         if (holder := registry.holder(other)) and holder.digest:

@@ -1,9 +1,11 @@
-"""What the registered model remembers of an alias. It outlasts the deletion of any version."""
+"""An alias's state, kept in a tag of the registered model so that it outlasts any version."""
 
 import re
 from datetime import datetime
-from typing import Any, Self
+from typing import Self
 
+from mlflow.entities import Run
+from mlflow.entities.model_registry import RegisteredModel
 from pydantic import BaseModel
 
 from corpusmill.tracking.connection import connect
@@ -11,7 +13,7 @@ from corpusmill.tracking.registry import ModelRegistry
 from corpusmill.tracking.version import DECISION, Version
 
 # Some MLflow servers take only 5,000 characters in a tag.
-_MOST_WITHDRAWN = 150
+_MAX_WITHDRAWN = 150
 _DIGEST_CHARACTERS = 16
 
 
@@ -21,22 +23,24 @@ class AliasRecord(BaseModel, frozen=True):
     """The version last seen with the alias."""
     pinned: bool = False
     digests: list[str] = []
-    """That version's digest and key."""
+    """That version's export digest and training key, shortened."""
     withdrawn: dict[str, int] = {}
-    """The versions that lost the alias by hand, by digest and by key."""
+    """The versions that lost the alias by hand, by export digest and training key."""
     checked: int | None = None
     """The version whose files were last checked for the alias."""
     promoting: int | None = None
-    """The gate's choice, so that a crash in mid-move is not taken for a rollback."""
+    """The version that the gate is promoting, so that a crash midway is not seen as a rollback."""
 
     def after_move(self, to: Version | None, *, by_hand: bool) -> Self:
-        lost = dict.fromkeys(self.digests if by_hand else (), self.version)
-        withdrawn = dict(list((self.withdrawn | lost).items())[-_MOST_WITHDRAWN:])
+        """The record once version `to` has the alias. None means that the alias was deleted."""
+        withdrawn = self.withdrawn
+        if by_hand:
+            withdrawn = withdrawn | dict.fromkeys(self.digests, self.version)
+        withdrawn = dict(list(withdrawn.items())[-_MAX_WITHDRAWN:])
         if to is None:
-            return self.model_copy(
-                update={"withdrawn": withdrawn, "checked": None, "promoting": None}
-            )
-        digests = short(to.digest, to.key)
+            changes = {"withdrawn": withdrawn, "checked": None, "promoting": None}
+            return self.model_copy(update=changes)
+        digests = short_digests(to.digest, to.key)
         rolled_back = by_hand and to.original < self.version
         return type(self)(
             version=to.original,
@@ -47,32 +51,33 @@ class AliasRecord(BaseModel, frozen=True):
         )
 
 
-def short(*digests: str | None) -> list[str]:
+def short_digests(*digests: str | None) -> list[str]:
     return [digest[:_DIGEST_CHARACTERS] for digest in digests if digest]
 
 
-def from_history(registry: ModelRegistry, alias: str, holder: Version | None) -> AliasRecord:
-    """For a registry of an earlier release, which kept only tags on versions and runs."""
+def from_history(
+    registry: ModelRegistry, model: RegisteredModel, alias: str, holder: Version | None
+) -> AliasRecord:
+    """Rebuild the record from the tags that release 0.1.0 left on versions and runs."""
     live = f"corpusmill.live.{alias}"
-    taken = [version for version in registry.versions(live, "true") if version != holder]
-    withdrawn = {d: version.number for version in taken for d in short(version.digest, version.key)}
+    former = [version for version in registry.versions(live, "true") if version != holder]
+    withdrawn = {d: v.number for v in former for d in short_digests(v.digest, v.key)}
     number = holder.number if holder else 0
-    # Who had the alias at which time, from records that outlast a deleted version.
+    # Pairs of a time and the version that had the alias then, which may be deleted by now.
     seen = _replaced_by_hand(holder, alias) if holder else []
-    if run := _last_promotion(registry, alias):
+    if run := _last_promotion(model, alias):
         promoted = int(run.data.tags["version"])
         seen.append((_end_of(run), promoted))
         if promoted != number:
-            withdrawn |= dict.fromkeys(short(run.data.tags.get("digest.finetune")), promoted)
+            digests = short_digests(run.data.tags.get("digest.finetune"))
+            withdrawn |= dict.fromkeys(digests, promoted)
     before = max(seen, default=(0, 0))[1]
     if holder is None:
         return AliasRecord(version=max([before, *withdrawn.values()]), withdrawn=withdrawn)
-    taken_in_mlflow = [
-        version.number
-        for version in taken
-        if not any(text.startswith(f"Lost {alias} to ") for text in version.tags.values())
-    ]
-    pinned = holder.tags.get(live) == "beaten" or max([before, *taken_in_mlflow]) > number
+    # `corpusmill promote` left a note on the version that lost the alias; MLflow's UI did not.
+    note = f"Lost {alias} to "
+    in_ui = [v.number for v in former if not any(t.startswith(note) for t in v.tags.values())]
+    pinned = holder.tags.get(live) == "beaten" or max([before, *in_ui]) > number
     return AliasRecord(version=holder.original, pinned=pinned, withdrawn=withdrawn)
 
 
@@ -85,14 +90,14 @@ def _replaced_by_hand(holder: Version, alias: str) -> list[tuple[float, int]]:
     ]
 
 
-def _last_promotion(registry: ModelRegistry, alias: str) -> Any:
-    experiment = connect().get_experiment_by_name(registry.name)
+def _last_promotion(model: RegisteredModel, alias: str) -> Run | None:
+    experiment = connect().get_experiment_by_name(model.name)
     query = f"tags.promoted = 'true' and params.`promote.alias` = '{alias}'"
     runs = connect().search_runs([experiment.experiment_id], query) if experiment else []
     # Earlier runs belong to a model of the same name that has been deleted.
-    created = registry.model().creation_timestamp / 1000
+    created = model.creation_timestamp / 1000
     return max((run for run in runs if _end_of(run) >= created), key=_end_of, default=None)
 
 
-def _end_of(run: Any) -> float:
+def _end_of(run: Run) -> float:
     return float(run.info.end_time or run.info.start_time) / 1000

@@ -1,4 +1,4 @@
-"""Moving an alias without asking the gate."""
+"""`corpusmill promote`: moves or unpins an alias without asking the promotion gate."""
 
 from typing import Annotated, NamedTuple
 
@@ -9,7 +9,7 @@ from corpusmill.recipe import Recipe
 from corpusmill.store import Store
 from corpusmill.tracking.alias import Alias
 from corpusmill.tracking.connection import mlflow_failures
-from corpusmill.tracking.registry import ModelRegistry, unregistered
+from corpusmill.tracking.registry import ModelRegistry, unregistered_error
 from corpusmill.tracking.repair import intact, repair_overwritten
 from corpusmill.utils.errors import InputError, suggest
 from corpusmill.utils.urls import redact
@@ -25,49 +25,49 @@ class Move(NamedTuple):
 @mlflow_failures()
 def promote_by_hand(name: str, number: int, alias: str, reason: str | None) -> Move:
     """Give a version the alias. An older version than the one that had it pins the alias."""
-    _check(name, alias)
+    _validate(name, alias)
     registry = ModelRegistry(name, Store.from_environment())
     with registry.turn():
         repair_overwritten(registry)
         version = intact(registry, registry.version(number))
-        moving = Alias(registry, alias)
-        holder = moving.holder
+        state = Alias(registry, alias)
+        holder = state.holder
         if holder != version:
             replaced = f", in place of version {holder.number}" if holder else ""
-            registry.record_verdict(version, f"Made {alias} by hand{replaced}{_why(reason)}")
+            registry.record_verdict(version, f"Made {alias} by hand{replaced}{_ending(reason)}")
             if holder:
-                lost = f"Lost {alias} to version {version.number} by hand{_why(reason)}"
+                lost = f"Lost {alias} to version {version.number} by hand{_ending(reason)}"
                 registry.record_verdict(holder, lost)
-        moving.move(version, by_hand=True)
-    return Move(holder.number if holder else None, version.number, moving.pinned)
+        state.move(version, by_hand=True)
+    return Move(holder.number if holder else None, version.number, state.pinned)
 
 
 @mlflow_failures()
 def unpin(name: str, alias: str, reason: str | None) -> bool:
     """Let the gate move the alias again, and return whether it was pinned."""
-    _check(name, alias)
+    _validate(name, alias)
     registry = ModelRegistry(name, Store.from_environment())
     if (aliases := registry.aliases()) is None:
-        raise unregistered(name)
+        raise unregistered_error(name)
     with registry.turn():
-        pinned = Alias(registry, alias)
-        if not pinned.pinned:
+        state = Alias(registry, alias)
+        if not state.pinned:
             if aliases and alias not in aliases:
                 hint = suggest(alias, aliases)
                 raise InputError(f"--alias: The model {name} has no alias '{alias}'. {hint}")
             return False
-        pinned.unpin()
-        if pinned.holder:
-            registry.record_verdict(pinned.holder, f"Unpinned {alias} by hand{_why(reason)}")
+        state.unpin()
+        if state.holder:
+            registry.record_verdict(state.holder, f"Unpinned {alias} by hand{_ending(reason)}")
     return True
 
 
-def _why(reason: str | None) -> str:
+def _ending(reason: str | None) -> str:
     return f": {redact(reason)}" if reason else "."
 
 
-def _check(name: str, alias: str) -> None:
-    """Both go into MLflow's queries, so they keep to the rules of a recipe."""
+def _validate(name: str, alias: str) -> None:
+    """Apply a recipe's rules to both, because they go into MLflow's queries unescaped."""
     try:
         TypeAdapter(Annotated[str, Recipe.model_fields["name"]]).validate_python(name)
     except ValidationError:

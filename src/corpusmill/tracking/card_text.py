@@ -1,4 +1,4 @@
-"""A version's model card: as its description, and read back from there and from its files."""
+"""Writes a model card as a version's description, and reads it back."""
 
 import re
 import textwrap
@@ -10,7 +10,7 @@ from corpusmill.data.roles import ALL_ROLES
 from corpusmill.tracking.model_card import MODEL_CARD
 from corpusmill.tracking.version import Version
 
-_MOST_CHARACTERS = 4900
+_MAX_DESCRIPTION_LENGTH = 4900
 _OPENING = "Model card:\n\n"
 _CUT = f"\n\nThe rest is in `{MODEL_CARD}`, among the version's files."
 _SETTINGS = "\nsettings:\n"
@@ -20,18 +20,18 @@ _INCOMPLETE = "note: This card was restored from the version's description, whic
 def as_description(card: str) -> str:
     # A description is Markdown, where an indented block shows every character as it is.
     shown = textwrap.indent(card, "    ")
-    if len(shown) > _MOST_CHARACTERS:
-        shown = shown[:_MOST_CHARACTERS].rpartition("\n")[0] + _CUT
+    if len(shown) > _MAX_DESCRIPTION_LENGTH:
+        shown = shown[:_MAX_DESCRIPTION_LENGTH].rpartition("\n")[0] + _CUT
     return _OPENING + shown
 
 
 def own_card(version: Version, in_folder: str | None) -> str | None:
-    """`in_folder` is the card among its files, which a later version may have overwritten."""
+    """The version's card: the one in its folder or, if that was overwritten, its description."""
     if in_folder and _parse(in_folder).get("digest") == version.digest:
         return in_folder
-    shown, cut, _ = version.description.removeprefix(_OPENING).partition(_CUT)
+    shown, was_cut, _ = version.description.removeprefix(_OPENING).partition(_CUT)
     card = textwrap.dedent(shown)
-    if cut:
+    if was_cut:
         card = _completed(card, in_folder or "")
     return card if _parse(card).get("digest") == version.digest else None
 
@@ -41,20 +41,22 @@ def train_files(card: str | None) -> dict[str, dict[str, int]]:
     content, found = _parse(card or ""), {}
     for corpus, splits in (content.get("data") or {}).items():
         files = splits.get("train", [])
-        written = content.get("settings", {}).get("data", {}).get(corpus, {}).get("train")
-        if files and not written:
+        split_settings = content.get("settings", {}).get("data", {}).get(corpus, {}).get("train")
+        if files and not split_settings:
             continue  # Without the settings, nothing says which files are line-aligned.
-        roles = [role for role in ALL_ROLES if role in (written or ())]
-        aligned = sum(len(written[role]) if role == "features" else 1 for role in roles) or 1
+        roles = [role for role in ALL_ROLES if role in (split_settings or ())]
+        # Line-aligned data has one file for each role, and one for each word feature.
+        per_role = [len(split_settings[role]) if role == "features" else 1 for role in roles]
+        size = sum(per_role) or 1
         found[corpus] = {
-            " + ".join(file["file"] for file in files[at : at + aligned]): files[at]["rows"]
-            for at in range(0, len(files), aligned)
+            " + ".join(file["file"] for file in files[at : at + size]): files[at]["rows"]
+            for at in range(0, len(files), size)
         }
     return found
 
 
 def _completed(beginning: str, overwritten_by: str) -> str:
-    """A card was only ever overwritten by a retry with the same settings, so those are its own."""
+    """Add the settings of the overwriting card, which came from a retry and so are the same."""
     head, reached_settings, _ = beginning.partition(_SETTINGS)
     if not reached_settings:
         # The last entry, such as a corpus with its files, may be cut anywhere.

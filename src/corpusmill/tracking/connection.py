@@ -1,4 +1,4 @@
-"""Where MLflow is. A client of our own leaves the caller's MLflow settings alone.
+"""MLflow's address, and a private client that leaves MLflow's global settings untouched.
 
 `plan` needs the address but not the library, so that is imported inside the functions.
 """
@@ -22,9 +22,6 @@ from corpusmill.utils.urls import redact
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-# With a server, MLflow would print links among the results, and so break `--json`.
-os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-
 
 def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or _stack_uri() or own_uri()
@@ -39,18 +36,18 @@ def database_uri() -> str | None:
 
 
 def connect() -> MlflowClient:
-    return _client(tracking_uri())
+    return client_for(tracking_uri())
 
 
 @contextmanager
 def mlflow_failures() -> Iterator[None]:
-    """Rewords them: the cause is nearly always a server that is down, not a fault in the code."""
+    """Turn MLflow's exceptions into a short RunError; the usual cause is a server that is down."""
     from mlflow.exceptions import MlflowException
 
     try:
         yield
     except MlflowException as error:
-        # What follows these words is the HTTP library's account of its retries.
+        # The text after "with exception" is only the HTTP library's log of its retries.
         cause = redact(error.message).replace(" with exception", "\n").partition("\n")[0]
         raise RunError(
             f"MLflow at {redact(tracking_uri())} is not working: {cause}\n"
@@ -59,7 +56,7 @@ def mlflow_failures() -> Iterator[None]:
 
 
 def check_experiment(name: str) -> str | None:
-    """The experiment's id, if there is one. A deleted one takes no runs, and blocks its name."""
+    """The experiment's id, if it exists. Raises if it was deleted, which blocks its name."""
     experiment = connect().get_experiment_by_name(name)
     if experiment and experiment.lifecycle_stage != "active":
         raise deleted_experiment(name, experiment.experiment_id)
@@ -79,7 +76,7 @@ def experiment_id(name: str) -> str:
     # Without a server to choose a place, MLflow would write into the working directory.
     served = tracking_uri().startswith(("http", "databricks")) and tracking_uri() != _stack_uri()
     location = None if served else (own_artifacts() / name).as_uri()
-    # Without this tag, MLflow's pages take the experiment for one about prompts and traces.
+    # Without this tag, MLflow's UI shows the experiment in its view for prompts and traces.
     tags = {"mlflow.experimentKind": "custom_model_development"}
     return str(connect().create_experiment(name, location, tags))
 
@@ -102,21 +99,18 @@ def own_artifacts() -> Path:
     return home() / "mlflow" / "artifacts"
 
 
-def set_up_own_database() -> None:
-    _client(own_uri())
-
-
 def _own_database() -> Path:
     return home() / "mlflow" / "mlflow.db"
 
 
 def _stack_uri() -> str | None:
+    """The address of the MLflow server that `corpusmill up` started, if it is running."""
     stack = running_stack()
     return stack.mlflow if stack else None
 
 
 @cache
-def _client(uri: str) -> MlflowClient:
+def client_for(uri: str) -> MlflowClient:
     from mlflow import MlflowClient
 
     if uri == _stack_uri():
@@ -126,5 +120,5 @@ def _client(uri: str) -> MlflowClient:
     with setting_up(_own_database()):
         upgrade_schema(_own_database())
         client = MlflowClient(uri, uri)
-        client.search_registered_models(max_results=1)  # The registry's tables come on first use.
+        client.search_registered_models(max_results=1)  # This creates the registry's tables.
         return client

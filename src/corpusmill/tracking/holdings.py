@@ -1,4 +1,4 @@
-"""Which models the registry holds, for gc to keep."""
+"""Lists the registered models, so that gc keeps their files."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from corpusmill.utils.errors import RunError
 
 class Holdings(NamedTuple):
     keys: set[str]
-    """Of the trainings behind all versions."""
+    """The finetune keys of all versions."""
     aliased: set[str]
     """The digests of the versions that have an alias."""
 
@@ -18,25 +18,16 @@ class Holdings(NamedTuple):
 def registered_models() -> Holdings:
     try:
         with mlflow_failures():
-            return _holdings()
+            models = list(all_pages(connect().search_registered_models))
+            found = list(all_pages(connect().search_model_versions))
     except RunError as error:
         cause = str(error).partition("\n")[0]
         raise RunError(
             f"{cause}\nNothing was freed, because only MLflow knows which models are registered."
         ) from None
-
-
-def _holdings() -> Holdings:
-    client = connect()
-    holders = {
-        (model.name, int(number))
-        for model in all_pages(client.search_registered_models)
-        for number in model.aliases.values()
-    }
-    versions = [
-        (found.name, Version.of(found)) for found in all_pages(client.search_model_versions)
-    ]
+    versions = {(each.name, int(each.version)): Version.of(each) for each in found}
+    holders = {(model.name, int(number)) for model in models for number in model.aliases.values()}
     return Holdings(
-        {version.key for _, version in versions},
-        {each.digest for name, each in versions if each.digest and (name, each.number) in holders},
+        keys={version.key for version in versions.values()},
+        aliased={v.digest for place, v in versions.items() if v.digest and place in holders},
     )

@@ -27,15 +27,15 @@ def public_settings(recipe: Recipe) -> dict[str, Any]:
 
 
 def has_all_data(job: Job, artifacts: Mapping[str, Artifact]) -> bool:
-    """Whether a card made from these would name every file."""
+    """Whether every corpus is among the artifacts, so that the card would list all files."""
     return all(f"ingest {corpus}" in artifacts for corpus in job.recipe.data)
 
 
 def model_card(job: Job, artifacts: Mapping[str, Artifact]) -> str:
-    """From the steps' own records, as the files may have changed since they were read."""
+    """Build the card from the artifacts, as the data files may have changed since ingestion."""
     keys = {name: artifact.read_json(MANIFEST)["key"] for name, artifact in artifacts.items()}
     data, scores = artifacts.get("transform"), artifacts.get("evaluate")
-    libraries = {name: at for key in keys.values() for name, at in key["libraries"].items()}
+    libraries = {name: v for key in keys.values() for name, v in key["libraries"].items()}
     card = {
         "format": 1,
         "name": job.recipe.name,
@@ -58,20 +58,20 @@ def model_card(job: Job, artifacts: Mapping[str, Artifact]) -> str:
             for corpus in job.recipe.data
             if (name := f"ingest {corpus}") in artifacts
         },
-        "settings": _filled(public_settings(job.recipe)),
+        "settings": _without_empty_lists(public_settings(job.recipe)),
     }
     return yaml.safe_dump(redact_json(card), allow_unicode=True, sort_keys=False, width=200)
 
 
 def _files(job: Job, corpus: str, ingested: Artifact, digests: list[str]) -> dict[str, Any]:
-    accounts, in_order = ingested.read_json("report.json"), iter(digests)
+    reports, in_order = ingested.read_json("report.json"), iter(digests)
     return {
         split: [
-            {"file": str(file), "digest": next(in_order), "rows": account["rows"]}
-            for part, account in zip(parts, accounts[split], strict=True)
-            for file in part.files
+            {"file": str(file), "digest": next(in_order), "rows": report["rows"]}
+            for source, report in zip(sources, reports[split], strict=True)
+            for file in source.files
         ]
-        for split, parts in job.parts[corpus].items()
+        for split, sources in job.parts[corpus].items()
     }
 
 
@@ -80,29 +80,24 @@ def _plugins(job: Job) -> Iterator[tuple[str, str]]:
     found = [(job.recipe.task, plugin_source_digest(job.recipe.objective))]
     for corpus, splits in job.parts.items():
         found += [(t["name"], t["source"]) for t in job.recipe.pipe(corpus).fingerprint("fixed")]
-        readers = (part.fingerprint() for parts in splits.values() for part in parts)
+        readers = (source.fingerprint() for sources in splits.values() for source in sources)
         found += [(reader.get("format", ""), reader["reader_source"]) for reader in readers]
     return ((name, digest) for name, digest in found if digest)
 
 
-def _filled(settings: dict[str, Any]) -> dict[str, Any]:
-    """Each split has an empty list for every role, which would bury the rest."""
+def _without_empty_lists(settings: dict[str, Any]) -> dict[str, Any]:
+    """Each split has an empty list for every unused role, which would clutter the card."""
     return {
-        key: _filled(value) if isinstance(value, dict) else value
+        key: _without_empty_lists(value) if isinstance(value, dict) else value
         for key, value in settings.items()
         if value != []
     }
 
 
-def _without_secrets(value: Any) -> Any:
-    """Plug-ins and pass-through arguments can take a credential as a setting."""
+def _without_secrets(value: Any, key: str = "") -> Any:
+    """Mask credentials, which plug-ins can take as settings."""
     if isinstance(value, list):
         return [_without_secrets(inner) for inner in value]
-    if not isinstance(value, dict):
-        return value
-    return {
-        key: "***"
-        if isinstance(inner, str) and _SECRET_KEY.search(key)
-        else _without_secrets(inner)
-        for key, inner in value.items()
-    }
+    if isinstance(value, dict):
+        return {name: _without_secrets(inner, name) for name, inner in value.items()}
+    return "***" if isinstance(value, str) and _SECRET_KEY.search(key) else value

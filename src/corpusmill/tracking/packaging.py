@@ -1,4 +1,4 @@
-"""An export as a model that MLflow can load and serve."""
+"""Saves an export as an MLflow pyfunc model."""
 
 import warnings
 from pathlib import Path
@@ -18,6 +18,6 @@ def save_pyfunc(export: Path, folder: Path) -> None:
         python_model=str(Path(__file__).with_name("pyfunc_model.py")),
         artifacts={"export": str(export)},
         signature=ModelSignature(params=ParamSchema([ParamSpec("corpus", "string", "")])),
-        # Not corpusmill itself: on a package index, that name may be a stranger's.
+        # corpusmill is not listed, because someone else may own that name on a package index.
         pip_requirements=[f"{name}=={release_of(name)}" for name in ("torch", "transformers")],
     )

@@ -1,4 +1,4 @@
-"""Copying what the steps stored to one MLflow run. Doing it twice changes nothing."""
+"""Copies the steps' artifacts to an MLflow run. Publishing twice changes nothing."""
 
 import json
 import logging
@@ -29,14 +29,14 @@ from corpusmill.vocab.stored import VOCAB_FILES
 
 logger = logging.getLogger(__name__)
 
-_MOST_CHARACTERS = 5000
+_MAX_VALUE_LENGTH = 5000
 _SECONDS_BETWEEN_LIVE_WRITES = 3
 
 _parent: ContextVar[str | None] = ContextVar("parent", default=None)
 
 
 class Publisher:
-    """The MLflow run for the work of a flow run: see `runs`. A closed run is left as it is."""
+    """Writes to the MLflow run that `runs.find_run` picks, unless that run is read-only."""
 
     def __init__(
         self,
@@ -48,25 +48,24 @@ class Publisher:
         training: str | None = None,
         failed: bool = False,
     ) -> None:
-        """`artifacts` are those of the steps that have finished, by step name, and `training` is
-        the key of a finetune step that has not."""
+        """`artifacts` are the finished steps by name. `training` is a running finetune's key."""
         self._job = job
         self._client = connect()
         self._settings = public_settings(job.recipe)
         self._params = {_key(name): _text(value) for name, value in _flatten(self._settings)}
         tags = _digests(job, artifacts or {}) | {runs.SETTINGS: digest_json(self._settings)}
-        tags |= {runs.TRAINING: training} if training else {}
+        if training:
+            tags[runs.TRAINING] = training
         with job.store.lock(f"experiment-{job.recipe.name}"):
             experiment = experiment_id(job.recipe.name)
             earlier = runs.runs_of(experiment, flow_run_id)
-            found = runs.run_for(runs.Work(self._params, tags, failed), earlier)
-            if found is None:
+            run, self._read_only = runs.find_run(earlier, self._params, tags, failed=failed)
+            if run is None:
                 runs.end_abandoned(earlier)
-                tags |= {runs.FLOW_RUN: flow_run_id}
-                tags |= {MLFLOW_PARENT_RUN_ID: parent} if (parent := _parent.get()) else {}
-                created = self._client.create_run(experiment, run_name=flow_run_name, tags=tags)
-                found = runs.Found(created, closed=False)
-            run, self._closed = found
+                tags[runs.FLOW_RUN] = flow_run_id
+                if parent := _parent.get():
+                    tags[MLFLOW_PARENT_RUN_ID] = parent
+                run = self._client.create_run(experiment, run_name=flow_run_name, tags=tags)
             self.run_id: str = run.info.run_id
             self.tag({name: value for name, value in tags.items() if name not in run.data.tags})
         self._earlier_metrics = set(run.data.metrics)
@@ -80,7 +79,7 @@ class Publisher:
         with_card: bool = True,
     ) -> None:
         """`artifacts` are those of the steps that have finished, by step name."""
-        if self._closed:
+        if self._read_only:
             return
         self._publish_settings()
         self.tag(_digests(self._job, artifacts))
@@ -91,10 +90,11 @@ class Publisher:
             self.log_curve((point["step"], point["values"]) for point in training.pop("curve"))
             self.tag({f"training.{name}": value for name, value in training.items()})
         for name, artifact in artifacts.items():
-            if name.split()[0] == "evaluate":
-                self._log_metrics(artifact, "" if name == "evaluate" else "rival.")
-        if "evaluate" in artifacts:
-            self._publish_reports(artifacts["evaluate"])
+            if name == "evaluate":
+                self._log_metrics(artifact, "")
+                self._publish_reports(artifact)
+            elif name.startswith("evaluate "):
+                self._log_metrics(artifact, "rival.")
         if floor:
             self._log_metrics(floor, "floor.")
         if "finetune" in artifacts and with_card:
@@ -102,7 +102,7 @@ class Publisher:
 
     @contextmanager
     def as_parent(self) -> Iterator[None]:
-        """MLflow shows the runs that begin inside under this one."""
+        """Nest the runs that are created inside this block under this run."""
         before = _parent.set(self.run_id)
         try:
             yield
@@ -110,12 +110,12 @@ class Publisher:
             _parent.reset(before)
 
     def log_table(self, table: Mapping[str, Any], path: str) -> None:
-        """The run's only table. MLflow's own `log_table` would append to it on a retry."""
+        """Log the run's only table. MLflow's own `log_table` would append to it on a retry."""
         self._client.log_dict(self.run_id, dict(table), path)
         self._show_as_tables([path])
 
     def log_curve(self, points: Iterable[tuple[int, Mapping[str, float]]]) -> None:
-        if self._closed:
+        if self._read_only:
             return
         now = int(time.time() * 1000)
         metrics = []
@@ -131,11 +131,11 @@ class Publisher:
 
     def tag(self, values: Mapping[str, Any]) -> None:
         tags = [RunTag(_key(name), _text(value)) for name, value in values.items()]
-        if tags and not self._closed:
+        if tags and not self._read_only:
             self._client.log_batch(self.run_id, tags=tags)
 
     def finish(self, status: str) -> None:
-        if not self._closed:
+        if not self._read_only:
             self._client.set_terminated(self.run_id, status)
 
     def _earlier_steps(self, metric: str) -> set[int]:
@@ -149,8 +149,8 @@ class Publisher:
         self._client.log_text(self.run_id, text, "recipe.json")
 
     def _publish_data(self, artifacts: Mapping[str, Artifact]) -> None:
-        data, vocab, tokenizer = map(artifacts.get, ("transform", "vocab", "tokenizer"))
-        assert data is not None
+        data = artifacts["transform"]
+        vocab, tokenizer = artifacts.get("vocab"), artifacts.get("tokenizer")
         page = DataReport(self._job, data, vocab, tokenizer).html()
         self._client.log_text(self.run_id, page, "reports/data.html")
         rows = PreparedData(data).rows
@@ -160,8 +160,8 @@ class Publisher:
                 self._client.log_artifact(self.run_id, str(vocab.fetch(name)), "vocab")
         if tokenizer:
             for name in tokenizer.files:
-                place = Path(name).parent.name or "reports/tokenizer"
-                self._client.log_artifact(self.run_id, str(tokenizer.folder / name), place)
+                destination = Path(name).parent.name or "reports/tokenizer"
+                self._client.log_artifact(self.run_id, str(tokenizer.folder / name), destination)
 
     def _log_metrics(self, scores: Artifact, prefix: str) -> None:
         summary = scores.read_json(METRICS)
@@ -189,8 +189,8 @@ class Publisher:
 
 
 class LiveCurve:
-    """Shows the losses in MLflow as training goes. It never fails a run: the trainer stores the
-    whole curve, and `Publisher.publish` fills in what is missing."""
+    """Logs losses to MLflow during training. Errors are ignored, because the trainer stores the
+    whole curve and `Publisher.publish` logs the missing points afterwards."""
 
     def __init__(self, open_run: Callable[[], Publisher]) -> None:
         self._open_run = open_run
@@ -215,7 +215,8 @@ class LiveCurve:
 
 def _digests(job: Job, artifacts: Mapping[str, Artifact]) -> dict[str, str]:
     tags = {_key(f"digest.{name}"): artifact.digest() for name, artifact in artifacts.items()}
-    tags |= {"digest.base": job.base.digest} if job.base else {}
+    if job.base:
+        tags["digest.base"] = job.base.digest
     if "finetune" in artifacts:
         tags[runs.TRAINING] = artifacts["finetune"].path.name
     return tags
@@ -230,10 +231,10 @@ def _flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _key(name: str) -> str:
-    """MLflow refuses most punctuation in a key, and anything that reads as a relative path."""
+    """Replace the characters that MLflow does not allow in a key."""
     return re.sub(r"[^\w .-]", "_", name)[:250]
 
 
 def _text(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text[:_MOST_CHARACTERS]
+    return text[:_MAX_VALUE_LENGTH]

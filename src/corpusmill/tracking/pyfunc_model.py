@@ -11,7 +11,7 @@ from corpusmill import InputError, load_model
 
 
 class RawTextModel(PythonModel):
-    # Else MLflow warns, at every load, that it cannot derive a schema from `predict`.
+    # Without this, MLflow warns, at every load, that it cannot derive a schema from `predict`.
     _skip_type_hint_validation = True
 
     def load_context(self, context: PythonModelContext) -> None:
@@ -22,18 +22,18 @@ class RawTextModel(PythonModel):
         corpus = (params or {}).get("corpus") or None
         try:
             answers = self._model.predict(_inputs(model_input), corpus)
-        except InputError as error:  # So that the server answers with it, and no traceback.
+        except InputError as error:  # The server then returns the message without a traceback.
             raise MlflowException.invalid_parameter_value(str(error)) from None
         return [answer["prediction"] for answer in answers]
 
 
-def _inputs(given: Any) -> Any:
-    if hasattr(given, "columns"):  # A data frame; one column is the text, whatever its name.
-        return _plain(given.iloc[:, 0] if len(given.columns) == 1 else given.to_dict("records"))
-    if isinstance(given, dict) and all(getattr(column, "ndim", 0) for column in given.values()):
-        given = [dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True)]
-    given = _plain(given)
-    return [given] if isinstance(given, str | dict) else given
+def _inputs(data: Any) -> Any:
+    if hasattr(data, "columns"):  # A data frame; one column is the text, whatever its name.
+        return _plain(data.iloc[:, 0] if len(data.columns) == 1 else data.to_dict("records"))
+    if isinstance(data, dict) and all(getattr(column, "ndim", 0) for column in data.values()):
+        data = [dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True)]
+    data = _plain(data)
+    return [data] if isinstance(data, str | dict) else data
 
 
 def _plain(value: Any) -> Any:

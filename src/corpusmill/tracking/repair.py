@@ -1,4 +1,4 @@
-"""Checking the files that MLflow serves, and restoring them from the store."""
+"""Checks the files that MLflow serves for a version, and restores them from the store."""
 
 import logging
 from collections import defaultdict
@@ -16,12 +16,13 @@ logger = logging.getLogger(__name__)
 
 
 def intact(registry: ModelRegistry, version: Version, export: Artifact | None = None) -> Version:
-    """The version, once MLflow serves the files that were registered. Call it in `turn`.
+    """Return the version after checking and restoring its files. Call it in `ModelRegistry.turn`.
 
-    Where it can be repaired only at another version's cost, this is a copy under a new number.
+    If another version uses the same folder, this one moves to a new folder. That takes access to
+    MLflow's database; without it, a copy is registered under a new number and returned instead.
     """
     stored, files = registry.stored(version), registry.files(version)
-    if files.hold(version.digest):
+    if files.match(version.digest):
         return version
     export = export or stored
     shared = any(
@@ -29,17 +30,17 @@ def intact(registry: ModelRegistry, version: Version, export: Artifact | None = 
         for other in registry.versions()
     )
     database = database_uri()
-    if shared and not database and (copies := registry.versions(COPY_OF, str(version.number))):
+    needs_copy = shared and not database
+    if needs_copy and (copies := registry.versions(COPY_OF, str(version.number))):
         return intact(registry, copies[-1], export)
     if export is None:
-        raise registry.beyond_repair(version)
+        raise registry.files_lost_error(version)
     card = registry.card(version)
     files = files.beside(str(version.digest)) if shared else files
     files.upload(export, card)
-    if shared and not database:
-        copy = registry.create(
-            files, version.run_id, version.tags | {COPY_OF: str(version.number)}, card
-        )
+    if needs_copy:
+        tags = version.tags | {COPY_OF: str(version.number)}
+        copy = registry.create(files, version.run_id, tags, card)
         logger.warning(
             "A later version overwrote the files of version %d, and MLflow's server cannot give a "
             "version another folder. Version %d is a restored copy, and takes its place.",
@@ -48,15 +49,15 @@ def intact(registry: ModelRegistry, version: Version, export: Artifact | None = 
         )
         return copy
     if shared and database:
-        _move(database, registry.name, version.number, files.uri)
+        _set_folder(database, registry.name, version.number, files.uri)
     logger.warning("Restored the damaged files of version %d from the store.", version.number)
     return registry.version(version.number)
 
 
 def repair_overwritten(registry: ModelRegistry) -> None:
-    """An earlier release put a retried run's new version into the folder of the one before."""
+    """Repair the versions that release 0.1.0 overwrote with a retried run's new version."""
     if not database_uri():
-        return  # A copy is only worth its number when it gets an alias.
+        return  # The repair would register copies, so it waits until a version gets an alias.
     by_folder = defaultdict(list)
     for version in registry.versions():
         if version.digest:
@@ -70,16 +71,12 @@ def repair_overwritten(registry: ModelRegistry) -> None:
             intact(registry, sharing[-1])
 
 
-def _move(database: str, name: str, number: int, folder: str) -> None:
-    """MLflow has no call that changes where a version's files are."""
-    change = (
-        update(SqlModelVersion)
-        .filter_by(name=name, version=number)
-        .values(source=folder, storage_location=folder)
-    )
+def _set_folder(database: str, name: str, number: int, folder: str) -> None:
+    """Write to MLflow's database, because no API changes the folder of a version."""
+    row = update(SqlModelVersion).filter_by(name=name, version=number)
     engine = create_sqlalchemy_engine(database)
     try:
         with engine.begin() as connection:
-            connection.execute(change)
+            connection.execute(row.values(source=folder, storage_location=folder))
     finally:
         engine.dispose()

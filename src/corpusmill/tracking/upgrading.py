@@ -1,4 +1,4 @@
-"""Bringing our own MLflow database up to a newer MLflow, which would refuse to open it."""
+"""Migrates corpusmill's MLflow database, because a newer MLflow refuses an old schema."""
 
 import logging
 import sqlite3
@@ -11,7 +11,7 @@ logger = logging.getLogger(__name__)
 
 
 def upgrade_schema(database: Path) -> None:
-    """MLflow's migrations are no transaction, so they run on a copy. The old file is kept."""
+    """Migrate a copy, because MLflow's migrations are not atomic. The old file is kept."""
     if not database.exists():
         return
     from alembic.util import CommandError
@@ -21,20 +21,21 @@ def upgrade_schema(database: Path) -> None:
         [(revision,)] = old.execute("SELECT version_num FROM alembic_version")
         if revision == utils._get_latest_schema_revision():
             return
-        kept, draft = (database.with_suffix(f".{name}.db") for name in (revision, "upgrading"))
-        for copy in (kept, draft):
+        kept = database.with_suffix(f".{revision}.db")
+        migrated = database.with_suffix(".upgrading.db")
+        for copy in (kept, migrated):
             with closing(sqlite3.connect(copy)) as target:
                 old.backup(target)
-    engine = utils.create_sqlalchemy_engine(f"sqlite:///{draft}")
+    engine = utils.create_sqlalchemy_engine(f"sqlite:///{migrated}")
     try:
         utils._upgrade_db(engine)
     except CommandError:
         kept.unlink()
         raise RunError(f"{database} was written by a newer MLflow. Upgrade mlflow.") from None
     else:
-        with closing(sqlite3.connect(draft)) as new, closing(sqlite3.connect(database)) as target:
-            new.backup(target)  # One transaction, which other open connections see too.
+        with closing(sqlite3.connect(migrated)) as new, closing(sqlite3.connect(database)) as live:
+            new.backup(live)  # Unlike a rename, this is safe while other connections are open.
     finally:
         engine.dispose()
-        draft.unlink()
+        migrated.unlink()
     logger.info("Upgraded MLflow's database. The old one is kept as %s.", kept)

@@ -1,6 +1,5 @@
 """A registered version, as its tags describe it. `plan` reads this, so it imports no MLflow."""
 
-import json
 import re
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -9,9 +8,7 @@ from corpusmill.utils.errors import InputError
 
 DIGEST = "corpusmill.digest"
 KEY = "corpusmill.key"
-FORMAT = "corpusmill.format"
 TASK = "corpusmill.task"
-ROWS = "corpusmill.rows"
 COPY_OF = "corpusmill.copy_of"
 VERDICT = "verdict"
 DECISION = "decision."
@@ -28,23 +25,23 @@ class Version:
 
     @classmethod
     def of(cls, found: Any) -> Self:
-        """From MLflow's record of a version."""
+        """Convert MLflow's `ModelVersion`."""
         description = found.description or ""
         return cls(int(found.version), dict(found.tags), found.run_id, description, found.source)
 
     @property
     def digest(self) -> str | None:
-        """Of the export's files; None for a version that corpusmill did not register."""
+        """The digest of the export's files; None if corpusmill did not register the version."""
         return self.tags.get(DIGEST)
 
     @property
     def key(self) -> str:
-        """Where the store that trained it keeps the export."""
+        """The cache key of the finetune step that made it."""
         return self.tags.get(KEY, "")
 
     @property
     def verdict(self) -> str:
-        """The reason for the last decision about it."""
+        """The reason for the last decision to promote it or not."""
         return self.tags.get(VERDICT, "")
 
     @property
@@ -57,11 +54,6 @@ class Version:
         """Older versions have it only in their model card, and a few have no card."""
         in_card = re.search(r"^    task: (\S+)$", self.description, re.MULTILINE)
         return self.tags.get(TASK) or (in_card[1] if in_card else None)
-
-    @property
-    def rows(self) -> dict[str, int] | None:
-        """The rows read from each corpus's train files. Older versions have them in their card."""
-        return dict(json.loads(self.tags[ROWS])) if ROWS in self.tags else None
 
 
 def not_ours(name: str, number: int) -> InputError:

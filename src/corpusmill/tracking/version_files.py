@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
@@ -22,30 +21,30 @@ class VersionFiles:
     def __init__(self, uri: str, store: Store) -> None:
         self.uri = uri
         self._store = store
-        self._remote: Any = get_artifact_repository(uri, tracking_uri=tracking_uri())
+        self._remote = get_artifact_repository(uri, tracking_uri=tracking_uri())
 
     def beside(self, digest: str) -> "VersionFiles":
-        """A folder next to this one, in which no other model's files are ever put."""
+        """A sibling folder named after `digest`, so that no other model is ever written to it."""
         return VersionFiles(f"{self.uri.rpartition('/')[0]}/{MODEL}-{digest[:16]}", self._store)
 
     def is_empty(self) -> bool:
         return not self._names()
 
-    def hold(self, digest: str | None) -> bool:
+    def match(self, digest: str | None) -> bool:
         """Whether MLflow would load the export with this digest from here."""
         if not self._names() >= _LOADER | {_EXPORTS}:
             return False
-        with self._on_this_machine(_EXPORTS) as exports:
+        with self._local_path(_EXPORTS) as exports:
             return Artifact.of(exports).digest(MODEL) == digest
 
     def download_export(self, folder: Path) -> None:
-        """As the sub-folder `model`. Lost files leave `folder` empty."""
+        """Download the export to `folder/model`. If its files are lost, `folder` stays empty."""
         if f"{_EXPORTS}/{MODEL}" in self._names(_EXPORTS):
             exports = VersionFiles(f"{self.uri}/{_EXPORTS}", self._store)
             exports._remote.download_artifacts(MODEL, str(folder))
 
     def upload(self, export: Artifact, card: str | None) -> None:
-        """Replaces what is there: a file left over would become part of the model."""
+        """Delete the old export first, because a leftover file would become part of the model."""
         with self._store.attempt("pyfunc") as folder:
             save_pyfunc(export.folder / MODEL, folder)
             if card:
@@ -57,10 +56,10 @@ class VersionFiles:
     def read_card(self) -> str | None:
         if MODEL_CARD not in self._names():
             return None
-        with self._on_this_machine(MODEL_CARD) as file:
+        with self._local_path(MODEL_CARD) as file:
             return file.read_text(encoding="utf-8", errors="replace")
 
-    def write_export_config(self, card: str) -> None:
+    def write_card(self, card: str) -> None:
         with self._store.attempt("card") as folder:
             (folder / MODEL_CARD).write_text(card, encoding="utf-8")
             self._remote.log_artifact(str(folder / MODEL_CARD))
@@ -69,7 +68,7 @@ class VersionFiles:
         return {file.path for file in self._remote.list_artifacts(folder)}
 
     @contextmanager
-    def _on_this_machine(self, name: str) -> Iterator[Path]:
+    def _local_path(self, name: str) -> Iterator[Path]:
         if isinstance(self._remote, LocalArtifactRepository):
             yield Path(self._remote.artifact_dir, name)
             return
