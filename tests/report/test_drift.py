@@ -100,7 +100,7 @@ def test_drift_stops_the_run_with_files_line_and_cure_across_shards(report, pair
     targets = slipped(multi30k["de"], 19_950, 100, filler="Eine Zeile zu viel.")
     message, line = stop(report({"train": pairs(multi30k["en"], targets)}))
     assert line == 19_951
-    assert "pairs.en" in message and "each target stands 1 line above its source" in message
+    assert "pairs.en" in message and "each target is 1 line above its source" in message
     assert "missing, extra or split line" in message and "`checks.alignment: false`" in message
 
 

@@ -1,4 +1,4 @@
-"""Where every row of a corpus went."""
+"""Counts the rows that were kept, dropped, held out or relabelled, for the data report."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,52 +13,42 @@ from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.preprocessing.holdout import HeldOut
 from corpusmill.preprocessing.masks import KEPT, OVERLAP, ShardSplit
 from corpusmill.preprocessing.preparing import samples
-from corpusmill.preprocessing.relabelling import MOST_LABELS, LabelCount
+from corpusmill.preprocessing.relabelling import MAX_LABELS, LabelCount
 
 _SAMPLES = 3
 
 
-def account_for_split(pieces: Sequence[ShardSplit], transforms: Sequence[str]) -> dict[str, Any]:
-    """`arrived` less all that is dropped, merged or overlapping is `rows`."""
+def account_for_split(shards: Sequence[ShardSplit], transforms: Sequence[str]) -> dict[str, Any]:
+    """`rows` is what remains of `arrived` after dropping, merging and overlap removal."""
     steps = []
     for position, name in enumerate(transforms):
         statistics: Counter[str] = Counter()
-        shown: list[dict[str, Any]] = []
-        for piece in pieces:
-            for own in piece.account["transforms"][position : position + 1]:
+        examples: list[dict[str, Any]] = []
+        for shard in shards:
+            if shard.split != "test":  # Test rows are stored untransformed.
+                own = shard.stats["transforms"][position]
                 statistics.update(own["statistics"])
-                shown += [{**sample, "origin": piece.origin} for sample in own["samples"]]
-        duplicates = _dropped_for(pieces, position)
-        steps.append(
-            {
-                "name": name,
-                "dropped": statistics.pop("dropped", 0) + duplicates["rows"],
-                "statistics": dict(statistics),
-                "samples": (shown + duplicates["samples"])[:_SAMPLES],
-            }
-        )
+                examples += [{**sample, "origin": shard.origin} for sample in own["samples"]]
+        duplicates = _dropped_for(shards, position)
+        step = {"name": name, "dropped": statistics.pop("dropped", 0) + duplicates["rows"]}
+        examples += duplicates["samples"]
+        steps.append({**step, "statistics": dict(statistics), "samples": examples[:_SAMPLES]})
     return {
-        "arrived": sum(piece.account["rows"] for piece in pieces),
+        "arrived": sum(shard.stats["rows"] for shard in shards),
         "transforms": steps,
-        "overlap": _dropped_for(pieces, OVERLAP),
-        "rows": _count(pieces, KEPT),
+        "overlap": _dropped_for(shards, OVERLAP),
+        "rows": _count(shards, KEPT),
     }
 
 
 def account_for_holdout(held_out: Mapping[str, Mapping[str, HeldOut]]) -> dict[str, Any]:
     """By corpus and split. `keys` and `shared` count distinct inputs, or groups."""
-    return {
-        corpus: {
-            split: {
-                "fraction": each.fraction,
-                "capped": each.capped,
-                "keys": len(each.draws),
-                "shared": each.shared,
-            }
-            for split, each in splits.items()
-        }
-        for corpus, splits in held_out.items()
-    }
+    report: dict[str, dict[str, Any]] = {corpus: {} for corpus in held_out}
+    for corpus, splits in held_out.items():
+        for split, each in splits.items():
+            counts = {"keys": len(each.hashes), "shared": each.shared}
+            report[corpus][split] = {"fraction": each.fraction, "capped": each.capped, **counts}
+    return report
 
 
 def account_for_labels(
@@ -81,7 +71,7 @@ def account_for_labels(
 
 
 def why_none_is_left(corpus: dict[str, Any]) -> str:
-    """The causes and the cure, for a corpus whose training rows have all gone."""
+    """Explain why a corpus has no training rows left, and what to do about it."""
     train = corpus["splits"]["train"]
     read = sum(file["rows"] for file in corpus["files"]["train"])
     unwanted = corpus["labels"]["dropped"].get("train", 0)
@@ -89,7 +79,7 @@ def why_none_is_left(corpus: dict[str, Any]) -> str:
     lost["were dropped by labels.map"] = unwanted
     for step in train["transforms"]:
         lost[f"were dropped by {step['name']}"] += step["dropped"]
-    lost["also stand in valid or test"] = overlap = train["overlap"]["rows"]
+    lost["are also in valid or test"] = overlap = train["overlap"]["rows"]
     causes = ", ".join(f"{count:,} {cause}" for cause, count in (+lost).items())
     hint = "Loosen the filters."
     if not train["arrived"]:
@@ -99,34 +89,28 @@ def why_none_is_left(corpus: dict[str, Any]) -> str:
     return f"of {read:,} rows, {causes}. {hint}"
 
 
-def first_labels(pieces: Sequence[ShardSplit]) -> list[dict[str, Any]]:
-    """Each distinct label of each split, and where it first stands."""
+def first_labels(shards: Sequence[ShardSplit]) -> list[dict[str, Any]]:
+    """Each distinct label of each split, with the file and line of its first row."""
     first: dict[tuple[str, str], dict[str, Any]] = {}
-    for piece in pieces:
-        for value, _, line in piece.account["labels"] if len(first) < MOST_LABELS else ():
-            first.setdefault(
-                (piece.split, repr(value)),
-                {
-                    "value": value,
-                    "split": piece.split,
-                    "corpus": piece.corpus,
-                    "origin": piece.origin,
-                    "line": line,
-                },
-            )
+    for shard in shards:
+        if len(first) >= MAX_LABELS:
+            break
+        where = {"split": shard.split, "corpus": shard.corpus, "origin": shard.origin}
+        for value, _, line in shard.stats["labels"]:
+            first.setdefault((shard.split, repr(value)), {"value": value, **where, "line": line})
     return list(first.values())
 
 
-def _count(pieces: Sequence[ShardSplit], reason: int) -> int:
-    return sum(int((piece.drop_reasons == reason).sum()) for piece in pieces)
+def _count(shards: Sequence[ShardSplit], reason: int) -> int:
+    return sum(int((shard.drop_reasons == reason).sum()) for shard in shards)
 
 
-def _dropped_for(pieces: Sequence[ShardSplit], reason: int) -> dict[str, Any]:
-    shown: list[dict[str, Any]] = []
-    for piece in pieces:
-        positions = np.flatnonzero(piece.drop_reasons == reason)[: _SAMPLES - len(shown)]
+def _dropped_for(shards: Sequence[ShardSplit], reason: int) -> dict[str, Any]:
+    examples: list[dict[str, Any]] = []
+    for shard in shards:
+        positions = np.flatnonzero(shard.drop_reasons == reason)[: _SAMPLES - len(examples)]
         if len(positions):
-            lines = pa.array(piece.marks("_line")[positions])
-            rows = piece.rows().take(positions).append_column("_line", lines)
-            shown += [{**sample, "origin": piece.origin} for sample in samples(rows)]
-    return {"rows": _count(pieces, reason), "samples": shown}
+            lines = pa.array(shard.metadata("_line")[positions])
+            rows = shard.rows().take(positions).append_column("_line", lines)
+            examples += [{**sample, "origin": shard.origin} for sample in samples(rows)]
+    return {"rows": _count(shards, reason), "samples": examples}

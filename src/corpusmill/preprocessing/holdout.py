@@ -1,35 +1,30 @@
-"""Which rows are held out.
+"""Chooses the rows that are held out from the training files for valid and test.
 
-Each row has a draw: a 64-bit hash of its input, or of its group. Test takes the lowest draws and
-valid the highest, each up to a limit. Limits only fall as a corpus grows, so a row can move from
-a held-out split to train, and never back or to the other held-out split.
+Each row has a split hash: a uniform 64-bit hash of its input, or of its group. Test takes the
+lowest hashes and valid the highest, each up to a limit. Limits only fall as a corpus grows, so a
+row can move from a held-out split to train, but never back or to the other held-out split.
 """
-
-from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from corpusmill.config.sections import SMALLEST_TEST_FRACTION, TEST_FRACTIONS
 from corpusmill.data.hashing import row_hashes, table_hashes
+from corpusmill.objectives import Objective
 
-if TYPE_CHECKING:
-    from corpusmill.objectives import Objective
+_MIN_HELD_OUT = 5
 
-FEWEST_HELD_OUT = 5
-
-Draws = Callable[[], Iterable[np.ndarray]]
-"""The draws of a corpus's training files, one shard at a time."""
+HashReader = Callable[[], Iterable[np.ndarray]]
+"""Yields the split hashes of a corpus's training files, one shard at a time."""
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """What one corpus gives to one split."""
+    """The rows that one corpus holds out for one split."""
 
     fraction: float
     capped: bool
@@ -40,43 +35,40 @@ class HeldOut:
     The exact limit of a capped split falls with every append. This one is rounded up to a power
     of two, so it changes only when the corpus has doubled.
     """
-    draws: np.ndarray
-    """The distinct draws that are held out."""
+    hashes: np.ndarray
+    """The distinct hashes that are held out."""
     shared: int
     """How many more would be, if another corpus did not train on them."""
 
 
-def draws(rows: pa.Table, task: type[Objective]) -> np.ndarray:
-    """A uniform 64-bit number for each row, equal within a group."""
+def split_hashes(rows: pa.Table, task: type[Objective]) -> np.ndarray:
+    """The split hash of each row."""
     if "_group" in rows.column_names:
         return row_hashes(rows, ["_group"])
     return row_hashes(rows, task.split_by) if task.split_by else table_hashes(task.input_key(rows))
 
 
 def choose(
-    corpora: Mapping[str, Draws], wanted: Mapping[str, Mapping[str, float | None]], max_rows: int
+    corpora: Mapping[str, HashReader],
+    wanted: Mapping[str, Mapping[str, float | None]],
+    max_rows: int,
 ) -> dict[str, dict[str, HeldOut]]:
-    """By corpus and split. `wanted` has the fractions, with None for the default.
+    """The held-out rows by corpus and split. `wanted` has the fractions; None is the default.
 
-    A draw that stands in several corpora is held out only if all of them would hold it out.
-    The opposite rule would take a trained input away when a small corpus gains a copy of it.
+    An input that occurs in several corpora is held out only if all of them would hold it out.
+    Otherwise it could move from train to test when a small corpus gains a copy of it.
     """
-    fractions = {
-        (corpus, split): _default_fraction(corpora[corpus]) if fraction is None else fraction
-        for corpus in corpora
-        for split, fraction in wanted[corpus].items()
-    }
-    lowest = {
-        (corpus, split): _lowest_ranks(corpora[corpus], split, _limit(fraction), max_rows)
-        for (corpus, split), fraction in fractions.items()
-    }
     chosen: dict[str, dict[str, HeldOut]] = {corpus: {} for corpus in corpora}
-    for split in dict.fromkeys(split for _, split in fractions):
-        own = {c: np.unique(lowest.get((c, split), np.empty(0, np.uint64))) for c in corpora}
-        trained = _trained_on_elsewhere(corpora, split, own)
-        for corpus in (corpus for corpus in corpora if split in wanted[corpus]):
-            fraction, ranks = fractions[corpus, split], own[corpus]
-            capped = len(lowest[corpus, split]) == max_rows
+    for split in dict.fromkeys(split for splits in wanted.values() for split in splits):
+        fractions, lowest = {}, {}
+        for corpus, shards in corpora.items():
+            if split in wanted[corpus]:
+                given = wanted[corpus][split]
+                fractions[corpus] = _default_fraction(shards) if given is None else given
+                lowest[corpus] = _lowest_ranks(shards, split, _limit(fractions[corpus]), max_rows)
+        trained = _trained_on_elsewhere(corpora, split, lowest)
+        for corpus, fraction in fractions.items():
+            ranks, capped = np.unique(lowest[corpus]), len(lowest[corpus]) == max_rows
             limit = _limit(fraction)
             if capped:
                 limit = min(limit, 1 << int(ranks[-1]).bit_length())
@@ -86,72 +78,75 @@ def choose(
     return chosen
 
 
-def are_candidates(drawn: np.ndarray, limits: Mapping[str, int]) -> np.ndarray:
-    """Which rows rank below the `candidate_limit` of a split."""
-    below = [_ranks(drawn, split) < np.uint64(limit) for split, limit in limits.items()]
+def are_candidates(hashes: np.ndarray, limits: Mapping[str, int]) -> np.ndarray:
+    """A mask of the rows that rank below the `candidate_limit` of any split."""
+    below = [_ranks(hashes, split) < np.uint64(limit) for split, limit in limits.items()]
     return np.asarray(np.any(below, axis=0))
 
 
-def splits_of(drawn: np.ndarray, held_out: Mapping[str, HeldOut]) -> np.ndarray:
+def splits_of(hashes: np.ndarray, held_out: Mapping[str, HeldOut]) -> np.ndarray:
     """The name of each row's split."""
-    held = [np.isin(drawn, each.draws) for each in held_out.values()]
+    held = [np.isin(hashes, each.hashes) for each in held_out.values()]
     return np.select(held, list(held_out), "train")
 
 
-def _ranks(drawn: np.ndarray, split: str) -> np.ndarray:
-    """A split takes its lowest ranks. This also turns ranks back into draws."""
-    return drawn if split == "test" else ~drawn
+def _ranks(hashes: np.ndarray, split: str) -> np.ndarray:
+    """Map hashes to ranks, of which `split` takes the lowest. The mapping is its own inverse."""
+    return hashes if split == "test" else ~hashes
 
 
 def _limit(fraction: float) -> int:
     return int(fraction * 2**64)
 
 
-def is_too_small(corpora: Iterable[Draws], fractions: Iterable[float | None]) -> bool:
-    """Whether the data is a mere sample, which a hold-out would only take training rows from.
+def is_too_small(corpora: Iterable[HashReader], fractions: Iterable[float | None]) -> bool:
+    """Whether there are too few distinct inputs to hold any out.
 
-    Such data scores no model. So the rows that leave train when it has grown mislead no gate.
+    Once the data has grown, some of these rows move to test, as an exception to the rule above.
+    A model that trained on them is not scored on them.
     """
     largest = max([*TEST_FRACTIONS.values(), *filter(None, fractions)])
-    needed = math.ceil(FEWEST_HELD_OUT / largest)
-    return _count_distinct((drawn for shards in corpora for drawn in shards()), needed) < needed
+    needed = math.ceil(_MIN_HELD_OUT / largest)
+    return _count_distinct((hashes for shards in corpora for hashes in shards()), needed) < needed
 
 
-def _default_fraction(shards: Draws) -> float:
+def _default_fraction(shards: HashReader) -> float:
     distinct = _count_distinct(shards(), max(TEST_FRACTIONS))
     fractions = (fraction for size, fraction in TEST_FRACTIONS.items() if distinct < size)
     return next(fractions, SMALLEST_TEST_FRACTION)
 
 
 def _count_distinct(shards: Iterable[np.ndarray], enough: int) -> int:
-    """It stops reading once it has counted `enough`."""
+    """Count the distinct hashes, but stop reading once there are `enough`."""
     distinct = np.empty(0, np.uint64)
-    for drawn in shards:
-        distinct = np.union1d(distinct, drawn)
+    for hashes in shards:
+        distinct = np.union1d(distinct, hashes)
         if len(distinct) >= enough:
             break
     return len(distinct)
 
 
-def _lowest_ranks(shards: Draws, split: str, limit: int, max_rows: int) -> np.ndarray:
-    """The ranks of up to `max_rows` rows. The last one's group is held out whole all the same."""
+def _lowest_ranks(shards: HashReader, split: str, limit: int, max_rows: int) -> np.ndarray:
+    """The lowest `max_rows` ranks below `limit`. All rows with such a rank are held out."""
     lowest = np.empty(0, np.uint64)
-    for drawn in shards():
-        ranks = _ranks(drawn, split)
+    for hashes in shards():
+        ranks = _ranks(hashes, split)
         lowest = np.sort(np.append(lowest, ranks[ranks < np.uint64(limit)]))[:max_rows]
     return lowest
 
 
 def _trained_on_elsewhere(
-    corpora: Mapping[str, Draws], split: str, own: Mapping[str, np.ndarray]
+    corpora: Mapping[str, HashReader], split: str, own: Mapping[str, np.ndarray]
 ) -> np.ndarray:
-    """The ranks that one corpus would hold out, and that another has and would not."""
+    """The ranks that one corpus would hold out and that another corpus would train on."""
     proposed = np.unique(np.concatenate(list(own.values())))
     trained = np.empty(0, np.uint64)
     for corpus, shards in corpora.items():
-        others = np.setdiff1d(proposed, own[corpus])
-        for drawn in shards() if len(others) else ():
-            ranks = _ranks(drawn, split)
+        others = np.setdiff1d(proposed, own[corpus]) if corpus in own else proposed
+        if not len(others):
+            continue
+        for hashes in shards():
+            ranks = _ranks(hashes, split)
             ranks = ranks[ranks <= others[-1]]
             trained = np.union1d(trained, ranks[np.isin(ranks, others)])
     return trained

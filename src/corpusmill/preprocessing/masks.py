@@ -1,4 +1,4 @@
-"""The corpus-wide passes. They read only row hashes, and mark the rows to leave out."""
+"""Marks duplicates, and training rows that overlap valid or test. It reads only row hashes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,100 +13,100 @@ from corpusmill.data.spilling import partition
 from corpusmill.store import Artifact
 
 KEPT, OVERLAP = -1, -2
-"""A row's fate is one of these, or the position of the `dedupe` that dropped it."""
+"""A row's drop reason is one of these, or the position of the `dedupe` that dropped it."""
 HASHES_IN_MEMORY = 1_000_000
-# Each is an open file, of which macOS allows a process 256.
+# Each bucket is an open file, and macOS allows a process only 256.
 _MAX_BUCKETS = 128
 
 
 @dataclass
 class ShardSplit:
-    """The rows that one prepared shard gives to one split."""
+    """The rows of one prepared shard that belong to one split."""
 
     corpus: str
     split: str
     origin: tuple[str, int]
     """The split that the recipe lists its file under, and the file's position there."""
     shard: Artifact
-    account: dict[str, Any]
+    stats: dict[str, Any]
 
     def __post_init__(self) -> None:
         self.file = f"{self.split}.parquet"
-        self._marks = self.shard.fetch(f"{self.split}-marks.parquet")
-        self.drop_reasons = np.full(count_rows(self._marks), KEPT, dtype=np.int16)
+        self._metadata = self.shard.fetch(f"{self.split}-marks.parquet")
+        self.drop_reasons = np.full(count_rows(self._metadata), KEPT, dtype=np.int16)
 
     @property
     def path(self) -> Path:
         return self.shard.fetch(self.file)
 
-    def marks(self, name: str) -> np.ndarray:
-        return np.asarray(read_shard(self._marks, [name])[name])
+    def metadata(self, name: str) -> np.ndarray:
+        """A column of the per-row metadata: `_line`, `_seen` or `_dedupe_POSITION`."""
+        return np.asarray(read_shard(self._metadata, [name])[name])
 
     def rows(self) -> pa.Table:
         return read_shard(self.path)
 
 
 def dedupe_scopes(
-    pieces: Sequence[ShardSplit], lists: Mapping[str, tuple[Sequence[str], int]]
+    shards: Sequence[ShardSplit], lists: Mapping[str, tuple[Sequence[str], int]]
 ) -> list[list[tuple[ShardSplit, int]]]:
-    """What each `dedupe` looks across, in the order that they run: one corpus, or all of them.
+    """The shards that each `dedupe` compares, of one corpus or of all, in the order of running.
 
     `lists` has the names of each corpus's transforms, and how many of them are its own.
     """
     scopes: dict[tuple[bool, int, str, str], list[tuple[ShardSplit, int]]] = {}
-    for piece in pieces:
-        names, own = lists[piece.corpus]
+    for shard in shards:
+        names, own = lists[shard.corpus]
         for position, name in enumerate(names):
-            if name == "dedupe" and piece.split != "test":
+            if name == "dedupe" and shard.split != "test":
                 shared = position >= own
-                scope = (shared, position - own, piece.split, "" if shared else piece.corpus)
-                scopes.setdefault(scope, []).append((piece, position))
+                scope = (shared, position - own, shard.split, "" if shared else shard.corpus)
+                scopes.setdefault(scope, []).append((shard, position))
     return [scopes[scope] for scope in sorted(scopes)]
 
 
-def mark_duplicates(pieces: Sequence[tuple[ShardSplit, int]], scratch: Path) -> None:
-    """Keep each row's first occurrence. A piece comes with the position of its `dedupe`.
+def mark_duplicates(shards: Sequence[tuple[ShardSplit, int]], scratch: Path) -> None:
+    """Keep each row's first occurrence. Each shard comes with the position of its `dedupe`.
 
-    Equal hashes land in one pile in `scratch`, so that memory holds only a pile at a time.
+    Hashes are partitioned into buckets in `scratch`, and only one bucket is in memory at a time.
     """
-    starts = np.cumsum([0, *(len(piece.drop_reasons) for piece, _ in pieces)])
+    starts = np.cumsum([0, *(len(shard.drop_reasons) for shard, _ in shards)])
     buckets = min(int(starts[-1]) // HASHES_IN_MEMORY + 1, _MAX_BUCKETS)
 
     def hashed() -> Iterator[tuple[pa.Table, np.ndarray]]:
-        for (piece, position), start in zip(pieces, starts, strict=False):
-            alive = np.flatnonzero(piece.drop_reasons == KEPT)
-            hashes = piece.marks(f"_dedupe_{position}")[alive]
-            yield (
-                pa.table({"hash": hashes, "row": start + alive}),
-                (hashes % buckets).astype(np.uint8),
-            )
+        for (shard, position), start in zip(shards, starts, strict=False):
+            kept = np.flatnonzero(shard.drop_reasons == KEPT)
+            hashes = shard.metadata(f"_dedupe_{position}")[kept]
+            table = pa.table({"hash": hashes, "row": start + kept})
+            yield table, (hashes % buckets).astype(np.uint8)
 
     for _, tables in partition(hashed(), scratch):
         bucket = pa.concat_tables(tables)
         firsts = np.unique(bucket["hash"].to_numpy(), return_index=True)[1]
         repeats = np.delete(bucket["row"].to_numpy(), firsts)
-        by_piece = np.split(repeats, np.searchsorted(repeats, starts[1:-1]))
-        for (piece, position), start, rows in zip(pieces, starts, by_piece, strict=False):
-            piece.drop_reasons[rows - start] = position
+        by_shard = np.split(repeats, np.searchsorted(repeats, starts[1:-1]))
+        for (shard, position), start, rows in zip(shards, starts, by_shard, strict=False):
+            shard.drop_reasons[rows - start] = position
 
 
-def mark_overlap(pieces: Sequence[ShardSplit]) -> None:
+def mark_overlap(shards: Sequence[ShardSplit]) -> None:
     """Mark training rows whose input is held out, as it was read or as the model would see it."""
-    held_out = [piece for piece in pieces if piece.split != "train"]
-    for hashes_of in (_inputs_as_read, _inputs_as_seen) if held_out else ():
-        known = np.unique(np.concatenate([hashes_of(piece)[0] for piece in held_out]))
-        for piece in pieces:
-            if piece.split == "train" and len(known):
-                hashes, rows = hashes_of(piece)
+    held_out = [shard for shard in shards if shard.split != "train"]
+    if not held_out:
+        return
+    for hashes_of in (_inputs_as_read, _inputs_as_seen):
+        known = np.unique(np.concatenate([hashes_of(shard)[0] for shard in held_out]))
+        for shard in shards:
+            if shard.split == "train" and len(known):
+                hashes, rows = hashes_of(shard)
                 nearest = known[np.minimum(np.searchsorted(known, hashes), len(known) - 1)]
-                piece.drop_reasons[
-                    rows[(nearest == hashes) & (piece.drop_reasons[rows] == KEPT)]
-                ] = OVERLAP
+                overlaps = (nearest == hashes) & (shard.drop_reasons[rows] == KEPT)
+                shard.drop_reasons[rows[overlaps]] = OVERLAP
 
 
-def _inputs_as_read(piece: ShardSplit) -> tuple[np.ndarray, np.ndarray]:
-    return input_hashes(piece.path)
+def _inputs_as_read(shard: ShardSplit) -> tuple[np.ndarray, np.ndarray]:
+    return input_hashes(shard.path)
 
 
-def _inputs_as_seen(piece: ShardSplit) -> tuple[np.ndarray, np.ndarray]:
-    return piece.marks("_seen"), np.arange(len(piece.drop_reasons))
+def _inputs_as_seen(shard: ShardSplit) -> tuple[np.ndarray, np.ndarray]:
+    return shard.metadata("_seen"), np.arange(len(shard.drop_reasons))

@@ -1,4 +1,4 @@
-"""The row-wise work on one shard: transforms, and the hashes for corpus-wide passes."""
+"""Relabels and transforms one shard, and hashes its rows for dedupe and overlap removal."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,86 +9,86 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpusmill.data.hashing import table_hashes
-from corpusmill.data.shards import roles_only, write_shard
+from corpusmill.data.shards import read_shard, roles_only, write_shard
 from corpusmill.objectives import Objective
 from corpusmill.preprocessing import holdout
-from corpusmill.preprocessing.relabelling import count_labels
+from corpusmill.preprocessing.relabelling import Replacements, count_labels, relabel
 from corpusmill.store import write_json
 from corpusmill.transforms.pipe import Pipe
 
 CANDIDATES = "candidates.parquet"
-"""The rows of a training shard that may be held out, untransformed and with their `_draw`."""
+"""The rows of a training shard that may be held out, untransformed. `_draw` is the split hash."""
 VALID_AS_READ = "valid-as-read.parquet"
 _SAMPLE_CHARACTERS = 300
 
 
 def prepare_shard(
     folder: Path,
-    rows: pa.Table,
-    split: str,
     task: type[Objective],
     pipe: Pipe,
+    shard: Path,
+    split: str,
     limits: Mapping[str, int],
+    replacements: Replacements,
 ) -> None:
     """Prepare an ingested shard, but set aside the rows that rank below a hold-out limit."""
+    rows = relabel(read_shard(shard), replacements)
     rows = rows.append_column("_input", pa.array(table_hashes(task.input_key(rows))))
     if limits:
-        drawn = holdout.draws(rows, task)
-        aside = holdout.are_candidates(drawn, limits)
+        hashes = holdout.split_hashes(rows, task)
+        aside = holdout.are_candidates(hashes, limits)
         if aside.any():
-            candidates = rows.append_column("_draw", pa.array(drawn)).filter(aside)
+            candidates = rows.append_column("_draw", pa.array(hashes)).filter(aside)
             write_shard(candidates, folder / CANDIDATES)
         rows = rows.filter(~aside)
-    _write_pieces(folder, {split: rows}, task, pipe)
+    _write_splits(folder, {split: rows}, task, pipe)
 
 
 def prepare_candidates(folder: Path, task: type[Objective], pipe: Pipe, rows: pa.Table) -> None:
     """Prepare rows that were set aside, each for the split that its `_split` names."""
     splits, rows = rows["_split"], rows.drop_columns(["_split", "_draw"])
-    pieces = {name: rows.filter(pc.equal(splits, name)) for name in ("train", "valid", "test")}
-    _write_pieces(folder, pieces, task, pipe)
+    by_split = {name: rows.filter(pc.equal(splits, name)) for name in ("train", "valid", "test")}
+    _write_splits(folder, by_split, task, pipe)
 
 
-def _write_pieces(
-    folder: Path, pieces: Mapping[str, pa.Table], task: type[Objective], pipe: Pipe
+def _write_splits(
+    folder: Path, by_split: Mapping[str, pa.Table], task: type[Objective], pipe: Pipe
 ) -> None:
     """Write, for each split that gets rows, `SPLIT.parquet` and `SPLIT-marks.parquet`.
 
-    The marks are a few numbers per row. Line numbers stay there, so that a blank line added to
+    The second has per-row metadata. Line numbers are kept there, so that a blank line added to
     a file changes no byte of the training data.
     """
-    accounts = {}
-    for name, piece in pieces.items():
-        if not len(piece):
+    stats_by_split = {}
+    for name, rows in by_split.items():
+        if not len(rows):
             continue
-        account: dict[str, Any] = {"rows": len(piece), "transforms": []}
+        stats: dict[str, Any] = {"rows": len(rows), "transforms": []}
         if name == "valid":
-            write_shard(piece.drop_columns("_line"), folder / VALID_AS_READ)
+            write_shard(rows.drop_columns("_line"), folder / VALID_AS_READ)
         if name == "test":
-            kept, as_model_sees = piece, pipe.infer(piece)
+            kept, as_model_sees = rows, pipe.infer(rows)
         else:
-            prepared = pipe.prepare(piece)
+            prepared = pipe.prepare(rows)
             kept = as_model_sees = prepared.rows
-            account["transforms"] = [
+            stats["transforms"] = [
                 {"statistics": dict(statistics), "samples": samples(dropped)}
                 for statistics, dropped in zip(prepared.statistics, prepared.dropped, strict=True)
             ]
         seen = _overlap_hashes(task.input_key(as_model_sees))
-        marks = [c for c in kept.column_names if c.startswith(("_line", "_dedupe_"))]
-        write_shard(
-            kept.select(marks).append_column("_seen", pa.array(seen)),
-            folder / f"{name}-marks.parquet",
-        )
-        # Scoring resamples test rows by their group.
-        unused = marks if name == "test" else [*marks, "_group"]
-        used = [column for column in kept.column_names if column not in unused]
-        write_shard(kept.select(used), folder / f"{name}.parquet")
-        accounts[name] = {**account, "labels": count_labels(kept)}
-    write_json(folder / "account.json", accounts)
+        extra = [c for c in kept.column_names if c.startswith(("_line", "_dedupe_"))]
+        metadata = kept.select(extra).append_column("_seen", pa.array(seen))
+        write_shard(metadata, folder / f"{name}-marks.parquet")
+        # Only test keeps `_group`, because scoring resamples its rows by group.
+        if name != "test" and "_group" in kept.column_names:
+            extra.append("_group")
+        write_shard(kept.drop_columns(extra), folder / f"{name}.parquet")
+        stats_by_split[name] = {**stats, "labels": count_labels(kept)}
+    write_json(folder / "account.json", stats_by_split)
 
 
 def _overlap_hashes(key: pa.Table) -> np.ndarray:
-    """A pair with an empty second text overlaps with the first text alone in another corpus."""
+    """Hash the inputs. A pair with an empty second text gets the hash of its first text alone."""
     hashes = table_hashes(key)
     if "text_pair" in key.column_names and pa.types.is_string(key["text_pair"].type):
         alone = np.asarray(pc.equal(key["text_pair"].fill_null(""), ""))
@@ -97,13 +97,10 @@ def _overlap_hashes(key: pa.Table) -> np.ndarray:
 
 
 def samples(rows: pa.Table) -> list[dict[str, Any]]:
-    """Rows as a report shows them."""
+    """The rows with their line numbers and shortened texts, as examples for the data report."""
     if not len(rows):
         return []
     return [
-        {
-            "line": line,
-            "row": {role: str(value)[:_SAMPLE_CHARACTERS] for role, value in row.items()},
-        }
+        {"line": line, "row": {role: str(cell)[:_SAMPLE_CHARACTERS] for role, cell in row.items()}}
         for line, row in zip(rows["_line"].to_pylist(), roles_only(rows).to_pylist(), strict=True)
     ]

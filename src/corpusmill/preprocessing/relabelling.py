@@ -1,4 +1,4 @@
-"""Applying `labels.map`, and one spelling for each class, to the rows of every split."""
+"""Applies `labels.map` to the rows of every split, and gives each class one spelling."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -12,38 +12,37 @@ from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.utils.errors import InputError
 
 LABEL_ROLES = ("label", "tags")
-MOST_LABELS = 50_000
+MAX_LABELS = 50_000
 
 Replacements = Sequence[tuple[RawLabel, RawLabel | None]]
 """Labels or tags as they were read, each with what it becomes. None drops the row."""
 
 
 class LabelCount(NamedTuple):
-    """A distinct label or tag."""
+    """A distinct label or tag, its number of rows, and the line of the first one."""
 
     value: RawLabel
     rows: int
     line: int
-    """Of the first row that has it."""
 
 
 def count_labels(rows: pa.Table) -> list[LabelCount]:
     counts: Counter[Any] = Counter()
     first: dict[Any, int] = {}
-    for role in (role for role in LABEL_ROLES if role in rows.column_names):
+    for role in _label_roles(rows):
         for cell, line in zip(rows[role].to_pylist(), rows["_line"].to_pylist(), strict=True):
-            for value in dict.fromkeys(cell) if role == "tags" else [_hashable(cell)]:
+            for value in dict.fromkeys(cell) if role == "tags" else [hashable(cell)]:
                 counts[value] += 1
                 first.setdefault(value, line)
     return [LabelCount(_as_read(value), counts[value], line) for value, line in first.items()]
 
 
 def scheme_for(settings: Labels, labels: Iterable[LabelCount], *, tags: bool) -> LabelScheme | None:
-    """None if there is no map and the labels are scores, or in doubt, which training reports."""
+    """None if there is no map and the labels are scores, or ambiguous, which training reports."""
     rows: Counter[Any] = Counter()
     for label in labels:
-        rows[_hashable(label.value)] += label.rows
-        if len(rows) >= MOST_LABELS:
+        rows[hashable(label.value)] += label.rows
+        if len(rows) >= MAX_LABELS:
             break
     values = list(map(_as_read, rows))
     try:
@@ -61,19 +60,25 @@ def replacements_for(scheme: LabelScheme, labels: Iterable[LabelCount]) -> Repla
 
 
 def relabel(rows: pa.Table, replacements: Replacements) -> pa.Table:
-    new = {_hashable(old): value for old, value in replacements}
-    for role in (role for role in LABEL_ROLES if new and role in rows.column_names):
+    if not replacements:
+        return rows
+    new = {hashable(old): value for old, value in replacements}
+    for role in _label_roles(rows):
         cells = rows[role].to_pylist()
         if role == "tags":
             cells = [[new.get(tag, tag) for tag in tags] for tags in cells]
         else:
-            cells = [new.get(_hashable(label), label) for label in cells]
+            cells = [new.get(hashable(label), label) for label in cells]
         column, position = pa.array(cells, rows[role].type), rows.column_names.index(role)
         rows = rows.set_column(position, role, column).filter(column.is_valid())
     return rows
 
 
-def _hashable(value: RawLabel) -> Any:
+def _label_roles(rows: pa.Table) -> list[str]:
+    return [role for role in LABEL_ROLES if role in rows.column_names]
+
+
+def hashable(value: RawLabel) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 

@@ -1,4 +1,4 @@
-"""The transform step's work on one shard, in the form in which it can go to another node."""
+"""Runs the transform step's per-shard functions on the executor, which may be a cluster."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,13 +10,13 @@ from corpusmill.data.shards import read_shard, write_shard
 from corpusmill.executors.parallel import farm_out
 from corpusmill.objectives import Objective
 from corpusmill.preprocessing import preparing
-from corpusmill.preprocessing.relabelling import Replacements, relabel
+from corpusmill.preprocessing.relabelling import Replacements
 from corpusmill.preprocessing.surveying import survey_shard
 from corpusmill.transforms.pipe import Pipe
 
 
 def survey(folder: Path, shard: Path, task: type[Objective]) -> None:
-    farm_out(_survey, folder, shard, task, plugins=[task])
+    farm_out(survey_shard, folder, shard, task, plugins=[task])
 
 
 def prepare(
@@ -28,7 +28,7 @@ def prepare(
     limits: Mapping[str, int],
     replacements: Replacements,
 ) -> None:
-    _with_plugins(_prepare, folder, task, pipe, shard, split, limits, replacements)
+    _with_plugins(preparing.prepare_shard, folder, task, pipe, shard, split, limits, replacements)
 
 
 def prepare_candidates(folder: Path, rows: pa.Table, task: type[Objective], pipe: Pipe) -> None:
@@ -45,23 +45,6 @@ def _with_plugins(
     plugins = [task, *map(type, pipe.transforms)]
     libraries = [name for transform in pipe.transforms for name in transform.libraries()]
     farm_out(work, folder, task, pipe, *arguments, plugins=plugins, libraries=libraries)
-
-
-def _survey(folder: Path, shard: Path, task: type[Objective]) -> None:
-    survey_shard(read_shard(shard), folder, task)
-
-
-def _prepare(
-    folder: Path,
-    task: type[Objective],
-    pipe: Pipe,
-    shard: Path,
-    split: str,
-    limits: Mapping[str, int],
-    replacements: Replacements,
-) -> None:
-    rows = relabel(read_shard(shard), replacements)
-    preparing.prepare_shard(folder, rows, split, task, pipe, limits)
 
 
 def _keep_rows(folder: Path, shard: Path, keep: np.ndarray) -> None:

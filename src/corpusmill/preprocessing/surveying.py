@@ -1,26 +1,27 @@
-"""A first look at one ingested shard, for the choices that depend on all rows."""
+"""Saves a shard's split hashes and label counts, which hold-out and relabelling need first."""
 
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
+from corpusmill.data.shards import read_shard
 from corpusmill.objectives import Objective
-from corpusmill.preprocessing.holdout import draws
+from corpusmill.preprocessing.holdout import split_hashes
 from corpusmill.preprocessing.relabelling import LabelCount, count_labels
 from corpusmill.store import Artifact, write_json
 
-_DRAWS = "draws.npy"
+_HASHES = "draws.npy"
 _LABELS = "labels.json"
 
 
-def survey_shard(rows: pa.Table, folder: Path, task: type[Objective]) -> None:
-    np.save(folder / _DRAWS, draws(rows, task))
+def survey_shard(folder: Path, shard: Path, task: type[Objective]) -> None:
+    rows = read_shard(shard)
+    np.save(folder / _HASHES, split_hashes(rows, task))
     write_json(folder / _LABELS, count_labels(rows))
 
 
 def draws_in(survey: Artifact) -> np.ndarray:
-    return np.asarray(np.load(survey.fetch(_DRAWS)))
+    return np.asarray(np.load(survey.fetch(_HASHES)))
 
 
 def labels_in(survey: Artifact) -> list[LabelCount]:

@@ -1,4 +1,4 @@
-"""What happened to the data: measurements, warnings, limits and their presentation."""
+"""The data report: what happened to the rows, with warnings and checks."""
 
 from corpusmill.report.data_report import DataReport
 

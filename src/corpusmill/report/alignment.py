@@ -1,27 +1,26 @@
-"""Parallel files that drift apart."""
+"""The error and the warnings about line-aligned files that drift apart."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any
 
 from corpusmill.report.content import counted, first_few, visible
-from corpusmill.report.statistics import Statistics
+from corpusmill.report.stats import DataStats
 from corpusmill.utils.errors import InputError
 
 
-def enforce(statistics: Statistics) -> None:
-    if not statistics.recipe.checks.alignment:
+def enforce(stats: DataStats) -> None:
+    if not stats.recipe.checks.alignment:
         return
     lines = []
-    for corpus in statistics.corpora:
-        for name, (first, *later) in _stretches(statistics, corpus, ["drift"]).items():
+    for corpus in stats.corpora:
+        for name, (first, *later) in _stretches(stats, corpus, ["drift"]).items():
             earliest, latest = first["start_range"]
-            lines.append(
-                f"{name}, line {first['first_line']}: The files drift apart here"
-                + (f", or elsewhere from line {earliest} to {latest}" if earliest < latest else "")
-                + f". Up to about line {first['last_line']}, {_shift(first)}."
-                + (f" Also {first_few(list(map(_described, later)), '; ')}." if later else "")
-            )
+            line = f"{name}, line {first['first_line']}: The files drift apart here"
+            if earliest < latest:
+                line += f", or elsewhere from line {earliest} to {latest}"
+            line += f". Up to about line {first['last_line']}, {_shift(first)}."
+            lines.append(f"{line} Also {_described(later)}." if later else line)
     if lines:
         lines.append(
             "Look for a missing, extra or split line at each end of a stretch, and correct the "
@@ -30,35 +29,35 @@ def enforce(statistics: Statistics) -> None:
         raise InputError("\n".join(map(visible, lines)))
 
 
-def warnings(statistics: Statistics, corpus: str) -> Iterator[str]:
-    """The stretches that do not stop the run, dialogues apart."""
-    verdicts = ["doubtful"] if statistics.recipe.checks.alignment else ["doubtful", "drift"]
-    for name, found in _stretches(statistics, corpus, verdicts).items():
+def warnings(stats: DataStats, corpus: str) -> Iterator[str]:
+    """Warn of the stretches that do not stop the run, unless they are dialogues."""
+    verdicts = ["doubtful"] if stats.recipe.checks.alignment else ["doubtful", "drift"]
+    for name, found in _stretches(stats, corpus, verdicts).items():
         yield (
-            f"{name}: The files seem to drift apart, judging by line lengths: "
-            f"{first_few(list(map(_described, found)), '; ')}. "
+            f"{name}: The files seem to drift apart, judging by line lengths: {_described(found)}. "
             "Look for a missing or extra line at each end of a stretch."
         )
 
 
 def _stretches(
-    statistics: Statistics, corpus: str, verdicts: Collection[str]
+    stats: DataStats, corpus: str, verdicts: Collection[str]
 ) -> dict[str, list[dict[str, Any]]]:
-    """By the name of the line-aligned files. The columns of a table cannot drift."""
+    """The stretches by file name. Only line-aligned files count: table columns cannot drift."""
     found = defaultdict(list)
-    for drift in statistics.profile["drift"]:
-        # Profiles from before stretches were reviewed have no verdict.
+    for drift in stats.profile["drift"]:
+        # Profiles that release 0.1.0 wrote have no verdict.
         if drift["corpus"] == corpus and drift.get("verdict", "doubtful") in verdicts:
-            part = statistics.part(corpus, drift["origin"])
-            if part.roles:
-                found[part.name].append(drift)
+            source = stats.source(corpus, drift["origin"])
+            if source.roles:
+                found[source.name].append(drift)
     return found
 
 
-def _described(drift: dict[str, Any]) -> str:
-    return f"from about line {drift['first_line']} to {drift['last_line']}, {_shift(drift)}"
+def _described(drifts: list[dict[str, Any]]) -> str:
+    each = [f"from about line {d['first_line']} to {d['last_line']}, {_shift(d)}" for d in drifts]
+    return first_few(each, "; ")
 
 
 def _shift(drift: dict[str, Any]) -> str:
     lines, side = counted(abs(drift["offset"]), "line"), "below" if drift["offset"] > 0 else "above"
-    return f"each target stands {lines} {side} its source"
+    return f"each target is {lines} {side} its source"

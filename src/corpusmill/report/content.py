@@ -1,4 +1,4 @@
-"""What a report consists of, whichever way it is shown. All text in it is plain text."""
+"""The building blocks of a report, independent of the output format. All text is unescaped."""
 
 import re
 from collections.abc import Sequence
@@ -9,9 +9,9 @@ from corpusmill.utils.urls import redact
 Cell = str | int | list[str]
 """Text, a count, or lines of text."""
 
-_UNSEEN = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
-MOST_NAMED = 3
+MAX_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Table:
     headers: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     figures: range = range(0)
-    """The columns that hold figures, and so are aligned on the right."""
+    """The indexes of the numeric columns, which are right-aligned."""
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,10 @@ class Histogram:
 
 @dataclass(frozen=True)
 class Bars:
-    """For each name, its share from 0 to 1 in each series."""
+    """A bar chart: for each name, its fraction from 0 to 1 in each series."""
 
     series: Sequence[str]
-    shares: Sequence[tuple[str, Sequence[float]]]
+    fractions: Sequence[tuple[str, Sequence[float]]]
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ class Section:
 
 
 def visible(text: str) -> str:
-    """One line without secrets, in which no character can steer a terminal or turn text round."""
-    return _UNSEEN.sub(lambda found: found[0].encode("unicode_escape").decode(), redact(text))
+    """Redact secrets, and escape line breaks, control characters and bidirectional overrides."""
+    return _CONTROL_CHARACTERS.sub(lambda m: m[0].encode("unicode_escape").decode(), redact(text))
 
 
 def lines_of(cell: Cell) -> list[str]:
@@ -62,14 +62,14 @@ def lines_of(cell: Cell) -> list[str]:
     return [visible(line) for line in ([cell] if isinstance(cell, str) else cell)]
 
 
-def percent(share: float) -> str:
-    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+def percent(fraction: float) -> str:
+    return "<0.1%" if 0 < fraction < 0.0005 else f"{fraction:.1%}"
 
 
-def shortened(text: str, most: int) -> str:
-    # Redacted first: half a URL no longer shows which part of it is a password.
+def shortened(text: str, max_length: int) -> str:
+    # Redact first, because the password in a cut URL may no longer be recognised.
     text = redact(text)
-    return text if len(text) <= most else f"{text[: most - 1]}…"
+    return text if len(text) <= max_length else f"{text[: max_length - 1]}…"
 
 
 def counted(number: int, noun: str) -> str:
@@ -77,5 +77,5 @@ def counted(number: int, noun: str) -> str:
 
 
 def first_few(items: Sequence[str], separator: str = ", ") -> str:
-    more = [f"and {len(items) - MOST_NAMED:,} more"] if items[MOST_NAMED:] else []
-    return separator.join([*items[:MOST_NAMED], *more])
+    more = [f"and {len(items) - MAX_NAMED:,} more"] if items[MAX_NAMED:] else []
+    return separator.join([*items[:MAX_NAMED], *more])

@@ -5,12 +5,12 @@ from corpusmill.report import checks
 from corpusmill.report.content import Table
 from corpusmill.report.rendering import as_html, as_markdown
 from corpusmill.report.sections import all_sections, overview
-from corpusmill.report.statistics import Statistics
+from corpusmill.report.stats import DataStats
 from corpusmill.store import Artifact
 
 
 class DataReport:
-    """Reads the artifacts of the transform, vocab and tokenizer steps, and no corpus."""
+    """Built from the artifacts of the transform, vocab and tokenizer steps; it reads no rows."""
 
     def __init__(
         self,
@@ -19,26 +19,22 @@ class DataReport:
         vocab: Artifact | None = None,
         tokenizer: Artifact | None = None,
     ) -> None:
-        self._statistics = Statistics(job, data, vocab, tokenizer)
+        self._stats = DataStats(job, data, vocab, tokenizer)
 
     def warnings(self) -> list[str]:
-        return checks.warnings(self._statistics)
+        return checks.warnings(self._stats)
 
     def enforce(self) -> None:
-        """Raise InputError if a corpus lost more training rows than `checks.max_dropped` allows."""
-        checks.enforce(self._statistics)
+        """Raise InputError if parallel files drift apart or `checks.max_dropped` is exceeded."""
+        checks.enforce(self._stats)
 
     def overview(self) -> list[Table]:
         """The few tables that a terminal has room for."""
-        return overview(self._statistics)
+        return overview(self._stats)
 
     def markdown(self) -> str:
-        return as_markdown(
-            self._statistics.recipe.name, self.warnings(), all_sections(self._statistics)
-        )
+        return as_markdown(self._stats.recipe.name, self.warnings(), all_sections(self._stats))
 
     def html(self) -> str:
         """One page with plots, which needs no script and no other file."""
-        return as_html(
-            self._statistics.recipe.name, self.warnings(), all_sections(self._statistics)
-        )
+        return as_html(self._stats.recipe.name, self.warnings(), all_sections(self._stats))

@@ -1,7 +1,7 @@
-"""Finding stretches of a parallel corpus where one side runs ahead of the other.
+"""Finds stretches of a parallel corpus where one side is shifted against the other.
 
-Long sentences have long translations. Where the lengths of the sources follow those of the
-targets some rows further on, and not those of their own, the files have slipped.
+Long sentences have long translations. So the files have drifted where source lengths correlate
+with the target lengths a few rows away, and not with those of their own rows.
 """
 
 from collections.abc import Iterable, Iterator
@@ -15,10 +15,10 @@ _OFFSETS = np.arange(-_LARGEST_OFFSET, _LARGEST_OFFSET + 1)
 _NEIGHBOURS = 8
 _BLOCK = 16
 _WINDOW = 6 * _BLOCK
-# Between unrelated lengths a window's correlation has a deviation of about 0.1.
-_LEAST_CORRELATION = 0.55
-# Templated text repeats its lengths, so several offsets fit it equally well.
-_LEAST_LEAD = 0.25
+# For unrelated lengths, a window's correlation has a standard deviation of about 0.1.
+_MIN_CORRELATION = 0.55
+# The best offset must beat the next by this much, since several offsets fit templated text.
+_MIN_MARGIN = 0.25
 _CARRIED_ROWS = 2 * _WINDOW
 
 
@@ -54,20 +54,21 @@ def _drifts(lines: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> Iter
     source = np.pad(local_ranks(sources), (0, size - len(lines)))
     padding = _LARGEST_OFFSET, _LARGEST_OFFSET + size - len(lines)
     shifted = sliding_window_view(np.pad(local_ranks(targets), padding), size)
+    # The correlation of each offset and window, summed from blocks: (offsets, windows).
     blocks = np.einsum(
         "br,obr->ob", source.reshape(-1, _BLOCK), shifted.reshape(len(_OFFSETS), -1, _BLOCK)
     )
     sums = np.pad(blocks.cumsum(axis=1), ((0, 0), (1, 0)))
     correlations = (sums[:, _WINDOW // _BLOCK :] - sums[:, : -_WINDOW // _BLOCK]) / _WINDOW
     best = correlations.argmax(axis=0)
-    suspects = (_OFFSETS[best] != 0) & (correlations.max(axis=0) > _LEAST_CORRELATION)
+    suspects = (_OFFSETS[best] != 0) & (correlations.max(axis=0) > _MIN_CORRELATION)
     covered = 0
     for window in np.flatnonzero(suspects).tolist():
         middle = window * _BLOCK + _WINDOW // 2
         second, first = np.sort(correlations[:, window])[-2:]
-        if middle < covered or first - second < _LEAST_LEAD:
+        if middle < covered or first - second < _MIN_MARGIN:
             continue
-        # The toll ends a stretch also where the next one has yet another offset.
+        # The penalty per row also ends a stretch where one with yet another offset begins.
         gains = source * (shifted[best[window]] - shifted[_LARGEST_OFFSET]) - first / 4
         start = middle - 1 - int(gains[:middle][::-1].cumsum().argmax())
         covered = middle + 1 + int(gains[middle : len(lines)].cumsum().argmax())
@@ -81,7 +82,7 @@ def _drifts(lines: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> Iter
 def local_ranks(lengths: np.ndarray) -> np.ndarray:
     """How each length ranks among its neighbours, with mean 0 and, without ties, variance 1.
 
-    Unlike the lengths themselves, this is blind to outliers and to files sorted by length.
+    Unlike the lengths themselves, ranks are not affected by outliers or by files sorted by length.
     """
     ranks = np.zeros(len(lengths), dtype=np.int32)
     lengths = lengths.astype(np.int32)

@@ -1,7 +1,5 @@
-"""A closer look at each stretch that line lengths mark as drifting, this time with its text.
-
-It tells dialogues from drift, and places the start more exactly.
-"""
+"""Reads the text of each stretch that `find_drift` suspects, to locate its start more exactly
+and to rule out dialogues, in which each target is the next source."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -22,13 +20,13 @@ _COLUMNS = ("_line", "source", "target")
 _LINES_READ = 600
 _LINES_SEARCHED = 60
 # With dialogues of three turns, half of the targets are the next source.
-_LEAST_REPEATED = 0.25
-_SHORTEST_QUOTE = 12
-# In standard errors. Chance passes this less than once in ten million rows.
-_CERTAIN = 6.0
-# In log odds: what one odd pair can count for, and what a line must be within to be a candidate.
-_MOST_EVIDENCE = 5.0
-_CANDIDATE = 4.0
+_MIN_REPEATED = 0.25
+_MIN_QUOTE_LENGTH = 12
+# In standard errors. Chance exceeds this less than once in ten million rows.
+_MIN_SIGNIFICANCE = 6.0
+# In log odds: the cap on one feature's evidence, and how far below the best a start may score.
+_MAX_EVIDENCE = 5.0
+_START_MARGIN = 4.0
 
 
 def reviewed_drift(lengths: Sequence[Path], shards: Sequence[RawShard]) -> Iterator[dict[str, Any]]:
@@ -57,7 +55,7 @@ def reviewed_drift(lengths: Sequence[Path], shards: Sequence[RawShard]) -> Itera
 def review(
     drift: Drift, read: Callable[[int, int], Rows], earlier: Drift | None = None
 ) -> dict[str, Any]:
-    """`read` gives the rows from one line to another. `earlier` is the stretch before this one."""
+    """`read` returns the rows between two lines. `earlier` is the stretch before this one."""
     first, last, offset = drift
     before = read(first - _LINES_READ, first - 1)
     inside = read(first, min(last, first + _LINES_READ))
@@ -66,15 +64,10 @@ def review(
     starts = [first]
     if verdict != "dialogue":
         adjoins = earlier is not None and earlier.last_line > first - _LINES_SEARCHED
-        starts = _likely_starts(
-            drift, before | inside, earlier.offset if earlier and adjoins else 0
-        )
-    return {
-        **drift._asdict(),
-        "first_line": starts[0],
-        "start_range": [min(starts), max(starts)],
-        "verdict": verdict,
-    }
+        offset_before = earlier.offset if earlier and adjoins else 0
+        starts = _likely_starts(drift, before | inside, offset_before)
+    found = drift._replace(first_line=starts[0])._asdict()
+    return {**found, "start_range": [min(starts), max(starts)], "verdict": verdict}
 
 
 def _pair(rows: Rows, line: int, offset: int) -> tuple[str, str] | None:
@@ -93,9 +86,9 @@ def _verdict(shifted: list[tuple[str, str]], outside: list[tuple[str, str]]) -> 
     others = [pair for pair, repeats in zip(shifted, repeated, strict=True) if not repeats]
     # Where targets are corrections of their sources, they repeat them in the intact rows too.
     copies = sum(_repeats(*map(_letters, pair)) for pair in outside) / max(len(outside), 1)
-    if fraction < _LEAST_REPEATED or copies > fraction / 2:
-        return "drift" if _significance(shifted) > _CERTAIN else "doubtful"
-    if _significance(others) > _CERTAIN:
+    if fraction < _MIN_REPEATED or copies > fraction / 2:
+        return "drift" if _significance(shifted) > _MIN_SIGNIFICANCE else "doubtful"
+    if _significance(others) > _MIN_SIGNIFICANCE:
         return "drift"
     verbatim = sum(_repeats(*(" ".join(text.split()) for text in pair)) for pair in shifted)
     return "dialogue" if verbatim > sum(repeated) / 2 else "doubtful"
@@ -106,9 +99,9 @@ def _letters(text: str) -> str:
 
 
 def _repeats(one: str, other: str) -> bool:
-    """Also within a longer text, since a source may add the speaker or the earlier turns."""
+    """Whether one text contains the other, as a source may add the speaker or earlier turns."""
     shorter, longer = sorted((one, other), key=len)
-    return longer.endswith(shorter) or (len(shorter) >= _SHORTEST_QUOTE and shorter in longer)
+    return longer.endswith(shorter) or (len(shorter) >= _MIN_QUOTE_LENGTH and shorter in longer)
 
 
 def _significance(pairs: list[tuple[str, str]]) -> float:
@@ -137,7 +130,7 @@ def _likely_starts(drift: Drift, rows: Rows, offset_before: int) -> list[int]:
     scores = np.cumsum([0, *gains[:-1]])
     ranked = np.argsort(-scores, kind="stable")
     starts = []
-    for index in ranked[scores[ranked] > scores.max() - _CANDIDATE].tolist():
+    for index in ranked[scores[ranked] > scores.max() - _START_MARGIN].tolist():
         # A line that was skipped for being blank on one side is the likeliest cause.
         starts += [lines[index - 1] + 1, lines[index]] if index else [lines[index]]
     return starts
@@ -156,16 +149,14 @@ def _log_odds(
         if pair is None:
             return 0.0
         density = -(((_features(*pair) - centres) / spreads) ** 2) / 2 - np.log(spreads)
-        return float(np.clip(density[0] - density[1], -_MOST_EVIDENCE, _MOST_EVIDENCE).sum())
+        return float(np.clip(density[0] - density[1], -_MAX_EVIDENCE, _MAX_EVIDENCE).sum())
 
     return odds
 
 
 def _features(source: str, target: str) -> np.ndarray:
-    """The ratio of the lengths, and the share of character trigrams that both texts have."""
-    one, other = (
-        {text[n : n + 3] for n in range(len(text) - 2)}
-        for text in (source.casefold(), target.casefold())
-    )
+    """The log ratio of the lengths, and the Jaccard similarity of the character trigrams."""
+    texts = source.casefold(), target.casefold()
+    one, other = ({text[n : n + 3] for n in range(len(text) - 2)} for text in texts)
     shared = len(one & other) / max(len(one | other), 1)
     return np.array([np.log((len(target) + 5) / (len(source) + 5)), np.sqrt(shared)])

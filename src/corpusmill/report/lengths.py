@@ -1,22 +1,25 @@
-"""Rows that are longer than the model takes, as the tokenizer step counted them."""
+"""Warnings and tables about the rows that are longer than the model's token limit."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from corpusmill.config.sections import SPLITS
-from corpusmill.report.content import Cell, Section, Table, percent, shortened, visible
+from corpusmill.report.content import Section, Table, percent, shortened, visible
 
-_MUCH = 0.05
+_CUT_WARNING_FRACTION = 0.05
 
 Report = Mapping[str, Any]
-"""The tokenizer step's `report.json`. One that an earlier release wrote has no "lengths"."""
+"""The tokenizer step's `report.json`. One that release 0.1.0 wrote has no "lengths".
+
+"lengths" has an entry for each corpus and split. An entry with a "unit" counts chat responses.
+"""
 
 
 def truncation(report: Report) -> Iterator[str]:
     for entry in _entries(report):
         corpus, split, rows = entry["corpus"], entry["split"], entry["rows"]
         limit, cut = report["lengths"]["max_length"], entry.get("cut_inputs", 0)
-        if cut / rows > _MUCH:
+        if cut / rows > _CUT_WARNING_FRACTION:
             texts = entry.get("inputs", "source texts" if "long_targets" in entry else "inputs")
             # A question shares its window with the context.
             room = limit // 2 if texts == "questions" else limit
@@ -29,13 +32,13 @@ def truncation(report: Report) -> Iterator[str]:
         elif entry.get("long_targets") and "unit" in entry:
             yield (
                 f"{entry['long_targets']:,} of the {rows:,} test responses of '{corpus}' are "
-                f"scored without the start of their prompt, which leaves them no room in "
+                f"scored without the start of their prompt, which does not fit with them in "
                 f"{limit:,} tokens. {_hint(report)}."
             )
 
 
 def dropped_rows(report: Report, corpus: str, split: str) -> int:
-    """Those whose target does not fit. Test rows are never dropped, nor whole chats."""
+    """The rows dropped because the target does not fit. Test rows and chats are never dropped."""
     own = (e for e in _entries(report) if (e["corpus"], e["split"]) == (corpus, split))
     return 0 if split == "test" else sum(e.get("long_targets", 0) for e in own if "unit" not in e)
 
@@ -69,12 +72,9 @@ def long_rows_tables(report: Report) -> list[Table]:
     for entry in entries:
         for name, title in columns.items():
             if name in entry and (name == "cut_inputs" or any(e[name] for e in entries)):
-                shown = f"{entry[name]:,} ({percent(entry[name] / entry['rows'])})"
-                cells.setdefault((entry["corpus"], title), {})[entry["split"]] = shown
-    rows: list[list[Cell]] = [
-        [*names, *(by_split.get(split, "") for split in splits)]
-        for names, by_split in cells.items()
-    ]
+                text = f"{entry[name]:,} ({percent(entry[name] / entry['rows'])})"
+                cells.setdefault((entry["corpus"], title), {})[entry["split"]] = text
+    rows = [[*names, *(shown.get(split, "") for split in splits)] for names, shown in cells.items()]
     title = f"Longer than {report['lengths']['max_length']:,} tokens"
     header = ["Corpus", "", *map(str.title, splits)]
     return [Table(title, header, rows, range(2, 5))] if rows else []

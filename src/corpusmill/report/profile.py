@@ -14,7 +14,7 @@ from corpusmill.config.sections import SPLITS
 from corpusmill.data.shards import RawShard, read_shard
 from corpusmill.executors.parallel import farm_out, map_shards
 from corpusmill.preprocessing.masks import KEPT, ShardSplit
-from corpusmill.preprocessing.relabelling import MOST_LABELS
+from corpusmill.preprocessing.relabelling import MAX_LABELS, hashable
 from corpusmill.report.drift_review import reviewed_drift
 from corpusmill.store import Artifact, Key, write_json
 from corpusmill.vocab.words import SIDES, WORDED_ROLES, plain_text
@@ -36,13 +36,13 @@ def write_profile(
     measured = list(map_shards(lambda shard: _measure(*shard, cached), shards))
     lengths: dict[tuple[str, str], dict[str, Counter[int]]] = defaultdict(dict)
     labels: dict[str, Counter[Any]] = defaultdict(Counter)
-    for (_, own), measures in zip(shards, measured, strict=True):
-        for piece in own:
-            for role, counts in _tallies(piece, measures):
+    for (_, splits), measures in zip(shards, measured, strict=True):
+        for each in splits:
+            for role, counts in _count_values(each, measures):
                 if role != "label":
-                    lengths[piece.corpus, role].setdefault(piece.split, Counter()).update(counts)
-                elif len(labels[piece.split]) < MOST_LABELS:
-                    labels[piece.split].update(counts)
+                    lengths[each.corpus, role].setdefault(each.split, Counter()).update(counts)
+                elif len(labels[each.split]) < MAX_LABELS:
+                    labels[each.split].update(counts)
     profile = {
         "format": _VERSION,
         "lengths": [
@@ -56,20 +56,21 @@ def write_profile(
     write_json(folder / PROFILE, profile)
 
 
-def _measure(shard: RawShard | None, pieces: Sequence[ShardSplit], cached: Cached) -> Artifact:
-    """A few numbers for every row, kept or not, so that new rows elsewhere invalidate nothing."""
+def _measure(shard: RawShard | None, splits: Sequence[ShardSplit], cached: Cached) -> Artifact:
+    """Measure every row, kept or not, so that the result does not depend on other shards."""
 
     def build(folder: Path) -> None:
         raw = shard.path if shard else None
-        farm_out(_measure_files, folder, raw, {piece.split: piece.path for piece in pieces})
+        farm_out(_measure_files, folder, raw, {each.split: each.path for each in splits})
 
-    inputs = {piece.split: piece.shard.files[piece.file] for piece in pieces}
-    inputs |= {"raw": shard.digest} if shard else {}
+    inputs = {each.split: each.shard.files[each.file] for each in splits}
+    if shard:
+        inputs["raw"] = shard.digest
     return cached(Key("profile-shard", _VERSION, inputs=inputs), build)
 
 
 def _measure_files(folder: Path, raw: Path | None, by_split: dict[str, Path]) -> None:
-    # Of every file of pairs: the step's key does not say which ones are line-aligned.
+    # All files of pairs are measured, because the key does not say which ones are line-aligned.
     if raw and set(SIDES) <= set(pq.read_schema(raw).names):
         rows = read_shard(raw, ["_line", *SIDES])
         sizes = [pc.binary_length(rows[side]) for side in SIDES]
@@ -88,26 +89,22 @@ def _as_numbers(rows: pa.Table) -> tuple[dict[str, Any], list[Any]]:
     numbers = {role: pc.utf8_length(plain_text(rows, role)).to_numpy() for role in roles}
     distinct: dict[Any, int] = {}
     if "label" in rows.column_names:
-        labels = map(_hashable, rows["label"].to_pylist())
+        labels = map(hashable, rows["label"].to_pylist())
         numbers["label"] = [distinct.setdefault(label, len(distinct)) for label in labels]
     return numbers, list(distinct)
 
 
-def _hashable(label: Any) -> Any:
-    return tuple(label) if isinstance(label, list) else label
-
-
-def _tallies(piece: ShardSplit, measures: Artifact) -> Iterator[tuple[str, dict[Any, int]]]:
+def _count_values(shard: ShardSplit, measures: Artifact) -> Iterator[tuple[str, dict[Any, int]]]:
     """For each role, how many kept rows have each length or label."""
-    described = measures.read_json(_DESCRIPTION)[piece.split]
-    keep = piece.drop_reasons == KEPT
+    described = measures.read_json(_DESCRIPTION)[shard.split]
+    keep = shard.drop_reasons == KEPT
     if not keep.any():
         return
-    rows = np.load(measures.fetch(f"{piece.split}.npy"))
+    rows = np.load(measures.fetch(f"{shard.split}.npy"))
     for role, numbers in zip(described["roles"], rows, strict=True):
         values, counts = (each.tolist() for each in np.unique(numbers[keep], return_counts=True))
         if role == "label":
-            values = [_hashable(described["labels"][position]) for position in values]
+            values = [hashable(described["labels"][position]) for position in values]
         yield role, dict(zip(values, counts, strict=True))
 
 
@@ -144,4 +141,4 @@ def _percentiles(counts: Counter[int]) -> dict[str, int]:
     found = np.percentile(
         list(counts), _PERCENTILES, weights=list(counts.values()), method="inverted_cdf"
     )
-    return {str(share): int(length) for share, length in zip(_PERCENTILES, found, strict=True)}
+    return {str(level): int(length) for level, length in zip(_PERCENTILES, found, strict=True)}

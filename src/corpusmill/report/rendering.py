@@ -1,4 +1,4 @@
-"""A report's content as Markdown and as HTML."""
+"""Renders a report's content as Markdown and as HTML."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from corpusmill.report.content import Cell, Section, Table, lines_of, percent, visible
 
-# All that can start markup, a link or an entity. A full stop can, in "www." and in "1. ".
+# Characters that can start markup, a link or an entity, such as the dot in "www." and "1. ".
 _MARKDOWN_SIGNS = re.compile(r"[\\`*_{}\[\]<>#+\-=!|~&$:@)]|\.(?!\d|$)|(?<=[wW]{3})\.")
 
 

@@ -1,7 +1,8 @@
-"""The report's content, built once for the terminal, Markdown and HTML."""
+"""Builds the report's tables and plots, for the terminal, Markdown and HTML alike."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,120 +10,106 @@ import numpy as np
 from corpusmill.config.sections import SPLITS
 from corpusmill.report.content import Bars, Cell, Histogram, Section, Table, percent, shortened
 from corpusmill.report.lengths import dropped_rows, long_rows, long_rows_tables
-from corpusmill.report.statistics import Statistics
+from corpusmill.report.stats import DataStats
 
-_MOST_FILES = 20
-_MOST_CLASSES = 100
-_MOST_RENAMED_IN_OVERVIEW = 10
-_MOST_PLOTTED_CLASSES = 30
-_MOST_HISTOGRAMS = 24
+_MAX_FILES = 20
+_MAX_CLASSES = 100
+_MAX_RENAMED_IN_OVERVIEW = 10
+_MAX_PLOTTED_CLASSES = 30
+_MAX_HISTOGRAMS = 24
 _SCORE_BINS = 20
-_FIGURES: dict[str, Callable[[dict[str, Any]], str]] = {
+_FIT_COLUMNS: dict[str, Callable[[dict[str, Any]], str]] = {
     "Unknown": lambda fit: percent(fit["unknown_rate"]),
     "Rows with unknown": lambda fit: percent(fit["rows_with_unknown"] / fit["rows"]),
-    "Pieces a word": lambda fit: f"{fit['pieces_per_word']:.2f}",
+    "Pieces per word": lambda fit: f"{fit['pieces_per_word']:.2f}",
     "Lost in decoding": lambda fit: percent(fit["round_trip_loss"]),
 }
 
 
-def overview(statistics: Statistics) -> list[Table]:
-    fit = [_fit_at_a_glance(statistics)] if statistics.tokenizer else []
-    fit += long_rows_tables(statistics.tokenizer)
-    renamed = _renamed_labels(statistics, _MOST_RENAMED_IN_OVERVIEW)
-    return [_rows_table(statistics), *fit, *([renamed] if renamed.rows else [])]
+def overview(stats: DataStats) -> list[Table]:
+    tables = [_rows_table(stats)]
+    if stats.tokenizer:
+        tables += [_tokenizer_overview(stats), *long_rows_tables(stats.tokenizer)]
+    renamed = _renamed_labels(stats, _MAX_RENAMED_IN_OVERVIEW)
+    return [*tables, renamed] if renamed.rows else tables
 
 
-def all_sections(statistics: Statistics) -> list[Section]:
-    sections = [_rows(statistics), _lengths(statistics), long_rows(statistics.tokenizer)]
-    if statistics.labels:
-        sections.append(_classes(statistics) if statistics.has_classes else _scores(statistics))
+def all_sections(stats: DataStats) -> list[Section]:
+    sections = [_rows(stats), _lengths(stats), long_rows(stats.tokenizer)]
+    if stats.labels:
+        sections.append(_classes(stats) if stats.has_classes else _scores(stats))
     note = "Rows in the files of all splits. `labels.names` keeps two spellings apart."
-    sections.append(Section("Renamed labels", note, [_renamed_labels(statistics, _MOST_CLASSES)]))
-    if statistics.vocab:
-        sections.append(_vocabulary(statistics))
-    if statistics.tokenizer:
-        sections.append(_tokenizer(statistics))
-    sections.append(_left_out(statistics))
+    sections.append(Section("Renamed labels", note, [_renamed_labels(stats, _MAX_CLASSES)]))
+    if stats.vocab:
+        sections.append(_vocabulary(stats))
+    if stats.tokenizer:
+        sections.append(_tokenizer(stats))
+    sections.append(_left_out(stats))
     return [section for section in sections if any(table.rows for table in section.tables)]
 
 
-def _rows(statistics: Statistics) -> Section:
-    note = " ".join(_held_out(statistics))
-    files = [row for corpus in statistics.corpora for row in _file_rows(statistics, corpus)]
-    by_transform: list[list[Cell]] = [
-        [corpus, split, step["name"], ", ".join(f"{count:,} {name}" for name, count in counts)]
-        for corpus, account in statistics.corpora.items()
-        for split in SPLITS
-        for step in account["splits"][split]["transforms"]
-        if (counts := [item for item in step["statistics"].items() if item[1]])
-    ]
+def _rows(stats: DataStats) -> Section:
+    files = [row for corpus in stats.corpora for row in _file_rows(stats, corpus)]
+    counters: list[list[Cell]] = []
+    for corpus, split in product(stats.corpora, SPLITS):
+        for step in stats.corpora[corpus]["splits"][split]["transforms"]:
+            if counts := [f"{n:,} {name}" for name, n in step["statistics"].items() if n]:
+                counters.append([corpus, split, step["name"], ", ".join(counts)])
     tables = [
-        _rows_table(statistics),
+        _rows_table(stats),
         Table("Files", ["Corpus", "Split", "File", "Read"], files, range(3, 4)),
-        Table(
-            "What the transforms counted", ["Corpus", "Split", "Transform", "Counts"], by_transform
-        ),
+        Table("What the transforms counted", ["Corpus", "Split", "Transform", "Counts"], counters),
     ]
-    return Section("Rows", note, tables)
+    return Section("Rows", " ".join(_held_out(stats)), tables)
 
 
-def _held_out(statistics: Statistics) -> Iterator[str]:
-    for corpus, splits in statistics.accounts["held_out"].items():
-        parts = [
+def _held_out(stats: DataStats) -> Iterator[str]:
+    for corpus, splits in stats.held_out.items():
+        amounts = [
             f"{'holdout.max_rows' if each['capped'] else percent(each['fraction'])} for {s}"
             for s, each in splits.items()
         ]
-        if parts:
-            yield f"Held out from the training files of '{corpus}': {' and '.join(parts)}."
+        if amounts:
+            yield f"Held out from the training files of '{corpus}': {' and '.join(amounts)}."
 
 
-def _rows_table(statistics: Statistics) -> Table:
+def _rows_table(stats: DataStats) -> Table:
     rows: list[list[Cell]] = []
-    for corpus, account in statistics.corpora.items():
+    for corpus, counts in stats.corpora.items():
         causes: Counter[str] = Counter()
-        for loss in statistics.losses(corpus):
-            causes[loss.cause] += loss.rows
-        rows.append(
-            [
-                corpus,
-                sum(_read(file) for *_, file in statistics.files(corpus)),
-                *(
-                    account["splits"][split]["rows"]
-                    - dropped_rows(statistics.tokenizer, corpus, split)
-                    for split in SPLITS
-                ),
-                [f"{count:,} {cause}" for cause, count in causes.most_common()],
-            ]
-        )
+        for removal in stats.removals(corpus):
+            causes[removal.cause] += removal.rows
+        read = sum(_rows_read(file) for *_, file in stats.files(corpus))
+        kept = [
+            counts["splits"][split]["rows"] - dropped_rows(stats.tokenizer, corpus, split)
+            for split in SPLITS
+        ]
+        rows.append([corpus, read, *kept, [f"{n:,} {cause}" for cause, n in causes.most_common()]])
     return Table("", ["Corpus", "Read", "Train", "Valid", "Test", "Left out"], rows, range(1, 5))
 
 
-def _file_rows(statistics: Statistics, corpus: str) -> Iterator[list[Cell]]:
-    files = list(statistics.files(corpus))
-    for split, part, account in files[:_MOST_FILES]:
-        yield [corpus, split, [str(file) for file in part.files], _read(account)]
-    if rest := files[_MOST_FILES:]:
-        yield [corpus, "", f"{len(rest):,} more", sum(_read(account) for *_, account in rest)]
+def _file_rows(stats: DataStats, corpus: str) -> Iterator[list[Cell]]:
+    files = list(stats.files(corpus))
+    for split, source, counts in files[:_MAX_FILES]:
+        yield [corpus, split, [str(file) for file in source.files], _rows_read(counts)]
+    if rest := files[_MAX_FILES:]:
+        yield [corpus, "", f"{len(rest):,} more", sum(_rows_read(counts) for *_, counts in rest)]
 
 
-def _read(account: dict[str, Any]) -> int:
-    return int(account["rows"] + sum(account["skipped"].values()))
+def _rows_read(counts: dict[str, Any]) -> int:
+    return int(counts["rows"] + sum(counts["skipped"].values()))
 
 
-def _left_out(statistics: Statistics) -> Section:
+def _left_out(stats: DataStats) -> Section:
     causes: list[list[Cell]] = []
     samples: list[list[Cell]] = []
-    for corpus in statistics.corpora:
-        for loss in statistics.losses(corpus):
-            causes.append([corpus, loss.split, loss.cause, loss.rows])
-            samples += [
-                [
-                    [loss.cause, f"{corpus}, {loss.split}"],
-                    [sample.file, f"line {sample.line}"],
-                    [f"{role}: {shortened(text, 200)}" for role, text in sample.row.items()],
-                ]
-                for sample in loss.samples
-            ]
+    for corpus in stats.corpora:
+        for removal in stats.removals(corpus):
+            causes.append([corpus, removal.split, removal.cause, removal.rows])
+            for sample in removal.samples:
+                cause = [removal.cause, f"{corpus}, {removal.split}"]
+                texts = [f"{role}: {shortened(text, 200)}" for role, text in sample.row.items()]
+                samples.append([cause, [sample.file, f"line {sample.line}"], texts])
     tables = [
         Table("", ["Corpus", "Split", "Cause", "Rows"], causes, range(3, 4)),
         Table("Samples", ["Cause", "Where", "Row"], samples),
@@ -130,8 +117,8 @@ def _left_out(statistics: Statistics) -> Section:
     return Section("Rows left out", "Filters never drop test rows.", tables)
 
 
-def _lengths(statistics: Statistics) -> Section:
-    lengths = statistics.profile["lengths"]
+def _lengths(stats: DataStats) -> Section:
+    lengths = stats.profile["lengths"]
     rows = [
         [each["corpus"], each["role"], each["split"], each["rows"], *each["percentiles"].values()]
         for each in lengths
@@ -145,47 +132,38 @@ def _lengths(statistics: Statistics) -> Section:
             bin_width=each["bin_width"],
             open_ended=each["percentiles"]["100"] >= each["bin_width"] * len(each["histogram"]),
         )
-        for each in lengths[:_MOST_HISTOGRAMS]
+        for each in lengths[:_MAX_HISTOGRAMS]
     ]
     headers = ["Corpus", "Role", "Split", "Rows", "Shortest", "Median", "95%", "99%", "Longest"]
     note = "In characters: train and valid after the transforms, test as it was read."
     return Section("Lengths", note, [Table("", headers, rows, range(3, 9))], histograms)
 
 
-def _classes(statistics: Statistics) -> Section:
-    counts = statistics.labels
-    sizes = {
-        split: sum(rows for _, rows in statistics.profile["labels"][split]) for split in counts
-    }
+def _classes(stats: DataStats) -> Section:
+    counts = stats.labels
+    sizes = {split: sum(rows for _, rows in stats.profile["labels"][split]) for split in counts}
     names = sorted(
         dict.fromkeys(name for split in counts for name in counts[split]),
         key=lambda name: [-counts[split][name] for split in counts],
     )
-    rows: list[list[Cell]] = [
-        [
-            shortened(name, 80),
-            *(f"{counts[s][name]:,} ({percent(counts[s][name] / sizes[s])})" for s in counts),
-        ]
-        for name in names[:_MOST_CLASSES]
-    ]
-    shares = [
+    rows: list[list[Cell]] = []
+    for name in names[:_MAX_CLASSES]:
+        cells = [f"{counts[s][name]:,} ({percent(counts[s][name] / sizes[s])})" for s in counts]
+        rows.append([shortened(name, 80), *cells])
+    fractions = [
         (shortened(name, 32), [counts[split][name] / sizes[split] for split in counts])
-        for name in names[:_MOST_PLOTTED_CLASSES]
+        for name in names[:_MAX_PLOTTED_CLASSES]
     ]
-    note = f"The rows of each class, and their share of the split. Classes: {len(names):,}."
-    if names[_MOST_PLOTTED_CLASSES:]:
-        note += f" The plot has the {len(shares)} most frequent."
-    title = f"The {len(rows)} most frequent" if names[_MOST_CLASSES:] else ""
+    note = f"The rows of each class, and their fraction of the split. Classes: {len(names):,}."
+    if len(names) > _MAX_PLOTTED_CLASSES:
+        note += f" The plot has the {len(fractions)} most frequent."
+    title = f"The {len(rows)} most frequent" if len(names) > _MAX_CLASSES else ""
     table = Table(title, ["Label", *map(str.title, counts)], rows, range(1, 4))
-    return Section("Labels", note, [table], bars=Bars(list(counts), shares))
+    return Section("Labels", note, [table], bars=Bars(list(counts), fractions))
 
 
-def _renamed_labels(statistics: Statistics, most: int) -> Table:
-    found = [
-        (corpus, each)
-        for corpus, account in statistics.corpora.items()
-        for each in account["labels"]["renamed"]
-    ]
+def _renamed_labels(stats: DataStats, max_rows: int) -> Table:
+    found = [(c, each) for c in stats.corpora for each in stats.corpora[c]["labels"]["renamed"]]
     found.sort(key=lambda pair: -pair[1]["rows"])
     rows: list[list[Cell]] = [
         [
@@ -193,20 +171,20 @@ def _renamed_labels(statistics: Statistics, most: int) -> Table:
             repr(shortened(each["new"], 80)) if each["new"] else "dropped",
             each["cause"],
             each["rows"],
-            f"{statistics.part(corpus, each['origin']).name}, line {each['line']}",
+            f"{stats.source(corpus, each['origin']).name}, line {each['line']}",
         ]
-        for corpus, each in found[:most]
+        for corpus, each in found[:max_rows]
     ]
-    if rest := found[most:]:
+    if rest := found[max_rows:]:
         rows.append([f"{len(rest):,} more", "", "", sum(each["rows"] for _, each in rest), ""])
     return Table("", ["Label", "Becomes", "Cause", "Rows", "First at"], rows, range(3, 4))
 
 
-def _scores(statistics: Statistics) -> Section:
-    edges = np.histogram_bin_edges([s for c in statistics.labels.values() for s in c], _SCORE_BINS)
+def _scores(stats: DataStats) -> Section:
+    edges = np.histogram_bin_edges([s for c in stats.labels.values() for s in c], _SCORE_BINS)
     rows: list[list[Cell]] = []
     histograms = []
-    for split, counts in statistics.labels.items():
+    for split, counts in stats.labels.items():
         scores, weights = list(counts), list(counts.values())
         figures = min(scores), np.average(scores, weights=weights), max(scores)
         rows.append([split, counts.total(), *(f"{figure:.4g}" for figure in figures)])
@@ -216,37 +194,34 @@ def _scores(statistics: Statistics) -> Section:
     return Section("Labels", "The labels are scores.", [table], histograms)
 
 
-def _vocabulary(statistics: Statistics) -> Section:
+def _vocabulary(stats: DataStats) -> Section:
     rows = [
         [side, counts["words"], counts["distinct_words"], counts["vocabulary"]]
-        for side, counts in statistics.vocab.items()
+        for side, counts in stats.vocab.items()
     ]
     table = Table("", ["Side", "Words", "Distinct words", "Vocabulary"], rows, range(1, 4))
     return Section("Vocabulary", "Counted on the training rows.", [table])
 
 
-def _tokenizer(statistics: Statistics) -> Section:
-    report = statistics.tokenizer
+def _tokenizer(stats: DataStats) -> Section:
+    report = stats.tokenizer
     sizes = ", ".join(f"{name} {size:,}" for name, size in report["size"].items() if size)
     note = f"Measured on a sample of the training rows. Tokens: {sizes}."
     if report["size"]["model"]:
         note += f" The model's tokenizer comes from the mode '{report['mode']}'."
-    rows = [
-        [
-            *(fit[name] for name in ("corpus", "side", "tokenizer")),
-            *(figure(fit) for figure in _FIGURES.values()),
-            " ".join(fit["unknown_characters"]),
-        ]
-        for fit in report["fit"]
-    ]
-    headers = ["Corpus", "Side", "Tokenizer", *_FIGURES, "Unknown characters"]
-    table = Table("", headers, rows, range(3, 3 + len(_FIGURES)))
+    rows = []
+    for fit in report["fit"]:
+        cells = [format_cell(fit) for format_cell in _FIT_COLUMNS.values()]
+        unknown = " ".join(fit["unknown_characters"])
+        rows.append([fit["corpus"], fit["side"], fit["tokenizer"], *cells, unknown])
+    headers = ["Corpus", "Side", "Tokenizer", *_FIT_COLUMNS, "Unknown characters"]
+    table = Table("", headers, rows, range(3, 3 + len(_FIT_COLUMNS)))
     return Section("Tokenizer", " ".join([note, *report["notes"]]), [table])
 
 
-def _fit_at_a_glance(statistics: Statistics) -> Table:
-    """The tokenizer that is used, after the base's if it is another. The full report has all."""
-    report, sizes = statistics.tokenizer, statistics.tokenizer["size"]
+def _tokenizer_overview(stats: DataStats) -> Table:
+    """Compare the tokenizer in use with the base model's, if the two differ."""
+    report, sizes = stats.tokenizer, stats.tokenizer["size"]
     if not sizes["model"]:
         compared = {"trained": "new"}
     elif report["mode"] == "keep":
@@ -255,14 +230,12 @@ def _fit_at_a_glance(statistics: Statistics) -> Table:
         compared = {"base": "the base's"} if sizes["base"] else {}
         compared["model"] = "extended" if report["mode"] == "extend" else "new"
     fits = {(fit["corpus"], fit["side"], fit["tokenizer"]): fit for fit in report["fit"]}
-    figures = ["Unknown", "Pieces a word"]
+    columns = ["Unknown", "Pieces per word"]
     two_sides = any(side == "target" for _, side, _ in fits)
-    rows = [
-        [
-            f"{corpus}, {side}" if two_sides else corpus,
-            *(" → ".join(_FIGURES[f](fits[corpus, side, t]) for t in compared) for f in figures),
-        ]
-        for corpus, side in dict.fromkeys(key[:2] for key in fits)
-    ]
+    rows = []
+    for corpus, side in dict.fromkeys(key[:2] for key in fits):
+        measured = [fits[corpus, side, tokenizer] for tokenizer in compared]
+        cells = [" → ".join(map(_FIT_COLUMNS[column], measured)) for column in columns]
+        rows.append([f"{corpus}, {side}" if two_sides else corpus, *cells])
     named = (f"{shown} ({sizes[name]:,} tokens)" for name, shown in compared.items())
-    return Table(f"Tokenizer: {' → '.join(named)}", ["Text", *figures], rows, range(1, 4))
+    return Table(f"Tokenizer: {' → '.join(named)}", ["Text", *columns], rows, range(1, 4))

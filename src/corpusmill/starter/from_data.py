@@ -33,45 +33,35 @@ Files = dict[str, Path]
 
 def recipe_for_data(path: Path, folder: Path) -> str:
     sample = sample_of(path)
-    files, found, options = _reading_of(path, sample)
-    if error := _fault(files, options, found.task):
+    files, found, options = _guess_layout(path, sample)
+    if error := _read_error(files, options, found.task):
         raise error
     splits = {"train": files} | dict(_other_splits(files, options, found.task))
     name = _name(path)
-    corpus = {split: _written(paths, folder) for split, paths in splits.items()} | options
-    return document(
-        [
-            section(
-                {"name": name, "task": found.task},
-                f"The task and the columns are guessed from {path.name}. `corpusmill preview` "
-                "shows the rows as the model will get them.",
-            ),
-            section({"data": {name: corpus}}, *_data_notes(sample, splits)),
-            section({"labels": found.labels}, "Some rows seem to hold several labels.")
-            if found.labels
-            else "",
-            comment(
-                "Transforms run in the order written. For example:",
-                "transforms: [dedupe]",
-            ),
-            *_model_sections(found, sample),
-        ]
-    )
+    corpus = {split: _as_setting(paths, folder) for split, paths in splits.items()} | options
+    sections = [
+        section(
+            {"name": name, "task": found.task},
+            f"The task and the columns are guessed from {path.name}. `corpusmill preview` shows "
+            "the rows as the model will get them.",
+        ),
+        section({"data": {name: corpus}}, *_data_notes(sample, splits)),
+    ]
+    if found.labels:
+        sections.append(section({"labels": found.labels}, "Some rows seem to have several labels."))
+    example = comment("Transforms run in the order written. For example:", "transforms: [dedupe]")
+    return document([*sections, example, *_model_sections(found, sample)])
 
 
-def _reading_of(path: Path, sample: Sample) -> tuple[Files, Guess, dict[str, Any]]:
+def _guess_layout(path: Path, sample: Sample) -> tuple[Files, Guess, dict[str, Any]]:
     if sample.options.get("format") == "text":
         if target := _aligned_target(path):
             return {"source": path, "target": target}, Guess("seq2seq", {}), {}
         return {"path": path}, Guess("causal-lm", {}), sample.options
     found = guess(sample.columns)
     if found is None:
-        raise InputError.at(
-            path,
-            None,
-            f"none of the columns {list(sample.columns)!r:.400} seems to hold text. "
-            "Name the one that does `text`.",
-        )
+        problem = f"none of the columns {list(sample.columns)!r:.400} seems to hold text."
+        raise InputError.at(path, None, f"{problem} Name the one that does `text`.")
     columns = {
         role: int(column) if sample.options.get("header") is False else column
         for role, column in found.columns.items()
@@ -93,15 +83,15 @@ def _aligned_target(source: Path) -> Path | None:
     return next(filter(Path.is_file, candidates), None)
 
 
-def _fault(files: Files, options: dict[str, Any], task: str) -> InputError | None:
-    """What reading the start of these files runs into."""
+def _read_error(files: Files, options: dict[str, Any], task: str) -> InputError | None:
+    """The error that reading the first rows of these files gives, if any."""
     try:
         split = Split.model_validate(files)
         corpus = Corpus(train=split, **options)
-        [part] = resolve(split, corpus)
-        tables = read(part, OBJECTIVES.find(task).roles, Counter(), languages=corpus.languages)
+        [source] = resolve(split, corpus)
+        tables = read(source, OBJECTIVES.find(task).roles, Counter(), languages=corpus.languages)
         if next(tables, None) is None:
-            return InputError.at(part.name, None, "no row is complete. Name another file.")
+            return InputError.at(source.name, None, "no row is complete. Name another file.")
     except InputError as error:
         return error
     return None
@@ -110,15 +100,14 @@ def _fault(files: Files, options: dict[str, Any], task: str) -> InputError | Non
 def _other_splits(train: Files, options: dict[str, Any], task: str) -> Iterator[tuple[str, Files]]:
     for split, words in _SPLIT_WORDS.items():
         for word in words:
-            files = {
-                k: file.with_name(file.name.replace("train", word)) for k, file in train.items()
-            }
-            if all(files[key] != train[key] for key in train) and not _fault(files, options, task):
+            files = {k: f.with_name(f.name.replace("train", word)) for k, f in train.items()}
+            renamed = all(files[key] != train[key] for key in train)
+            if renamed and not _read_error(files, options, task):
                 yield split, files
                 break
 
 
-def _written(files: Files, folder: Path) -> str | dict[str, str]:
+def _as_setting(files: Files, folder: Path) -> str | dict[str, str]:
     paths = {key: path_from(folder, file) for key, file in files.items()}
     return paths.get("path", paths)
 
@@ -134,7 +123,7 @@ def _data_notes(sample: Sample, splits: dict[str, Files]) -> Iterator[str]:
         yield f"The file's columns are: {', '.join(islice(sample.columns, 40))}."
     if "target" in splits["train"]:
         yield "The target was found by its name: check that it is the language you want."
-    yield from sample.doubts
+    yield from sample.notes
     if missing := [f"`{split}`" for split in _SPLIT_WORDS if split not in splits]:
         yield f"Without {' or '.join(missing)} files, those rows are held out from `train`."
 
@@ -143,22 +132,22 @@ def _model_sections(found: Guess, sample: Sample) -> Iterator[str]:
     task = found.task
     model: dict[str, Any] = {"base": _BASES.get(task, _SMALL_ENCODER)}
     if task == "causal-lm":
-        in_turns = {"messages", "source"} & set(found.columns)
-        model |= {"lora": True} if in_turns else {"base": _PLAIN_DECODER}
+        is_chat = {"messages", "source"} & set(found.columns)
+        model |= {"lora": True} if is_chat else {"base": _PLAIN_DECODER}
     text = "".join(str(values[:200]) for values in sample.columns.values())
     other_script = sum(char > "\u00ff" and char.isalpha() for char in text) > len(text) / 100
-    # The decoders' tokenizers work on bytes, and so lack nothing.
+    # The causal models' tokenizers work on bytes, so they cover every script.
     if task == "seq2seq" or (other_script and task != "causal-lm"):
         yield section(
             {"tokenizer": {"mode": "extend"}},
-            "Adds the characters and word pieces that the base lacks. `keep` would not.",
+            "Adds the characters and subwords of your data that the base model's tokenizer lacks.",
         )
     yield section(
         {"model": model},
         "A small, mostly English model that trains on a CPU. Any Hugging Face name or folder "
-        "can take its place.",
+        "works here.",
     )
     yield comment(
-        "Training settings follow from the model and the data. To choose your own:",
+        "Training settings are chosen to suit the model and the data. To choose your own:",
         "train: {epochs: 3, learning_rate: 1e-4}",
     )

@@ -17,16 +17,15 @@ _Scalar = bool | int | float | str
 _OPTION: Any = _Scalar | list[_Scalar] | dict[str, _Scalar]
 _GENERIC_NAME = re.compile(r"(model|run|checkpoint|ckpt|out|output|save)s?|\W*", re.IGNORECASE)
 _REASONS = {
-    r"(src|tgt)(_feats)?_vocab|n_sample": "Words are counted from all rows, in the run",
+    r"(src|tgt)(_feats)?_vocab|n_sample": "Each run builds the vocabulary from all rows",
     r"save_.*|overwrite|keep_checkpoint|log_file.*|tensorboard.*|report_every|valid_steps": (
         "The store and MLflow keep files, checkpoints and curves"
     ),
     r"gpu_ranks|world_size|num_(workers|threads)|(queue|bucket)_size.*|pool_factor|model_dtype": (
-        "These follow from the machine"
+        "These are chosen to suit the machine"
     ),
     r"train_from": "OpenNMT-py's checkpoints cannot be loaded",
     r"(en|de)coder_type|rnn_type": "Only Transformers are built",
-    r".*": "No equivalent, or not in use",
 }
 
 
@@ -43,20 +42,19 @@ class _Conversion:
             for name, values in (config.take("data", dict) or {}).items()
         }
         self._task = "causal-lm" if config.take("model_task", str) == "lm" else "seq2seq"
-        self._lost_transforms: dict[str, None] = {}
+        self._unknown_transforms: dict[str, None] = {}
         self._missing_files: dict[str, None] = {}
 
     def text(self) -> str:
         config = self._config
         saved_as = Path(config.take("save_model", str) or "")
-        telling = [part for part in saved_as.parts if not _GENERIC_NAME.fullmatch(part)]
-        head: dict[str, Any] = {
-            "name": name_from(telling[-1] if telling else config.file.stem),
-            "task": self._task,
-        }
+        specific = [part for part in saved_as.parts if not _GENERIC_NAME.fullmatch(part)]
+        name = name_from(specific[-1] if specific else config.file.stem)
+        head: dict[str, Any] = {"name": name, "task": self._task}
         if (seed := config.take("seed", int)) is not None and seed >= 0:
             head["seed"] = seed
         data, shared = self._data()
+        holdout = section({"holdout": {"valid": 0}}, "One `valid` set serves all corpora.")
         sections = [
             section(head, f"Converted from the OpenNMT-py config {config.file.name}."),
             section(
@@ -64,23 +62,18 @@ class _Conversion:
                 "Paths are relative to this recipe. Test rows are held out from each corpus that "
                 "names no `test` files.",
             ),
-            self._holdout(data),
+            holdout if "valid" in self._corpora and len(data) > 1 else "",
             section({"transforms": shared}, "For every corpus, in this order.") if shared else "",
             vocab_section(config),
             section(
                 {"tokenizer": {"mode": "replace", "type": "word"}, "checks": {"max_unknown": None}},
-                "As in OpenNMT-py, each token is looked up, and unknown ones do not stop a run. "
-                "Without a subword transform, `type: unigram` learns pieces instead.",
+                "As in OpenNMT-py, the vocabulary has whole tokens, and unknown ones are allowed. "
+                "Without a subword transform, `type: unigram` learns subwords instead.",
             ),
             *model_sections(config, self._task),
         ]
-        errors = self._faults(head | {"data": data, "transforms": shared})
-        return document([comment(*errors), *sections, comment(*self._not_carried_over())])
-
-    def _holdout(self, data: dict[str, dict[str, Any]]) -> str:
-        if "valid" not in self._corpora or len(data) == 1:
-            return ""
-        return section({"holdout": {"valid": 0}}, "One `valid` set serves all corpora.")
+        problems = self._problems(head | {"data": data, "transforms": shared})
+        return document([comment(*problems), *sections, comment(*self._not_carried_over())])
 
     def _data(self) -> tuple[dict[str, dict[str, Any]], list[Any]]:
         data: dict[str, dict[str, Any]] = {}
@@ -98,9 +91,10 @@ class _Conversion:
         first, *others = lists.values()
         if all(other == first for other in others):
             return data, first
-        # A corpus's own list replaces the global one there, but runs before it here.
+        # In OpenNMT-py a corpus's own list replaces the global one; here both would run.
         for name, corpus in data.items():
-            corpus |= {"transforms": lists[name]} if lists[name] else {}
+            if lists[name]:
+                corpus["transforms"] = lists[name]
         return data, []
 
     def _files(self, corpus: Config) -> dict[str, Any]:
@@ -112,7 +106,7 @@ class _Conversion:
             files["target"] = self._path(target)
         if features := corpus.take("src_feats", dict[str, str]):
             files["features"] = [self._path(path) for path in features.values()]
-        # Features inside the source are found without being announced.
+        # Features inside the source file are detected, so their number is not needed.
         self._config.take("n_src_feats", int)
         return files
 
@@ -125,18 +119,17 @@ class _Conversion:
 
     def _transforms(self, corpus: Config) -> list[Any]:
         owner = corpus if "transforms" in corpus.values else self._config
-        is_text = isinstance(owner.values.get("transforms"), str)
-        names = (
-            re.findall(r"\w+", owner.take("transforms", str) or "")
-            if is_text
-            else owner.take("transforms", list[str]) or []
-        )
+        if isinstance(written := owner.values.get("transforms"), str):
+            owner.take("transforms", str)
+            names = re.findall(r"\w+", written)
+        else:
+            names = owner.take("transforms", list[str]) or []
         known = REGISTRY.names()
-        self._lost_transforms |= dict.fromkeys(name for name in names if name not in known)
+        self._unknown_transforms |= dict.fromkeys(name for name in names if name not in known)
         return [self._transform(name, corpus) for name in names if name in known]
 
     def _transform(self, name: str, corpus: Config) -> str | dict[str, Any]:
-        """Our transforms keep OpenNMT-py's option names, so each takes the keys that it has."""
+        """Our transforms use OpenNMT-py's option names, so each option is looked up as it is."""
         options: dict[str, Any] = {}
         for option in REGISTRY.find(name).model_fields:
             owner = corpus if option in corpus.values else self._config
@@ -147,7 +140,7 @@ class _Conversion:
             options[option] = self._path(str(value)) if is_file else value
         return {name: options} if options else name
 
-    def _faults(self, recipe: dict[str, Any]) -> Iterator[str]:
+    def _problems(self, recipe: dict[str, Any]) -> Iterator[str]:
         if self._missing_files:
             yield "TO DO: these files were not found. Correct their paths below."
             yield from (f"- {path}" for path in self._missing_files)
@@ -162,11 +155,9 @@ class _Conversion:
         by_reason = defaultdict(list)
         for config in (self._config, *self._corpora.values()):
             for key in config.left_over():
-                reason = next(
-                    why for keys, why in _REASONS.items() if re.fullmatch(keys, key, re.S)
-                )
-                by_reason[reason].append(key)
-        if self._lost_transforms:
-            by_reason["Transforms that corpusmill lacks"] = list(self._lost_transforms)
+                reasons = (why for keys, why in _REASONS.items() if re.fullmatch(keys, key))
+                by_reason[next(reasons, "No equivalent, or not in use")].append(key)
+        if self._unknown_transforms:
+            by_reason["Transforms that corpusmill lacks"] = list(self._unknown_transforms)
         yield "Not carried over:" if by_reason else "Every key of the config was carried over."
         yield from (f"- {reason}: {', '.join(keys)}" for reason, keys in by_reason.items())

@@ -1,4 +1,4 @@
-"""Which task a file's columns suggest, and which column plays which role."""
+"""Guesses the task, and each column's role, from the names and values of a file's columns."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -33,10 +33,9 @@ def guess(columns: Columns) -> Guess | None:
 
 
 def _named(names: Columns | Sequence[str], pattern: str) -> str | None:
-    """The first of `names` whose last step matches."""
-    return next(
-        (name for name in names if re.fullmatch(pattern, plain_name(name.rpartition(".")[2]))), None
-    )
+    """The first of `names` that matches. Of a dotted path, only the last component is compared."""
+    matches = (n for n in names if re.fullmatch(pattern, plain_name(n.rpartition(".")[2])))
+    return next(matches, None)
 
 
 def _structured(columns: Columns) -> Guess | None:
@@ -70,11 +69,10 @@ def _by_content(columns: Columns) -> Guess | None:
     others = [name for name in columns if name != label]
     texts = [name for name in others if re.fullmatch(_TEXT_NAMES, plain_name(name))]
     texts += [name for name in others if name not in texts and _is_text(columns[name])]
-    # Beside two texts that are not a numbered pair, a column of classes is likely a side note.
+    # Beside two texts that are not a numbered pair, a column of classes is probably metadata.
     if not label and (len(texts) == 1 or any(char.isdigit() for char in "".join(texts))):
-        label = next(
-            (n for n in reversed(others) if n not in texts and _is_label(columns[n])), None
-        )
+        candidates = (name for name in reversed(others) if name not in texts)
+        label = next((name for name in candidates if _is_label(columns[name])), None)
     if label and texts:
         paired = len(texts) > 1 and (len(texts) == 2 or _named(texts[1:2], _TEXT_NAMES))
         roles = dict(zip(("text", "text_pair"), texts[: 2 if paired else 1], strict=False))
@@ -92,7 +90,7 @@ def _is_label(values: Sequence[Any]) -> bool:
 
 
 def _is_text(values: Sequence[Any]) -> bool:
-    """Words, and not a class, a number, a date, an id or an address."""
+    """Whether the values are prose, and not classes, numbers, dates, ids or addresses."""
     texts = [value for value in values if isinstance(value, str) and value.strip()]
     wordy = sum(
         any(map(str.isalpha, text)) and (" " in text.strip() or not re.search(r"[\d_/@]", text))
@@ -102,12 +100,10 @@ def _is_text(values: Sequence[Any]) -> bool:
 
 
 def _labels(values: Sequence[Any]) -> dict[str, str]:
-    """Several labels in a cell show as pieces that also stand alone."""
+    """Multi-label settings, if splitting a cell gives a label that also occurs alone."""
     labels = {as_text(value).strip() for value in values if not isinstance(value, list | dict)}
     for separator in ",;|":
-        pieces = (
-            piece for label in labels if separator in label for piece in label.split(separator)
-        )
-        if any(piece.strip() in labels for piece in pieces):
+        cells = [label.split(separator) for label in labels if separator in label]
+        if any(item.strip() in labels for cell in cells for item in cell):
             return {"kind": "multi", "separator": separator}
     return {}

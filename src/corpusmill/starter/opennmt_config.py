@@ -1,4 +1,4 @@
-"""An OpenNMT-py config that remembers which of its keys were carried over."""
+"""Reads an OpenNMT-py config, and tracks which of its keys were carried over."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -34,19 +34,12 @@ class Config:
                 values["data"] = yaml.safe_load(values["data"])
         except (yaml.YAMLError, ValueError, RecursionError) as error:
             mark = getattr(error, "problem_mark", None)
-            raise InputError.at(
-                file,
-                mark and mark.line + 1,
-                "this is not valid YAML. Check indentation and quotes.",
-            ) from None
-        corpora = values.get("data") if isinstance(values, dict) else None
-        if not (
-            isinstance(corpora, dict)
-            and corpora
-            and all(
-                isinstance(c, dict) and {"path_src", "path_txt"} & set(c) for c in corpora.values()
-            )
-        ):
+            problem = "this is not valid YAML. Check indentation and quotes."
+            raise InputError.at(file, mark and mark.line + 1, problem) from None
+        data = values.get("data") if isinstance(values, dict) else None
+        corpora = data.values() if isinstance(data, dict) else []
+        has_path = [isinstance(c, dict) and ("path_src" in c or "path_txt" in c) for c in corpora]
+        if not has_path or not all(has_path):
             raise InputError.at(
                 file,
                 None,
@@ -74,7 +67,7 @@ class Config:
         return (self.prefix + key for key in self.values if key not in self._taken)
 
     def locate(self, written: str) -> Path:
-        """OpenNMT-py's paths start where it is run, which is often above the config."""
+        """OpenNMT-py's paths are relative to its working directory, often above the config."""
         path = Path(written).expanduser()
         candidates = [folder / path for folder in (Path.cwd(), *self.file.parents)]
         return next(filter(Path.exists, candidates), candidates[0])

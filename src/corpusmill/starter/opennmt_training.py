@@ -10,7 +10,7 @@ _TOKENS_PER_ROW = 25
 _ADAMS = ("adam", "fusedadam", "sparseadam", "adamw")
 
 
-def _given(values: dict[str, Any]) -> dict[str, Any]:
+def _without_none(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
@@ -22,15 +22,15 @@ def _first(config: Config, *keys: str) -> int | None:
 def vocab_section(config: Config) -> str:
     shared = config.take("share_vocab", bool)
     sizes = [config.take(f"{side}_vocab_size", int) for side in ("src", "tgt")]
-    floors = [config.take(f"{side}_words_min_frequency", int) for side in ("src", "tgt")]
+    min_counts = [config.take(f"{side}_words_min_frequency", int) for side in ("src", "tgt")]
     source, target = (size or 32_768 for size in sizes)
     vocab = {
         "top_k": source if shared else source + target,
-        "min_freq": min(filter(None, floors), default=None),
+        "min_freq": min(filter(None, min_counts), default=None),
         "shared": shared,
     }
     return section(
-        {"vocab": _given(vocab)},
+        {"vocab": _without_none(vocab)},
         "Counted from the corpora in each run. The model has one vocabulary for both sides, so "
         "without share_vocab its size is the sum of the two.",
     )
@@ -73,7 +73,7 @@ def model_sections(config: Config, task: str) -> Iterator[str]:
             "attn_pdrop": attention_dropout,
         }
     yield section(
-        {"model": {"config": _given(shape)}},
+        {"model": {"config": _without_none(shape)}},
         "A new Transformer of the config's size. With little data, a trained `base` does better.",
     )
     yield _train_section(config, width)
@@ -89,7 +89,7 @@ def _train_section(config: Config, width: int) -> str:
     if steps and (stated := _first(config, "warmup_steps")):
         warmup_steps = stated
         train["warmup"] = round(min(warmup_steps / steps, 0.5), 4)
-    # A rate for SGD, the default, says nothing about one for Adam.
+    # OpenNMT-py's default optimizer is SGD, whose learning rate would not suit Adam.
     if config.values.get("optim") in _ADAMS:
         config.take("optim", str)
         rate = config.take("learning_rate", float)
@@ -101,9 +101,9 @@ def _train_section(config: Config, width: int) -> str:
     if size := _first(config, "batch_size"):
         size *= (_first(config, "accum_count") or 1) * (_first(config, "world_size") or 1)
         if config.take("batch_type", str) == "tokens":
-            notes.append(f"The batch of {size} tokens is given in rows of {_TOKENS_PER_ROW}.")
+            notes.append(f"The batch was {size} tokens; {_TOKENS_PER_ROW} count as one row.")
             size = max(size // _TOKENS_PER_ROW, 1)
         train["batch_size"] = size
     train["label_smoothing"] = config.take("label_smoothing", float)
     train["weight_decay"] = config.take("weight_decay", float)
-    return section({"train": _given(train)}, " ".join(notes))
+    return section({"train": _without_none(train)}, " ".join(notes))

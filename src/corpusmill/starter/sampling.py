@@ -1,4 +1,4 @@
-"""The first rows of a data file, before anything is known about its columns."""
+"""Reads the first rows of a data file, and guesses the read options that it needs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -18,10 +18,10 @@ from corpusmill.corpora.values import as_list
 from corpusmill.data.roles import ALL_ROLES, Roles
 from corpusmill.utils.errors import InputError
 
-# Many, because a file sorted by label shows its second class late.
+# The sample is large because a file sorted by label shows its second class late.
 _ROWS = 20_000
 _ANY_ROLES = Roles((("text",),), tuple(role for role in ALL_ROLES if role != "text"))
-_GRIDS = ("csv", "tsv", "xlsx")
+_TABLE_FORMATS = ("csv", "tsv", "xlsx")
 
 _GUESSED = {
     "header": "it says whether the first row holds column names",
@@ -37,7 +37,8 @@ class Sample:
     """Values by column name or dotted path; by position for a table without a header."""
     options: dict[str, Any]
     """The read options that the file needs."""
-    doubts: list[str]
+    notes: list[str]
+    """A comment for each option that is a guess."""
 
 
 def sample_of(path: Path) -> Sample:
@@ -45,63 +46,60 @@ def sample_of(path: Path) -> Sample:
     named = format_of(file)
     format_name = named or _format_by_content(file)
     first_error = None
-    for stated in _attempts(file, format_name):
+    for guessed in _attempts(file, format_name):
         try:
-            columns = _columns(file, format_name, stated)
+            columns = _columns(file, format_name, guessed)
         except InputError as error:
             first_error = first_error or error
             continue
         if not columns:
             raise InputError.at(path, None, "there are no rows to learn from. Name another file.")
-        if stated.get("header") and not all(map(_like_a_name, columns)):
+        if guessed.get("header") and not all(map(_looks_like_header, columns)):
             continue
-        doubts = [f"Check `{option}`, which is a guess: {_GUESSED[option]}." for option in stated]
-        options = ({} if named else {"format": format_name}) | stated
-        if format_name in _GRIDS and all(name.isdecimal() for name in columns):
+        notes = [f"Check `{option}`, which is a guess: {_GUESSED[option]}." for option in guessed]
+        options = ({} if named else {"format": format_name}) | guessed
+        if format_name in _TABLE_FORMATS and all(name.isdecimal() for name in columns):
             options["header"] = False
-        return Sample(columns, options, doubts)
+        return Sample(columns, options, notes)
     assert first_error is not None
     raise first_error
 
 
 def _attempts(file: DataFile, format_name: str) -> Iterator[dict[str, Any]]:
-    """No options first; then guesses at those that a reader refuses to guess in silence."""
+    """The options to try: first none, then guesses for those that a reader requires."""
     yield {}
+    request = Request(ReadOptions(), _ANY_ROLES, Counter())
     if format_name == "tmx":
-        request = Request(ReadOptions(), _ANY_ROLES, Counter())
         declared, codes = TmxReader(file, request).languages()
         if len(codes) > 1:
             source = next(iter(matching_codes(declared, codes)), codes[0])
             target = next(code for code in codes if code != source)
             yield {"languages": {"source": source, "target": target}}
-    if format_name in _GRIDS:
+    if format_name in _TABLE_FORMATS:
         choices: list[dict[str, Any]] = [{}]
         if format_name == "xlsx":
-            choices += [{"sheet": title} for title in _sheets_by_size(file)]
+            choices += [{"sheet": title} for title in _sheets_by_size(XlsxReader(file, request))]
         else:
             choices.append({"quoting": "none"})
         headers: list[dict[str, Any]] = [{}, {"header": True}, {"header": False}]
         yield from filter(None, (choice | header for choice in choices for header in headers))
 
 
-def _sheets_by_size(file: DataFile) -> list[str]:
-    with (
-        suppress(InputError),
-        XlsxReader(file, Request(ReadOptions(), _ANY_ROLES, Counter())).workbook() as workbook,
-    ):
+def _sheets_by_size(reader: XlsxReader) -> list[str]:
+    with suppress(InputError), reader.workbook() as workbook:
         sheets = sorted(workbook.worksheets, key=lambda sheet: -(sheet.max_row or 0))
         return [sheet.title for sheet in sheets]
     return []
 
 
-def _like_a_name(cell: str) -> bool:
+def _looks_like_header(cell: str) -> bool:
     return len(cell.split()) <= 3 and not cell.endswith((".", "?", "!"))
 
 
 def _columns(file: DataFile, format_name: str, options: dict[str, Any]) -> dict[str, list[Any]]:
-    stated = dict(options)
-    languages = Languages(**stated.pop("languages")) if "languages" in stated else None
-    by_position = ReadOptions(columns={"text": 0}, format=format_name, **stated)
+    guessed = dict(options)
+    languages = Languages(**guessed.pop("languages")) if "languages" in guessed else None
+    by_position = ReadOptions(columns={"text": 0}, format=format_name, **guessed)
     request = Request(by_position, _ANY_ROLES, Counter(), languages, every_column=True)
     columns: dict[str, list[Any]] = defaultdict(list)
     rows = 0
@@ -112,12 +110,14 @@ def _columns(file: DataFile, format_name: str, options: dict[str, Any]) -> dict[
             for value in as_list(batch.column(position)):
                 for path, leaf in _leaves(name, value):
                     columns[path].append(leaf)
-        if (rows := rows + len(batch.lines)) >= _ROWS:
+        rows += len(batch.lines)
+        if rows >= _ROWS:
             break
     return dict(columns)
 
 
 def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Flatten a nested value to dotted paths. Chat messages and QA answers stay whole."""
     match value:
         case None:
             pass

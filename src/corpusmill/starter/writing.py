@@ -1,4 +1,4 @@
-"""A recipe as YAML with a comment above each section."""
+"""Formats a recipe as YAML with a comment above each section."""
 
 import io
 import os
@@ -16,17 +16,12 @@ _WIDTH = 98
 def comment(*paragraphs: str) -> str:
     # Column and key names are quoted here, and a line break in one must not end the comment.
     printable = ("".join(c if c.isprintable() else " " for c in text) for text in paragraphs)
-    return "".join(
-        f"# {line}\n"
-        for text in printable
-        for line in textwrap.wrap(
-            text,
-            _WIDTH,
-            subsequent_indent="  " if text.startswith("- ") else "",
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-    )
+    wrapper = textwrap.TextWrapper(_WIDTH, break_long_words=False, break_on_hyphens=False)
+    lines = []
+    for text in printable:
+        wrapper.subsequent_indent = "  " if text.startswith("- ") else ""
+        lines += wrapper.wrap(text)
+    return "".join(f"# {line}\n" for line in lines)
 
 
 def section(content: dict[str, Any], *paragraphs: str) -> str:

@@ -1,4 +1,4 @@
-"""The figures that the steps saved, joined with the file names that artifacts leave out."""
+"""The counts that the steps saved, joined with the file names, which artifacts do not store."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -27,53 +27,58 @@ class Sample:
     line: int
     row: dict[str, str]
 
+    @property
+    def location(self) -> str:
+        return f"{self.file}, line {self.line}"
+
 
 @dataclass(frozen=True)
-class Loss:
-    """Rows of one split that are left out for one cause."""
+class Removal:
+    """The rows of one split that are left out for one cause."""
 
     split: str
     cause: str
     rows: int
     hint: str = ""
-    """Only for what counts as dropped, which blank, repeated, merged or unwanted rows do not."""
+    """How to keep the rows. Only removals with a hint count towards `checks.max_dropped`."""
     samples: Sequence[Sample] = ()
     by_reader: bool = False
 
 
-class Statistics:
+class DataStats:
     def __init__(
         self, job: Job, data: Artifact, vocab: Artifact | None, tokenizer: Artifact | None
     ) -> None:
         self.recipe = job.recipe
         self._job = job
         self._data = data
-        self.accounts = data.read_json("report.json")
-        self.corpora: dict[str, Any] = self.accounts["corpora"]
+        report = data.read_json("report.json")
+        self.corpora: dict[str, Any] = report["corpora"]
+        self.held_out: dict[str, Any] = report["held_out"]
         self.profile = data.read_json(PROFILE)
         self.vocab: dict[str, Any] = vocab.read_json("report.json") if vocab else {}
         self.tokenizer: dict[str, Any] = tokenizer.read_json("report.json") if tokenizer else {}
 
-    def part(self, corpus: str, origin: Sequence[Any]) -> DataSource:
+    def source(self, corpus: str, origin: Sequence[Any]) -> DataSource:
+        """`origin` is a split of the recipe, and the position of a file in it."""
         split, number = origin
-        parts: list[DataSource] = self._job.parts[corpus][split]
-        return parts[int(number)]
+        return self._job.parts[corpus][split][int(number)]
 
     def files(self, corpus: str) -> Iterator[tuple[str, DataSource, dict[str, Any]]]:
-        """The split, the part and the reader's account of each file."""
-        for split, accounts in self.corpora[corpus]["files"].items():
-            for part, account in zip(self._job.parts[corpus][split], accounts, strict=True):
-                yield split, part, account
+        """The split, the source and the reader's counts of each file."""
+        for split, per_file in self.corpora[corpus]["files"].items():
+            for source, counts in zip(self._job.parts[corpus][split], per_file, strict=True):
+                yield split, source, counts
 
-    def losses(self, corpus: str) -> list[Loss]:
+    def removals(self, corpus: str) -> list[Removal]:
         """With the rows that are kept, these add up to the rows that were read."""
-        return [loss for split in SPLITS for loss in self._losses(corpus, split) if loss.rows]
+        return [each for split in SPLITS for each in self._removals(corpus, split) if each.rows]
 
-    def _losses(self, corpus: str, split: str) -> Iterator[Loss]:
-        def samples(account: dict[str, Any]) -> list[Sample]:
+    def _removals(self, corpus: str, split: str) -> Iterator[Removal]:
+        def samples(counts: dict[str, Any]) -> list[Sample]:
             return [
-                Sample(self.part(corpus, each["origin"]).name, each["line"], each["row"])
-                for each in account["samples"]
+                Sample(self.source(corpus, each["origin"]).name, each["line"], each["row"])
+                for each in counts["samples"]
             ]
 
         skipped: Counter[str] = Counter()
@@ -81,20 +86,20 @@ class Statistics:
             skipped.update(file["skipped"])
         for reason, rows in skipped.items():
             hint = "" if reason in NOT_DATA else "Check the file and `columns`"
-            yield Loss(split, f"skipped: {reason}", rows, hint, by_reader=True)
+            yield Removal(split, f"skipped: {reason}", rows, hint, by_reader=True)
         unwanted = self.corpora[corpus]["labels"]["dropped"].get(split, 0)
-        yield Loss(split, "dropped by labels.map", unwanted)
-        account = self.corpora[corpus]["splits"][split]
-        for step in account["transforms"]:
+        yield Removal(split, "dropped by labels.map", unwanted)
+        counts = self.corpora[corpus]["splits"][split]
+        for step in counts["transforms"]:
             name = step["name"]
             hint = "" if name == "dedupe" else f"Loosen or remove `{name}`"
-            yield Loss(split, f"dropped by {name}", step["dropped"], hint, samples(step))
-            yield Loss(split, f"merged by {name}", step["statistics"].get("merged", 0))
-        overlap = account["overlap"]
+            yield Removal(split, f"dropped by {name}", step["dropped"], hint, samples(step))
+            yield Removal(split, f"merged by {name}", step["statistics"].get("merged", 0))
+        overlap = counts["overlap"]
         hint = "Give `valid` and `test` rows of their own"
-        yield Loss(split, OVERLAP, overlap["rows"], hint, samples(overlap))
+        yield Removal(split, OVERLAP, overlap["rows"], hint, samples(overlap))
         too_long = dropped_rows(self.tokenizer, corpus, split)
-        yield Loss(split, "target too long", too_long, "Raise `model.max_length`")
+        yield Removal(split, "target too long", too_long, "Raise `model.max_length`")
 
     @cached_property
     def label_scheme(self) -> LabelScheme | None:
@@ -112,26 +117,25 @@ class Statistics:
         counts: dict[str, Counter[Any]] = {}
         for split in SPLITS:
             for value, rows in self.profile["labels"].get(split, ()):
-                for meaning in self._meanings(value):
-                    counts.setdefault(split, Counter())[meaning] += rows
+                for parsed in self._parsed(value):
+                    counts.setdefault(split, Counter())[parsed] += rows
         return counts
 
     @property
     def has_classes(self) -> bool:
-        return bool(self.labels) and not (
-            self.label_scheme and self.label_scheme.kind == "regression"
-        )
+        is_regression = self.label_scheme and self.label_scheme.kind == "regression"
+        return bool(self.labels) and not is_regression
 
-    def where_label_stands(self, name: str) -> str:
+    def label_location(self, name: str) -> str:
         """The file and line of a class's first row, as a remark in brackets."""
         for seen in self._data.read_json("labels.json"):
-            if name in self._meanings(seen["value"]):
-                return f" ({self.part(seen['corpus'], seen['origin']).name}, line {seen['line']})"
+            if name in self._parsed(seen["value"]):
+                return f" ({self.source(seen['corpus'], seen['origin']).name}, line {seen['line']})"
         return ""
 
-    def _meanings(self, value: RawLabel) -> Sequence[str | float]:
+    def _parsed(self, value: RawLabel) -> Sequence[str | float]:
         try:
-            meaning = self.label_scheme.read(value) if self.label_scheme else value
+            parsed = self.label_scheme.read(value) if self.label_scheme else value
         except InputError:
             return []
-        return meaning if isinstance(meaning, list) else [meaning]
+        return parsed if isinstance(parsed, list) else [parsed]
