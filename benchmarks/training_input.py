@@ -1,4 +1,4 @@
-"""Rate and peak memory of the trainer's input side: streaming, shuffling, encoding and collating.
+"""Rate and peak memory of training's input: streaming, shuffling, encoding and collating.
 
 python benchmarks/training_input.py --data DATA [--pairs 10000000] [--windows 8]
 
@@ -45,7 +45,7 @@ def feed(shards: list[Path], windows: int) -> str:
     for place in range(windows):
         first = place * batches.steps_per_epoch // windows // batches.steps_per_window
         steps = range(first * batches.steps_per_window, (first + 1) * batches.steps_per_window)
-        fed += sum(len(share.examples) for share in feeder.shares(steps))
+        fed += sum(len(batch.examples) for batch in feeder.local_batches(steps))
     rate = fed / (time.process_time() - started)
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9

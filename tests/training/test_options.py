@@ -11,7 +11,7 @@ from workshop import classifier_recipe, labelled_rows, write_csv
 from corpusmill import InputError, load_model, load_recipe
 from corpusmill.objectives.text_classification import TextClassification
 from corpusmill.training import feeding, fitting
-from corpusmill.training.fitting import StoppedError
+from corpusmill.training.spec import StoppedError
 from corpusmill.utils.errors import RunError
 
 
@@ -130,13 +130,17 @@ def test_ways_to_save_time_or_memory_leave_the_weights_alone(
         assert "key.bias" in name or torch.allclose(value, usual[name], atol=2e-4), name
 
 
-def test_other_arguments_reach_the_trainer(tmp_path, tiny_bert):
+def test_other_arguments_reach_the_loop(tmp_path, tiny_bert):
     recipe = classifier_recipe(tmp_path, tiny_bert, train={"steps": 5, "learning_rate": 0.004})
     export, _, _ = trained(recipe, "train.arguments.lr_scheduler_type=constant")
     rates = {point["values"].get("learning_rate") for point in summary(export)["curve"]}
     assert rates - {None} == {0.004}
     with pytest.raises(InputError, match="Did you mean 'adam_beta2'"):
         trained(recipe, "train.arguments.adam_bta2=0.9")
+    with pytest.raises(InputError, match=r"lr_scheduler_kwargs: .*'cycles'"):
+        trained(recipe, "train.arguments.lr_scheduler_kwargs={cycles: 2}")
+    with pytest.raises(InputError, match="lr_scheduler_type: There are no validation rows"):
+        trained(recipe, "train.arguments.lr_scheduler_type=reduce_lr_on_plateau", "holdout=false")
 
 
 @pytest.mark.parametrize(
@@ -144,6 +148,10 @@ def test_other_arguments_reach_the_trainer(tmp_path, tiny_bert):
     [
         ("train.arguments.num_train_epochs=2", "Use `train.steps` or `train.epochs`"),
         ("train.arguments.hub_token=abc", "sets `hub_token` itself"),
+        ("train.arguments.warmup_steps=5", "Use `train.warmup`"),
+        ("train.arguments.fp16=true", "sets `fp16` itself. It trains in bfloat16"),
+        ("train.arguments.eval_on_start=true", r"train\.arguments\.eval_on_start: Unknown key"),
+        ("train.arguments.optim=lomo", r"train\.arguments\.optim: .*adafactor"),
         ("evaluate.beams=2", "text-classification does not take this key"),
         ("evaluate.answer_pattern=(", "not a regular expression"),
         ("model={base: x, quantize: true, lora: false}", "`quantize` needs `lora`"),

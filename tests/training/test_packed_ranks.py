@@ -13,7 +13,7 @@ pytestmark = pytest.mark.servers
 
 @pytest.fixture
 def in_process():
-    """Replaces the fixture of this name: here the trainer is a real child."""
+    """Replaces the fixture of this name: here training runs in a real child process."""
 
 
 def test_packing_under_fsdp_matches_one_rank(tmp_path, monkeypatch):

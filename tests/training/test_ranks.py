@@ -25,7 +25,7 @@ STEPS = 69
 
 @pytest.fixture
 def in_process():
-    """Replaces the fixture of this name: here the trainer is a real child."""
+    """Replaces the fixture of this name: here training runs in a real child process."""
 
 
 def export_of(recipe, *overrides):

@@ -4,6 +4,7 @@ import pytest
 from trained_models import summary, translator_recipe
 from workshop import classifier_recipe, job_of, write_csv
 
+from corpusmill.config.training import Train
 from corpusmill.steps.cleaning import collect_garbage
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.order import run_until
@@ -47,12 +48,36 @@ def test_a_checkpoint_under_the_key_of_the_first_release_is_resumed(interrupted)
     assert not list(job.store.root.glob("checkpoints/*"))
 
 
+def test_a_new_setting_enters_the_key_only_when_it_is_set(tmp_path, tiny_bert):
+    class LaterTrain(Train):
+        novelty: int | None = None
+
+    job = job_of(classifier_recipe(tmp_path, tiny_bert), "train.arguments={}")
+    inputs = run_until(job, "tokenizer")
+
+    def key(**added):
+        recipe = job.recipe.model_copy(
+            update={"train": LaterTrain(**dict(job.recipe.train), **added)}
+        )
+        return FinetuneStep(job.model_copy(update={"recipe": recipe})).key(inputs)
+
+    assert key().digest == FinetuneStep(job).key(inputs).digest != key(novelty=0).digest
+    # Stored keys hold the section in this form.
+    assert key().settings["train"] == {
+        **dict.fromkeys(["epochs", "batch_size", "merge", "early_stopping"]),
+        **{"steps": 120, "learning_rate": 0.005, "warmup": 0.1, "weight_decay": 0.01},
+        **{"label_smoothing": 0.0, "fsdp": False, "arguments": {}},
+    }
+
+
 @pytest.mark.parametrize(
     "change",
     ["transforms=[lowercase]", "data.more={test: more.csv}", "data={other: {train: rows.csv}}"],
     ids=["a transform that changes no row", "a corpus to test on", "another name"],
 )
-def test_what_only_goes_into_the_card_retrains_nothing(tmp_path, tiny_bert, in_process, change):
+def test_what_only_goes_into_the_export_config_retrains_nothing(
+    tmp_path, tiny_bert, in_process, change
+):
     write_csv(tmp_path / "more.csv", [("dog", "animal")])
     recipe = classifier_recipe(tmp_path, tiny_bert, train={"steps": 2}, holdout=False)
     before = export_of(recipe)

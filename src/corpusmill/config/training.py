@@ -1,6 +1,8 @@
 """The recipe's `model` and `train` sections."""
 
 import re
+from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,11 +11,17 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 from corpusmill.config.settings import Settings, UnitFraction, recipe_folder
 from corpusmill.utils.errors import require_extra
 
-# Trainer's arguments that corpusmill decides, each with what to use instead.
+# Patterns for those of transformers' TrainingArguments that corpusmill sets, each with a hint.
 _OWN_ARGUMENTS = {
     "max_steps|num_train_epochs": "Use `train.steps` or `train.epochs`.",
+    "learning_rate": "Use `train.learning_rate`.",
+    "warmup_.*": "Use `train.warmup`.",
+    "weight_decay": "Use `train.weight_decay`.",
+    "torch_compile.*": "Use `train.compile`.",
+    "fp16.*|bf16.*|tf32": "It trains in bfloat16 on GPUs that support it, and else in float32.",
+    "use_cpu": "Hide the GPUs with CUDA_VISIBLE_DEVICES.",
     "per_device_.*|gradient_accumulation_steps|auto_find_batch_size": (
-        "Use `train.batch_size`; a batch that does not fit is split by itself."
+        "Use `train.batch_size`; a batch that does not fit is split automatically."
     ),
     "label_smoothing_factor": "Use `train.label_smoothing`.",
     "(gradient|activation)_checkpointing.*": "Use `train.gradient_checkpointing`.",
@@ -24,14 +32,38 @@ _OWN_ARGUMENTS = {
     "dataloader_.*|train_sampling_strategy": "Batches are grouped and prefetched already.",
     "hub_.*|push_to_hub|report_to": "Runs and models go to MLflow.",
 }
+_Scheduler = Literal[
+    "linear",
+    "cosine",
+    "cosine_with_restarts",
+    "cosine_with_min_lr",
+    "cosine_warmup_with_min_lr",
+    "polynomial",
+    "constant",
+    "constant_with_warmup",
+    "inverse_sqrt",
+    "warmup_stable_decay",
+    "reduce_lr_on_plateau",
+    "greedy",
+]
+_Optimizer = Literal[
+    "adamw_torch_fused",
+    "adamw_torch",
+    "adafactor",
+    "sgd",
+    "adamw_8bit",
+    "adamw_bnb_8bit",
+    "paged_adamw_8bit",
+    "paged_adamw_32bit",
+]
 
 
-def _anchor_folder(name: str, info: ValidationInfo) -> str:
+def _resolve_folder(name: str, info: ValidationInfo) -> str:
     folder = recipe_folder(info) / Path(name).expanduser()
     return str(folder) if folder.is_dir() or name.startswith((".", "~")) else name
 
 
-ModelName = Annotated[str, Field(min_length=1), AfterValidator(_anchor_folder)]
+ModelName = Annotated[str, Field(min_length=1), AfterValidator(_resolve_folder)]
 
 
 class Lora(Settings):
@@ -64,11 +96,11 @@ class Teacher(Settings):
     temperature: float = Field(default=1.0, gt=0, allow_inf_nan=False)
     """What both models' logits are divided by before they are compared."""
     alpha: UnitFraction = 0.5
-    """The teacher's share of the loss; the rest is the labels'."""
+    """The teacher's fraction of the loss; the rest is the labels'."""
 
     @model_validator(mode="before")
     @classmethod
-    def _name_is_base(cls, value: Any) -> Any:
+    def _expand_name(cls, value: Any) -> Any:
         return {"base": value} if isinstance(value, str) else value
 
 
@@ -80,15 +112,15 @@ class Model(Settings):
     config: dict[str, Any] | None = None
     """Builds a new model instead: `model_type` and any settings of that type's configuration."""
     lora: Lora | None = None
-    """Train adapters instead of all weights: `gold` or their settings."""
+    """Train adapters instead of all weights: `true` or their settings."""
     quantize: Quantize | None = None
-    """Hold the base in 4 bits: `gold` or its settings. It implies `lora`."""
+    """Hold the base in 4 bits: `true` or its settings. It implies `lora`."""
     teacher: Teacher | None = None
     """Distil this model into the new one: its name or its settings."""
     max_length: int | None = Field(default=None, ge=4)
     """Tokens per side. By default the model's limit, or 2,048 for a model that has none."""
     stride: int | None = Field(default=None, ge=0)
-    """Tokens that neighbouring windows of a long text share. By default 128, if there is room."""
+    """Tokens by which the windows of a long text overlap. By default 128, if there is room."""
 
     @model_validator(mode="before")
     @classmethod
@@ -99,11 +131,13 @@ class Model(Settings):
 
     @field_validator("lora", "quantize", mode="before")
     @classmethod
-    def _switch(cls, value: Any) -> Any:
-        return {} if value is True else None if value is False else value
+    def _expand_boolean(cls, value: Any) -> Any:
+        if isinstance(value, bool):
+            return {} if value else None
+        return value
 
     @model_validator(mode="after")
-    def _one_origin(self) -> Self:
+    def _check_combination(self) -> Self:
         if (self.base is None) == (self.config is None):
             raise ValueError("Give either `base` or `config`.")
         if self.config is not None and "model_type" not in self.config:
@@ -111,9 +145,54 @@ class Model(Settings):
         if self.config is not None and self.lora:
             raise ValueError("`lora` adapts a trained `base`; a new model must train in full.")
         if self.quantize and not self.lora:
-            raise ValueError("Weights in 4 bits cannot train, so `quantize` needs `lora`.")
+            raise ValueError("4-bit weights cannot be trained, so `quantize` needs `lora`.")
         if self.quantize:
             require_extra("bitsandbytes", "quantize", "`quantize`")
+        return self
+
+
+class Arguments(Settings):
+    """The options of transformers' TrainingArguments that the training loop supports."""
+
+    lr_scheduler_type: _Scheduler | None = None
+    """The learning-rate schedule. By default `linear`."""
+    lr_scheduler_kwargs: dict[str, Any] | None = None
+    """That schedule's own options, such as `min_lr`."""
+    optim: _Optimizer | None = None
+    """The optimiser. By default `adamw_torch_fused`. Those with `bit` need the `quantize` extra."""
+    adam_beta1: float | None = Field(default=None, ge=0, lt=1)
+    """The decay of AdamW's average of gradients. By default 0.9."""
+    adam_beta2: float | None = Field(default=None, ge=0, lt=1)
+    """The decay of AdamW's average of squared gradients. By default 0.999."""
+    adam_epsilon: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    """What AdamW adds to its denominator. By default 1e-8."""
+    max_grad_norm: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """The norm that gradients are clipped to. By default 1, and 0 turns clipping off."""
+    neftune_noise_alpha: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """The scale of the noise that NEFTune adds to the embeddings during training."""
+    use_liger_kernel: bool | None = None
+    """Use the fused GPU kernels of the liger-kernel package."""
+
+    @property
+    def schedules_by_validation(self) -> bool:
+        """Whether the learning rate follows the validation loss instead of the step."""
+        return self.lr_scheduler_type in ("reduce_lr_on_plateau", "greedy")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_own_arguments(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            for name, (pattern, hint) in product(value, _OWN_ARGUMENTS.items()):
+                if re.fullmatch(pattern, str(name)):
+                    raise ValueError(f"corpusmill sets `{name}` itself. {hint}")
+        return value
+
+    @model_validator(mode="after")
+    def _check_packages(self) -> Self:
+        if self.optim and self.optim.endswith("bit"):
+            require_extra("bitsandbytes", "quantize", f"`{self.optim}`")
+        if self.use_liger_kernel and not find_spec("liger_kernel"):
+            raise ValueError("`use_liger_kernel` needs a package: pip install liger-kernel")
         return self
 
 
@@ -127,15 +206,15 @@ class Train(Settings):
     learning_rate: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     """The peak rate. It rises over the warm-up, then falls linearly to 0."""
     batch_size: int | None = Field(default=None, ge=1)
-    """The mean examples in a step, over all GPUs. Short ones make more: tokens are kept equal."""
+    """The mean number of examples in a step, over all GPUs. Batches have equal token counts."""
     merge: Literal["concat", "pack", "none"] | None = None
     """For language models: chain all text (the default), pack whole rows, or keep rows apart."""
     warmup: float = Field(default=0.1, ge=0, lt=1)
-    """The share of the steps over which the rate rises."""
+    """The fraction of the steps over which the rate rises."""
     weight_decay: float = Field(default=0.01, ge=0)
     """AdamW's weight decay."""
     label_smoothing: float = Field(default=0.0, ge=0, lt=1)
-    """The share of each target's probability that is spread over all classes or tokens."""
+    """The fraction of each target's probability that is spread over all classes or tokens."""
     early_stopping: int | None = Field(default=None, ge=1)
     """Stop after this many validations without a lower loss, and export the best weights."""
     gradient_checkpointing: bool = False
@@ -143,20 +222,11 @@ class Train(Settings):
     compile: bool = False
     """Compile the model with torch.compile."""
     fsdp: bool = False
-    """With several GPUs, spread weights and optimiser state over them instead of copying."""
-    arguments: dict[str, Any] = Field(default={})
-    """Any other of transformers' TrainingArguments, such as lr_scheduler_type."""
+    """With several GPUs, shard weights and optimiser state across them instead of copying."""
+    arguments: Arguments = Field(default_factory=Arguments)
+    """The optimiser, the schedule and other options, named as in transformers."""
     checkpoint_seconds: float = Field(default=60, ge=0)
     """The time between checkpoints, which is the most work that a crash can lose."""
-
-    @field_validator("arguments")
-    @classmethod
-    def _not_our_own(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        for name in arguments:
-            for pattern, hint in _OWN_ARGUMENTS.items():
-                if re.fullmatch(pattern, name):
-                    raise ValueError(f"corpusmill sets `{name}` itself. {hint}")
-        return arguments
 
     @model_validator(mode="after")
     def _one_duration(self) -> Self:

@@ -1,15 +1,17 @@
-"""Finetune: prepared rows and a tokenizer become an exported model."""
+"""The finetune step: train a model on the prepared rows, and export it."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from corpusmill.config.settings import Settings
 from corpusmill.data.prepared import PreparedData
 from corpusmill.data.shards import input_hashes
 from corpusmill.inference.export_config import ExportConfig
-from corpusmill.models.generation_settings import check_settings, record_settings, with_own_settings
+from corpusmill.models.generation_settings import check_settings, record_settings
 from corpusmill.models.layout import MODEL, read_trained_on, write_trained_on
 from corpusmill.objectives.common.labels import SeenLabel
 from corpusmill.recipe import Recipe
@@ -20,16 +22,23 @@ from corpusmill.steps.tokenizer import MODEL_TOKENIZER
 from corpusmill.store import Artifact, Key, link_or_copy
 from corpusmill.training import checkpoints
 from corpusmill.training.child import CurveListener, train_in_child
-from corpusmill.training.spec import TrainingSpec
+from corpusmill.training.spec import PortableSpec
 from corpusmill.utils.plugins import plugin_source_digest
 from corpusmill.vocab.stored import VOCAB_FILES
 
 _VERSION = 2
-# They change the weights by no more than rounding, as other hardware does.
+# These stay out of the key: like other hardware, they change the weights only by rounding.
 _ONLY_SPEED_AND_MEMORY = {"checkpoint_seconds", "gradient_checkpointing", "compile"}
+# A setting that is None stays out of the key, so adding one retrains no model. These are the
+# exceptions, because stored keys already hold them. Do not extend the list.
+_IN_KEY_EVEN_IF_NONE = {
+    *("config", "lora", "modules", "quantize", "teacher", "max_length", "stride"),
+    *("epochs", "steps", "learning_rate", "batch_size", "merge", "early_stopping"),
+}
 
 
 def infer_config(job: Job, data: Artifact) -> dict[str, Any]:
+    """The task config, such as the label names, inferred from the recipe and the data."""
     seen = []
     for label in data.read_json("labels.json"):
         split, number = label["origin"]
@@ -45,16 +54,20 @@ def write_export_config(model: Path, job: Job, data: Artifact) -> None:
 
 
 def objective_settings(job: Job, data: Artifact) -> dict[str, Any]:
-    """For keys: what goes into a model's card, and the code that reads it."""
-    return {**_card_settings(job, data), **_cards(base=job.base)}
+    """For cache keys: the contents of the export config, and the version of the task's code."""
+    return {**_export_settings(job, data), **_export_config_digests(base=job.base)}
 
 
-def _cards(**models: PinnedBase | None) -> dict[str, str]:
-    """An export that runs as a rival or a teacher applies the transforms in its own card."""
-    return {f"the {k}'s card": m.card_digest for k, m in models.items() if m and m.card_digest}
+def _export_config_digests(**models: PinnedBase | None) -> dict[str, str]:
+    """For cache keys: as a rival or a teacher, an export applies its own config's transforms."""
+    return {
+        f"the {role}'s card": model.card_digest
+        for role, model in models.items()
+        if model and model.card_digest
+    }
 
 
-def _card_settings(job: Job, data: Artifact) -> dict[str, Any]:
+def _export_settings(job: Job, data: Artifact) -> dict[str, Any]:
     recipe, objective = job.recipe, job.recipe.objective
     return {
         "task": [recipe.task, objective.version, plugin_source_digest(objective)],
@@ -70,8 +83,16 @@ def _card_settings(job: Job, data: Artifact) -> dict[str, Any]:
     }
 
 
+def _key_settings(section: Settings, exclude: Collection[str]) -> dict[str, Any]:
+    return {
+        name: _key_settings(value, exclude) if isinstance(value, Settings) else value
+        for name, value in section
+        if name not in exclude and (value is not None or name in _IN_KEY_EVEN_IF_NONE)
+    }
+
+
 class FinetuneStep(Step):
-    """The weights are cached on their own, so a change in how a model answers retrains nothing."""
+    """The weights are cached separately, so changing generation settings retrains nothing."""
 
     kind = "finetune"
     needs = ("transform", "vocab", "tokenizer")
@@ -81,29 +102,28 @@ class FinetuneStep(Step):
         self._on_curve = on_curve
 
     def key(self, inputs: Inputs) -> Key:
-        key = self._whole_key(inputs)
-        # The first release kept checkpoints under the whole key.
+        key = self._full_key(inputs)
+        # The first release kept checkpoints under the full key.
         first_release = replace(key, version=1)
-        settings = {**key.settings, **_cards(teacher=self.job.teacher)}
+        settings = {**key.settings, **_export_config_digests(teacher=self.job.teacher)}
         checkpoint_keys = self._training_key(key), first_release
         return replace(key, settings=settings, checkpoint_keys=checkpoint_keys)
 
-    def _whole_key(self, inputs: Inputs) -> Key:
+    def _full_key(self, inputs: Inputs) -> Key:
         recipe, model = self.recipe, self.recipe.model
         assert model is not None
         settings = {
-            **_card_settings(self.job, inputs["transform"]),
+            **_export_settings(self.job, inputs["transform"]),
             "seed": recipe.seed,
-            "model": model.model_dump(exclude={"base": True, "teacher": {"base"}}),
-            "train": recipe.train and recipe.train.model_dump(exclude=_ONLY_SPEED_AND_MEMORY),
+            "model": _key_settings(model, exclude={"base"}),
+            "train": recipe.train and _key_settings(recipe.train, exclude=_ONLY_SPEED_AND_MEMORY),
         }
         settings["evaluate"] = settings.pop("answering")
         digests = {"the tokenizer": inputs["tokenizer"].digest(MODEL_TOKENIZER)}
-        for name, pinned in {
-            "the base model": self.job.base,
-            "the teacher": self.job.teacher,
-        }.items():
-            digests |= {name: pinned.digest} if pinned else {}
+        if self.job.base:
+            digests["the base model"] = self.job.base.digest
+        if self.job.teacher:
+            digests["the teacher"] = self.job.teacher.digest
         if recipe.train:
             digests["the training rows"] = inputs["transform"].digest("train")
             digests["the validation rows"] = inputs["transform"].digest("valid")
@@ -113,26 +133,29 @@ class FinetuneStep(Step):
                     "weight": corpus.weight,
                     "noise": recipe.pipe(name).fingerprint("noise"),
                 }
-        if self._draws_from_vocab:
+        if self._noise_needs_vocab:
             digests["the vocabulary"] = inputs["vocab"].digest(*VOCAB_FILES)
         libraries = ["numpy", "tokenizers", "torch", "transformers"]
-        libraries += ["peft"] * bool(model.lora) + ["bitsandbytes"] * bool(model.quantize)
+        if model.lora:
+            libraries.append("peft")
+        if model.quantize:
+            libraries.append("bitsandbytes")
         return Key(self.kind, _VERSION, settings, digests, libraries=libraries)
 
-    def _training_key(self, whole: Key) -> Key:
-        """Without what only goes into the card. The rows' digests stand for the transforms."""
-        settings = {k: v for k, v in whole.settings.items() if k not in ("evaluate", "inputs")}
+    def _training_key(self, full: Key) -> Key:
+        """The key of the weights. The rows' digests already cover the fixed transforms."""
+        settings = {k: v for k, v in full.settings.items() if k not in ("evaluate", "inputs")}
         settings["data"] = [
             {
                 **{k: v for k, v in corpus.items() if k != "transforms"},
                 # A plug-in is told the name of the corpus, and its noise may depend on that.
                 "name": name if any(each["source"] for each in corpus["noise"]) else None,
             }
-            for name, corpus in whole.settings["data"].items()
+            for name, corpus in full.settings["data"].items()
             if self.recipe.train and self.recipe.data[name].splits.keys() != {"test"}
         ]
-        settings |= _cards(teacher=self.job.teacher)
-        return replace(whole, step="weights", settings=settings)
+        settings |= _export_config_digests(teacher=self.job.teacher)
+        return replace(full, step="weights", settings=settings)
 
     def build(self, folder: Path, inputs: Inputs) -> None:
         store, evaluate = self.job.store, self.recipe.evaluate
@@ -140,7 +163,7 @@ class FinetuneStep(Step):
             check_settings(self.job.base.folder(), evaluate.beams)
         training, earlier = self.key(inputs).checkpoint_keys
         trained = self.cached(training, lambda into: self._train(into, inputs))
-        # Only after the commit, so that a crash before it still finds them.
+        # Checkpoints are deleted only after the commit, so a crash before it can still resume.
         for key in (training, earlier):
             checkpoints.discard(store.checkpoints(key))
         for name in trained.files:
@@ -152,43 +175,29 @@ class FinetuneStep(Step):
         seen += [read_trained_on(m.folder()) for m in (self.job.base, self.job.teacher) if m]
         write_trained_on(folder / MODEL, np.concatenate([np.empty(0, np.uint64), *seen]))
 
-    def spec(self, folder: Path, inputs: Inputs) -> TrainingSpec:
-        """With this machine's paths, for an export into `folder`."""
-        data = PreparedData(inputs["transform"])
-        train, valid = (
-            {name: [shard.path for shard in data.shards(split, name)] for name in data.corpora}
-            for split in ("train", "valid")
-        )
-        scratch = folder.with_name("scratch")
-        scratch.mkdir()
-        task_config = infer_config(self.job, inputs["transform"])
+    def _train(self, folder: Path, inputs: Inputs) -> None:
+        job, store = self.job, self.job.store
+        training, earlier = map(store.checkpoints, self.key(inputs).checkpoint_keys)
+        artifacts = {name: inputs[name] for name in ("transform", "tokenizer")}
+        if self._noise_needs_vocab:
+            artifacts["vocab"] = inputs["vocab"]
+        task_config = infer_config(job, inputs["transform"])
         del task_config["answering"]
-        base = self.job.base.folder() if self.job.base else None
-        if base:
-            base = with_own_settings(base, scratch / "base", trained=bool(self.recipe.train))
-        return TrainingSpec(
+        spec = PortableSpec(
             recipe=self.recipe,
             task_config=task_config,
-            train=train,
-            valid=valid,
-            vocab=inputs["vocab"].folder if self._draws_from_vocab else None,
-            tokenizer=inputs["tokenizer"].fetch(MODEL_TOKENIZER),
-            base=base,
-            teacher=self.job.teacher.folder() if self.job.teacher else None,
-            checkpoints=self.job.store.checkpoints(self.key(inputs)),
-            scratch=scratch,
-            output=folder,
-            job=self.job.model_dump(mode="json"),
-            inputs={name: inputs[name].path for name in self.needs},
+            artifacts={step: artifact.name for step, artifact in artifacts.items()},
+            tokenizer_subfolder=MODEL_TOKENIZER,
+            pinned_base=job.base,
+            pinned_teacher=job.teacher,
+            checkpoints_in_store=training.relative_to(store.root),
+            store_folder=job.store_folder,
         )
-
-    def _train(self, folder: Path, inputs: Inputs) -> None:
-        spec, (_, earlier) = self.spec(folder, inputs), self.key(inputs).checkpoint_keys
-        checkpoints.adopt(self.job.store.checkpoints(earlier), spec.checkpoints)
-        train_in_child(spec, self._on_curve)
+        checkpoints.migrate(earlier, training)
+        train_in_child(spec.localize(artifacts, folder), self._on_curve)
 
     @property
-    def _draws_from_vocab(self) -> bool:
+    def _noise_needs_vocab(self) -> bool:
         pipes = map(self.recipe.pipe, self.recipe.data)
         return bool(self.recipe.train) and any(pipe.needs_vocab for pipe in pipes)
 

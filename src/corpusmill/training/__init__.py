@@ -1,1 +1,1 @@
-"""The one training loop. It runs in a child process; `child.py` is the parent's side."""
+"""Training a model: `child.py` starts a process, in which `fitting.py` runs `loop.py`."""

@@ -1,7 +1,7 @@
 """The training process: reads a spec, and writes one JSON event a line to standard output.
 
-With several GPUs it becomes torchrun, which starts this module again for each. The ranks inherit
-its pipes, so they too end with the parent.
+With several GPUs it replaces itself with torchrun, which starts this module once for each GPU. The
+ranks inherit its pipes, so they also exit when the parent does.
 """
 
 import json
@@ -23,16 +23,16 @@ def main() -> int:
     from corpusmill.training import launching
 
     if launching.local_ranks() > 1:
-        launching.become_torchrun(sys.argv[1])
+        launching.exec_torchrun(sys.argv[1])
     events = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # What libraries print goes to the log, not among the events.
+    os.dup2(2, 1)  # Send what libraries print to the log, so that stdout carries only events.
     stop = threading.Event()
 
     def report(event: str, **fields: Any) -> None:
         if event == "start" and not launching.ray_ranks():
-            # Until now there was nothing to save, and SIGTERM could simply end the process.
+            # From here on there is progress to save, so SIGTERM asks for a checkpoint first.
             signal.signal(signal.SIGTERM, lambda *_: stop.set())
-        if launching.is_worth_reporting(event):
+        if launching.should_report(event):
             events.write(json.dumps({"event": event, **fields}) + "\n")
 
     from corpusmill.training.spec import StoppedError, TrainingSpec
@@ -47,13 +47,13 @@ def main() -> int:
             launching.flush_denormals()
             from corpusmill.training.fitting import fit
 
-            collect_garbage_as_usual()  # A cycle may hold tensors.
+            collect_garbage_as_usual()  # Reference cycles can keep large tensors alive.
             fit(spec, stop, report)
     except InputError as error:
-        report("fault", text=str(error))
+        report("error", text=str(error))
         return 2
     except StoppedError:
-        print("Training was stopped by SIGTERM, and has left a checkpoint.", file=sys.stderr)
+        print("Training was stopped by SIGTERM, and has saved a checkpoint.", file=sys.stderr)
         return 128 + signal.SIGTERM
     return 0
 

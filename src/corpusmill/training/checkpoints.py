@@ -1,7 +1,7 @@
-"""Checkpoints: sealed like artifacts, and each kept until the next is whole.
+"""Storing checkpoints. Each has a manifest, like an artifact, and stays until the next is complete.
 
-`checkpoints` is `Store.checkpoints(key)`. With a store in S3 it is only this machine's copy, so a
-process that calls these needs CORPUSMILL_STORE and the AWS_... variables, but no shared disk.
+The argument `checkpoints` is the folder `Store.checkpoints(key)`. With a store in S3 that is only a
+local copy, so a caller needs CORPUSMILL_STORE and the AWS_... variables, but no shared disk.
 """
 
 import logging
@@ -30,10 +30,11 @@ def newest_whole(checkpoints: Path) -> tuple[Path, int] | None:
 
 
 def commit(written: Path, checkpoints: Path, step: int) -> None:
+    """Make the folder `written` the checkpoint of `step`, and delete the older ones."""
     sealed = Artifact.seal(written, {"step": step})
     final = checkpoints / f"step-{step:09}"
     checkpoints.mkdir(parents=True, exist_ok=True)
-    shutil.rmtree(final, ignore_errors=True)  # A damaged one that the run passed over.
+    shutil.rmtree(final, ignore_errors=True)  # A damaged checkpoint may have this name.
     shutil.move(written, final)
     for older in checkpoints.glob("step-*"):
         if older != final:
@@ -41,12 +42,12 @@ def commit(written: Path, checkpoints: Path, step: int) -> None:
     try:
         _backend(checkpoints).push_checkpoint(Artifact(final, sealed.files))
     except RunError as error:
-        # Stopping would lose these steps for certain.
+        # Stopping would certainly lose these steps, while a later upload may still succeed.
         logger.warning("Training goes on without the checkpoint of step %d. %s", step, error)
 
 
-def adopt(earlier: Path, checkpoints: Path) -> None:
-    """Go on from a checkpoint that lies under an earlier key, unless there is one already."""
+def migrate(earlier: Path, checkpoints: Path) -> None:
+    """Move a checkpoint from an earlier release's key to today's, unless that has one already."""
     backend = _backend(checkpoints)
     if not backend.has_checkpoint(earlier.name) or newest_whole(checkpoints):
         return
@@ -64,7 +65,7 @@ def discard(checkpoints: Path) -> None:
 
 
 def _backend(checkpoints: Path) -> StorageBackend:
-    """The environment's, unless the folder belongs to a store of the job's own."""
+    """The backend of the store that holds `checkpoints`: the environment's, or a job's own."""
     root, backend = checkpoints.parent.parent, Store.from_environment().backend
-    # By name, which a cache has from its bucket, whatever the home that it lies in.
+    # Compare names, not paths: an S3 store's local cache is named after its bucket in any home.
     return backend if backend.root.name == root.name else Disk(root)

@@ -1,4 +1,4 @@
-"""Running the training process, and passing on what it reports."""
+"""Starting the training process, and turning its events into progress, logs and errors."""
 
 import json
 import logging
@@ -20,10 +20,10 @@ CurveListener = Callable[[int, dict[str, float]], None]
 
 _SECONDS_TO_CHECKPOINT = 120
 _LOG_LINES_SHOWN = 15
-# A scheduler may have set these for the caller, and the trainer would wait for absent ranks.
-_RANK_NAMES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID")
-# glibc gives large blocks back to the system at once, and each step on a CPU then pays to fault
-# its tensors in again: a quarter of t5-small's training time.
+# A scheduler may have set these for the caller, and training would then wait for absent ranks.
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID")
+# By default glibc returns large blocks to the system at once, so each step on a CPU page-faults its
+# tensors in again. That took a quarter of t5-small's training time.
 _KEEP_FREED_MEMORY = {
     "MALLOC_MMAP_THRESHOLD_": str(256 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(2 << 30),
@@ -35,11 +35,12 @@ def train_in_child(spec: TrainingSpec, on_curve: CurveListener | None = None) ->
     spec.checkpoints.mkdir(parents=True, exist_ok=True)
     spec_file, log_file = spec.scratch / "spec.json", spec.checkpoints / "training.log"
     spec_file.write_text(spec.model_dump_json(), encoding="utf-8")
+    inherited = {k: v for k, v in os.environ.items() if k not in _RANK_VARIABLES}
     with log_file.open("w") as log:
         child = start_child(
             "corpusmill.training",
             str(spec_file),
-            env=_KEEP_FREED_MEMORY | {k: v for k, v in os.environ.items() if k not in _RANK_NAMES},
+            env=_KEEP_FREED_MEMORY | inherited,
             stdout=subprocess.PIPE,
             stderr=log,
         )
@@ -77,5 +78,5 @@ def _relay(lines: Iterable[str], on_curve: CurveListener | None) -> None:
                         on_curve(step, values)
                 case {"event": "note", "text": text}:
                     logger.warning("%s", text)
-                case {"event": "fault", "text": text}:
+                case {"event": "error", "text": text}:
                     raise InputError(text)

@@ -1,8 +1,8 @@
-"""Turning a step's batch into this rank's tensors, ahead of time where a GPU would wait."""
+"""Collating this rank's examples of each batch into micro-batches, with prefetching on a GPU."""
 
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -13,22 +13,22 @@ from corpusmill.training.batches import Batches, Encoder
 from corpusmill.training.ranks import Ranks
 
 Tensors = dict[str, torch.Tensor]
-# Enough to cover a good part of the encoding of the next window. A CPU has no idle time.
+# Prefetching hides much of the time to encode the next rows. A CPU has no idle time to use for it.
 _STEPS_AHEAD = {"cuda": 64}
-# A GPU reports a lack of memory, and the batch is split then. A CPU's process is killed instead, so
-# long rows go through in parts whose attention needs no more than 32 rows of 512 tokens do.
+# A GPU raises an error when it runs out of memory, but on a CPU the process is killed. So there,
+# long rows are split beforehand, until attention needs no more than for 32 rows of 512 tokens.
 _LONG_ROW = 512
-_MOST_ATTENTION = 32 * _LONG_ROW**2
+_MAX_ATTENTION_CELLS = 32 * _LONG_ROW**2
 
 
 @dataclass(frozen=True)
 class LocalBatch:
-    """What one rank computes of a step. It is empty if the batch has fewer examples than ranks."""
+    """One rank's examples of a batch. It can be empty if there are fewer examples than ranks."""
 
     examples: list[Example]
     micro_batches: list[Tensors]
-    terms: float
-    """What the sum of all ranks' losses is divided by."""
+    loss_terms: float
+    """The divisor of the summed loss: the mean number of rows or target tokens in a batch."""
 
 
 class Feeder:
@@ -41,15 +41,15 @@ class Feeder:
         # Under FSDP all ranks must make the same number of passes.
         self._splits_long_rows = ranks.device.type != "cuda" and ranks.count == 1
 
-    def shares(self, steps: range) -> Iterator[LocalBatch]:
+    def local_batches(self, steps: range) -> Generator[LocalBatch]:
         if not self.steps_ahead:
-            yield from map(self._share, steps)
+            yield from map(self._local_batch, steps)
             return
         pool = ThreadPoolExecutor(1)
         ready: deque[Future[LocalBatch]] = deque()
         try:
             for step in steps:
-                ready.append(pool.submit(self._share, step))
+                ready.append(pool.submit(self._local_batch, step))
                 if len(ready) > self.steps_ahead:
                     yield ready.popleft().result()
             while ready:
@@ -58,21 +58,25 @@ class Feeder:
             pool.shutdown(cancel_futures=True)
 
     def micro_batches(self, examples: Sequence[Example]) -> list[Tensors]:
-        return [self._collate(part) for part in self._split(examples)]
+        return [self._collate(group) for group in self._split(examples)]
 
     def shrink(self, examples: Sequence[Example], passes: int) -> bool:
-        """Make `examples` take more than `passes` micro-batches. False if each is alone already."""
-        while len(parts := self._split(examples)) <= passes < len(examples):
-            self.micro_batch_tokens = (
-                max(self._padded(part) for part in parts if len(part) > 1) // 2
-            )
-        return passes < len(examples)
+        """Lower the token limit until `examples` need more than `passes` micro-batches.
 
-    def _share(self, step: int) -> LocalBatch:
+        Return False if each example has a micro-batch of its own already.
+        """
+        if passes >= len(examples):
+            return False
+        while len(groups := self._split(examples)) <= passes:
+            largest = max(self._padded_tokens(group) for group in groups if len(group) > 1)
+            self.micro_batch_tokens = largest // 2
+        return True
+
+    def _local_batch(self, step: int) -> LocalBatch:
         batch = self.batches[step]
-        # A batch is sorted by length, so taking turns gives each rank the same work.
-        own = self._ranks.share(batch.examples)
-        return LocalBatch(own, self.micro_batches(own), batch.mean_loss_terms)
+        # A batch is sorted by length, so round-robin gives each rank about the same work.
+        examples = self._ranks.partition(batch.examples)
+        return LocalBatch(examples, self.micro_batches(examples), batch.mean_loss_terms)
 
     def _collate(self, examples: Sequence[Example]) -> Tensors:
         tensors = self.encoder.objective.collate(examples, self.encoder.tokenizer)
@@ -81,15 +85,15 @@ class Feeder:
         with torch.cuda.device(self._ranks.device):
             return {name: tensor.pin_memory() for name, tensor in tensors.items()}
 
-    def _padded(self, examples: Sequence[Example]) -> int:
+    def _padded_tokens(self, examples: Sequence[Example]) -> int:
         return len(examples) * max(map(self.encoder.objective.length, examples))
 
     def _fits(self, examples: Sequence[Example]) -> bool:
         longest = max(map(self.encoder.objective.length, examples))
-        too_long = longest > _LONG_ROW and len(examples) * longest**2 > _MOST_ATTENTION
+        too_long = longest > _LONG_ROW and len(examples) * longest**2 > _MAX_ATTENTION_CELLS
         if too_long and self._splits_long_rows:
             return False
-        return self._padded(examples) <= self.micro_batch_tokens
+        return self._padded_tokens(examples) <= self.micro_batch_tokens
 
     def _split(self, examples: Sequence[Example]) -> list[Sequence[Example]]:
         if not examples:

@@ -1,4 +1,4 @@
-"""From a training spec to an exported model. Every rank runs this; only the first writes."""
+"""One training run, from loading to export. Every rank runs this, and only rank 0 writes."""
 
 import threading
 import time
@@ -7,25 +7,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from transformers.integrations import activate_neftune, apply_liger_kernel
 
 from corpusmill.config.training import Train
+from corpusmill.models.devices import trains_in_bfloat16
 from corpusmill.objectives.common.base import Example
 from corpusmill.store import Artifact, write_json
 from corpusmill.training import checkpoints
-from corpusmill.training.arguments import training_arguments
 from corpusmill.training.batches import Batches, CorpusRows, Encoder
 from corpusmill.training.exporting import check_export, examples_to_check, export
 from corpusmill.training.feeding import Feeder
+from corpusmill.training.loop import TrainingLoop
+from corpusmill.training.losses import LossRunner
 from corpusmill.training.new_rows import NewRowBoost
+from corpusmill.training.optimization import Schedule
 from corpusmill.training.ranks import Ranks
-from corpusmill.training.spec import SUMMARY, StoppedError, TrainingSpec
-from corpusmill.training.supervision import EarlyStopping, Report, Supervisor, curve_point
+from corpusmill.training.spec import SUMMARY, Report, StoppedError, TrainingSpec
 from corpusmill.training.teacher import Teacher
 from corpusmill.training.trainable_model import TrainableModel
-from corpusmill.training.trainer import BatchTrainer
 from corpusmill.training.used_rows import can_skip_rows, only_used_rows
-from corpusmill.training.weights import copy_weights, restore_weights, trainable
+from corpusmill.training.weights import Weights, copy_weights, restore_weights, trainable
 from corpusmill.utils.errors import InputError
+from corpusmill.vocab.stored import load_vocab
 
 _VALID_ROWS = 512
 _VALID_ROWS_TO_STOP_EARLY = 2000
@@ -35,7 +39,7 @@ _HEAD_ROWS = 12_000
 def fit(spec: TrainingSpec, stop: threading.Event, report: Report) -> None:
     ranks = Ranks()
     if spec.recipe.train:
-        Fitting(spec, spec.recipe.train, ranks, stop, report).run()
+        Fitting(spec, spec.recipe.train, ranks, report).run(stop)
     elif ranks.is_main_process:
         objective = spec.recipe.objective(spec.task_config)
         export(TrainableModel.in_plain_floats(spec, objective), spec, [])
@@ -43,14 +47,14 @@ def fit(spec: TrainingSpec, stop: threading.Event, report: Report) -> None:
 
 
 class Fitting:
-    def __init__(
-        self, spec: TrainingSpec, train: Train, ranks: Ranks, stop: threading.Event, report: Report
-    ) -> None:
+    """Prepares the model and the data, runs the training loop, and exports the result."""
+
+    def __init__(self, spec: TrainingSpec, train: Train, ranks: Ranks, report: Report) -> None:
         self._spec, self._train, self._ranks, self._report = spec, train, ranks, report
         self._sharded = train.fsdp and ranks.count > 1
         self._objective = objective = spec.recipe.objective(spec.task_config)
-        self._trainee = trainee = TrainableModel(spec, objective, ranks.device)
-        self._encoder = Encoder(objective, trainee.tokenizer, trainee.max_length)
+        self._model = model = TrainableModel(spec, objective, ranks.device)
+        self._encoder = Encoder(objective, model.tokenizer, model.max_length)
         teacher = None
         if spec.teacher:
             scratch = spec.scratch / f"teacher-{ranks.index}"
@@ -58,8 +62,8 @@ class Fitting:
         corpora = _open_corpora(spec, spec.train, teacher)
         self._corpora = list(corpora.values())
         self._longest_target: list[Example] = []
-        if trainee.lengths.longest_target:
-            name, row = trainee.lengths.longest_target
+        if model.lengths.longest_target:
+            name, row = model.lengths.longest_target
             self._longest_target = self._encoder(corpora[name].take(np.array([row])), corpora[name])
         weights = [spec.recipe.data[name].weight for name in corpora]
         self._batches = Batches(
@@ -70,143 +74,132 @@ class Fitting:
             seed=spec.recipe.seed,
         )
         self._valid = self._validation_examples()
-        self._arguments = training_arguments(
-            train,
-            trainee,
-            self._batches,
-            ranks,
-            seed=spec.recipe.seed,
-            scratch=spec.scratch,
-            validate=bool(self._valid),
-        )
-        self._checkpoint: Path | None
-        self._checkpoint, self._done = checkpoints.newest_whole(spec.checkpoints) or (None, 0)
-        self._supervisor = Supervisor(
-            spec.checkpoints, train.checkpoint_seconds, stop, report, ranks
-        )
+        self._schedule = Schedule.of(train, model, self._batches.steps_per_epoch)
+        found = checkpoints.newest_whole(spec.checkpoints)
+        self._checkpoint = found[0] if found else None
 
-    def run(self) -> None:
+    def run(self, stop: threading.Event) -> None:
         started = time.monotonic()
-        model = self._starting_model()
-        with self._fewest_embedding_rows(model):
-            trainer, summary = self._optimise(model)
+        module = self._starting_model()
+        with self._fewest_embedding_rows(module):
+            runner = self._loss_runner(module)
+            summary = self._optimise(runner, stop)
             summary["seconds"] = round(time.monotonic() - started, 1)
-        summary["trainable_weights"] = sum(p.numel() for p in trainable(model).values())
+        summary["trainable_weights"] = sum(p.numel() for p in trainable(module).values())
         losses = [
-            trainer.summed_loss([example]) / max(1, self._objective.loss_terms(example))
+            runner.summed_loss([example]) / max(1, self._objective.loss_terms(example))
             for example in examples_to_check(self._encoder, self._corpora)
         ]
-        rebuilt = self._sharded or self._trainee.settings.quantize
-        weights = copy_weights(model) if rebuilt else None
+        needs_rebuild = self._sharded or self._model.settings.quantize
+        weights = copy_weights(module) if needs_rebuild else None
         if self._ranks.is_main_process:
-            trainee = self._rebuilt_with(weights) if weights else self._trainee
-            export(trainee, self._spec, [*self._batches.sample, *self._longest_target])
-            check_export(trainee, self._spec, self._corpora, losses, summary["precision"])
+            trained = self._rebuilt_with(weights) if weights else self._model
+            export(trained, self._spec, [*self._batches.sample, *self._longest_target])
+            check_export(trained, self._spec, self._corpora, losses, summary["precision"])
             write_json(self._spec.output / SUMMARY, summary)
 
     def _validation_examples(self) -> list[Example]:
         corpora = list(_open_corpora(self._spec, self._spec.valid).values())
-        if self._train.early_stopping and not corpora:
+        train = self._train
+        size = _VALID_ROWS_TO_STOP_EARLY if train.early_stopping else _VALID_ROWS
+        examples = self._encoder.sample(corpora, size)[: 4 * size]
+        if examples or not (train.early_stopping or train.arguments.schedules_by_validation):
+            return examples
+        setting = "early_stopping" if train.early_stopping else "arguments.lr_scheduler_type"
+        if not corpora:
             raise InputError(
-                "train.early_stopping: There are no validation rows. Give a corpus `valid` files, "
+                f"train.{setting}: There are no validation rows. Give a corpus `valid` files, "
                 "or leave `holdout.valid` on."
             )
-        size = _VALID_ROWS_TO_STOP_EARLY if self._train.early_stopping else _VALID_ROWS
-        examples = self._encoder.sample(corpora, size)[: 4 * size]
-        if self._train.early_stopping and not examples:
-            raise InputError(
-                "train.early_stopping: No validation row is left to compute a loss on. Raise "
-                "`model.max_length` if their targets are too long, or give other `valid` rows."
-            )
-        return examples
+        raise InputError(
+            f"train.{setting}: No validation row is left to compute a loss on. Raise "
+            "`model.max_length` if their targets are too long, or give other `valid` rows."
+        )
 
-    def _starting_model(self) -> Any:
-        trainee, ranks = self._trainee, self._ranks
-        for part in trainee.parts.values() if not self._sharded else ():
-            part.to(ranks.device)
-        # A model from a config has no features to fit a head to.
+    def _starting_model(self) -> torch.nn.Module:
+        model, ranks = self._model, self._ranks
+        # FSDP moves the model itself, in slices, because all of it may not fit on one device.
+        if not self._sharded:
+            for part in model.parts.values():
+                part.to(ranks.device)
+        # A model from a config has no pretrained features to fit a head to.
         if self._spec.base:
-            self._objective.start_head(trainee.assemble(), trainee.tokenizer, self._head_examples)
+            self._objective.start_head(model.assemble(), model.tokenizer, self._head_examples)
         if self._train.gradient_checkpointing:
-            trainee.recompute_activations()
-        trainee.add_adapters()
-        model = trainee.assemble()
-        ranks.broadcast(trainable(model).values())
-        return model
+            model.recompute_activations()
+        model.add_adapters()
+        for part in model.parts.values():
+            part.config.use_cache = False
+            if self._train.arguments.use_liger_kernel:
+                apply_liger_kernel(part, None)
+            if alpha := self._train.arguments.neftune_noise_alpha:
+                activate_neftune(part, alpha)
+        module: torch.nn.Module = model.assemble()
+        ranks.broadcast(trainable(module).values())
+        return module
 
     def _head_examples(self) -> list[Example]:
-        # A checkpoint holds the head, and the other ranks get the first one's.
+        # A checkpoint already holds the head, and the other ranks get it from rank 0.
         if self._checkpoint or not self._ranks.is_main_process or self._train.fsdp:
             return []
         self._report("stage", text="Fitting the new head")
-        rows = min(_HEAD_ROWS, self._arguments.max_steps * self._batches.batch_size)
+        rows = min(_HEAD_ROWS, self._schedule.steps * self._batches.batch_size)
         return self._encoder.sample(self._corpora, rows)
 
-    def _fewest_embedding_rows(self, model: Any) -> AbstractContextManager[None]:
-        # Decided by the recipe and the data alone, so that any machine can resume a checkpoint.
-        loaded = self._trainee.last
-        plain = model is loaded.model and not loaded.new_ids and not self._train.fsdp
-        examples = plain and can_skip_rows(model) and self._batches.all_examples()
+    def _fewest_embedding_rows(self, model: torch.nn.Module) -> AbstractContextManager[None]:
+        # This depends only on the recipe and the data, so that any machine can resume a checkpoint.
+        loaded = self._model.last
+        eligible = model is loaded.model and not loaded.new_ids and not self._train.fsdp
+        examples = self._batches.all_examples() if eligible and can_skip_rows(model) else None
         return only_used_rows(model, [*examples, *self._valid]) if examples else nullcontext()
 
-    def _optimise(self, model: Any) -> tuple[BatchTrainer, dict[str, Any]]:
-        train, ranks, arguments = self._train, self._ranks, self._arguments
-        early = train.early_stopping and EarlyStopping(
-            train.early_stopping, self._checkpoint, ranks
-        )
-        new_ids = [] if self._sharded else self._trainee.last.new_ids
-        boost = NewRowBoost(list(self._trainee.parts.values())[-1], new_ids)
-        kind = BatchTrainer
-        if self._sharded:
-            from corpusmill.training.sharding import ShardedTrainer as kind
-        trainer = kind(
-            model=model,
-            args=arguments,
-            callbacks=[boost, *([early] if early else []), self._supervisor],
-            feeder=Feeder(self._batches, self._encoder, ranks),
-            valid=self._valid,
-            ranks=ranks,
-            smoothing=train.label_smoothing,
-            report=self._report,
-        )
+    def _loss_runner(self, model: torch.nn.Module) -> LossRunner:
+        feeder = Feeder(self._batches, self._encoder, self._ranks)
+        if not self._sharded:
+            return LossRunner(model, feeder, self._ranks, self._report)
+        from corpusmill.training.sharding import ShardedLossRunner
+
+        return ShardedLossRunner(model, feeder, self._ranks, self._report)
+
+    def _optimise(self, runner: LossRunner, stop: threading.Event) -> dict[str, Any]:
+        """Run the training loop, and return the summary of the run."""
+        ranks, schedule = self._ranks, self._schedule
+        if self._train.compile:
+            runner.compile()
+        new_ids = [] if self._sharded else self._model.last.new_ids
+        boost = NewRowBoost(list(self._model.parts.values())[-1], new_ids)
+        loop = TrainingLoop(self._spec, schedule, runner, self._valid, boost, ranks, self._report)
         device = ranks.device.type + (f" × {ranks.count}" if ranks.count > 1 else "")
-        self._report("start", steps=arguments.max_steps, done=self._done, device=device)
-        trainer.train(resume_from_checkpoint=str(self._checkpoint) if self._checkpoint else None)
-        if self._supervisor.interrupted and not (early and early.stopped):
+        if self._checkpoint:
+            loop.state.load(self._checkpoint)
+        resumed_step = loop.state.step
+        self._report("start", steps=schedule.steps, done=resumed_step, device=device)
+        if not loop.run(stop):
             raise StoppedError
-        if early and early.best:
-            restore_weights(model, early.best)
-        steps = trainer.state.global_step
-        return trainer, {
-            "steps": steps,
-            "exported_step": early.best_step if early else steps,
-            "epochs": round(steps / self._batches.steps_per_epoch, 2),
+        return {
+            "steps": loop.state.step,
+            "exported_step": loop.exported_step,
+            "epochs": round(loop.state.step / self._batches.steps_per_epoch, 2),
             "batch_size": self._batches.batch_size,
-            "learning_rate": arguments.learning_rate,
+            "learning_rate": schedule.learning_rate,
             "device": ranks.device.type,
             "ranks": ranks.count,
-            "precision": "bf16" if arguments.bf16 else "fp16" if arguments.fp16 else "fp32",
-            "resumed_from_step": self._done,
-            "curve": [
-                {"step": entry["step"], "values": values}
-                for entry in trainer.state.log_history
-                if (values := curve_point(entry))
-            ],
+            "precision": "bf16" if trains_in_bfloat16() else "fp32",
+            "resumed_from_step": resumed_step,
+            "curve": loop.state.curve,
         }
 
-    def _rebuilt_with(self, weights: dict[str, Any]) -> TrainableModel:
-        """A second copy of the trained model, neither quantised nor spread over the ranks."""
-        trainee = TrainableModel.in_plain_floats(self._spec, self._objective)
-        trainee.add_adapters()
-        restore_weights(trainee.assemble(), weights)
-        return trainee
+    def _rebuilt_with(self, weights: Weights) -> TrainableModel:
+        """A second copy of the trained model, neither quantised nor sharded."""
+        model = TrainableModel.in_plain_floats(self._spec, self._objective)
+        model.add_adapters()
+        restore_weights(model.assemble(), weights)
+        return model
 
 
 def _open_corpora(
     spec: TrainingSpec, shards: dict[str, list[Path]], teacher: Teacher | None = None
 ) -> dict[str, CorpusRows]:
-    from corpusmill.vocab.stored import load_vocab
-
     vocab = load_vocab(Artifact.open(spec.vocab)) if spec.vocab else None
     recipe = spec.recipe
     return {

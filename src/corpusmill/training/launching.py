@@ -1,4 +1,4 @@
-"""How many processes train, and where. The environment decides: a recipe names no hardware."""
+"""How many processes train, and where. Environment variables decide this, never the recipe."""
 
 import os
 import sys
@@ -26,7 +26,7 @@ def ray_ranks() -> int:
 
 
 def local_ranks() -> int:
-    """The processes that this one should start: by default, one for each GPU in sight."""
+    """How many ranks this process should start: by default, one for each visible GPU."""
     if ray_ranks() or "TORCHELASTIC_RUN_ID" in os.environ:
         return 0
     if wanted := _count(_LOCAL_RANKS):
@@ -36,7 +36,7 @@ def local_ranks() -> int:
     return torch.cuda.device_count()
 
 
-def become_torchrun(spec_file: str) -> NoReturn:
+def exec_torchrun(spec_file: str) -> NoReturn:
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         os.environ.setdefault(name, loopback)
@@ -45,15 +45,16 @@ def become_torchrun(spec_file: str) -> NoReturn:
     os.execv(sys.executable, [sys.executable, "-P", "-m", "torch.distributed.run", *options, *rank])
 
 
-def is_worth_reporting(event: str) -> bool:
-    """Progress is the same on all ranks, but trouble may strike only one."""
-    return event in ("fault", "note") or os.environ.get("RANK", "0") == "0"
+def should_report(event: str) -> bool:
+    """Only rank 0 reports progress, but any rank reports its errors and warnings."""
+    return event in ("error", "note") or os.environ.get("RANK", "0") == "0"
 
 
 def flush_denormals() -> None:
-    """Adam's averages for rare tokens decay into denormal numbers, which slow a CPU severely.
+    """Treat denormal floats as zero, because a CPU computes with them very slowly.
 
-    Call it before any worker thread exists, so that they all inherit the setting.
+    Adam's averages for rare tokens decay into them. Call this before any worker thread exists, so
+    that all threads inherit the setting.
     """
     import torch
 

@@ -1,5 +1,7 @@
-"""Which row stands at each position of the endless training stream. Pure arithmetic, so the
-position alone says where a resumed run goes on."""
+"""Shuffling and mixing the corpora into an endless stream of training rows.
+
+The row at each position is computed from the seed, so resuming needs only the position.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,17 +17,19 @@ _GROUP_BLOCKS = 64
 
 
 class Draw(NamedTuple):
+    """The rows that one corpus contributes to a range of the stream."""
+
     corpus: int
     rows: np.ndarray
     """Row numbers within the corpus."""
     seeds: np.ndarray
-    """For each row, the seed of its noise: a function of run seed, pass and row."""
+    """For each row, the seed of its noise: a function of the run's seed, epoch and row."""
 
 
 def corpus_turns(weights: Sequence[int], start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each position, whose turn it is and how many turns that corpus has had before.
+    """For each position, the corpus that supplies it and how many rows that supplied before.
 
-    A round gives each corpus `weight` consecutive turns, in declared order.
+    This is weighted round-robin: each corpus supplies `weight` consecutive rows, in recipe order.
     """
     weight = np.asarray(weights, dtype=np.int64)
     ends = np.cumsum(weight)
@@ -34,10 +38,10 @@ def corpus_turns(weights: Sequence[int], start: int, stop: int) -> tuple[np.ndar
     return corpora, rounds * weight[corpora] + offsets - (ends - weight)[corpora]
 
 
-def noise_seeds(seed: int, corpus: int, passes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def noise_seeds(seed: int, corpus: int, epochs: np.ndarray, rows: np.ndarray) -> np.ndarray:
     start = np.random.SeedSequence([seed, corpus]).generate_state(1, np.uint64)
-    # Distinct for each pass and row; the transforms scramble a seed before they use it.
-    return start + (passes.astype(np.uint64) << np.uint64(40)) + rows.astype(np.uint64)
+    # Distinct for each epoch and row. The transforms hash a seed before they use it.
+    return start + (epochs.astype(np.uint64) << np.uint64(40)) + rows.astype(np.uint64)
 
 
 class Mix:
@@ -51,33 +55,37 @@ class Mix:
         """The rows at positions `start` to `stop`, corpus by corpus."""
         if self._weights is None:
             # One shuffle of all rows: each is seen once an epoch.
-            rows, passes = self._walk(0, sum(self._sizes), np.arange(start, stop))
+            rows, epochs = self._rows_at(0, sum(self._sizes), np.arange(start, stop))
             ends = np.cumsum(self._sizes)
             corpora = np.searchsorted(ends, rows, side="right")
             rows -= (ends - self._sizes)[corpora]
         else:
-            corpora, turns = corpus_turns(self._weights, start, stop)
-            rows, passes = np.empty_like(turns), np.empty_like(turns)
+            corpora, positions = corpus_turns(self._weights, start, stop)
+            rows, epochs = np.empty_like(positions), np.empty_like(positions)
             for corpus, size in enumerate(self._sizes):
-                own = corpora == corpus
-                rows[own], passes[own] = self._walk(corpus, size, turns[own])
+                mask = corpora == corpus
+                rows[mask], epochs[mask] = self._rows_at(corpus, size, positions[mask])
         for corpus in np.unique(corpora).tolist():
-            own = corpora == corpus
-            yield Draw(corpus, rows[own], noise_seeds(self._seed, corpus, passes[own], rows[own]))
+            mask = corpora == corpus
+            yield Draw(
+                corpus, rows[mask], noise_seeds(self._seed, corpus, epochs[mask], rows[mask])
+            )
 
-    def _walk(self, stream: int, size: int, turns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The row and the pass of each turn, in a corpus that is shuffled anew for every pass."""
-        passes, places = np.divmod(turns, size)
-        rows = np.empty_like(places)
-        for number in np.unique(passes).tolist():
-            seed, first = (self._seed, stream, number), 0
+    def _rows_at(
+        self, stream: int, size: int, positions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The row and the epoch at each position of a corpus that is reshuffled every epoch."""
+        epochs, offsets = np.divmod(positions, size)
+        rows = np.empty_like(offsets)
+        for epoch in np.unique(epochs).tolist():
+            seed, first = (self._seed, stream, epoch), 0
             for blocks in _groups(size, seed):
                 length = sum(map(len, blocks))
-                own = (passes == number) & (first <= places) & (places < first + length)
-                if own.any():
-                    rows[own] = self._shuffled(blocks, (*seed, first))[places[own] - first]
+                mask = (epochs == epoch) & (first <= offsets) & (offsets < first + length)
+                if mask.any():
+                    rows[mask] = self._shuffled(blocks, (*seed, first))[offsets[mask] - first]
                 first += length
-        return rows, passes
+        return rows, epochs
 
 
 def _groups(size: int, seed: tuple[int, ...]) -> list[tuple[range, ...]]:

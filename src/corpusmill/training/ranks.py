@@ -1,4 +1,4 @@
-"""This process's place among those that train one model together. Alone, every call is free."""
+"""Communication between the processes (ranks) that train one model together."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -13,6 +13,8 @@ Item = TypeVar("Item")
 
 
 class Ranks:
+    """This process's rank and device. With one process, collective operations are no-ops."""
+
     def __init__(self) -> None:
         self.count = int(os.environ.get("WORLD_SIZE", "1"))
         self.index = int(os.environ.get("RANK", "0"))
@@ -24,33 +26,35 @@ class Ranks:
         if self.count > 1:
             if not dist.is_initialized():
                 dist.init_process_group("nccl" if self.device.type == "cuda" else "gloo")
-            # Small decisions travel between the CPUs, so that no GPU has to stop for them.
-            self._control = dist.new_group(backend="gloo")
+            # Small values are exchanged between the CPUs, so that no GPU has to wait for them.
+            self._cpu_group = dist.new_group(backend="gloo")
 
-    def share(self, items: Sequence[Item]) -> list[Item]:
-        """This rank's items, each of which no other rank gets. There may be none."""
+    def partition(self, items: Sequence[Item]) -> list[Item]:
+        """This rank's items, taken round-robin. There may be none."""
         return list(items[self.index :: self.count])
 
-    def total(self, *values: float) -> list[float]:
+    def sum(self, *values: float) -> list[float]:
         """The sum of each value over all ranks."""
         if self.count == 1:
             return list(values)
         sums = torch.tensor(values, dtype=torch.float64)
-        dist.all_reduce(sums, group=self._control)
+        dist.all_reduce(sums, group=self._cpu_group)
         return list(sums.tolist())
 
     def broadcast(self, parameters: Iterable[torch.Tensor]) -> None:
-        for parameter in parameters if self.count > 1 else ():
-            dist.broadcast(parameter.data, src=0, group=self._control)
+        """Copy rank 0's values to all ranks."""
+        if self.count > 1:
+            for parameter in parameters:
+                dist.broadcast(parameter.data, src=0, group=self._cpu_group)
 
-    def add_gradients(self, parameters: Iterable[torch.Tensor]) -> None:
-        """Leaves the sum of all ranks' gradients on each.
+    def sum_gradients(self, parameters: Iterable[torch.Tensor]) -> None:
+        """Replace each gradient by its sum over several ranks.
 
-        Once a step, after the backward passes and not during them as DistributedDataParallel
-        would: a rank may then make any number of passes, or none, without the others hanging.
+        DistributedDataParallel does this during the backward pass. Doing it afterwards lets a rank
+        make any number of passes in a step, or none, without blocking the others.
         """
         pending = []
-        for parameter in parameters if self.count > 1 else ():
+        for parameter in parameters:
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
             pending.append(dist.all_reduce(parameter.grad, async_op=True))

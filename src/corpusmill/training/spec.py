@@ -1,34 +1,84 @@
-"""All that the training process is told."""
+"""The description of one training run, which the training process receives as JSON."""
 
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
+from corpusmill.data.prepared import PreparedData
+from corpusmill.models.generation_settings import with_own_settings
 from corpusmill.recipe import Recipe
+from corpusmill.recipe.pinned_base import PinnedBase
+from corpusmill.store import Artifact, Store
 
 SUMMARY = "training.json"
 
+Report = Callable[..., None]
+"""Sends an event to the parent process. It takes the event's name, and its fields as keywords."""
+
 
 class StoppedError(Exception):
-    """Training was asked to stop, and has left a checkpoint."""
+    """Training was asked to stop, and has saved a checkpoint."""
 
 
-class TrainingSpec(BaseModel, frozen=True):
+class PortableSpec(BaseModel, frozen=True):
+    """A training run in terms of the store's artifacts, so that any machine can open it."""
+
     recipe: Recipe
     task_config: dict[str, Any]
+    artifacts: dict[str, str]
+    """The names of the artifacts of "transform", "tokenizer" and, if noise needs it, "vocab"."""
+    tokenizer_subfolder: str
+    """Where the model's tokenizer is within its artifact."""
+    pinned_base: PinnedBase | None
+    pinned_teacher: PinnedBase | None
+    checkpoints_in_store: Path
+    """The folder for checkpoints, relative to the store's root."""
+    store_folder: Path | None
+    """The job's own store, if it does not use the environment's."""
+
+    @property
+    def store(self) -> Store:
+        return Store(self.store_folder) if self.store_folder else Store.from_environment()
+
+    def localize(self, artifacts: Mapping[str, Artifact], output: Path) -> "TrainingSpec":
+        """Fetch the files of the opened `artifacts` and of the models to this machine."""
+        data = PreparedData(artifacts["transform"])
+        train, valid = (
+            {name: [shard.path for shard in data.shards(split, name)] for name in data.corpora}
+            for split in ("train", "valid")
+        )
+        scratch = output.with_name("scratch")
+        scratch.mkdir()
+        base = self.pinned_base.folder() if self.pinned_base else None
+        if base:
+            base = with_own_settings(base, scratch / "base", trained=bool(self.recipe.train))
+        return TrainingSpec(
+            **dict(self),
+            train=train,
+            valid=valid,
+            vocab=artifacts["vocab"].folder if "vocab" in artifacts else None,
+            tokenizer=artifacts["tokenizer"].fetch(self.tokenizer_subfolder),
+            base=base,
+            teacher=self.pinned_teacher.folder() if self.pinned_teacher else None,
+            checkpoints=self.store.root / self.checkpoints_in_store,
+            scratch=scratch,
+            output=output,
+        )
+
+
+class TrainingSpec(PortableSpec, frozen=True):
+    """A `PortableSpec` with the paths that its files have on this machine."""
+
     train: dict[str, list[Path]]
     """The shards of each corpus."""
     valid: dict[str, list[Path]]
     vocab: Path | None
-    """The vocab step's artifact, if noise draws from it."""
     tokenizer: Path
     base: Path | None
     teacher: Path | None
     checkpoints: Path
     scratch: Path
-    """An empty folder on the same file system as `checkpoints`."""
+    """A temporary folder on the same file system as `checkpoints`."""
     output: Path
-    job: dict[str, Any]
-    """With `inputs`, what a rank on another machine builds its own spec from."""
-    inputs: dict[str, Path]

@@ -1,7 +1,6 @@
-"""A model's trainable tensors by name, whole even where FSDP has spread them over the ranks.
+"""Copying and restoring a model's trainable tensors by name, also when FSDP has sharded them.
 
-Checkpoints hold these and no others: frozen ones are rebuilt from the base, and no renaming or
-untying on the way can change what is resumed.
+Checkpoints hold only these tensors. Frozen ones are loaded from the base again.
 """
 
 from collections.abc import Mapping
@@ -12,18 +11,22 @@ import torch
 Weights = dict[str, torch.Tensor]
 
 
-def trainable(model: Any) -> dict[str, torch.nn.Parameter]:
+def trainable(model: torch.nn.Module) -> dict[str, torch.nn.Parameter]:
     return {name: value for name, value in model.named_parameters() if value.requires_grad}
 
 
-def whole(tensor: Any) -> torch.Tensor:
-    """A copy on the CPU. For a spread tensor, every rank must call this."""
-    gathered = tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
-    return torch.Tensor.contiguous(gathered.detach().to("cpu", copy=True))
+def is_sharded(value: object) -> bool:
+    return hasattr(value, "full_tensor")
 
 
-def placed_like(tensor: torch.Tensor, parameter: Any) -> torch.Tensor:
-    if not hasattr(parameter, "full_tensor"):
+def gather(tensor: Any) -> torch.Tensor:
+    """A full copy on the CPU. For a sharded tensor, every rank must call this."""
+    full: torch.Tensor = tensor.full_tensor() if is_sharded(tensor) else tensor
+    return full.detach().to("cpu", copy=True).contiguous()
+
+
+def shard_like(tensor: torch.Tensor, parameter: Any) -> torch.Tensor:
+    if not is_sharded(parameter):
         return tensor
     from torch.distributed.tensor import distribute_tensor
 
@@ -31,11 +34,11 @@ def placed_like(tensor: torch.Tensor, parameter: Any) -> torch.Tensor:
     return distribute_tensor(tensor, mesh, placements, src_data_rank=None)
 
 
-def copy_weights(model: Any) -> Weights:
-    return {name: whole(parameter) for name, parameter in trainable(model).items()}
+def copy_weights(model: torch.nn.Module) -> Weights:
+    return {name: gather(parameter) for name, parameter in trainable(model).items()}
 
 
 @torch.no_grad()
-def restore_weights(model: Any, saved: Mapping[str, torch.Tensor]) -> None:
+def restore_weights(model: torch.nn.Module, saved: Mapping[str, torch.Tensor]) -> None:
     for name, parameter in trainable(model).items():
-        parameter.copy_(placed_like(saved[name], parameter))
+        parameter.copy_(shard_like(saved[name], parameter))

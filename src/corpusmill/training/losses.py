@@ -1,0 +1,126 @@
+"""The forward and backward passes of one rank, in micro-batches that fit the device's memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import torch
+from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
+from transformers.utils import enable_tf32, is_torch_tf32_available
+
+from corpusmill.models.devices import trains_in_bfloat16
+from corpusmill.objectives.common.base import Example, Objective
+from corpusmill.training.feeding import Feeder, LocalBatch, Tensors
+from corpusmill.training.ranks import Ranks
+from corpusmill.training.spec import Report
+from corpusmill.training.weights import trainable
+from corpusmill.utils.errors import InputError
+
+Result = TypeVar("Result")
+
+
+class LossModule(torch.nn.Module):
+    """A model and its objective as one module.
+
+    An objective may call the model's layers directly, so autocast, `torch.compile` and FSDP have to
+    wrap this module and not the model.
+    """
+
+    def __init__(self, model: torch.nn.Module, objective: Objective, device: torch.device) -> None:
+        super().__init__()
+        self.model = model
+        self._objective = objective
+        self._device_type = device.type
+        self._bfloat16 = trains_in_bfloat16()
+
+    def forward(self, tensors: Tensors, smoothing: float) -> torch.Tensor:
+        with torch.autocast(self._device_type, torch.bfloat16, enabled=self._bfloat16):
+            return self._objective.loss(self.model, tensors, smoothing).float()
+
+
+class LossRunner:
+    """Computes losses and gradients. Every rank holds a full copy of the model."""
+
+    def __init__(
+        self, model: torch.nn.Module, feeder: Feeder, ranks: Ranks, report: Report
+    ) -> None:
+        self.model = model
+        self.feeder = feeder
+        self._ranks = ranks
+        self._report = report
+        self._loss = LossModule(model, feeder.encoder.objective, ranks.device).train()
+
+    def compile(self) -> None:
+        if is_torch_tf32_available():
+            enable_tf32(True)
+        self._loss.compile()
+
+    def backward(self, batch: LocalBatch, smoothing: float, seed: int) -> torch.Tensor:
+        """Compute a step's gradients, summed over all ranks, and return this rank's loss."""
+
+        def accumulate(micro_batches: list[Tensors]) -> torch.Tensor:
+            _seed(seed, self._ranks.device)
+            total = torch.zeros((), device=self._ranks.device)
+            for loss in self._losses(micro_batches, smoothing):
+                (loss / batch.loss_terms).backward()
+                total += loss.detach()
+            return total
+
+        total = self._retry_out_of_memory(accumulate, batch.examples, batch.micro_batches)
+        self._sum_gradients()
+        return total / batch.loss_terms
+
+    @torch.no_grad()
+    def summed_loss(self, examples: Sequence[Example]) -> float:
+        """The total loss of `examples` on this rank, without dropout or label smoothing."""
+
+        def add_up(micro_batches: list[Tensors]) -> float:
+            return sum(float(loss) for loss in self._losses(micro_batches, 0.0))
+
+        self._loss.eval()
+        _seed(0, self._ranks.device)
+        total = self._retry_out_of_memory(add_up, examples, self.feeder.micro_batches(examples))
+        self._loss.train()
+        return total
+
+    def _losses(self, micro_batches: list[Tensors], smoothing: float) -> Iterator[torch.Tensor]:
+        device = self._ranks.device
+        for tensors in micro_batches:
+            moved = {k: v.to(device, non_blocking=v.is_pinned()) for k, v in tensors.items()}
+            yield self._loss(moved, smoothing)
+
+    def _sum_gradients(self) -> None:
+        if self._ranks.count > 1:
+            self._ranks.sum_gradients(trainable(self.model).values())
+
+    def _retry_out_of_memory(
+        self,
+        compute: Callable[[list[Tensors]], Result],
+        examples: Sequence[Example],
+        micro_batches: list[Tensors],
+    ) -> Result:
+        while True:
+            try:
+                return compute(micro_batches)
+            except RuntimeError as error:
+                if not (should_reduce_batch_size(error) or "out of memory" in str(error)):
+                    raise
+            # This runs outside the handler, whose traceback keeps the failed pass's tensors alive.
+            self._halve_micro_batches(examples, len(micro_batches))
+            micro_batches = self.feeder.micro_batches(examples)
+
+    def _halve_micro_batches(self, examples: Sequence[Example], passes: int) -> None:
+        if not self.feeder.shrink(examples, passes):
+            raise InputError(
+                "The device ran out of memory on a single row. Lower `model.max_length`, set "
+                "`train.gradient_checkpointing` or `model.lora`, or choose a smaller model."
+            )
+        self._loss.zero_grad()
+        clear_device_cache(garbage_collection=True)
+        self._report("note", text="Out of memory: halving the micro-batch, same batch size.")
+
+
+def _seed(seed: int, device: torch.device) -> None:
+    # `torch.manual_seed` is slower: it records a stack trace for each kind of absent device.
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
