@@ -52,7 +52,7 @@ def test_the_schema_describes_every_key():
     assert undescribed == []
 
 
-def test_all_faults_come_together_with_line_and_nearest_key(load):
+def test_all_errors_come_together_with_line_and_nearest_key(load):
     text = SMALLEST.replace("seq2seq", "seq2sec") + "train:\n  epoch: 2\n  steps: -1\nsead: 1\n"
     with pytest.raises(InputError) as raised:
         load(text + "transforms: [dedup]")
@@ -83,7 +83,7 @@ def test_all_faults_come_together_with_line_and_nearest_key(load):
     ],
     ids=lambda value: value[-30:],
 )
-def test_a_fault_names_its_cause(load, text, expected):
+def test_an_error_names_its_cause(load, text, expected):
     with pytest.raises(InputError) as raised:
         load(text)
     assert expected in str(raised.value)

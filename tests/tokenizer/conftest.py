@@ -8,8 +8,8 @@ from transformers import AutoTokenizer
 from corpusmill.objectives import OBJECTIVES
 from corpusmill.steps.resolve import pin_model
 from corpusmill.store import Store
-from corpusmill.tokenizer import TokenizerSettings
 from corpusmill.tokenizer.building import Builder, ModelNeeds
+from corpusmill.tokenizer.settings import TokenizerSettings
 
 BASES = {
     "t5": "google-t5/t5-small",

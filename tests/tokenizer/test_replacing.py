@@ -147,6 +147,6 @@ def test_a_new_gpt2_adds_no_token_of_its_own(build):
         ({"model_type": "mbart", "d_model": "wide"}, "d_model"),
     ],
 )
-def test_a_faulty_config_is_the_recipes_fault(config, message, build):
+def test_a_bad_config_is_an_input_error(config, message, build):
     with pytest.raises(InputError, match=message):
         build(TEXTS, config=config, mode="replace")

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
-from corpusmill.tokenizer import TokenizerSettings
 from corpusmill.tokenizer.export import export_sentencepiece, save_trained
+from corpusmill.tokenizer.settings import TokenizerSettings
 from corpusmill.tokenizer.training import train_sentencepiece
 from corpusmill.tokenizer.words import read_words
 from corpusmill.utils.errors import InputError

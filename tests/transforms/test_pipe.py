@@ -129,7 +129,7 @@ def test_a_noise_setting_does_not_redo_the_fixed_work():
 
 
 @pytest.mark.parametrize(
-    ("entries", "roles", "fault"),
+    ("entries", "roles", "error"),
     [
         (["lowercase"], ["question", "context", "answers"], "answer offsets"),
         (["tokendrop"], ["tokens", "tags"], "the tags"),
@@ -153,7 +153,7 @@ def test_a_role_that_the_task_merely_allows_is_judged_on_the_rows(name):
         prepared([name], messages=[[{"role": "user", "content": "Hi"}]])
 
 
-def test_fit_lists_have_no_faults():
+def test_valid_lists_have_no_errors():
     assert pipe("dedupe", "prefix", "clean").errors(["question", "context", "answers"]) == []
     assert pipe("normalize", "lowercase", "filtertoolong").errors(["tokens", "tags"]) == []
 

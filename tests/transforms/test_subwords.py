@@ -197,7 +197,7 @@ def test_a_side_without_a_model_is_left_alone(shared_data):
     assert pipe(one_side).undo(["a@@ b"]) == ["a@@ b"]
 
 
-def test_unfit_lists_are_faults(entry):
+def test_invalid_lists_are_errors(entry):
     assert "has no model" in pipe("bpe").errors(["source"])[0]
     assert "split again" in pipe(entry("bpe"), entry("sentencepiece")).errors(["source"])[0]
 

@@ -1,1 +1,1 @@
-"""The recipe's sections that need no other package."""
+"""The recipe sections that do not depend on any other package."""

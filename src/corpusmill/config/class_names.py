@@ -1,7 +1,7 @@
-"""Which names mean one class: other spellings of it, and the entries of `labels.map`."""
+"""Resolving class names: variant spellings, and the renaming in `labels.map`."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 ClassMap = Mapping[str, str | None]
@@ -11,21 +11,21 @@ _WHOLE_NUMBER = re.compile(r"([+-]?\d+)\.0*")
 
 
 def fold(name: str) -> str:
-    """Equal for names that differ only in case, outer spaces or `1` against `1.0`."""
+    """Normalise a name's case, surrounding spaces, and `1.0` to `1`."""
     name = name.strip().lower()
     return number[1] if (number := _WHOLE_NUMBER.fullmatch(name)) else name
 
 
 class Renaming:
-    """Takes a name to its class. An exact match wins, so listed spellings stay apart."""
+    """Maps a label to its class. Exact matches come first, so listed spellings stay distinct."""
 
     def __init__(self, names: Iterable[str], class_map: ClassMap) -> None:
         kept = (*names, *filter(None, class_map.values()))
         self._exact: dict[str, str | None] = {**{name: name for name in kept}, **class_map}
-        meanings = defaultdict(set)
-        for name, meaning in self._exact.items():
-            meanings[fold(name)].add(meaning)
-        self._folded = {name: found.pop() for name, found in meanings.items() if len(found) == 1}
+        classes = defaultdict(set)
+        for name, target in self._exact.items():
+            classes[fold(name)].add(target)
+        self._folded = {name: found.pop() for name, found in classes.items() if len(found) == 1}
 
     def __contains__(self, name: str) -> bool:
         return name.strip() in self._exact or fold(name) in self._folded
@@ -36,7 +36,7 @@ class Renaming:
 
 
 def usual_spellings(rows: Mapping[str, int]) -> list[str]:
-    """Each class in the spelling that has the most rows, so that a stray one renames nothing."""
+    """The most frequent spelling of each class, given the number of rows for each spelling."""
     chosen: dict[str, str] = {}
     for name in sorted(rows, key=lambda name: (-rows[name], len(name), name)):
         chosen.setdefault(fold(name), name)
@@ -45,14 +45,12 @@ def usual_spellings(rows: Mapping[str, int]) -> list[str]:
 
 def kept_apart(names: Collection[str]) -> list[str]:
     """The names that are listed in more than one spelling."""
-    spellings = defaultdict(set)
-    for name in names:
-        spellings[fold(name)].add(name)
-    return [name for name in names if len(spellings[fold(name)]) > 1]
+    spellings = Counter(map(fold, set(names)))
+    return [name for name in names if spellings[fold(name)] > 1]
 
 
 def map_conflicts(class_map: ClassMap, listed: Collection[str]) -> Iterator[str]:
-    """Why applying the map twice could differ from applying it once."""
+    """Errors for chained renamings, where applying the map twice would change the result."""
     targets = list(dict.fromkeys(filter(None, class_map.values())))
     entries = defaultdict(list)
     for old, new in (*class_map.items(), *zip(targets, targets, strict=True)):

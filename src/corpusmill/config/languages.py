@@ -4,7 +4,7 @@ from corpusmill.config.settings import Settings
 
 
 class Languages(Settings):
-    """Language codes for mBART-50 and its kin, and the pair to take from a TMX file."""
+    """Language codes for multilingual models like mBART-50, and the pair to read from TMX files."""
 
     source: str
     """The code of the input language, such as `en_XX` for mBART-50 or `en` in a TMX file."""

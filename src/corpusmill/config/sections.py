@@ -1,24 +1,16 @@
 """The sections of a recipe that no other package owns."""
 
 import re
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import (
-    Field,
-    StringConstraints,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from corpusmill.config.class_names import map_conflicts
 from corpusmill.config.settings import Settings, UnitFraction
 
-if TYPE_CHECKING:
-    pass
-
 SPLITS = ("train", "valid", "test")
-# The default test fraction for fewer than so many distinct draws. It falls in steps, so that
-# nearly every append leaves it, and with it the old shards, as they were.
+# The default test fraction for a corpus with fewer than this many distinct inputs. It falls in
+# steps, so that appending rows rarely changes it and cached shards stay valid.
 TEST_FRACTIONS = {1_000: 0.2, 2_000: 0.15, 5_000: 0.1, 10_000: 0.07}
 SMALLEST_TEST_FRACTION = 0.05
 
@@ -29,16 +21,16 @@ _ClassName = Annotated[Name, StringConstraints(strip_whitespace=True, min_length
 
 
 class Holdout(Settings):
-    """Rows taken from a corpus's `train` files for a split that it does not give."""
+    """Rows held out from a corpus's `train` files when it has no `valid` or `test` files."""
 
     valid: UnitFraction = 0.05
     """The fraction held out for validation."""
     test: UnitFraction | None = None
-    """The fraction held out for scoring. By default 0.2, falling to 0.05 as a corpus grows."""
+    """The fraction held out for testing. By default 0.2, falling to 0.05 for larger corpora."""
     max_rows: int = Field(default=2000, ge=1)
-    """The most rows that one corpus gives to each split. The rest are trained on."""
+    """Maximum number of rows held out per corpus and split. The rest are used for training."""
     group_by: str | None = None
-    """The role or column whose equal values stay in one split. By default, the input text."""
+    """Rows with the same value in this role or column stay in one split. By default, the input."""
 
     @model_validator(mode="after")
     def _leaves_rows(self) -> Self:
@@ -52,45 +44,45 @@ class Labels(Settings):
     """How to read the `label` role."""
 
     kind: Literal["single", "multi", "regression"] | None = None
-    """Inferred where the data leaves no doubt."""
+    """One label per row, several, or a number. By default, inferred if the data is unambiguous."""
     separator: str | None = Field(default=None, min_length=1)
-    """What stands between the labels of one row. With `kind: multi`, a comma by default."""
+    """The separator between the labels of one row. With `kind: multi`, a comma by default."""
     names: list[Name] | None = Field(default=None, min_length=1)
-    """The classes in id order. Labels in the data may then be these names or their positions."""
+    """The class names in id order. Labels in the data may then be these names or their ids."""
     map: dict[_ClassName, _ClassName | None] | None = None
-    """New names for classes or entity types. Equal names merge them, and null drops one."""
+    """Renames classes or entity types. The same new name merges classes, and null drops one."""
 
     @model_validator(mode="after")
     def _map_has_no_chain(self) -> Self:
-        for conflict in map_conflicts(self.map or {}, self.names or ()):
+        if conflict := next(map_conflicts(self.map or {}, self.names or ()), None):
             raise ValueError(f"In `map`, {conflict}")
         return self
 
 
 class Checks(Settings):
-    """Limits on the data report. Passing one stops the run before training; null turns it off."""
+    """Data quality limits. Exceeding one stops the run before training; null turns it off."""
 
     max_unknown: UnitFraction | None = 0.05
-    """The largest share of unknown tokens on one side of a corpus."""
+    """Maximum fraction of unknown tokens in the source or target of a corpus."""
     max_dropped: UnitFraction | None = 0.5
-    """The largest share of a corpus's training rows that may be dropped."""
+    """Maximum fraction of a corpus's training rows that may be dropped."""
     max_shrink: UnitFraction | None = 0.5
-    """The largest fraction of the champion's training rows that a corpus may have lost."""
+    """Maximum fraction of the champion's training rows that a corpus may have lost since."""
     alignment: bool = True
-    """Stop where line-aligned files drift apart. With `false`, that is only a warning."""
+    """Stop if line-aligned files appear to be misaligned. With `false`, only warn."""
     remove_overlap: bool = True
-    """Remove training rows whose input also stands in `valid` or `test`."""
+    """Remove training rows whose input also occurs in `valid` or `test`."""
 
 
 class Evaluate(Settings):
     """How a model is scored."""
 
     metric: str | None = None
-    """The metric that decides promotion. By default, the task's first."""
+    """The metric that decides promotion. By default, the task's first metric."""
     beams: int | None = Field(default=None, ge=1, le=64)
-    """The width of the beam search; 1 is greedy. By default, the base's own setting."""
+    """The beam size; 1 is greedy decoding. By default, the base model's own setting."""
     max_new_tokens: int | None = Field(default=None, ge=1)
-    """The most tokens to generate. By default, 1.5 times the longest training target, plus 8."""
+    """Maximum tokens to generate. By default, 1.5 times the longest training target, plus 8."""
     answer_pattern: str | None = Field(default=None, min_length=1)
     """For causal-lm: a regular expression whose last match, or its first group, is the answer."""
 
@@ -105,18 +97,18 @@ class Evaluate(Settings):
 
 
 class Promote(Settings):
-    """When a new version gets the alias."""
+    """The conditions under which a new model version gets the alias and goes live."""
 
     alias: str = Field(default="champion", pattern=r"^[A-Za-z0-9_-]+$")
     """The MLflow alias that marks the live version."""
     min: float | None = None
-    """The score to reach at least (at most, for a metric such as rmse)."""
+    """The minimum score required; the maximum for a metric where lower is better, such as rmse."""
     min_gain: float = Field(default=0, ge=0)
-    """The gain over the rival that must be exceeded, in the metric's units."""
+    """The model must beat its rival (the champion, or else the base) by more than this."""
     confidence: float = Field(default=0.95, ge=0.5, lt=1)
-    """The share of paired bootstrap samples that must show that gain."""
+    """The fraction of paired bootstrap samples that must show that gain."""
     max_corpus_drop: float | None = Field(default=None, ge=0)
-    """The most that one corpus may lose against the rival. By default, a tenth of its score."""
+    """Maximum drop below the rival's score on any one corpus. By default, 10% of that score."""
 
     @field_validator("alias")
     @classmethod

@@ -1,4 +1,4 @@
-"""The base of every section of a recipe."""
+"""The base class of every section of a recipe."""
 
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -32,26 +32,24 @@ class Settings(BaseModel):
             return handler(data)
         except ValidationError as error:
             errors: list[InitErrorDetails] = []
-            for fault in error.errors():
-                kind, message = fault["type"], fault["msg"]
+            for detail in error.errors():
+                kind, message = detail["type"], detail["msg"]
                 if kind == "extra_forbidden":
-                    kind = "unknown_key"
-                    message = "Unknown key. " + (
-                        suggest(str(fault["loc"][-1]), cls.model_fields)
-                        if cls.model_fields
-                        else "This entry takes no options."
-                    )
+                    kind, hint = "unknown_key", "This entry takes no options."
+                    if cls.model_fields:
+                        hint = suggest(str(detail["loc"][-1]), cls.model_fields)
+                    message = f"Unknown key. {hint}"
                 reworded = PydanticCustomError(kind, "{message}", {"message": message})
-                errors.append({"type": reworded, "loc": fault["loc"], "input": fault["input"]})
+                errors.append({"type": reworded, "loc": detail["loc"], "input": detail["input"]})
             raise ValidationError.from_exception_data(error.title, errors) from None
 
     def files(self) -> dict[str, Path]:
-        """The options that name a file. Keys hold such a file's bytes, never its path."""
+        """The options that name a file. Cache keys depend on its content, not on its path."""
         return {name: value for name, value in self if isinstance(value, Path)}
 
 
 def recipe_folder(info: ValidationInfo) -> Path:
-    """What relative paths start from: the recipe's folder, else the working directory."""
+    """Where relative paths start: the recipe's folder, or else the working directory."""
     return Path((info.context or {}).get("folder", ".")).absolute()
 
 

@@ -2,12 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    ValidationInfo,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from corpusmill.config.languages import Languages
 from corpusmill.config.sections import SPLITS
@@ -24,20 +19,20 @@ Transforms = list[Annotated[TransformEntry, AfterValidator(_checked_transform)]]
 
 
 class Corpus(ReadOptions):
-    """One named body of text. Options given here hold for each of its splits."""
+    """One named dataset. Options given here apply to each of its splits."""
 
     train: Split | None = None
-    """Rows to learn from: a path, glob or URL, a list of them, or line-aligned files by role."""
+    """Training data: a path, glob or URL, a list of them, or line-aligned files by role."""
     valid: Split | None = None
-    """Rows for the validation loss."""
+    """Validation data, in the same forms as `train`."""
     test: Split | None = None
-    """Rows that the model is scored on."""
+    """Test data, on which the model is scored, in the same forms as `train`."""
     weight: int | None = Field(default=None, ge=1)
-    """Share in the training mix. With no weights anywhere, every row is seen once an epoch."""
+    """Relative sampling weight in training. Without any, every row is seen once an epoch."""
     languages: Languages | None = None
-    """Language codes for mBART-50 and its kin, and the pair to take from a TMX file."""
+    """Language codes for multilingual models like mBART-50, and the pair to read from TMX files."""
     transforms: Transforms = Field(default=[])
-    """Transforms for this corpus alone. They run before the shared list."""
+    """Transforms for this corpus only. They run before the recipe's top-level `transforms`."""
 
     @property
     def splits(self) -> dict[str, Split]:

@@ -1,4 +1,4 @@
-"""From a YAML file and command-line overrides to a recipe, or to one message with every fault."""
+"""Loading a recipe from YAML and command-line overrides, and reporting all its errors at once."""
 
 import shlex
 import sys
@@ -16,7 +16,7 @@ from corpusmill.utils.errors import InputError
 
 _MAX_BYTES = 512 * 1024  # The most that Prefect accepts as a flow run's parameters.
 _DATA_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet", ".gz", ".po", ".tmx", ".conll")
-_PLAINER = {
+_CLEARER_MESSAGES = {
     "missing": "This key is required.",
     "model_type": "Expected keys and values here.",
     "dict_type": "Expected keys and values here.",
@@ -41,27 +41,27 @@ def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
     if not isinstance(content, dict):
         raise InputError.at(path, None, "A recipe has the keys name, task, data and model.")
     for override in overrides:
-        _apply(override, content)
-    try:
-        return _validate(content, path.parent)
-    except ValidationError as error:
-        origin = f"{path}, with --set," if overrides else str(path)
-        raise _report(error, origin, YAML().load(text)) from None
+        _apply_override(override, content)
+    return _validate(content, path.parent, f"{path}, with --set," if overrides else str(path), text)
 
 
 def parse_recipe(content: Mapping[str, Any], folder: str | Path = ".") -> Recipe:
     """Validate a recipe given as a mapping. Relative paths start from `folder`."""
-    try:
-        return _validate(content, Path(folder))
-    except ValidationError as error:
-        raise _report(error, "The recipe", None) from None
+    return _validate(content, Path(folder), "The recipe", "")
 
 
-def _validate(content: Mapping[str, Any], folder: Path) -> Recipe:
-    # So that `module:Class` finds a plug-in beside the recipe. Last, so that it shadows nothing.
+def _validate(content: Mapping[str, Any], folder: Path, origin: str, text: str) -> Recipe:
+    """`text` is the recipe's YAML, which gives errors their line numbers."""
+    # Let `module:Class` find a plug-in beside the recipe. Appending it shadows no other module.
     if str(folder.absolute()) not in sys.path:
         sys.path.append(str(folder.absolute()))
-    return Recipe.model_validate(content, context={"folder": folder.absolute()})
+    try:
+        return Recipe.model_validate(content, context={"folder": folder.absolute()})
+    except ValidationError as error:
+        document = YAML().load(text)
+        lines = "\n".join(_describe(detail, document) for detail in error.errors()).splitlines()
+        count = "1 fault" if len(lines) == 1 else f"{len(lines)} faults"
+        raise InputError("\n  ".join([f"{origin} has {count}:", *lines])) from None
 
 
 def _parse_yaml(text: str, origin: str) -> Any:
@@ -79,24 +79,24 @@ def _parse_yaml(text: str, origin: str) -> Any:
         raise InputError.at(origin, None, f"Not valid YAML: {error}") from None
 
 
-def _apply(override: str, content: dict[str, Any]) -> None:
+def _apply_override(override: str, content: dict[str, Any]) -> None:
     dotted, equals, text = override.partition("=")
     if not (dotted and equals):
         raise InputError(f"--set {override}: write it as key=value, such as train.epochs=2.")
     *parents, last = dotted.split(".")
     node: Any = content
     for name in parents:
-        slot = _slot(node, name, dotted)
-        child = node[slot] if isinstance(node, list) else node.get(slot)
+        key = _key_or_index(node, name, dotted)
+        child = node[key] if isinstance(node, list) else node.get(key)
         if isinstance(child, str) and node is content and name == "model":
             child = {"base": child}
-        # A copy, because a YAML anchor may have put the same object elsewhere too.
-        node[slot] = child.copy() if isinstance(child, dict | list) else {}
-        node = node[slot]
-    node[_slot(node, last, dotted)] = _parse_yaml(text, f"--set {dotted}")
+        # Copy it, because a YAML anchor may use the same object elsewhere.
+        node[key] = child.copy() if isinstance(child, dict | list) else {}
+        node = node[key]
+    node[_key_or_index(node, last, dotted)] = _parse_yaml(text, f"--set {dotted}")
 
 
-def _slot(node: Any, name: str, dotted: str) -> Any:
+def _key_or_index(node: Any, name: str, dotted: str) -> Any:
     if not isinstance(node, list):
         return name
     if not name.isdecimal() or int(name) >= len(node):
@@ -104,28 +104,21 @@ def _slot(node: Any, name: str, dotted: str) -> Any:
     return int(name)
 
 
-def _report(error: ValidationError, origin: str, document: Any) -> InputError:
-    errors = [line for fault in error.errors() for line in _describe(fault, document).splitlines()]
-    count = "1 fault" if len(errors) == 1 else f"{len(errors)} faults"
-    return InputError("\n  ".join([f"{origin} has {count}:", *errors]))
-
-
-def _describe(fault: ErrorDetails, document: Any) -> str:
-    message = _PLAINER.get(fault["type"], fault["msg"].removeprefix("Value error, "))
-    if fault["type"] == "string_pattern_mismatch" and fault["loc"][-1] in ("name", "alias"):
+def _describe(error: ErrorDetails, document: Any) -> str:
+    message = _CLEARER_MESSAGES.get(error["type"], error["msg"].removeprefix("Value error, "))
+    if error["type"] == "string_pattern_mismatch" and error["loc"][-1] in ("name", "alias"):
         message = "Use only letters, digits, - and _."
-    if not fault["loc"]:
+    if not error["loc"]:
         return message
-    line = _line_of(fault["loc"], document)
-    where = ".".join(str(part) for part in fault["loc"])
+    line, where = _line_of(error["loc"], document), ".".join(map(str, error["loc"]))
     return f"line {line}, {where}: {message}" if line else f"{where}: {message}"
 
 
 def _line_of(location: Sequence[int | str], node: Any) -> int | None:
-    """The line of the deepest part of `location` that stands in the file."""
+    """The line number of the deepest key of `location` that appears in the file."""
     line = None
-    for part in location:
+    for key in location:
         positions = getattr(getattr(node, "lc", None), "data", None) or {}
-        if part in positions:
-            line, node = positions[part][0] + 1, node[part]
+        if key in positions:
+            line, node = positions[key][0] + 1, node[key]
     return line

@@ -12,12 +12,13 @@ from corpusmill.config.training import Model, Train
 from corpusmill.objectives import OBJECTIVES, Objective
 from corpusmill.recipe.corpus import Corpus, Transforms
 from corpusmill.recipe.schedule import Schedule
-from corpusmill.tokenizer import TokenizerSettings
+from corpusmill.tokenizer.settings import TokenizerSettings
 from corpusmill.transforms.base import parse_transform
 from corpusmill.transforms.pipe import Pipe
 from corpusmill.utils.errors import suggest
 from corpusmill.vocab import Vocab, VocabSettings
 
+# Only the tasks that list these in `Objective.settings` accept them.
 _TASK_SETTINGS = (
     *("model.stride", "model.teacher", "train.merge"),
     *("evaluate.beams", "evaluate.max_new_tokens", "evaluate.answer_pattern"),
@@ -28,42 +29,42 @@ class Recipe(Settings):
     """Everything about a run. `name`, `task`, `data` and `model` are enough."""
 
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=100)
-    """Names the MLflow experiment and the registered model."""
+    """The name of the MLflow experiment and of the registered model."""
     task: str
     """What the model learns, such as text-classification or seq2seq."""
     seed: int = Field(default=42, ge=0, lt=2**32)
-    """Seeds new weights, shuffling and noise. The hold-out split does not depend on it."""
+    """The seed for new weights, shuffling and noise. The hold-out split does not depend on it."""
     data: dict[Name, Corpus] = Field(min_length=1, max_length=1000)
     """The corpora, by name."""
     holdout: Holdout | Literal[False] = Field(default_factory=Holdout)
-    """Rows taken from `train` for a split that its corpus does not give; `false` for none."""
+    """Rows held out from `train` where a corpus has no `valid` or `test`; `false` for none."""
     labels: Labels = Field(default_factory=Labels)
     """How to read labels."""
     transforms: Transforms = Field(default=[])
     """Transforms for every corpus, in the order that they run."""
     checks: Checks = Field(default_factory=Checks)
-    """Limits that stop a run before training."""
+    """Data quality limits that stop a run before training."""
     vocab: VocabSettings = Field(default_factory=VocabSettings)
-    """The word list."""
+    """The word vocabulary, used by noise transforms and by `tokenizer.type: word`."""
     tokenizer: TokenizerSettings = Field(default_factory=TokenizerSettings)
-    """The tokenizer that the model gets."""
+    """Whether to keep, extend or replace the model's tokenizer, and how to train a new one."""
     model: Model | None = None
-    """What training starts from; a bare name is its `base`. Without it, no model is trained."""
+    """The model to start from; a plain name means `base`. Without it, no model is trained."""
     train: Train | Literal[False] = Field(default_factory=Train)
-    """How to train; `false` scores the base as it is."""
+    """How to train; `false` scores the base model without training it."""
     evaluate: Evaluate = Field(default_factory=Evaluate)
     """How the model is scored."""
     promote: Promote = Field(default_factory=Promote)
-    """When the model goes live."""
+    """The conditions under which the new model goes live."""
     schedule: Schedule | None = None
-    """When the deployed recipe runs by itself; a bare text is its `cron` or `interval`."""
+    """When the deployed recipe runs; a plain string means `cron` or `interval`."""
 
     @property
     def objective(self) -> type[Objective]:
         return OBJECTIVES.find(self.task)
 
     def pipe(self, corpus: str, vocab: Vocab | None = None) -> Pipe:
-        """A corpus's own transforms, then the shared ones."""
+        """A corpus's own transforms, followed by the recipe's top-level ones."""
         entries = [*self.data[corpus].transforms, *self.transforms]
         return Pipe([parse_transform(entry, Path()) for entry in entries], corpus, vocab)
 
@@ -71,19 +72,17 @@ class Recipe(Settings):
         return any(split in corpus.splits for corpus in self.data.values())
 
     def held_out_fractions(self, corpus: str) -> dict[str, float | None]:
-        """The splits to take from a corpus's `train` files. None is the default fraction."""
+        """The fraction of `train` to hold out for each missing split. None means the default."""
         given = self.data[corpus].splits
         if not self.holdout or "train" not in given:
             return {}
-        fractions = {"valid": self.holdout.valid, "test": self.holdout.test}
-        return {
-            s: fraction for s, fraction in fractions.items() if fraction != 0 and s not in given
-        }
+        sizes = {"valid": self.holdout.valid, "test": self.holdout.test}
+        return {split: size for split, size in sizes.items() if size != 0 and split not in given}
 
     @field_validator("holdout", "train", mode="before")
     @classmethod
-    def _switch(cls, value: Any, info: ValidationInfo) -> Any:
-        """`false` turns the section off. Validated apart, so that a fault is reported once."""
+    def _section_or_false(cls, value: Any, info: ValidationInfo) -> Any:
+        """Validate here, or pydantic would report each error once per member of the union."""
         if value is False:
             return False
         section = Holdout if info.field_name == "holdout" else Train
@@ -133,12 +132,15 @@ class Recipe(Settings):
             if value is not None and dotted not in task.settings:
                 yield f"{dotted}: {self.task} does not take this key. Remove it."
         if self.train and self.train.fsdp and self.model.quantize:
-            yield "train.fsdp: Weights in 4 bits cannot be spread. Remove it, or `model.quantize`."
+            yield (
+                "train.fsdp: FSDP does not support 4-bit quantization. "
+                "Remove `train.fsdp` or `model.quantize`."
+            )
         if self.model.config and self.tokenizer.mode != "replace":
             yield "tokenizer.mode: A model from `config` has no tokenizer yet. Use `replace`."
         by_word = self.tokenizer.mode == "replace" and self.tokenizer.type == "word"
         if not by_word and any(self.pipe(name).splits_words for name in self.data):
             yield (
-                "tokenizer: A transform splits words into pieces, which must not be split again. "
+                "tokenizer: A transform already produces subwords, which must not be split again. "
                 "Use `tokenizer: {mode: replace, type: word}`, or remove that transform."
             )

@@ -15,14 +15,14 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
 class Schedule(Settings):
-    """When a deployed recipe runs by itself. A change takes effect with `corpusmill deploy`."""
+    """When a deployed recipe runs automatically. Run `corpusmill deploy` to apply a change."""
 
     cron: str | None = None
-    """A cron line, such as `0 3 * * *` for every night at three."""
+    """A cron expression, such as `0 3 * * *` for 03:00 every day."""
     interval: str | None = Field(default=None, coerce_numbers_to_str=True)
     """The time between runs, such as `30m`, `6h` or `1d`, instead of `cron`."""
     timezone: str = "UTC"
-    """The zone whose clock counts, such as Europe/Berlin."""
+    """The time zone of the schedule, such as Europe/Berlin."""
 
     @property
     def period(self) -> timedelta | None:
@@ -35,7 +35,7 @@ class Schedule(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _bare_text(cls, value: Any) -> Any:
+    def _from_string(cls, value: Any) -> Any:
         if not isinstance(value, str):
             return value
         return {"interval" if value.isalnum() else "cron": value}

@@ -1,5 +1,1 @@
-"""Tokenizers that fit the corpus and the model. Importing this package is quick."""
-
-from corpusmill.tokenizer.settings import TokenizerSettings
-
-__all__ = ["TokenizerSettings"]
+"""Training, extending and measuring tokenizers, and encoding text for a model."""

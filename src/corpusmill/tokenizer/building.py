@@ -1,8 +1,8 @@
-"""From word counts to the trained tokenizer, and to the one that the model gets."""
+"""Training a tokenizer from word counts, and deriving the model's tokenizer from it."""
 
 import copy
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,12 +28,12 @@ from corpusmill.utils.errors import InputError, suggest
 from corpusmill.vocab.words import SIDES
 
 _WORDS_TO_VERIFY = 200
-_WRITTEN_SIDES = {"encoder": (), "encoder-decoder": ("target",), "decoder": SIDES}
+_GENERATED_SIDES = {"encoder": (), "encoder-decoder": ("target",), "decoder": SIDES}
 
 
 @dataclass(frozen=True)
 class ModelNeeds:
-    """What the model asks of its tokenizer."""
+    """What is needed about the model to build its tokenizer."""
 
     architecture: Architecture
     config: PreTrainedConfig
@@ -54,10 +54,8 @@ class ModelNeeds:
         if base is None:
             return cls(architecture, new_config(config or {}), None, languages)
         try:
-            loaded, tokenizer = (
-                AutoConfig.from_pretrained(base),
-                AutoTokenizer.from_pretrained(base),
-            )
+            loaded = AutoConfig.from_pretrained(base)
+            tokenizer = AutoTokenizer.from_pretrained(base)
         except (OSError, ValueError) as error:
             raise InputError(f"model.base: transformers cannot load {base}: {error}") from error
         # Without its files, transformers builds a tokenizer of the special tokens and a space.
@@ -68,29 +66,20 @@ class ModelNeeds:
         return cls(architecture, loaded, tokenizer, languages)
 
 
+@dataclass
 class Builder:
-    """Call `train`, then `fit_to_model`. `notes` gathers what the user should know."""
+    """Call `train`, then `fit_to_model`. `notes` collects messages for the user."""
 
-    _trained: TokenizersBackend
-
-    def __init__(
-        self,
-        settings: TokenizerSettings,
-        words: Mapping[str, int],
-        specials: Sequence[str],
-        needs: ModelNeeds | None,
-        spaces: Collection[str] = (),
-        targets: Targets | None = None,
-    ) -> None:
-        self.settings = settings
-        self.words = words
-        self.specials = specials
-        self.needs = needs
-        self.spaces = spaces
-        self.targets = targets or Targets()
-        self.notes: list[str] = []
-        self.added = 0
-        self._processor = SentencePieceProcessor()
+    settings: TokenizerSettings
+    words: Mapping[str, int]
+    specials: Sequence[str]
+    needs: ModelNeeds | None
+    spaces: Collection[str] = ()
+    targets: Targets = field(default_factory=Targets)
+    notes: list[str] = field(default_factory=list)
+    added: int = 0
+    _processor: SentencePieceProcessor = field(default_factory=SentencePieceProcessor)
+    _trained: TokenizersBackend = field(init=False, repr=False)
 
     @classmethod
     def from_counts(
@@ -103,15 +92,15 @@ class Builder:
     ) -> Self:
         """`counts` and `spaces` are what the vocab step found on each side."""
         words = read_words(counts, settings.temperature)
-        targets = None
-        if needs and settings.mode == "extend" and (sides := _WRITTEN_SIDES[needs.architecture]):
-            written = words if sides == SIDES else read_words(counts, sides=sides)
-            targets = Targets(written, {space for side in sides for space in spaces[side]})
+        targets = Targets()
+        if needs and settings.mode == "extend" and (sides := _GENERATED_SIDES[needs.architecture]):
+            generated = words if sides == SIDES else read_words(counts, sides=sides)
+            targets = Targets(generated, {space for side in sides for space in spaces[side]})
         all_spaces = {space for found in spaces.values() for space in found}
         return cls(settings, words, specials, needs, all_spaces, targets)
 
     def train(self, folder: Path, vocabulary: Sequence[str] = ()) -> TokenizersBackend | None:
-        """None when there is too little text and the model does without the trained pieces."""
+        """Train and save a tokenizer. None if there is too little text and the mode is `keep`."""
         settings = self.settings
         if settings.type == "word":
             self._trained = export.export_words(vocabulary, self.specials)
@@ -120,26 +109,30 @@ class Builder:
         if settings.model:
             try:
                 self._processor = SentencePieceProcessor.from_file(settings.model)
-                len(self._processor)
+                len(self._processor)  # An empty file only fails on first use.
             except (ValueError, RuntimeError) as error:
                 problem = "This is not a SentencePiece model. Give `tokenizer.model` a .model file."
                 raise InputError.at(settings.model, None, problem) from error
         elif self.needs and settings.mode == "keep":
             try:
-                self._train_sentencepiece(used_whole=False)
+                self._train_sentencepiece(strict_size=False)
             except InputError:
                 return None
         else:
-            self._train_sentencepiece(used_whole=not self.needs or settings.mode == "replace")
+            self._train_sentencepiece(strict_size=not self.needs or settings.mode == "replace")
         self._trained = export.export_sentencepiece(self._processor, self.specials)
         export.save_trained(folder, self._trained, self._processor)
         return self._trained
 
-    def _train_sentencepiece(self, *, used_whole: bool) -> None:
+    def _train_sentencepiece(self, *, strict_size: bool) -> None:
         self._processor = train_sentencepiece(
-            self.words, self.settings, self.specials, spaces=self.spaces, grow_to_fit=not used_whole
+            self.words,
+            self.settings,
+            self.specials,
+            spaces=self.spaces,
+            grow_to_fit=not strict_size,
         )
-        if used_whole and len(self._processor) < self.settings.size:
+        if strict_size and len(self._processor) < self.settings.size:
             self.notes.append(
                 f"The corpus fills only {len(self._processor):,} of the {self.settings.size:,} "
                 "pieces in `tokenizer.size`, so the size was lowered."
@@ -158,8 +151,8 @@ class Builder:
             set_chat_template(tokenizer)
         if encoding.language_codes(tokenizer) and needs.languages:
             self._set_languages(tokenizer, needs.languages)
-        for where_from in ("is_local", "local_files_only", "name_or_path"):
-            tokenizer.init_kwargs.pop(where_from, None)
+        for local_detail in ("is_local", "local_files_only", "name_or_path"):
+            tokenizer.init_kwargs.pop(local_detail, None)
         tokenizer.save_pretrained(folder)
         if needs.base is not None:
             replaced = self.settings.mode == "replace"
@@ -213,7 +206,7 @@ class Builder:
     def _reloaded(
         self, tokenizer: PreTrainedTokenizerBase, folder: Path, config: PreTrainedConfig
     ) -> PreTrainedTokenizerBase:
-        """transformers rebuilds some families' tokenizers from their vocabulary alone."""
+        """Check that the tokenizer survives loading, which rebuilds it for some model families."""
         problem = InputError(
             f"transformers loads the tokenizer of a '{config.model_type}' model in its own way, "
             f"which undoes `tokenizer.mode: {self.settings.mode}`. Choose another mode or model."
@@ -223,17 +216,15 @@ class Builder:
         except Exception as error:  # The tokenizers library raises the bare base class.
             raise problem from error
         text = " ".join(list(self.words)[:_WORDS_TO_VERIFY])
-        before, after = (
-            one(text, add_special_tokens=False, verbose=False)["input_ids"]
-            for one in (tokenizer, loaded)
-        )
+        before = tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        after = loaded.encode(text, add_special_tokens=False, verbose=False)
         if before != after or len(loaded) != len(tokenizer):
             raise problem
         return loaded
 
 
 def new_config(config: Mapping[str, Any]) -> PreTrainedConfig:
-    """The recipe's `model.config`. transformers itself would accept a misspelt key in silence."""
+    """Build `model.config`, rejecting misspelt keys, which transformers would silently accept."""
     overrides = dict(config)
     model_type = str(overrides.pop("model_type", ""))
     if model_type not in CONFIG_MAPPING:
@@ -250,5 +241,5 @@ def new_config(config: Mapping[str, Any]) -> PreTrainedConfig:
             )
     try:
         return AutoConfig.for_model(model_type, **overrides)
-    except Exception as error:  # The validators of configs share no narrower base.
+    except Exception as error:  # Config validators raise many unrelated exception types.
         raise InputError(f"`model.config`: {error}") from error

@@ -1,13 +1,18 @@
-"""Conversations as the text that a chat model reads, and the text that it writes in return."""
+"""Rendering conversations with a chat template, and extracting answers from generated text."""
+
+from __future__ import annotations
 
 import json
 import re
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from corpusmill.tokenizer.encoding import decode
 from corpusmill.tokenizer.tokenized import frame_of, token_ids
 from corpusmill.utils.errors import InputError
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 Messages = list[dict[str, str]]
 
@@ -20,18 +25,19 @@ _PLAIN_TEMPLATE = (
     r"{% endfor %}"
     r"{{ 'Assistant:\n' if add_generation_prompt else '' }}"
 )
+# A response that no template contains by chance, so it can be found in the rendered text.
 _PROBE = "8128496"
 _REASONING_TAG = r"<(think|thinking|thought|reasoning|seed:think)>"
 _OPEN_REASONING = re.compile(rf"{_REASONING_TAG}(\s*)\Z")
 _EMPTY_REASONING = re.compile(rf"{_REASONING_TAG}\s*</\1>\s*")
-# The day that Llama 3's templates name where they have no clock. Models were trained on it.
+# A fixed date keeps prompts reproducible. This one is the default of Llama 3's templates.
 _FIXED_TIME = {
     **{"%F": "2024-07-26", "%Y": "2024", "%y": "24", "%m": "07", "%-m": "7", "%j": "208"},
     **{"%d": "26", "%-d": "26", "%e": "26", "%B": "July", "%b": "Jul", "%A": "Friday", "%a": "Fri"},
     **{"%T": "12:00:00", "%H": "12", "%I": "12", "%M": "00", "%S": "00", "%p": "PM"},
     **{"%Z": "", "%z": ""},
 }
-# A macro hides transformers' function of that name, for whoever renders the template.
+# This macro shadows transformers' `strftime_now`, wherever the template is rendered.
 _FIXED_CLOCK = (
     "{% macro strftime_now(format) %}{{ format"
     + "".join(f" | replace('{code}', '{value}')" for code, value in _FIXED_TIME.items())
@@ -39,20 +45,20 @@ _FIXED_CLOCK = (
 )
 
 
-def chat_template(tokenizer: Any) -> str:
-    """The tokenizer's own with a fixed date, or else a plain one."""
+def _chat_template(tokenizer: PreTrainedTokenizerBase) -> str:
+    """The tokenizer's own template with a fixed date, or else a plain default."""
     if tokenizer.chat_template:
         return _with_fixed_date(str(tokenizer.get_chat_template()))
-    starts = tokenizer.bos_token_id in frame_of(tokenizer)[0]
-    return "{{ bos_token }}" * starts + _PLAIN_TEMPLATE
+    adds_bos = tokenizer.bos_token_id in frame_of(tokenizer)[0]
+    return "{{ bos_token }}" + _PLAIN_TEMPLATE if adds_bos else _PLAIN_TEMPLATE
 
 
-def set_chat_template(tokenizer: Any) -> None:
-    """Give a tokenizer the template that is trained with, so that it is saved with it."""
+def set_chat_template(tokenizer: PreTrainedTokenizerBase) -> None:
+    """Store the template that training uses in the tokenizer, so that it is exported too."""
     if isinstance(named := tokenizer.chat_template, dict):
         tokenizer.chat_template = {name: _with_fixed_date(text) for name, text in named.items()}
     else:
-        tokenizer.chat_template = chat_template(tokenizer)
+        tokenizer.chat_template = _chat_template(tokenizer)
 
 
 def _with_fixed_date(template: str) -> str:
@@ -75,7 +81,7 @@ def conversation_in(row: dict[str, Any]) -> Messages:
 def prompt_key(messages: Messages) -> str:
     """A conversation without the assistant's turns. One user turn equals the same `source`.
 
-    Hold-out splits rest on this text, so it must never change.
+    Hold-out splits are hashed from this text, so its format must never change.
     """
     turns = [message for message in messages if message["role"] != ASSISTANT]
     if len(turns) == 1 and turns[0]["role"] == "user":
@@ -83,23 +89,23 @@ def prompt_key(messages: Messages) -> str:
     return json.dumps([[turn["role"], turn["content"]] for turn in turns], ensure_ascii=False)
 
 
-def response_turns(messages: Messages) -> list[int]:
-    """Where the assistant answers. A greeting that opens a conversation answers nothing."""
+def _response_indices(messages: Messages) -> list[int]:
+    """The indices of the assistant's turns, except for a greeting that opens the conversation."""
     roles = [message["role"] for message in messages]
-    if ASSISTANT not in roles and (strange := sorted(set(roles) - set(_OTHER_ROLES))):
+    if ASSISTANT not in roles and (unknown := sorted(set(roles) - set(_OTHER_ROLES))):
         raise InputError(
-            f"data: A conversation has turns by {strange[0]!r:.60} and none by '{ASSISTANT}', "
+            f"data: A conversation has turns by {unknown[0]!r:.60} and none by '{ASSISTANT}', "
             f"the only role whose turns are learnt. Rename the roles to user and {ASSISTANT}."
         )
     return [turn for turn, role in enumerate(roles) if turn and role == ASSISTANT]
 
 
 def responses_in(messages: Messages) -> list[str]:
-    return [_without_empty_reasoning(messages[n]["content"]) for n in response_turns(messages)]
+    return [_without_empty_reasoning(messages[n]["content"]) for n in _response_indices(messages)]
 
 
 class Response(NamedTuple):
-    """What the model writes after a prompt. All of it is learnt; `answer` and `end` are scored."""
+    """What the model generates. All of it is trained on, but only `answer` and `end` are scored."""
 
     before: str
     answer: str
@@ -108,61 +114,60 @@ class Response(NamedTuple):
 
 
 class Chat:
-    """A template shows a finished turn otherwise than the model wrote it: it may strip reasoning,
-    add tags or move the system message. So only prompts are rendered, and responses are appended.
+    """Builds prompts and responses with a tokenizer's chat template.
+
+    Templates rewrite finished turns: they may strip reasoning, add tags or move the system
+    message. So only prompts are rendered, and each response is appended as it would be generated.
     """
 
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
         self._tokenizer = tokenizer
-        self._template = chat_template(tokenizer)
+        self._template = _chat_template(tokenizer)
 
     def prompt(self, messages: Messages) -> str:
-        """The text after which the model gives its next turn, or its last one again."""
+        """The prompt for the assistant's next turn, or for its last one if that ends `messages`."""
         answered = len(messages) > 1 and messages[-1]["role"] == ASSISTANT
         return self._render(messages[:-1] if answered else messages, to_answer=True)
 
     def turns(self, messages: Messages) -> list[tuple[str, Response]]:
-        """Each response, with the prompt that inference gives for it."""
-        turns = []
-        for turn in response_turns(messages):
-            prompt = self.prompt(messages[: turn + 1])
-            turns.append((prompt, self._response(prompt, messages[turn]["content"])))
-        return turns
+        """Each response, with the prompt that inference would use for it."""
+        prompts = {n: self.prompt(messages[: n + 1]) for n in _response_indices(messages)}
+        return [(text, self._response(text, messages[n]["content"])) for n, text in prompts.items()]
 
     def answer_in(self, prompt: str, generated: list[int]) -> str:
-        """A generated response as the data would hold it, without the template's scaffolding."""
-        frame = self._frame
-        scaffolding = token_ids(self._tokenizer, [frame.before, frame.after])
-        text, before, after = decode(self._tokenizer, [generated, *scaffolding])
+        """Decode a generated response, without the text that the template adds around it."""
+        wrapping = self._wrapping
+        added = token_ids(self._tokenizer, [wrapping.before, wrapping.after])
+        text, before, after = decode(self._tokenizer, [generated, *added])
         text = text.removeprefix(before).removesuffix(after).strip()
         if (opened := _OPEN_REASONING.search(prompt)) and f"</{opened[1]}>" in text:
             text = opened[0] + text
         return _without_empty_reasoning(text)
 
     def end_of_turn(self) -> int:
-        return token_ids(self._tokenizer, [self._frame.end])[0][-1]
+        return token_ids(self._tokenizer, [self._wrapping.end])[0][-1]
 
     def _response(self, prompt: str, content: str) -> Response:
-        frame = self._frame
-        if frame.answer == _PROBE:  # The template trims what it is given.
+        wrapping = self._wrapping
+        if wrapping.answer == _PROBE:  # The template strips the spaces around a response.
             content = content.strip()
         answer = _without_empty_reasoning(content)
-        before = frame.before + content.removesuffix(answer)
+        before = wrapping.before + content.removesuffix(answer)
         if opened := _OPEN_REASONING.search(prompt):
             opening, closing = f"<{opened[1]}>", f"</{opened[1]}>"
             if closing not in answer:
-                # An answer without reasoning must not stand inside the tag that the prompt opened.
-                before = frame.before if closing in frame.before else f"\n{closing}\n\n"
+                # The prompt opened a reasoning tag, so close it before an answer without reasoning.
+                before = wrapping.before if closing in wrapping.before else f"\n{closing}\n\n"
             elif answer.lstrip().startswith(opening):
                 before, answer = "", answer.lstrip().removeprefix(opening)
                 answer = answer.removeprefix(opened[2])
             else:
                 before = ""
-        return frame._replace(before=before, answer=answer)
+        return wrapping._replace(before=before, answer=answer)
 
     @cached_property
-    def _frame(self) -> Response:
-        """What the template puts around a response, found by rendering a known one."""
+    def _wrapping(self) -> Response:
+        """The text that the template puts around a response, found by rendering a known one."""
         messages = conversation_in({"source": "a", "target": f" {_PROBE} "})
         prompt, text = self.prompt(messages), self._render(messages, to_answer=False)
         answer = messages[-1]["content"] if messages[-1]["content"] in text else _PROBE

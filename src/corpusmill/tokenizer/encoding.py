@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from corpusmill.config.languages import Languages
-from corpusmill.tokenizer.limits import (
-    position_limit,
-    tokenizer_limit,
-)
+from corpusmill.tokenizer.limits import position_limit, tokenizer_limit
 from corpusmill.utils.errors import OutOfScopeError, suggest
 
 if TYPE_CHECKING:
@@ -32,24 +30,33 @@ def language_codes(tokenizer: PreTrainedTokenizerBase) -> dict[str, int]:
     return {**getattr(tokenizer, "lang_code_to_id", {}), **codes}
 
 
-def encode_sources(
+def encode(
     tokenizer: PreTrainedTokenizerBase,
     texts: Sequence[str],
     languages: Languages | None,
     max_length: int | None = None,
+    *,
+    side: str,
 ) -> list[list[int]]:
-    """Unpadded ids. `max_length` counts the special tokens, and truncation keeps them."""
-    return _encode(tokenizer, texts, languages, "source", max_length)
+    """Unpadded ids. `max_length` includes the special tokens, and truncation keeps them."""
+    code = code_id(tokenizer, languages, side)
+    if not texts:
+        return []
+    if code is None:
+        given: dict[str, Any] = {"text" if side == "source" else "text_target": list(texts)}
+        given |= {"truncation": max_length is not None, "max_length": max_length}
+        return list(tokenizer(**given, verbose=False)["input_ids"])
+    # Add the code here, because setting the tokenizer's language would affect other callers.
+    rows = tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"]
+    stop = None if max_length is None else max(max_length - 2, 0)
+    end = tokenizer.eos_token_id
+    if _code_comes_last(tokenizer):
+        return [[*row[:stop], end, code] for row in rows]
+    return [[code, *row[:stop], end] for row in rows]
 
 
-def encode_targets(
-    tokenizer: PreTrainedTokenizerBase,
-    texts: Sequence[str],
-    languages: Languages | None,
-    max_length: int | None = None,
-) -> list[list[int]]:
-    """Labels, from which the model derives its decoder input. Cut like `encode_sources`."""
-    return _encode(tokenizer, texts, languages, "target", max_length)
+encode_sources = partial(encode, side="source")
+encode_targets = partial(encode, side="target")
 
 
 def generation_options(
@@ -57,21 +64,18 @@ def generation_options(
 ) -> dict[str, Any]:
     """The arguments that make `generate` answer in the target language."""
     code = code_id(tokenizer, languages, "target")
-    if code is None:
-        return {}
-    return {
-        "decoder_start_token_id" if _code_comes_last(tokenizer) else "forced_bos_token_id": code
-    }
+    option = "decoder_start_token_id" if _code_comes_last(tokenizer) else "forced_bos_token_id"
+    return {} if code is None else {option: code}
 
 
 def decode(tokenizer: PreTrainedTokenizerBase, ids: Iterable[Iterable[int]]) -> list[str]:
     """Text without padding, start and end tokens or language codes.
 
-    Unknown tokens stay visible. So do markers, as tokens of their own, for transforms to undo.
+    Unknown tokens are kept. So are the special tokens of transforms, as separate words, for `undo`.
     """
     roles = ("pad", "bos", "eos", "cls", "sep")
-    framing = {getattr(tokenizer, f"{role}_token_id") for role in roles}
-    framing.update(language_codes(tokenizer).values())
+    skipped = {getattr(tokenizer, f"{role}_token_id") for role in roles}
+    skipped.update(language_codes(tokenizer).values())
     markers = {
         number: token.content
         for number, token in tokenizer.added_tokens_decoder.items()
@@ -79,7 +83,7 @@ def decode(tokenizer: PreTrainedTokenizerBase, ids: Iterable[Iterable[int]]) -> 
     }
     texts = []
     for row in ids:
-        kept = [number for number in map(int, row) if number >= 0 and number not in framing]
+        kept = [number for number in map(int, row) if number >= 0 and number not in skipped]
         text = str(tokenizer.decode(kept, clean_up_tokenization_spaces=False))
         for marker in {re.escape(markers[number]) for number in kept if number in markers}:
             text = re.sub(rf"(?<=\S)(?={marker})|(?<={marker})(?=\S)", " ", text)
@@ -90,7 +94,7 @@ def decode(tokenizer: PreTrainedTokenizerBase, ids: Iterable[Iterable[int]]) -> 
 def length_limit(
     tokenizer: PreTrainedTokenizerBase, model_config: PreTrainedConfig, wanted: int | None
 ) -> int:
-    """`wanted`, within what the tokenizer and the model's positions allow."""
+    """`wanted`, capped by the limits of the tokenizer and of the model's positions."""
     limits = (wanted, tokenizer_limit(tokenizer), position_limit(model_config))
     return min(filter(None, limits), default=_DEFAULT_LENGTH)
 
@@ -123,25 +127,3 @@ def code_id(
 def _code_comes_last(tokenizer: PreTrainedTokenizerBase) -> bool:
     """True for mBART-25, whose layout is `text </s> code`."""
     return getattr(tokenizer, "prefix_tokens", None) == []
-
-
-def _encode(
-    tokenizer: PreTrainedTokenizerBase,
-    texts: Sequence[str],
-    languages: Languages | None,
-    side: str,
-    max_length: int | None,
-) -> list[list[int]]:
-    code = code_id(tokenizer, languages, side)
-    if not texts:
-        return []
-    if code is None:
-        given: dict[str, Any] = {"text" if side == "source" else "text_target": list(texts)}
-        given |= {"truncation": max_length is not None, "max_length": max_length}
-        return list(tokenizer(**given, verbose=False)["input_ids"])
-    # Framed here, so that the tokenizer's own language never changes under another caller.
-    rows = tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"]
-    end, room = tokenizer.eos_token_id, None if max_length is None else max(max_length - 2, 0)
-    if _code_comes_last(tokenizer):
-        return [[*row[:room], end, code] for row in rows]
-    return [[code, *row[:room], end] for row in rows]

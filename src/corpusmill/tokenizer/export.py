@@ -1,4 +1,4 @@
-"""Our trained tokenizers in Hugging Face's form, with their own ids."""
+"""Converting trained tokenizers to Hugging Face's format, keeping their ids."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -29,10 +29,11 @@ def export_sentencepiece(
         raise InputError("`tokenizer.model` must be a unigram or a BPE SentencePiece model.")
     backend = SpmConverter.build_tokenizer_from_spm_proto(proto, vocabulary)
     if "nfkc" in proto.normalizer_spec.name:
-        # The port of SentencePiece's table does not compose the marks of a long cluster,
-        # such as Bengali's two-part vowels.
+        # The tokenizers library does not compose long clusters, such as Bengali's two-part vowels.
         backend.normalizer = normalizers.Sequence([normalizers.NFC(), *backend.normalizer])
-    if _changes_no_text(proto):
+    spec = proto.normalizer_spec
+    changes_text = spec.precompiled_charsmap or spec.remove_extra_whitespaces
+    if spec.add_dummy_prefix and spec.escape_whitespaces and not changes_text:
         pieces = {piece.piece for piece in proto.pieces}
         unknown = [] if proto.trainer_spec.byte_fallback else white_space_without(pieces)
         backend.normalizer = normalizers.Replace(Regex("|".join(unknown) or "(?!)"), " ")
@@ -48,14 +49,8 @@ def export_sentencepiece(
     return tokenizer
 
 
-def _changes_no_text(proto: ModelProto) -> bool:
-    spec = proto.normalizer_spec
-    changes_text = spec.precompiled_charsmap or spec.remove_extra_whitespaces
-    return bool(spec.add_dummy_prefix and spec.escape_whitespaces and not changes_text)
-
-
 def export_words(words: Iterable[str], specials: Sequence[str] = ()) -> TokenizersBackend:
-    """A lookup of the tokens between white space. `words` keep their ids."""
+    """A word-level tokenizer that splits at white space. `words` keep their ids."""
     tokens = dict.fromkeys([*words, UNK, BOS, EOS, PAD])
     backend = Tokenizer(models.WordLevel({token: n for n, token in enumerate(tokens)}, UNK))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
@@ -67,7 +62,7 @@ def export_words(words: Iterable[str], specials: Sequence[str] = ()) -> Tokenize
 
 
 def add_specials(tokenizer: PreTrainedTokenizerBase, tokens: Iterable[str]) -> None:
-    """Make each token one id, found before normalisation can change it."""
+    """Add special tokens, which are matched before normalisation can change them."""
     present = tokenizer.get_added_vocab()
     absent = [token for token in dict.fromkeys(tokens) if token not in present]
     tokenizer.add_tokens([AddedToken(token, special=True, normalized=False) for token in absent])
@@ -82,10 +77,8 @@ def save_trained(
     folder: Path, tokenizer: TokenizersBackend, processor: SentencePieceProcessor | None
 ) -> None:
     tokenizer.save_pretrained(folder)
-    escaped = (
-        t.encode("unicode_escape").decode() if t.isspace() else t for t in tokens_by_id(tokenizer)
-    )
-    lines = "".join(f"{token}\n" for token in escaped)
-    (folder / "pieces.txt").write_bytes(lines.encode())
+    with (folder / "pieces.txt").open("w", encoding="utf-8", newline="\n") as file:
+        for token in tokens_by_id(tokenizer):
+            print(token.encode("unicode_escape").decode() if token.isspace() else token, file=file)
     if processor is not None:
         (folder / "sentencepiece.model").write_bytes(processor.to_bytes())

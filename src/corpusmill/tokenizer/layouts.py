@@ -1,4 +1,4 @@
-"""The trained pieces, laid out with the special tokens and the template that a model expects."""
+"""Adding the special tokens and the template that a model family expects to a trained tokenizer."""
 
 import json
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from corpusmill.tokenizer.lossless import character_map, keeps_every_space, whit
 from corpusmill.tokenizer.settings import Architecture
 
 _ENCODER_ROLES = {"cls_token": BOS, "sep_token": EOS, "mask_token": MASK}
-_TAKE_LANGUAGE_CODES = ("mbart", "m2m_100")
+_USE_LANGUAGE_CODES = ("mbart", "m2m_100")
 
 
 def for_new_model(
@@ -28,8 +28,8 @@ def for_new_model(
     architecture: Architecture,
     source_code: str,
 ) -> TokenizersBackend:
-    """The layout of the family that `config` builds."""
-    if architecture == "encoder-decoder" and config.model_type in _TAKE_LANGUAGE_CODES:
+    """The layout for a model that is built from `config`."""
+    if architecture == "encoder-decoder" and config.model_type in _USE_LANGUAGE_CODES:
         tokenizer = mbart50(trained, source_code)
     elif architecture == "encoder-decoder":
         tokenizer = _assemble(trained, [], ["$A", EOS], ["$A", EOS, "$B", EOS])
@@ -50,7 +50,7 @@ def for_new_model(
 
 
 def like_base(trained: TokenizersBackend, base: PreTrainedTokenizerBase) -> TokenizersBackend:
-    """Our pieces inside the base's own special tokens, template and chat template."""
+    """The trained pieces with the base model's special tokens, template and chat template."""
     roles = {
         role: str(token)
         for role, token in base.special_tokens_map.items()
@@ -58,10 +58,10 @@ def like_base(trained: TokenizersBackend, base: PreTrainedTokenizerBase) -> Toke
     }
     in_chats = [token for token in base.get_added_vocab() if token in str(base.chat_template or "")]
     single, pair = _template(base, "a"), _template(base, "a", "b")
-    framing = [part.rpartition(":")[0] for part in pair if not part.startswith("$")]
+    specials = [item.rpartition(":")[0] for item in pair if not item.startswith("$")]
     return _assemble(
         trained,
-        [*roles.values(), *framing, *sorted(in_chats)],
+        [*roles.values(), *specials, *sorted(in_chats)],
         single,
         pair,
         model_input_names=base.model_input_names,
@@ -83,37 +83,33 @@ def mbart50(trained: TokenizersBackend, source_code: str = "en_XX") -> Tokenizer
         **_ENCODER_ROLES,
     )
     spec = json.loads(tokenizer.backend_tokenizer.to_str())
-    model = spec["model"]
-    if (
-        model["type"] != "Unigram"
-        or model["byte_fallback"]
-        or source_code not in FAIRSEQ_LANGUAGE_CODES
-    ):
+    plain_unigram = spec["model"]["type"] == "Unigram" and not spec["model"]["byte_fallback"]
+    if not plain_unigram or source_code not in FAIRSEQ_LANGUAGE_CODES:
         return tokenizer
-    # transformers' own class lets users switch `src_lang`, but can hold only this kind of model.
-    published = MBart50Tokenizer(vocab=model["vocab"], src_lang=source_code)
+    # transformers' own class lets users switch `src_lang`, but only supports plain unigram models.
+    standard = MBart50Tokenizer(vocab=spec["model"]["vocab"], src_lang=source_code)
     normalizer = tokenizer.backend_tokenizer.normalizer
     if keeps_every_space(spec):
-        unknown = white_space_without(dict(model["vocab"]))
+        unknown = white_space_without(dict(spec["model"]["vocab"]))
         normalizer = character_map(dict.fromkeys(unknown, " "), hide_spaces=True)
-    published.backend_tokenizer.normalizer = normalizer
-    return published
+    standard.backend_tokenizer.normalizer = normalizer
+    return standard
 
 
 def _template(base: PreTrainedTokenizerBase, *texts: str) -> list[str]:
-    """How the base frames one text or two, in the notation of TemplateProcessing."""
+    """The base's special tokens around one text or two, in TemplateProcessing's notation."""
     encoded = base(*texts, return_special_tokens_mask=True, return_token_type_ids=True)
     tokens = base.convert_ids_to_tokens(encoded["input_ids"])
     slots = iter(["$A", "$B"][: len(texts)])
-    parts = []
+    items = []
     for token, special, segment in zip(
         tokens, encoded["special_tokens_mask"], encoded["token_type_ids"], strict=True
     ):
         if special:
-            parts.append(f"{token}:{segment}")
+            items.append(f"{token}:{segment}")
         elif token.endswith(texts) and (slot := next(slots, None)):
-            parts.append(f"{slot}:{segment}")
-    return [*parts, *slots]
+            items.append(f"{slot}:{segment}")
+    return [*items, *slots]
 
 
 def _assemble(
@@ -123,36 +119,31 @@ def _assemble(
     pair: list[str],
     **options: Any,
 ) -> TokenizersBackend:
-    """`<s> <pad> </s> <unk>`, the pieces, then `appended`.
+    """Renumber the vocabulary as `<s> <pad> </s> <unk>`, the trained pieces, then `appended`.
 
     This is fairseq's order. Every family gets it, since RoBERTa's positions rely on pad being 1.
     """
     spec = json.loads(trained.backend_tokenizer.to_str())
     model, unknown = spec["model"], trained.unk_token
+    # A trained piece that is also in `appended`, such as `<mask>`, moves to the end.
+    vocab = dict(model["vocab"])
+    by_id = vocab if model["type"] == "Unigram" else sorted(vocab, key=vocab.__getitem__)
+    pieces = [piece for piece in by_id if piece not in appended]
+    order = list(dict.fromkeys([BOS, PAD, EOS, unknown, *pieces, *appended]))
     if model["type"] == "Unigram":
-        scores = dict(model["vocab"])
-        order = list(dict.fromkeys([BOS, PAD, EOS, unknown, *_but(scores, appended), *appended]))
-        model["vocab"] = [[token, scores.get(token, 0.0)] for token in order]
+        model["vocab"] = [[token, vocab.get(token, 0.0)] for token in order]
         model["unk_id"] = order.index(unknown)
     else:
-        pieces = _but(sorted(model["vocab"], key=model["vocab"].get), appended)
-        order = list(dict.fromkeys([BOS, PAD, EOS, unknown, *pieces, *appended]))
         model["vocab"] = {token: number for number, token in enumerate(order)}
     backend = Tokenizer.from_str(json.dumps({**spec, "added_tokens": []}))
-    framing = dict.fromkeys([BOS, EOS, *appended])
-    used = {part.rsplit(":", 1)[0] for part in single + pair}
+    specials = dict.fromkeys([BOS, EOS, *appended])
+    used = {item.rsplit(":", 1)[0] for item in single + pair}
     backend.post_processor = processors.TemplateProcessing(
         single=single,
         pair=pair,
-        special_tokens=[(token, backend.token_to_id(token)) for token in framing if token in used],
+        special_tokens=[(token, backend.token_to_id(token)) for token in specials if token in used],
     )
     roles = {"bos_token": BOS, "pad_token": PAD, "eos_token": EOS, "unk_token": unknown}
     tokenizer = TokenizersBackend(tokenizer_object=backend, **{**roles, **options})
-    add_specials(tokenizer, framing)
+    add_specials(tokenizer, specials)
     return tokenizer
-
-
-def _but(pieces: Sequence[str] | dict[str, float], appended: Sequence[str]) -> list[str]:
-    """A reserved `<mask>` moves to where the layout has it."""
-    moved = set(appended)
-    return [piece for piece in pieces if piece not in moved]

@@ -1,4 +1,4 @@
-"""How many tokens a model can take, and how many it is given."""
+"""The maximum sequence lengths that a model and its tokenizer support."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 DEFAULT_CEILING = 2048
-"""How far `max_length` rises unasked. The memory for attention grows with its square."""
+"""The upper limit for an automatic `max_length`, since attention's memory grows quadratically."""
 
 _FILE = "lengths.json"
 # transformers writes "no limit" as a huge number.
@@ -24,13 +24,13 @@ _POSITIONS = "max_position_embeddings"
 
 
 class Lengths(BaseModel, frozen=True):
-    """What the tokenizer step tells training. It lies beside the model's tokenizer."""
+    """The lengths that the tokenizer step chose for training, saved beside the tokenizer."""
 
     max_length: int
     config: dict[str, int] = {}
     """Overrides for `model.config` that give a new model enough positions."""
     longest_target: tuple[str, int] | None = None
-    """The corpus and the number of the training row with the longest target that is learnt."""
+    """The corpus and row number of the longest target that is trained on."""
 
     def save(self, folder: Path) -> None:
         (folder / _FILE).write_text(self.model_dump_json(), encoding="utf-8")
@@ -41,35 +41,33 @@ class Lengths(BaseModel, frozen=True):
 
 
 def tokenizer_limit(tokenizer: PreTrainedTokenizerBase) -> int | None:
-    """The length that the model was trained for, which need not be all that it can take."""
+    """The length that the model was trained for. It may accept longer inputs."""
     return _as_limit(tokenizer.model_max_length)
 
 
-def position_limit(config: PreTrainedConfig, half: str = "encoder") -> int | None:
-    """The most tokens that the "encoder" or "decoder" takes; None with relative positions.
-
-    A model of one half has the same limit for both.
-    """
-    if half in config.sub_configs:
-        config = getattr(config, half)
+def position_limit(config: PreTrainedConfig, stack: str = "encoder") -> int | None:
+    """The maximum length of the "encoder" or "decoder"; None with relative positions."""
+    if stack in config.sub_configs:
+        config = getattr(config, stack)
     elif "text_config" in config.sub_configs:
         config = config.get_text_config()
-    names = (f"max_{half}_position_embeddings", _POSITIONS, "max_seq_len")
-    positions = next(filter(None, (_as_limit(getattr(config, n, None)) for n in names)), None)
-    return positions and positions - _unused_positions(config)
+    for name in (f"max_{stack}_position_embeddings", _POSITIONS, "max_seq_len"):
+        if positions := _as_limit(getattr(config, name, None)):
+            return positions - _unused_positions(config)
+    return None
 
 
 def input_limit(tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig) -> int | None:
     """The length beyond which the model fails."""
     positions, stated = position_limit(config), tokenizer_limit(tokenizer)
-    # A tokenizer that stops just short of the positions shows a family that leaves some unused.
+    # If the tokenizer's limit is just below the model's, the model leaves some positions unused.
     if positions and stated and positions - _OFFSET <= stated < positions:
         return stated
     return positions
 
 
 def can_grow(given: dict[str, Any] | None, config: PreTrainedConfig) -> bool:
-    """Whether `given`, the recipe's `model.config`, leaves the number of positions to us."""
+    """Whether this is a new model whose `model.config` (`given`) does not fix its positions."""
     names = {_POSITIONS, config.attribute_map.get(_POSITIONS)}
     has_positions = _as_limit(getattr(config, _POSITIONS, None)) is not None
     return given is not None and has_positions and not names & given.keys()

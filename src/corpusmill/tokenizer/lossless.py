@@ -1,4 +1,4 @@
-"""Making SentencePiece-style tokenizers give back the white space and characters of their input."""
+"""Making SentencePiece-style tokenizers lossless, so that decoding restores the exact input."""
 
 import base64
 import copy
@@ -21,13 +21,13 @@ _WHITE_SPACE = [chr(code) for code in range(0x3001) if chr(code).isspace() and c
 
 
 def white_space_without(pieces: Collection[str]) -> list[str]:
-    """The white space that has no piece. It is better read as a space than as unknown."""
+    """The white-space characters that are not in `pieces`. Callers map them to a plain space."""
     return [character for character in _WHITE_SPACE if character not in pieces]
 
 
 def keep_every_space(backend: Tokenizer, *, split: bool) -> None:
     """Add one `▁` at the start of a text, even before a space, and none after a special token."""
-    # Metaspace skips its prefix before a space, so spaces are hidden from the one that adds it.
+    # Metaspace adds no prefix to a text that starts with a space, so replace spaces first.
     backend.normalizer = normalizers.Sequence(
         [backend.normalizer, normalizers.Replace(" ", _SPACE)]
     )
@@ -40,15 +40,15 @@ def keep_every_space(backend: Tokenizer, *, split: bool) -> None:
 
 
 def keeps_every_space(spec: dict[str, Any]) -> bool:
-    """Whether a tokenizer's JSON shows the work of `keep_every_space`."""
+    """Whether `keep_every_space` was applied to the tokenizer with this JSON description."""
     return any(step["replacement"] == " " for step in _steps(spec["pre_tokenizer"], "Metaspace"))
 
 
 def character_map(rules: Mapping[str, str], *, hide_spaces: bool) -> normalizers.Normalizer:
-    """Replacement rules as SentencePiece's compiled table.
+    """Compile replacement rules to SentencePiece's normalisation table.
 
-    mBART's tokenizer classes rebuild their normaliser at every load, and keep only this table.
-    They then collapse runs of spaces, unless the table has already written each space as `▁`.
+    mBART's tokenizer classes rebuild their normaliser on loading, and keep only this table. They
+    also collapse repeated spaces, which `hide_spaces` prevents by mapping each space to `▁`.
     """
     if hide_spaces:
         rules = {old: new.replace(" ", _SPACE) for old, new in {**rules, " ": " "}.items()}
@@ -57,11 +57,11 @@ def character_map(rules: Mapping[str, str], *, hide_spaces: bool) -> normalizers
     return normalizers.Precompiled(table)
 
 
-def keeping_targets(base: TokenizersBackend, targets: Targets) -> TokenizersBackend:
-    """The base without the normalisation that would change the targets. It keeps the rest."""
+def preserve_targets(base: TokenizersBackend, targets: Targets) -> TokenizersBackend:
+    """The base tokenizer without those normalisation rules that would change the targets."""
     spec = json.loads(base.backend_tokenizer.to_str())
     metaspaces = list(_steps(spec["pre_tokenizer"], "Metaspace"))
-    if not metaspaces or not _loses(base, targets):
+    if not metaspaces or not _changes_targets(base, targets):
         return base
     alphabet = {*"".join(targets.words), *"".join(targets.spaces), " "}
     rules = {old: new for old, new in _rules(spec) if not alphabet.issuperset(old)}
@@ -70,7 +70,7 @@ def keeping_targets(base: TokenizersBackend, targets: Targets) -> TokenizersBack
     tokenizer = copy.deepcopy(base)
     backend = tokenizer.backend_tokenizer
     if language_codes(base):
-        # The class stays, since it is what frames a text with its language.
+        # Keep the tokenizer's class, because that is what adds the language codes.
         backend.normalizer = character_map(rules, hide_spaces=keep_runs)
         return tokenizer
     backend.normalizer = character_map(rules, hide_spaces=False)
@@ -86,7 +86,7 @@ def keeping_targets(base: TokenizersBackend, targets: Targets) -> TokenizersBack
 
 
 def as_generic(tokenizer: TokenizersBackend) -> TokenizersBackend:
-    """A family's own class would put its normaliser and pre-tokenizer back at every load."""
+    """Drop the model-specific class, which would reset normaliser and pre-tokenizer on loading."""
     return TokenizersBackend(
         tokenizer_object=tokenizer.backend_tokenizer,
         model_input_names=tokenizer.model_input_names,
@@ -98,16 +98,11 @@ def as_generic(tokenizer: TokenizersBackend) -> TokenizersBackend:
     )
 
 
-def _loses(base: TokenizersBackend, targets: Targets) -> bool:
+def _changes_targets(base: TokenizersBackend, targets: Targets) -> bool:
     backend, text = base.backend_tokenizer, " ".join(targets.words)
     before, after = (t.replace(_SPACE, " ").split() for t in (text, normalized(backend, text)))
-    if before != after:
-        return True
-
-    def decoded(text: str) -> str:
-        return str(backend.decode(backend.encode(text, add_special_tokens=False).ids, False))
-
-    return any(space not in decoded(f"a{space}a") for space in targets.spaces)
+    encoded = {s: backend.encode(f"a{s}a", add_special_tokens=False).ids for s in targets.spaces}
+    return before != after or any(s not in backend.decode(ids, False) for s, ids in encoded.items())
 
 
 def _rules(spec: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -116,10 +111,10 @@ def _rules(spec: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield from SentencePieceNormalizer(normalizer_spec=table).Decompile()
 
 
-def _steps(part: dict[str, Any] | None, kind: str) -> Iterator[dict[str, Any]]:
+def _steps(component: dict[str, Any] | None, kind: str) -> Iterator[dict[str, Any]]:
     """The steps of one type in a normaliser or pre-tokenizer, however its sequences are nested."""
-    if part and part["type"] == kind:
-        yield part
-    elif part and part["type"] == "Sequence":
-        for inner in part.get("normalizers") or part.get("pretokenizers") or ():
+    if component and component["type"] == kind:
+        yield component
+    elif component and component["type"] == "Sequence":
+        for inner in component.get("normalizers") or component.get("pretokenizers") or ():
             yield from _steps(inner, kind)

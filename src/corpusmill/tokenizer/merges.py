@@ -1,4 +1,4 @@
-"""Going on with a BPE tokenizer's training, from the tokens that it already gives."""
+"""Learning additional merges for an existing BPE tokenizer."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -9,22 +9,22 @@ Pair = tuple[str, str]
 
 
 def learn_merges(
-    words: Sequence[tuple[list[str], int]], foreign: set[str], min_weight: int
+    words: Sequence[tuple[list[str], int]], targeted: set[str], min_weight: int
 ) -> Iterator[Pair]:
-    """The heaviest pair of neighbours, again and again, among the weighted `words`.
+    """Yield BPE merges, most frequent first. `words` are the tokens and weight of each word.
 
-    Each pair holds a `foreign` token or grew from one, so other text is never split anew.
+    Each merge involves a `targeted` token or grew from one, so other text tokenizes as before.
     """
-    spellings = [tokens for tokens, _ in words]
-    foreign = set(foreign)
+    segmented = [tokens for tokens, _ in words]
+    targeted = set(targeted)
     weights: Counter[Pair] = Counter()
-    holders: defaultdict[Pair, set[int]] = defaultdict(set)
+    words_with: defaultdict[Pair, set[int]] = defaultdict(set)
 
     def count(index: int, sign: int) -> list[Pair]:
-        pairs = [pair for pair in pairwise(spellings[index]) if not foreign.isdisjoint(pair)]
+        pairs = [pair for pair in pairwise(segmented[index]) if not targeted.isdisjoint(pair)]
         for pair in pairs:
             weights[pair] += sign * words[index][1]
-            holders[pair].add(index)
+            words_with[pair].add(index)
         return pairs
 
     for index in range(len(words)):
@@ -37,12 +37,12 @@ def learn_merges(
             continue
         yield best
         changed = set()
-        affected = list(holders[best])
+        affected = list(words_with[best])
         for index in affected:
             changed.update(count(index, -1))
-        foreign.add("".join(best))
+        targeted.add("".join(best))
         for index in affected:
-            spellings[index] = _merged(spellings[index], best)
+            segmented[index] = _merged(segmented[index], best)
             changed.update(count(index, +1))
         for pair in changed:
             heapq.heappush(queue, (-weights[pair], pair))

@@ -1,4 +1,4 @@
-"""Which of the base's embedding rows each new token starts from."""
+"""Which of the base model's embeddings each new token is initialised from."""
 
 import json
 from dataclasses import dataclass
@@ -18,9 +18,9 @@ _SPACE = "▁"
 @dataclass(frozen=True)
 class Origins:
     kept: int
-    """Ids below this mean what they meant in the base."""
+    """Ids below this are unchanged from the base model."""
     parts: list[list[int]]
-    """For each later id, how the base spells that token; empty when it cannot."""
+    """For each later id, the base's token ids for the same text; empty if there are none."""
     unknown_id: int | None
     """The base's unknown token."""
 
@@ -41,11 +41,11 @@ class Origins:
 def trace_origins(
     tokenizer: PreTrainedTokenizerBase, base: PreTrainedTokenizerBase, *, replaced: bool
 ) -> Origins:
-    speller = _Speller(base)
+    encoder = _BaseEncoder(base)
     kept = 0 if replaced else len(base)
     specials = tokenizer.get_added_vocab()
     codes = language_codes(tokenizer)
-    # GPT-2 has no unknown token, and names its end token in that place.
+    # GPT-2 has no real unknown token: it reports its end token as one.
     unknown_id = None if base.unk_token_id == base.eos_token_id else base.unk_token_id
     by_role = {
         tokenizer.pad_token: base.pad_token_id,
@@ -58,19 +58,21 @@ def trace_origins(
         if (same_role := by_role.get(token)) is not None:
             parts.append([same_role])
         elif token in codes:
-            parts.append(speller.language(token))
+            parts.append(encoder.language(token))
+        elif token in specials and token in encoder.vocabulary:
+            parts.append([encoder.vocabulary[token]])
         elif token in specials:
-            parts.append(speller.special(token))
+            parts.append(encoder.text(token, starts_word=True))
         elif replaced:
             starts_word = whole_words or token.startswith(_SPACE)
-            parts.append(speller.text(token.removeprefix(_SPACE), starts_word=starts_word))
+            parts.append(encoder.text(token.removeprefix(_SPACE), starts_word=starts_word))
         else:
-            parts.append(speller.own_piece(token))
+            parts.append(encoder.added_piece(token))
     return Origins(kept, parts, unknown_id)
 
 
-class _Speller:
-    """Writes tokens in the base's ids."""
+class _BaseEncoder:
+    """Encodes new tokens with the base model's tokenizer."""
 
     def __init__(self, base: PreTrainedTokenizerBase) -> None:
         self.base = base
@@ -80,15 +82,10 @@ class _Speller:
     def language(self, code: str) -> list[int]:
         if code in self.codes:
             return [self.codes[code]]
-        # The unknown id has two new codes start apart.
+        # Tokens with the unknown id start with added noise, which makes two new codes differ.
         return [*sorted(self.codes.values()), self.base.unk_token_id]
 
-    def special(self, token: str) -> list[int]:
-        if token in self.vocabulary:
-            return [self.vocabulary[token]]
-        return self.text(token, starts_word=True)
-
-    def own_piece(self, piece: str) -> list[int]:
+    def added_piece(self, piece: str) -> list[int]:
         """A piece that is written in the base's own notation."""
         model = self.base.backend_tokenizer.model
         prefix = getattr(model, "continuing_subword_prefix", None)
@@ -101,9 +98,9 @@ class _Speller:
             return [self.vocabulary[_SPACE + text]]
         tokens = self.base.tokenize(" " + text if starts_word else text)
         if tokens[1:] and tokens[0] == _SPACE and tokens[1].startswith(_SPACE):
-            tokens = tokens[1:]  # A base that keeps every space has added one of its own.
+            tokens = tokens[1:]  # A lossless base tokenizer has added a second space.
         if tokens and not starts_word:
-            # The base took the text for the start of a word.
+            # The base encoded the text as the start of a word, so look for word-internal forms.
             whole = ("##" + text, text) if _SPACE not in text else ()
             inner = next((form for form in whole if form in self.vocabulary), None)
             tokens = [inner] if inner else [*self._inside_word(tokens[0]), *tokens[1:]]

@@ -1,4 +1,4 @@
-"""A SentencePiece model that checks its input, where the library would crash or guess."""
+"""A wrapper for SentencePiece that validates input on which the library would crash or guess."""
 
 from collections.abc import Iterable
 from os import PathLike
@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 import sentencepiece
-
-__all__ = ["SentencePieceProcessor"]
 
 
 class SentencePieceProcessor:
@@ -28,9 +26,6 @@ class SentencePieceProcessor:
 
     def to_bytes(self) -> bytes:
         return self._bytes
-
-    def __reduce__(self) -> tuple[type[Self], tuple[bytes]]:
-        return type(self), (self._bytes,)
 
     @property
     def _model(self) -> Any:
@@ -66,7 +61,7 @@ class SentencePieceProcessor:
         return list(self._model.encode(text, out_type=int))
 
     def encode_as_pieces(self, text: str) -> list[str]:
-        """An unknown piece keeps its text."""
+        """An unknown piece is returned as its original text, not as `<unk>`."""
         return list(self._model.encode(text, out_type=str))
 
     def decode_ids(self, ids: Iterable[int]) -> str:
@@ -79,7 +74,7 @@ class SentencePieceProcessor:
         return str(self._model.decode(listed))
 
     def piece_to_id(self, piece: str) -> int:
-        """The unknown id for a piece that the model lacks."""
+        """Returns `unk_id` for a piece that is not in the model."""
         return int(self._model.piece_to_id(piece))
 
     def id_to_piece(self, number: int) -> str:

@@ -1,36 +1,35 @@
 """The recipe's `tokenizer` section."""
 
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from corpusmill.config.settings import LocalFile, Settings
 
-if TYPE_CHECKING:
-    pass
+Architecture = Literal["encoder", "decoder", "encoder-decoder"]
 
 
 class TokenizerSettings(Settings):
-    """The tokenizer that is trained on the corpus, and what the model gets of it."""
+    """How a tokenizer is trained on the corpus, and how the model uses it."""
 
     mode: Literal["keep", "extend", "replace"] = "keep"
-    """`keep` the base's tokenizer, `extend` it with what it lacks, or `replace` it with ours."""
+    """`keep` the base model's tokenizer, `extend` it with new tokens, or `replace` it entirely."""
     type: Literal["unigram", "bpe", "word"] = "unigram"
-    """How text is split. `word` looks whole words up in the vocabulary, whatever its size."""
+    """The algorithm. `word` looks up whole words in the `vocab` vocabulary and ignores `size`."""
     size: int = Field(default=8000, gt=0)
-    """The most pieces to train or to add; lowered when the corpus cannot fill it."""
+    """Maximum number of subwords to train or to add. A small corpus may give fewer."""
     model: LocalFile | None = None
-    """Your own SentencePiece `.model` file, used in place of training one."""
+    """Your own SentencePiece `.model` file, used instead of training one."""
     byte_fallback: bool = False
-    """Spell characters that have no piece as bytes, so that nothing is unknown."""
+    """Encode characters that are not in the vocabulary as bytes, so that none is unknown."""
     character_coverage: float = Field(default=1.0, ge=0.98, le=1.0)
-    """The share of the text whose characters get a piece; 0.9995 suits Chinese or Japanese."""
+    """The fraction of characters that the vocabulary covers; 0.9995 suits Chinese or Japanese."""
     normalization: Literal["nmt_nfkc", "nmt_nfkc_cf", "nfkc", "nfkc_cf", "identity"] = "identity"
     """`identity` keeps text as it is. The others are SentencePiece's rules; `_cf` folds case."""
     split_digits: bool = False
-    """Make every digit a piece of its own."""
+    """Make every digit a separate token."""
     temperature: float = Field(default=1.0, ge=1.0)
-    """Evens out the corpora: each one's share of the training is its size ** (1 / temperature)."""
+    """Balances the corpora: each is weighted by its size ** (1 / temperature)."""
 
     @model_validator(mode="after")
     def _words_only_replace(self) -> Self:
@@ -39,6 +38,3 @@ class TokenizerSettings(Settings):
         if self.type == "word" and self.model:
             raise ValueError("`type: word` takes no SentencePiece `model`. Remove one of the two.")
         return self
-
-
-Architecture = Literal["encoder", "decoder", "encoder-decoder"]

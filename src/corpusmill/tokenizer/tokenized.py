@@ -1,18 +1,23 @@
-"""Text as token ids that know which characters they stand for."""
+"""Token ids with the character offsets that they came from."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from corpusmill.utils.errors import InputError
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 Span = tuple[int, int]
-"""A start, and an end that is not included."""
+"""A start and an exclusive end."""
 
 
 class TokenizedText(NamedTuple):
-    """A text's tokens, without the special ones that would frame it."""
+    """A text's tokens, without special tokens around them."""
 
     text: str
     ids: np.ndarray
@@ -20,7 +25,7 @@ class TokenizedText(NamedTuple):
     """For each token, its span of characters."""
 
     def covering(self, spans: Sequence[Span]) -> list[slice]:
-        """For each span of characters, its tokens. There are none if the tokenizer drops it."""
+        """For each span of characters, its tokens. Empty if the tokenizer drops the span."""
         starts, ends = np.reshape(spans, (-1, 2)).T
         first = np.searchsorted(self.offsets[:, 1], starts, side="right")
         stop = np.searchsorted(self.offsets[:, 0], ends, side="left")
@@ -34,11 +39,11 @@ class TokenizedText(NamedTuple):
         return flags
 
 
-def token_ids(tokenizer: Any, texts: list[str]) -> list[list[int]]:
+def token_ids(tokenizer: PreTrainedTokenizerBase, texts: list[str]) -> list[list[int]]:
     return list(_encode(tokenizer, texts)["input_ids"]) if texts else []
 
 
-def tokenize(tokenizer: Any, texts: list[str]) -> list[TokenizedText]:
+def tokenize(tokenizer: PreTrainedTokenizerBase, texts: list[str]) -> list[TokenizedText]:
     if not texts:
         return []
     encoded = _encode(tokenizer, texts, return_offsets_mapping=True)
@@ -49,27 +54,27 @@ def tokenize(tokenizer: Any, texts: list[str]) -> list[TokenizedText]:
     ]
 
 
-def _encode(tokenizer: Any, texts: list[str], **options: bool) -> Any:
+def _encode(tokenizer: PreTrainedTokenizerBase, texts: list[str], **options: bool) -> Any:
     return tokenizer(
         texts, add_special_tokens=False, return_attention_mask=False, verbose=False, **options
     )
 
 
-def frame_of(tokenizer: Any) -> tuple[list[int], list[int]]:
+def frame_of(tokenizer: PreTrainedTokenizerBase) -> tuple[list[int], list[int]]:
     """The ids that the tokenizer puts before and after a single text."""
     encoded = tokenizer("a", return_special_tokens_mask=True)
     ids, special = encoded["input_ids"], encoded["special_tokens_mask"]
     return ids[: special.index(0)], ids[len(ids) - special[::-1].index(0) :]
 
 
-def special_ids(tokenizer: Any) -> list[int]:
-    """Those with a role, such as padding, and the markers that transforms declare."""
+def special_ids(tokenizer: PreTrainedTokenizerBase) -> list[int]:
+    """The ids of built-in special tokens, such as padding, and of those from transforms."""
     markers = (n for n, token in tokenizer.added_tokens_decoder.items() if token.special)
     return sorted({*tokenizer.all_special_ids, *markers})
 
 
-def check_tokenizer(tokenizer: Any, *roles: str) -> None:
-    """`roles` are the special tokens, such as mask, that the task cannot do without."""
+def check_tokenizer(tokenizer: PreTrainedTokenizerBase, *roles: str) -> None:
+    """Require a fast tokenizer with a pad token and the special tokens in `roles`, such as mask."""
     if not tokenizer.is_fast:
         raise InputError(
             f"model.base: Its tokenizer, {type(tokenizer).__name__}, cannot tell which characters "

@@ -1,4 +1,4 @@
-"""The weighted words that tokenizers learn from, drawn from the vocab step's counts."""
+"""The weighted words that a tokenizer is trained on, read from the vocab step's counts."""
 
 import zlib
 from collections import Counter
@@ -19,11 +19,11 @@ _LONGEST_WORD = 256
 
 
 class Targets(NamedTuple):
-    """The text that a model must be able to write."""
+    """The words and white space that a model must be able to generate."""
 
     words: Collection[str] = ()
     spaces: Collection[str] = ()
-    """As `Words.white_space` gives them."""
+    """In the form that `Words.white_space` returns."""
 
 
 def read_words(
@@ -34,23 +34,23 @@ def read_words(
 ) -> dict[str, int]:
     """Each word's count over all corpora, most frequent first, with small corpora scaled up.
 
-    Past `max_characters` the rarest words give way, but none of their characters is lost.
+    Beyond `max_characters`, the rarest words are dropped, but their characters are kept.
     """
-    boosts = _boosts(counts, temperature)
+    weights = _corpus_weights(counts, temperature)
     words: Counter[str] = Counter()
-    set_aside: set[str] = set()
-    held = 0
+    dropped_characters: set[str] = set()
+    characters = 0
     for corpus, token, count in _rows(counts, sides):
         for start in range(0, len(token), _LONGEST_WORD):
             word = token[start : start + _LONGEST_WORD]
-            held += 0 if word in words else len(word)
-            words[word] += round(count * boosts.get(corpus, 1))
-        if held > 2 * max_characters:
-            words = _most_frequent(words, max_characters, set_aside)
-            held = sum(map(len, words))
-    words = _most_frequent(words, max_characters, set_aside)
-    # Doubled, because WordPiece spells a character one way at a word's start and another inside.
-    words.update(character * 2 for character in sorted(set_aside))
+            characters += 0 if word in words else len(word)
+            words[word] += round(count * weights.get(corpus, 1))
+        if characters > 2 * max_characters:
+            words = _most_frequent(words, max_characters, dropped_characters)
+            characters = sum(map(len, words))
+    words = _most_frequent(words, max_characters, dropped_characters)
+    # Each is doubled, because WordPiece has different tokens for a word's start and its inside.
+    words.update(character * 2 for character in sorted(dropped_characters))
     return dict(words)
 
 
@@ -62,7 +62,7 @@ def _rows(counts: Path, sides: Collection[str] = SIDES) -> Iterator[tuple[str, s
             yield from zip(*columns, strict=True)
 
 
-def _boosts(counts: Path, temperature: float) -> dict[str, float]:
+def _corpus_weights(counts: Path, temperature: float) -> dict[str, float]:
     if temperature == 1:
         return {}
     sizes: Counter[str] = Counter()
@@ -72,13 +72,15 @@ def _boosts(counts: Path, temperature: float) -> dict[str, float]:
     return {name: (largest / size) ** (1 - 1 / temperature) for name, size in sizes.items() if size}
 
 
-def _most_frequent(words: Mapping[str, int], room: int, set_aside: set[str]) -> Counter[str]:
+def _most_frequent(
+    words: Mapping[str, int], budget: int, dropped_characters: set[str]
+) -> Counter[str]:
     kept: Counter[str] = Counter()
-    # Ties go by hash: in alphabetical order, whole scripts would be the first to go.
+    # Ties are broken by hash, because alphabetical order would drop whole scripts first.
     for word in sorted(words, key=lambda word: (-words[word], zlib.crc32(word.encode()), word)):
-        room -= len(word)
-        if room >= 0:
+        budget -= len(word)
+        if budget >= 0:
             kept[word] = words[word]
         else:
-            set_aside.update(word)
+            dropped_characters.update(word)
     return kept

@@ -1,4 +1,4 @@
-"""Transforms from text to text, and the pipe that runs a list of them."""
+"""Text transforms, and the `Pipe` that runs a list of them."""
 
 from corpusmill.transforms.base import Context, Transform
 from corpusmill.transforms.simple import Filter, RowTransform, TextTransform

@@ -1,8 +1,8 @@
-"""What a transform is, and how one is found by its entry in a recipe."""
+"""The base class of transforms, and building one from its entry in a recipe."""
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -24,52 +24,50 @@ TransformEntry = str | dict[str, Any]
 """A name, or a mapping from one name to its options."""
 PLAIN_ROLES = (*SOURCE_ROLES, *TARGET_ROLES)
 ORIGINAL_SOURCE = "_original_source"
+OPTION_PREFIX = {"source": "src_", "target": "tgt_"}
 
 _BUILT_IN = {
-    name: f"corpusmill.transforms.{target}"
-    for name, target in {
-        "normalize": "normalize:Normalize",
-        "lowercase": "case:Lowercase",
-        "uppercase": "case:Uppercase",
-        "dedupe": "filters:Dedupe",
-        "filtertoolong": "filters:FilterTooLong",
-        "filtertooshort": "filters:FilterTooShort",
-        "clean": "clean:Clean",
-        "prefix": "affixes:Prefix",
-        "suffix": "affixes:Suffix",
-        "docify": "docify:Docify",
-        "sentencepiece": "subwords.sentencepiece:SentencePiece",
-        "bpe": "subwords.bpe:Bpe",
-        "onmt_tokenize": "subwords.onmt:OnmtTokenize",
-        "inferfeats": "features:InferFeats",
-        "filterfeats": "features:FilterFeats",
-        "switchout": "noise.tokens:SwitchOut",
-        "tokendrop": "noise.tokens:TokenDrop",
-        "tokenmask": "noise.tokens:TokenMask",
-        "bart": "noise.bart:Bart",
-    }.items()
+    "normalize": "corpusmill.transforms.normalize:Normalize",
+    "lowercase": "corpusmill.transforms.case:Lowercase",
+    "uppercase": "corpusmill.transforms.case:Uppercase",
+    "dedupe": "corpusmill.transforms.filters:Dedupe",
+    "filtertoolong": "corpusmill.transforms.filters:FilterTooLong",
+    "filtertooshort": "corpusmill.transforms.filters:FilterTooShort",
+    "clean": "corpusmill.transforms.clean:Clean",
+    "prefix": "corpusmill.transforms.affixes:Prefix",
+    "suffix": "corpusmill.transforms.affixes:Suffix",
+    "docify": "corpusmill.transforms.docify:Docify",
+    "sentencepiece": "corpusmill.transforms.subwords.sentencepiece:SentencePiece",
+    "bpe": "corpusmill.transforms.subwords.bpe:Bpe",
+    "onmt_tokenize": "corpusmill.transforms.subwords.onmt:OnmtTokenize",
+    "inferfeats": "corpusmill.transforms.features:InferFeats",
+    "filterfeats": "corpusmill.transforms.features:FilterFeats",
+    "switchout": "corpusmill.transforms.noise.tokens:SwitchOut",
+    "tokendrop": "corpusmill.transforms.noise.tokens:TokenDrop",
+    "tokenmask": "corpusmill.transforms.noise.tokens:TokenMask",
+    "bart": "corpusmill.transforms.noise.bart:Bart",
 }
 _DROPPED_SAMPLES = 3
 
 
 @dataclass
 class Context:
-    """What one transform may know and record while it works on one batch."""
+    """The inputs and counters of one transform while it processes one batch."""
 
     corpus: str
     position: int
-    """The transform's place in its list."""
+    """The transform's index in its list."""
     markers: Sequence[str]
-    """The specials that the transforms before it declare, which it should leave whole."""
+    """Special tokens that earlier transforms wrote into the text. They must be left intact."""
     vocab: Vocab | None
     random: RowRandom | None
-    """The batch's randomness in training; None whenever randomness is off."""
+    """The rows' random numbers in training; None when preparing data and at inference."""
     may_drop: bool
     statistics: Counter[str] = field(default_factory=Counter)
     dropped: pa.Table | None = None
 
     def keep(self, rows: pa.Table, mask: np.ndarray) -> pa.Table:
-        """The rows where `mask` is true. The rest are counted, and test rows all stay."""
+        """Drop and count the rows where `mask` is false. At inference, no row is dropped."""
         if not self.may_drop or mask.all():
             return rows
         rejected = np.flatnonzero(~mask)
@@ -82,16 +80,16 @@ class Transform(Settings):
     """A change to a batch of rows. Its fields are its options in a recipe."""
 
     version: ClassVar[int] = 1
-    """Raised whenever the same options come to give another result."""
+    """Part of the cache key. Increase it when the same options start to give another result."""
     is_random: ClassVar[bool] = False
-    """Whether it draws from `context.random`, and so must run afresh each epoch."""
+    """Whether it uses `context.random`, and so must run again every epoch."""
     needs_vocab: ClassVar[bool] = False
     needs_roles: ClassVar[tuple[str, ...]] = (*PLAIN_ROLES, "tokens", "messages")
     """Rows must have at least one of these."""
     breaks: ClassVar[tuple[str, ...]] = ("answers", "tags")
-    """The roles that no longer fit the text afterwards."""
+    """The roles that it invalidates, such as answer offsets when it changes the text."""
     at_inference: ClassVar[bool] = True
-    """Whether it runs on test rows and in `predict`, and so ships with the model."""
+    """Whether it runs on test rows and in `predict`, and so is exported with the model."""
     noise_options: ClassVar[tuple[str, ...]] = ()
     """Options that have no effect while randomness is off."""
 
@@ -110,10 +108,10 @@ class Transform(Settings):
 
     @abstractmethod
     def apply(self, rows: pa.Table, context: Context) -> pa.Table:
-        """Several threads call this at once. Columns named `_...` must follow their rows."""
+        """Must be thread-safe, and keep the columns named `_...` aligned with their rows."""
 
     def undo(self, texts: list[str], markers: Sequence[str]) -> list[str]:
-        """A model's outputs as they would have been before this transform."""
+        """Reverse this transform on a model's outputs."""
         return texts
 
     @property
@@ -130,19 +128,18 @@ class Transform(Settings):
         return ()
 
     def specials(self, side: str) -> list[str]:
-        """The tokens that it writes on the "source" or "target" side and that must stay whole."""
+        """The special tokens that it writes on the "source" or "target" side."""
         return []
 
     def errors(self, roles: Sequence[str], earlier: Sequence["Transform"]) -> list[str]:
-        """Why it is unfit for rows with these roles, or for its place after `earlier`."""
+        """Why it cannot run on rows with these roles, or after the `earlier` transforms."""
         if broken := [role for role in self.breaks if role in roles]:
-            what = {"answers": "answer offsets"}.get(broken[0], broken[0])
+            what = "answer offsets" if broken[0] == "answers" else broken[0]
             return [f"changes the text, so the {what} would no longer fit it. Remove it."]
-        if not set(self.needs_roles) & set(roles):
-            return [
-                f"needs {'plain text' if self.needs_roles[1:] else self.needs_roles[0]}, and these "
-                f"rows have {', '.join(roles)}. Remove it, or give it to another corpus."
-            ]
+        if set(self.needs_roles).isdisjoint(roles):
+            needed = "plain text" if len(self.needs_roles) > 1 else self.needs_roles[0]
+            hint = "Remove it, or give it to another corpus."
+            return [f"needs {needed}, and these rows have {', '.join(roles)}. {hint}"]
         return []
 
     def entry(self) -> TransformEntry:
@@ -150,10 +147,10 @@ class Transform(Settings):
         return {self._name: options} if options else self._name
 
 
-def _plugin_options(unit: type[Transform]) -> list[str]:
-    """The options that a plug-in declares. Our own that name files say so by their type."""
-    built_in = next(base for base in unit.__mro__ if base.__module__.startswith("corpusmill."))
-    return [name for name in unit.model_fields if name not in getattr(built_in, "model_fields", ())]
+def _plugin_options(cls: type[Transform]) -> list[str]:
+    """The options that a plug-in adds. Built-in options that name files use `LocalFile`."""
+    built_in = next(base for base in cls.__mro__ if base.__module__.startswith("corpusmill."))
+    return [name for name in cls.model_fields if name not in getattr(built_in, "model_fields", ())]
 
 
 def _plugin_values(transform: Transform, without: Collection[str] = ()) -> list[Any]:
@@ -161,37 +158,28 @@ def _plugin_values(transform: Transform, without: Collection[str] = ()) -> list[
     return [getattr(transform, name) for name in names if name not in without]
 
 
-def _file_names(transform: Transform, without: Collection[str] = ()) -> list[named_files.Name]:
-    own = [path for option, path in transform.files().items() if option not in without]
-    return [*own, *named_files.files_in(_plugin_values(transform, without))]
+def file_names(transform: Transform, without: Collection[str] = ()) -> list[named_files.Name]:
+    """The files that the options name, except for the options in `without`."""
+    built_in = [path for option, path in transform.files().items() if option not in without]
+    return [*built_in, *named_files.files_in(_plugin_values(transform, without))]
 
 
 def files_of(transform: Transform) -> list[Path]:
-    """Every file whose content is in the transform's key."""
+    """Every file whose content is part of the transform's cache key."""
     behind_words = named_files.files_behind_words(_plugin_values(transform), type(transform))
-    return [*map(Path, _file_names(transform)), *behind_words]
+    return [*map(Path, file_names(transform)), *behind_words]
 
 
 def options_for_key(transform: Transform, without: Collection[str] = ()) -> dict[str, Any]:
-    """The options as JSON, with each file's digest in place of its path."""
+    """The options as JSON for a cache key, with each file's digest instead of its path."""
     options = transform.model_dump(mode="json", exclude=set(without))
-    digests = {str(name): digest_file(Path(name)) for name in _file_names(transform, without)}
+    digests = {str(name): digest_file(Path(name)) for name in file_names(transform, without)}
     words = named_files.digests_behind_words(_plugin_values(transform, without), type(transform))
     return {**named_files.replace_files(options, digests), **words}
 
 
-def options_for_export(transform: Transform, ship: Callable[[Path], str]) -> dict[str, Any]:
-    """The options as JSON. `ship` copies a file into the export, and returns its name there."""
-    # With the folder in front, a text is still a path if the name has no extension.
-    shipped = {
-        str(name): ("./" if isinstance(name, str) else "") + ship(Path(name))
-        for name in _file_names(transform)
-    }
-    return dict(named_files.replace_files(transform.model_dump(mode="json"), shipped))
-
-
 def name_of(transform: Transform) -> str:
-    """The name that it was found under. Not a property, so that an option may be called `name`."""
+    """Its name in the recipe. This is not a property, so that an option can be called `name`."""
     return transform._name
 
 
@@ -199,7 +187,7 @@ REGISTRY = Registry("transform", Transform, _BUILT_IN)  # type: ignore[type-abst
 
 
 def parse_transform(entry: TransformEntry, folder: Path) -> Transform:
-    """The transform that a recipe's entry describes. Paths in it start from `folder`."""
+    """Build the transform for a recipe's entry. Relative paths start from `folder`."""
     if isinstance(entry, str):
         entry = {entry: None}
     if not isinstance(entry, dict) or len(entry) != 1:
@@ -211,22 +199,22 @@ def parse_transform(entry: TransformEntry, folder: Path) -> Transform:
     return build_transform(REGISTRY.find(str(name)), name, options, folder)
 
 
-def build_transform(unit: type[Transform], name: str, options: Any, folder: Path) -> Transform:
-    if missing := sorted(unit.__abstractmethods__):
+def build_transform(cls: type[Transform], name: str, options: Any, folder: Path) -> Transform:
+    if missing := sorted(cls.__abstractmethods__):
         raise InputError(f"The transform '{name}' lacks the method {missing[0]}. Define it.")
     options = {} if options is None else options
     if isinstance(options, dict):
-        options = _defaults_with_files(unit, folder) | options
-    transform = unit.model_validate(options, context={"folder": folder})
+        options = _defaults_with_files(cls, folder) | options
+    transform = cls.model_validate(options, context={"folder": folder})
     transform._name = name
     return transform
 
 
-def _defaults_with_files(unit: type[Transform], folder: Path) -> dict[str, Any]:
+def _defaults_with_files(cls: type[Transform], folder: Path) -> dict[str, Any]:
     """pydantic does not validate defaults, so those that name files are passed as if given."""
     found = {}
-    for option in _plugin_options(unit):
-        declared = unit.model_fields[option]
+    for option in _plugin_options(cls):
+        declared = cls.model_fields[option]
         if declared.is_required() or declared.default_factory_takes_validated_data:
             continue
         default = declared.get_default(call_default_factory=True)

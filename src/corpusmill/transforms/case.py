@@ -14,21 +14,21 @@ _ACCENTS = re.compile("(?<=[A-ZΑ-Ω])[\u0300-\u036f]+")
 
 
 class Lowercase(TextTransform):
-    """Writes both sides in lower case."""
+    """Converts source and target to lower case."""
 
     def change(self, text: str) -> str:
         return text.lower()
 
 
 class Uppercase(TextTransform):
-    """In training, writes a few rows in capitals without accents, so that a model meets some."""
+    """In training, converts a random sample of rows to upper case without accents."""
 
     is_random = True
     at_inference = False
     noise_options = ("upper_corpus_ratio",)
 
     upper_corpus_ratio: UnitFraction = 0.01
-    """The chance of each row, each epoch."""
+    """The probability that a row is converted, drawn anew every epoch."""
 
     def change(self, text: str) -> str:
         bare = _ACCENTS.sub("", unicodedata.normalize("NFD", text.upper()))
@@ -38,6 +38,6 @@ class Uppercase(TextTransform):
         if context.random is None:
             return rows
         chosen = context.random.uniform() < self.upper_corpus_ratio
-        parts = [rows.filter(~chosen), super().apply(rows.filter(chosen), context)]
-        joined = pa.concat_tables(parts, promote_options="permissive")
+        tables = [rows.filter(~chosen), super().apply(rows.filter(chosen), context)]
+        joined = pa.concat_tables(tables, promote_options="permissive")
         return joined.take(chosen.argsort(kind="stable").argsort())

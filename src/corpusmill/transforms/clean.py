@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat
 
 from corpusmill.transforms.base import Context, Transform
-from corpusmill.transforms.columns import flags, worded_roles
-from corpusmill.transforms.draft import sum_by_row
-from corpusmill.transforms.randomness import positions
+from corpusmill.transforms.columns import roles_with_words, to_mask
+from corpusmill.transforms.ragged import positions, sum_by_row
 from corpusmill.transforms.unspaced import LETTERS, WordCounts, estimate_words
 from corpusmill.utils.errors import InputError, require_extra
 from corpusmill.vocab.words import Words, plain_text
@@ -22,8 +21,8 @@ from corpusmill.vocab.words import Words, plain_text
 _SAME_CHAR = re.compile(r"(\D)\1{3}")
 _SAME_UNSPACED_WORD = re.compile(rf"([{LETTERS}]{{2,20}})\1\1")
 
-Verdicts = Iterator[tuple[str, np.ndarray]]
-"""Each rule's name, and the rows that break it."""
+Violations = Iterator[tuple[str, np.ndarray]]
+"""Each rule's name, and a mask of the rows that break it."""
 
 
 def _script(name: str) -> str:
@@ -45,7 +44,7 @@ Scripts = tuple[Annotated[str, AfterValidator(_script)], ...]
 
 
 class Clean(Transform):
-    """Drops empty texts, copies, repeats, odd word lengths, and wrong scripts or languages."""
+    """Drops rows that are empty, copied, repetitive, odd in length or in the wrong language."""
 
     version = 2
     breaks = ()
@@ -54,56 +53,56 @@ class Clean(Transform):
     src_eq_tgt: bool = True
     """Drop a row whose target is a copy of its source."""
     same_char: bool = True
-    """Drop a text with the same character four times in a row, digits and spaces apart."""
+    """Drop a text with the same character four times in a row, except digits and spaces."""
     same_word: bool = True
     """Drop a text with the same word three times in a row."""
     scripts_ok: Scripts = ()
-    """The only Unicode scripts allowed. Digits, punctuation and accents always are."""
+    """Allow only these Unicode scripts. Digits, punctuation and accents are always allowed."""
     scripts_nok: Scripts = ()
-    """Unicode scripts of which no character is allowed."""
+    """Drop a text that has any character from these Unicode scripts."""
     avg_tok_min: NonNegativeFloat = 3
-    """The least mean length of a text's words, with the spaces between them."""
+    """Minimum mean word length in characters, counting the spaces between words."""
     avg_tok_max: PositiveFloat | None = 20
-    """The greatest such mean. Words written without spaces are counted by their letters."""
+    """Maximum mean word length. In scripts without spaces, the number of words is estimated."""
     src_tgt_ratio: float | None = Field(2, ge=1)
-    """The most that one side's words may outnumber the other's, after adding one to each."""
+    """Maximum ratio of the two sides' word counts, after adding one to each."""
     langid: Annotated[tuple[str, ...], AfterValidator(_languages)] = ()
-    """The languages that a text may be in, such as `[en, de]`. Needs the `langid` extra."""
+    """Allow only these languages, such as `[en, de]`. Needs the `langid` extra."""
 
     def libraries(self) -> tuple[str, ...]:
         return ("py3langid",) if self.langid else ()
 
     def apply(self, rows: pa.Table, context: Context) -> pa.Table:
         keep = np.ones(len(rows), bool)
-        for rule, broken in self._verdicts(rows):
+        for rule, broken in self._violations(rows):
             context.statistics[f"dropped_{rule}"] += int((keep & broken).sum())
             keep &= ~broken
         return context.keep(rows, keep)
 
-    def _verdicts(self, rows: pa.Table) -> Verdicts:
+    def _violations(self, rows: pa.Table) -> Violations:
         counts = {}
-        for role in (*worded_roles(rows, "source"), *worded_roles(rows, "target")):
+        for role in roles_with_words(rows):
             texts = plain_text(rows, role)
             words = Words.of(texts)
             counts[role] = estimate_words(texts, words)
-            yield from self._judge_words(texts, words, counts[role])
-            yield from self._judge_language(texts)
+            yield from self._check_words(texts, words, counts[role])
+            yield from self._check_language(texts)
         if {"source", "target"} <= counts.keys():
             if self.src_eq_tgt:
                 sides = (pc.utf8_trim_whitespace(rows[role]) for role in ("source", "target"))
-                yield "copy", flags(pc.equal(*sides).combine_chunks())
+                yield "copy", to_mask(pc.equal(*sides).combine_chunks())
             if self.src_tgt_ratio:
                 for one, other in permutations((counts["source"], counts["target"])):
                     yield "length_ratio", one.fewest + 1 > self.src_tgt_ratio * (other.most + 1)
 
-    def _judge_words(self, texts: pa.Array, words: Words, bounds: WordCounts) -> Verdicts:
+    def _check_words(self, texts: pa.Array, words: Words, bounds: WordCounts) -> Violations:
         counts = words.counts
         yield "empty", counts == 0
         distinct = words.flat.dictionary_encode()
         ids = distinct.indices.to_numpy()
         if self.same_char:
-            stutters = np.array(list(map(_SAME_CHAR.search, distinct.dictionary.to_pylist())), bool)
-            yield "same_char", sum_by_row(stutters[ids], counts) > 0
+            has_run = np.array(list(map(_SAME_CHAR.search, distinct.dictionary.to_pylist())), bool)
+            yield "same_char", sum_by_row(has_run[ids], counts) > 0
         if self.same_word:
             third = (ids == np.roll(ids, 1)) & (ids == np.roll(ids, 2)) & (positions(counts) >= 2)
             repeats = sum_by_row(third, counts) > 0
@@ -120,16 +119,19 @@ class Clean(Transform):
         too_long = characters / np.maximum(bounds.most, 1) > (self.avg_tok_max or np.inf)
         yield "word_length", too_short | too_long
 
-    def _judge_language(self, texts: pa.Array) -> Verdicts:
+    def _check_language(self, texts: pa.Array) -> Violations:
         if self.scripts_ok:
             allowed = _any_of((*self.scripts_ok, "Common", "Inherited"))
-            yield "script", flags(pc.match_substring_regex(texts, f"[^{allowed}]"))
+            yield "script", to_mask(pc.match_substring_regex(texts, f"[^{allowed}]"))
         if self.scripts_nok:
-            yield "script", flags(pc.match_substring_regex(texts, f"[{_any_of(self.scripts_nok)}]"))
+            yield (
+                "script",
+                to_mask(pc.match_substring_regex(texts, f"[{_any_of(self.scripts_nok)}]")),
+            )
         if self.langid:
             identifier = _identifier()
-            for code in set(self.langid) - set(identifier.labels):
-                known = ", ".join(sorted(identifier.labels))
+            if unknown := set(self.langid) - set(identifier.labels):
+                code, known = min(unknown), ", ".join(sorted(identifier.labels))
                 raise InputError(f"clean: langid has no language '{code}'. Choose from: {known}.")
             found = [identifier.classify(text)[0] for text in texts.to_pylist()]
             yield "language", ~np.isin(found, self.langid)

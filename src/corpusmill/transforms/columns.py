@@ -1,4 +1,4 @@
-"""Reading and rewriting the text in a batch, side by side."""
+"""Reading and rewriting the text columns of a batch."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -19,29 +19,26 @@ def roles_in(rows: pa.Table) -> list[str]:
     return [role for role in ALL_ROLES if role in rows.column_names]
 
 
-def text_roles(rows: pa.Table, side: str) -> list[str]:
-    """The roles of a side that hold one string a row."""
+def string_roles(rows: pa.Table, side: str) -> list[str]:
+    """The roles of a side that hold one string per row."""
     return [role for role in _TEXT_ROLES[side] if role in rows.column_names]
 
 
-def worded_roles(rows: pa.Table, side: str) -> list[str]:
-    """Those, and `tokens` and `messages`."""
-    return [role for role in WORDED_ROLES[side] if role in rows.column_names]
+def roles_with_words(rows: pa.Table, side: str | None = None) -> list[str]:
+    """The string roles plus `tokens` and `messages`, of one side or by default of both."""
+    roles = WORDED_ROLES[side] if side else (*WORDED_ROLES["source"], *WORDED_ROLES["target"])
+    return [role for role in roles if role in rows.column_names]
 
 
-def word_counts(rows: pa.Table, role: str, *, at_most: bool = False) -> np.ndarray:
-    """Tokens between white space, or the words of a script without spaces if those are more.
-
-    Such words are estimated, by default at the fewest that the text may hold.
-    """
+def word_counts(rows: pa.Table, role: str, *, upper_bound: bool = False) -> np.ndarray:
+    """Each row's number of words. For scripts without spaces, a lower or upper bound on it."""
     texts = plain_text(rows, role)
     words = Words.of(texts)
     bounds = estimate_words(texts, words)
-    counts: np.ndarray = np.maximum(words.counts, bounds.most if at_most else bounds.fewest)
-    return counts
+    return np.asarray(np.maximum(words.counts, bounds.most if upper_bound else bounds.fewest))
 
 
-def flags(booleans: pa.Array) -> np.ndarray:
+def to_mask(booleans: pa.Array) -> np.ndarray:
     return np.asarray(booleans.fill_null(False).to_numpy(zero_copy_only=False))
 
 
@@ -55,13 +52,13 @@ def rewrite_role(rows: pa.Table, role: str, rewrite: Rewrite) -> pa.Table:
     """Rewrite each string of a role. `rewrite` never sees a null, and a null stays one."""
 
     def rewrite_valid(texts: pa.Array) -> pa.Array:
-        return rewrite_where(texts.cast(pa.string()), flags(texts.is_valid()), rewrite)
+        return rewrite_where(texts.cast(pa.string()), to_mask(texts.is_valid()), rewrite)
 
     column = rows[role].combine_chunks()
     if role == "tokens":
         before = column.flatten()
         after = rewrite_valid(before)
-        # A token that vanished would leave its tag with nothing to stand on.
+        # Keep a token that would become empty, because its tag still needs a token.
         column = regroup(column, pc.if_else(pc.equal(after, ""), before, after))
     elif role == "messages":
         messages = column.flatten()
@@ -86,13 +83,13 @@ def each_text(change: Callable[[str], str]) -> Rewrite:
 
 
 def marker_pattern(markers: Sequence[str]) -> re.Pattern[str]:
-    """Splits a text so that the markers that stand as words of their own come at odd places."""
+    """Matches markers that are whole words. Its `split` puts them at the odd indices."""
     choices = "|".join(map(re.escape, markers)) or "(?!)"
     return re.compile(rf"(?<!\S)({choices})(?!\S)")
 
 
 def around_markers(change: Callable[[str], str], markers: Sequence[str]) -> Callable[[str], str]:
-    """`change` for the text between markers only."""
+    """Wrap `change` so that it only applies to the text between markers."""
     if not markers:
         return change
     pattern = marker_pattern(markers)
@@ -108,6 +105,6 @@ def around_markers(change: Callable[[str], str], markers: Sequence[str]) -> Call
 def count_changed(before: pa.Table, after: pa.Table) -> int:
     """How many rows differ in their text."""
     changed = np.zeros(before.num_rows, bool)
-    for role in (*worded_roles(before, "source"), *worded_roles(before, "target")):
-        changed |= flags(pc.not_equal(plain_text(before, role), plain_text(after, role)))
+    for role in roles_with_words(before):
+        changed |= to_mask(pc.not_equal(plain_text(before, role), plain_text(after, role)))
     return int(changed.sum())

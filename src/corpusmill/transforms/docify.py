@@ -18,13 +18,13 @@ _NEWLINE = "｟newline｠"
 _JOINABLE = ("source", "target", "text")
 
 
-def _unjoinable(roles: Sequence[str]) -> str | None:
+def _role_error(roles: Sequence[str]) -> str | None:
     others = [role for role in roles if role not in _JOINABLE]
     return f"cannot join rows that have {others[0]}. Remove it." if others else None
 
 
 def _joined_inputs(rows: pa.Table, firsts: np.ndarray) -> pa.Array:
-    """The input hashes of all rows in each document, since any of them may be a test row's."""
+    """Each document's input hashes, which are needed to detect overlap with the test set."""
     bounds = np.append(firsts, len(rows))
     if JOINED_INPUTS not in rows.column_names:
         return pa.ListArray.from_arrays(bounds, rows["_input"].combine_chunks())
@@ -39,17 +39,17 @@ class Docify(Transform):
     at_inference = False
 
     doc_length: PositiveInt = 200
-    """The most tokens in a joined text, on either side."""
+    """Maximum number of tokens in a joined source or target."""
     max_context: NonNegativeInt = 1
-    """The most rows that join one row."""
+    """Maximum number of following rows that are appended to a row."""
 
     def specials(self, side: str) -> list[str]:
         return [_NEWLINE]
 
     def errors(self, roles: Sequence[str], earlier: Sequence[Transform]) -> list[str]:
-        # A task allows these two without every corpus having them, so `apply` has the last word.
-        if unjoinable := _unjoinable([r for r in roles if r not in ("features", "messages")]):
-            return [unjoinable]
+        # A task may allow these two roles without the corpus having them, so `apply` checks them.
+        if error := _role_error([r for r in roles if r not in ("features", "messages")]):
+            return [error]
         return [
             f"joins rows, so it must come before '{name_of(other)}'. Move it up."
             for other in earlier
@@ -58,8 +58,8 @@ class Docify(Transform):
 
     def apply(self, rows: pa.Table, context: Context) -> pa.Table:
         roles = roles_in(rows)
-        if unjoinable := _unjoinable(roles):
-            raise InputError(f"data.{context.corpus}: The transform 'docify' {unjoinable}")
+        if error := _role_error(roles):
+            raise InputError(f"data.{context.corpus}: The transform 'docify' {error}")
         firsts = self._first_rows(np.stack([word_counts(rows, role) for role in roles], axis=1))
         documents = rows.take(firsts)
         for role in roles:
@@ -73,13 +73,13 @@ class Docify(Transform):
     def _first_rows(self, lengths: np.ndarray) -> np.ndarray:
         firsts = []
         totals: list[int] = []
-        room = 0
+        slots = 0
         for number, row in enumerate(lengths.tolist()):
-            if room and all(row):
+            if slots and all(row):
                 totals = [total + 1 + length for total, length in zip(totals, row, strict=True)]
                 if max(totals) <= self.doc_length:
-                    room -= 1
+                    slots -= 1
                     continue
             firsts.append(number)
-            totals, room = row, self.max_context if all(row) else 0
+            totals, slots = row, self.max_context if all(row) else 0
         return np.array(firsts, np.int64)

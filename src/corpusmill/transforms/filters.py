@@ -1,6 +1,4 @@
-"""Dropping rows by their length, and repeats."""
-
-from collections.abc import Iterator
+"""Dropping rows that are too long, too short or duplicated."""
 
 import numpy as np
 import pyarrow as pa
@@ -8,63 +6,54 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from corpusmill.data.hashing import row_hashes
 from corpusmill.transforms.base import Context, Transform
-from corpusmill.transforms.columns import roles_in, with_column, word_counts, worded_roles
+from corpusmill.transforms.columns import roles_in, roles_with_words, with_column, word_counts
 from corpusmill.transforms.simple import Filter
 
 
-def _lengths(
-    rows: pa.Table, source: int, target: int, *, at_most: bool = False
-) -> Iterator[tuple[np.ndarray, int]]:
-    """The token counts of each role, with the limit of its side."""
-    for side, limit in (("source", source), ("target", target)):
-        for role in worded_roles(rows, side):
-            yield word_counts(rows, role, at_most=at_most), limit
-
-
 class FilterTooLong(Filter):
-    """Drops rows in which a text has more tokens than its side allows."""
+    """Drops rows whose source or target has too many tokens."""
 
     version = 2
 
     src_seq_length: PositiveInt = 200
-    """The most tokens in a source text."""
+    """Maximum number of tokens in a source text."""
     tgt_seq_length: PositiveInt = 200
-    """The most tokens in a target text."""
+    """Maximum number of tokens in a target text."""
 
     def keeps(self, rows: pa.Table) -> np.ndarray:
         keep = np.ones(rows.num_rows, bool)
-        for lengths, limit in _lengths(rows, self.src_seq_length, self.tgt_seq_length):
-            keep &= lengths <= limit
+        for side, limit in (("source", self.src_seq_length), ("target", self.tgt_seq_length)):
+            for role in roles_with_words(rows, side):
+                keep &= word_counts(rows, role) <= limit
         return keep
 
 
 class FilterTooShort(Filter):
-    """Drops rows in which a text has fewer tokens than its side needs."""
+    """Drops rows whose source or target has too few tokens."""
 
     version = 2
 
     src_seq_length: NonNegativeInt = 1
-    """The fewest tokens in a source text."""
+    """Minimum number of tokens in a source text."""
     tgt_seq_length: NonNegativeInt = 1
-    """The fewest tokens in a target text."""
+    """Minimum number of tokens in a target text."""
 
     def keeps(self, rows: pa.Table) -> np.ndarray:
         keep = np.ones(rows.num_rows, bool)
-        for lengths, limit in _lengths(
-            rows, self.src_seq_length, self.tgt_seq_length, at_most=True
-        ):
-            keep &= lengths >= limit
+        for side, limit in (("source", self.src_seq_length), ("target", self.tgt_seq_length)):
+            for role in roles_with_words(rows, side):
+                keep &= word_counts(rows, role, upper_bound=True) >= limit
         return keep
 
 
 class Dedupe(Transform):
-    """Drops rows that repeat an earlier row in every role."""
+    """Drops rows that are exact duplicates of an earlier row."""
 
     breaks = ()
     at_inference = False
 
     def apply(self, rows: pa.Table, context: Context) -> pa.Table:
-        # A batch cannot tell what other batches hold, so the transform step does the dropping.
+        # Duplicates span batches, so this only adds hashes. The transform step drops the rows.
         if context.random:
             return rows
         hashes = pa.array(row_hashes(rows, roles_in(rows)))

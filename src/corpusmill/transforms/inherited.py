@@ -1,6 +1,6 @@
-"""Entries that a job adds to its recipe for an exported base or teacher.
+"""Transforms that are added to a recipe when its base model or teacher is a corpusmill export.
 
-They name the export and hold no path into a store, so a worker on any machine can load them.
+They refer to a registered export by name and not by local path, so any worker can load them.
 """
 
 from collections.abc import Sequence
@@ -16,35 +16,32 @@ from corpusmill.transforms.columns import with_column
 from corpusmill.transforms.shipping import SHIPPED, load_transform
 
 RAW = "_raw_"
-"""Before a role, the column with its text as it was read."""
+"""Prefix of the columns that hold a role's text before any transform."""
 TEACHER_CORPUS = "_corpus_of_teacher"
 
 _fetched: dict[tuple[Path, str], Path] = {}
 
 
 class Inherited(Transform):
-    """Stands for a transform of an export. A Pipe runs that one in its place."""
+    """A reference to a transform saved in an export. `Pipe` replaces it with that transform."""
 
     saved: dict[str, Any]
-    """As the export's card describes it."""
+    """The transform's entry in the export's `ExportConfig`."""
     export: str
-    """The export's folder, or for a registered model the name of its artifact."""
+    """The export's absolute path or, for a registered model, the name of its artifact."""
 
     def load(self) -> Transform:
-        return load_transform(self.saved, self._shipped_files())
+        if Path(self.export).is_absolute():
+            return load_transform(self.saved, Path(self.export, SHIPPED))
+        store = Store.from_environment()
+        # Pipes are built very often, so avoid a request to the object store each time.
+        key = store.root, self.export
+        if key not in _fetched or not _fetched[key].is_dir():
+            _fetched[key] = store.open(self.export).fetch(f"model/{SHIPPED}")
+        return load_transform(self.saved, _fetched[key])
 
     def apply(self, rows: pa.Table, context: Context) -> pa.Table:
         return self.load().apply(rows, context)
-
-    def _shipped_files(self) -> Path:
-        if Path(self.export).is_absolute():
-            return Path(self.export, SHIPPED)
-        store = Store.from_environment()
-        # Every use of a recipe builds its pipes, which must not ask an object store each time.
-        place = store.root, self.export
-        if place not in _fetched or not _fetched[place].is_dir():
-            _fetched[place] = store.open(self.export).fetch(f"model/{SHIPPED}")
-        return _fetched[place]
 
 
 class KeepForTeacher(Transform):
@@ -53,7 +50,7 @@ class KeepForTeacher(Transform):
     at_inference = False
 
     corpus: str
-    """The teacher's corpus whose transforms suit these rows."""
+    """The corpus in the teacher's export whose transforms apply to these rows."""
 
     def errors(self, roles: Sequence[str], earlier: Sequence[Transform]) -> list[str]:
         return []

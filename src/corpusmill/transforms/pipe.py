@@ -19,6 +19,7 @@ from corpusmill.utils.plugins import plugin_source_digest
 from corpusmill.vocab import Vocab
 from corpusmill.vocab.words import SIDES
 
+# Prefix of the columns that hold the text as it was before the first random transform.
 _CLEAN = "_clean_"
 _SEED = "_noise_seed"
 
@@ -26,18 +27,22 @@ _SEED = "_noise_seed"
 class Prepared(NamedTuple):
     rows: pa.Table
     statistics: list[Counter[str]]
-    """For each transform of the list, what it did to this batch."""
+    """For each transform, its counters for this batch."""
     dropped: list[pa.Table]
-    """For each transform, the first few rows that it removed, as they stood then."""
+    """For each transform, the first few rows that it dropped."""
+
+    def without(self, column: str) -> Self:
+        present = column in self.rows.column_names
+        return self._replace(rows=self.rows.drop_columns(column)) if present else self
 
 
 class Pipe:
-    """Transforms in order. It keeps no state, so threads may share one."""
+    """A corpus's transforms, in order. It has no mutable state, so it is thread-safe."""
 
     def __init__(
         self, transforms: Sequence[Transform], corpus: str, vocab: Vocab | None = None
     ) -> None:
-        # The pieces of an inherited transform are those that the base's own tokenizer expects.
+        # Inherited transforms do not count: the base model's tokenizer expects their subwords.
         self.splits_words = any(transform.splits_words for transform in transforms)
         transforms = [each.load() if isinstance(each, Inherited) else each for each in transforms]
         self.transforms = tuple(transforms)
@@ -47,75 +52,61 @@ class Pipe:
         self.is_random = any(transform.is_random for transform in transforms)
         self.needs_vocab = any(each.needs_vocab and each.is_random for each in transforms)
         self._first_random = next(
-            (place for place, each in enumerate(transforms) if each.is_random), len(transforms)
+            (index for index, each in enumerate(transforms) if each.is_random), len(transforms)
         )
 
     def shipped(self) -> Self:
-        """Only the transforms that run outside training too."""
+        """A pipe of only the transforms that also run at inference."""
         return type(self)([each for each in self.transforms if each.at_inference], self.corpus)
 
     def specials(self) -> dict[str, list[str]]:
         return {side: _specials(self.transforms, side) for side in SIDES}
 
     def errors(self, roles: Sequence[str]) -> list[str]:
-        """Why the list is unfit for rows with these roles; empty if it is fit."""
+        """Why the transforms cannot run on rows with these roles; empty if they can."""
         return [
-            f"The transform '{self.names[place]}' {error}"
-            for place, transform in enumerate(self.transforms)
-            for error in transform.errors(roles, self.transforms[:place])
+            f"The transform '{self.names[index]}' {error}"
+            for index, transform in enumerate(self.transforms)
+            for error in transform.errors(roles, self.transforms[:index])
         ]
 
-    def fingerprint(self, part: Literal["fixed", "noise"]) -> list[dict[str, Any]]:
-        """All that can change the result of `prepare` ("fixed") or of `noise`, as JSON."""
-        chosen = self.transforms if part == "fixed" else self.transforms[self._first_random :]
-        return [_fingerprint(transform, part == "noise") for transform in chosen]
+    def fingerprint(self, stage: Literal["fixed", "noise"]) -> list[dict[str, Any]]:
+        """Everything that affects `prepare` ("fixed") or `noise`, as JSON for a cache key."""
+        chosen = self.transforms if stage == "fixed" else self.transforms[self._first_random :]
+        return [_fingerprint(transform, stage == "noise") for transform in chosen]
 
     def prepare(self, rows: pa.Table) -> Prepared:
-        """The whole list with randomness off, keeping what `noise` starts from."""
-        # A recipe tells which roles the task allows; only now is it known which the rows have.
+        """Run all transforms without randomness, and keep the columns that `noise` needs."""
+        # The recipe was checked against the roles that the task allows; these are the real ones.
         if errors := self.errors(roles_in(rows)):
             raise InputError(f"data.{self.corpus}: {errors[0]}")
-        head = self._run(self._with_original(rows), range(self._first_random))
-        rows = head.rows
-        if self.is_random:
-            for role in roles_in(rows):
-                rows = with_column(rows, _CLEAN + role, rows[role])
-        tail = self._run(rows, range(self._first_random, len(self.transforms)))
-        return Prepared(
-            tail.rows if self.is_random else _without(tail.rows, ORIGINAL_SOURCE),
-            head.statistics + tail.statistics,
-            head.dropped + tail.dropped,
-        )
+        indices = range(len(self.transforms))
+        result = self._run(self._with_original(rows), indices, backup=True)
+        return result if self.is_random else result.without(ORIGINAL_SOURCE)
 
     def noise(self, rows: pa.Table, seeds: np.ndarray) -> Prepared:
-        """Prepared rows, redone from the first random transform with one seed for each row."""
+        """Rerun prepared rows from the first random transform on, with one seed per row."""
         if self.needs_vocab and self.vocab is None:
             raise ValueError(f"The noise of the corpus '{self.corpus}' needs a vocabulary.")
-        untouched = range(self._first_random)
-        statistics: list[Counter[str]] = [Counter() for _ in untouched]
-        dropped = [rows.slice(0, 0) for _ in untouched]
         if not self.is_random:
-            return Prepared(rows, statistics, dropped)
+            return self._run(rows, ())
         for name in rows.column_names:
             if name.startswith(_CLEAN):
                 rows = with_column(rows, name.removeprefix(_CLEAN), rows[name])
         rows = with_column(rows, _SEED, pa.array(np.asarray(seeds, np.uint64)))
-        tail = self._run(rows, range(self._first_random, len(self.transforms)))
-        return Prepared(
-            _without(tail.rows, _SEED), statistics + tail.statistics, dropped + tail.dropped
-        )
+        return self._run(rows, range(self._first_random, len(self.transforms))).without(_SEED)
 
     def infer(self, rows: pa.Table) -> pa.Table:
-        """Rows as a model takes them outside training: none is dropped, merged or noised."""
-        places = [place for place, each in enumerate(self.transforms) if each.at_inference]
-        result = self._run(self._with_original(rows), places, may_drop=False)
-        return _without(result.rows, ORIGINAL_SOURCE)
+        """Transform rows for inference, which never drops, merges or adds noise to them."""
+        indices = [index for index, each in enumerate(self.transforms) if each.at_inference]
+        result = self._run(self._with_original(rows), indices, may_drop=False)
+        return result.without(ORIGINAL_SOURCE).rows
 
     def undo(self, texts: list[str]) -> list[str]:
-        """A model's outputs as plain text."""
-        for place, transform in reversed(list(enumerate(self.transforms))):
+        """Reverse the transforms on a model's outputs."""
+        for index, transform in reversed(list(enumerate(self.transforms))):
             if transform.at_inference:
-                texts = transform.undo(texts, self._markers(place, in_training=False))
+                texts = transform.undo(texts, self._markers(index, in_training=False))
         return texts
 
     def save(self, folder: Path) -> list[dict[str, Any]]:
@@ -131,28 +122,35 @@ class Pipe:
             return with_column(rows, ORIGINAL_SOURCE, rows["source"])
         return rows
 
-    def _markers(self, place: int, *, in_training: bool) -> list[str]:
-        earlier = [each for each in self.transforms[:place] if in_training or each.at_inference]
+    def _markers(self, index: int, *, in_training: bool) -> list[str]:
+        earlier = [each for each in self.transforms[:index] if in_training or each.at_inference]
         return _specials(earlier, *SIDES)
 
-    def _run(self, rows: pa.Table, places: Sequence[int], *, may_drop: bool = True) -> Prepared:
-        statistics, dropped = [], []
-        for place in places:
+    def _run(
+        self, rows: pa.Table, indices: Sequence[int], may_drop: bool = True, backup: bool = False
+    ) -> Prepared:
+        """With `backup`, the text is copied to `_CLEAN` columns before any random transform."""
+        statistics: list[Counter[str]] = [Counter() for _ in self.transforms]
+        dropped = [rows.slice(0, 0)] * len(self.transforms)
+        for index in indices:
+            if backup and index == self._first_random:
+                for role in roles_in(rows):
+                    rows = with_column(rows, _CLEAN + role, rows[role])
             random = None
             if _SEED in rows.column_names:
-                # Counted from the first random one, as the fingerprint of the noise is.
-                random = RowRandom(rows[_SEED].to_numpy()).fork(str(place - self._first_random))
-            markers = self._markers(place, in_training=may_drop)
-            context = Context(self.corpus, place, markers, self.vocab, random, may_drop)
+                # The index is relative, because earlier transforms are not in the noise's key.
+                random = RowRandom(rows[_SEED].to_numpy()).fork(str(index - self._first_random))
+            markers = self._markers(index, in_training=may_drop)
+            context = Context(self.corpus, index, markers, self.vocab, random, may_drop)
             before = rows
-            rows = self.transforms[place].apply(rows, context)
-            self._check(place, before, rows, context)
-            statistics.append(+context.statistics)
-            dropped.append(before.slice(0, 0) if context.dropped is None else context.dropped)
+            rows = self.transforms[index].apply(rows, context)
+            self._check(index, before, rows, context)
+            statistics[index] = +context.statistics
+            dropped[index] = before.slice(0, 0) if context.dropped is None else context.dropped
         return Prepared(rows, statistics, dropped)
 
-    def _check(self, place: int, before: pa.Table, after: pa.Table, context: Context) -> None:
-        """Hold a plug-in to the rule that nothing goes missing uncounted."""
+    def _check(self, index: int, before: pa.Table, after: pa.Table, context: Context) -> None:
+        """Check that a transform kept all columns, and counted every row that it removed."""
         removed = context.statistics["dropped"] + context.statistics["merged"]
         if (
             not isinstance(after, pa.Table)
@@ -160,7 +158,7 @@ class Pipe:
             or not set(before.column_names) <= set(after.column_names)
         ):
             raise InputError(
-                f"The transform '{self.names[place]}' must return a table with all the columns "
+                f"The transform '{self.names[index]}' must return a table with all the columns "
                 "and rows that it was given. To drop rows, return context.keep(rows, mask)."
             )
 
@@ -170,16 +168,12 @@ def _specials(transforms: Sequence[Transform], *sides: str) -> list[str]:
     return list(dict.fromkeys(declared))
 
 
-def _without(rows: pa.Table, name: str) -> pa.Table:
-    return rows.drop_columns(name) if name in rows.column_names else rows
-
-
 def _fingerprint(transform: Transform, with_noise: bool) -> dict[str, Any]:
     options = options_for_key(transform, () if with_noise else transform.noise_options)
     key = Key(name_of(transform), transform.version, options, libraries=transform.libraries())
     return {
         "name": key.step,
-        **{part: key.description[part] for part in ("version", "settings", "libraries")},
+        **{field: key.description[field] for field in ("version", "settings", "libraries")},
         "random": transform.is_random,
         "specials": [transform.specials(side) for side in SIDES],
         "source": plugin_source_digest(type(transform)),

@@ -1,21 +1,23 @@
-"""Randomness that depends on a row's seed alone, never on its batch, thread or process."""
+"""Random numbers that depend only on a row's seed, not on its batch, thread or process."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from corpusmill.transforms.ragged import positions
+
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
 class RowRandom:
-    """A SplitMix64 sequence for each row, read by position so that all rows draw at once."""
+    """One SplitMix64 sequence per row. It has no state, so all rows can be drawn at once."""
 
     seeds: np.ndarray
 
     def fork(self, purpose: str) -> "RowRandom":
-        """Independent sequences. Without a fork, a second draw repeats the first."""
+        """Derive independent sequences. Drawing twice without a fork gives the same numbers."""
         return RowRandom(_mix(self.seeds ^ np.uint64(xxh3_64_intdigest(purpose.encode()))))
 
     def uniform(self) -> np.ndarray:
@@ -38,14 +40,7 @@ class RowRandom:
 
     def choose(self, counts: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """The indices of `wanted[i]` distinct items of row i, in random order, row after row."""
-        chosen: np.ndarray = self.permutation(counts)[positions(counts) < wanted.repeat(counts)]
-        return chosen
-
-
-def positions(counts: np.ndarray) -> np.ndarray:
-    """Each item's place in its row: 0 1 0 1 2 for the counts 2 and 3."""
-    places: np.ndarray = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
-    return places
+        return np.asarray(self.permutation(counts)[positions(counts) < wanted.repeat(counts)])
 
 
 def _mix(state: np.ndarray) -> np.ndarray:

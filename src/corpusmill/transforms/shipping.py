@@ -1,37 +1,36 @@
-"""A transform inside an exported model: its options, its files and a plug-in's source."""
+"""Saving a transform with an exported model: its options, its files and a plug-in's source."""
 
-import importlib.util
 import inspect
 import shutil
 import sys
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from corpusmill.transforms.base import (
-    REGISTRY,
-    Transform,
-    build_transform,
-    name_of,
-    options_for_export,
-)
+from corpusmill.transforms.base import REGISTRY, Transform, build_transform, file_names, name_of
 from corpusmill.utils.digests import digest_file
 from corpusmill.utils.errors import InputError
+from corpusmill.utils.named_files import replace_files
 from corpusmill.utils.plugins import plugin_source_digest
 
 SHIPPED = "corpusmill"
-"""The sub-folder of an export that holds its card and the files of its transforms."""
+"""The sub-folder of an export that holds its `ExportConfig` and the files of its transforms."""
 _FORMAT = 1
 
 
 def save_transform(transform: Transform, folder: Path) -> dict[str, Any]:
+    copies = {}
+    for name in file_names(transform):
+        # A plug-in's string option only counts as a path if it contains a dot or a slash.
+        copies[str(name)] = ("./" if isinstance(name, str) else "") + _copy(Path(name), folder)
     # Defaults are written out, so that a later release's defaults cannot change this model.
-    options = options_for_export(transform, lambda path: _copy(path, folder))
+    options = replace_files(transform.model_dump(mode="json"), copies)
     saved: dict[str, Any] = {"format": _FORMAT, "name": name_of(transform), "options": options}
-    unit = type(transform)
-    # An entry point's code does not ship, but a change to it must still make a different model.
-    saved["source_digest"] = plugin_source_digest(unit)
-    if ":" in name_of(transform) and not unit.__module__.startswith("corpusmill."):
-        saved |= {"source": _copy(Path(inspect.getfile(unit)), folder), "class": unit.__name__}
+    cls = type(transform)
+    # An entry point's code is not exported, but editing it must still change the model's digest.
+    saved["source_digest"] = plugin_source_digest(cls)
+    if ":" in name_of(transform) and not cls.__module__.startswith("corpusmill."):
+        saved |= {"source": _copy(Path(inspect.getfile(cls)), folder), "class": cls.__name__}
     return saved
 
 
@@ -40,16 +39,16 @@ def load_transform(saved: dict[str, Any], folder: Path) -> Transform:
         raise InputError(f"{folder} was written by a later release. Upgrade corpusmill.")
     name = saved["name"]
     if "source" not in saved:
-        unit = REGISTRY.find(name)
+        cls = REGISTRY.find(name)
     else:
         try:
-            unit = getattr(_import_file(folder / saved["source"]), saved["class"])
+            cls = getattr(_import_file(folder / saved["source"]), saved["class"])
         except ImportError as error:
             raise InputError(
                 f"The model's transform '{name}' cannot be loaded: {error}. Only its own file "
-                "ships with the model, so install what it imports."
+                "is saved with the model, so install what it imports."
             ) from error
-    return build_transform(unit, name, saved["options"], folder)
+    return build_transform(cls, name, saved["options"], folder)
 
 
 def _copy(path: Path, folder: Path) -> str:
@@ -59,19 +58,18 @@ def _copy(path: Path, folder: Path) -> str:
     return name
 
 
-def _import_file(path: Path) -> object:
-    """Under a name made from its content, so that two models' versions of it can both be live."""
+def _import_file(path: Path) -> ModuleType:
+    """The module is named after its content, so two models can load different versions of it."""
     name = f"shipped_transform_{digest_file(path)[:16]}"
     if name not in sys.modules:
-        module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None))
+        module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
-        sys.modules[name] = module
         try:
             # The import system would leave a __pycache__ in a folder that must not change.
             exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
         except BaseException:
             del sys.modules[name]
             raise
-    # The folder that it first came from may be gone, and keys and exports read this file.
+    # Cache keys and exports read this file, and the folder of the first import may be gone.
     sys.modules[name].__file__ = str(path)
     return sys.modules[name]

@@ -1,4 +1,4 @@
-"""Bases that leave a transform's author one decision to write."""
+"""Base classes for transforms that need only one small method."""
 
 from abc import abstractmethod
 from random import Random
@@ -7,17 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from corpusmill.transforms import columns
 from corpusmill.transforms.base import Context, Transform
-from corpusmill.transforms.columns import (
-    around_markers,
-    count_changed,
-    each_text,
-    rewrite_role,
-    roles_in,
-    with_column,
-    worded_roles,
-)
-from corpusmill.vocab.words import SIDES
 
 
 class TextTransform(Transform):
@@ -27,20 +18,19 @@ class TextTransform(Transform):
 
     @abstractmethod
     def change(self, text: str) -> str:
-        """Markers that earlier transforms wrote are kept out of `text`."""
+        """Return the new text. `text` never contains special tokens from earlier transforms."""
 
     def apply(self, rows: pa.Table, context: Context) -> pa.Table:
         before = rows
-        rewrite = each_text(around_markers(self.change, context.markers))
-        for side in SIDES:
-            for role in worded_roles(rows, side):
-                rows = rewrite_role(rows, role, rewrite)
-        context.statistics["changed"] += count_changed(before, rows)
+        rewrite = columns.each_text(columns.around_markers(self.change, context.markers))
+        for role in columns.roles_with_words(rows):
+            rows = columns.rewrite_role(rows, role, rewrite)
+        context.statistics["changed"] += columns.count_changed(before, rows)
         return rows
 
 
 class RowTransform(Transform):
-    """Changes or drops one row at a time. It sees all roles, so is trusted to keep them fit."""
+    """Changes or drops one row at a time. It must keep the row's roles consistent."""
 
     breaks = ()
 
@@ -52,7 +42,7 @@ class RowTransform(Transform):
         """
 
     def apply(self, rows: pa.Table, context: Context) -> pa.Table:
-        roles = roles_in(rows)
+        roles = columns.roles_in(rows)
         seeds = context.random.seeds.tolist() if context.random and self.is_random else None
         results = [
             self.change(row, Random(seeds[number]) if seeds else None)
@@ -62,7 +52,8 @@ class RowTransform(Transform):
         originals = rows.select(roles).to_pylist()
         merged = [old | (new or {}) for old, new in zip(originals, results, strict=True)]
         for role in roles:
-            rows = with_column(rows, role, pa.array([row[role] for row in merged], rows[role].type))
+            values = pa.array([row[role] for row in merged], rows[role].type)
+            rows = columns.with_column(rows, role, values)
         context.statistics["changed"] += sum(map(dict.__ne__, originals, merged))
         return context.keep(rows, np.array([new is not None for new in results], bool))
 
@@ -75,7 +66,7 @@ class Filter(Transform):
 
     @abstractmethod
     def keeps(self, rows: pa.Table) -> np.ndarray:
-        """True for each row that stays."""
+        """True for each row to keep."""
 
     def apply(self, rows: pa.Table, context: Context) -> pa.Table:
         return context.keep(rows, np.asarray(self.keeps(rows), bool))

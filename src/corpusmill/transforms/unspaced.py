@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from corpusmill.vocab.words import Words
 
-# The letters of each group of scripts, and the fewest and the most of them that stand for one
-# word of a translation into a language with spaces.
+# For each group of scripts: its letters, and the minimum and maximum number of them that
+# correspond to one word in a language with spaces.
 _LETTERS_PER_WORD = {
     # Han
     "\u3005-\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af": (1.0, 2.5),
@@ -21,7 +21,7 @@ _LETTERS_PER_WORD = {
     "\u0f00-\u109f": (4.0, 12.0),
 }
 LETTERS = "".join(_LETTERS_PER_WORD)
-"""The inside of a character class, for both `re` and Arrow."""
+"""The contents of a regex character class, valid for both `re` and Arrow."""
 
 
 class WordCounts(NamedTuple):
@@ -36,13 +36,13 @@ class WordCounts(NamedTuple):
 def estimate_words(texts: pa.Array, words: Words) -> WordCounts:
     unspaced = np.zeros(len(texts), bool)
     data = np.frombuffer(words.data, np.uint8)
-    # Most batches hold no such letter, which their lead bytes show faster than a pattern does.
+    # Most batches have no such letter, and checking UTF-8 lead bytes is faster than a regex.
     if data.max(initial=0) >= 0xE0 and ((data >= 0xE0) & (data != 0xE2)).any():
         unspaced = pc.match_substring_regex(texts, f"[{LETTERS}]").to_numpy(zero_copy_only=False)
     if not unspaced.any():
         return WordCounts(words.counts, words.counts, unspaced)
     chosen = texts.filter(unspaced)
-    # Names, numbers and other words in scripts with spaces, but not the punctuation between.
+    # Count the remaining words, such as Latin names and numbers, but not bare punctuation.
     others = Words.of(pc.replace_substring_regex(chosen, f"[{LETTERS}]+", " "))
     has_letters = pc.match_substring_regex(others.flat, r"[\pL\pN]").to_numpy(zero_copy_only=False)
     fewest, most = words.counts.astype(float), words.counts.astype(float)

@@ -9,17 +9,13 @@ import pyarrow.compute as pc
 
 from corpusmill.utils.errors import InputError
 from corpusmill.vocab.settings import VocabSettings
-from corpusmill.vocab.words import Words, plain_text
+from corpusmill.vocab.words import Words
 
 logger = logging.getLogger(__name__)
 
 COUNTS = pa.schema({"token": pa.string(), "count": pa.int64()})
-# Ties go by UTF-8 bytes, which is how Arrow compares strings.
+# Ties are broken by UTF-8 bytes, which is how Arrow compares strings.
 MOST_FREQUENT_FIRST = [("count", "descending"), ("token", "ascending")]
-
-
-def count_words(rows: pa.Table, roles: Sequence[str]) -> pa.Table:
-    return tally([Words.of(plain_text(rows, role)) for role in roles])
 
 
 def tally(columns: Sequence[Words]) -> pa.Table:
@@ -28,7 +24,7 @@ def tally(columns: Sequence[Words]) -> pa.Table:
 
 
 def merge_counts(tables: Iterable[pa.Table]) -> pa.Table:
-    """The sum, in no order."""
+    """Sum the counts of equal tokens. The result is not sorted."""
     sums = pa.concat_tables(tables).group_by("token", use_threads=False)
     summed = sums.aggregate([("count", "sum")])
     return pa.Table.from_arrays([summed["token"], summed["count_sum"]], schema=COUNTS)
@@ -38,18 +34,22 @@ def without(counts: pa.Table, tokens: Sequence[str]) -> pa.Table:
     return counts.filter(pc.invert(pc.is_in(counts["token"], pa.array(tokens, pa.string()))))
 
 
-def select_words(pieces: Iterable[pa.Table], settings: VocabSettings) -> Iterator[pa.Table]:
-    """The words of the vocabulary, from counts that come most frequent first. Reads them all."""
+def select_words(tables: Iterable[pa.Table], settings: VocabSettings) -> Iterator[pa.Table]:
+    """Apply the frequency limits and `top_k` to counts that are sorted by descending count."""
     counted = in_range = 0
     reserved = pa.array(settings.specials, pa.string())
-    for counts in pieces:
+    for counts in tables:
         counted += counts.num_rows
         counts = counts.filter(pc.greater_equal(counts["count"], settings.min_freq))
         if settings.max_freq is not None:
             counts = counts.filter(pc.less_equal(counts["count"], settings.max_freq))
-        if clashes := counts["token"].filter(pc.is_in(counts["token"], reserved)).to_pylist():
+        if (
+            reserved_words := counts["token"]
+            .filter(pc.is_in(counts["token"], reserved))
+            .to_pylist()
+        ):
             raise InputError(
-                f"The special token {clashes[0]!r} is also a word in the data. "
+                f"The special token {reserved_words[0]!r} is also a word in the data. "
                 "Take it out of vocab.specials, or out of the data."
             )
         yield counts.slice(0, settings.top_k and max(settings.top_k - in_range, 0))
@@ -58,15 +58,13 @@ def select_words(pieces: Iterable[pa.Table], settings: VocabSettings) -> Iterato
         logger.warning("No word's count lies between vocab.min_freq and vocab.max_freq.")
 
 
-def write_counts(pieces: Iterable[pa.Table], path: Path) -> int:
-    """Writes `token<TAB>count` lines, and returns how many."""
+def write_counts(tables: Iterable[pa.Table], path: Path) -> int:
+    """Write `token<TAB>count` lines, and return how many."""
     written = 0
     with path.open("w", encoding="utf-8", newline="\n") as file:
-        for batch in (batch for counts in pieces for batch in counts.to_batches(100_000)):
-            joined = pc.binary_join_element_wise(
-                batch["token"], batch["count"].cast("string"), "\t"
-            )
-            lines = joined.to_pylist()
+        for batch in (batch for table in tables for batch in table.to_batches(100_000)):
+            counts = batch["count"].cast("string")
+            lines = pc.binary_join_element_wise(batch["token"], counts, "\t").to_pylist()
             # A first word that starts with U+FEFF would be taken for a byte order mark on reading.
             if not written and lines and lines[0].startswith("\ufeff"):
                 file.write("\ufeff")

@@ -8,24 +8,24 @@ from corpusmill.config.settings import LocalFile, Settings
 
 
 class VocabSettings(Settings):
-    """Which of the training words make up the vocabulary."""
+    """Which words of the training data make up the vocabulary."""
 
     min_freq: NonNegativeInt = 1
     """Leave out words seen fewer times than this."""
     max_freq: NonNegativeInt | None = None
     """Leave out words seen more times than this."""
     top_k: PositiveInt | None = None
-    """Keep this many of the most frequent words. Specials are not counted."""
+    """Keep only this many of the most frequent words, not counting special tokens."""
     specials: tuple[str, ...] = ()
-    """Tokens to reserve, besides those that the transforms declare."""
+    """Special tokens to reserve, in addition to those that the transforms declare."""
     special_first: bool = True
-    """Give the specials the first ids rather than the last."""
+    """Give the special tokens the first ids instead of the last."""
     columns: tuple[str, ...] = ()
-    """The roles to count, such as `source`. None given means all that hold text."""
+    """The roles to count words in, such as `source`. By default, all that hold text."""
     shared: bool = False
-    """Let noise draw from the words of both sides, rather than from each side's own."""
+    """Let noise transforms draw random words from both sides instead of only the same side."""
     file: LocalFile | None = None
-    """Take the words from this file, in its order: one a line, or `token<TAB>count`."""
+    """Read the vocabulary from this file, in order. Each line is `token` or `token<TAB>count`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

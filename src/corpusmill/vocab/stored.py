@@ -1,4 +1,4 @@
-"""The vocabulary as the vocab step stores it."""
+"""Loading the vocabulary from the vocab step's artifact."""
 
 from corpusmill.store import Artifact
 from corpusmill.vocab.vocab import Vocab
@@ -6,7 +6,7 @@ from corpusmill.vocab.words import SIDES
 
 LAYOUT = "vocab.json"
 VOCAB_FILES = (LAYOUT, "shared.vocab", "source.vocab", "target.vocab")
-"""What `load_vocab` reads. A side without words has no file."""
+"""The files that `load_vocab` reads. A side without words has no file."""
 
 
 def load_vocab(artifact: Artifact) -> Vocab:

@@ -15,28 +15,28 @@ from corpusmill.vocab.counting import COUNTS, MOST_FREQUENT_FIRST, merge_counts
 
 WORDS_IN_MEMORY = 500_000
 _GROUPS_IN_A_RUN = 64
-# Few words are this frequent: by Zipf's law, about one in this many.
+# Words with at least this count are sorted in memory. By Zipf's law, about 1 in 64 words are.
 _FREQUENT = 64
 
 
 def sum_counts(tables: Iterable[pa.Table], scratch: Path) -> Iterator[pa.Table]:
-    """The sum in pieces, most frequent first. What does not fit in memory waits in `scratch`."""
-    with tempfile.TemporaryDirectory(dir=scratch) as private:
-        folder = Path(private)
-        # Equal counts go by the alphabet, so a pile of them is in order as it is dealt.
-        piled = (
+    """Yield the summed counts in chunks, most frequent first. `scratch` takes temporary files."""
+    with tempfile.TemporaryDirectory(dir=scratch) as temporary:
+        folder = Path(temporary)
+        # Bucket the words by count. They arrive alphabetically, so each bucket is already sorted.
+        bucketed = (
             (words, -np.minimum(words["count"].to_numpy(), _FREQUENT))
             for words in _alphabetical(tables, folder)
         )
-        for bucket, pieces in partition(piled, folder):
+        for bucket, chunks in partition(bucketed, folder):
             if bucket == -_FREQUENT:
-                yield pa.concat_tables(pieces).sort_by(MOST_FREQUENT_FIRST)
+                yield pa.concat_tables(chunks).sort_by(MOST_FREQUENT_FIRST)
             else:
-                yield from pieces
+                yield from chunks
 
 
 def _alphabetical(tables: Iterable[pa.Table], folder: Path) -> Iterator[pa.Table]:
-    """Writes sorted runs, then adds up one stretch of the alphabet at a time from all of them."""
+    """An external merge sort: write sorted runs, then sum one range of tokens at a time."""
     runs: list[Path] = []
     firsts: list[str] = []
     group = max(WORDS_IN_MEMORY // _GROUPS_IN_A_RUN, 1)
@@ -44,14 +44,14 @@ def _alphabetical(tables: Iterable[pa.Table], folder: Path) -> Iterator[pa.Table
         runs.append(folder / f"run-{len(runs)}")
         pq.write_table(run, runs[-1], row_group_size=group, use_dictionary=False, compression="lz4")
         firsts += run["token"].take(np.arange(0, len(run), group)).to_pylist()
-    # Python orders by code point and Arrow by UTF-8 bytes, which comes to the same.
+    # Python sorts by code point and Arrow by UTF-8 bytes, which gives the same order.
     bounds = sorted(set(sorted(firsts)[::_GROUPS_IN_A_RUN]))
     for low, high in pairwise([*bounds, None]):
         within = pc.field("token") >= low
         within = within if high is None else within & (pc.field("token") < high)
-        # Parquet's statistics spare reading the row groups outside the stretch.
-        parts = [pq.read_table(run, filters=within, use_threads=False) for run in runs]
-        yield parts[0] if len(parts) == 1 else merge_counts(parts).sort_by("token")
+        # Parquet's statistics let the filter skip row groups outside the range.
+        slices = [pq.read_table(run, filters=within, use_threads=False) for run in runs]
+        yield slices[0] if len(slices) == 1 else merge_counts(slices).sort_by("token")
 
 
 def _partial_sums(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -12,18 +12,13 @@ import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from corpusmill.utils.errors import InputError, suggest
-from corpusmill.vocab.counting import (
-    COUNTS,
-    MOST_FREQUENT_FIRST,
-    count_words,
-    select_words,
-    write_counts,
-)
+from corpusmill.vocab.counting import COUNTS, MOST_FREQUENT_FIRST, select_words, tally, write_counts
 from corpusmill.vocab.settings import VocabSettings
+from corpusmill.vocab.words import Words, plain_text
 
 
 class Vocab:
-    """A mapping from tokens to ids. Case matters, and the empty string is a token like any."""
+    """A case-sensitive mapping from tokens to ids. The empty string is a valid token."""
 
     def __init__(
         self,
@@ -39,7 +34,7 @@ class Vocab:
         self.specials = tuple(specials)
         self.counts = dict(counts or {})
         self.sides: dict[str, Vocab] = {}
-        """The vocabularies of "source" and "target", where noise is to keep them apart."""
+        """Separate "source" and "target" vocabularies for noise; empty if the sides use one."""
 
     @classmethod
     def from_list(
@@ -67,7 +62,7 @@ class Vocab:
         specials: Sequence[str] = (),
         special_first: bool = True,
     ) -> Self:
-        """The first `size` words of a file: each line up to `delimiter`, then perhaps a count."""
+        """Read the first `size` lines. Each has a word, then optionally `delimiter` and a count."""
         words: dict[str, str] = {}
         for number, line in islice(numbered_lines(path), size):
             word, _, rest = line.partition(delimiter)
@@ -90,11 +85,7 @@ class Vocab:
             kind = rows[name].type
             if kind not in (pa.string(), pa.large_string()) and name not in ("tokens", "messages"):
                 raise InputError(f"The column '{name}' holds {kind}, not text. Set `columns`.")
-        return cls.from_counts(count_words(rows, columns), settings)
-
-    @classmethod
-    def from_counts(cls, counts: pa.Table, settings: VocabSettings) -> Self:
-        """From a table with a `token` and its `count` in each row."""
+        counts = tally([Words.of(plain_text(rows, name)) for name in columns])
         if not counts.num_rows:
             raise InputError("There are no words to build a vocabulary from. Check `columns`.")
         kept = pa.concat_tables(select_words([counts.sort_by(MOST_FREQUENT_FIRST)], settings))
@@ -111,7 +102,7 @@ class Vocab:
 
     @property
     def tokens(self) -> list[str]:
-        """In the order of their ids."""
+        """All tokens, in the order of their ids."""
         return list(self.ids)
 
     @cached_property
@@ -121,17 +112,17 @@ class Vocab:
         return pa.array([token for token in self.ids if token not in specials], pa.string())
 
     def as_counts(self) -> pa.Table:
-        """`words` with their counts. A word that came without one counts once."""
+        """`words` with their counts, which default to 1."""
         counts = [self.counts.get(word, 1) for word in self.words.to_pylist()]
         return pa.table([self.words, counts], schema=COUNTS)
 
     def save(self, path: Path) -> None:
-        """Write `token<TAB>count` lines. Specials stay out: whoever reads it reserves their own."""
+        """Write `token<TAB>count` lines, without the special tokens."""
         write_counts([self.as_counts()], path)
 
 
 class Lookup:
-    """Tokens to ids, in the shape they came in. Without `unknown`, an absent one is an error."""
+    """Maps an array of tokens to ids. Without `unknown`, a missing token is an error."""
 
     def __init__(
         self, vocab: Vocab, unknown: str | None = None, dtype: DTypeLike = np.int32
@@ -161,7 +152,7 @@ class Lookup:
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines of a small UTF-8 file that are not blank."""
+    """The non-blank lines of a small UTF-8 file, with their line numbers."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:

@@ -1,4 +1,4 @@
-"""The words of a column of text: what white space separates, as in `str.split`."""
+"""Splitting an Arrow column into words at white space, as `str.split` does, but vectorised."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +13,7 @@ from corpusmill.data.roles import SOURCE_ROLES, TARGET_ROLES
 SIDES = ("source", "target")
 WORDED_ROLES = {"source": (*SOURCE_ROLES, "tokens", "messages"), "target": TARGET_ROLES}
 EXTRA_SPACES = "  "
-"""Stands for runs of spaces, and for spaces at either end of a text."""
+"""A placeholder that represents repeated, leading and trailing spaces."""
 
 _WIDE_SPACES = [chr(code).encode() for code in range(0x80, 0x3001) if chr(code).isspace()]
 _WIDE_SPACE_CODES = {
@@ -23,7 +23,7 @@ _WIDE_SPACE_CODES = {
 
 
 def plain_text(rows: pa.Table, role: str) -> pa.Array:
-    """One string a row. A row's `tokens`, or the contents of its `messages`, are joined."""
+    """One string per row. A row's `tokens`, or the contents of its `messages`, are joined."""
     column = rows[role].combine_chunks()
     if role in ("tokens", "messages"):
         items = column.flatten()
@@ -60,7 +60,7 @@ def byte_offsets(texts: pa.Array) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Words:
-    """Where the words of a string array are, found without making a Python object of any."""
+    """The byte positions of the words in a string array. No Python strings are created."""
 
     data: pa.Buffer
     row_edges: np.ndarray
@@ -78,24 +78,20 @@ class Words:
         data = (texts.buffers()[2] or pa.py_buffer(b"")).slice(edges[0], edges[-1] - edges[0])
         edges -= edges[0]
         spaces = _is_space(np.frombuffer(data, np.uint8))
-        # Rows lie end to end, so a row's edge parts two words just as a space does.
+        # Rows are stored back to back, so a row boundary separates words just as a space does.
         after_gap = np.append(True, spaces)
         after_gap[edges] = True
         first_bytes = after_gap[:-1] > spaces
-        return cls(data, edges, spaces, first_bytes, _set_before(first_bytes, edges))
-
-    @cached_property
-    def starts(self) -> np.ndarray:
-        """The byte at which each word starts."""
-        return np.flatnonzero(self.first_bytes)
+        return cls(data, edges, spaces, first_bytes, _count_true_before(first_bytes, edges))
 
     @cached_property
     def word_edges(self) -> np.ndarray:
         """The start and the end of each word, in turn."""
         at_gap = np.append(self.spaces, True)
         at_gap[self.row_edges] = True
-        edges = np.empty(2 * len(self.starts), np.int32)
-        edges[::2], edges[1::2] = self.starts, np.flatnonzero(at_gap[1:] > self.spaces) + 1
+        edges = np.empty(2 * self.offsets[-1], np.int32)
+        edges[::2] = np.flatnonzero(self.first_bytes)
+        edges[1::2] = np.flatnonzero(at_gap[1:] > self.spaces) + 1
         return edges
 
     @cached_property
@@ -111,7 +107,7 @@ class Words:
     def flat(self) -> pa.Array:
         """All words, row after row."""
         words_and_gaps = strings(self.data, np.append(self.word_edges, np.int32(self.data.size)))
-        return words_and_gaps.take(2 * np.arange(len(self.starts), dtype=np.int32))
+        return words_and_gaps.take(2 * np.arange(self.offsets[-1], dtype=np.int32))
 
     def spaced(self) -> pa.Array:
         """The texts with one space between words, and no other white space."""
@@ -120,7 +116,7 @@ class Words:
         return join_rows(self.flat, self.counts)
 
     def white_space(self) -> set[str]:
-        """All white space but single spaces between words: its characters, and EXTRA_SPACES."""
+        """The white-space characters other than " " that occur, and EXTRA_SPACES if any do."""
         if self._only_single_spaces():
             return set()
         data = np.frombuffer(self.data, np.uint8)
@@ -136,15 +132,14 @@ class Words:
         )
 
 
-def _set_before(flags: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """How many flags are set before each position. Counted 64 at a time, as most callers want
-    only the number of words, and listing where they are takes far longer."""
+def _count_true_before(flags: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """How many flags are true before each position."""
+    # A popcount over 64-bit blocks is much faster than listing the indices of the true flags.
     packed = np.packbits(flags, bitorder="little")
     blocks = np.append(packed, np.zeros(8 - len(packed) % 8, np.uint8)).view("<u8")
     block, bit = np.divmod(positions, 64)
     partial = blocks[block] & ((np.uint64(1) << bit.astype(np.uint64)) - np.uint64(1))
-    counted: np.ndarray = offsets_of(np.bitwise_count(blocks))[block] + np.bitwise_count(partial)
-    return counted
+    return np.asarray(offsets_of(np.bitwise_count(blocks))[block] + np.bitwise_count(partial))
 
 
 def _is_space(data: np.ndarray) -> np.ndarray:
@@ -152,12 +147,13 @@ def _is_space(data: np.ndarray) -> np.ndarray:
     space: np.ndarray = data == ord(" ")
     if data.min(initial=255) < ord(" "):
         space |= (data - np.uint8(9) < 5) | (data - np.uint8(28) < 4)
+    # Non-ASCII spaces take two or three bytes in UTF-8, and start with one of these bytes.
     two = np.flatnonzero(data == 0xC2)
     three = np.flatnonzero(data - np.uint8(0xE1) < 3)
     seconds = data[three + 1]
-    for width, is_main_process in ((2, two), (3, three[(seconds < 0x82) | (seconds == 0x9A)])):
-        if len(is_main_process):
-            spans = is_main_process[:, None] + np.arange(width)
+    for width, starts in ((2, two), (3, three[(seconds < 0x82) | (seconds == 0x9A)])):
+        if len(starts):
+            spans = starts[:, None] + np.arange(width)
             codes = data[spans] @ (256 ** np.arange(width)[::-1])
             space[spans[np.isin(codes, _WIDE_SPACE_CODES[width])]] = True
     return space

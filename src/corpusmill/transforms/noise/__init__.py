@@ -1,1 +1,1 @@
-"""Random damage to training text, fresh each epoch."""
+"""Random corruption of training text, drawn anew every epoch."""

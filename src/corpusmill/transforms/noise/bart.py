@@ -9,18 +9,19 @@ import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
 from corpusmill.config.settings import UnitFraction
-from corpusmill.transforms.columns import flags
-from corpusmill.transforms.draft import Draft, sum_before, sum_by_row
-from corpusmill.transforms.noise.base import MASK, Dice, Noise, pick
-from corpusmill.transforms.randomness import RowRandom, positions
+from corpusmill.transforms.columns import to_mask
+from corpusmill.transforms.noise.base import MASK, Noise, NoiseInputs, to_integers
+from corpusmill.transforms.ragged import positions, sum_before, sum_by_row
+from corpusmill.transforms.randomness import RowRandom
 from corpusmill.transforms.subwords.marks import ANY_MARK, word_starts
+from corpusmill.transforms.token_batch import TokenBatch
 from corpusmill.vocab.words import offsets_of
 
-_ONLY_STOPS = f"^({ANY_MARK})?[.?!]+({ANY_MARK})?$"
+_END_PUNCTUATION = f"^({ANY_MARK})?[.?!]+({ANY_MARK})?$"
 
 
 class Bart(Noise):
-    """Shuffles sentences, masks, inserts and rotates the source, in that order."""
+    """In training, corrupts the source: shuffles sentences, masks, inserts, then rotates."""
 
     sides = ("source",)
     needs_vocab = True
@@ -30,21 +31,21 @@ class Bart(Noise):
     )
 
     permute_sent_ratio: UnitFraction = 0.0
-    """The share of sentences that are shuffled among themselves."""
+    """The fraction of sentences that are shuffled."""
     mask_ratio: UnitFraction = 0.0
-    """The share of units that are masked."""
+    """The fraction of subwords or words that are masked; see `mask_length`."""
     mask_length: Literal["subword", "word", "span-poisson"] = "subword"
-    """What is masked as one: a token, all tokens of a word, or a span of words."""
+    """The unit of masking: one subword, a whole word, or a span of words."""
     poisson_lambda: float = Field(3.0, ge=0.1, le=100)
     """The mean length of a span, in words."""
     replace_length: Literal[-1, 0, 1] = 1
-    """What a masked unit leaves: one mask (1), nothing (0), or a mask for each token (-1)."""
+    """What replaces a masked unit: one mask (1), nothing (0), or one mask per token (-1)."""
     random_ratio: UnitFraction = 0.0
-    """The share of masks and insertions that are random words instead."""
+    """The fraction of masks and insertions that use a random word instead of `<mask>`."""
     insert_ratio: UnitFraction = 0.0
-    """How many tokens are inserted, as a share of those there are."""
+    """The number of tokens to insert, as a fraction of the text's length."""
     rotate_ratio: UnitFraction = 0.0
-    """The chance that a text is rotated to start at another token."""
+    """The probability that a text is rotated to start at a random token."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -55,39 +56,39 @@ class Bart(Noise):
     def specials(self, side: str) -> list[str]:
         return [MASK] if side == "source" else []
 
-    def _damage(self, draft: Draft, dice: Dice) -> Draft:
+    def _corrupt(self, batch: TokenBatch, inputs: NoiseInputs) -> TokenBatch:
         if self.permute_sent_ratio:
-            draft = self._permute(draft, dice.random.fork("permute"))
+            batch = self._permute(batch, inputs.random.fork("permute"))
         if self.mask_ratio:
-            draft = self._mask(draft, dice)
+            batch = self._mask(batch, inputs)
         if self.insert_ratio:
-            added = _ceiling(self.insert_ratio, draft.counts)
-            draft = self._insert(draft, added, dice, dice.random.fork("insert"))
+            added = _ceil_fraction(self.insert_ratio, batch.counts)
+            batch = self._insert(batch, added, inputs, inputs.random.fork("insert"))
         if self.rotate_ratio:
-            draft = self._rotate(draft, dice.random.fork("rotate"))
-        return draft
+            batch = self._rotate(batch, inputs.random.fork("rotate"))
+        return batch
 
-    def _permute(self, draft: Draft, random: RowRandom) -> Draft:
-        tokens = draft.spelled()
-        after_stop = np.roll(flags(pc.match_substring_regex(tokens, "[.?!]$")), 1)
-        starts = after_stop & ~flags(pc.match_substring_regex(tokens, _ONLY_STOPS))
-        starts = starts & word_starts(tokens, draft.counts) | (positions(draft.counts) == 0)
-        sentences = draft.per_row(starts)
-        chosen = random.choose(sentences, _ceiling(self.permute_sent_ratio, sentences))
+    def _permute(self, batch: TokenBatch, random: RowRandom) -> TokenBatch:
+        tokens = batch.flat()
+        after_stop = np.roll(to_mask(pc.match_substring_regex(tokens, "[.?!]$")), 1)
+        starts = after_stop & ~to_mask(pc.match_substring_regex(tokens, _END_PUNCTUATION))
+        starts = starts & word_starts(tokens, batch.counts) | (positions(batch.counts) == 0)
+        sentences = batch.count_per_row(starts)
+        chosen = random.choose(sentences, _ceil_fraction(self.permute_sent_ratio, sentences))
         order = np.arange(sentences.sum())
         order[np.sort(chosen)] = chosen
         firsts = np.flatnonzero(starts)
         sizes = np.diff(firsts, append=len(starts))[order]
-        return draft.reordered(firsts[order].repeat(sizes) + positions(sizes))
+        return batch.reordered(firsts[order].repeat(sizes) + positions(sizes))
 
-    def _mask(self, draft: Draft, dice: Dice) -> Draft:
-        random = dice.random.fork("mask")
+    def _mask(self, batch: TokenBatch, inputs: NoiseInputs) -> TokenBatch:
+        random = inputs.random.fork("mask")
         if self.mask_length == "subword":
-            starts = np.ones(len(draft.tokens), bool)
+            starts = np.ones(len(batch.tokens), bool)
         else:
-            starts = word_starts(draft.spelled(), draft.counts)
-        units = draft.per_row(starts)
-        spans = _ceiling(self.mask_ratio, units)
+            starts = word_starts(batch.flat(), batch.counts)
+        units = batch.count_per_row(starts)
+        spans = _ceil_fraction(self.mask_ratio, units)
         lengths, empty_spans = np.ones(spans.sum(), np.int64), np.zeros_like(spans)
         if self.mask_length == "span-poisson":
             lengths, spans, empty_spans = _poisson_spans(spans, self.poisson_lambda, random)
@@ -96,54 +97,58 @@ class Bart(Noise):
         end_units = np.minimum(first_units + lengths, units.cumsum().repeat(spans))
         unit_edges = np.append(np.flatnonzero(starts), len(starts))
         firsts, sizes = unit_edges[first_units], unit_edges[end_units] - unit_edges[first_units]
-        # Which span covers each token. Where they overlap, the one drawn last has it.
+        # The span that covers each token, or -1. Where spans overlap, the last one drawn wins.
         owner = np.full(len(starts), -1)
         np.maximum.at(
             owner, firsts.repeat(sizes) + positions(sizes), np.arange(len(firsts)).repeat(sizes)
         )
-        dice.statistics["tokens_masked"] += int((owner >= 0).sum())
+        inputs.statistics["tokens_masked"] += int((owner >= 0).sum())
 
         written = owner >= 0 if self.replace_length == -1 else np.zeros(len(starts), bool)
         if self.replace_length == 1:
             written[firsts], owner[firsts] = True, np.arange(len(firsts))
         as_word = random.fork("as word").uniform_each(spans) < self.random_ratio
-        fillers = _fillers(as_word[owner[written]], draft.per_row(written), dice, random)
-        draft = draft.overwritten(np.flatnonzero(written), fillers).only(written | (owner < 0))
-        return self._insert(draft, empty_spans, dice, random.fork("empty spans"))
+        fillers = _fillers(as_word[owner[written]], batch.count_per_row(written), inputs, random)
+        batch = batch.replaced(np.flatnonzero(written), fillers).filtered(written | (owner < 0))
+        return self._insert(batch, empty_spans, inputs, random.fork("empty spans"))
 
-    def _insert(self, draft: Draft, added: np.ndarray, dice: Dice, random: RowRandom) -> Draft:
+    def _insert(
+        self, batch: TokenBatch, added: np.ndarray, inputs: NoiseInputs, random: RowRandom
+    ) -> TokenBatch:
         if not added.any():
-            return draft
-        places = random.choose(draft.counts + added, added)
-        as_word = positions(added) < _ceiling(self.random_ratio, added).repeat(added)
-        dice.statistics["tokens_inserted"] += len(places)
-        return draft.inserted(added, places, _fillers(as_word, added, dice, random))
+            return batch
+        indices = random.choose(batch.counts + added, added)
+        as_word = positions(added) < _ceil_fraction(self.random_ratio, added).repeat(added)
+        inputs.statistics["tokens_inserted"] += len(indices)
+        return batch.inserted(added, indices, _fillers(as_word, added, inputs, random))
 
-    def _rotate(self, draft: Draft, random: RowRandom) -> Draft:
-        counts = draft.counts
-        shifts = 1 + pick(random.fork("how far").uniform(), counts - 1)
+    def _rotate(self, batch: TokenBatch, random: RowRandom) -> TokenBatch:
+        counts = batch.counts
+        shifts = 1 + to_integers(random.fork("how far").uniform(), counts - 1)
         shifts *= random.uniform() < self.rotate_ratio
-        turned = (positions(counts) + shifts.repeat(counts)) % counts.repeat(counts)
-        return draft.reordered(offsets_of(counts)[:-1].repeat(counts) + turned)
+        rotated = (positions(counts) + shifts.repeat(counts)) % counts.repeat(counts)
+        return batch.reordered(offsets_of(counts)[:-1].repeat(counts) + rotated)
 
 
-def _ceiling(ratio: float, counts: np.ndarray) -> np.ndarray:
-    """In whole numbers, because 0.07 * 100 is a little over 7 in floating point."""
+def _ceil_fraction(ratio: float, counts: np.ndarray) -> np.ndarray:
+    """ceil(ratio * counts) in exact arithmetic, because 0.07 * 100 exceeds 7 in floating point."""
     exact = Fraction(ratio).limit_denominator(10**9)
     return np.asarray(-(-counts * exact.numerator // exact.denominator))
 
 
-def _fillers(as_word: np.ndarray, counts: np.ndarray, dice: Dice, random: RowRandom) -> pa.Array:
-    if not (len(dice.words) and as_word.any()):
+def _fillers(
+    as_word: np.ndarray, counts: np.ndarray, inputs: NoiseInputs, random: RowRandom
+) -> pa.Array:
+    if not (len(inputs.words) and as_word.any()):
         return pa.repeat(MASK, len(as_word))
-    drawn = pick(random.fork("word").uniform_each(counts), len(dice.words))
-    return pc.if_else(pa.array(as_word), dice.words.take(drawn), MASK)
+    drawn = to_integers(random.fork("word").uniform_each(counts), len(inputs.words))
+    return pc.if_else(pa.array(as_word), inputs.words.take(drawn), MASK)
 
 
 def _poisson_spans(
     budgets: np.ndarray, mean: float, random: RowRandom
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Positive lengths that add up to each row's budget; their number; the number of zeros."""
+    """Span lengths that sum to each row's budget, and each row's count of spans and empty spans."""
     ratios = mean / np.arange(1, 4 * int(mean) + 32)
     cumulative = (np.exp(-mean) * np.append(1, ratios.cumprod())).cumsum()
     left = budgets.copy()
@@ -152,9 +157,9 @@ def _poisson_spans(
         random = random.fork("more spans")
         draws = np.where(left > 0, (left / mean).astype(np.int64) + 4, 0)
         drawn = cumulative.searchsorted(random.uniform_each(draws), side="right")
-        room = left.repeat(draws) - sum_before(drawn, draws)
-        lengths.append(np.minimum(drawn, room)[room > 0])
-        rows.append(np.arange(len(left)).repeat(draws)[room > 0])
+        remaining = left.repeat(draws) - sum_before(drawn, draws)
+        lengths.append(np.minimum(drawn, remaining)[remaining > 0])
+        rows.append(np.arange(len(left)).repeat(draws)[remaining > 0])
         left = np.maximum(left - sum_by_row(drawn, draws), 0)
     length, row = np.concatenate(lengths), np.concatenate(rows)
     positive = length > 0

@@ -1,1 +1,1 @@
-"""Splitting words into pieces, and joining them again."""
+"""Splitting words into subwords, and joining them again."""

@@ -1,4 +1,4 @@
-"""What the subword transforms share: options per side, whole markers, statistics."""
+"""The base class of the subword transforms: per-side options and protection of markers."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -12,22 +12,21 @@ import pyarrow.compute as pc
 from pydantic import Field, NonNegativeInt
 
 from corpusmill.config.settings import LocalFile, UnitFraction
-from corpusmill.transforms.base import PLAIN_ROLES, Context, Transform, name_of
-from corpusmill.transforms.columns import flags, marker_pattern, text_roles, with_column
-from corpusmill.transforms.draft import sum_by_row
+from corpusmill.transforms.base import OPTION_PREFIX, PLAIN_ROLES, Context, Transform, name_of
+from corpusmill.transforms.columns import marker_pattern, string_roles, to_mask, with_column
+from corpusmill.transforms.ragged import sum_by_row
 from corpusmill.transforms.randomness import RowRandom
 from corpusmill.utils.digests import digest_file
 from corpusmill.utils.errors import InputError
 from corpusmill.vocab.vocab import numbered_lines
 from corpusmill.vocab.words import SIDES, Words, join_rows, offsets_of, plain_text, strings
 
-OPTION_PREFIX = {"source": "src_", "target": "tgt_"}
 Nbest = Annotated[int, Field(ge=-1, le=512)]
 
 
 @dataclass(frozen=True)
 class SideModel:
-    """One side's options. Equal ones can share a loaded model, as `digests` sees an edit."""
+    """One side's options, and the cache key of its loaded model. `digests` detects edited files."""
 
     path: Path | None
     vocab: Path | None
@@ -51,7 +50,7 @@ class SideModel:
 
 
 class Subwords(Transform):
-    """An option without `src_` or `tgt_` holds for each side that does not set its own."""
+    """An option without `src_` or `tgt_` applies to each side that does not set its own."""
 
     needs_roles = PLAIN_ROLES
     noise_options = tuple(
@@ -59,15 +58,15 @@ class Subwords(Transform):
     )
 
     subword_model: LocalFile | None = None
-    """The model of both sides. A side that has no model is left as it is."""
+    """The subword model file for both sides. A side without a model is not split."""
     subword_nbest: Nbest = 1
-    """SentencePiece: in training, sample among this many best splits; -1 for all."""
+    """SentencePiece: in training, sample from this many best segmentations; -1 for all."""
     subword_alpha: UnitFraction = 0.0
-    """SentencePiece: how sharply sampling favours likely splits. BPE: the dropout."""
+    """SentencePiece: higher values favour likelier segmentations. BPE: the dropout probability."""
     subword_vocab: LocalFile | None = None
-    """A `token<TAB>count` file that restricts the pieces, together with `vocab_threshold`."""
+    """A `token<TAB>count` file that limits which subwords are used; see `vocab_threshold`."""
     vocab_threshold: NonNegativeInt = 0
-    """Emit only pieces with at least this count in `subword_vocab`; 0 for no restriction."""
+    """Use only subwords with at least this count in `subword_vocab`; 0 for no limit."""
     src_subword_model: LocalFile | None = None
     tgt_subword_model: LocalFile | None = None
     src_subword_nbest: Nbest | None = None
@@ -81,7 +80,7 @@ class Subwords(Transform):
 
     @abstractmethod
     def _split(self, words: Words, side: str, seeds: np.ndarray | None) -> pa.Array:
-        """The texts as pieces: sampled with `seeds`, else the best split."""
+        """Segment the texts: by sampling if there are `seeds`, else with the best segmentation."""
 
     @abstractmethod
     def _joiner(self) -> Callable[[str], str]:
@@ -129,7 +128,7 @@ class Subwords(Transform):
     def apply(self, rows: pa.Table, context: Context) -> pa.Table:
         for side in filter(self._works_on, SIDES):
             sampled = self._has_model(side) and self._samples(side)
-            for role in text_roles(rows, side):
+            for role in string_roles(rows, side):
                 words = Words.of(plain_text(rows, role))
                 random = context.random.fork(role) if context.random and sampled else None
                 pieces = self._split_around(context.markers, words, side, random)
@@ -141,28 +140,27 @@ class Subwords(Transform):
     def _split_around(
         self, markers: Sequence[str], words: Words, side: str, random: RowRandom | None
     ) -> pa.Array:
-        """Cut each row at its markers, split the stretches between, and put it together again."""
-        if not markers or not (marked := flags(pc.is_in(words.flat, pa.array(markers)))).any():
+        """Segment only the text between markers, and leave the markers intact."""
+        if not markers or not (marked := to_mask(pc.is_in(words.flat, pa.array(markers)))).any():
             return self._split(words, side, random.seeds if random else None)
         offsets = offsets_of(sum_by_row(marked, words.counts))
         cuts = np.insert(words.word_edges[marked.repeat(2)], 2 * offsets, words.row_edges)
-        parts = strings(words.data, cuts)
+        spans = strings(words.data, cuts)
         sizes = 2 * np.diff(offsets) + 1
-        is_text = np.ones(len(parts), bool)
+        is_text = np.ones(len(spans), bool)
         is_text[2 * np.arange(offsets[-1]) + words.rows[marked] + 1] = False
         seeds = random.bits_each(sizes)[is_text] if random else None
-        split = self._split(Words.of(parts.filter(is_text)), side, seeds)
-        parts = pc.replace_with_mask(parts, pa.array(is_text), pc.utf8_trim_whitespace(split))
-        filled = flags(pc.not_equal(parts, ""))
-        return join_rows(parts.filter(filled), sum_by_row(filled, sizes))
+        split = self._split(Words.of(spans.filter(is_text)), side, seeds)
+        spans = pc.replace_with_mask(spans, pa.array(is_text), pc.utf8_trim_whitespace(split))
+        filled = to_mask(pc.not_equal(spans, ""))
+        return join_rows(spans.filter(filled), sum_by_row(filled, sizes))
 
     def undo(self, texts: list[str], markers: Sequence[str]) -> list[str]:
         if not self._works_on("target"):
             return texts
         join, pattern = self._joiner(), marker_pattern(markers)
         joined = []
-        for text in texts:
-            parts = pattern.split(text)
-            parts[::2] = (join(part).strip() for part in parts[::2])
-            joined.append(" ".join(filter(None, parts)))
+        for spans in map(pattern.split, texts):
+            spans[::2] = (join(span).strip() for span in spans[::2])
+            joined.append(" ".join(filter(None, spans)))
         return joined

@@ -10,16 +10,16 @@ import numpy as np
 import pyarrow as pa
 
 from corpusmill.transforms.columns import each_text
-from corpusmill.transforms.draft import Draft
 from corpusmill.transforms.subwords.base import SideModel, Subwords
 from corpusmill.transforms.subwords.marks import BPE_JOINER
+from corpusmill.transforms.token_batch import TokenBatch
 from corpusmill.utils.errors import InputError
 from corpusmill.vocab.vocab import numbered_lines
 from corpusmill.vocab.words import Words
 
 Pair = tuple[str, str]
 _END = "</w>"
-_REMEMBERED_WORDS = 200_000
+_CACHED_WORDS = 200_000
 
 
 def merge(
@@ -28,19 +28,19 @@ def merge(
     dropout: float = 0.0,
     random: Random | None = None,
 ) -> list[str]:
-    """Keep merging the pair of lowest rank. With `random`, each is skipped at times."""
+    """Repeatedly merge the lowest-ranked pair. With `random`, apply BPE-dropout."""
     while candidates := [
-        (found, place)
-        for place, pair in enumerate(pairwise(symbols))
-        if (found := rank(pair)) is not None and not (random and random.random() < dropout)
+        (pair_rank, index)
+        for index, pair in enumerate(pairwise(symbols))
+        if (pair_rank := rank(pair)) is not None and not (random and random.random() < dropout)
     ]:
         best = min(candidates)[0]
         merged: list[str] = []
         done = 0
-        for found, place in candidates:
-            if found == best and place >= done:
-                merged += [*symbols[done:place], symbols[place] + symbols[place + 1]]
-                done = place + 2
+        for pair_rank, index in candidates:
+            if pair_rank == best and index >= done:
+                merged += [*symbols[done:index], symbols[index] + symbols[index + 1]]
+                done = index + 2
         symbols = merged + symbols[done:]
     return symbols
 
@@ -62,7 +62,7 @@ class _Codes:
             self._ranks.setdefault((left, rest[0]), number)
             self._halves.setdefault(left + rest[0], (left, rest[0]))
         self._allowed = model.allowed_pieces()
-        self.best_split = lru_cache(_REMEMBERED_WORDS)(self.split)
+        self.best_split = lru_cache(_CACHED_WORDS)(self.split)
 
     def split(self, word: str, dropout: float = 0.0, random: Random | None = None) -> str:
         *inner, last = merge([*word[:-1], word[-1] + _END], self._ranks.get, dropout, random)
@@ -83,7 +83,7 @@ _load = lru_cache(8)(_Codes)
 
 
 class Bpe(Subwords):
-    """Splits words with subword-nmt codes. All pieces but a word's last end in `@@`."""
+    """Applies BPE codes from subword-nmt. Every subword but a word's last ends in `@@`."""
 
     def _samples(self, side: str) -> bool:
         return bool(self._option("subword_alpha", side))
@@ -103,7 +103,7 @@ class Bpe(Subwords):
                 for word in flat[start:end]
             ]
             split = pa.array(sampled, pa.string())
-        return Draft.of(words).overwritten(np.arange(len(split)), split).texts()
+        return TokenBatch.of(words).replaced(np.arange(len(split)), split).texts()
 
     def _joiner(self) -> Callable[[str], str]:
         return partial(re.compile(f"{BPE_JOINER}( |$)").sub, "")

@@ -1,4 +1,4 @@
-"""The marks by which split text tells which tokens belong to one word."""
+"""Finding word boundaries in subword text from its joiner, spacer and case marks."""
 
 from typing import Literal
 
@@ -6,9 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpusmill.transforms.columns import flags
-from corpusmill.transforms.draft import sum_before, sum_by_row
-from corpusmill.transforms.randomness import positions
+from corpusmill.transforms.columns import to_mask
+from corpusmill.transforms.ragged import positions, sum_by_row
 
 JOINER, SPACER, BPE_JOINER = "￭", "▁", "@@"
 ANY_MARK = f"{JOINER}|{SPACER}|{BPE_JOINER}$"
@@ -26,8 +25,8 @@ def word_starts(
     markup = pc.index_in(tokens, pa.array(CASE_MARKUP)).fill_null(-1).to_numpy()
     real = markup < 0
     starts = np.zeros(len(tokens), bool)
-    starts[real] = _unmarked_starts(tokens.filter(real), sum_by_row(real, counts), style)
-    # Markup that opens a word takes over as its start; markup that closes one never starts any.
+    starts[real] = _starts_without_case_markup(tokens.filter(real), sum_by_row(real, counts), style)
+    # Opening case markup becomes the start of the word after it. Closing markup never starts one.
     for opener in np.flatnonzero((markup == 0) | (markup == 1))[::-1]:
         if opener + 1 < len(starts):
             starts[opener], starts[opener + 1] = starts[opener + 1], False
@@ -35,16 +34,11 @@ def word_starts(
     return starts
 
 
-def word_numbers(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """For each token, which word of its row it belongs to."""
-    numbers: np.ndarray = sum_before(starts, counts) + starts - 1
-    return numbers
-
-
-def _unmarked_starts(tokens: pa.Array, counts: np.ndarray, style: str | None) -> np.ndarray:
-    spaced = flags(pc.starts_with(tokens, SPACER))
-    joins_next = flags(pc.ends_with(tokens, JOINER)) | flags(pc.ends_with(tokens, BPE_JOINER))
-    unjoined = ~(flags(pc.starts_with(tokens, JOINER)) | np.roll(joins_next, 1))
+def _starts_without_case_markup(
+    tokens: pa.Array, counts: np.ndarray, style: str | None
+) -> np.ndarray:
+    spaced = to_mask(pc.starts_with(tokens, SPACER))
+    joins_next = to_mask(pc.ends_with(tokens, JOINER)) | to_mask(pc.ends_with(tokens, BPE_JOINER))
+    unjoined = ~(to_mask(pc.starts_with(tokens, JOINER)) | np.roll(joins_next, 1))
     by_spacer = style == "spacer" if style else (sum_by_row(spaced, counts) > 0).repeat(counts)
-    starts: np.ndarray = np.where(by_spacer, spaced, unjoined) | (positions(counts) == 0)
-    return starts
+    return np.asarray(np.where(by_spacer, spaced, unjoined) | (positions(counts) == 0))

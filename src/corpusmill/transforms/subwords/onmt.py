@@ -11,11 +11,13 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BeforeValidator, JsonValue, model_validator
 
-from corpusmill.transforms.subwords.base import OPTION_PREFIX, SideModel, Subwords
+from corpusmill.transforms.base import OPTION_PREFIX
+from corpusmill.transforms.subwords.base import SideModel, Subwords
 from corpusmill.transforms.subwords.marks import CASE_MARKUP
 from corpusmill.utils.errors import InputError, require_extra
 from corpusmill.vocab.words import SIDES, Words
 
+_DEFAULTS = {"mode": "none"}
 _SEEDING = threading.Lock()
 
 
@@ -35,7 +37,7 @@ class OnmtTokenize(Subwords):
     """Tokenises with pyonmttok, and splits into subwords if a side has a model."""
 
     subword_type: SubwordType = "none"
-    """What kind of model `subword_model` is."""
+    """The type of the model in `subword_model`."""
     onmttok_kwargs: TokenizerOptions = {}  # noqa: RUF012 - pydantic copies a default
     """Options of `pyonmttok.Tokenizer`, such as `mode` (default `none`) and `joiner_annotate`."""
     src_subword_type: SubwordType | None = None
@@ -51,10 +53,10 @@ class OnmtTokenize(Subwords):
             if (self._option("subword_type", side) != "none") != self._has_model(side):
                 raise ValueError(f"Set {prefix}subword_type and {prefix}subword_model together.")
             for option in self._option("onmttok_kwargs", side):
-                # Files and randomness given there would escape the cache's keys and our seeds.
+                # These options would bypass our cache keys and random seeds.
                 if option.startswith(("bpe_", "sp_", "vocabulary")):
                     raise ValueError(f"In place of {option}, use the {prefix}subword_... options.")
-            _load(None, repr(self._tokenizer_options(side)))
+            _load(None, repr(_DEFAULTS | self._option("onmttok_kwargs", side)))
         return self
 
     def libraries(self) -> tuple[str, ...]:
@@ -71,12 +73,9 @@ class OnmtTokenize(Subwords):
             return bool(self._option("subword_alpha", side))
         return self._option("subword_nbest", side) not in (0, 1)
 
-    def _tokenizer_options(self, side: str) -> dict[str, Any]:
-        return {"mode": "none", **self._option("onmttok_kwargs", side)}
-
     def _tokenizer(self, side: str) -> Any:
         model, kind = self._model(side), self._option("subword_type", side)
-        options = self._tokenizer_options(side)
+        options = _DEFAULTS | self._option("onmttok_kwargs", side)
         if kind == "bpe":
             options |= {"bpe_model_path": str(model.path), "bpe_dropout": model.alpha}
         elif kind == "sentencepiece":
@@ -89,11 +88,10 @@ class OnmtTokenize(Subwords):
         tokenizer = self._tokenizer(side)
         texts = words.spaced().to_pylist()
         if seeds is None:
-            split, features = tokenizer.tokenize_batch(texts, training=False)
-        else:
-            results = [_sample(tokenizer, *row) for row in zip(texts, seeds.tolist(), strict=True)]
-            split, features = [tokens for tokens, _ in results], [extra for _, extra in results]
-        return pa.array(map(_line, split, features), pa.string())
+            tokens, features = tokenizer.tokenize_batch(texts, training=False)
+            return pa.array(map(_line, tokens, features), pa.string())
+        rows = zip(texts, seeds.tolist(), strict=True)
+        return pa.array([_line(*_sample(tokenizer, *row)) for row in rows], pa.string())
 
     def _joiner(self) -> Callable[[str], str]:
         tokenizer = self._tokenizer("target")
@@ -119,7 +117,7 @@ def _load(model: SideModel | None, written_options: str) -> Any:
 
     options = ast.literal_eval(written_options)
     if model and (allowed := model.allowed_pieces()) is not None:
-        # An empty list would lift the restriction; a space is no piece.
+        # An empty list would mean no restriction, so add a space, which matches no subword.
         options["vocabulary"] = [" ", *sorted(allowed)]
     try:
         return pyonmttok.Tokenizer(**options)

@@ -1,4 +1,4 @@
-"""Sampled SentencePiece splits. The library's own sampler cannot be seeded row by row."""
+"""Sampling SentencePiece segmentations. The library's own sampler cannot be seeded per row."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from corpusmill.transforms.subwords.marks import SPACER
 
 # As in SentencePiece: an unknown character scores this far below the least likely piece.
 _UNKNOWN_PENALTY = 10.0
-_REMEMBERED_WORDS = 20_000
+_CACHED_WORDS = 20_000
 
 Lattice = list[tuple[list[str], list[float]]]
 """For each end position: the pieces that end there, and how likely each is to be the last."""
@@ -25,15 +25,17 @@ class Sampler:
         self._is_bpe = proto.trainer_spec.model_type == proto.trainer_spec.BPE
         self._byte_fallback = proto.trainer_spec.byte_fallback
         self._scores = {p.piece: p.score for p in proto.pieces if p.type == p.NORMAL}
-        self._whole = {p.piece for p in proto.pieces if p.type == p.USER_DEFINED}
+        self._user_defined = {p.piece for p in proto.pieces if p.type == p.USER_DEFINED}
         self._unknown_score = min(self._scores.values()) - _UNKNOWN_PENALTY
         self._longest = max(map(len, self._scores))
-        # Text falls into stretches that no piece crosses; as a rule they are its words.
-        cuts = [f"({'|'.join(map(re.escape, sorted(self._whole, key=len)[::-1])) or '(?!)'})"]
+        # Cut the text where no piece can cross. For most models, that gives its words.
+        cuts = [
+            f"({'|'.join(map(re.escape, sorted(self._user_defined, key=len)[::-1])) or '(?!)'})"
+        ]
         if not any(SPACER in piece[1:] for piece in self._scores):
             cuts.append(f"(?={SPACER})")
         self._cuts = re.compile("|".join(cuts))
-        self._lattice = lru_cache(_REMEMBERED_WORDS)(self._build_lattice)
+        self._lattice = lru_cache(_CACHED_WORDS)(self._build_lattice)
 
     def sample(self, text: str, nbest: int, alpha: float, random: Random) -> str:
         if nbest > 1 and not self._is_bpe:
@@ -42,14 +44,14 @@ class Sampler:
             weights = [math.exp(alpha * (score - max(scores))) for score in scores]
             return " ".join(random.choices(splits, weights)[0])
         pieces: list[str] = []
-        for stretch in filter(None, self._cuts.split(self._processor.normalize(text))):
-            if stretch in self._whole:
-                pieces.append(stretch)
+        for span in filter(None, self._cuts.split(self._processor.normalize(text))):
+            if span in self._user_defined:
+                pieces.append(span)
             elif self._is_bpe:
-                pieces += merge(list(stretch), self._rank, alpha, random)
+                pieces += merge(list(span), self._rank, alpha, random)
             else:
-                pieces += _walk_back(self._lattice(stretch, alpha), random)
-        return " ".join(self._spell_unknown(pieces))
+                pieces += _sample_path(self._lattice(span, alpha), random)
+        return " ".join(self._replace_unknown(pieces))
 
     def _rank(self, pair: Pair) -> float | None:
         score = self._scores.get(pair[0] + pair[1])
@@ -70,9 +72,9 @@ class Sampler:
             lattice.append((pieces, weights))
         return lattice
 
-    def _spell_unknown(self, pieces: list[str]) -> Iterator[str]:
-        """As the library does: a run of unknown characters is one piece, or else its bytes."""
-        for known, run in groupby(pieces, lambda p: p in self._scores or p in self._whole):
+    def _replace_unknown(self, pieces: list[str]) -> Iterator[str]:
+        """As in SentencePiece, a run of unknown characters becomes one piece, or its bytes."""
+        for known, run in groupby(pieces, lambda p: p in self._scores or p in self._user_defined):
             if known:
                 yield from run
             elif self._byte_fallback:
@@ -81,7 +83,7 @@ class Sampler:
                 yield "".join(run)
 
 
-def _walk_back(lattice: Lattice, random: Random) -> list[str]:
+def _sample_path(lattice: Lattice, random: Random) -> list[str]:
     split = []
     end = len(lattice)
     while end:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpusmill.transforms.draft import sum_by_row
+from corpusmill.transforms.ragged import sum_by_row
 from corpusmill.transforms.subwords.base import SideModel, Subwords
 from corpusmill.transforms.subwords.sampling import Sampler
 from corpusmill.transforms.subwords.wordwise import WordSplitter
@@ -17,7 +17,7 @@ from corpusmill.utils.errors import InputError
 from corpusmill.vocab.words import Words, join_rows
 
 _IDS = pa.list_(pa.int32())
-# Few enough that the lists of ids are freed before they set off the garbage collector.
+# Small enough that the id lists are freed before they trigger the garbage collector.
 _LINES_PER_CALL = 600
 
 
@@ -35,17 +35,14 @@ class _Model:
         self._proto = sentencepiece_model_pb2.ModelProto.FromString(model.path.read_bytes())
         if (allowed := model.allowed_pieces()) is not None:
             for piece in self._proto.pieces:
-                # Single characters stay, or some words could not be written at all.
-                if (
-                    piece.type == piece.NORMAL
-                    and len(piece.piece) > 1
-                    and piece.piece not in allowed
-                ):
+                # Single characters are always allowed, or some words could not be encoded at all.
+                excluded = len(piece.piece) > 1 and piece.piece not in allowed
+                if excluded and piece.type == piece.NORMAL:
                     piece.type = piece.UNUSED
             self.processor = SentencePieceProcessor(model_proto=self._proto.SerializeToString())
         self._pieces = pa.array([piece.piece for piece in self._proto.pieces], pa.string())
-        suited = WordSplitter.suits(self._proto)
-        self._by_word = WordSplitter(self.processor, self._proto) if suited else None
+        supported = WordSplitter.supports(self._proto)
+        self._by_word = WordSplitter(self.processor, self._proto) if supported else None
 
     @cached_property
     def sampler(self) -> Sampler:
@@ -54,28 +51,28 @@ class _Model:
     def best_split(self, words: Words) -> pa.Array:
         if self._by_word is None:
             return self._split_lines(words.spaced())
-        pieces, in_doubt = self._by_word.split(words)
-        if not in_doubt.any():
+        pieces, ambiguous = self._by_word.split(words)
+        if not ambiguous.any():
             return pieces
-        exact = self._split_lines(words.spaced().filter(in_doubt))
-        return pc.replace_with_mask(pieces, pa.array(in_doubt), exact)
+        exact = self._split_lines(words.spaced().filter(ambiguous))
+        return pc.replace_with_mask(pieces, pa.array(ambiguous), exact)
 
     def _split_lines(self, texts: pa.Array) -> pa.Array:
-        # Ids, since a Python string for each piece would cost more than the encoding does.
+        # Encode to ids, since creating a Python string per piece would cost more than encoding.
         lines = texts.cast(pa.binary()).to_pylist()
         calls = (lines[at : at + _LINES_PER_CALL] for at in range(0, len(lines), _LINES_PER_CALL))
-        parts = [pa.array(self.processor.encode(call, num_threads=1), _IDS) for call in calls]
-        encoded = pa.chunked_array(parts, _IDS).combine_chunks()
+        chunks = [pa.array(self.processor.encode(call, num_threads=1), _IDS) for call in calls]
+        encoded = pa.chunked_array(chunks, _IDS).combine_chunks()
         ids, counts = np.array(encoded.values), np.diff(encoded.offsets)
         pieces = self._pieces
         if (unknown := ids == self.processor.unk_id()).any():
-            spellings = self._unknown_spellings(texts.filter(sum_by_row(unknown, counts) > 0))
-            ids[unknown] = len(pieces) + np.arange(len(spellings))
-            pieces = pa.concat_arrays([pieces, pa.array(spellings, pa.string())])
+            originals = self._unknown_texts(texts.filter(sum_by_row(unknown, counts) > 0))
+            ids[unknown] = len(pieces) + np.arange(len(originals))
+            pieces = pa.concat_arrays([pieces, pa.array(originals, pa.string())])
         return join_rows(pieces.take(ids), counts)
 
-    def _unknown_spellings(self, texts: pa.Array) -> list[str]:
-        """The text that each unknown id stands for, which ids alone do not tell."""
+    def _unknown_texts(self, texts: pa.Array) -> list[str]:
+        """The original text of each unknown token, which its id does not preserve."""
         if self._unknown_run:
             normal = " ".join(self.processor.normalize(texts.to_pylist()))
             return self._unknown_run.findall(normal)
@@ -85,7 +82,7 @@ class _Model:
 
     @cached_property
     def _unknown_run(self) -> re.Pattern[str] | None:
-        """Where each known character is a piece too, the unknown pieces are the runs of others."""
+        """Matches a run of unknown characters. None unless every known character is a piece."""
         pieces = {p.piece for p in self._proto.pieces if p.type in (p.NORMAL, p.USER_DEFINED)}
         known = set("".join(pieces))
         spec = self._proto.trainer_spec
@@ -98,7 +95,7 @@ _load = lru_cache(8)(_Model)
 
 
 class SentencePiece(Subwords):
-    """Splits text into the pieces of a SentencePiece model, with `▁` where a word starts."""
+    """Applies a SentencePiece model. Subwords that start a word begin with `▁`."""
 
     def libraries(self) -> tuple[str, ...]:
         return ("sentencepiece",)

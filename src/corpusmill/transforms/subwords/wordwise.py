@@ -1,4 +1,4 @@
-"""SentencePiece's best split, found once for each distinct word instead of once for each use."""
+"""Faster SentencePiece encoding, which segments each distinct word once and caches the result."""
 
 import math
 from typing import Any
@@ -7,19 +7,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpusmill.transforms.columns import flags
-from corpusmill.transforms.draft import sum_by_row
+from corpusmill.transforms.columns import to_mask
+from corpusmill.transforms.ragged import sum_by_row
 from corpusmill.vocab.words import Words, join_rows
 
-# SentencePiece adds up a line's scores in float32, so where a word's two best splits nearly tie,
-# the words before it decide. In a line of this size, rounding cannot bridge this margin.
+# SentencePiece sums a line's scores in float32, so rounding can decide between two segmentations
+# of a word that nearly tie. In lines up to this length, rounding errors stay below this margin.
 _LONGEST_LINE_BYTES = 1000
 _CLEAR_MARGIN = 0.01
-# Longer ones, such as the sentences of a script without spaces, seldom come twice.
+# Longer words, such as whole sentences in a script without spaces, rarely repeat.
 _LONGEST_WORD = 40
-_MOST_WORDS_KEPT = 500_000
+_CACHED_WORDS = 500_000
 _NORMALIZERS = ("identity", "nfkc", "nfkc_cf", "nmt_nfkc", "nmt_nfkc_cf")
-_UNCLEAR = ""
+_AMBIGUOUS = ""
 
 
 class WordSplitter:
@@ -28,12 +28,12 @@ class WordSplitter:
         self._pieces = [piece.piece for piece in proto.pieces]
         # Unknown and reserved pieces are scored by rules of their own.
         self._scores = [p.score if p.type == p.NORMAL else math.nan for p in proto.pieces]
-        self._known: dict[str, str | None] = {}
-        """None for a word that has been met only once."""
+        self._cache: dict[str, str | None] = {}
+        """Each word's segmentation; None for a word that was seen only once."""
 
     @staticmethod
-    def suits(proto: Any) -> bool:
-        """Whether it is a unigram model in which nothing reaches across a space."""
+    def supports(proto: Any) -> bool:
+        """Whether it is a unigram model that segments each word independently of the others."""
         trainer, normalizer = proto.trainer_spec, proto.normalizer_spec
         return bool(
             trainer.model_type == trainer.UNIGRAM
@@ -46,32 +46,32 @@ class WordSplitter:
         )
 
     def split(self, words: Words) -> tuple[pa.Array, np.ndarray]:
-        """The rows as pieces, and which of them are in doubt and must be split as whole lines."""
+        """The segmented rows, and a mask of those that must be encoded as whole lines instead."""
         encoded = words.flat.dictionary_encode()
         indices = encoded.indices.to_numpy()
         splits = self._splits_of(encoded.dictionary, np.bincount(indices))
-        unclear = flags(pc.equal(splits, _UNCLEAR))[indices]
-        in_doubt = sum_by_row(unclear, words.counts) > 0
-        in_doubt |= np.diff(words.row_edges) > _LONGEST_LINE_BYTES
-        return join_rows(splits.take(encoded.indices), words.counts), in_doubt
+        ambiguous_words = to_mask(pc.equal(splits, _AMBIGUOUS))[indices]
+        ambiguous = sum_by_row(ambiguous_words, words.counts) > 0
+        ambiguous |= np.diff(words.row_edges) > _LONGEST_LINE_BYTES
+        return join_rows(splits.take(encoded.indices), words.counts), ambiguous
 
-    def _splits_of(self, distinct: pa.Array, uses: np.ndarray) -> pa.Array:
-        if len(self._known) > _MOST_WORDS_KEPT:
-            self._known = {}
-        known, words = self._known, distinct.to_pylist()
-        splits = list(map(known.get, words))
-        for at in [at for at, split in enumerate(splits) if split is None]:
-            word = words[at]
-            # Ranking a word's splits costs more than a whole line does, so wait until it recurs.
-            if len(word) <= _LONGEST_WORD and (uses[at] > 1 or word in known):
+    def _splits_of(self, distinct: pa.Array, counts: np.ndarray) -> pa.Array:
+        if len(self._cache) > _CACHED_WORDS:
+            self._cache = {}
+        cache, words = self._cache, distinct.to_pylist()
+        splits = list(map(cache.get, words))
+        for index in [index for index, split in enumerate(splits) if split is None]:
+            word = words[index]
+            # An n-best search costs more than encoding a line, so only do it for repeated words.
+            if len(word) <= _LONGEST_WORD and (counts[index] > 1 or word in cache):
                 ranked = self._processor.nbest_encode(word, nbest_size=2, return_type=int)
-                splits[at] = self._clear_winner(ranked)
-            known[word[: _LONGEST_WORD + 1]] = splits[at]
-        return pa.array(splits, pa.string()).fill_null(_UNCLEAR)
+                splits[index] = self._clear_winner(ranked)
+            cache[word[: _LONGEST_WORD + 1]] = splits[index]
+        return pa.array(splits, pa.string()).fill_null(_AMBIGUOUS)
 
     def _clear_winner(self, candidates: list[list[int]]) -> str:
         best, *others = (sum(map(self._scores.__getitem__, ids)) for ids in candidates)
-        # False for NaN too.
+        # This is false if a score is NaN, so words with unknown or reserved pieces are ambiguous.
         if best - (others[0] if others else -math.inf) > _CLEAR_MARGIN:
             return " ".join(map(self._pieces.__getitem__, candidates[0]))
-        return _UNCLEAR
+        return _AMBIGUOUS
