@@ -18,8 +18,10 @@ from objectives.toys import (
 )
 
 from corpusmill import InputError
+from corpusmill.models.types import ModelBundle
 from corpusmill.objectives.causal_lm import CausalLM
-from corpusmill.objectives.common.base import IGNORED, Case
+from corpusmill.objectives.common.base import IGNORED
+from corpusmill.objectives.common.scoring import Case
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -95,7 +97,7 @@ def test_conversations_that_cannot_be_learnt_are_refused(tokenizer):
 def test_every_token_of_a_long_text_is_scored(tokenizer, model):
     short, long = "the big dog", " ".join(["the big dog"] * 50)
     task, rows = objective(), table({"text": short}, {"text": long})
-    answers = task.evaluate(model, tokenizer, rows, None, 48)
+    answers = task.evaluate(ModelBundle(model, tokenizer, None, 48), rows)
     assert [answer["tokens"] for answer in answers] == [4, len(tokenizer.tokenize(long)) + 1]
     ids = tokenizer(f"<|endoftext|>{short}<|endoftext|>", return_tensors="pt")["input_ids"]
     loss, cases = float(model(ids, labels=ids).loss), [Case("", short, answers[0])]
@@ -109,8 +111,10 @@ def test_every_token_of_a_long_text_is_scored(tokenizer, model):
 def test_a_batch_changes_no_continuation(tokenizer, model, beams):
     task = objective(max_new_tokens=20, beams=beams)
     rows = [{"text": " ".join(["big dog"] * count)} for count in (1, 4, 9, 17, 40)]
-    together = task.predict(model, tokenizer, table(*rows), None, 48)
-    assert together == [task.predict(model, tokenizer, table(row), None, 48)[0] for row in rows]
+    together = task.predict(ModelBundle(model, tokenizer, None, 48), table(*rows))
+    assert together == [
+        task.predict(ModelBundle(model, tokenizer, None, 48), table(row))[0] for row in rows
+    ]
     assert all(answer["prediction"] for answer in together)
     assert together[-1]["truncated"]
 
@@ -119,7 +123,7 @@ def test_responses_are_generated_only_for_a_pattern_to_match(tokenizer, model):
     rows = table({"source": "dog", "target": "= 7"}, {"source": "cat", "target": "seven"})
     for pattern, generated in {None: [False, False], r"= (\d+)": [True, True]}.items():
         task = objective(answer_pattern=pattern, max_new_tokens=3)
-        answers = task.evaluate(model, tokenizer, rows, None, 48)
+        answers = task.evaluate(ModelBundle(model, tokenizer, None, 48), rows)
         assert [bool(answer["prediction"]) for answer in answers] == generated
 
 

@@ -17,8 +17,9 @@ from objectives.toys import (
 )
 
 from corpusmill import InputError
-from corpusmill.objectives.common.base import Case
+from corpusmill.models.types import ModelBundle
 from corpusmill.objectives.common.masking import hidden_words
+from corpusmill.objectives.common.scoring import Case
 from corpusmill.objectives.masked_lm import MaskedLM
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -63,8 +64,8 @@ def test_two_tokenizers_are_scored_on_the_same_words_of_a_long_row(tiny_bert):
     words, rows, scores = hidden_words(text).words, table({"text": "a dog"}, {"text": text}), []
     for tokenizer in (letter_tokenizer(), transformers.AutoTokenizer.from_pretrained(tiny_bert)):
         model = model_for(tokenizer)
-        [alone] = objective().evaluate(model, tokenizer, rows.slice(1), None, 16)
-        _, together = objective().evaluate(model, tokenizer, rows, None, 16)
+        [alone] = objective().evaluate(ModelBundle(model, tokenizer, None, 16), rows.slice(1))
+        _, together = objective().evaluate(ModelBundle(model, tokenizer, None, 16), rows)
         assert together["loss"] == pytest.approx(alone["loss"], rel=1e-5)
         scores.append((alone["tokens"], alone["bytes"], len(alone["prediction"])))
     letters = len("".join(words))
@@ -75,7 +76,7 @@ def test_two_tokenizers_are_scored_on_the_same_words_of_a_long_row(tiny_bert):
 def test_an_unknown_word_is_no_bargain():
     tokenizer = letter_tokenizer()
     [answer] = objective().evaluate(
-        model_for(tokenizer), tokenizer, table({"text": "ভাল"}), None, 16
+        ModelBundle(model_for(tokenizer), tokenizer, None, 16), table({"text": "ভাল"})
     )
     cases, everything = [Case([], ["ভাল"], answer)], np.array([0])
     assert answer["tokens"] == 1

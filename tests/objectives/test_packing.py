@@ -44,7 +44,7 @@ def model_for(task, family, shape, tokenizer):
     torch.manual_seed(0)
     settings = shape | {"vocab_size": len(tokenizer), "pad_token_id": 0, "initializer_range": 0.3}
     parts = {
-        name: getattr(transformers, part.auto_class).from_config(
+        name: part.auto_class.from_config(
             transformers.AutoConfig.for_model(family, **settings, **part.options)
         )
         for name, part in task.model_specs(family).items()

@@ -7,8 +7,9 @@ from objectives.toys import falls, letter_tokenizer, recipe_for, table, tagged_r
 from seqeval import metrics as seqeval
 
 from corpusmill import InputError
-from corpusmill.objectives.common.base import IGNORED, Case
+from corpusmill.objectives.common.base import IGNORED
 from corpusmill.objectives.common.labels import SeenLabel
+from corpusmill.objectives.common.scoring import Case
 from corpusmill.objectives.token_classification import TokenClassification
 from corpusmill.recipe import parse_recipe
 
@@ -102,6 +103,19 @@ def test_numbers_stand_for_the_names_given():
 def test_tags_that_cannot_be_read_are_refused(tags, settings, message):
     with pytest.raises(InputError, match=message):
         objective(tags, **settings)
+
+
+def test_test_tags_do_not_decide_whether_tags_mark_entities():
+    recipe = parse_recipe({"name": "a", "task": TASK, "data": {"a": {"train": "a"}}})
+
+    def config(train, test):
+        tags = [*((tag, "train") for tag in train), *((tag, "test") for tag in test)]
+        seen = [SeenLabel(tag, split, f"{split}.conll", 1) for tag, split in tags]
+        return TokenClassification.infer_config(recipe, seen, {})
+
+    assert config(["NOUN", "VERB"], BIO) == config(["NOUN", "VERB"], [])
+    with pytest.raises(InputError, match=r"test\.conll, line 1: The tag 'X' is not like"):
+        config(["O", "B-PER"], ["X", "Y", "Z"])
 
 
 def test_a_base_that_is_a_tagger_keeps_its_order():

@@ -18,7 +18,7 @@ def pair(tiny_electra):
     task = TokenDetection({"merge": "none", "block": 1024})
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_electra)
     parts = {
-        name: getattr(transformers, part.auto_class).from_pretrained(tiny_electra)
+        name: part.auto_class.from_pretrained(tiny_electra)
         for name, part in task.model_specs("electra").items()
     }
     rows = table({"text": "the big dog was here " * 5}, {"text": "my old saw"})

@@ -10,8 +10,8 @@ from scipy.stats import pearsonr, spearmanr
 from sklearn import metrics
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from corpusmill.objectives.common.base import Case
 from corpusmill.objectives.common.class_metrics import class_scorer, class_scores, regression_scorer
+from corpusmill.objectives.common.scoring import Case
 from corpusmill.objectives.question_answering import squad
 from corpusmill.objectives.seq2seq import Seq2Seq
 

@@ -7,10 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field
 
 from corpusmill.config.languages import Languages
-from corpusmill.models.layout import (
-    EXPORT_CONFIG,
-    is_export,
-)
+from corpusmill.models.layout import EXPORT_CONFIG, is_export
 from corpusmill.objectives import OBJECTIVES, Objective
 from corpusmill.recipe import Recipe
 from corpusmill.store import write_json
@@ -30,7 +27,7 @@ class ExportConfig(BaseModel, frozen=True, serialize_by_alias=True):
     inputs: list[str]
     """The roles that every input has."""
     task_config: dict[str, Any] = Field(alias="facts")
-    """What the objective learnt from the data, such as the label names."""
+    """What the objective inferred from the data, such as the label names."""
     max_length: int | None
     corpora: dict[str, CorpusConfig]
 
@@ -39,7 +36,7 @@ class ExportConfig(BaseModel, frozen=True, serialize_by_alias=True):
         cls, model: Path, recipe: Recipe, inputs: list[str], task_config: dict[str, Any]
     ) -> Self:
         (model / SHIPPED).mkdir(parents=True, exist_ok=True)
-        card = cls(
+        config = cls(
             task=recipe.task,
             inputs=inputs,
             facts=task_config,
@@ -51,8 +48,8 @@ class ExportConfig(BaseModel, frozen=True, serialize_by_alias=True):
                 for name, corpus in recipe.data.items()
             },
         )
-        write_json(model / EXPORT_CONFIG, card.model_dump(mode="json"))
-        return card
+        write_json(model / EXPORT_CONFIG, config.model_dump(mode="json"))
+        return config
 
     @classmethod
     def read(cls, model: Path) -> Self:

@@ -1,4 +1,4 @@
-"""What a caller gives a model, checked and put in the shape of a row."""
+"""Validating the inputs of `predict`, and converting them to rows."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from corpusmill.utils.errors import InputError
 
 Record = dict[str, Any]
 
-_LISTS = {"tokens": STRINGS, "messages": MESSAGES}
+_LIST_TYPES = {"tokens": STRINGS, "messages": MESSAGES}
 _DESCRIBED = {
     "tokens": "tokens (a sentence, or a list of words)",
     "messages": "messages (a list of role and content)",
@@ -27,10 +27,10 @@ class InputShape:
         self._forms = [self.usual, *(form for form in others if not {*form} & {*self.usual})]
 
     def record(self, given: Any) -> Record:
-        """From a text, a list of tokens or messages, or a mapping by role."""
+        """The row for a text, a list of tokens or messages, or a mapping by role."""
         if not isinstance(given, Mapping):
             is_list = not isinstance(given, str)
-            role = next((r for r in self._objective.inputs if is_list and r in _LISTS), None)
+            role = next((r for r in self._objective.inputs if is_list and r in _LIST_TYPES), None)
             given = {role or self.usual[0]: given}
         # A data frame has NaN where a row lacks a role.
         present = {k: v for k, v in given.items() if v is not None and not isinstance(v, float)}
@@ -39,12 +39,12 @@ class InputShape:
                 extra = [role for role in self._objective.roles.optional if role in present]
                 roles = [role for role in self._objective.inputs if role in (*form, *extra)]
                 return {role: self._value(role, present[role]) for role in roles}
-        raise self._refusal()
+        raise self._error()
 
     def _value(self, role: str, value: Any) -> Any:
         value = value.tolist() if hasattr(value, "tolist") else value
         if isinstance(value, str):
-            return self._objective.input_of(value)[role] if role in _LISTS else value
+            return self._objective.input_of(value)[role] if role in _LIST_TYPES else value
         is_list = isinstance(value, list | tuple)
         if role == "tokens" and is_list and all(isinstance(word, str) for word in value):
             return list(value)
@@ -53,14 +53,14 @@ class InputShape:
                 return message_list(list(value))
             except ValueError as error:
                 raise InputError(f"'messages' {error}") from None
-        raise self._refusal()
+        raise self._error()
 
-    def _refusal(self) -> InputError:
+    def _error(self) -> InputError:
         forms = (" and ".join(_DESCRIBED.get(r, f"a text for {r}") for r in f) for f in self._forms)
         return InputError(f"Each input needs {', or '.join(forms)}.")
 
 
 def table_of(records: Sequence[Record]) -> pa.Table:
     """The records must all have the same roles."""
-    schema = pa.schema([(role, _LISTS.get(role, pa.string())) for role in records[0]])
+    schema = pa.schema([(role, _LIST_TYPES.get(role, pa.string())) for role in records[0]])
     return pa.Table.from_pylist(records, schema)

@@ -1,19 +1,24 @@
-"""An exported model, loaded afresh. Evaluation, `predict` and MLflow all answer through this."""
+"""Running an exported model. Evaluation, `corpusmill predict` and MLflow all go through this."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 
 from corpusmill.data.shards import roles_only
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.inference.inputs import InputShape, table_of
+from corpusmill.models import hf, pretrained
 from corpusmill.models.generation_settings import settings_of
 from corpusmill.models.layout import is_export
+from corpusmill.models.types import ModelBundle, ModelSpec, Module
+from corpusmill.objectives.common.base import Answer
+from corpusmill.tokenizer.encoding import length_limit
 from corpusmill.transforms.pipe import Pipe
 from corpusmill.utils.errors import InputError, OutOfScopeError, suggest
 
@@ -26,20 +31,19 @@ class Predictor:
 
         It gets the export's transforms, unless it is an export for this task and has its own.
         """
-        self.card = ExportConfig.read(export)
-        self.objective = self.card.objective()
-        self.shape = InputShape(self.objective, self.card.inputs)
+        self.config = ExportConfig.read(export)
+        self.objective = self.config.objective()
+        self.shape = InputShape(self.objective, self.config.inputs)
         self.export = export
         self._untuned = untuned
         self._pipes: dict[str, Pipe] = {}
-        self._model: Any = None
 
     def corpus_for(self, corpus: str | None) -> str:
         """The corpus whose prefix and languages to use. Where all agree, any name will do."""
-        corpora = self.card.corpora
+        corpora = self.config.corpora
         if corpus in corpora:
             return str(corpus)
-        if not self.card.corpora_differ:
+        if not self.config.corpora_differ:
             return next(iter(corpora))
         if corpus is None:
             raise InputError(
@@ -48,41 +52,41 @@ class Predictor:
             )
         raise OutOfScopeError(f"This model has no corpus '{corpus}'. {suggest(corpus, corpora)}")
 
-    def predict(self, inputs: Iterable[Any], corpus: str | None = None) -> list[dict[str, Any]]:
+    def predict(self, inputs: Iterable[Any], corpus: str | None = None) -> list[Answer]:
         if isinstance(inputs, str | Mapping):
             inputs = [inputs]
         records = [self.shape.record(given) for given in inputs]
         answers = []
-        for _, alike in groupby(records, tuple):
-            answers += self._answer(self.objective.predict, table_of(list(alike)), corpus)
+        for _, group in groupby(records, tuple):
+            answers += self._answer(self.objective.predict, table_of(list(group)), corpus)
         return answers
 
-    def evaluate_rows(self, rows: pa.Table, corpus: str) -> list[dict[str, Any]]:
+    def evaluate_rows(self, rows: pa.Table, corpus: str) -> list[Answer]:
         """Answers for test rows, which have their references too."""
         return self._answer(self.objective.evaluate, roles_only(rows), corpus)
 
-    def loaded(self) -> tuple[Any, Any]:
+    def loaded(self) -> tuple[hf.Model, hf.Tokenizer]:
         """The model, in evaluation mode, and its tokenizer."""
-        if self._model is None:
-            with _without_loading_reports():
-                self._load()
-        return self._model, self._tokenizer
+        return self._bundle.model, self._bundle.tokenizer
 
     def _answer(
-        self, ask: Callable[..., list[dict[str, Any]]], rows: pa.Table, corpus: str | None
-    ) -> list[dict[str, Any]]:
+        self,
+        method: Callable[[ModelBundle, pa.Table], list[Answer]],
+        rows: pa.Table,
+        corpus: str | None,
+    ) -> list[Answer]:
         corpus = self.corpus_for(corpus)
         if corpus not in self._pipes:
             self._pipes[corpus] = self._pipe_for(corpus)
-        model, tokenizer = self.loaded()
         import torch
 
-        pipe, languages = self._pipes[corpus], self.card.corpora[corpus].languages
+        pipe = self._pipes[corpus]
+        bundle = self._bundle._replace(languages=self.config.corpora[corpus].languages)
         rows = pipe.infer(rows)
         with torch.inference_mode():
-            answers = ask(model, tokenizer, rows, languages, self._max_length)
+            answers = method(bundle, rows)
         if cut := sum("truncated" in answer for answer in answers):
-            logger.warning("Inputs cut to the model's %d tokens: %d.", self._max_length, cut)
+            logger.warning("Inputs cut to the model's %d tokens: %d.", bundle.max_length, cut)
         if not self.objective.answers_in_text:
             return answers
         texts = pipe.undo([answer["prediction"] for answer in answers])
@@ -90,50 +94,49 @@ class Predictor:
 
     def _pipe_for(self, corpus: str) -> Pipe:
         if self._untuned and is_export(self._untuned):
-            own = ExportConfig.read(self._untuned)
-            if own.task == self.card.task and (corpus in own.corpora or not own.corpora_differ):
-                name = corpus if corpus in own.corpora else next(iter(own.corpora))
-                return own.pipe(name, self._untuned)
-        return self.card.pipe(corpus, self.export)
+            base = ExportConfig.read(self._untuned)
+            if base.task == self.config.task and (
+                corpus in base.corpora or not base.corpora_differ
+            ):
+                name = corpus if corpus in base.corpora else next(iter(base.corpora))
+                return base.pipe(name, self._untuned)
+        return self.config.pipe(corpus, self.export)
 
-    def _load(self) -> None:
+    @cached_property
+    def _bundle(self) -> ModelBundle:
         import torch
-        import transformers
 
         from corpusmill.models.devices import choose_device
-        from corpusmill.objectives.common.defaults import default_max_length
-        from corpusmill.tokenizer.encoding import length_limit
 
-        folder = self._untuned or self.export
-        options: dict[str, Any] = {}
-        self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-        if self._untuned:
-            self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
-            options = {
-                "ignore_mismatched_sizes": True,
-                "pad_token_id": self._tokenizer.pad_token_id,
+        folder, max_length = self._untuned or self.export, self.config.max_length
+        with _without_loading_reports(), torch.random.fork_rng(devices=[]):
+            tokenizer = pretrained.load_tokenizer(folder)
+            torch.manual_seed(0)  # An untuned base may lack a head, which then starts at random.
+            specs = self.objective.model_specs(pretrained.model_type_of(folder))
+            models = {
+                name: self._load(pretrained.submodel_folder(folder, name), spec, tokenizer)
+                for name, spec in specs.items()
             }
-        model_type = transformers.AutoConfig.from_pretrained(folder).model_type
-        parts = {}
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)  # For the head that an untuned base lacks.
-            for name, part in self.objective.model_specs(model_type).items():
-                source = folder / name if (folder / name).is_dir() else folder
-                parts[name] = last = getattr(transformers, part.auto_class).from_pretrained(
-                    source,
-                    dtype=torch.float32,
-                    # Also for an export, since the first release left its base's settings there.
-                    generation_config=transformers.GenerationConfig(**settings_of(source)),
-                    **({**part.options, **options} if self._untuned else {}),
-                )
+        model_config = list(models.values())[-1].config
         if self._untuned and not is_export(self._untuned):
             # The base gets as much of each row as the model that it is compared with.
-            self._tokenizer.model_max_length = self.card.max_length or default_max_length(
-                type(self.objective), self._tokenizer, last.config
-            )
-        self._max_length = length_limit(self._tokenizer, last.config, self.card.max_length)
-        model = self.objective.assemble(parts, self._tokenizer)
-        self._model = model.to(choose_device()).eval()
+            default = self.objective.default_max_length(tokenizer, model_config)
+            tokenizer.model_max_length = max_length or default
+        max_length = length_limit(tokenizer, model_config, max_length)
+        model = self.objective.assemble(models, tokenizer)
+        cast(Module, model).to(choose_device()).eval()
+        return ModelBundle(model, tokenizer, None, max_length)
+
+    def _load(self, folder: Path, spec: ModelSpec, tokenizer: hf.Tokenizer) -> hf.Model:
+        from transformers import GenerationConfig
+
+        # An export's settings are filtered too, because the first release kept its base's.
+        options: dict[str, Any] = {"generation_config": GenerationConfig(**settings_of(folder))}
+        if self._untuned:
+            tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+            options |= spec.options
+            options |= {"ignore_mismatched_sizes": True, "pad_token_id": tokenizer.pad_token_id}
+        return pretrained.load_pretrained(folder, spec.auto_class, **options)[0]
 
 
 @contextmanager

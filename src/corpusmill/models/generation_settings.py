@@ -1,4 +1,4 @@
-"""The generation settings that a model runs with. Of a base's own, only token ids and beams stay.
+"""A model's generation settings. Of a base's own, only the token ids and the beams are kept.
 
 Sampling, penalties and minimum lengths were chosen for the base's old task. They would change the
 answers of a model that has learnt another, and some combinations cannot even be loaded or saved.
@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from corpusmill.models import hf
 from corpusmill.models.layout import is_export
 from corpusmill.store import write_json
 from corpusmill.utils.errors import InputError
@@ -31,7 +32,7 @@ def settings_of(model: Path) -> dict[str, Any]:
             settings[name] = config.get(name)
     if stated.get("force_bos_token_to_be_generated"):  # As the first BART models wrote it.
         settings["forced_bos_token_id"] = settings["bos_token_id"]
-    # Marian starts its decoder with the pad token, and never learns not to write it.
+    # Marian starts its decoder with the pad token, and must be kept from generating it.
     pad = settings["pad_token_id"]
     if [pad] in (stated.get("bad_words_ids") or ()) and pad not in _ids(settings["eos_token_id"]):
         settings["bad_words_ids"] = [[pad]]
@@ -40,6 +41,11 @@ def settings_of(model: Path) -> dict[str, Any]:
     if is_export(model):
         settings["max_new_tokens"] = stated.get("max_new_tokens")
     return {name: value for name, value in settings.items() if value is not None}
+
+
+def end_ids(model: hf.Model) -> set[int]:
+    """The tokens at which the model's own settings stop generation."""
+    return set(_ids(model.generation_config.eos_token_id))
 
 
 def check_settings(base: Path, beams: int | None) -> None:
@@ -94,7 +100,7 @@ def _settings_file(model: Path) -> Path:
 
 
 def _config(model: Path) -> Mapping[str, Any]:
-    """A model of several parts has its token ids in the section of the part that writes."""
+    """The model's config.json. A composite model has its token ids in its decoder's section."""
     config = _read(model / _CONFIG)
     inner = config.get("decoder") or config.get("text_config")
     given = {name: value for name, value in config.items() if value is not None}
@@ -110,7 +116,9 @@ def _read(file: Path) -> dict[str, Any]:
 
 
 def _ids(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 def _is_count(value: Any) -> bool:

@@ -17,7 +17,7 @@ def is_export(model: Path) -> bool:
 
 
 def write_trained_on(model: Path, input_hashes: np.ndarray) -> None:
-    input_hashes.sort()  # In place: np.unique would need several times the memory.
+    input_hashes.sort()  # Sorted in place, because np.unique needs several times the memory.
     first = np.append(True, input_hashes[1:] != input_hashes[:-1])[: len(input_hashes)]
     np.save(model / TRAINED_ON, input_hashes[first])
 

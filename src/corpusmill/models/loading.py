@@ -1,4 +1,4 @@
-"""Loading or building a model that fits a tokenizer."""
+"""The model that training starts from: a new one, or a base resized to fit a new tokenizer."""
 
 import copy
 from collections.abc import Mapping
@@ -6,36 +6,34 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from transformers import (
-    CONFIG_MAPPING,
-    AutoConfig,
-    AutoTokenizer,
-    PreTrainedConfig,
-    PreTrainedModel,
-    PreTrainedTokenizerBase,
-)
+from transformers import CONFIG_MAPPING, AutoConfig
 
 from corpusmill.config.languages import Languages
+from corpusmill.models import hf
+from corpusmill.models.pretrained import load_pretrained, load_tokenizer, model_type_of
 from corpusmill.tokenizer.encoding import generation_options, language_codes
 from corpusmill.tokenizer.origins import Origins
 from corpusmill.utils.errors import InputError
 
 _LISTS_OF_IDS = ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias")
-# As a share of the spread of the base's rows. At 1, new rows outbid the base's own words: eleven
-# of them raised t5-small's loss on German by 11%, against 0.6% at this value.
+# The noise in new embedding rows, as a fraction of the base's standard deviation. At 1, new tokens
+# outscore the base's own: eleven raised t5-small's loss on German by 11%, against 0.6% at 0.5.
 _NOISE = 0.5
 
 
 class Loaded(NamedTuple):
-    model: Any
+    model: hf.Model
     new_ids: list[int]
     """The embedding rows that the base lacked."""
     new_weights: list[str]
     """The tensors that the base lacked, or had in another shape."""
 
 
-def model_type_of(base: Path | None, config: Mapping[str, Any] | None) -> str:
-    return str(config["model_type"] if config else AutoConfig.from_pretrained(str(base)).model_type)
+def starting_model_type(base: Path | None, config: Mapping[str, Any] | None) -> str:
+    if config:
+        return str(config["model_type"])
+    assert base
+    return model_type_of(base)
 
 
 def load_model(
@@ -50,8 +48,8 @@ def load_model(
 
     `options` override the model's config. New weights come from torch's global generator.
     """
-    tokenizer = AutoTokenizer.from_pretrained(tokenizer_folder)
-    model_type = model_type_of(base, config)
+    tokenizer = load_tokenizer(tokenizer_folder)
+    model_type = starting_model_type(base, config)
     if CONFIG_MAPPING[model_type] not in auto_class._model_mapping:
         raise InputError(
             f"model: A {model_type} model does not suit this task: transformers has no "
@@ -63,15 +61,15 @@ def load_model(
         model = auto_class.from_config(_sized_config({**config, **options}, tokenizer))
         new_ids = list(range(len(tokenizer)))
     else:
-        options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, **options}
-        model, loading = auto_class.from_pretrained(base, output_loading_info=True, **options)
-        new_weights = [*loading["missing_keys"], *(key[0] for key in loading["mismatched_keys"])]
+        assert base
+        options["ignore_mismatched_sizes"] = True
+        model, new_weights = load_pretrained(base, auto_class, **options)
         frozen = _refreeze(auto_class, model)
         new_weights = [name for name in new_weights if name not in frozen]
-        _admit_untied_head(model)
+        _remove_false_tie(model)
         origins = Origins.load(tokenizer_folder)
         if origins and origins.parts:
-            _carry_over(model, origins)
+            _resize_embeddings(model, origins)
             new_ids = list(range(origins.kept, len(tokenizer)))
             if not origins.kept:
                 _renumber_specials(model, tokenizer, origins)
@@ -79,7 +77,7 @@ def load_model(
     return Loaded(model, new_ids, new_weights)
 
 
-def lora_token_options(model: PreTrainedModel, new_ids: list[int]) -> dict[str, Any]:
+def lora_token_options(model: hf.Model, new_ids: list[int]) -> dict[str, Any]:
     """The `peft.LoraConfig` arguments that train the rows `new_ids` in embeddings and head."""
     if not new_ids:
         return {}
@@ -92,7 +90,7 @@ def lora_token_options(model: PreTrainedModel, new_ids: list[int]) -> dict[str, 
     return {"trainable_token_indices": dict.fromkeys(names, new_ids)}
 
 
-def _sized_config(given: Mapping[str, Any], tokenizer: PreTrainedTokenizerBase) -> PreTrainedConfig:
+def _sized_config(given: Mapping[str, Any], tokenizer: hf.Tokenizer) -> hf.Config:
     config = AutoConfig.for_model(**{**given, "vocab_size": len(tokenizer)})
     for role in ("pad", "bos", "eos", "cls", "sep", "mask"):
         if hasattr(config, f"{role}_token_id"):
@@ -105,8 +103,8 @@ def _sized_config(given: Mapping[str, Any], tokenizer: PreTrainedTokenizerBase) 
     return config
 
 
-def _refreeze(auto_class: Any, model: PreTrainedModel) -> set[str]:
-    """Freeze what the architecture builds frozen, such as sinusoidal positions, and name it.
+def _refreeze(auto_class: Any, model: hf.Model) -> set[str]:
+    """Freeze the constant weights, such as sinusoidal positions, and return their names.
 
     `from_pretrained` makes every weight trainable. Marian does not even save its positions.
     """
@@ -119,8 +117,8 @@ def _refreeze(auto_class: Any, model: PreTrainedModel) -> set[str]:
     return frozen
 
 
-def _admit_untied_head(model: PreTrainedModel) -> None:
-    """T5 1.1 and Flan-T5 declare a tie that their weights do not have. Resizing would make it."""
+def _remove_false_tie(model: hf.Model) -> None:
+    """T5 1.1 and Flan-T5 wrongly declare head and embeddings tied, so resizing would tie them."""
     head = model.get_output_embeddings()
     if head is None or head.weight is model.get_input_embeddings().weight:
         return
@@ -130,8 +128,8 @@ def _admit_untied_head(model: PreTrainedModel) -> None:
         setattr(model, attribute, {k: v for k, v in ties.items() if k != f"{name}.weight"})
 
 
-def _vocabulary_tensors(model: PreTrainedModel) -> list[torch.Tensor]:
-    """Views of all that has a row for each token, without repeats for tied weights."""
+def _vocabulary_tensors(model: hf.Model) -> list[torch.Tensor]:
+    """Every tensor that has a row for each token. Tied weights are listed once."""
     embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
     tensors: list[Any] = [embeddings.weight]
     if head is not None and head.weight is not embeddings.weight:
@@ -144,7 +142,7 @@ def _vocabulary_tensors(model: PreTrainedModel) -> list[torch.Tensor]:
 
 
 @torch.no_grad()
-def _carry_over(model: PreTrainedModel, origins: Origins) -> None:
+def _resize_embeddings(model: hf.Model, origins: Origins) -> None:
     rows = [_new_rows(tensor, origins) for tensor in _vocabulary_tensors(model)]
     # T5 has spare rows past its tokenizer's end, which new tokens take over.
     model.resize_token_embeddings(origins.kept + len(origins.parts), mean_resizing=False)
@@ -153,22 +151,21 @@ def _carry_over(model: PreTrainedModel, origins: Origins) -> None:
 
 
 def _new_rows(old: torch.Tensor, origins: Origins) -> torch.Tensor:
+    """Each new token starts as the mean of the base's tokens that spell it."""
     average = old.mean(0)
     rows = torch.stack([old[parts].mean(0) if parts else average for parts in origins.parts])
     if old.dim() == 2:
-        # All tokens of an unknown script would start as one row, and T5's rows are so large that
-        # a fine-tune barely moves them.
-        alike = [
+        # Without noise, all tokens of an unknown script would start with the same row, and T5's
+        # rows are so large that fine-tuning would hardly separate them.
+        unknown = [
             n for n, parts in enumerate(origins.parts) if not parts or origins.unknown_id in parts
         ]
-        rows[alike] += torch.randn(len(alike), old.shape[1]).to(old) * old.std(0) * _NOISE
+        rows[unknown] += torch.randn(len(unknown), old.shape[1]).to(old) * old.std(0) * _NOISE
     return rows
 
 
-def _renumber_specials(
-    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, origins: Origins
-) -> None:
-    # The pad token comes first, so that it loses where the base used its end token for both.
+def _renumber_specials(model: hf.Model, tokenizer: hf.Tokenizer, origins: Origins) -> None:
+    # The pad token comes first, so that the end token overrides it if the base used one for both.
     specials = sorted(tokenizer.added_tokens_decoder, key=lambda n: n != tokenizer.pad_token_id)
     moved = {origins.parts[new][0]: new for new in specials if len(origins.parts[new]) == 1}
     for settings in _configs(model):
@@ -190,7 +187,7 @@ def _renumber_specials(
             module.padding_idx = None if module.padding_idx is None else tokenizer.pad_token_id
 
 
-def _set_padding_and_language(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
+def _set_padding_and_language(model: hf.Model, tokenizer: hf.Tokenizer) -> None:
     for settings in _configs(model):
         settings.pad_token_id = tokenizer.pad_token_id
     if model.can_generate() and language_codes(tokenizer):
@@ -200,5 +197,5 @@ def _set_padding_and_language(model: PreTrainedModel, tokenizer: PreTrainedToken
             model.generation_config.update(**generation_options(tokenizer, only_direction))
 
 
-def _configs(model: PreTrainedModel) -> list[Any]:
+def _configs(model: hf.Model) -> list[Any]:
     return [model.config, model.generation_config] if model.can_generate() else [model.config]

@@ -1,4 +1,4 @@
-"""One module per task, with all that is particular to it. None imports torch until it is used."""
+"""One module or package per task. None of them imports torch until it runs a model."""
 
 from corpusmill.objectives.common.base import Objective
 from corpusmill.utils.plugins import Registry

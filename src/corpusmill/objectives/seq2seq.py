@@ -1,41 +1,33 @@
 """Text in, text out, with an encoder-decoder model: translation, summaries, rewriting."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 
+from corpusmill.config.languages import Languages
 from corpusmill.data.roles import Roles
+from corpusmill.models import hf
+from corpusmill.models.generation_settings import end_ids
+from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
 from corpusmill.objectives.common import text_metrics
-from corpusmill.objectives.common.base import (
-    IGNORED,
-    Case,
-    Example,
-    FloorData,
-    ModelSpec,
-    Objective,
-    Scorer,
-    TrivialAnswer,
-    answer_by_length,
-    inputs_for,
-    pad,
-    pad_inputs,
-)
-from corpusmill.objectives.common.defaults import epochs_for, new_tokens_for
-
-if TYPE_CHECKING:
-    import torch
-
-    from corpusmill.config.languages import Languages
+from corpusmill.objectives.common.base import IGNORED, Answer, Example, Objective
+from corpusmill.objectives.common.batching import generate_in_batches, inputs_for, pad, pad_inputs
+from corpusmill.objectives.common.defaults import TrainingDefaults, new_tokens_for
+from corpusmill.objectives.common.overflow import Overflow, flag_truncated
+from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
+from corpusmill.tokenizer.encoding import decode, encode_sources, encode_targets, generation_options
+from corpusmill.tokenizer.limits import position_limit
+from corpusmill.tokenizer.token_counts import TokenCounter
 
 __all__ = ["Seq2Seq"]
 
 _PREDICTION_TOKENS = 1024
-# For a model without training targets to go by: an export that is not trained, and a bare base.
+# Limits on new tokens where there are no training targets to derive one from: for an export that
+# was not trained, and for an untuned base.
 _UNTRAINED_NEW_TOKENS = 512
-_FEWEST_NEW_TOKENS = 256
+_MIN_NEW_TOKENS = 256
 
 
 class Seq2Seq(Objective):
@@ -48,22 +40,34 @@ class Seq2Seq(Objective):
     metrics = ("chrf", "bleu", "rouge1", "rouge2", "rouge_l")
     settings = frozenset({"evaluate.beams", "evaluate.max_new_tokens"})
     answers_in_text = True
+    drops_long_targets = True
+    defaults = TrainingDefaults(steps=150, max_epochs=20)
+
+    @classmethod
+    def find_overflow(
+        cls, rows: pa.Table, counter: TokenCounter, max_length: int, longest: int
+    ) -> Overflow:
+        sources = replace(counter, translates=True)
+        counts = replace(sources, side="target").measure([rows["target"]], max_length, longest)
+        too_long = counts > max_length
+        counts[too_long] = 0
+        return Overflow(
+            cut_inputs=sources.too_long([rows["source"]], max_length),
+            long_targets=too_long,
+            example=rows["target"][int(too_long.argmax())].as_py(),
+            longest_target=(int(counts.max()), int(counts.argmax())),
+        )
 
     def model_specs(self, model_type: str) -> dict[str, ModelSpec]:
         return {"": ModelSpec("AutoModelForSeq2SeqLM", "SEQ_2_SEQ_LM", {})}
 
-    def default_epochs(self, steps_per_epoch: int) -> float:
-        return epochs_for(150, steps_per_epoch, most=20)
-
-    def default_learning_rate(self, config: Any) -> float:
+    def default_learning_rate(self, config: hf.Config) -> float:
         # T5 was trained with Adafactor, which left its weights large.
-        return 5e-4 if "t5" in config.model_type else 5e-5
+        return 5e-4 if "t5" in config.model_type else self.defaults.learning_rate
 
     def encode(
-        self, rows: pa.Table, tokenizer: Any, languages: Languages | None, max_length: int
+        self, rows: pa.Table, tokenizer: hf.Tokenizer, languages: Languages | None, max_length: int
     ) -> list[Example]:
-        from corpusmill.tokenizer.encoding import encode_sources, encode_targets
-
         sources = encode_sources(tokenizer, rows["source"].to_pylist(), languages, max_length)
         targets = encode_targets(tokenizer, rows["target"].to_pylist(), languages)
         # A cut target would teach the model to stop in mid-sentence.
@@ -76,74 +80,59 @@ class Seq2Seq(Objective):
     def loss_terms(self, example: Example) -> int:
         return len(example["labels"])
 
-    def collate(self, examples: Sequence[Example], tokenizer: Any) -> dict[str, torch.Tensor]:
+    def collate(self, examples: Sequence[Example], tokenizer: hf.Tokenizer) -> Tensors:
         labels = pad([example["labels"] for example in examples], IGNORED)
         return {**pad_inputs(examples, tokenizer), "labels": labels}
 
-    def loss(self, model: Any, batch: dict[str, torch.Tensor], smoothing: float) -> torch.Tensor:
+    def loss(self, model: Module, batch: Tensors, smoothing: float) -> Tensor:
         from torch.nn import functional
 
         labels = batch["labels"]
-        # Given labels, each family shifts them into decoder inputs in its own way.
+        # The model gets the labels because each family derives its decoder inputs differently.
         output = model(**batch, use_cache=False)
         if not smoothing:
-            mean: torch.Tensor = output.loss
+            mean: Tensor = output.loss
             return mean * (labels != IGNORED).sum()
         logits = output.logits.flatten(0, 1).float()
         return functional.cross_entropy(
             logits, labels.flatten(), reduction="sum", label_smoothing=smoothing
         )
 
-    def prepare_export(self, model: Any, examples: Sequence[Example], max_length: int) -> None:
-        from corpusmill.tokenizer.limits import position_limit
-
-        # Saved with the model, so that plain `generate` stops where the scored one did.
-        own, room = model.generation_config, position_limit(model.config, "decoder")
+    def prepare_export(self, model: hf.Model, examples: Sequence[Example], max_length: int) -> None:
+        # The limit is saved with the model, so that plain `generate` stops where evaluation did.
+        settings, positions = model.generation_config, position_limit(model.config, "decoder")
         if examples:
             longest = max(len(example["labels"]) for example in examples)
-            # The decoder's start token takes nothing from the room that a target has.
-            wanted = new_tokens_for(longest, max_length + 1)
+            # The decoder's start token does not count against a target's `max_length`.
+            limit = new_tokens_for(longest, max_length + 1)
         else:
-            wanted = own.max_new_tokens or min(max_length - 1, _UNTRAINED_NEW_TOKENS)
-        own.max_new_tokens, own.max_length = min(wanted, room or wanted), None
+            limit = settings.max_new_tokens or min(max_length - 1, _UNTRAINED_NEW_TOKENS)
+        settings.max_new_tokens, settings.max_length = min(limit, positions or limit), None
 
-    def predict(
-        self,
-        model: Any,
-        tokenizer: Any,
-        rows: pa.Table,
-        languages: Languages | None,
-        max_length: int,
-    ) -> list[dict[str, Any]]:
-        from corpusmill.tokenizer.encoding import decode, encode_sources, generation_options
-        from corpusmill.tokenizer.limits import position_limit
-        from corpusmill.tokenizer.token_counts import TokenCounter
+    def predict(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
+        model, tokenizer, languages, max_length = bundle
+        requested, saved = self.task_config.get("answering", {}), model.generation_config
+        new_tokens = requested.get("max_new_tokens") or saved.max_new_tokens
+        beams = requested.get("beams") or saved.num_beams or 1
+        options = generation_options(tokenizer, languages)
 
-        wanted, own = self.task_config.get("answering", {}), model.generation_config
-        new_tokens = wanted.get("max_new_tokens") or own.max_new_tokens
-        room = position_limit(model.config, "decoder")
-        beams = wanted.get("beams") or own.num_beams or 1
-        options = {
-            "num_beams": beams,
-            "do_sample": False,
-            **generation_options(tokenizer, languages),
-        }
-
-        def answer(examples: list[Example]) -> list[tuple[str, bool]]:
+        def generate(limit: int, examples: list[Example]) -> list[tuple[str, bool]]:
             batch = inputs_for(model, examples, tokenizer)
-            limit = new_tokens or _new_tokens_by_source(batch["input_ids"].shape[1], max_length)
-            limit = min(limit, room or limit)
-            generated = model.generate(**batch, max_new_tokens=limit, **options).tolist()
-            stopped = [_stopped_at_limit(ids, limit, own) for ids in generated]
+            generated = model.generate(  # type: ignore[operator]
+                **batch, max_new_tokens=limit, num_beams=beams, do_sample=False, **options
+            ).tolist()
+            stopped = [_stopped_at_limit(ids, limit, model) for ids in generated]
             return list(zip(decode(tokenizer, generated), stopped, strict=True))
 
         sources = encode_sources(tokenizer, rows["source"].to_pylist(), languages, max_length)
-        examples = [{"input_ids": ids} for ids in sources]
-        outputs = answer_by_length(examples, _PREDICTION_TOKENS // beams, answer)
+        limits = [new_tokens or _new_tokens_by_source(len(ids), max_length) for ids in sources]
+        if positions := position_limit(model.config, "decoder"):
+            limits = [min(limit, positions) for limit in limits]
+        outputs = generate_in_batches(sources, limits, _PREDICTION_TOKENS // beams, generate)
         counter = TokenCounter(tokenizer, "source", languages, translates=True)
         cut_inputs = counter.too_long([rows["source"]], max_length)
         return [
-            {"prediction": text} | ({"truncated": True} if cut or stopped else {})
+            flag_truncated({"prediction": text}, cut or stopped)
             for (text, stopped), cut in zip(outputs, cut_inputs, strict=True)
         ]
 
@@ -170,13 +159,11 @@ class Seq2Seq(Objective):
 
 
 def _new_tokens_by_source(source_length: int, max_length: int) -> int:
-    return max(new_tokens_for(source_length, max_length), min(max_length - 1, _FEWEST_NEW_TOKENS))
+    return max(new_tokens_for(source_length, max_length), min(max_length - 1, _MIN_NEW_TOKENS))
 
 
-def _stopped_at_limit(generated: list[int], limit: int, settings: Any) -> bool:
+def _stopped_at_limit(generated: list[int], limit: int, model: hf.Model) -> bool:
     """`generated` begins with the decoder's start token, which may be the end token too."""
-    ends = settings.eos_token_id
-    ends = {ends} if isinstance(ends, int) else set(ends or ())
-    # BART and Marian force an end token into the last place, where it then shows nothing.
-    chosen = limit - (settings.forced_eos_token_id is not None)
-    return len(generated) > limit and ends.isdisjoint(generated[1 : 1 + chosen])
+    # BART and Marian force an end token at the last position, so that one does not count.
+    unforced = limit - (model.generation_config.forced_eos_token_id is not None)
+    return len(generated) > limit and end_ids(model).isdisjoint(generated[1 : 1 + unforced])

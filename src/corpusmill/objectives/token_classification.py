@@ -1,55 +1,40 @@
 """A tag for each word: named entities, parts of speech, slots."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from corpusmill.config.languages import Languages
 from corpusmill.data.roles import Roles
-from corpusmill.objectives.common.base import (
-    IGNORED,
-    Case,
-    Example,
-    FloorData,
-    ModelSpec,
-    Scorer,
-    TrivialAnswer,
-)
-from corpusmill.objectives.common.defaults import batch_for, epochs_for, rate_for
-from corpusmill.objectives.common.entities import (
-    TagScores,
-    entities_in,
-    entity_types,
-    marks_entities,
-)
+from corpusmill.models import hf
+from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
+from corpusmill.objectives.common import entities
+from corpusmill.objectives.common.base import IGNORED, Answer, Example
+from corpusmill.objectives.common.defaults import TrainingDefaults
+from corpusmill.objectives.common.entities import TagScores, entity_types
 from corpusmill.objectives.common.label_values import OUTSIDE
-from corpusmill.objectives.common.labels import LabelScheme, SeenLabel, head_classes
+from corpusmill.objectives.common.labels import LabelScheme, SeenLabel, without_test_labels
 from corpusmill.objectives.common.masking import UNSPACED
 from corpusmill.objectives.common.per_token import PerToken, model_inputs
+from corpusmill.objectives.common.pretrained_head import head_classes
+from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
+from corpusmill.objectives.common.sections import RecipeSections
 from corpusmill.objectives.common.windows import labelled_windows
-from corpusmill.tokenizer.tokenized import check_tokenizer, frame_of, tokenize
+from corpusmill.tokenizer.tokenized import frame_of, tokenize
 from corpusmill.utils.errors import InputError
 
-if TYPE_CHECKING:
-    import torch
-
-    from corpusmill.config.languages import Languages
-    from corpusmill.objectives.common.per_token import Batch
-    from corpusmill.objectives.common.sections import RecipeSections
-
-_MOST_TAGS = 10_000
-_EDGE = r"""[.,;:!?"'()\[\]{}«»“”‘’„¿¡…।]"""
+_MAX_TAGS = 10_000
+_PUNCTUATION = r"""[.,;:!?"'()\[\]{}«»“”‘’„¿¡…।]"""
 _POSSESSIVE = r"['’]s\b"
-# Punctuation comes off a word's ends, as in tagged corpora, and stays inside "3.5" or an address.
+# As in tagged corpora, punctuation is split from a word's ends but stays inside "3.5" or a URL.
 _WORD = re.compile(
-    rf"{_POSSESSIVE}|{_EDGE}|[{UNSPACED}]"
-    rf"|\S{{1,500}}?(?=(?:{_POSSESSIVE})?{_EDGE}{{0,20}}(?:[\s{UNSPACED}]|$))|\S{{500}}"
+    rf"{_POSSESSIVE}|{_PUNCTUATION}|[{UNSPACED}]"
+    rf"|\S{{1,500}}?(?=(?:{_POSSESSIVE})?{_PUNCTUATION}{{0,20}}(?:[\s{UNSPACED}]|$))|\S{{500}}"
 )
 
 
@@ -59,6 +44,8 @@ class TokenClassification(PerToken):
     inputs = ("tokens",)
     metrics = ("f1", "precision", "recall", "accuracy")
     settings = frozenset({"model.stride"})
+    required_tokens = ("pad",)
+    defaults = TrainingDefaults(steps=1200, max_epochs=20, batch_tokens=4096, max_batch_size=16)
 
     def __init__(self, task_config: Mapping[str, Any]) -> None:
         super().__init__(task_config)
@@ -66,6 +53,7 @@ class TokenClassification(PerToken):
         self._classes: list[str] = task_config["classes"]
         self._ids = {name: number for number, name in enumerate(self._classes)}
         self._prefixed: bool = task_config["prefixed"]
+        self._tags_every_word = not self._prefixed and OUTSIDE not in self._ids
 
     @classmethod
     def input_of(cls, text: str) -> dict[str, Any]:
@@ -79,37 +67,37 @@ class TokenClassification(PerToken):
             raise InputError(
                 "labels: A token has one tag. Of this section, keep `names` and `map`."
             )
-        # Test tags stay out where possible, so that editing the test set retrains nothing.
-        learnt = [tag for tag in seen if tag.split != "test"] or seen
-        settings = recipe.labels
-        scheme = LabelScheme.infer(settings, [tag.value for tag in learnt], tags=True)
+        settings, values = recipe.labels, [tag.value for tag in without_test_labels(seen)]
+        scheme = LabelScheme.infer(settings, values, tags=True)
         if not settings.names and all(map(str.isdecimal, scheme.names)):
             raise InputError(
                 "labels.names: The tags are numbers, which do not say where an entity starts or "
                 "ends. List their names in order, such as [O, B-PER, I-PER]."
             )
-        if not 2 <= len(scheme.names) <= _MOST_TAGS:
+        if not 2 <= len(scheme.names) <= _MAX_TAGS:
             raise InputError(
-                f"A tagger needs 2 to {_MOST_TAGS:,} different tags, and the data has "
+                f"A tagger needs 2 to {_MAX_TAGS:,} different tags, and the data has "
                 f"{len(scheme.names):,}. Check `columns.tags`."
             )
         for tag in seen:
             if not str(tag.value).strip():
                 raise InputError.at(tag.file, tag.line, "A tag is empty. Write O for no entity.")
         scheme.check(seen, closed=bool(settings.names))
+        prefixed = entities.marks_entities({str(scheme.read(value)) for value in values})
+        if prefixed:
+            entities.check_prefixes(tag._replace(value=str(scheme.read(tag.value))) for tag in seen)
         classes = head_classes(scheme.names, recipe, base_config, "TokenClassification")
         return {
             "labels": scheme.model_dump(),
             "classes": classes,
             "trained_classes": scheme.trained_names(seen) if recipe.train else classes,
-            "prefixed": marks_entities([t._replace(value=str(scheme.read(t.value))) for t in seen]),
+            "prefixed": prefixed,
             "stride": recipe.model and recipe.model.stride,
         }
 
     def reported_metrics(self) -> tuple[str, ...]:
-        # Where every word has a class of its own, all four are the same number.
-        every_word = not self._prefixed and OUTSIDE not in self._ids
-        return self.metrics[::-1] if every_word else self.metrics
+        # If every word has a class, all four metrics are equal, and accuracy is the usual name.
+        return self.metrics[::-1] if self._tags_every_word else self.metrics
 
     def classes(self) -> list[str]:
         return entity_types(self._classes, self._prefixed)
@@ -130,90 +118,64 @@ class TokenClassification(PerToken):
         options = {"id2label": dict(enumerate(self._classes)), "label2id": self._ids}
         return {"": ModelSpec("AutoModelForTokenClassification", "TOKEN_CLS", options)}
 
-    def assemble(self, parts: Mapping[str, Any], tokenizer: Any) -> Any:
-        check_tokenizer(tokenizer)
-        return parts[""]
-
-    def default_batch_size(self, mean_length: float) -> int:
-        return batch_for(4096, mean_length, most=16)
-
-    def default_epochs(self, steps_per_epoch: int) -> float:
-        return epochs_for(1200, steps_per_epoch, most=20)
-
-    def default_learning_rate(self, config: Any) -> float:
-        return rate_for(config, 5e-5)
-
     def encode(
-        self, rows: pa.Table, tokenizer: Any, languages: Languages | None, max_length: int
+        self, rows: pa.Table, tokenizer: hf.Tokenizer, languages: Languages | None, max_length: int
     ) -> list[Example]:
         tags = [[self._ids[name] for name in names] for _, names in self.cases(rows)]
         aligned = self._align(rows["tokens"].to_pylist(), tags, tokenizer, max_length)
         return [example for _, examples in aligned for example in examples]
 
     def _align(
-        self, rows: list[list[str]], tags: list[list[int]], tokenizer: Any, max_length: int
+        self, rows: list[list[str]], tags: list[list[int]], tokenizer: hf.Tokenizer, max_length: int
     ) -> list[tuple[list[int], list[Example]]]:
         """For each row, the words that have tokens, and windows with a tag on each first token."""
         aligned = []
-        framing = {"frame": frame_of(tokenizer), "stride": self.task_config["stride"]}
-        # As running text, so that tokenizers that mark a word's leading space see it.
+        frame, stride = frame_of(tokenizer), self.task_config["stride"]
+        # The words are joined because some tokenizers encode a word's leading space.
         texts = tokenize(tokenizer, [" ".join(words) for words in rows])
-        for words, own_tags, pieces in zip(rows, tags, texts, strict=True):
+        for words, word_tags, text in zip(rows, tags, texts, strict=True):
             starts = accumulate((len(word) + 1 for word in words), initial=0)
             spans = [(at, at + len(word)) for word, at in zip(words, starts, strict=False)]
-            labels, present = np.full(len(pieces.ids), IGNORED), []
-            for position, tokens in enumerate(pieces.covering(spans)):
+            labels, present = np.full(len(text.ids), IGNORED), []
+            for position, tokens in enumerate(text.covering(spans)):
                 if tokens.start < tokens.stop and labels[tokens.start] == IGNORED:
-                    labels[tokens.start] = own_tags[position]
+                    labels[tokens.start] = word_tags[position]
                     present.append(position)
-            aligned.append((present, labelled_windows(pieces.ids, labels, max_length, **framing)))
+            windows = labelled_windows(text.ids, labels, max_length, frame=frame, stride=stride)
+            aligned.append((present, windows))
         return aligned
 
-    def logits(self, model: Any, batch: Batch) -> torch.Tensor:
-        logits: torch.Tensor = model(**model_inputs(batch)).logits
+    def logits(self, model: Module, batch: Tensors) -> Tensor:
+        logits: Tensor = model(**model_inputs(batch)).logits
         return logits.flatten(0, 1)[batch["positions"]]
 
-    def _tag(
-        self, model: Any, tokenizer: Any, rows: list[list[str]], max_length: int
-    ) -> list[list[tuple[str, float]]]:
-        def likeliest(batch: Batch) -> list[tuple[str, float]]:
-            shares, ids = self.logits(model, batch).float().softmax(-1).max(-1)
-            return list(zip((self._classes[n] for n in ids.tolist()), shares.tolist(), strict=True))
+    def _tag(self, bundle: ModelBundle, rows: list[list[str]]) -> list[list[tuple[str, float]]]:
+        """For each word of each row, its most likely tag and that tag's probability."""
 
-        aligned = self._align(rows, [[0] * len(words) for words in rows], tokenizer, max_length)
-        results = self.read(model, tokenizer, [examples for _, examples in aligned], likeliest)
+        def most_likely(batch: Tensors) -> list[tuple[str, float]]:
+            scores, ids = self.logits(bundle.model, batch).float().softmax(-1).max(-1)
+            return list(zip((self._classes[n] for n in ids.tolist()), scores.tolist(), strict=True))
+
+        dummy_tags = [[0] * len(words) for words in rows]
+        aligned = self._align(rows, dummy_tags, bundle.tokenizer, bundle.max_length)
+        results = self.run_windows(bundle, [windows for _, windows in aligned], most_likely)
         tagged = []
         for words, (present, _), found in zip(rows, aligned, results, strict=True):
             by_word = dict(zip(present, found, strict=True))
             tagged.append([by_word.get(position, (OUTSIDE, 0.0)) for position in range(len(words))])
         return tagged
 
-    def predict(
-        self,
-        model: Any,
-        tokenizer: Any,
-        rows: pa.Table,
-        languages: Languages | None,
-        max_length: int,
-    ) -> list[dict[str, Any]]:
+    def predict(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
         sentences, answers = rows["tokens"].to_pylist(), []
-        tagged = self._tag(model, tokenizer, sentences, max_length)
-        for words, found in zip(sentences, tagged, strict=True):
-            tags, shares = [tag for tag, _ in found], [share for _, share in found]
-            entities = entities_in(tags, self._prefixed)
-            named = [{"text": " ".join(words[e.start : e.end]), **e._asdict()} for e in entities]
-            answers.append({"prediction": named, "tokens": words, "tags": tags, "scores": shares})
+        for words, tagged in zip(sentences, self._tag(bundle, sentences), strict=True):
+            tags, scores = [tag for tag, _ in tagged], [score for _, score in tagged]
+            found = entities.entities_in(tags, self._prefixed)
+            named = [{"text": " ".join(words[e.start : e.end]), **e._asdict()} for e in found]
+            answers.append({"prediction": named, "tokens": words, "tags": tags, "scores": scores})
         return answers
 
-    def evaluate(
-        self,
-        model: Any,
-        tokenizer: Any,
-        rows: pa.Table,
-        languages: Languages | None,
-        max_length: int,
-    ) -> list[dict[str, Any]]:
-        tagged = self._tag(model, tokenizer, rows["tokens"].to_pylist(), max_length)
+    def evaluate(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
+        tagged = self._tag(bundle, rows["tokens"].to_pylist())
         return [{"prediction": [tag for tag, _ in found]} for found in tagged]
 
     def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
@@ -226,7 +188,7 @@ class TokenClassification(PerToken):
 
     def trivial_answer(self, cases: Sequence[Case], data: FloorData) -> TrivialAnswer:
         name, tag = "no entity", OUTSIDE
-        if not self._prefixed and OUTSIDE not in self._ids:
+        if self._tags_every_word:
             counts = Counter(gold for case in cases for gold in case.reference)
             name, tag = "the most frequent tag", counts.most_common(1)[0][0]
         return TrivialAnswer(name, [Case([tag] * len(c.reference), c.reference, {}) for c in cases])

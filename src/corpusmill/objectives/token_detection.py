@@ -1,39 +1,36 @@
-"""ELECTRA's pre-training: a generator fills gaps, and a discriminator finds what it changed."""
-
-from __future__ import annotations
+"""ELECTRA's pre-training: a generator fills masks, and a discriminator finds what it replaced."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pyarrow as pa
 
-from corpusmill.objectives.common.base import (
+from corpusmill.models import hf
+from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
+from corpusmill.objectives.common.base import Answer, Example
+from corpusmill.objectives.common.masking import Words, swap_words
+from corpusmill.objectives.common.per_token import model_inputs
+from corpusmill.objectives.common.scoring import (
     Case,
-    Example,
     FloorData,
-    ModelSpec,
     Scorer,
     TrivialAnswer,
+    measured,
+    ratio,
 )
-from corpusmill.objectives.common.masking import Worded, swap_words
-from corpusmill.objectives.common.per_token import model_inputs
-from corpusmill.objectives.common.ratios import measured, ratio
 from corpusmill.objectives.common.unigram import TARGET_IDS, unigram_losses
 from corpusmill.objectives.masked_lm import MaskedLM
 from corpusmill.tokenizer.tokenized import check_tokenizer, tokenize
 
 if TYPE_CHECKING:
-    import torch
-
-    from corpusmill.config.languages import Languages
-    from corpusmill.objectives.common.per_token import Batch
+    from corpusmill.objectives.common.detection_pair import DetectionPair
 
 _DISCRIMINATOR_WEIGHT = 50
 
 
 class TokenDetection(MaskedLM):
-    """Scored on swapped words, not on its own generator's: a worse one would make that easier."""
+    """Evaluation uses swapped words, since a worse generator's samples are easier to detect."""
 
     version = 2
     metrics = ("discriminator_loss", "f1", "generator_loss")
@@ -48,88 +45,74 @@ class TokenDetection(MaskedLM):
         )
         return {"generator": super().model_specs(model_type)[""], "discriminator": discriminator}
 
-    def assemble(self, parts: Mapping[str, Any], tokenizer: Any) -> Any:
+    def assemble(self, models: Mapping[str, hf.Model], tokenizer: hf.Tokenizer) -> hf.Model:
         from corpusmill.objectives.common.detection_pair import DetectionPair
 
-        check_tokenizer(tokenizer, "mask")
-        return DetectionPair(parts["generator"], parts["discriminator"])
+        check_tokenizer(tokenizer, *self.required_tokens)
+        return cast(hf.Model, DetectionPair(models["generator"], models["discriminator"]))
 
     def corrupt(
-        self, examples: list[Example], tokenizer: Any, random: np.random.Generator
+        self, examples: list[Example], tokenizer: hf.Tokenizer, random: np.random.Generator
     ) -> list[Example]:
+        # "draws" has a uniform random number for each mask, which picks the generator's sample.
         return [
             example | {"draws": random.random(self.loss_terms(example), np.float32)}
             for example in super().corrupt(examples, tokenizer, random)
         ]
 
-    def collate_pass(self, rows: Sequence[Example], tokenizer: Any) -> Batch:
+    def collate_pass(self, rows: Sequence[Example], tokenizer: hf.Tokenizer) -> Tensors:
         import torch
 
         draws = np.concatenate([row.get("draws", ()) for row in rows])
         return super().collate_pass(rows, tokenizer) | {"draws": torch.tensor(draws).float()}
 
-    def pass_loss(self, model: Any, batch: Batch, smoothing: float) -> torch.Tensor:
+    def pass_loss(self, model: Module, batch: Tensors, smoothing: float) -> Tensor:
         from torch.nn import functional
 
-        guesses, suspicions, replaced = model(**batch)
+        generator_logits, detection_logits, replaced = model(**batch)
         generator = functional.cross_entropy(
-            guesses, batch["targets"], reduction="sum", label_smoothing=smoothing
+            generator_logits, batch["targets"], reduction="sum", label_smoothing=smoothing
         )
         real = batch["attention_mask"].float()
         each = functional.binary_cross_entropy_with_logits(
-            suspicions, replaced.float(), weight=real, reduction="none"
+            detection_logits, replaced.float(), weight=real, reduction="none"
         )
         # An example's mean counts once for each masked token, as its generator loss does.
         means = each.sum(1) / real.sum(1)
         discriminator = means[batch["positions"] // real.shape[1]].sum()
         return generator + _DISCRIMINATOR_WEIGHT * discriminator
 
-    def _word_logits(
-        self, model: Any, tokenizer: Any, texts: list[Worded], max_length: int
-    ) -> list[np.ndarray]:
-        """A word is as suspect as the most suspect of its tokens."""
+    def _word_logits(self, bundle: ModelBundle, texts: list[Words]) -> list[np.ndarray]:
+        """For each word, the logit that it was replaced: the highest among its tokens."""
+        pair = cast("DetectionPair", bundle.model)
 
-        def suspicions(batch: Batch) -> list[float]:
-            return list(model.detect(**model_inputs(batch)).take(batch["positions"]).tolist())
+        def detection_logits(batch: Tensors) -> list[float]:
+            return pair.detect(**model_inputs(batch)).take(batch["positions"]).tolist()
 
-        rows = tokenize(tokenizer, [each.text for each in texts])
-        windows = self._windows(tokenizer, max_length)
-        results = self.read(model, tokenizer, [windows(r.ids, r.ids) for r in rows], suspicions)
+        rows = tokenize(bundle.tokenizer, [each.text for each in texts])
+        windows = self._windows(bundle)
+        results = self.run_windows(bundle, [windows(r.ids, r.ids) for r in rows], detection_logits)
         return [
-            np.array([max(found[own], default=0.0) for own in row.covering(text.spans)])
+            np.array([max(found[word], default=0.0) for word in row.covering(text.spans)])
             for text, row, found in zip(texts, rows, results, strict=True)
         ]
 
-    def predict(
-        self,
-        model: Any,
-        tokenizer: Any,
-        rows: pa.Table,
-        languages: Languages | None,
-        max_length: int,
-    ) -> list[dict[str, Any]]:
-        texts, answers = [Worded.of(text) for text in rows["text"].to_pylist()], []
-        by_row = self._word_logits(model, tokenizer, texts, max_length)
-        for text, logits in zip(texts, by_row, strict=True):
+    def predict(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
+        texts, answers = [Words.of(text) for text in rows["text"].to_pylist()], []
+        for text, logits in zip(texts, self._word_logits(bundle, texts), strict=True):
             scores = np.exp(-np.logaddexp(0, -logits)).tolist()
-            answers.append(
-                {"prediction": text.at(logits > 0), "words": text.words, "scores": scores}
-            )
+            replaced = text.at(logits > 0)
+            answers.append({"prediction": replaced, "words": text.words, "scores": scores})
         return answers
 
-    def evaluate(
-        self,
-        model: Any,
-        tokenizer: Any,
-        rows: pa.Table,
-        languages: Languages | None,
-        max_length: int,
-    ) -> list[dict[str, Any]]:
-        filled = super().evaluate(model.generator, tokenizer, rows, languages, max_length)
+    def evaluate(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
+        filled = super().evaluate(
+            bundle._replace(model=cast(hf.Model, bundle.model.generator)), rows
+        )
         swapped = [swap_words(text) for text in rows["text"].to_pylist()]
-        by_row = self._word_logits(model, tokenizer, [row for row, _ in swapped], max_length)
+        by_row = self._word_logits(bundle, [row for row, _ in swapped])
         answers = []
-        for (row, changed), logits, gaps in zip(swapped, by_row, filled, strict=True):
+        for (row, changed), logits, masked in zip(swapped, by_row, filled, strict=True):
             losses = np.logaddexp(0, np.where(changed, -logits, logits))
             answers.append(
                 {
@@ -138,9 +121,9 @@ class TokenDetection(MaskedLM):
                     "swapped": int(changed.sum()),
                     "discriminator_loss": float(losses.sum()),
                     "words": len(losses),
-                    "generator_loss": gaps["loss"],
-                    "tokens": gaps["tokens"],
-                    TARGET_IDS: gaps[TARGET_IDS],
+                    "generator_loss": masked["loss"],
+                    "tokens": masked["tokens"],
+                    TARGET_IDS: masked[TARGET_IDS],
                 }
             )
         return answers
@@ -157,14 +140,14 @@ class TokenDetection(MaskedLM):
         return ratio(measured(cases, metric), measured(cases, terms))
 
     def trivial_answer(self, cases: Sequence[Case], data: FloorData) -> TrivialAnswer:
-        """Every word is equally suspect. For F1 all are flagged, since flagging none scores 0."""
+        """Every word gets the same probability. For F1 all are flagged, as none would score 0."""
         swapped, words = measured(cases, "swapped"), measured(cases, "words")
         rate = np.clip(swapped.sum() / max(1, words.sum()), 1e-6, 1 - 1e-6)
         losses = -swapped * np.log(rate) - (words - swapped) * np.log1p(-rate)
-        guesses = unigram_losses(cases, data.token_counts())
+        unigram = unigram_losses(cases, data.token_counts())
         answers = []
-        for case, loss, guess in zip(cases, losses.tolist(), guesses, strict=True):
-            own = {"hits": case.measures["swapped"], "discriminator_loss": loss}
-            measures = {**case.measures, **own, "generator_loss": guess}
+        for case, loss, unigram_loss in zip(cases, losses.tolist(), unigram, strict=True):
+            measures = {**case.measures, "hits": case.measures["swapped"]}
+            measures |= {"discriminator_loss": loss, "generator_loss": unigram_loss}
             answers.append(Case([""] * case.measures["words"], case.reference, measures))
         return TrivialAnswer("suspecting every word alike", answers)

@@ -1,4 +1,4 @@
-"""Floor: the trivial answer to the test rows that the run's export was scored on."""
+"""The floor step: scores a trivial baseline on the same test rows as the run's model."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +11,10 @@ from corpusmill.evaluation.results import RESULTS, read_results, scored, write_r
 from corpusmill.evaluation.scores import METRICS, summarise
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.models.layout import MODEL
+from corpusmill.models.pretrained import load_tokenizer
 from corpusmill.objectives import Objective
-from corpusmill.objectives.common.base import IGNORED, FloorData
+from corpusmill.objectives.common.base import IGNORED
+from corpusmill.objectives.common.scoring import FloorData
 from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.evaluate import METRIC_LIBRARIES, without_weights
@@ -26,7 +28,7 @@ _COUNTED_SHARDS = 16
 
 
 def score_floor(job: Job, inputs: Inputs) -> Artifact | None:
-    """None if no row was scored, or if the task has no trivial answer."""
+    """The floor's artifact; None if no row was scored, or if the task has no trivial answer."""
     if not inputs.keys() >= set(FloorStep.needs):
         return None
     floor, _ = FloorStep(job).run({name: inputs[name] for name in FloorStep.needs})
@@ -34,7 +36,7 @@ def score_floor(job: Job, inputs: Inputs) -> Artifact | None:
 
 
 class FloorStep(Step):
-    """It runs no model, so it has no task of its own: whoever needs the floor runs it."""
+    """It runs no model, so it has no Prefect task: whatever needs the floor calls `score_floor`."""
 
     kind = "floor"
     needs = ("transform", "finetune", "evaluate")
@@ -71,10 +73,8 @@ class FloorStep(Step):
 
 
 def _token_counts(objective: Objective, inputs: Inputs) -> np.ndarray:
-    """Of the training targets in evenly spaced rows, by the export's own tokenizer."""
-    from transformers import AutoTokenizer
-
-    tokenizer = AutoTokenizer.from_pretrained(inputs["finetune"].fetch(MODEL))
+    """How often each token id is a target, in an evenly spaced sample of the training rows."""
+    tokenizer = load_tokenizer(inputs["finetune"].fetch(MODEL))
     counts = np.zeros(len(tokenizer), np.int64)
     shards = PreparedData(inputs["transform"]).shards("train")
     shards = shards[:: len(shards) // _COUNTED_SHARDS + 1]

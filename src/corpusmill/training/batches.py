@@ -1,10 +1,9 @@
-"""The batch for any step, as a function of the step's number."""
+"""Training batches. Each depends only on its step's number, so a run can resume at any step."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +11,8 @@ import pyarrow.compute as pc
 
 from corpusmill.config.languages import Languages
 from corpusmill.data.shards import count_rows, read_shard
+from corpusmill.models import hf
 from corpusmill.objectives.common.base import Example, Objective
-from corpusmill.objectives.seq2seq import Seq2Seq
 from corpusmill.tokenizer.token_counts import TokenCounter
 from corpusmill.training.mixing import Draw, Mix
 from corpusmill.training.teacher import Teacher, with_outputs
@@ -21,7 +20,7 @@ from corpusmill.transforms.columns import with_column
 from corpusmill.transforms.pipe import Pipe
 from corpusmill.utils.errors import InputError
 
-# What is in memory, encoded, at one time: whichever is less.
+# A window is the stretch of an epoch that is held in memory, encoded. Both limits apply.
 _WINDOW_ROWS = 50_000
 _WINDOW_TOKENS = 2_000_000
 _SAMPLE_ROWS = 2000
@@ -32,10 +31,12 @@ _PLAIN_TARGET = "_target_without_noise"
 class Batch:
     examples: list[Example]
     mean_loss_terms: float
-    """Over the window's batches. Dividing by this weighs all terms alike, long rows or short."""
+    """The mean over the window's batches. Dividing by it gives every loss term the same weight."""
 
 
 class CorpusRows:
+    """Random access to one corpus's rows, across its shards. Row numbers must be ascending."""
+
     def __init__(
         self,
         shards: Sequence[Path],
@@ -52,27 +53,30 @@ class CorpusRows:
     def __len__(self) -> int:
         return int(self._bounds[-1])
 
-    def take(self, ascending: np.ndarray) -> pa.Table:
-        return pa.concat_tables(read_shard(path).take(at) for path, at in self._locate(ascending))
+    def take(self, numbers: np.ndarray) -> pa.Table:
+        return pa.concat_tables(read_shard(path).take(at) for path, at in self._locate(numbers))
 
-    def for_training(self, ascending: np.ndarray, seeds: np.ndarray) -> pa.Table:
-        """With their noise, and with the teacher's outputs if there is one."""
-        rows = self.pipe.noise(self.take(ascending), seeds).rows
+    def for_training(self, numbers: np.ndarray, seeds: np.ndarray) -> pa.Table:
+        """The rows with noise applied, and with the teacher's outputs if there is one."""
+        rows = self.pipe.noise(self.take(numbers), seeds).rows
         if self._teacher is None or not len(rows):
             return rows
         if self.pipe.is_random:
             return with_outputs(rows, self._teacher.outputs(rows))
-        kept = [self._teacher.outputs_for_shard(path)[at] for path, at in self._locate(ascending)]
-        return with_outputs(rows, np.concatenate(kept))
+        cached = [self._teacher.outputs_for_shard(path)[at] for path, at in self._locate(numbers)]
+        return with_outputs(rows, np.concatenate(cached))
 
     def with_whole_targets(
-        self, ascending: np.ndarray, seeds: np.ndarray, too_long: Callable[[Any], np.ndarray]
+        self,
+        numbers: np.ndarray,
+        seeds: np.ndarray,
+        too_long: Callable[[pa.ChunkedArray], np.ndarray],
     ) -> pa.Table:
-        """With their noise, except in a target that it would make too long.
+        """The rows whose targets fit, with noise applied unless it would make a target too long.
 
-        So chance decides no row's fate: the rows left out are those that the report counted.
+        The rows that are dropped thus do not depend on chance, and match the report's count.
         """
-        rows = self.take(ascending)
+        rows = self.take(numbers)
         fits = ~too_long(rows["target"])
         rows = rows.append_column(_PLAIN_TARGET, rows["target"]).filter(fits)
         if not len(rows):
@@ -81,10 +85,10 @@ class CorpusRows:
         targets = pc.if_else(too_long(rows["target"]), rows[_PLAIN_TARGET], rows["target"])
         return with_column(rows, "target", targets)
 
-    def _locate(self, ascending: np.ndarray) -> list[tuple[Path, np.ndarray]]:
-        cuts = np.searchsorted(ascending, self._bounds)
+    def _locate(self, numbers: np.ndarray) -> list[tuple[Path, np.ndarray]]:
+        cuts = np.searchsorted(numbers, self._bounds)
         return [
-            (path, ascending[start:stop] - first)
+            (path, numbers[start:stop] - first)
             for path, first, start, stop in zip(
                 self._shards, self._bounds, cuts, cuts[1:], strict=False
             )
@@ -94,8 +98,10 @@ class CorpusRows:
 
 @dataclass(frozen=True)
 class Encoder:
+    """Turns rows into the objective's examples."""
+
     objective: Objective
-    tokenizer: Any
+    tokenizer: hf.Tokenizer
     max_length: int
 
     def __call__(self, rows: pa.Table, corpus: CorpusRows) -> list[Example]:
@@ -104,45 +110,45 @@ class Encoder:
         return self.objective.encode(rows, self.tokenizer, corpus.languages, self.max_length)
 
     def with_noise(self, corpus: CorpusRows, rows: np.ndarray, seeds: np.ndarray) -> list[Example]:
-        if not (isinstance(self.objective, Seq2Seq) and corpus.pipe.is_random):
+        if not (self.objective.drops_long_targets and corpus.pipe.is_random):
             return self(corpus.for_training(rows, seeds), corpus)
         counter = TokenCounter(self.tokenizer, "target", corpus.languages, translates=True)
 
-        def too_long(targets: Any) -> np.ndarray:
+        def too_long(targets: pa.ChunkedArray) -> np.ndarray:
             return counter.too_long([targets], self.max_length)
 
         return self(corpus.with_whole_targets(rows, seeds, too_long), corpus)
 
     def sample(self, corpora: Sequence[CorpusRows], size: int) -> list[Example]:
-        """The examples of about `size` rows at even distances, without the transforms' noise."""
+        """The examples of about `size` evenly spaced rows, without the transforms' noise."""
         examples = [
             example
-            for corpus, rows in zip(corpora, _evenly(corpora, size), strict=True)
+            for corpus, rows in zip(corpora, _evenly_spaced(corpora, size), strict=True)
             for example in self(corpus.take(rows), corpus)
         ]
         return self.objective.corrupt(examples, self.tokenizer, np.random.default_rng(0))
 
 
-def _evenly(corpora: Sequence[CorpusRows], size: int) -> list[np.ndarray]:
+def _evenly_spaced(corpora: Sequence[CorpusRows], size: int) -> list[np.ndarray]:
     stride = math.ceil(sum(map(len, corpora)) / size)
     return [np.arange(0, len(corpus), stride) for corpus in corpora]
 
 
 def group_by_tokens(lengths: np.ndarray, count: int) -> list[np.ndarray]:
-    """Positions in `count` non-empty groups of like length and near-equal token totals."""
+    """Positions in `count` non-empty groups of similar length and near-equal token totals."""
     order = np.argsort(lengths, kind="stable")
     if len(order) < count:
         return [order[[number % len(order)]] for number in range(count)]
     totals = np.cumsum(lengths[order])
     wanted = np.searchsorted(totals, totals[-1] * np.arange(1, count) / count, side="right")
-    # Shifted by their rank, cuts that must rise strictly need only not fall.
-    ranks = np.arange(1, count)
-    cuts = np.maximum.accumulate(np.clip(wanted - ranks, 0, len(order) - count)) + ranks
+    # Make the cut points strictly increasing, so that no group is empty.
+    offsets = np.arange(1, count)
+    cuts = np.maximum.accumulate(np.clip(wanted - offsets, 0, len(order) - count)) + offsets
     return np.split(order, cuts)
 
 
 class Batches:
-    """An epoch is cut into windows; a window is drawn, noised, encoded and cut into batches.
+    """Cuts an epoch into windows, and each window's rows, noised and encoded, into batches.
 
     Every window has the same number of batches, estimated from a sample, so the run's length is
     known beforehand even though noise, packing and long rows change the number of examples.
@@ -165,17 +171,17 @@ class Batches:
         self.sample = encoder.sample(corpora, _SAMPLE_ROWS)
         if not self.sample:
             raise InputError("data: The training rows hold nothing to learn. Check `columns`.")
-        scale = self._rows / sum(map(len, _evenly(corpora, _SAMPLE_ROWS)))
+        scale = self._rows / sum(map(len, _evenly_spaced(corpora, _SAMPLE_ROWS)))
         tokens = sum(map(encoder.objective.length, self.sample))
-        usual = encoder.objective.default_batch_size(tokens / len(self.sample))
-        self.batch_size = batch_size or usual
+        default = encoder.objective.default_batch_size(tokens / len(self.sample))
+        self.batch_size = batch_size or default
         needed = max(self._rows / _WINDOW_ROWS, tokens * scale / _WINDOW_TOKENS)
         self._windows = min(self._rows, math.ceil(needed))
         examples = round(len(self.sample) * scale)
         self.steps_per_window = math.ceil(examples / self._windows / self.batch_size)
         self._current: tuple[int, list[Batch]] = (-1, [])
         noisy = any(corpus.pipe.is_random for corpus in corpora)
-        self._epochs_alike = self._windows == 1 and weights is None and not noisy
+        self._epochs_equal = self._windows == 1 and weights is None and not noisy
         self._every_epoch: list[Example] | None = None
 
     @property
@@ -183,29 +189,31 @@ class Batches:
         return self._windows * self.steps_per_window
 
     def all_examples(self) -> list[Example] | None:
-        """Before `corrupt`. Known only if every epoch is the same rows in one window."""
-        if self._epochs_alike and self._every_epoch is None:
+        """All examples, before `corrupt`; None unless every epoch is the same single window."""
+        if self._epochs_equal and self._every_epoch is None:
             self._every_epoch = self._encode(0)
         return self._every_epoch
 
     def __getitem__(self, step: int) -> Batch:
         window, place = divmod(step, self.steps_per_window)
         if self._current[0] != window:
-            self._current = -1, []  # Freed before the next is built.
+            self._current = -1, []  # Free the old window before building the next.
             self._current = window, self._fill(window)
         return self._current[1][place]
 
     def _encode(self, window: int) -> list[Example]:
         start, stop = (edge * self._rows // self._windows for edge in (window, window + 1))
-        return [example for draw in self._mix.draw(start, stop) for example in self._of(draw)]
+        return [
+            example for draw in self._mix.draw(start, stop) for example in self._encode_draw(draw)
+        ]
 
-    def _of(self, draw: Draw) -> list[Example]:
+    def _encode_draw(self, draw: Draw) -> list[Example]:
         corpus, order = self._corpora[draw.corpus], np.argsort(draw.rows, kind="stable")
         return self._encoder.with_noise(corpus, draw.rows[order], draw.seeds[order])
 
     def _fill(self, window: int) -> list[Batch]:
         objective, random = self._encoder.objective, np.random.default_rng([self._seed, window])
-        # Copies, so that what is kept for the next epoch stays clean.
+        # The examples are copied, so that `corrupt` cannot change those kept for the next epoch.
         examples = [dict(example) for example in self.all_examples() or ()] or self._encode(window)
         examples = objective.corrupt(examples, self._encoder.tokenizer, random)
         if not examples:
@@ -213,9 +221,9 @@ class Batches:
                 "transforms: The filters after the noise dropped every row. "
                 "Loosen them, or put them before it."
             )
-        # Shuffled before the sort by length, because files are often grouped by label.
+        # Shuffle before sorting by length, because files are often grouped by label.
         examples = [examples[i] for i in random.permutation(len(examples))]
-        # Among equal totals, by input length, so that neither side of a pair needs much padding.
+        # Input length breaks ties in total length, so that neither side of a pair is padded much.
         examples.sort(key=lambda example: len(example["input_ids"]))
         lengths = np.array([objective.length(example) for example in examples])
         groups = group_by_tokens(lengths, self.steps_per_window)

@@ -1,18 +1,18 @@
-"""Saving a trained model as plain Hugging Face folders, and proving that they hold it."""
+"""Saving a trained model as plain Hugging Face folders, and checking that it reloads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
-import transformers
 
 from corpusmill.data.shards import read_shard
+from corpusmill.models import hf
 from corpusmill.models.layout import MODEL
+from corpusmill.models.pretrained import load_pretrained, load_tokenizer
 from corpusmill.objectives.common.base import Example
-from corpusmill.objectives.question_answering import QuestionAnswering
 from corpusmill.store import link_or_copy
 from corpusmill.training.batches import CorpusRows, Encoder
 from corpusmill.training.spec import TrainingSpec
@@ -21,57 +21,48 @@ from corpusmill.utils.errors import RunError
 
 _ADAPTER = "adapter"
 _CHECKED_EXAMPLES = 8
-_USUAL_NEW_TOKENS = 256
+_DEFAULT_NEW_TOKENS = 256
 # Merging adapters and bfloat16 round differently from the model that was trained.
 _TOLERANCE = {"fp32": 1e-3, "bf16": 5e-2, "fp16": 5e-2}
 
 
-def export(trainee: TrainableModel, spec: TrainingSpec, sample: Sequence[Example]) -> None:
+def export(trained: TrainableModel, spec: TrainingSpec, sample: Sequence[Example]) -> None:
     folder = spec.output / MODEL
-    # Loaded afresh: encoding leaves truncation settings and a language behind in a tokenizer.
-    tokenizer = transformers.AutoTokenizer.from_pretrained(
-        spec.tokenizer, model_max_length=trainee.max_length
-    )
-    plain = {}
-    for name, part in trainee.parts.items():
-        if hasattr(part, "merge_and_unload"):
-            _save_adapter(part, folder / _ADAPTER / name)
-            part = part.merge_and_unload()
-        plain[name] = part
-    trainee.parts = plain
-    model = trainee.assemble()
+    objective, max_length = trained.objective, trained.max_length
+    # The tokenizer is reloaded, because encoding leaves truncation and language settings in it.
+    tokenizer = load_tokenizer(spec.tokenizer, model_max_length=max_length)
+    for name, submodel in trained.parts.items():
+        if hasattr(submodel, "merge_and_unload"):
+            trained.parts[name] = _save_and_merge_adapter(submodel, folder / _ADAPTER / name)
+    model = trained.assemble()
     inherited = getattr(getattr(model, "generation_config", None), "max_new_tokens", None)
-    sample = [*sample, *_extreme_examples(trainee, spec)] if sample else []
-    trainee.objective.prepare_export(model, sample, trainee.max_length)
-    if trainee.objective.architecture != "encoder" and hasattr(model, "generation_config"):
-        _complete_generation_settings(model, trainee, inherited, trained=bool(spec.recipe.train))
-    for name, part in plain.items():
-        part.config.use_cache = True  # Trainer turns it off, which would slow every generation.
-        part.save_pretrained(folder / name)
+    examples = list(sample)
+    if sample:
+        for rows in objective.extreme_rows(map(read_shard, chain(*spec.train.values()))):
+            examples += objective.encode(rows, trained.tokenizer, None, max_length)
+    objective.prepare_export(model, examples, max_length)
+    if objective.architecture != "encoder" and hasattr(model, "generation_config"):
+        _complete_generation_settings(model, trained, inherited, fine_tuned=bool(spec.recipe.train))
+    for name, submodel in trained.parts.items():
+        submodel.config.use_cache = True  # Without it, every generation would be slow.
+        submodel.save_pretrained(folder / name)
         tokenizer.save_pretrained(folder / name)
-    if last := list(plain)[-1]:
+    # Of several models, the last is also linked at the top, so that it can serve as a base.
+    if last := list(trained.parts)[-1]:
         for file in (folder / last).iterdir():
             link_or_copy(file, folder / file.name)
 
 
-def _extreme_examples(trainee: TrainableModel, spec: TrainingSpec) -> Iterator[Example]:
-    """Whether a reader may abstain follows from all its training rows, not from a sample."""
-    if isinstance(objective := trainee.objective, QuestionAnswering):
-        for shard in chain(*spec.train.values()):
-            rows = objective.extreme_rows(read_shard(shard))
-            yield from objective.encode(rows, trainee.tokenizer, None, trainee.max_length)
-
-
 def _complete_generation_settings(
-    model: Any, trainee: TrainableModel, inherited: int | None, *, trained: bool
+    model: hf.Model, trained: TrainableModel, inherited: int | None, *, fine_tuned: bool
 ) -> None:
     """`inherited` is the `max_new_tokens` of a base that corpusmill exported."""
-    settings, end = model.generation_config, trainee.tokenizer.eos_token_id
-    if inherited and trained:
-        # Enough for the answers that the base learnt, and for the new ones.
-        inherited = max(min(inherited, trainee.max_length - 1), settings.max_new_tokens or 0)
-    usual = min(_USUAL_NEW_TOKENS, trainee.max_length - 1)
-    settings.max_new_tokens = inherited or settings.max_new_tokens or usual
+    settings, end = model.generation_config, trained.tokenizer.eos_token_id
+    if inherited and fine_tuned:
+        # The limit must cover both the base's training targets and the new ones.
+        inherited = max(min(inherited, trained.max_length - 1), settings.max_new_tokens or 0)
+    default = min(_DEFAULT_NEW_TOKENS, trained.max_length - 1)
+    settings.max_new_tokens = inherited or settings.max_new_tokens or default
     settings.do_sample, settings.num_beams = False, settings.num_beams or 1
     # Targets end with the tokenizer's end token, whichever the base's settings name.
     ends = np.ravel(settings.eos_token_id if settings.eos_token_id is not None else []).tolist()
@@ -79,14 +70,15 @@ def _complete_generation_settings(
         settings.eos_token_id = [*ends, end] if ends else end
 
 
-def _save_adapter(part: Any, folder: Path) -> None:
-    config = part.peft_config["default"]
-    # Neither this machine's path nor the order of a set belongs in an export.
+def _save_and_merge_adapter(peft_model: Any, folder: Path) -> hf.Model:
+    config = peft_model.peft_config["default"]
+    # Local paths and the order of a set would make equal exports differ.
     config.base_model_name_or_path = None
     config.target_modules = sorted(config.target_modules)
-    part.config.name_or_path = part.base_model.model.name_or_path = ""
-    part.save_pretrained(folder, save_embedding_layers=False)
-    (folder / "README.md").unlink(missing_ok=True)  # peft's form, with nothing filled in.
+    peft_model.config.name_or_path = peft_model.base_model.model.name_or_path = ""
+    peft_model.save_pretrained(folder, save_embedding_layers=False)
+    (folder / "README.md").unlink(missing_ok=True)  # peft writes an empty model card template.
+    return cast(hf.Model, peft_model.merge_and_unload())
 
 
 def examples_to_check(encoder: Encoder, corpora: Sequence[CorpusRows]) -> list[Example]:
@@ -95,22 +87,22 @@ def examples_to_check(encoder: Encoder, corpora: Sequence[CorpusRows]) -> list[E
 
 @torch.no_grad()
 def check_export(
-    trainee: TrainableModel,
+    trained: TrainableModel,
     spec: TrainingSpec,
     corpora: Sequence[CorpusRows],
     trained_losses: Sequence[float],
     precision: str,
 ) -> None:
-    """`trained_losses` are those of the trained model on `examples_to_check`, one at a time."""
-    folder, objective = spec.output / MODEL, trainee.objective
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    parts = {
-        name: getattr(transformers, kind.auto_class).from_pretrained(folder / name)
-        for name, kind in trainee.kinds.items()
+    """Reload the export, and compare its losses on `examples_to_check` with `trained_losses`."""
+    folder, objective = spec.output / MODEL, trained.objective
+    tokenizer = load_tokenizer(folder)
+    models = {
+        name: load_pretrained(folder / name, model_spec.auto_class, dtype="auto")[0]
+        for name, model_spec in trained.model_specs.items()
     }
-    model = objective.assemble(parts, tokenizer).eval()
+    model = objective.assemble(models, tokenizer).eval()
     losses = []
-    for example in examples_to_check(Encoder(objective, tokenizer, trainee.max_length), corpora):
+    for example in examples_to_check(Encoder(objective, tokenizer, trained.max_length), corpora):
         torch.manual_seed(0)
         loss = objective.loss(model, objective.collate([example], tokenizer), 0.0)
         losses.append(float(loss) / max(1, objective.loss_terms(example)))

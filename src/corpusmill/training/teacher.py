@@ -1,15 +1,16 @@
 """Distillation: a frozen model's outputs, as a column beside the training rows."""
 
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 import torch
-import transformers
 
 from corpusmill.data.shards import read_shard
 from corpusmill.inference.export_config import ExportConfig
+from corpusmill.models.pretrained import load_pretrained, load_tokenizer, model_type_of
+from corpusmill.models.types import Module
 from corpusmill.objectives.common.base import TEACHER_OUTPUTS, Objective
 from corpusmill.tokenizer.encoding import length_limit
 from corpusmill.transforms.inherited import RAW, TEACHER_CORPUS
@@ -18,29 +19,25 @@ from corpusmill.utils.errors import InputError
 
 
 class Teacher:
-    """It has its own tokenizer, so it may be of another family than the student."""
+    """A teacher has its own tokenizer, so it may be of another family than the student."""
 
     def __init__(
         self, folder: Path, objective: Objective, device: torch.device, scratch: Path
     ) -> None:
-        (kind,) = objective.model_specs(
-            transformers.AutoConfig.from_pretrained(folder).model_type
-        ).values()
-        model, loading = getattr(transformers, kind.auto_class).from_pretrained(
-            folder, dtype=torch.float32, output_loading_info=True
-        )
-        if loading["missing_keys"]:
+        [spec] = objective.model_specs(model_type_of(folder)).values()
+        self._model, new_weights = load_pretrained(folder, spec.auto_class)
+        if new_weights:
             raise InputError(
                 "model.teacher: This model has no trained head for the task, so it has nothing to "
                 "teach. Train it with a recipe of its own first, and name that as NAME@ALIAS."
             )
-        self._model: Any = model.to(device).eval()
-        self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        cast(Module, self._model).to(device).eval()
+        self._tokenizer = load_tokenizer(folder)
         self._folder = folder
         self._objective = objective
         self._scratch = scratch
         self._pipes: dict[str, Pipe] = {}
-        self._kept: dict[Path, Path] = {}
+        self._cached: dict[Path, Path] = {}
 
     @torch.inference_mode()
     def outputs(self, rows: pa.Table) -> np.ndarray:
@@ -57,12 +54,12 @@ class Teacher:
         return self._pipes[corpus].infer(pa.table(raw))
 
     def outputs_for_shard(self, shard: Path) -> np.ndarray:
-        """Computed on first use, and kept on disk for the later epochs."""
-        if shard not in self._kept:
+        """Computed on first use, and cached on disk for the later epochs."""
+        if shard not in self._cached:
             self._scratch.mkdir(parents=True, exist_ok=True)
-            self._kept[shard] = self._scratch / f"{len(self._kept)}.npy"
-            np.save(self._kept[shard], self.outputs(read_shard(shard)))
-        return np.load(self._kept[shard], mmap_mode="r")  # type: ignore[no-any-return]
+            self._cached[shard] = self._scratch / f"{len(self._cached)}.npy"
+            np.save(self._cached[shard], self.outputs(read_shard(shard)))
+        return np.load(self._cached[shard], mmap_mode="r")  # type: ignore[no-any-return]
 
 
 def with_outputs(rows: pa.Table, outputs: np.ndarray) -> pa.Table:

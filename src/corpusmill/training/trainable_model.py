@@ -1,59 +1,61 @@
-"""The model that a recipe trains: its parts, with their adapters, as one module."""
+"""The model that a recipe trains: one or more transformers models, with their LoRA adapters."""
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 import transformers
 from transformers.pytorch_utils import Conv1D
 
 from corpusmill.config.training import Lora, Quantize
+from corpusmill.models import hf
 from corpusmill.models.devices import trains_in_bfloat16
-from corpusmill.models.loading import Loaded, load_model, lora_token_options, model_type_of
-from corpusmill.objectives.common.base import ModelSpec, Objective
+from corpusmill.models.loading import Loaded, load_model, lora_token_options, starting_model_type
+from corpusmill.models.pretrained import load_tokenizer, submodel_folder
+from corpusmill.models.types import ModelSpec
+from corpusmill.objectives.common.base import Objective
 from corpusmill.tokenizer.limits import Lengths
 from corpusmill.training.spec import TrainingSpec
 from corpusmill.utils.errors import InputError
 
 
 class TrainableModel:
-    """Equal specs give equal weights, so a frozen tensor never needs to be saved."""
+    """Equal specs give equal initial weights, so a checkpoint need not hold frozen tensors."""
 
     def __init__(self, spec: TrainingSpec, objective: Objective, device: torch.device) -> None:
         assert spec.recipe.model is not None
         self.settings = settings = spec.recipe.model
         self.objective = objective
         transformers.set_seed(spec.recipe.seed)
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(spec.tokenizer)
-        self.kinds = objective.model_specs(model_type_of(spec.base, settings.config))
+        self.tokenizer = load_tokenizer(spec.tokenizer)
+        self.model_specs = objective.model_specs(starting_model_type(spec.base, settings.config))
         self.lengths = Lengths.load(spec.tokenizer)
         self.max_length = self.lengths.max_length
         self._loaded: dict[str, Loaded] = {}
-        for name, kind in self.kinds.items():
-            # A base that was exported with the same parts has each in its own folder.
-            base = spec.base / name if spec.base and (spec.base / name).is_dir() else spec.base
-            options = dict(kind.options)
+        for name, model_spec in self.model_specs.items():
+            base = submodel_folder(spec.base, name) if spec.base else None
+            options = dict(model_spec.options)
             if base and settings.quantize:
-                options |= _in_four_bits(settings.quantize, kind, base, device)
+                options |= _quantization_options(settings.quantize, model_spec, base, device)
             self._loaded[name] = load_model(
-                getattr(transformers, kind.auto_class),
+                model_spec.auto_class,
                 spec.tokenizer,
                 base=base,
                 config=settings.config and settings.config | self.lengths.config,
                 **options,
             )
             if settings.quantize:
-                _keep_trainable_layout(self._loaded[name].model)
-        self.parts: dict[str, Any] = {name: each.model for name, each in self._loaded.items()}
+                _disable_cpu_repacking(self._loaded[name].model)
+        self.parts = {name: each.model for name, each in self._loaded.items()}
         self.last = list(self._loaded.values())[-1]
 
     def add_adapters(self) -> None:
         if lora := self.settings.lora:
             for name, loaded in self._loaded.items():
-                self.parts[name] = _with_adapters(loaded, self.kinds[name], lora)
+                self.parts[name] = _with_adapters(loaded, self.model_specs[name], lora)
 
-    def assemble(self) -> Any:
+    def assemble(self) -> hf.Model:
         return self.objective.assemble(self.parts, self.tokenizer)
 
     def recompute_activations(self) -> None:
@@ -65,43 +67,45 @@ class TrainableModel:
 
     @classmethod
     def in_plain_floats(cls, spec: TrainingSpec, objective: Objective) -> Self:
-        """With the values that 4 bits stand for. On the CPU, as they may not fit the device."""
-        trainee = cls(spec, objective, torch.device("cpu"))
-        for loaded in trainee._loaded.values() if trainee.settings.quantize else ():
-            layers = dict(loaded.model.named_modules())
-            loaded.model.dequantize(dtype=torch.float32)
-            for name, layer in layers.items():
-                if getattr(layer, "source_cls", None) is Conv1D:
-                    loaded.model.set_submodule(name, _as_conv1d(loaded.model.get_submodule(name)))
-        return trainee
+        """The model with 4-bit weights dequantized. It is on the CPU, as it may not fit a GPU."""
+        trainable = cls(spec, objective, torch.device("cpu"))
+        if trainable.settings.quantize:
+            for loaded in trainable._loaded.values():
+                _dequantize(loaded.model)
+        return trainable
 
 
-def _keep_trainable_layout(model: Any) -> None:
-    """On a CPU with AVX-512 BF16, bitsandbytes would repack its weights for inference at the first
-    validation, and for good."""
+def _disable_cpu_repacking(model: Any) -> None:
+    """With AVX-512 BF16, bitsandbytes would irreversibly repack the weights at first validation."""
     for layer in model.modules():
         if hasattr(layer, "support_avx512bf16_for_cpu"):
             layer.support_avx512bf16_for_cpu = False
 
 
-def _as_conv1d(linear: torch.nn.Linear) -> torch.nn.Module:
-    """GPT-2's layers come back as Linear, whose weights would be saved transposed."""
-    with torch.device("meta"):
-        layer = Conv1D(linear.out_features, linear.in_features)
-    layer.weight, layer.bias = torch.nn.Parameter(linear.weight.data.T.contiguous()), linear.bias
-    return layer
+def _dequantize(model: hf.Model) -> None:
+    layers = dict(model.named_modules())
+    model.dequantize(dtype=torch.float32)
+    for name, layer in layers.items():
+        # GPT-2's Conv1D layers come back as Linear, whose weights would be saved transposed.
+        if getattr(layer, "source_cls", None) is Conv1D:
+            linear = cast(torch.nn.Linear, model.get_submodule(name))
+            with torch.device("meta"):
+                conv = Conv1D(linear.out_features, linear.in_features)
+            conv.weight = torch.nn.Parameter(linear.weight.data.T.contiguous())
+            conv.bias = linear.bias
+            model.set_submodule(name, conv)
 
 
-def _in_four_bits(
-    settings: Quantize, kind: ModelSpec, base: Path, device: torch.device
+def _quantization_options(
+    settings: Quantize, model_spec: ModelSpec, base: Path, device: torch.device
 ) -> dict[str, Any]:
     with torch.device("meta"):
         config = transformers.AutoConfig.from_pretrained(base)
-        shape = getattr(transformers, kind.auto_class).from_config(config)
+        skeleton = model_spec.auto_class.from_config(config)
     # Heads may be new, or tied to the embeddings, and so must stay in floats.
     heads = [
         name
-        for name, module in shape.named_modules()
+        for name, module in skeleton.named_modules()
         if isinstance(module, torch.nn.Linear)
         and ("pooler" in name or not any(part.isdecimal() for part in name.split(".")))
     ]
@@ -116,21 +120,21 @@ def _in_four_bits(
     return {"quantization_config": quantization, "device_map": {"": device}}
 
 
-def _with_adapters(loaded: Loaded, kind: ModelSpec, lora: Lora) -> Any:
+def _with_adapters(loaded: Loaded, model_spec: ModelSpec, lora: Lora) -> hf.Model:
     from peft import LoraConfig, get_peft_model
 
     config = LoraConfig(
-        task_type=kind.peft_task,
+        task_type=model_spec.peft_task,
         r=lora.rank,
         lora_alpha=lora.alpha,  # type: ignore[arg-type]
         lora_dropout=lora.dropout,
         target_modules=lora.modules or "all-linear",
         # Layers that the base lacks start at random, so they train in full.
-        modules_to_save=_layers_of(loaded.new_weights, loaded.model) or None,
+        modules_to_save=_new_layers(loaded.new_weights, loaded.model) or None,
         **lora_token_options(loaded.model, loaded.new_ids),
     )
     try:
-        return get_peft_model(loaded.model, config)
+        return cast(hf.Model, get_peft_model(loaded.model, config))
     except ValueError as error:
         raise InputError(
             "model.lora.modules: These name no layer that LoRA can adapt. Use the last part of a "
@@ -138,7 +142,7 @@ def _with_adapters(loaded: Loaded, kind: ModelSpec, lora: Lora) -> Any:
         ) from error
 
 
-def _layers_of(weights: Iterable[str], model: Any) -> list[str]:
+def _new_layers(weights: Iterable[str], model: hf.Model) -> list[str]:
     layers = {name.removesuffix(".weight") for name in weights if name.endswith(".weight")}
     vocabulary = model.get_input_embeddings(), model.get_output_embeddings()
     return sorted(name for name in layers if model.get_submodule(name) not in vocabulary)

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from corpusmill.objectives.common.base import Case, Scorer
+from corpusmill.objectives.common.scoring import Case, Scorer
 from corpusmill.utils.errors import InputError
 
 
 class AnswerPattern:
-    def __init__(self, pattern: str | None) -> None:
-        self.pattern = pattern
+    def __init__(self, regex: str | None) -> None:
+        self.regex = regex
 
     def expected(self, reference: str | list[str]) -> str:
-        """The answer in a conversation's last response. Empty if the row asks for none."""
+        """The answer in a conversation's last response. Empty if the pattern finds none."""
         return self._answer_in(reference[-1]) if isinstance(reference, list) else ""
 
     def is_wrong(self, case: Case) -> bool:
@@ -29,9 +29,9 @@ class AnswerPattern:
         return str(cases[expected.index(answer)].reference[-1])
 
     def check(self, corpus: str, references: Sequence[str | list[str]]) -> None:
-        """Plain text has no responses, so the pattern is not meant for it."""
+        """Raise InputError if no response holds an answer. Plain text has none, and passes."""
         responses = [each[-1] for each in references if isinstance(each, list)]
-        if self.pattern and responses and not any(map(self._answer_in, responses)):
+        if self.regex and responses and not any(map(self._answer_in, responses)):
             raise InputError(
                 f"evaluate.answer_pattern: It finds no answer in any test row of '{corpus}', so "
                 f"that corpus has no exact_match. One response ends in {responses[0][-60:]!r}. "
@@ -39,7 +39,7 @@ class AnswerPattern:
             )
 
     def scorer(self, cases: Sequence[Case]) -> Scorer:
-        """NaN over cases of which none asks for an answer."""
+        """Accuracy over the cases whose reference holds an answer; NaN if there are none."""
         asked = np.array([bool(self.expected(case.reference)) for case in cases])
         if not asked.any():
             raise InputError(
@@ -50,5 +50,8 @@ class AnswerPattern:
         return lambda at: float(right[at].sum() / asked[at].sum()) if asked[at].any() else np.nan
 
     def _answer_in(self, response: str) -> str:
-        matches = list(re.finditer(self.pattern, response)) if self.pattern else []
-        return (matches[-1][min(1, matches[-1].re.groups)] or "").strip() if matches else ""
+        """The last match's first group, or the whole match if the pattern has no group."""
+        matches = list(re.finditer(self.regex, response)) if self.regex else []
+        if not matches:
+            return ""
+        return (matches[-1].group(1 if matches[-1].re.groups else 0) or "").strip()

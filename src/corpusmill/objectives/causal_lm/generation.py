@@ -1,12 +1,11 @@
-"""Continuing prompts with a decoder, in batches, without a batch changing any answer."""
+"""Continuing prompts with a decoder, in batches, so that no output depends on its batch."""
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
-from functools import partial
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from corpusmill.objectives.common.base import Example, answer_by_length, inputs_for
+from corpusmill.models.types import ModelBundle
+from corpusmill.objectives.common.base import Example
+from corpusmill.objectives.common.batching import generate_in_batches, inputs_for
 
 _BATCH_TOKENS = 4096
 
@@ -19,25 +18,18 @@ class Continuation(NamedTuple):
 
 
 def continue_prompts(
-    model: Any,
-    tokenizer: Any,
-    prompts: Sequence[list[int]],
-    *,
-    max_length: int,
-    max_new_tokens: int,
-    ends: Collection[int],
-    beams: int,
+    bundle: ModelBundle, prompts: list[list[int]], max_new_tokens: int, ends: set[int], beams: int
 ) -> list[Continuation]:
-    """A prompt is read whole, as in training. Only if that leaves its answer too little room
-    does it lose its start."""
+    """Each prompt is tried whole first. If its output runs out of room, its start is cut off."""
+    model, tokenizer, _, max_length = bundle
 
-    def generate(room: int, examples: list[Example]) -> list[Continuation]:
-        # Reversed twice, which pads on the left: every row must go on from the last column.
+    def generate(limit: int, examples: list[Example]) -> list[Continuation]:
+        # Reversing, padding and reversing again pads on the left, as batched generation needs.
         backwards = [{"input_ids": example["input_ids"][::-1]} for example in examples]
         batch = {k: v.flip(1) for k, v in inputs_for(model, backwards, tokenizer).items()}
-        generated = model.generate(
+        generated = model.generate(  # type: ignore[operator]
             **batch,
-            max_new_tokens=room,
+            max_new_tokens=limit,
             num_beams=beams,
             do_sample=False,
             eos_token_id=sorted(ends),
@@ -48,15 +40,10 @@ def continue_prompts(
         return [Continuation(ids, len(ids) == len(row)) for ids, row in zip(kept, new, strict=True)]
 
     def continued(chosen: dict[int, list[int]]) -> dict[int, Continuation]:
-        by_room = defaultdict(list)
-        for position, prompt in chosen.items():
-            by_room[min(max_new_tokens, max_length - len(prompt))].append(position)
-        found: dict[int, Continuation] = {}
-        for room, positions in by_room.items():
-            examples = [{"input_ids": chosen[position]} for position in positions]
-            answers = answer_by_length(examples, _BATCH_TOKENS // beams, partial(generate, room))
-            found.update(zip(positions, answers, strict=True))
-        return found
+        ids = list(chosen.values())
+        limits = [min(max_new_tokens, max_length - len(prompt)) for prompt in ids]
+        outputs = generate_in_batches(ids, limits, _BATCH_TOKENS // beams, generate)
+        return dict(zip(chosen, outputs, strict=True))
 
     found = continued({n: prompt for n, prompt in enumerate(prompts) if len(prompt) < max_length})
     longest = max_length - min(max_new_tokens, max(1, max_length // 4))
@@ -67,9 +54,3 @@ def continue_prompts(
     }
     found |= {n: Continuation(ids, True) for n, (ids, _) in continued(cut).items()}
     return [found[n] for n in range(len(prompts))]
-
-
-def end_ids(model: Any) -> set[int]:
-    """The tokens at which the model's own settings stop."""
-    ends = model.generation_config.eos_token_id
-    return {ends} if isinstance(ends, int) else set(ends or ())

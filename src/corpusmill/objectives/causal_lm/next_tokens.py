@@ -1,18 +1,23 @@
 """Rows as a decoder reads them: token ids, each labelled with the token that follows it."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from corpusmill.objectives.causal_lm.turns import Turn, encode_turns, sharing_a_sequence
+from corpusmill.models import hf
+from corpusmill.objectives.causal_lm.turns import Turn, encode_turns, group_by_prefix
 from corpusmill.objectives.common.base import IGNORED, Example
 from corpusmill.objectives.common.language_model import unknown_bytes
 from corpusmill.objectives.common.merging import Block, cut, merge
+from corpusmill.objectives.common.overflow import Overflow
 from corpusmill.objectives.common.windows import labelled_windows
 from corpusmill.tokenizer.chat import Chat, conversation_in
+from corpusmill.tokenizer.encoding import decode
 from corpusmill.tokenizer.tokenized import frame_of, token_ids, tokenize
+
+_ROWS_AT_ONCE = 500
 
 
 class ScoredRow(NamedTuple):
@@ -23,36 +28,37 @@ class ScoredRow(NamedTuple):
 
 
 def is_plain(rows: pa.Table) -> bool:
+    """Whether the rows are plain text, rather than instructions or chats."""
     return not {"messages", "source"} & set(rows.column_names)
 
 
-class NextTokens:
-    def __init__(self, tokenizer: Any) -> None:
+class RowEncoder:
+    def __init__(self, tokenizer: hf.Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self._head = frame_of(tokenizer)[0]
-        self._end = [tokenizer.eos_token_id]
+        self._bos = frame_of(tokenizer)[0]
+        self._eos = [tokenizer.eos_token_id]
         # Without a start token, a text's first token follows the end of the text before it.
-        self._opening = self._head or self._end
+        self._opening = self._bos or self._eos
 
     @cached_property
     def chat(self) -> Chat:
         return Chat(self._tokenizer)
 
     def blocks(self, texts: list[str], how: str, limit: int) -> list[Example]:
-        rows = [self._head + self._ended(ids) for ids in token_ids(self._tokenizer, texts)]
+        rows = [self._bos + self._with_eos(ids) for ids in token_ids(self._tokenizer, texts)]
         if how != "concat":
-            opening = [] if self._head else self._opening
-            parts = (opening + part for ids in rows for part in cut(ids, limit - len(opening)))
-            rows = [part for part in parts if len(part) > 1]
+            opening = [] if self._bos else self._opening
+            chunks = (opening + chunk for ids in rows for chunk in cut(ids, limit - len(opening)))
+            rows = [chunk for chunk in chunks if len(chunk) > 1]
         return [_labelled(block) for block in merge(rows, how, limit) if len(block) > 1]
 
     def texts(self, texts: list[str], limit: int) -> list[ScoredRow]:
         """Each text by itself, with every token scored."""
         rows = []
-        for pieces in tokenize(self._tokenizer, texts):
-            ids = np.array(self._opening + self._ended(pieces.ids.tolist()))
+        for text in tokenize(self._tokenizer, texts):
+            ids = np.array(self._opening + self._with_eos(text.ids.tolist()))
             scored = np.arange(len(ids)) >= len(self._opening)
-            unknown = unknown_bytes(pieces, np.ones(len(pieces.ids), bool), self._tokenizer)
+            unknown = unknown_bytes(text, np.ones(len(text.ids), bool), self._tokenizer)
             rows.append(ScoredRow(_windows(_shifted(ids, scored), limit), unknown))
         return rows
 
@@ -69,14 +75,29 @@ class NextTokens:
                 "end_id": run[-1].response[-1],
             }
             for turns in self.turns(rows)
-            for run in sharing_a_sequence([turn for turn in turns if turn.length <= limit])
+            for run in group_by_prefix([turn for turn in turns if turn.length <= limit])
         ]
+
+    def long_responses(self, rows: pa.Table, limit: int) -> Overflow:
+        """Encodes as training does, so a conversation that the chat template refuses fails here."""
+        if is_plain(rows):
+            return Overflow()
+        too_long, example, longest = [], "", (0, 0)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            for row, turns in enumerate(self.turns(rows.slice(start, _ROWS_AT_ONCE)), start):
+                for turn in turns:
+                    too_long.append(turn.length > limit)
+                    if turn.length > limit:
+                        example = example or decode(self._tokenizer, [turn.response])[0]
+                    elif len(turn.response) > longest[0]:
+                        longest = len(turn.response), row
+        return Overflow(None, np.array(too_long, bool), example, longest, {"unit": "responses"})
 
     def dialogues(self, rows: pa.Table, limit: int) -> list[ScoredRow]:
         """Every response is scored, so that models with different limits face the same text."""
         found = []
         for turns in self.turns(rows):
-            runs = sharing_a_sequence([turn for turn in turns if turn.length <= limit])
+            runs = group_by_prefix([turn for turn in turns if turn.length <= limit])
             examples = [_sequence(run, scored_only=True) for run in runs]
             too_long = [turn for turn in turns if turn.length > limit]
             for turn in too_long:
@@ -92,10 +113,12 @@ class NextTokens:
 
     def prompts(self, rows: pa.Table) -> list[list[int]]:
         prompts = token_ids(self._tokenizer, self.prompt_texts(rows))
-        return [self._opening + ids if is_plain(rows) else ids or self._opening for ids in prompts]
+        if is_plain(rows):
+            return [self._opening + ids for ids in prompts]
+        return [ids or self._opening for ids in prompts]
 
-    def _ended(self, ids: list[int]) -> list[int]:
-        return ids if ids[-1:] == self._end else ids + self._end
+    def _with_eos(self, ids: list[int]) -> list[int]:
+        return ids if ids[-1:] == self._eos else ids + self._eos
 
 
 def _labelled(block: Block) -> Example:

@@ -1,49 +1,32 @@
-"""A decoder learns to go on: with plain text, or with the responses in instructions and chats."""
-
-from __future__ import annotations
+"""Next-token prediction, on plain text or on the responses in instructions and chats."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from corpusmill.config.languages import Languages
 from corpusmill.data.roles import Roles
+from corpusmill.models import hf
+from corpusmill.models.generation_settings import end_ids
+from corpusmill.models.types import ModelBundle, ModelSpec
 from corpusmill.objectives.causal_lm.answer_pattern import AnswerPattern
-from corpusmill.objectives.causal_lm.generation import continue_prompts, end_ids
-from corpusmill.objectives.causal_lm.next_tokens import NextTokens, is_plain
-from corpusmill.objectives.common.base import (
-    IGNORED,
-    Case,
-    Example,
-    FloorData,
-    ModelSpec,
-    Scorer,
-    TrivialAnswer,
-)
+from corpusmill.objectives.causal_lm.generation import continue_prompts
+from corpusmill.objectives.causal_lm.next_tokens import RowEncoder, is_plain
+from corpusmill.objectives.common.base import Answer, Example
 from corpusmill.objectives.common.defaults import new_tokens_for
+from corpusmill.objectives.common.labels import SeenLabel
 from corpusmill.objectives.common.language_model import LanguageModel
-from corpusmill.objectives.common.per_token import model_inputs
-from corpusmill.objectives.common.unigram import TARGET_IDS
-from corpusmill.tokenizer.chat import (
-    conversation_in,
-    prompt_key,
-    responses_in,
-    set_chat_template,
-)
+from corpusmill.objectives.common.overflow import Overflow, flag_truncated
+from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
+from corpusmill.objectives.common.sections import RecipeSections
+from corpusmill.tokenizer.chat import conversation_in, prompt_key, responses_in, set_chat_template
 from corpusmill.tokenizer.encoding import decode
-from corpusmill.tokenizer.tokenized import check_tokenizer
+from corpusmill.tokenizer.token_counts import TokenCounter
 from corpusmill.utils.errors import InputError
 
-if TYPE_CHECKING:
-    import torch
-
-    from corpusmill.config.languages import Languages
-    from corpusmill.objectives.common.labels import SeenLabel
-    from corpusmill.objectives.common.per_token import Batch
-    from corpusmill.objectives.common.sections import RecipeSections
-
-_USUAL_NEW_TOKENS = 256
+_DEFAULT_NEW_TOKENS = 256
 
 
 class CausalLM(LanguageModel):
@@ -56,11 +39,13 @@ class CausalLM(LanguageModel):
         f"evaluate.{key}" for key in ("beams", "max_new_tokens", "answer_pattern")
     }
     answers_in_text = True
+    required_tokens = ("eos",)
+    can_lose_text = True
 
     def __init__(self, task_config: Mapping[str, Any]) -> None:
         super().__init__(task_config)
         self._generation_settings = task_config.get("answering") or {}
-        self._answers = AnswerPattern(self._generation_settings.get("answer_pattern"))
+        self._pattern = AnswerPattern(self._generation_settings.get("answer_pattern"))
 
     @classmethod
     def input_of(cls, text: str) -> dict[str, Any]:
@@ -84,44 +69,48 @@ class CausalLM(LanguageModel):
             )
         return super().infer_config(recipe, seen, base_config)
 
-    def reported_metrics(self) -> tuple[str, ...]:
-        return ("exact_match",) * bool(self._answers.pattern) + LanguageModel.metrics
+    @classmethod
+    def find_overflow(
+        cls, rows: pa.Table, counter: TokenCounter, max_length: int, longest: int
+    ) -> Overflow:
+        return RowEncoder(counter.tokenizer).long_responses(rows, max_length)
 
-    def model_specs(self, model_type: str) -> dict[str, ModelSpec]:
+    def reported_metrics(self) -> tuple[str, ...]:
+        metrics = LanguageModel.metrics
+        return ("exact_match", *metrics) if self._pattern.regex else metrics
+
+    @classmethod
+    def check_model_type(cls, model_type: str) -> None:
         from transformers import CONFIG_MAPPING, MODEL_FOR_MASKED_LM_MAPPING
 
-        # transformers would load BERT for this too, and let it see the tokens that it must guess.
-        if (
-            model_type in CONFIG_MAPPING
-            and CONFIG_MAPPING[model_type] in MODEL_FOR_MASKED_LM_MAPPING
-        ):
+        # transformers would load BERT for this too, and let it see the tokens that it must predict.
+        is_known = model_type in CONFIG_MAPPING
+        if is_known and CONFIG_MAPPING[model_type] in MODEL_FOR_MASKED_LM_MAPPING:
             raise InputError(
                 f"model: A {model_type} model does not suit this task: it reads a text in both "
                 "directions. Choose a decoder such as GPT-2 or Llama, or `task: masked-lm`."
             )
+
+    def model_specs(self, model_type: str) -> dict[str, ModelSpec]:
+        self.check_model_type(model_type)
         return {"": ModelSpec("AutoModelForCausalLM", "CAUSAL_LM", {})}
 
-    def assemble(self, parts: Mapping[str, Any], tokenizer: Any) -> Any:
-        check_tokenizer(tokenizer, "eos")
+    def assemble(self, models: Mapping[str, hf.Model], tokenizer: hf.Tokenizer) -> hf.Model:
+        model = super().assemble(models, tokenizer)
         set_chat_template(tokenizer)
-        return parts[""]
+        return model
 
     def encode(
-        self, rows: pa.Table, tokenizer: Any, languages: Languages | None, max_length: int
+        self, rows: pa.Table, tokenizer: hf.Tokenizer, languages: Languages | None, max_length: int
     ) -> list[Example]:
-        reader = NextTokens(tokenizer)
+        encoder = RowEncoder(tokenizer)
         if is_plain(rows):
             limit = self.block_length(max_length)
-            return reader.blocks(rows["text"].to_pylist(), self.task_config["merge"], limit)
-        return reader.responses(rows, max_length)
+            return encoder.blocks(rows["text"].to_pylist(), self.task_config["merge"], limit)
+        return encoder.responses(rows, max_length)
 
-    def logits(self, model: Any, batch: Batch) -> torch.Tensor:
-        from corpusmill.objectives.common.projection import logits_at
-
-        return logits_at(model, batch["positions"], **model_inputs(batch), use_cache=False)
-
-    def prepare_export(self, model: Any, examples: Sequence[Example], max_length: int) -> None:
-        # Saved with the model, so that plain `generate` stops where the scored one did.
+    def prepare_export(self, model: hf.Model, examples: Sequence[Example], max_length: int) -> None:
+        # These are saved with the model, so that plain `generate` stops where evaluation did.
         if dialogues := [example for example in examples if "end_id" in example]:
             longest = max(example["longest_response"] for example in dialogues)
             model.generation_config.update(
@@ -130,75 +119,45 @@ class CausalLM(LanguageModel):
                 max_length=None,
             )
 
-    def predict(
-        self,
-        model: Any,
-        tokenizer: Any,
-        rows: pa.Table,
-        languages: Languages | None,
-        max_length: int,
-    ) -> list[dict[str, Any]]:
-        reader, plain, own = NextTokens(tokenizer), is_plain(rows), model.generation_config
-        prompts = reader.prompts(rows)
-        ends = {tokenizer.eos_token_id, *([] if plain else [reader.chat.end_of_turn()])}
-        new_tokens = self._generation_settings.get("max_new_tokens") or own.max_new_tokens
-        continuations = continue_prompts(
-            model,
-            tokenizer,
-            prompts,
-            max_length=max_length,
-            max_new_tokens=new_tokens or _USUAL_NEW_TOKENS,
-            ends=ends | end_ids(model),
-            beams=self._generation_settings.get("beams") or own.num_beams or 1,
-        )
-        answers: list[dict[str, Any]] = []
+    def predict(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
+        tokenizer, saved = bundle.tokenizer, bundle.model.generation_config
+        requested = self._generation_settings
+        encoder, plain = RowEncoder(tokenizer), is_plain(rows)
+        prompts = encoder.prompts(rows)
+        ends = {tokenizer.eos_token_id, *end_ids(bundle.model)}
+        if not plain:
+            ends.add(encoder.chat.end_of_turn())
+        limit = requested.get("max_new_tokens") or saved.max_new_tokens or _DEFAULT_NEW_TOKENS
+        beams = requested.get("beams") or saved.num_beams or 1
+        continuations = continue_prompts(bundle, prompts, limit, ends, beams)
+        answers = []
         for text, prompt, (ids, truncated) in zip(
-            reader.prompt_texts(rows), prompts, continuations, strict=True
+            encoder.prompt_texts(rows), prompts, continuations, strict=True
         ):
             if plain:
-                # Decoded with its prompt, a continuation shows whether it starts a new word.
+                # Decoding it with its prompt keeps the space before a continuation's first word.
                 before, whole = decode(tokenizer, [prompt, prompt + ids])
                 predicted = whole.removeprefix(before)
             else:
-                predicted = reader.chat.answer_in(text, ids)
-            answers.append({"prediction": predicted, **({"truncated": True} if truncated else {})})
+                predicted = encoder.chat.answer_in(text, ids)
+            answers.append(flag_truncated({"prediction": predicted}, truncated))
         return answers
 
-    def evaluate(
-        self,
-        model: Any,
-        tokenizer: Any,
-        rows: pa.Table,
-        languages: Languages | None,
-        max_length: int,
-    ) -> list[dict[str, Any]]:
-        from torch.nn import functional
-
-        def losses(batch: Batch) -> list[float]:
-            logits = self.logits(model, batch).float()
-            return functional.cross_entropy(logits, batch["targets"], reduction="none").tolist()
-
-        reader = NextTokens(tokenizer)
+    def evaluate(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
+        encoder = RowEncoder(bundle.tokenizer)
         if is_plain(rows):
-            scored = reader.texts(rows["text"].to_pylist(), self.block_length(max_length))
+            scored = encoder.texts(rows["text"].to_pylist(), self.block_length(bundle.max_length))
         else:
-            scored = reader.dialogues(rows, max_length)
-        results = self.read(model, tokenizer, [row.examples for row in scored], losses)
-        answers: list[dict[str, Any]] = [
-            {
-                "prediction": "",
-                "loss": sum(found),
-                "tokens": len(found),
-                "unknown_bytes": unknown,
-                TARGET_IDS: [int(n) for each in examples for n in each["labels"] if n != IGNORED],
-                **({"truncated": True} if truncated else {}),
-            }
-            for (examples, unknown, truncated), found in zip(scored, results, strict=True)
-        ]
-        # Generating is slow, and only exact_match needs it. The transforms may have changed these
-        # rows' responses, so the pattern cannot tell here which of them ask for an answer.
-        if self._answers.pattern and not is_plain(rows):
-            generated = self.predict(model, tokenizer, rows, languages, max_length)
+            scored = encoder.dialogues(rows, bundle.max_length)
+        results = self.likelihoods(bundle, [row.examples for row in scored])
+        answers = []
+        for row, (measures, _) in zip(scored, results, strict=True):
+            answer = {"prediction": "", **measures, "unknown_bytes": row.unknown_bytes}
+            answers.append(flag_truncated(answer, row.truncated))
+        # Generating is slow, and only exact_match needs it. All rows are generated, because the
+        # transforms may have changed their responses so that the pattern no longer matches them.
+        if self._pattern.regex and not is_plain(rows):
+            generated = self.predict(bundle, rows)
             answers = [scores | answer for scores, answer in zip(answers, generated, strict=True)]
         return answers
 
@@ -213,23 +172,23 @@ class CausalLM(LanguageModel):
         return np.array([len("".join(case.reference).encode()) for case in cases])
 
     def check_references(self, corpus: str, rows: pa.Table) -> None:
-        self._answers.check(corpus, [reference for _, reference in self.cases(rows)])
+        self._pattern.check(corpus, [reference for _, reference in self.cases(rows)])
 
     def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
         if metric == "exact_match":
-            return self._answers.scorer(cases)
+            return self._pattern.scorer(cases)
         return super().scorer(metric, cases)
 
     def trivial_answer(self, cases: Sequence[Case], data: FloorData) -> TrivialAnswer:
         unigram = super().trivial_answer(cases, data)
-        if not self._answers.pattern:
+        if not self._pattern.regex:
             return unigram
-        response = self._answers.most_frequent_response(cases)
+        response = self._pattern.most_frequent_response(cases)
         answered = [case._replace(prediction=response) for case in unigram.cases]
         return TrivialAnswer("the most frequent answer", answered)
 
     def error_scores(self, cases: Sequence[Case]) -> list[float]:
-        """Wrong answers first; then by how surprising the reference is."""
+        """Wrong answers rank first, and then the references with the most bits per byte."""
         score = self.scorer("bits_per_byte", cases)
         bits = np.array([score(np.array([position])) for position in range(len(cases))])
-        return list(bits / (1 + bits) + [self._answers.is_wrong(case) for case in cases])
+        return list(bits / (1 + bits) + [self._pattern.is_wrong(case) for case in cases])

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from corpusmill.models import hf
 from corpusmill.objectives.common.language_model import unknown_bytes
 from corpusmill.tokenizer.chat import Chat, Messages, Response
 from corpusmill.tokenizer.tokenized import TokenizedText, token_ids, tokenize
@@ -19,7 +20,7 @@ class Turn(NamedTuple):
     response: list[int]
     """With its end token."""
     scored: np.ndarray
-    """For each token of the response, False if it is the template's scaffolding."""
+    """For each token of the response, False if the chat template added it."""
     unknown_bytes: int
 
     @property
@@ -28,24 +29,24 @@ class Turn(NamedTuple):
 
 
 def encode_turns(
-    conversations: Sequence[Messages], chat: Chat, tokenizer: Any, opening: list[int]
+    conversations: Sequence[Messages], chat: Chat, tokenizer: hf.Tokenizer, opening: list[int]
 ) -> list[list[Turn]]:
     """`opening` stands in for a prompt that has no tokens."""
     by_row = [chat.turns(messages) for messages in conversations]
     prompts = [prompt for row in by_row for prompt, _ in row]
     responses = [response for row in by_row for _, response in row]
-    written = _following(tokenizer, prompts, ["".join(response) for response in responses])
+    tokenized = _tokenize_after(tokenizer, prompts, ["".join(response) for response in responses])
     turns = (
-        _turn(prompt or opening, pieces, response, tokenizer)
-        for prompt, pieces, response in zip(
-            token_ids(tokenizer, prompts), written, responses, strict=True
+        _turn(prompt or opening, tokens, response, tokenizer)
+        for prompt, tokens, response in zip(
+            token_ids(tokenizer, prompts), tokenized, responses, strict=True
         )
     )
     return [list(islice(turns, len(row))) for row in by_row]
 
 
-def sharing_a_sequence(turns: Sequence[Turn]) -> list[list[Turn]]:
-    """Runs of turns in which each one's ids are the start of the next one's prompt."""
+def group_by_prefix(turns: Sequence[Turn]) -> list[list[Turn]]:
+    """Group the turns that can share one sequence: each is a prefix of the next one's prompt."""
     runs: list[list[Turn]] = []
     for turn in turns:
         last = runs[-1][-1] if runs else None
@@ -56,24 +57,28 @@ def sharing_a_sequence(turns: Sequence[Turn]) -> list[list[Turn]]:
     return runs
 
 
-def _following(tokenizer: Any, prompts: list[str], texts: list[str]) -> list[TokenizedText]:
+def _tokenize_after(
+    tokenizer: hf.Tokenizer, prompts: list[str], texts: list[str]
+) -> list[TokenizedText]:
     """Each text's tokens where it follows its prompt, whose own tokens stay as they are."""
     endings = [prompt[-_PROMPT_END:] for prompt in prompts]
     joined = tokenize(tokenizer, [a + b for a, b in zip(endings, texts, strict=True)])
     found = []
-    for ids, pieces, text in zip(token_ids(tokenizer, endings), joined, texts, strict=True):
-        if pieces.ids[: len(ids)].tolist() != ids:
-            # A token spans both texts, and generation cannot take back the prompt's last token.
-            # Nothing merges with a special token, and after one no space is added as at a start.
-            [pieces] = tokenize(tokenizer, [tokenizer.eos_token + text])
+    for ids, tokens, text in zip(token_ids(tokenizer, endings), joined, texts, strict=True):
+        if tokens.ids[: len(ids)].tolist() != ids:
+            # A token spans both texts, but generation cannot change the prompt's last token. So
+            # tokenize the text after a special token: that merges with nothing and adds no space.
+            [tokens] = tokenize(tokenizer, [tokenizer.eos_token + text])
             ids = [tokenizer.eos_token_id]
-        offsets = pieces.offsets[len(ids) :] - (len(pieces.text) - len(text))
-        found.append(TokenizedText(text, pieces.ids[len(ids) :], offsets.clip(0)))
+        offsets = tokens.offsets[len(ids) :] - (len(tokens.text) - len(text))
+        found.append(TokenizedText(text, tokens.ids[len(ids) :], offsets.clip(0)))
     return found
 
 
-def _turn(prompt: list[int], pieces: TokenizedText, response: Response, tokenizer: Any) -> Turn:
-    start, stop, end = np.cumsum([len(part) for part in response[:3]]).tolist()
-    scored = pieces.within([(start, stop)]) | ~pieces.within([(0, start), (stop, end)])
+def _turn(
+    prompt: list[int], tokens: TokenizedText, response: Response, tokenizer: hf.Tokenizer
+) -> Turn:
+    start, stop, end = np.cumsum([len(text) for text in response[:3]]).tolist()
+    scored = tokens.within([(start, stop)]) | ~tokens.within([(0, start), (stop, end)])
     scored[-1] = True
-    return Turn(prompt, pieces.ids.tolist(), scored, unknown_bytes(pieces, scored, tokenizer))
+    return Turn(prompt, tokens.ids.tolist(), scored, unknown_bytes(tokens, scored, tokenizer))

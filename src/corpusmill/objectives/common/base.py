@@ -1,103 +1,79 @@
-"""What the data steps, the trainer and the evaluator need to know about a task."""
-
-from __future__ import annotations
+"""The interface of a task: what the data steps, training and evaluation need to know about it."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
+from corpusmill.config.languages import Languages
 from corpusmill.data.roles import Roles
+from corpusmill.models import hf
+from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
+from corpusmill.objectives.common.defaults import TrainingDefaults, default_max_length
+from corpusmill.objectives.common.labels import SeenLabel
+from corpusmill.objectives.common.overflow import Overflow
+from corpusmill.objectives.common.scoring import CORPUS as CORPUS
+from corpusmill.objectives.common.scoring import LANGUAGE as LANGUAGE
+from corpusmill.objectives.common.scoring import Case as Case
+from corpusmill.objectives.common.scoring import FloorData, TrivialAnswer
+from corpusmill.objectives.common.scoring import Scorer as Scorer
+from corpusmill.objectives.common.sections import RecipeSections
 from corpusmill.tokenizer.settings import Architecture
-
-if TYPE_CHECKING:
-    import torch
-
-    from corpusmill.config.languages import Languages
-    from corpusmill.objectives.common.labels import SeenLabel
-    from corpusmill.objectives.common.sections import RecipeSections
+from corpusmill.tokenizer.token_counts import TokenCounter
+from corpusmill.tokenizer.tokenized import check_tokenizer
 
 Example = dict[str, Any]
 """One encoded row: `input_ids`, and whatever else the objective's `collate` reads."""
-Scorer = Callable[[np.ndarray], float]
-"""A metric over the cases at the given positions, which may repeat, as in a bootstrap."""
+Answer = dict[str, Any]
+"""A model's output for one row, as JSON: `prediction`, and extras such as `score`."""
 
 IGNORED = -100
 """The label of a position that adds nothing to the loss."""
-CORPUS, LANGUAGE = "corpus", "language"
-"""The measures with a case's corpus, and with its target language if the recipe gives one."""
 TEACHER_OUTPUTS = "_teacher"
 """The column in which `encode` finds what `teacher_outputs` gave, under distillation."""
 
 
-class Case(NamedTuple):
-    """One answer of a model, beside what it should have been. All three are JSON."""
-
-    prediction: Any
-    reference: Any
-    measures: Mapping[str, Any]
-    """What else `evaluate` gave, such as the confidence or the loss on the reference."""
-
-
-class TrivialAnswer(NamedTuple):
-    """What can be answered without learning the task. A model must do better."""
-
-    name: str
-    cases: list[Case]
-
-
-class FloorData(NamedTuple):
-    """What a trivial answer may be made from, besides the test cases."""
-
-    inputs: Sequence[Mapping[str, Any]]
-    """The input of each case, by role."""
-    token_counts: Callable[[], np.ndarray]
-    """How often each of the tokenizer's ids is a training target. It loads the tokenizer."""
-
-
-class ModelSpec(NamedTuple):
-    """One transformers model of those that a task trains; nearly all tasks have one."""
-
-    auto_class: str
-    """The name of the transformers class that loads it."""
-    peft_task: str | None
-    options: Mapping[str, Any]
-    """Overrides for its configuration, such as the size of its head."""
-
-
 class Objective(ABC):
-    """All that is particular to one task.
+    """Everything that is particular to one task.
 
-    `task_config` is what `infer_config` found in the data. It ships with the model, so an
-    objective is
-    the same in training, in evaluation and in production. The settings of `evaluate` that shape
-    an answer stand under "answering"; training never sees them, so changing one retrains nothing.
+    `task_config` is what `infer_config` found in the data. It ships with the model, so that the
+    objective is the same in training, evaluation and production. Its key "answering" holds the
+    generation settings. Training never sees those, so changing one retrains nothing.
     """
 
     version: ClassVar[int]
     roles: ClassVar[Roles]
     inputs: ClassVar[tuple[str, ...]]
-    """The roles that a model is given. Rows with equal inputs overlap."""
+    """The roles (columns) that a model is given. Rows with equal inputs count as overlap."""
     split_by: ClassVar[tuple[str, ...]] = ()
     """The roles that decide a row's hold-out split, if not its inputs."""
     architecture: ClassVar[Architecture] = "encoder"
-    """The kind of model that it trains, which decides how a tokenizer frames a text."""
+    """The kind of model that it trains, which decides a tokenizer's special tokens."""
     metrics: ClassVar[tuple[str, ...]]
     lower_is_better: ClassVar[frozenset[str]] = frozenset()
     settings: ClassVar[frozenset[str]] = frozenset()
-    """Those recipe keys, such as `train.merge`, that only some tasks take and this one does."""
+    """The task-specific recipe keys that this task accepts, such as `train.merge`."""
     answers_in_text: ClassVar[bool] = False
     """Whether a prediction is target-side text, on which the transforms are undone."""
+    defaults: ClassVar[TrainingDefaults]
+    required_tokens: ClassVar[tuple[str, ...]] = ()
+    """The special tokens, such as "mask", of a task that also needs a tokenizer with offsets."""
+    can_lose_text: ClassVar[bool] = True
+    """Whether `max_length` can cut or drop anything, which `find_overflow` then reports."""
+    drops_long_targets: ClassVar[bool] = False
+    """Whether `encode` leaves out a row whose `target` column exceeds `max_length`."""
 
     def __init__(self, task_config: Mapping[str, Any]) -> None:
         self.task_config = task_config
 
+    # Rows
+
     @classmethod
     def input_of(cls, text: str) -> dict[str, Any]:
-        """The roles that a bare text stands for, when a model is asked about it."""
+        """The input row for a bare text that is passed to `predict`."""
         return {cls.inputs[0]: text}
 
     @classmethod
@@ -110,85 +86,76 @@ class Objective(ABC):
         return rows.select(cls.inputs_in(rows))
 
     @classmethod
-    def cuts_long_rows(cls) -> bool:
-        """False for a task that reads them in windows or blocks."""
-        return not cls.settings & {"model.stride", "train.merge"}
-
-    @classmethod
     def infer_config(
         cls, recipe: RecipeSections, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
     ) -> dict[str, Any]:
         """JSON for the constructor. Raises InputError if the data does not suit the task."""
         return {}
 
-    def reported_metrics(self) -> tuple[str, ...]:
-        """Those of `metrics` that apply to this data, the most telling first."""
-        return self.metrics
+    @classmethod
+    def cuts_long_rows(cls) -> bool:
+        """False for a task that splits long rows into windows or blocks instead."""
+        return not cls.settings & {"model.stride", "train.merge"}
 
-    def deciding_metric(self, cases: Sequence[Case]) -> str:
-        """The metric by which models are compared on these cases, unless the recipe names one."""
-        return self.reported_metrics()[0]
+    @classmethod
+    def default_max_length(cls, tokenizer: hf.Tokenizer, config: hf.Config) -> int:
+        in_windows = cls.architecture == "encoder" and not cls.cuts_long_rows()
+        return default_max_length(tokenizer, config, in_windows=in_windows)
 
-    def classes(self) -> list[str]:
-        """The classes or entity types that the model can answer with."""
-        return []
+    @classmethod
+    def find_overflow(
+        cls, rows: pa.Table, counter: TokenCounter, max_length: int, longest: int
+    ) -> Overflow:
+        """Targets of at most `longest` tokens need not be measured for `longest_target`."""
+        columns = [rows[role] for role in cls.inputs_in(rows)]
+        is_text = 0 < len(columns) <= 2 and all(pa.types.is_string(each.type) for each in columns)
+        if is_text and cls.cuts_long_rows():
+            return Overflow(counter.too_long(columns, max_length))
+        return Overflow()
 
-    def trained_classes(self) -> list[str] | None:
-        """Those of `classes` that had training rows; None if the export does not record them."""
-        return None
+    # Training
 
-    def rename_class(self, name: str) -> str | None:
-        """The name that an older model's class has for this one; None if the recipe drops it."""
-        return name
-
-    def lost_classes(self, older: Objective) -> list[str]:
-        """The classes that an older model learnt and this one did not, other than on purpose."""
-        ours, theirs = self.trained_classes(), older.trained_classes()
-        if ours is None or theirs is None:
-            ours, theirs = self.classes(), older.classes()
-        kept = {None, *map(self.rename_class, ours)}
-        return [name for name in theirs if self.rename_class(name) not in kept]
-
-    def rename_classes(self, prediction: Any) -> Any:
-        """An older model's prediction, under the names that its classes have for this model."""
-        return prediction
+    @classmethod
+    def check_model_type(cls, model_type: str) -> None:
+        """Raise InputError for a model that transformers would load but that cannot learn this."""
 
     @abstractmethod
     def model_specs(self, model_type: str) -> dict[str, ModelSpec]:
         """The models to load, by the export's sub-folder; a single one is named "".
 
-        Of several, the last also stands at the top of the export, where it can serve as a base.
+        Of several, the last is also saved at the top of the export, so that it can be a base.
         """
 
-    def assemble(self, parts: Mapping[str, Any], tokenizer: Any) -> Any:
-        """The module that `loss` and `predict` are given. A part may be wrapped by peft."""
-        return parts[""]
+    def assemble(self, models: Mapping[str, hf.Model], tokenizer: hf.Tokenizer) -> hf.Model:
+        """The module that `loss` and `predict` are given."""
+        if self.required_tokens:
+            check_tokenizer(tokenizer, *self.required_tokens)
+        return models[""]
 
     def default_batch_size(self, mean_length: float) -> int:
-        """The mean number of examples in a batch."""
-        return 32
+        return self.defaults.batch_size(mean_length)
 
-    @abstractmethod
-    def default_epochs(self, steps_per_epoch: int) -> float: ...
+    def default_epochs(self, steps_per_epoch: int) -> float:
+        return self.defaults.epochs(steps_per_epoch)
 
-    @abstractmethod
-    def default_learning_rate(self, config: Any) -> float:
-        """The rate for tuning all weights of a trained model with this configuration."""
+    def default_learning_rate(self, config: hf.Config) -> float:
+        """The rate for full fine-tuning of a pretrained model with this configuration."""
+        return self.defaults.rate_for_width(config.hidden_size)
 
     @abstractmethod
     def encode(
-        self, rows: pa.Table, tokenizer: Any, languages: Languages | None, max_length: int
+        self, rows: pa.Table, tokenizer: hf.Tokenizer, languages: Languages | None, max_length: int
     ) -> list[Example]:
         """Any number of examples: long rows may be cut into windows, and short ones merged."""
 
     def corrupt(
-        self, examples: list[Example], tokenizer: Any, random: np.random.Generator
+        self, examples: list[Example], tokenizer: hf.Tokenizer, random: np.random.Generator
     ) -> list[Example]:
-        """Examples with the task's own noise, such as masks. Drawn anew in every epoch."""
+        """Add the task's own noise, such as masks. It is drawn anew in every epoch."""
         return examples
 
     def length(self, example: Example) -> int:
-        """The tokens that an example costs in a batch."""
+        """The number of tokens that an example adds to a batch."""
         return len(example["input_ids"])
 
     def loss_terms(self, example: Example) -> int:
@@ -196,47 +163,38 @@ class Objective(ABC):
         return 1
 
     @abstractmethod
-    def collate(self, examples: Sequence[Example], tokenizer: Any) -> dict[str, torch.Tensor]: ...
+    def collate(self, examples: Sequence[Example], tokenizer: hf.Tokenizer) -> Tensors: ...
 
     @abstractmethod
-    def loss(self, model: Any, batch: dict[str, torch.Tensor], smoothing: float) -> torch.Tensor:
+    def loss(self, model: Module, batch: Tensors, smoothing: float) -> Tensor:
         """The sum, not the mean, so that a batch can be split without changing its gradient."""
 
-    def start_head(self, model: Any, tokenizer: Any, examples: Callable[[], list[Example]]) -> None:
-        """Ready a base's head for training. There are no examples where its weights are known."""
+    def start_head(
+        self, model: hf.Model, tokenizer: hf.Tokenizer, examples: Callable[[], list[Example]]
+    ) -> None:
+        """Initialise the head. `examples` returns none if its weights will come from elsewhere."""
 
     def teacher_outputs(
-        self, teacher: Any, tokenizer: Any, rows: pa.Table, max_length: int
+        self, teacher: hf.Model, tokenizer: hf.Tokenizer, rows: pa.Table, max_length: int
     ) -> np.ndarray:
         """A vector for each row. Needed only by a task that lists `model.teacher` in `settings`."""
         raise NotImplementedError
 
-    def prepare_export(self, model: Any, examples: Sequence[Example], max_length: int) -> None:
-        """Last changes to a model before it is saved, given a sample of its training data."""
+    def extreme_rows(self, shards: Iterable[pa.Table]) -> Iterable[pa.Table]:
+        """The training rows that `prepare_export` must see, and that a sample could miss."""
+        return ()
+
+    def prepare_export(self, model: hf.Model, examples: Sequence[Example], max_length: int) -> None:
+        """Make the last changes to a model before it is saved, given some training examples."""
+
+    # Prediction and scoring
 
     @abstractmethod
-    def predict(
-        self,
-        model: Any,
-        tokenizer: Any,
-        rows: pa.Table,
-        languages: Languages | None,
-        max_length: int,
-    ) -> list[dict[str, Any]]:
-        """For each row, JSON with at least `prediction`."""
+    def predict(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]: ...
 
-    def evaluate(
-        self,
-        model: Any,
-        tokenizer: Any,
-        rows: pa.Table,
-        languages: Languages | None,
-        max_length: int,
-    ) -> list[dict[str, Any]]:
-        """As `predict`, for test rows, which have their references too."""
-        return self.predict(
-            model, tokenizer, rows.select(self.inputs_in(rows)), languages, max_length
-        )
+    def evaluate(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
+        """Like `predict`, but for test rows, which have their references too."""
+        return self.predict(bundle, rows.select(self.inputs_in(rows)))
 
     @abstractmethod
     def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
@@ -245,71 +203,62 @@ class Objective(ABC):
     def check_references(self, corpus: str, rows: pa.Table) -> None:
         """Raise InputError if a corpus's test rows cannot be scored. It runs before training."""
 
+    def reported_metrics(self) -> tuple[str, ...]:
+        """Those of `metrics` that apply to this data, the main one first."""
+        return self.metrics
+
+    def deciding_metric(self, cases: Sequence[Case]) -> str:
+        """The metric by which models are compared on these cases, unless the recipe names one."""
+        return self.reported_metrics()[0]
+
     @abstractmethod
     def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
         """Must not import torch: the promotion gate runs where there is no model."""
 
     def trivial_answer(self, cases: Sequence[Case], data: FloorData) -> TrivialAnswer | None:
-        """The same cases as answered by, say, the most frequent class. None sets no floor."""
+        """The cases as a baseline would answer them, such as the most frequent class."""
         return None
 
     def error_scores(self, cases: Sequence[Case]) -> list[float]:
-        """For each case a number that is higher the worse the answer, to list the worst first."""
+        """How bad each prediction is, so that a report can list the worst first."""
         metric = self.reported_metrics()[0]
         score, sign = self.scorer(metric, cases), 1 if metric in self.lower_is_better else -1
         return [sign * score(np.array([position])) for position in range(len(cases))]
+
+    def signatures(self, cases: Sequence[Case]) -> dict[str, str]:
+        """By metric, the settings that someone needs to reproduce its score."""
+        return {}
+
+    # Classes, for the tasks that have them
+
+    def classes(self) -> list[str]:
+        """The classes or entity types that the model can predict."""
+        return []
+
+    def trained_classes(self) -> list[str] | None:
+        """Those of `classes` that had training rows; None if the export does not record them."""
+        return None
+
+    def rename_class(self, name: str) -> str | None:
+        """This model's name for an older model's class; None if the recipe drops the class."""
+        return name
+
+    def rename_classes(self, prediction: Any) -> Any:
+        """An older model's prediction, with its classes renamed as by `rename_class`."""
+        return prediction
+
+    def lost_classes(self, older: "Objective") -> list[str]:
+        """The classes that only the older model learnt, except those that the recipe drops."""
+        ours, theirs = self.trained_classes(), older.trained_classes()
+        if ours is None or theirs is None:
+            ours, theirs = self.classes(), older.classes()
+        kept = {None, *map(self.rename_class, ours)}
+        return [name for name in theirs if self.rename_class(name) not in kept]
 
     def class_scores(self, cases: Sequence[Case]) -> list[dict[str, Any]]:
         """A row for each class, as `class_metrics.class_row` makes it."""
         return []
 
     def confusions(self, cases: Sequence[Case]) -> Counter[tuple[str, str]]:
-        """How often each (true, predicted) pair of classes occurs."""
+        """How often each (gold, predicted) pair of classes occurs."""
         return Counter()
-
-    def signatures(self, cases: Sequence[Case]) -> dict[str, str]:
-        """By metric, the settings that someone needs to reproduce its score."""
-        return {}
-
-
-def pad(sequences: Sequence[Sequence[int]], filler: int) -> torch.Tensor:
-    """Sequences as one tensor, padded on the right."""
-    import torch
-
-    padded = np.full((len(sequences), max(map(len, sequences))), filler, dtype=np.int64)
-    for row, sequence in zip(padded, sequences, strict=True):
-        row[: len(sequence)] = sequence
-    return torch.from_numpy(padded)
-
-
-def pad_inputs(examples: Sequence[Example], tokenizer: Any) -> dict[str, torch.Tensor]:
-    ids = [example["input_ids"] for example in examples]
-    batch = {
-        "input_ids": pad(ids, tokenizer.pad_token_id),
-        # From the lengths, not the ids: the pad token may also be the end token.
-        "attention_mask": pad([[1] * len(sequence) for sequence in ids], 0),
-    }
-    if "token_type_ids" in examples[0]:
-        batch["token_type_ids"] = pad([example["token_type_ids"] for example in examples], 0)
-    return batch
-
-
-def inputs_for(model: Any, examples: Sequence[Example], tokenizer: Any) -> dict[str, torch.Tensor]:
-    """`pad_inputs`, on the model's device."""
-    return {name: ids.to(model.device) for name, ids in pad_inputs(examples, tokenizer).items()}
-
-
-def answer_by_length(
-    examples: Sequence[Example], budget: int, answer: Callable[[list[Example]], Sequence[Any]]
-) -> list[Any]:
-    """`answer` for each example, in order, run on batches of like length within a token budget."""
-    order = sorted(range(len(examples)), key=lambda i: -len(examples[i]["input_ids"]))
-    answers: list[Any] = [None] * len(examples)
-    start = 0
-    while start < len(order):
-        size = max(1, budget // max(8, len(examples[order[start]]["input_ids"])))
-        batch = order[start : start + size]
-        for position, value in zip(batch, answer([examples[i] for i in batch]), strict=True):
-            answers[position] = value
-        start += size
-    return answers

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from corpusmill.objectives.common.base import Case, Scorer
+from corpusmill.objectives.common.scoring import Case, Scorer
 
 _DOMINANT_FRACTION = 0.6
 
 
 def is_imbalanced(cases: Sequence[Case]) -> bool:
-    """Whether one class has most of the rows, and clearly more than one of two equal classes."""
+    """Whether one class has more than 60% of the rows."""
     counts = Counter(case.reference for case in cases)
     return max(counts.values(), default=0) > _DOMINANT_FRACTION * len(cases)
 
@@ -27,20 +27,22 @@ def most_frequent_label(cases: Sequence[Case]) -> str | list[str]:
 
 
 def class_scorer(metric: str, cases: Sequence[Case]) -> Scorer:
-    """As scikit-learn's metrics, whose checks of their input would take minutes in a bootstrap."""
+    """Equal to scikit-learn's metrics, whose input checks would take minutes in a bootstrap."""
     _, predicted, gold = _indicators(cases)
     right = predicted.multiply(gold)
     if metric == "accuracy":
         exact = np.asarray((predicted != gold).sum(1)).ravel() == 0
         return lambda at: float(exact[at].mean())
-    hits, claims = right.T.tocsr(), (predicted + gold).T.tocsr()
+    hits, totals = right.T.tocsr(), (predicted + gold).T.tocsr()
 
     def f1(at: np.ndarray) -> float:
         repeats = np.bincount(at, minlength=len(cases))
-        found, all_claims = 2 * (hits @ repeats), claims @ repeats
-        if metric == "micro_f1" or not all_claims.any():
-            return float(found.sum() / max(1, all_claims.sum()))
-        return float((found[all_claims > 0] / all_claims[all_claims > 0]).mean())
+        # For each class, F1 = 2 * true positives / (predicted + gold).
+        numerator, denominator = 2 * (hits @ repeats), totals @ repeats
+        present = denominator > 0
+        if metric == "micro_f1" or not present.any():
+            return float(numerator.sum() / max(1, denominator.sum()))
+        return float((numerator[present] / denominator[present]).mean())
 
     return f1
 
@@ -54,7 +56,7 @@ def class_scores(cases: Sequence[Case]) -> list[dict[str, Any]]:
 
 
 def class_row(name: str, hits: int, predicted: int, gold: int) -> dict[str, Any]:
-    """From how often a class was rightly predicted, predicted at all, and the truth."""
+    """A class's scores, from its counts of true positives, predictions and gold labels."""
     return {
         "class": name,
         "precision": hits / (predicted or 1),

@@ -1,43 +1,46 @@
 """Rules of thumb for the settings that a recipe leaves out."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
 import numpy as np
 
-from corpusmill.objectives.common.base import Objective
+from corpusmill.models import hf
 from corpusmill.tokenizer.encoding import length_limit
 from corpusmill.tokenizer.limits import DEFAULT_CEILING, input_limit, tokenizer_limit
 
-if TYPE_CHECKING:
-    from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
+class TrainingDefaults(NamedTuple):
+    steps: int
+    """The number of steps to aim for, within the bounds on epochs."""
+    max_epochs: int
+    min_epochs: int = 3
+    batch_tokens: int | None = None
+    """If set, long examples make a batch smaller than `max_batch_size`."""
+    max_batch_size: int = 32
+    learning_rate: float = 5e-5
+    """For a model as wide as BERT-base. Narrow models need far higher rates."""
+    width_exponent: float = 1.5
 
-def epochs_for(steps: int, steps_per_epoch: int, *, most: int) -> int:
-    """Three epochs, or more where so few rows would give less than `steps`."""
-    return min(most, max(3, round(steps / steps_per_epoch)))
+    def epochs(self, steps_per_epoch: int) -> int:
+        return min(self.max_epochs, max(self.min_epochs, round(self.steps / steps_per_epoch)))
 
+    def batch_size(self, mean_length: float) -> int:
+        if self.batch_tokens is None:
+            return self.max_batch_size
+        return min(self.max_batch_size, max(1, round(self.batch_tokens / mean_length)))
 
-def rate_for(config: Any, usual: float) -> float:
-    """`usual` suits a model as wide as BERT-base. Narrow models need far higher rates."""
-    return float(np.clip(usual * (768 / config.hidden_size) ** 1.5, 1e-5, 1e-3))
-
-
-def batch_for(tokens: int, mean_length: float, *, most: int) -> int:
-    return min(most, max(1, round(tokens / mean_length)))
+    def rate_for_width(self, width: int) -> float:
+        return float(np.clip(self.learning_rate * (768 / width) ** self.width_exponent, 1e-5, 1e-3))
 
 
 def new_tokens_for(longest_target: int, max_length: int) -> int:
-    """Where generation stops, given the longest training target."""
+    """The default `max_new_tokens`, given the longest training target."""
     return min(max_length - 1, longest_target + longest_target // 2 + 8)
 
 
-def default_max_length(
-    task: type[Objective], tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig
-) -> int:
-    """Batches are padded to their longest row, so short rows pay nothing for a high limit."""
-    if task.architecture == "encoder" and not task.cuts_long_rows():
+def default_max_length(tokenizer: hf.Tokenizer, config: hf.Config, *, in_windows: bool) -> int:
+    """A high limit, which costs short rows nothing: batches are padded to their longest row."""
+    if in_windows:
         # Windows lose nothing, so they keep the length that the model was trained for.
         return length_limit(tokenizer, config, None)
     limit = input_limit(tokenizer, config)

@@ -1,21 +1,20 @@
 """ELECTRA's two models as one module."""
 
-from typing import Any
-
 import torch
 
+from corpusmill.models import hf
 from corpusmill.objectives.common.projection import logits_at
 
 
 class DetectionPair(torch.nn.Module):
-    def __init__(self, generator: Any, discriminator: Any) -> None:
+    def __init__(self, generator: hf.Model, discriminator: hf.Model) -> None:
         super().__init__()
         self.generator, self.discriminator = generator, discriminator
-        # By name, which also covers the rows of new tokens that LoRA trains apart.
-        theirs = discriminator.get_input_embeddings()
+        # The embeddings are tied by parameter name, which also covers LoRA's new-token rows.
+        embeddings = discriminator.get_input_embeddings()
         for name, weights in generator.get_input_embeddings().named_parameters():
             holder, _, attribute = name.rpartition(".")
-            setattr(theirs.get_submodule(holder), attribute, weights)
+            setattr(embeddings.get_submodule(holder), attribute, weights)
 
     def detect(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
         """For each token, the logit that it was replaced."""
@@ -36,10 +35,10 @@ class DetectionPair(torch.nn.Module):
         `draws` are uniform numbers that pick the samples, so that equal batches give equal losses.
         """
         inputs = {"input_ids": input_ids, "attention_mask": attention_mask}
-        guesses = logits_at(self.generator, positions, **inputs).float()
-        shares = guesses.detach().softmax(-1).cumsum(-1)
-        samples = torch.searchsorted(shares, draws[:, None] * shares[:, -1:]).squeeze(1)
-        samples = samples.clamp(max=shares.shape[1] - 1)
+        logits = logits_at(self.generator, positions, **inputs).float()
+        cumulative = logits.detach().softmax(-1).cumsum(-1)
+        samples = torch.searchsorted(cumulative, draws[:, None] * cumulative[:, -1:]).squeeze(1)
+        samples = samples.clamp(max=cumulative.shape[1] - 1)
         filled = input_ids.put(positions, samples)
         replaced = filled != input_ids.put(positions, targets)
-        return guesses, self.detect(filled, attention_mask), replaced
+        return logits, self.detect(filled, attention_mask), replaced

@@ -1,17 +1,13 @@
 """How labels are written in a file: as names, numbers, lists, positions, vectors or tags."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from corpusmill.config.class_names import ClassMap, Renaming, fold, map_conflicts
+from corpusmill.config.sections import Labels
 from corpusmill.utils.errors import InputError
-
-if TYPE_CHECKING:
-    from corpusmill.config.sections import Labels
 
 RawLabel = str | list[str]
 Kind = Literal["single", "multi", "regression"]
@@ -25,20 +21,20 @@ def kind_of(settings: Labels, values: Sequence[RawLabel]) -> Kind:
         return settings.kind or "multi"
     renaming = Renaming([], settings.map or {})
     mapped = (renaming(value) if isinstance(value, str) else value for value in values)
-    return _obvious_kind([value for value in mapped if value is not None])
+    return _infer_kind([value for value in mapped if value is not None])
 
 
-def _obvious_kind(values: Sequence[RawLabel]) -> Kind:
+def _infer_kind(values: Sequence[RawLabel]) -> Kind:
     texts = {value.strip() for value in values if isinstance(value, str)}
     if any(isinstance(value, list) for value in values):
         return "multi"
     numbers = [number for text in texts if (number := as_number(text)) is not None]
-    # Mostly, not all: one "n/a" among scores is a fault to report, not a class.
+    # A majority is enough, so that one "n/a" among scores is reported as an error later.
     if 2 * len(numbers) > len(texts) and not all(number.is_integer() for number in numbers):
         return "regression"
     for separator in ",;|":
         for text in sorted(texts):
-            if separator in text and any(part.strip() in texts for part in text.split(separator)):
+            if separator in text and any(name.strip() in texts for name in text.split(separator)):
                 raise InputError(
                     f"The label '{text}' could be one class or several. Set `labels: "
                     f'{{kind: multi, separator: "{separator}"}}` or `labels: {{kind: single}}`. '
@@ -47,10 +43,10 @@ def _obvious_kind(values: Sequence[RawLabel]) -> Kind:
     return "single"
 
 
-def parts_of(value: RawLabel, kind: Kind, separator: str) -> list[str]:
+def split_label(value: RawLabel, kind: Kind, separator: str) -> list[str]:
     if isinstance(value, str):
         value = value.split(separator) if kind == "multi" else [value]
-    return [part.strip() for part in value if part.strip()]
+    return [name.strip() for name in value if name.strip()]
 
 
 def are_vectors(values: Sequence[RawLabel]) -> bool:
@@ -62,6 +58,7 @@ def are_vectors(values: Sequence[RawLabel]) -> bool:
 
 
 def are_positions(found: Collection[str], listed: list[str], class_map: ClassMap) -> bool:
+    """Whether the labels are indices into `labels.names`, rather than names themselves."""
     mapped, known = Renaming([], class_map), Renaming(listed, class_map)
     numbers = all(fold(name).isdecimal() or name in mapped for name in found)
     return numbers and not all(name in known for name in found)
@@ -72,19 +69,19 @@ def are_prefixed(tags: Collection[str]) -> bool:
     return 2 * sum(bool(PREFIXED_TAG.fullmatch(tag)) for tag in inside) >= max(len(inside), 1)
 
 
-def listed_at(part: str, listed: Sequence[str]) -> str:
-    position = fold(part)
-    return listed[int(position)] if position.isdecimal() and int(position) < len(listed) else part
+def listed_at(name: str, listed: Sequence[str]) -> str:
+    position = fold(name)
+    return listed[int(position)] if position.isdecimal() and int(position) < len(listed) else name
 
 
 def map_by_name(class_map: ClassMap, listed: list[str]) -> dict[str, str | None]:
-    """Where the data gives positions, so may the map."""
+    """Replace the positions in `labels.map` by their names in `listed`."""
 
     def named(name: str) -> str:
         return name if name in listed else listed_at(name, listed)
 
     by_name = {named(old): new and named(new) for old, new in class_map.items()}
-    for conflict in map_conflicts(by_name, listed):
+    if conflict := next(iter(map_conflicts(by_name, listed)), None):
         raise InputError(f"labels.map: {conflict}")
     return by_name
 

@@ -1,45 +1,29 @@
 """What the values in a `label` column mean."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 
-from corpusmill.config.class_names import (
-    Renaming,
-    kept_apart,
-    usual_spellings,
-)
+from corpusmill.config.class_names import Renaming, kept_apart, usual_spellings
+from corpusmill.config.sections import Labels
+from corpusmill.objectives.common import label_values
 from corpusmill.objectives.common.label_values import (
     OUTSIDE,
-    PREFIXED_TAG,
     Kind,
     RawLabel,
-    are_positions,
-    are_prefixed,
-    are_vectors,
     as_number,
-    kind_of,
-    listed_at,
-    map_by_name,
-    natural_order,
-    parts_of,
+    split_label,
 )
 from corpusmill.utils.errors import InputError, suggest
-
-if TYPE_CHECKING:
-    from corpusmill.config.sections import Labels
-    from corpusmill.objectives.common.sections import RecipeSections
 
 Notation = Literal["name", "position", "vector"]
 
 
 class SeenLabel(NamedTuple):
-    """A distinct label of one split, and where it first stands."""
+    """A distinct label of one split, and where it first occurs."""
 
     value: RawLabel
     split: str
@@ -47,7 +31,14 @@ class SeenLabel(NamedTuple):
     line: int
 
 
+def without_test_labels(seen: Sequence[SeenLabel]) -> Sequence[SeenLabel]:
+    """The labels to infer a task config from, so that editing the test set retrains nothing."""
+    return [label for label in seen if label.split != "test"] or seen
+
+
 class LabelScheme(BaseModel, frozen=True):
+    """Reads raw labels, and applies `labels.map` to them."""
+
     kind: Kind
     names: list[str]
     """The classes in id order; empty for regression."""
@@ -72,29 +63,29 @@ class LabelScheme(BaseModel, frozen=True):
     ) -> Self:
         """`values` are the distinct labels that the model may learn from; `rows` counts each."""
         class_map = settings.map or {}
-        kind = "single" if tags else kind_of(settings, values)
+        kind = "single" if tags else label_values.kind_of(settings, values)
         if kind == "regression":
             return cls(kind=kind, names=[], map=class_map)
         separator, listed = settings.separator or ",", settings.names
         found: Counter[str] = Counter()
         for value, count in zip(values, rows or [1] * len(values), strict=True):
-            found.update(dict.fromkeys(parts_of(value, kind, separator), count))
+            found.update(dict.fromkeys(split_label(value, kind, separator), count))
         notation: Notation = "name"
-        if kind == "multi" and are_vectors(values):
+        if kind == "multi" and label_values.are_vectors(values):
             notation, listed = "vector", listed or [str(n) for n in range(len(values[0]))]
-        elif listed and are_positions(found, listed, class_map):
+        elif listed and label_values.are_positions(found, listed, class_map):
             notation = "position"
         if listed and notation != "name":
-            class_map = map_by_name(class_map, listed)
+            class_map = label_values.map_by_name(class_map, listed)
         common: dict[str, Any] = {"kind": kind, "separator": separator, "map": class_map}
         if tags:
-            common["tags"] = "prefixed" if are_prefixed(listed or found) else "plain"
+            common["tags"] = "prefixed" if label_values.are_prefixed(listed or found) else "plain"
         names = cls(names=kept_apart(listed or []), **common)._classes(listed, found)
         positions = listed if notation != "name" and names != listed else None
         return cls(names=names, notation=notation, positions=positions, **common)
 
     def read(self, value: RawLabel) -> str | list[str] | float:
-        """A class name, sorted class names or a number. Raises InputError with the cure.
+        """A class name, sorted class names or a number. Raises InputError if it is none of these.
 
         The map is applied. A row's only class keeps its name if it is dropped: see `rewrite`.
         """
@@ -106,7 +97,8 @@ class LabelScheme(BaseModel, frozen=True):
                 )
             return number
         size = len(self.positions or self.names)
-        if self.notation == "vector" and not (are_vectors([value]) and len(value) == size):
+        is_vector = self.notation == "vector" and label_values.are_vectors([value])
+        if self.notation == "vector" and not (is_vector and len(value) == size):
             raise InputError(f"The label {value!r} must be {size} of 0 or 1.")
         given = self._given(value)
         if self.kind == "multi":
@@ -132,7 +124,7 @@ class LabelScheme(BaseModel, frozen=True):
         ]
 
     def rewrite(self, value: RawLabel) -> RawLabel | None:
-        """A label as it stands in the prepared rows; None if its row is dropped.
+        """A label as it is written to the prepared rows; None if its row is dropped.
 
         Positions and vectors stay as they are, since a new name has no position.
         """
@@ -177,7 +169,9 @@ class LabelScheme(BaseModel, frozen=True):
 
     def _split(self, name: str) -> tuple[str, str]:
         """A tag's prefix and entity type. Any other name has no prefix."""
-        match = PREFIXED_TAG.fullmatch(name.strip()) if self.tags == "prefixed" else None
+        if self.tags != "prefixed":
+            return "", name
+        match = label_values.PREFIXED_TAG.fullmatch(name.strip())
         return (match[1].upper(), match[2]) if match else ("", name)
 
     def _given(self, value: RawLabel) -> list[str]:
@@ -185,10 +179,11 @@ class LabelScheme(BaseModel, frozen=True):
         if self.notation == "vector":
             flags = zip(self.positions or self.names, value, strict=False)
             return [name for name, flag in flags if as_number(flag)]
-        return [self._at_position(part) for part in parts_of(value, self.kind, self.separator)]
+        return [self._at_position(name) for name in split_label(value, self.kind, self.separator)]
 
-    def _at_position(self, part: str) -> str:
-        return part if self.notation == "name" else listed_at(part, self.positions or self.names)
+    def _at_position(self, name: str) -> str:
+        listed = self.positions or self.names
+        return name if self.notation == "name" else label_values.listed_at(name, listed)
 
     def _classes(self, listed: list[str] | None, found: Mapping[str, int]) -> list[str]:
         """The listed classes, or else those that were found, after the map."""
@@ -199,13 +194,13 @@ class LabelScheme(BaseModel, frozen=True):
         del rows[""]
         if listed:
             return list(rows)
-        # By entity type, so that B-PER and I-per agree.
+        # Spellings are unified by entity type, so that B-PER and I-per agree.
         by_type: Counter[str] = Counter()
         for name, count in rows.items():
             by_type[self._split(name)[1]] += count
         spelling = Renaming(usual_spellings(by_type), {})
         names = {prefix + str(spelling(bare)) for prefix, bare in map(self._split, rows)}
-        return sorted(names, key=natural_order)
+        return sorted(names, key=label_values.natural_order)
 
     def _check_map(self) -> None:
         for name in (*self.map, *filter(None, self.map.values())):
@@ -220,69 +215,3 @@ class LabelScheme(BaseModel, frozen=True):
                     f"labels.map: '{name}' holds the separator '{self.separator}', so it would "
                     "be read as several classes. Choose another name."
                 )
-
-
-def head_classes(
-    names: list[str],
-    recipe: RecipeSections,
-    base_config: Mapping[str, Any],
-    head: str = "SequenceClassification",
-) -> list[str]:
-    """The class of each output. A base that is a classifier for these labels keeps its order."""
-    theirs = classes_of(base_config, head)
-    if not (names and theirs):
-        return names
-    tags = head == "TokenClassification"
-    scheme = LabelScheme(
-        kind="single",
-        names=names,
-        map=recipe.labels.map or {},
-        tags=("prefixed" if are_prefixed(names) else "plain") if tags else None,
-    )
-    mapped = [scheme.rename(name) or name for name in theirs]
-    classes = under_our_names(theirs, names)
-    if recipe.train:
-        # An output for a class that the map takes away could still be predicted.
-        return classes if classes and all(scheme.rename(c) == c for c in classes) else names
-    if classes:
-        return classes
-    return _untrained_classes(theirs, mapped, names, recipe.labels.names or [])
-
-
-def _untrained_classes(
-    theirs: list[str], mapped: list[str], names: list[str], listed: list[str]
-) -> list[str]:
-    """For a base that is scored as it is. The test rows of a class that it lacks are errors."""
-    shared = set(mapped) & set(names) - {OUTSIDE}
-    if len(listed) == len(theirs):
-        in_order = names if len(names) == len(listed) else listed
-        pairs = zip(mapped, in_order, strict=True)
-        if all(their == our for their, our in pairs if their in shared):
-            return in_order
-    if shared:
-        # Outputs need distinct names. Scoring applies the map to the answers either way.
-        return mapped if len(set(mapped)) == len(mapped) else theirs
-    numbers = [str(position) for position in range(len(theirs))]
-    if theirs == [f"LABEL_{number}" for number in numbers] and set(numbers) <= set(names):
-        return numbers
-    raise InputError(
-        f"With `train: false` the base answers with its own labels ({', '.join(theirs[:10])}), "
-        f"but the data has {', '.join(names[:10])}. List the data's names in the base's order "
-        "under `labels.names`, or rename them with `labels.map`."
-    )
-
-
-def classes_of(config: Mapping[str, Any], head: str = "SequenceClassification") -> list[str]:
-    """The classes of a trained model in id order; none if it has no such head."""
-    if not any(name.endswith(head) for name in config.get("architectures") or ()):
-        return []
-    by_id = config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
-    return [str(by_id[number]) for number in sorted(by_id, key=int)]
-
-
-def under_our_names(theirs: list[str], ours: list[str]) -> list[str] | None:
-    """A model's classes, if they include all of ours by name, in any spelling or by position."""
-    spelling = Renaming(ours, {})
-    positions = [str(position) for position in range(len(theirs))]
-    respelt = [[str(spelling(name)) for name in each] for each in (theirs, positions)]
-    return next((each for each in (theirs, *respelt) if set(ours) <= set(each)), None)

@@ -1,44 +1,41 @@
 """What masked and causal language models share: blocks of text, and scores from likelihoods."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
-from corpusmill.objectives.common.base import Case, Example, FloorData, Scorer, TrivialAnswer
-from corpusmill.objectives.common.defaults import batch_for, epochs_for, rate_for
-from corpusmill.objectives.common.per_token import PerToken
-from corpusmill.objectives.common.ratios import measured, ratio
-from corpusmill.objectives.common.unigram import unigram_losses
-from corpusmill.objectives.common.unpacking import (
-    join_passes,
-    passes_to_run,
-    rows_by_pass,
-    split_passes,
+from corpusmill.models import hf
+from corpusmill.models.types import ModelBundle, Module, Tensor, Tensors
+from corpusmill.objectives.common import unpacking
+from corpusmill.objectives.common.base import Answer, Example
+from corpusmill.objectives.common.defaults import TrainingDefaults
+from corpusmill.objectives.common.labels import SeenLabel
+from corpusmill.objectives.common.per_token import PerToken, model_inputs
+from corpusmill.objectives.common.scoring import (
+    Case,
+    FloorData,
+    Scorer,
+    TrivialAnswer,
+    measured,
+    ratio,
 )
+from corpusmill.objectives.common.sections import RecipeSections
+from corpusmill.objectives.common.unigram import TARGET_IDS, unigram_losses
 from corpusmill.tokenizer.tokenized import TokenizedText
-
-if TYPE_CHECKING:
-    import torch
-
-    from corpusmill.objectives.common.labels import SeenLabel
-    from corpusmill.objectives.common.per_token import Batch
-    from corpusmill.objectives.common.sections import RecipeSections
 
 # Models that take 100,000 tokens would otherwise get blocks that fit no device.
 _LONGEST_DEFAULT_BLOCK = 1024
-_BATCH_TOKENS = 2048
-_LARGEST_EXPONENT = 700
+_LARGEST_EXPONENT = 700  # math.exp overflows soon after.
 
 
 class LanguageModel(PerToken):
-    # Bits per byte lead, because a loss per token favours the tokenizer with the shorter pieces.
+    # Bits per byte comes first, because a loss per token favours tokenizers with shorter tokens.
     metrics: ClassVar[tuple[str, ...]] = ("bits_per_byte", "loss", "perplexity")
     lower_is_better = frozenset(metrics)
     settings = frozenset({"train.merge"})
+    defaults = TrainingDefaults(steps=100, max_epochs=10, batch_tokens=2048)
 
     @classmethod
     def infer_config(
@@ -52,32 +49,46 @@ class LanguageModel(PerToken):
     def block_length(self, max_length: int) -> int:
         return min(max_length, int(self.task_config["block"]))
 
-    def collate(self, examples: Sequence[Example], tokenizer: Any) -> Batch:
-        return join_passes([self.collate_pass(rows, tokenizer) for rows in rows_by_pass(examples)])
+    def collate(self, examples: Sequence[Example], tokenizer: hf.Tokenizer) -> Tensors:
+        passes = unpacking.rows_by_pass(examples)
+        return unpacking.join_passes([self.collate_pass(rows, tokenizer) for rows in passes])
 
-    def collate_pass(self, rows: Sequence[Example], tokenizer: Any) -> Batch:
+    def collate_pass(self, rows: Sequence[Example], tokenizer: hf.Tokenizer) -> Tensors:
+        """The tensors of one forward pass. Only `train.merge: pack` has several in a batch."""
         return super().collate(rows, tokenizer)
 
-    def loss(self, model: Any, batch: Batch, smoothing: float) -> torch.Tensor:
+    def loss(self, model: Module, batch: Tensors, smoothing: float) -> Tensor:
         if self.task_config["merge"] != "pack":
             return self.pass_loss(model, batch, smoothing)
-        passes = split_passes(batch)
-        idle = passes_to_run(model, passes) - len(passes)
+        passes = unpacking.split_passes(batch)
+        idle = unpacking.passes_to_run(model, passes) - len(passes)
         losses = [self.pass_loss(model, each, smoothing) for each in passes]
         losses += [0 * self.pass_loss(model, passes[-1], smoothing) for _ in range(idle)]
         return sum(losses[1:], losses[0])
 
-    def pass_loss(self, model: Any, batch: Batch, smoothing: float) -> torch.Tensor:
+    def pass_loss(self, model: Module, batch: Tensors, smoothing: float) -> Tensor:
         return super().loss(model, batch, smoothing)
 
-    def default_batch_size(self, mean_length: float) -> int:
-        return batch_for(_BATCH_TOKENS, mean_length, most=32)
+    def logits(self, model: Module, batch: Tensors) -> Tensor:
+        from corpusmill.objectives.common.projection import logits_at
 
-    def default_epochs(self, steps_per_epoch: int) -> float:
-        return epochs_for(100, steps_per_epoch, most=10)
+        options = {"use_cache": False} if self.architecture == "decoder" else {}
+        return logits_at(model, batch["positions"], **model_inputs(batch), **options)
 
-    def default_learning_rate(self, config: Any) -> float:
-        return rate_for(config, 5e-5)
+    def likelihoods(
+        self, bundle: ModelBundle, rows: Sequence[Sequence[Example]]
+    ) -> Iterator[tuple[Answer, list[int]]]:
+        """For each row's windows, the measures that `scorer` reads, and the most likely tokens."""
+        from torch.nn import functional
+
+        def measure(batch: Tensors) -> list[tuple[float, int, int]]:
+            logits, targets = self.logits(bundle.model, batch).float(), batch["targets"]
+            nll = functional.cross_entropy(logits, targets, reduction="none").tolist()
+            return list(zip(nll, targets.tolist(), logits.argmax(-1).tolist(), strict=True))
+
+        for tokens in self.run_windows(bundle, rows, measure):
+            nll, targets, predicted = ([token[n] for token in tokens] for n in range(3))
+            yield {"loss": sum(nll), "tokens": len(nll), TARGET_IDS: targets}, predicted
 
     def scored_bytes(self, cases: Sequence[Case]) -> np.ndarray:
         return measured(cases, "bytes")
@@ -85,7 +96,7 @@ class LanguageModel(PerToken):
     def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
         nats = measured(cases, "loss")
         if metric == "bits_per_byte":
-            # One guess of the unknown token must not buy a whole word: its text is spelt out.
+            # Charge 8 bits per byte mapped to <unk>, or unknown words would cost almost nothing.
             bits = nats / math.log(2) + 8 * measured(cases, "unknown_bytes")
             return ratio(bits, self.scored_bytes(cases))
         loss = ratio(nats, measured(cases, "tokens"))
@@ -95,17 +106,15 @@ class LanguageModel(PerToken):
 
     def trivial_answer(self, cases: Sequence[Case], data: FloorData) -> TrivialAnswer:
         losses = unigram_losses(cases, data.token_counts())
-        return TrivialAnswer(
-            "a unigram model",
-            [
-                case._replace(measures={**case.measures, "loss": loss})
-                for case, loss in zip(cases, losses, strict=True)
-            ],
-        )
+        answers = [
+            case._replace(measures={**case.measures, "loss": loss})
+            for case, loss in zip(cases, losses, strict=True)
+        ]
+        return TrivialAnswer("a unigram model", answers)
 
 
-def unknown_bytes(pieces: TokenizedText, scored: np.ndarray, tokenizer: Any) -> int:
+def unknown_bytes(tokens: TokenizedText, scored: np.ndarray, tokenizer: hf.Tokenizer) -> int:
     """How much of the scored text the tokenizer has no token for."""
-    spans = pieces.offsets[scored & (pieces.ids == tokenizer.unk_token_id)]
-    texts = (pieces.text[start:end].strip() for start, end in spans)
+    spans = tokens.offsets[scored & (tokens.ids == tokenizer.unk_token_id)]
+    texts = (tokens.text[start:end].strip() for start, end in spans)
     return sum(len(text.encode()) for text in texts if text != tokenizer.unk_token)

@@ -1,17 +1,18 @@
-"""What a masked model must guess: random tokens in training, and fixed words in scoring."""
+"""What a masked model must predict: random tokens in training, and fixed words in evaluation."""
 
 import re
 from collections.abc import Sequence
 from itertools import compress
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from corpusmill.models import hf
 from corpusmill.objectives.common.base import IGNORED, Example
 from corpusmill.tokenizer.tokenized import Span, special_ids
 
-_SCORED = 0.15
+_SCORED_FRACTION = 0.15
 _MASKED, _RANDOMISED = 0.8, 0.1
 UNSPACED = "\u0e00-\u0eff\u2e80-\u9fff"
 """Thai, Lao, Chinese and Japanese, which put no space between words."""
@@ -19,9 +20,9 @@ _WORD = re.compile(rf"[{UNSPACED}]{{1,2}}|[^\s{UNSPACED}]+")
 
 
 def mask_tokens(
-    examples: Sequence[Example], tokenizer: Any, random: np.random.Generator
+    examples: Sequence[Example], tokenizer: hf.Tokenizer, random: np.random.Generator
 ) -> list[Example]:
-    """BERT's noise. An example of nothing but special tokens is left out."""
+    """BERT's 80/10/10 masking. An example of nothing but special tokens is left out."""
     is_ordinary = np.ones(len(tokenizer), bool)
     is_ordinary[special_ids(tokenizer)] = False
     ordinary, mask_id = np.flatnonzero(is_ordinary), tokenizer.mask_token_id
@@ -42,7 +43,9 @@ def mask_tokens(
     return masked
 
 
-class Worded(NamedTuple):
+class Words(NamedTuple):
+    """A text, and the character spans of its words."""
+
     text: str
     spans: list[Span]
 
@@ -58,36 +61,39 @@ class Worded(NamedTuple):
         return list(compress(self.words, chosen))
 
 
-def hidden_words(text: str) -> Worded:
-    """The words that are scored. No tokenizer has a say, so all models face the same ones."""
-    spans = Worded.of(text).spans
-    return Worded(text, [spans[n] for n in _choose(len(spans), _row_random(text))])
+def hidden_words(text: str) -> Words:
+    """The words to mask in evaluation. They depend on no tokenizer, so all models get the same."""
+    spans = Words.of(text).spans
+    return Words(text, [spans[n] for n in _choose(len(spans), _row_random(text))])
 
 
-def swap_words(text: str) -> tuple[Worded, np.ndarray]:
+def swap_words(text: str) -> tuple[Words, np.ndarray]:
     """The text with another of its words in place of each hidden one, and which words changed."""
-    original, random = Worded.of(text), _row_random(text)
+    original, random = Words.of(text), _row_random(text)
     words = original.words
-    kinds = list({word.casefold(): word for word in words}.values())
-    places = {word.casefold(): place for place, word in enumerate(kinds)}
+    distinct = list({word.casefold(): word for word in words}.values())
+    places = {word.casefold(): place for place, word in enumerate(distinct)}
     changed = np.zeros(len(words), bool)
-    for position in _choose(len(words), random) if len(kinds) > 1 else ():
-        other = places[words[position].casefold()] + random.integers(1, len(kinds))
-        words[position], changed[position] = kinds[other % len(kinds)], True
-    parts, spans, done, length = [], [], 0, 0
+    if len(distinct) > 1:
+        for position in _choose(len(words), random):
+            other = places[words[position].casefold()] + random.integers(1, len(distinct))
+            words[position], changed[position] = distinct[other % len(distinct)], True
+    segments, spans, done, length = [], [], 0, 0
     for word, (start, end) in zip(words, original.spans, strict=True):
-        parts += [text[done:start], word]
+        segments += [text[done:start], word]
         length += start - done + len(word)
         spans.append((length - len(word), length))
         done = end
-    return Worded("".join(parts), spans), changed
+    return Words("".join(segments), spans), changed
 
 
 def _row_random(text: str) -> np.random.Generator:
-    """Seeded by letters and digits alone, which transforms of case and punctuation leave."""
+    """Seeded by letters and digits alone, so that case and punctuation transforms do not matter."""
     return np.random.default_rng(xxh3_64_intdigest(re.sub(r"\W", "", text.casefold()).encode()))
 
 
 def _choose(count: int, random: np.random.Generator) -> np.ndarray:
     """15% of the positions on average, and at least one, in order."""
-    return np.sort(random.permutation(count)[: max(1, int(count * _SCORED + random.random()))])
+    return np.sort(
+        random.permutation(count)[: max(1, int(count * _SCORED_FRACTION + random.random()))]
+    )

@@ -12,7 +12,7 @@ ROW_LENGTHS = "row_lengths"
 
 
 class Block(list[int]):
-    """Token ids, and the lengths of the stretches in them that must not see each other."""
+    """Token ids, and the lengths of the rows packed in them, which must not see each other."""
 
     def __init__(self, ids: list[int]) -> None:
         super().__init__(ids)
@@ -32,15 +32,15 @@ def merge(rows: Sequence[list[int]], how: str, limit: int) -> list[Block]:
     if how == "concat":
         blocks = list(map(Block, cut(list(chain.from_iterable(rows)), limit)))
         return [block for block in blocks if len(block) == limit] or blocks
-    parts = [part for row in rows for part in cut(row, limit)]
+    chunks = [chunk for row in rows for chunk in cut(row, limit)]
     if how == "none":
-        return list(map(Block, parts))
+        return list(map(Block, chunks))
     blocks = []
-    for part in sorted(parts, key=len, reverse=True):
-        if blocks and len(blocks[-1]) + len(part) <= limit:
-            blocks[-1].add_row(part)
+    for chunk in sorted(chunks, key=len, reverse=True):
+        if blocks and len(blocks[-1]) + len(chunk) <= limit:
+            blocks[-1].add_row(chunk)
         else:
-            blocks.append(Block(part))
+            blocks.append(Block(chunk))
     return blocks
 
 

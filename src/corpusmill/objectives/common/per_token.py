@@ -1,47 +1,38 @@
-"""What the tasks share whose examples have `labels`: one for each token, most of them IGNORED."""
-
-from __future__ import annotations
+"""The base of the tasks whose examples have a label for each token, many of them IGNORED."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from corpusmill.objectives.common.base import (
-    IGNORED,
-    Example,
-    Objective,
-    answer_by_length,
-    pad,
-    pad_inputs,
-)
+from corpusmill.models import hf
+from corpusmill.models.types import ModelBundle, Module, Tensor, Tensors
+from corpusmill.objectives.common.base import IGNORED, Example, Objective
+from corpusmill.objectives.common.batching import pad, pad_inputs, run_in_batches
 
-if TYPE_CHECKING:
-    import torch
-
-    Batch = dict[str, torch.Tensor]
-
-_READING_TOKENS = 2048
+_PREDICTION_TOKENS = 2048
 
 
 class PerToken(Objective):
+    can_lose_text = False
+
     @abstractmethod
-    def logits(self, model: Any, batch: Batch) -> torch.Tensor:
-        """A row for each of the batch's `positions`."""
+    def logits(self, model: Module, batch: Tensors) -> Tensor:
+        """A row of logits for each of the batch's `positions`: those that have a label."""
 
     def loss_terms(self, example: Example) -> int:
         return int(np.count_nonzero(example["labels"] != IGNORED))
 
-    def collate(self, examples: Sequence[Example], tokenizer: Any) -> Batch:
+    def collate(self, examples: Sequence[Example], tokenizer: hf.Tokenizer) -> Tensors:
         labels = pad([example["labels"] for example in examples], IGNORED).flatten()
-        # Found here, on the CPU: a boolean index would make a GPU wait for its own result.
+        # The positions are found on the CPU, because a boolean index would force a GPU sync.
         positions = (labels != IGNORED).nonzero().flatten()
         scored = {"positions": positions, "targets": labels[positions]}
         return pad_inputs(examples, tokenizer) | scored
 
-    def loss(self, model: Any, batch: Batch, smoothing: float) -> torch.Tensor:
+    def loss(self, model: Module, batch: Tensors, smoothing: float) -> Tensor:
         from torch.nn import functional
 
         logits = self.logits(model, batch).float()
@@ -49,25 +40,24 @@ class PerToken(Objective):
             logits, batch["targets"], reduction="sum", label_smoothing=smoothing
         )
 
-    def read(
+    def run_windows(
         self,
-        model: Any,
-        tokenizer: Any,
+        bundle: ModelBundle,
         rows: Sequence[Sequence[Example]],
-        measure: Callable[[Batch], Sequence[Any]],
+        measure: Callable[[Tensors], Sequence[Any]],
     ) -> list[list[Any]]:
-        """For each row's windows, what `measure` gives at their labelled positions, in order."""
-        device = next(model.parameters()).device
+        """For each row, what `measure` returns at the labelled positions of all its windows."""
+        device, tokenizer = next(bundle.model.parameters()).device, bundle.tokenizer
 
-        def answer(examples: list[Example]) -> list[list[Any]]:
+        def run(examples: list[Example]) -> list[list[Any]]:
             batch = {k: v.to(device) for k, v in self.collate(examples, tokenizer).items()}
             values = iter(measure(batch))
             return [list(islice(values, self.loss_terms(example))) for example in examples]
 
         windows = [example for row in rows for example in row]
-        answers = iter(answer_by_length(windows, _READING_TOKENS, answer))
-        return [[value for part in islice(answers, len(row)) for value in part] for row in rows]
+        answers = iter(run_in_batches(windows, _PREDICTION_TOKENS, run))
+        return [[value for window in islice(answers, len(row)) for value in window] for row in rows]
 
 
-def model_inputs(batch: Batch) -> Batch:
+def model_inputs(batch: Tensors) -> Tensors:
     return {name: batch[name] for name in ("input_ids", "attention_mask")}

@@ -10,6 +10,9 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
+from corpusmill.models import hf
+from corpusmill.models.types import Module
+
 _AFTER_LAST_ATTENTION = {
     "distilbert": "transformer.layer.{}.sa_layer_norm",
     **dict.fromkeys(
@@ -19,8 +22,8 @@ _AFTER_LAST_ATTENTION = {
 }
 
 
-def after_last_attention(model: Any) -> torch.nn.Module | None:
-    """In a BERT-like encoder, the module from which on each position is computed by itself."""
+def after_last_attention(model: hf.Model) -> torch.nn.Module | None:
+    """In a BERT-like encoder, the first module after which no position depends on another."""
     config = model.config
     path = _AFTER_LAST_ATTENTION.get(config.model_type)
     if path is None or config.chunk_size_feed_forward:
@@ -29,20 +32,20 @@ def after_last_attention(model: Any) -> torch.nn.Module | None:
     return body.get_submodule(path.format(config.num_hidden_layers - 1))
 
 
-class _Narrowing:
-    """Narrows at the first of its hooks that a family passes. Between calls it does nothing.
+class _PositionFilter:
+    """Keeps only `positions`, at the first of its hooks that a forward pass reaches.
 
-    The hooks stay in place, because torch.compile would start again each time they changed.
+    The hooks stay in place, because torch.compile would recompile each time they changed.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: hf.Model) -> None:
         self.positions: torch.Tensor | None = None
         self.shape = torch.Size()
         self.recomputes = False
         if last := after_last_attention(model):
             last.register_forward_pre_hook(self._inside_last_layer)
-        if (trunk := model.base_model) is not model:
-            trunk.register_forward_hook(self._after_trunk)
+        if (body := model.base_model) is not model:
+            body.register_forward_hook(self._after_body)
         if (head := model.get_output_embeddings()) is not None:
             head.register_forward_pre_hook(self._before)
 
@@ -51,28 +54,28 @@ class _Narrowing:
             return states
         return states.flatten(0, 1).index_select(0, self.positions)[None]
 
-    def _before(self, module: Any, given: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
-        return tuple(map(self, given))
+    def _before(self, module: Any, args: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+        return tuple(map(self, args))
 
-    def _inside_last_layer(self, module: Any, given: tuple[torch.Tensor, ...]) -> Any:
+    def _inside_last_layer(self, module: Any, args: tuple[torch.Tensor, ...]) -> Any:
         # A checkpointed layer runs again in the backward pass, when the positions are gone.
-        return given if self.recomputes else self._before(module, given)
+        return args if self.recomputes else self._before(module, args)
 
-    def _after_trunk(self, module: Any, given: Any, output: Any) -> None:
+    def _after_body(self, module: Any, args: Any, output: Any) -> None:
         if getattr(output, "last_hidden_state", None) is not None:
             output["last_hidden_state"] = self(output.last_hidden_state)
 
 
-def logits_at(model: Any, positions: torch.Tensor, **inputs: Any) -> torch.Tensor:
+def logits_at(model: Module, positions: torch.Tensor, **inputs: Any) -> torch.Tensor:
     """One row of logits for each of `positions`, which index the flattened `input_ids`."""
     inner: Any = next(module for module in model.modules() if isinstance(module, PreTrainedModel))
-    if not hasattr(inner, "_narrowing"):
-        inner._narrowing = _Narrowing(inner)
-    narrow = inner._narrowing
-    narrow.positions, narrow.shape = positions, inputs["input_ids"].shape
-    narrow.recomputes = inner.training and inner.is_activation_checkpointing
+    if not hasattr(inner, "_position_filter"):
+        inner._position_filter = _PositionFilter(inner)
+    select = inner._position_filter
+    select.positions, select.shape = positions, inputs["input_ids"].shape
+    select.recomputes = inner.training and inner.is_activation_checkpointing
     try:
-        logits: torch.Tensor = narrow(model(**inputs).logits)
+        logits: torch.Tensor = select(model(**inputs).logits)
     finally:
-        narrow.positions = None
+        select.positions = None
     return logits.squeeze(0)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import regex
 
-from corpusmill.objectives.common.base import CORPUS, LANGUAGE, Case, Scorer
+from corpusmill.objectives.common.scoring import CORPUS, LANGUAGE, Case, Scorer
 from corpusmill.objectives.common.scripts import (
     UNSPACED_LETTER,
     primary_language,
@@ -52,7 +52,7 @@ def scorer(metric: str, cases: Sequence[Case]) -> Scorer:
 
 
 def signatures(cases: Sequence[Case]) -> dict[str, str]:
-    """Where the corpora need different tokenizers, BLEU's names them all, as in `tok:13a+zh`."""
+    """sacreBLEU's signatures. BLEU's names every tokenizer that was used, as in `tok:13a+zh`."""
     from sacrebleu import BLEU, CHRF
 
     measures: dict[str, Any] = {"chrf": CHRF(), "bleu": BLEU(force=True)}
@@ -76,7 +76,7 @@ def _counts(measure: Any, cases: Sequence[Case]) -> np.ndarray:
 
 
 def _bleu_tokenizers(cases: Sequence[Case]) -> list[str]:
-    """For each case: by its target language, else by the script of its corpus's references."""
+    """Each case's BLEU tokenizer, by its target language or else by its corpus's script."""
     references = defaultdict(list)
     for case in cases:
         references[case.measures.get(CORPUS)].append(case.reference[0])
@@ -85,7 +85,7 @@ def _bleu_tokenizers(cases: Sequence[Case]) -> list[str]:
     for case in cases:
         language = primary_language(case.measures.get(LANGUAGE))
         name = _TOKENIZER_OF_LANGUAGE.get(language or "") or of_corpus[case.measures.get(CORPUS)]
-        # A corpus of several languages may have a few rows that need another.
+        # A corpus of several languages may have a few rows that need another tokenizer.
         if name != _CHARACTERS and not language:
             own = _by_script(case.reference[0])
             name = name if own == _WORDS else own

@@ -1,10 +1,10 @@
-"""The floor of a language model: one that knows how frequent each token is, and no context."""
+"""The unigram baseline, which a language model must beat."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from corpusmill.objectives.common.base import Case
+from corpusmill.objectives.common.scoring import Case
 
 TARGET_IDS = "target_ids"
 """The measure with the token ids that a language model's loss was summed over."""
@@ -13,7 +13,7 @@ TARGET_IDS = "target_ids"
 def unigram_losses(cases: Sequence[Case], training_counts: np.ndarray) -> list[float]:
     """Each case's negative log-likelihood, by the counts of the training rows and the other cases.
 
-    The other cases are all there is to count for a model that is scored without training.
+    The other cases are counted because a model that is scored untrained has no training rows.
     """
     targets = [np.array(case.measures[TARGET_IDS], np.int64) for case in cases]
     counts = training_counts + np.bincount(np.concatenate(targets), minlength=len(training_counts))

@@ -1,23 +1,18 @@
 """Running packed blocks so that their rows cannot see each other.
 
 Each row becomes a sequence of its own. That holds for every architecture, whereas many ignore
-position ids or a custom attention mask. Rows of like length share a forward pass, so little is
+position ids or a custom attention mask. Rows of similar length share a forward pass, so little is
 padded, and attention costs less than on the whole block.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from corpusmill.models.types import Module, Tensors
 from corpusmill.objectives.common.base import IGNORED, Example
 from corpusmill.objectives.common.merging import ROW_LENGTHS
-
-if TYPE_CHECKING:
-    from corpusmill.objectives.common.per_token import Batch
 
 # A further pass is worth its overhead where it saves more padding than this.
 _PADDING_FRACTION = 0.1
@@ -25,7 +20,7 @@ _PADDING_TOKENS = 64
 
 
 def rows_by_pass(examples: Sequence[Example]) -> list[Sequence[Example]]:
-    """The examples as they are, unless one is a block of several rows."""
+    """Split packed blocks into their rows, and group the rows into forward passes."""
     if not any(ROW_LENGTHS in example for example in examples):
         return [examples]
     rows = [row for example in examples for row in _rows_of(example)]
@@ -44,7 +39,7 @@ def rows_by_pass(examples: Sequence[Example]) -> list[Sequence[Example]]:
 
 
 def _rows_of(block: Example) -> list[Example]:
-    """Those that have a label, since no other row's loss depends on the rest."""
+    """The block's rows that have a label. The others add nothing to the loss."""
     cuts = np.cumsum(block.get(ROW_LENGTHS, []), dtype=int)[:-1]
     columns = {name: np.split(block[name], cuts) for name in ("input_ids", "labels")}
     counts = [np.count_nonzero(labels != IGNORED) for labels in columns["labels"]]
@@ -53,8 +48,8 @@ def _rows_of(block: Example) -> list[Example]:
     return [{name: column[n] for name, column in columns.items()} for n in np.flatnonzero(counts)]
 
 
-def join_passes(passes: Sequence[Batch]) -> Batch:
-    """One flat mapping, which is what the trainer moves to its device."""
+def join_passes(passes: Sequence[Tensors]) -> Tensors:
+    """Join the passes into one flat mapping, which the training loop can move to its device."""
     return {
         f"{name}:{number}" if number else name: tensor
         for number, batch in enumerate(passes)
@@ -62,15 +57,15 @@ def join_passes(passes: Sequence[Batch]) -> Batch:
     }
 
 
-def split_passes(batch: Batch) -> list[Batch]:
-    passes: dict[str, Batch] = defaultdict(dict)
+def split_passes(batch: Tensors) -> list[Tensors]:
+    passes: dict[str, Tensors] = defaultdict(dict)
     for key, tensor in batch.items():
         name, _, number = key.partition(":")
         passes[number][name] = tensor
     return list(passes.values())
 
 
-def passes_to_run(model: Any, passes: Sequence[Batch]) -> int:
+def passes_to_run(model: Module, passes: Sequence[Tensors]) -> int:
     """Under FSDP the ranks fetch each layer together, so all must run equally many passes."""
     import torch
 

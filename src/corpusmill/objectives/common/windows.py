@@ -8,13 +8,13 @@ import numpy as np
 from corpusmill.objectives.common.base import IGNORED, Example
 from corpusmill.utils.errors import InputError
 
-_USUAL_OVERLAP = 128
+_DEFAULT_OVERLAP = 128
 
 
 class Window(NamedTuple):
     seen: slice
     owned: slice
-    """The tokens that have more context here than in another window. Each has one owner."""
+    """The tokens that are scored in this window, because it gives them the most context."""
 
 
 def windows(count: int, room: int, overlap: int, *, causal: bool = False) -> list[Window]:
@@ -28,11 +28,11 @@ def windows(count: int, room: int, overlap: int, *, causal: bool = False) -> lis
 
 
 def overlap_for(stride: int | None, room: int, max_length: int) -> int:
-    """`stride` is the recipe's wish, and `room` what a window has left for the long text."""
+    """The overlap in tokens. `room` is a window's length less its special tokens and question."""
     if room < 1:
         raise InputError(f"model.max_length: {max_length} leaves no room for the text. Raise it.")
     if stride is None:
-        return min(_USUAL_OVERLAP, room // 2)
+        return min(_DEFAULT_OVERLAP, room // 2)
     if stride >= max_length:
         raise InputError(
             f"model.stride: Windows of {max_length} tokens cannot share {stride}. Lower it."

@@ -1,51 +1,40 @@
-"""A question and a context in; the part of the context that answers it out, or nothing."""
+"""A question and a context in; the span of the context that answers it out, or nothing."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from corpusmill.config.languages import Languages
 from corpusmill.data.roles import Roles
-from corpusmill.objectives.common.base import (
-    Case,
-    Example,
-    FloorData,
-    ModelSpec,
-    Objective,
-    Scorer,
-    TrivialAnswer,
-    answer_by_length,
-    inputs_for,
-    pad_inputs,
-)
-from corpusmill.objectives.common.defaults import batch_for, epochs_for, rate_for
+from corpusmill.models import hf
+from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
+from corpusmill.objectives.common.base import Answer, Example, Objective
+from corpusmill.objectives.common.batching import inputs_for, pad_inputs, run_in_batches
+from corpusmill.objectives.common.defaults import TrainingDefaults
+from corpusmill.objectives.common.labels import SeenLabel
+from corpusmill.objectives.common.overflow import Overflow, flag_truncated
+from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
+from corpusmill.objectives.common.sections import RecipeSections
 from corpusmill.objectives.question_answering import squad
 from corpusmill.objectives.question_answering.passages import (
     best_answer,
     first_answers,
     is_lost,
+    misfits,
     passages_of,
 )
-from corpusmill.tokenizer.tokenized import check_tokenizer
-
-if TYPE_CHECKING:
-    import torch
-
-    from corpusmill.config.languages import Languages
-    from corpusmill.objectives.common.labels import SeenLabel
-    from corpusmill.objectives.common.sections import RecipeSections
+from corpusmill.tokenizer.token_counts import TokenCounter
 
 _PREDICTION_TOKENS = 2048
-_USUAL_ANSWER_TOKENS = 30
-# Kept in the model's own configuration, so that they pass to a model that has it as its base.
+_DEFAULT_ANSWER_TOKENS = 30
+# Keys in the model's own configuration, so that they pass to a model that has it as its base.
 _ABSTAINS, _ANSWER_TOKENS = "answer_may_be_empty", "max_answer_tokens"
 _NO_ANSWER_SCORE = "min_no_answer_score"
-# A model from elsewhere does not say whether it learnt to abstain. One that did not may still rank
-# "no answer" first when it is unsure, so it must give that even odds, as start and as end.
-_EVEN_ODDS = 0.5 * 0.5
+# A third-party model may never have learnt to abstain, yet rank "no answer" first when unsure. So
+# it abstains only if P(start) * P(end) of "no answer" is at least this.
+_THIRD_PARTY_NO_ANSWER_SCORE = 0.5 * 0.5
 
 
 class QuestionAnswering(Objective):
@@ -55,6 +44,10 @@ class QuestionAnswering(Objective):
     split_by = ("context",)
     metrics = ("f1", "exact_match")
     settings = frozenset({"model.stride"})
+    required_tokens = ("pad",)
+    defaults = TrainingDefaults(
+        steps=300, max_epochs=40, batch_tokens=4096, max_batch_size=16, learning_rate=3e-5
+    )
 
     @classmethod
     def infer_config(
@@ -62,26 +55,22 @@ class QuestionAnswering(Objective):
     ) -> dict[str, Any]:
         return {"stride": recipe.model and recipe.model.stride}
 
+    @classmethod
+    def find_overflow(
+        cls, rows: pa.Table, counter: TokenCounter, max_length: int, longest: int
+    ) -> Overflow:
+        """A context is read in windows, but a question can be cut and an answer can be too long."""
+        cut, lost = misfits(rows, counter.tokenizer, max_length)
+        example = rows["answers"][int(lost.argmax())].as_py()[0]["text"] if lost.any() else ""
+        return Overflow(cut, lost, example, wording={"inputs": "questions"})
+
     def model_specs(self, model_type: str) -> dict[str, ModelSpec]:
-        # Not peft's QUESTION_ANS, whose wrapper drops `token_type_ids`.
-        two_ends = {"id2label": {0: "start", 1: "end"}, "label2id": {"start": 0, "end": 1}}
-        return {"": ModelSpec("AutoModelForQuestionAnswering", None, two_ends)}
-
-    def assemble(self, parts: Mapping[str, Any], tokenizer: Any) -> Any:
-        check_tokenizer(tokenizer)
-        return parts[""]
-
-    def default_batch_size(self, mean_length: float) -> int:
-        return batch_for(4096, mean_length, most=16)
-
-    def default_epochs(self, steps_per_epoch: int) -> float:
-        return epochs_for(300, steps_per_epoch, most=40)
-
-    def default_learning_rate(self, config: Any) -> float:
-        return rate_for(config, 3e-5)
+        # There is no peft task, because the wrapper for QUESTION_ANS drops `token_type_ids`.
+        labels = {"id2label": {0: "start", 1: "end"}, "label2id": {"start": 0, "end": 1}}
+        return {"": ModelSpec("AutoModelForQuestionAnswering", None, labels)}
 
     def encode(
-        self, rows: pa.Table, tokenizer: Any, languages: Languages | None, max_length: int
+        self, rows: pa.Table, tokenizer: hf.Tokenizer, languages: Languages | None, max_length: int
     ) -> list[Example]:
         examples = []
         spans = first_answers(rows)
@@ -94,44 +83,39 @@ class QuestionAnswering(Objective):
             examples += [{**p.inputs, "target": p.target(tokens), **about} for p in passages]
         return examples
 
-    def collate(self, examples: Sequence[Example], tokenizer: Any) -> dict[str, torch.Tensor]:
+    def collate(self, examples: Sequence[Example], tokenizer: hf.Tokenizer) -> Tensors:
         import torch
 
         targets = torch.tensor([example["target"] for example in examples])
         return {**pad_inputs(examples, tokenizer), "targets": targets}
 
-    def loss(self, model: Any, batch: dict[str, torch.Tensor], smoothing: float) -> torch.Tensor:
+    def loss(self, model: Module, batch: Tensors, smoothing: float) -> Tensor:
         logits = _logits(model, {k: v for k, v in batch.items() if k != "targets"})
-        # Padding is no candidate, or an example's loss would depend on its neighbours' lengths.
+        # Padding is masked, or an example's loss would depend on the lengths in its batch.
         padding = batch["attention_mask"][:, None] == 0
         nll = -logits.masked_fill(padding, -np.inf).log_softmax(-1).masked_fill(padding, 0)
         on_target = nll.gather(-1, batch["targets"][..., None]).sum()
-        spread = (nll.sum(-1) / (~padding).sum(-1)).sum()
-        return ((1 - smoothing) * on_target + smoothing * spread) / 2
+        uniform = (nll.sum(-1) / (~padding).sum(-1)).sum()
+        return ((1 - smoothing) * on_target + smoothing * uniform) / 2
 
-    def prepare_export(self, model: Any, examples: Sequence[Example], max_length: int) -> None:
+    def prepare_export(self, model: hf.Model, examples: Sequence[Example], max_length: int) -> None:
         settings = _settings(model.config)
         if examples:
-            longest = max(_USUAL_ANSWER_TOKENS, *(each["answer_tokens"] for each in examples))
+            longest = max(_DEFAULT_ANSWER_TOKENS, *(each["answer_tokens"] for each in examples))
             abstains = any(each["unanswerable"] for each in examples)
             settings = {_ABSTAINS: abstains, _ANSWER_TOKENS: longest, _NO_ANSWER_SCORE: 0.0}
         model.config.update(settings)
 
-    @staticmethod
-    def extreme_rows(rows: pa.Table) -> pa.Table:
-        """A row with the longest answer and one with the shortest or none: samples miss them."""
-        lengths = [len(each[0]["text"]) if each else 0 for each in rows["answers"].to_pylist()]
-        return rows.take([int(np.argmin(lengths)), int(np.argmax(lengths))])
+    def extreme_rows(self, shards: Iterable[pa.Table]) -> Iterable[pa.Table]:
+        """Of each shard, the row with the longest answer, and the one with the shortest or none."""
+        for rows in shards:
+            lengths = [len(each[0]["text"]) if each else 0 for each in rows["answers"].to_pylist()]
+            yield rows.take([int(np.argmin(lengths)), int(np.argmax(lengths))])
 
-    def predict(
-        self,
-        model: Any,
-        tokenizer: Any,
-        rows: pa.Table,
-        languages: Languages | None,
-        max_length: int,
-    ) -> list[dict[str, Any]]:
-        def read(examples: list[Example]) -> list[np.ndarray]:
+    def predict(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
+        model, tokenizer, _, max_length = bundle
+
+        def run(examples: list[Example]) -> list[np.ndarray]:
             batch = inputs_for(model, examples, tokenizer)
             both = zip(_logits(model, batch).cpu().numpy(), examples, strict=True)
             return [logits[:, : len(example["input_ids"])] for logits, example in both]
@@ -139,18 +123,18 @@ class QuestionAnswering(Objective):
         settings = _settings(model.config)
         by_row = list(passages_of(rows, tokenizer, max_length, self.task_config["stride"]))
         examples = [passage.inputs for passages in by_row for passage in passages]
-        logits = iter(answer_by_length(examples, _PREDICTION_TOKENS, read))
+        logits = iter(run_in_batches(examples, _PREDICTION_TOKENS, run))
         answers = []
         for passages in by_row:
-            own = [next(logits) for _ in passages]
-            span, nothing = best_answer(passages, own, settings[_ANSWER_TOKENS])
-            may_abstain = settings[_ABSTAINS] and nothing.probability >= settings[_NO_ANSWER_SCORE]
-            found = nothing if may_abstain and nothing.strength > span.strength else span
+            row_logits = [next(logits) for _ in passages]
+            span, null = best_answer(passages, row_logits, settings[_ANSWER_TOKENS])
+            may_abstain = settings[_ABSTAINS] and null.probability >= settings[_NO_ANSWER_SCORE]
+            found = null if may_abstain and null.logit > span.logit else span
             text = passages[0].context.text[found.start : found.end].lstrip()
             start, text = found.end - len(text), text.rstrip()
             answer = {"prediction": text, "score": found.probability}
             answer |= {"start": start, "end": start + len(text)}
-            answers.append(answer | ({"truncated": True} if passages[0].question_was_cut else {}))
+            answers.append(flag_truncated(answer, passages[0].question_was_cut))
         return answers
 
     def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
@@ -164,19 +148,18 @@ class QuestionAnswering(Objective):
         return TrivialAnswer("never answering", [Case("", case.reference, {}) for case in cases])
 
 
-def _settings(config: Any) -> dict[str, Any]:
-    """How the model answers. Neither the rows that it is asked about nor their answers count."""
-    from_elsewhere = not hasattr(config, _ABSTAINS)
+def _settings(config: hf.Config) -> dict[str, Any]:
+    """The answering settings in the model's configuration, with defaults for missing ones."""
     defaults = {
         _ABSTAINS: True,
-        _ANSWER_TOKENS: _USUAL_ANSWER_TOKENS,
-        _NO_ANSWER_SCORE: _EVEN_ODDS if from_elsewhere else 0.0,
+        _ANSWER_TOKENS: _DEFAULT_ANSWER_TOKENS,
+        _NO_ANSWER_SCORE: 0.0 if hasattr(config, _ABSTAINS) else _THIRD_PARTY_NO_ANSWER_SCORE,
     }
     return {name: getattr(config, name, default) for name, default in defaults.items()}
 
 
-def _logits(model: Any, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
-    """By example, then start or end, then position."""
+def _logits(model: Module, inputs: Tensors) -> Tensor:
+    """The start and end logits, with shape (examples, 2, positions)."""
     import torch
 
     output = model(**inputs)

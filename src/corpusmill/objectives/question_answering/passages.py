@@ -1,11 +1,12 @@
 """A question beside each window of its context, and the best answer among those windows."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from corpusmill.models import hf
 from corpusmill.objectives.common.base import Example
 from corpusmill.objectives.common.windows import overlap_for, windows
 from corpusmill.tokenizer.token_counts import most_tokens
@@ -13,7 +14,7 @@ from corpusmill.tokenizer.tokenized import Span, TokenizedText
 
 
 class Passage(NamedTuple):
-    """One window."""
+    """A question with one window of its context."""
 
     inputs: Example
     context: TokenizedText
@@ -21,20 +22,20 @@ class Passage(NamedTuple):
     """The tokens of the whole context that it holds."""
     first: int
     """Where they start in `input_ids`."""
-    none: int
+    null: int
     """The position that stands for "no answer here"."""
     question_was_cut: bool
 
     def target(self, answer: slice) -> tuple[int, int]:
         """The positions of the answer's first and last token, if all its tokens are here."""
         if not _holds(self.seen, answer):
-            return self.none, self.none
+            return self.null, self.null
         shift = self.first - self.seen.start
         return answer.start + shift, answer.stop - 1 + shift
 
 
-class Found(NamedTuple):
-    strength: float
+class Candidate(NamedTuple):
+    logit: float
     """The logits of its start and its end, added."""
     probability: float
     start: int
@@ -43,12 +44,12 @@ class Found(NamedTuple):
 
 def passages_of(
     rows: pa.Table,
-    tokenizer: Any,
+    tokenizer: hf.Tokenizer,
     max_length: int,
     stride: int | None,
     answers: Sequence[Span | None] = (),
 ) -> Iterator[list[Passage]]:
-    """A question keeps at most half of a window.
+    """The passages of each row. A question is cut to at most half of `max_length`.
 
     In training, each of `answers` that falls between two windows gets a window of its own.
     """
@@ -62,26 +63,29 @@ def passages_of(
         question, inside = np.flatnonzero(sides == 0), np.flatnonzero(sides == 1)
         offsets = np.reshape(encoded["offset_mapping"][row], (-1, 2))
         context = TokenizedText(text, whole["input_ids"][inside], offsets[inside])
-        always = np.union1d(np.flatnonzero(np.isnan(sides)), question[: max_length // 2])
-        room, cut = max_length - len(always), len(question) > max_length // 2
-        first = int(np.searchsorted(always, inside[0])) if len(inside) else 0
+        # Every window repeats the special tokens and the question.
+        fixed = np.union1d(np.flatnonzero(np.isnan(sides)), question[: max_length // 2])
+        room, cut = max_length - len(fixed), len(question) > max_length // 2
+        first = int(np.searchsorted(fixed, inside[0])) if len(inside) else 0
         passages = []
         overlap = overlap_for(stride, room, max_length)
-        parts = [window.seen for window in windows(len(inside), room, overlap)]
+        slices = [window.seen for window in windows(len(inside), room, overlap)]
         if answers and (span := answers[row]):
             [answer] = context.covering([span])
             around = _around(answer, room, len(inside))
-            if _holds(around, answer) and not any(_holds(seen, answer) for seen in parts):
-                parts.append(around)
-        for seen in parts:
-            kept = np.union1d(always, inside[seen])
+            if _holds(around, answer) and not any(_holds(seen, answer) for seen in slices):
+                slices.append(around)
+        for seen in slices:
+            kept = np.union1d(fixed, inside[seen])
             inputs = {name: values[kept] for name, values in whole.items()}
-            none = int(np.argmax(inputs["input_ids"] == tokenizer.cls_token_id))
-            passages.append(Passage(inputs, context, seen, first, none, cut))
+            null = int(np.argmax(inputs["input_ids"] == tokenizer.cls_token_id))
+            passages.append(Passage(inputs, context, seen, first, null, cut))
         yield passages
 
 
-def misfits(rows: pa.Table, tokenizer: Any, max_length: int) -> tuple[np.ndarray, np.ndarray]:
+def misfits(
+    rows: pa.Table, tokenizer: hf.Tokenizer, max_length: int
+) -> tuple[np.ndarray, np.ndarray]:
     """For each row, whether its question is cut, and whether no window can hold its answer."""
     spans = first_answers(rows)
     contexts = rows["context"].to_pylist()
@@ -89,25 +93,25 @@ def misfits(rows: pa.Table, tokenizer: Any, max_length: int) -> tuple[np.ndarray
         text[slice(*span)] if span else "" for text, span in zip(contexts, spans, strict=True)
     ]
     question, answer = most_tokens(rows["question"]), most_tokens(pa.array(answers, pa.string()))
-    # Only these need tokenizing.
-    doubtful = np.flatnonzero((question > max_length // 2) | (question + answer > max_length))
+    # Only the rows whose upper bounds exceed the limit need tokenizing.
+    maybe_long = np.flatnonzero((question > max_length // 2) | (question + answer > max_length))
     cut, lost = np.zeros((2, len(rows)), bool)
-    if len(doubtful):
-        own = [spans[row] for row in doubtful]
-        by_row = passages_of(rows.take(doubtful), tokenizer, max_length, None, own)
-        for row, passages, span in zip(doubtful, by_row, own, strict=True):
+    if len(maybe_long):
+        own = [spans[row] for row in maybe_long]
+        by_row = passages_of(rows.take(maybe_long), tokenizer, max_length, None, own)
+        for row, passages, span in zip(maybe_long, by_row, own, strict=True):
             cut[row], lost[row] = passages[0].question_was_cut, is_lost(passages, span)
     return cut, lost
 
 
 def first_answers(rows: pa.Table) -> list[Span | None]:
-    """The answer that each row teaches, if it has one."""
+    """The character span of each row's first answer, which is the one that training uses."""
     by_row = rows["answers"].to_pylist()
     return [(a[0]["start"], a[0]["start"] + len(a[0]["text"])) if a else None for a in by_row]
 
 
 def is_lost(passages: Sequence[Passage], answer: Span | None) -> bool:
-    """Whether there is an answer and no window holds it, so that all would teach "no answer"."""
+    """Whether there is an answer but no window contains it whole."""
     if answer is None:
         return False
     [tokens] = passages[0].context.covering([answer])
@@ -126,25 +130,25 @@ def _around(answer: slice, room: int, count: int) -> slice:
 
 def best_answer(
     passages: Sequence[Passage], logits: Sequence[np.ndarray], longest: int
-) -> tuple[Found, Found]:
-    """The strongest span of at most `longest` tokens, and the case for giving none.
+) -> tuple[Candidate, Candidate]:
+    """The best span of at most `longest` tokens, and the "no answer" candidate.
 
-    `logits` has two rows for each passage: starts and ends. No answer is only as strong as it is
-    in the window that most doubts it, since all but one window rightly lack the answer.
+    `logits` has two rows for each passage: starts and ends. "No answer" gets its lowest score over
+    the windows, because it is correct in every window that does not contain the answer.
     """
     spans, abstentions = [], []
     for passage, both in zip(passages, logits, strict=True):
         total = float(np.logaddexp.reduce(both, axis=1).sum())
-        nothing = float(both[:, passage.none].sum())
-        abstentions.append(Found(nothing, float(np.exp(nothing - total)), 0, 0))
+        nothing = float(both[:, passage.null].sum())
+        abstentions.append(Candidate(nothing, float(np.exp(nothing - total)), 0, 0))
         if len(offsets := passage.context.offsets[passage.seen]):
             starts, ends = both[:, passage.first : passage.first + len(offsets)]
             following = np.lib.stride_tricks.sliding_window_view(
                 np.append(ends, np.full(longest - 1, -np.inf)), longest
             )
-            strengths = starts[:, None] + following
-            start, further = divmod(int(strengths.argmax()), longest)
-            best = float(strengths[start, further])
-            bounds = int(offsets[start, 0]), int(offsets[start + further, 1])
-            spans.append(Found(best, float(np.exp(best - total)), *bounds))
+            sums = starts[:, None] + following
+            start, extent = divmod(int(sums.argmax()), longest)
+            best = float(sums[start, extent])
+            bounds = int(offsets[start, 0]), int(offsets[start + extent, 1])
+            spans.append(Candidate(best, float(np.exp(best - total)), *bounds))
     return max(spans or abstentions), min(abstentions)

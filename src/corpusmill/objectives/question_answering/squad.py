@@ -6,8 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from corpusmill.objectives.common.base import LANGUAGE, Case, Scorer
-from corpusmill.objectives.common.ratios import ratio
+from corpusmill.objectives.common.scoring import LANGUAGE, Case, Scorer, ratio
 from corpusmill.objectives.common.scripts import primary_language, words_or_characters
 
 _ARTICLES = {
@@ -48,7 +47,7 @@ def f1(prediction: str, references: Sequence[str], language: str | None = None) 
 def _normalised(
     prediction: str, references: Sequence[str], code: str | None
 ) -> tuple[list[str], list[list[str]]]:
-    """The words of the prediction and of each reference. Without one, only no answer is right."""
+    """The words of the prediction and of each reference. No reference means one empty answer."""
     language = primary_language(code)
     if language is None and _ARABIC.search("".join(references)):
         language = "ar"
@@ -61,7 +60,7 @@ def _words(text: str, language: str | None) -> list[str]:
     text = unicodedata.normalize("NFC", text.lower())
     if language in ("fr", "it"):
         text = _ELIDED_ARTICLE.sub(" ", text)
-    # SQuAD's script removes only ASCII punctuation, and its published scores rest on that.
+    # SQuAD's script removes only ASCII punctuation, and its published scores depend on that.
     kept = (
         character
         for character in text

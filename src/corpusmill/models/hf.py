@@ -1,0 +1,11 @@
+"""Names for the types of transformers, for annotations. Importing them loads nothing."""
+
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    import transformers
+
+Model: TypeAlias = "transformers.PreTrainedModel"
+"""A peft wrapper, or ELECTRA's pair of models, may take the place of one."""
+Config: TypeAlias = "transformers.PreTrainedConfig"
+Tokenizer: TypeAlias = "transformers.PreTrainedTokenizerBase"

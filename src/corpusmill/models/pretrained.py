@@ -1,0 +1,34 @@
+"""Loading a saved model or tokenizer. Training, distillation and inference all load this way."""
+
+from pathlib import Path
+from typing import Any
+
+from corpusmill.models import hf
+
+
+def load_tokenizer(folder: Path, **options: Any) -> hf.Tokenizer:
+    from transformers import AutoTokenizer
+
+    tokenizer: hf.Tokenizer = AutoTokenizer.from_pretrained(folder, **options)
+    return tokenizer
+
+
+def load_pretrained(folder: Path, auto_class: Any, **options: Any) -> tuple[hf.Model, list[str]]:
+    """The model, in float32 by default, and the names of the weights that start at random.
+
+    Those are the weights that the folder lacks, or has in another shape.
+    """
+    options = {"dtype": "float32", **options}
+    model, report = auto_class.from_pretrained(folder, output_loading_info=True, **options)
+    return model, [*report["missing_keys"], *(key[0] for key in report["mismatched_keys"])]
+
+
+def model_type_of(folder: Path) -> str:
+    from transformers import AutoConfig
+
+    return str(AutoConfig.from_pretrained(folder).model_type)
+
+
+def submodel_folder(folder: Path, name: str) -> Path:
+    """An export of several models has a sub-folder for each. Any other folder serves for all."""
+    return folder / name if (folder / name).is_dir() else folder

@@ -1,0 +1,72 @@
+"""Padding examples into tensors, and running a model on them in batches."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from corpusmill.models import hf
+from corpusmill.models.types import Tensor, Tensors
+from corpusmill.objectives.common.base import Example
+
+T = TypeVar("T")
+
+
+def pad(sequences: Sequence[Sequence[int]], filler: int) -> Tensor:
+    """The sequences as one tensor, padded on the right."""
+    import torch
+
+    padded = np.full((len(sequences), max(map(len, sequences))), filler, dtype=np.int64)
+    for row, sequence in zip(padded, sequences, strict=True):
+        row[: len(sequence)] = sequence
+    return torch.from_numpy(padded)
+
+
+def pad_inputs(examples: Sequence[Example], tokenizer: hf.Tokenizer) -> Tensors:
+    ids = [example["input_ids"] for example in examples]
+    batch = {
+        "input_ids": pad(ids, tokenizer.pad_token_id),
+        # The mask comes from the lengths, because the pad token may also be the end token.
+        "attention_mask": pad([[1] * len(sequence) for sequence in ids], 0),
+    }
+    if "token_type_ids" in examples[0]:
+        batch["token_type_ids"] = pad([example["token_type_ids"] for example in examples], 0)
+    return batch
+
+
+def inputs_for(model: hf.Model, examples: Sequence[Example], tokenizer: hf.Tokenizer) -> Tensors:
+    """`pad_inputs`, on the model's device."""
+    return {name: ids.to(model.device) for name, ids in pad_inputs(examples, tokenizer).items()}
+
+
+def run_in_batches(
+    examples: Sequence[Example], max_tokens: int, run: Callable[[list[Example]], Sequence[T]]
+) -> list[T]:
+    """Call `run` on batches of similar length. The results are in the order of `examples`."""
+    order = sorted(range(len(examples)), key=lambda i: -len(examples[i]["input_ids"]))
+    results: dict[int, T] = {}
+    while (start := len(results)) < len(order):
+        size = max(1, max_tokens // max(8, len(examples[order[start]]["input_ids"])))
+        batch = order[start : start + size]
+        results.update(zip(batch, run([examples[i] for i in batch]), strict=True))
+    return [results[i] for i in range(len(examples))]
+
+
+def generate_in_batches(
+    prompts: Sequence[list[int]],
+    limits: Sequence[int],
+    max_tokens: int,
+    generate: Callable[[int, list[Example]], Sequence[T]],
+) -> list[T]:
+    """Batch only prompts with equal limits on new tokens, so no output depends on its batch."""
+    by_limit = defaultdict(list)
+    for position, limit in enumerate(limits):
+        by_limit[limit].append(position)
+    results: dict[int, T] = {}
+    for limit, positions in by_limit.items():
+        examples = [{"input_ids": prompts[position]} for position in positions]
+        outputs = run_in_batches(examples, max_tokens, partial(generate, limit))
+        results.update(zip(positions, outputs, strict=True))
+    return [results[i] for i in range(len(prompts))]

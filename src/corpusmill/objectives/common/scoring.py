@@ -1,0 +1,47 @@
+"""What a metric is computed from."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+Scorer = Callable[[np.ndarray], float]
+"""A metric over the cases at the given positions, which may repeat, as in a bootstrap."""
+CORPUS, LANGUAGE = "corpus", "language"
+"""The keys in `Case.measures` of the corpus, and of the target language if there is one."""
+
+
+class Case(NamedTuple):
+    """One prediction and its reference. All three fields are JSON."""
+
+    prediction: Any
+    reference: Any
+    measures: Mapping[str, Any]
+    """What else `evaluate` returned, such as the confidence or the loss on the reference."""
+
+
+class TrivialAnswer(NamedTuple):
+    """A baseline that needs no training. Its score is the floor that a model must beat."""
+
+    name: str
+    cases: list[Case]
+
+
+class FloorData(NamedTuple):
+    """What a trivial answer may use besides the test cases."""
+
+    inputs: Sequence[Mapping[str, Any]]
+    """The input of each case, by role."""
+    token_counts: Callable[[], np.ndarray]
+    """How often each token id is a training target. Calling it loads the tokenizer."""
+
+
+def ratio(counts: ArrayLike, totals: ArrayLike) -> Scorer:
+    """Scores the sum of the counts over the sum of the totals, or 0 if that is 0."""
+    numerators, denominators = np.asarray(counts, float), np.asarray(totals, float)
+    return lambda at: float(numerators[at].sum() / (denominators[at].sum() or 1))
+
+
+def measured(cases: Sequence[Case], name: str) -> np.ndarray:
+    return np.array([case.measures[name] for case in cases], float)

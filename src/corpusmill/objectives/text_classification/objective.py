@@ -1,0 +1,240 @@
+"""One text or a pair in; a class, several classes or a number out."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from corpusmill.config.languages import Languages
+from corpusmill.data.roles import Roles
+from corpusmill.models import hf
+from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
+from corpusmill.objectives.common import class_metrics
+from corpusmill.objectives.common.base import TEACHER_OUTPUTS, Answer, Example, Objective
+from corpusmill.objectives.common.batching import inputs_for, pad_inputs, run_in_batches
+from corpusmill.objectives.common.defaults import TrainingDefaults
+from corpusmill.objectives.common.labels import LabelScheme, SeenLabel, without_test_labels
+from corpusmill.objectives.common.overflow import flag_truncated
+from corpusmill.objectives.common.pretrained_head import classes_of, head_classes, match_classes
+from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
+from corpusmill.objectives.common.sections import RecipeSections
+from corpusmill.objectives.text_classification import label_kinds
+from corpusmill.objectives.text_classification.label_kinds import METRICS, PROBLEM_TYPES
+from corpusmill.tokenizer.token_counts import TokenCounter
+from corpusmill.utils.errors import InputError
+
+_PREDICTION_TOKENS = 4096
+_MAX_CLASSES = 10_000
+
+
+class TextClassification(Objective):
+    version = 2
+    roles = Roles(forms=(("text", "label"),), optional=("text_pair",))
+    inputs = ("text", "text_pair")
+    metrics = tuple(dict.fromkeys(name for names in METRICS.values() for name in names))
+    lower_is_better = frozenset({"rmse"})
+    settings = frozenset({"model.teacher"})
+    # Two epochs are enough for a large corpus, because `start_head` has fitted the head.
+    defaults = TrainingDefaults(
+        steps=700, min_epochs=2, max_epochs=20, learning_rate=4e-5, width_exponent=1.4
+    )
+
+    def __init__(self, task_config: Mapping[str, Any]) -> None:
+        super().__init__(task_config)
+        self._labels = LabelScheme.model_validate(task_config["labels"])
+        self._classes: list[str] = task_config["classes"]
+        self._ids = {name: number for number, name in enumerate(self._classes)}
+
+    @classmethod
+    def infer_config(
+        cls, recipe: RecipeSections, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        values = [label.value for label in without_test_labels(seen)]
+        scheme = LabelScheme.infer(recipe.labels, values)
+        scheme.check(seen, closed=bool(recipe.labels.names))
+        classes = head_classes(scheme.names, recipe, base_config)
+        if scheme.kind == "single" and len(classes) < 2:
+            raise InputError(
+                f"Every row has the label '{scheme.names[0]}', so there is nothing to tell apart. "
+                "Check `columns.label`."
+            )
+        if len(scheme.names) > _MAX_CLASSES:
+            raise InputError(
+                f"There are more than {_MAX_CLASSES:,} different labels. Check `columns.label`."
+            )
+        if recipe.evaluate.metric not in (None, *METRICS[scheme.kind]):
+            raise InputError(
+                f"evaluate.metric: {recipe.evaluate.metric} does not apply to `labels.kind: "
+                f"{scheme.kind}`. Choose from: {', '.join(METRICS[scheme.kind])}."
+            )
+        teacher = recipe.model and recipe.model.teacher
+        if teacher and scheme.kind != "single":
+            raise InputError("model.teacher: Distillation needs one label a row. Remove this key.")
+        theirs = classes_of(base_config)
+        has_head = len(theirs) == max(1, len(classes)) and match_classes(theirs, classes)
+        return {
+            "labels": scheme.model_dump(),
+            "classes": classes,
+            "trained_classes": scheme.trained_names(seen) if recipe.train else classes,
+            "new_head": not has_head,
+            "distillation": teacher and teacher.model_dump(exclude={"base"}),
+        }
+
+    def reported_metrics(self) -> tuple[str, ...]:
+        return METRICS[self._labels.kind]
+
+    def deciding_metric(self, cases: Sequence[Case]) -> str:
+        # If one class dominates, always predicting it is almost as accurate as a useful model.
+        if self._labels.kind == "single" and class_metrics.is_imbalanced(cases):
+            return "f1"
+        return super().deciding_metric(cases)
+
+    def classes(self) -> list[str]:
+        return self._classes
+
+    def trained_classes(self) -> list[str] | None:
+        return self.task_config.get("trained_classes")
+
+    def rename_class(self, name: str) -> str | None:
+        return self._labels.rename(name)
+
+    def rename_classes(self, prediction: Any) -> Any:
+        if isinstance(prediction, list):
+            return list(dict.fromkeys(filter(None, map(self._labels.rename, prediction))))
+        if isinstance(prediction, str):
+            return self._labels.rename(prediction) or prediction
+        return prediction
+
+    def model_specs(self, model_type: str) -> dict[str, ModelSpec]:
+        names = self._classes or ["score"]
+        options = {
+            "id2label": dict(enumerate(names)),
+            "label2id": {name: number for number, name in enumerate(names)},
+            "problem_type": PROBLEM_TYPES[self._labels.kind],
+        }
+        return {"": ModelSpec("AutoModelForSequenceClassification", "SEQ_CLS", options)}
+
+    def encode(
+        self, rows: pa.Table, tokenizer: hf.Tokenizer, languages: Languages | None, max_length: int
+    ) -> list[Example]:
+        examples = self._encode_inputs(rows, tokenizer, max_length)
+        for example, value in zip(examples, rows["label"].to_pylist(), strict=True):
+            label = self._labels.read(value)
+            if isinstance(label, list):
+                example["label"] = [float(name in label) for name in self._classes]
+            else:
+                example["label"] = self._ids[label] if isinstance(label, str) else label
+        if TEACHER_OUTPUTS in rows.column_names:
+            for example, logits in zip(examples, rows[TEACHER_OUTPUTS].to_pylist(), strict=True):
+                example["teacher"] = logits
+        return examples
+
+    def teacher_outputs(
+        self, teacher: hf.Model, tokenizer: hf.Tokenizer, rows: pa.Table, max_length: int
+    ) -> np.ndarray:
+        theirs = [str(name) for _, name in sorted((teacher.config.id2label or {}).items())]
+        matched = match_classes(theirs, self._classes)
+        if not matched:
+            raise InputError(
+                f"model.teacher: Its labels ({', '.join(theirs[:10])}) do not include all of the "
+                f"data's ({', '.join(self._classes[:10])}). Train the teacher on the same labels."
+            )
+        order = [matched.index(name) for name in self._classes]
+        logits = self._logits(ModelBundle(teacher, tokenizer, None, max_length), rows)
+        return np.stack([row.numpy()[order] for row in logits])
+
+    def _encode_inputs(
+        self, rows: pa.Table, tokenizer: hf.Tokenizer, max_length: int
+    ) -> list[Example]:
+        texts = [rows[role].to_pylist() for role in self.inputs_in(rows)]
+        encoded = tokenizer(
+            *texts, truncation=True, max_length=max_length, return_attention_mask=False
+        )
+        by_row = zip(*encoded.values(), strict=True)
+        examples = [dict(zip(encoded, values, strict=True)) for values in by_row]
+        # Without start and end tokens, as in GPT-2, an empty text would have no tokens at all.
+        return [e if e["input_ids"] else {"input_ids": [tokenizer.pad_token_id]} for e in examples]
+
+    def collate(self, examples: Sequence[Example], tokenizer: hf.Tokenizer) -> Tensors:
+        import torch
+
+        batch = pad_inputs(examples, tokenizer)
+        for name in sorted(examples[0].keys() & {"label", "teacher"}):
+            batch[name] = torch.tensor([example[name] for example in examples])
+        return batch
+
+    def loss(self, model: Module, batch: Tensors, smoothing: float) -> Tensor:
+        from torch.nn import functional
+
+        inputs = {name: value for name, value in batch.items() if name not in ("label", "teacher")}
+        logits = model(**inputs).logits.float()
+        loss = label_kinds.summed_loss(self._labels.kind, logits, batch["label"], smoothing)
+        if "teacher" not in batch:
+            return loss
+        alpha: float = self.task_config["distillation"]["alpha"]
+        temperature: float = self.task_config["distillation"]["temperature"]
+        student = (logits / temperature).log_softmax(-1)
+        teacher = (batch["teacher"] / temperature).log_softmax(-1)
+        divergence = functional.kl_div(student, teacher, reduction="sum", log_target=True)
+        return (1 - alpha) * loss + alpha * temperature**2 * divergence
+
+    def start_head(
+        self, model: hf.Model, tokenizer: hf.Tokenizer, examples: Callable[[], list[Example]]
+    ) -> None:
+        import torch
+
+        from corpusmill.objectives.text_classification import head_fitting
+
+        head_fitting.skip_unread_positions(model)
+        if not self.task_config["new_head"]:
+            return
+        head_fitting.remove_head_dropout(model)
+        if sample := examples():
+            labels = torch.tensor([example["label"] for example in sample])
+            loss = partial(label_kinds.summed_loss, self._labels.kind, labels=labels)
+            head_fitting.fit_last_layer(model, tokenizer, sample, loss)
+
+    def predict(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
+        texts = [rows[role] for role in self.inputs_in(rows)]
+        cut_inputs = TokenCounter(bundle.tokenizer).too_long(texts, bundle.max_length)
+        return [
+            flag_truncated(label_kinds.answer(self._labels.kind, logits, self._classes), cut)
+            for logits, cut in zip(self._logits(bundle, rows), cut_inputs, strict=True)
+        ]
+
+    def _logits(self, bundle: ModelBundle, rows: pa.Table) -> list[Tensor]:
+        def run(examples: list[Example]) -> list[Tensor]:
+            batch = inputs_for(bundle.model, examples, bundle.tokenizer)
+            return list(bundle.model(**batch).logits.float().cpu())
+
+        examples = self._encode_inputs(rows, bundle.tokenizer, bundle.max_length)
+        return run_in_batches(examples, _PREDICTION_TOKENS, run)
+
+    def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
+        return list(enumerate(map(self._labels.read, rows["label"].to_pylist())))
+
+    def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
+        if self._labels.kind == "regression":
+            return class_metrics.regression_scorer(metric, cases)
+        return class_metrics.class_scorer(metric, cases)
+
+    def trivial_answer(self, cases: Sequence[Case], data: FloorData) -> TrivialAnswer:
+        answer: Any
+        if self._labels.kind == "regression":
+            name, answer = "the mean", float(np.mean([case.reference for case in cases]))
+        else:
+            name, answer = "the most frequent class", class_metrics.most_frequent_label(cases)
+        return TrivialAnswer(name, [Case(answer, case.reference, {}) for case in cases])
+
+    def error_scores(self, cases: Sequence[Case]) -> list[float]:
+        return [label_kinds.error_score(self._labels.kind, case) for case in cases]
+
+    def class_scores(self, cases: Sequence[Case]) -> list[dict[str, Any]]:
+        return [] if self._labels.kind == "regression" else class_metrics.class_scores(cases)
+
+    def confusions(self, cases: Sequence[Case]) -> Counter[tuple[str, str]]:
+        pairs = ((case.reference, case.prediction) for case in cases)
+        return Counter(pairs if self._labels.kind == "single" else ())
