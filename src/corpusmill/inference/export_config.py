@@ -34,22 +34,17 @@ class ExportConfig(BaseModel, frozen=True, serialize_by_alias=True):
     @classmethod
     def write(
         cls, model: Path, recipe: Recipe, inputs: list[str], task_config: dict[str, Any]
-    ) -> Self:
+    ) -> None:
         (model / SHIPPED).mkdir(parents=True, exist_ok=True)
+        corpora = {}
+        for name, corpus in recipe.data.items():
+            transforms = recipe.pipe(name).save(model / SHIPPED)
+            corpora[name] = CorpusConfig(transforms=transforms, languages=corpus.languages)
+        limit = recipe.model.max_length if recipe.model else None
         config = cls(
-            task=recipe.task,
-            inputs=inputs,
-            facts=task_config,
-            max_length=recipe.model.max_length if recipe.model else None,
-            corpora={
-                name: CorpusConfig(
-                    transforms=recipe.pipe(name).save(model / SHIPPED), languages=corpus.languages
-                )
-                for name, corpus in recipe.data.items()
-            },
+            task=recipe.task, inputs=inputs, facts=task_config, max_length=limit, corpora=corpora
         )
         write_json(model / EXPORT_CONFIG, config.model_dump(mode="json"))
-        return config
 
     @classmethod
     def read(cls, model: Path) -> Self:

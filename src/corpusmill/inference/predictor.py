@@ -23,6 +23,7 @@ from corpusmill.transforms.pipe import Pipe
 from corpusmill.utils.errors import InputError, OutOfScopeError, suggest
 
 logger = logging.getLogger(__name__)
+_Method = Callable[[ModelBundle, pa.Table], list[Answer]]
 
 
 class Predictor:
@@ -69,12 +70,7 @@ class Predictor:
         """The model, in evaluation mode, and its tokenizer."""
         return self._bundle.model, self._bundle.tokenizer
 
-    def _answer(
-        self,
-        method: Callable[[ModelBundle, pa.Table], list[Answer]],
-        rows: pa.Table,
-        corpus: str | None,
-    ) -> list[Answer]:
+    def _answer(self, method: _Method, rows: pa.Table, corpus: str | None) -> list[Answer]:
         corpus = self.corpus_for(corpus)
         if corpus not in self._pipes:
             self._pipes[corpus] = self._pipe_for(corpus)
@@ -95,9 +91,8 @@ class Predictor:
     def _pipe_for(self, corpus: str) -> Pipe:
         if self._untuned and is_export(self._untuned):
             base = ExportConfig.read(self._untuned)
-            if base.task == self.config.task and (
-                corpus in base.corpora or not base.corpora_differ
-            ):
+            has_corpus = corpus in base.corpora or not base.corpora_differ
+            if base.task == self.config.task and has_corpus:
                 name = corpus if corpus in base.corpora else next(iter(base.corpora))
                 return base.pipe(name, self._untuned)
         return self.config.pipe(corpus, self.export)

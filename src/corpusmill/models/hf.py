@@ -1,4 +1,4 @@
-"""Names for the types of transformers, for annotations. Importing them loads nothing."""
+"""Names for the types of transformers, as strings, so that annotations need not import it."""
 
 from typing import TYPE_CHECKING, TypeAlias
 

@@ -29,13 +29,6 @@ class Loaded(NamedTuple):
     """The tensors that the base lacked, or had in another shape."""
 
 
-def starting_model_type(base: Path | None, config: Mapping[str, Any] | None) -> str:
-    if config:
-        return str(config["model_type"])
-    assert base
-    return model_type_of(base)
-
-
 def load_model(
     auto_class: Any,
     tokenizer_folder: Path,
@@ -49,7 +42,7 @@ def load_model(
     `options` override the model's config. New weights come from torch's global generator.
     """
     tokenizer = load_tokenizer(tokenizer_folder)
-    model_type = starting_model_type(base, config)
+    model_type = model_type_of(base, config)
     if CONFIG_MAPPING[model_type] not in auto_class._model_mapping:
         raise InputError(
             f"model: A {model_type} model does not suit this task: transformers has no "
@@ -83,9 +76,8 @@ def lora_token_options(model: hf.Model, new_ids: list[int]) -> dict[str, Any]:
         return {}
     embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
     # peft follows a tie by itself.
-    layers = (
-        [embeddings] if head is None or head.weight is embeddings.weight else [embeddings, head]
-    )
+    tied = head is None or head.weight is embeddings.weight
+    layers = [embeddings] if tied else [embeddings, head]
     names = [name for name, module in model.named_modules() if module in layers]
     return {"trainable_token_indices": dict.fromkeys(names, new_ids)}
 
@@ -153,13 +145,12 @@ def _resize_embeddings(model: hf.Model, origins: Origins) -> None:
 def _new_rows(old: torch.Tensor, origins: Origins) -> torch.Tensor:
     """Each new token starts as the mean of the base's tokens that spell it."""
     average = old.mean(0)
-    rows = torch.stack([old[parts].mean(0) if parts else average for parts in origins.parts])
+    rows = torch.stack([old[ids].mean(0) if ids else average for ids in origins.parts])
     if old.dim() == 2:
         # Without noise, all tokens of an unknown script would start with the same row, and T5's
         # rows are so large that fine-tuning would hardly separate them.
-        unknown = [
-            n for n, parts in enumerate(origins.parts) if not parts or origins.unknown_id in parts
-        ]
+        spellings = enumerate(origins.parts)
+        unknown = [n for n, old_ids in spellings if not old_ids or origins.unknown_id in old_ids]
         rows[unknown] += torch.randn(len(unknown), old.shape[1]).to(old) * old.std(0) * _NOISE
     return rows
 

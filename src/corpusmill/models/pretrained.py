@@ -1,7 +1,8 @@
 """Loading a saved model or tokenizer. Training, distillation and inference all load this way."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from corpusmill.models import hf
 
@@ -9,8 +10,7 @@ from corpusmill.models import hf
 def load_tokenizer(folder: Path, **options: Any) -> hf.Tokenizer:
     from transformers import AutoTokenizer
 
-    tokenizer: hf.Tokenizer = AutoTokenizer.from_pretrained(folder, **options)
-    return tokenizer
+    return cast(hf.Tokenizer, AutoTokenizer.from_pretrained(folder, **options))
 
 
 def load_pretrained(folder: Path, auto_class: Any, **options: Any) -> tuple[hf.Model, list[str]]:
@@ -23,10 +23,13 @@ def load_pretrained(folder: Path, auto_class: Any, **options: Any) -> tuple[hf.M
     return model, [*report["missing_keys"], *(key[0] for key in report["mismatched_keys"])]
 
 
-def model_type_of(folder: Path) -> str:
+def model_type_of(folder: Path | None, config: Mapping[str, Any] | None = None) -> str:
+    """The type of a new model with this `config`, or else of the one saved in `folder`."""
     from transformers import AutoConfig
 
-    return str(AutoConfig.from_pretrained(folder).model_type)
+    if config:
+        return str(config["model_type"])
+    return str(AutoConfig.from_pretrained(str(folder)).model_type)
 
 
 def submodel_folder(folder: Path, name: str) -> Path:

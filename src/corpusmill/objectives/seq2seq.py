@@ -93,10 +93,8 @@ class Seq2Seq(Objective):
         if not smoothing:
             mean: Tensor = output.loss
             return mean * (labels != IGNORED).sum()
-        logits = output.logits.flatten(0, 1).float()
-        return functional.cross_entropy(
-            logits, labels.flatten(), reduction="sum", label_smoothing=smoothing
-        )
+        logits, labels = output.logits.flatten(0, 1).float(), labels.flatten()
+        return functional.cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing)
 
     def prepare_export(self, model: hf.Model, examples: Sequence[Example], max_length: int) -> None:
         # The limit is saved with the model, so that plain `generate` stops where evaluation did.

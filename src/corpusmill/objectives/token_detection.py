@@ -8,17 +8,11 @@ import pyarrow as pa
 
 from corpusmill.models import hf
 from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
+from corpusmill.objectives.common import scoring
 from corpusmill.objectives.common.base import Answer, Example
 from corpusmill.objectives.common.masking import Words, swap_words
 from corpusmill.objectives.common.per_token import model_inputs
-from corpusmill.objectives.common.scoring import (
-    Case,
-    FloorData,
-    Scorer,
-    TrivialAnswer,
-    measured,
-    ratio,
-)
+from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
 from corpusmill.objectives.common.unigram import TARGET_IDS, unigram_losses
 from corpusmill.objectives.masked_lm import MaskedLM
 from corpusmill.tokenizer.tokenized import check_tokenizer, tokenize
@@ -38,11 +32,9 @@ class TokenDetection(MaskedLM):
 
     def model_specs(self, model_type: str) -> dict[str, ModelSpec]:
         one_output = {"id2label": {0: "replaced"}, "label2id": {"replaced": 0}}
-        discriminator = (
-            ModelSpec("AutoModelForPreTraining", None, {})
-            if model_type == "electra"
-            else ModelSpec("AutoModelForTokenClassification", "TOKEN_CLS", one_output)
-        )
+        discriminator = ModelSpec("AutoModelForTokenClassification", "TOKEN_CLS", one_output)
+        if model_type == "electra":
+            discriminator = ModelSpec("AutoModelForPreTraining", None, {})
         return {"generator": super().model_specs(model_type)[""], "discriminator": discriminator}
 
     def assemble(self, models: Mapping[str, hf.Model], tokenizer: hf.Tokenizer) -> hf.Model:
@@ -106,9 +98,8 @@ class TokenDetection(MaskedLM):
         return answers
 
     def evaluate(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
-        filled = super().evaluate(
-            bundle._replace(model=cast(hf.Model, bundle.model.generator)), rows
-        )
+        generator = bundle._replace(model=cast(hf.Model, bundle.model.generator))
+        filled = super().evaluate(generator, rows)
         swapped = [swap_words(text) for text in rows["text"].to_pylist()]
         by_row = self._word_logits(bundle, [row for row, _ in swapped])
         answers = []
@@ -135,13 +126,14 @@ class TokenDetection(MaskedLM):
     def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
         if metric == "f1":
             flagged = np.array([len(case.prediction) for case in cases])
-            return ratio(2 * measured(cases, "hits"), flagged + measured(cases, "swapped"))
+            hits, swapped = scoring.measured(cases, "hits"), scoring.measured(cases, "swapped")
+            return scoring.ratio(2 * hits, flagged + swapped)
         terms = "tokens" if metric == "generator_loss" else "words"
-        return ratio(measured(cases, metric), measured(cases, terms))
+        return scoring.ratio(scoring.measured(cases, metric), scoring.measured(cases, terms))
 
     def trivial_answer(self, cases: Sequence[Case], data: FloorData) -> TrivialAnswer:
         """Every word gets the same probability. For F1 all are flagged, as none would score 0."""
-        swapped, words = measured(cases, "swapped"), measured(cases, "words")
+        swapped, words = scoring.measured(cases, "swapped"), scoring.measured(cases, "words")
         rate = np.clip(swapped.sum() / max(1, words.sum()), 1e-6, 1 - 1e-6)
         losses = -swapped * np.log(rate) - (words - swapped) * np.log1p(-rate)
         unigram = unigram_losses(cases, data.token_counts())

@@ -35,9 +35,8 @@ def refuse_impossible_length(
     if limit and wanted > limit:
         alternative = "choose a base that takes more"
         if recipe.model.config:
-            alternative = (
-                f"raise `{next(iter(limits.positions_for(wanted, config)))}` in `model.config`"
-            )
+            key = next(iter(limits.positions_for(wanted, config)))
+            alternative = f"raise `{key}` in `model.config`"
         raise InputError(
             f"model.max_length: {wanted} is more than the {limit} tokens that this model takes. "
             f"Lower it, leave it out, or {alternative}."

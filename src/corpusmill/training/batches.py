@@ -14,7 +14,7 @@ from corpusmill.data.shards import count_rows, read_shard
 from corpusmill.models import hf
 from corpusmill.objectives.common.base import Example, Objective
 from corpusmill.tokenizer.token_counts import TokenCounter
-from corpusmill.training.mixing import Draw, Mix
+from corpusmill.training.mixing import Mix
 from corpusmill.training.teacher import Teacher, with_outputs
 from corpusmill.transforms.columns import with_column
 from corpusmill.transforms.pipe import Pipe
@@ -87,13 +87,8 @@ class CorpusRows:
 
     def _locate(self, numbers: np.ndarray) -> list[tuple[Path, np.ndarray]]:
         cuts = np.searchsorted(numbers, self._bounds)
-        return [
-            (path, numbers[start:stop] - first)
-            for path, first, start, stop in zip(
-                self._shards, self._bounds, cuts, cuts[1:], strict=False
-            )
-            if start < stop
-        ]
+        shards = zip(self._shards, self._bounds, cuts, cuts[1:], strict=False)
+        return [(path, numbers[i:j] - first) for path, first, i, j in shards if i < j]
 
 
 @dataclass(frozen=True)
@@ -121,11 +116,9 @@ class Encoder:
 
     def sample(self, corpora: Sequence[CorpusRows], size: int) -> list[Example]:
         """The examples of about `size` evenly spaced rows, without the transforms' noise."""
-        examples = [
-            example
-            for corpus, rows in zip(corpora, _evenly_spaced(corpora, size), strict=True)
-            for example in self(corpus.take(rows), corpus)
-        ]
+        examples = []
+        for corpus, rows in zip(corpora, _evenly_spaced(corpora, size), strict=True):
+            examples += self(corpus.take(rows), corpus)
         return self.objective.corrupt(examples, self.tokenizer, np.random.default_rng(0))
 
 
@@ -203,13 +196,11 @@ class Batches:
 
     def _encode(self, window: int) -> list[Example]:
         start, stop = (edge * self._rows // self._windows for edge in (window, window + 1))
-        return [
-            example for draw in self._mix.draw(start, stop) for example in self._encode_draw(draw)
-        ]
-
-    def _encode_draw(self, draw: Draw) -> list[Example]:
-        corpus, order = self._corpora[draw.corpus], np.argsort(draw.rows, kind="stable")
-        return self._encoder.with_noise(corpus, draw.rows[order], draw.seeds[order])
+        examples = []
+        for draw in self._mix.draw(start, stop):
+            corpus, order = self._corpora[draw.corpus], np.argsort(draw.rows, kind="stable")
+            examples += self._encoder.with_noise(corpus, draw.rows[order], draw.seeds[order])
+        return examples
 
     def _fill(self, window: int) -> list[Batch]:
         objective, random = self._encoder.objective, np.random.default_rng([self._seed, window])

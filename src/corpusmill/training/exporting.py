@@ -1,6 +1,7 @@
 """Saving a trained model as plain Hugging Face folders, and checking that it reloads."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, cast
@@ -106,10 +107,8 @@ def check_export(
         torch.manual_seed(0)
         loss = objective.loss(model, objective.collate([example], tokenizer), 0.0)
         losses.append(float(loss) / max(1, objective.loss_terms(example)))
-    tolerance = _TOLERANCE[precision]
-    if len(losses) != len(trained_losses) or not np.allclose(
-        losses, trained_losses, rtol=tolerance, atol=tolerance
-    ):
+    is_close = partial(np.allclose, rtol=_TOLERANCE[precision], atol=_TOLERANCE[precision])
+    if len(losses) != len(trained_losses) or not is_close(losses, trained_losses):
         raise RunError(
             "The export does not answer as the trained model did, so it is not kept. On the same "
             f"rows its losses are {np.round(losses, 4)}, against {np.round(trained_losses, 4)}."

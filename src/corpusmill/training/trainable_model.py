@@ -11,8 +11,8 @@ from transformers.pytorch_utils import Conv1D
 from corpusmill.config.training import Lora, Quantize
 from corpusmill.models import hf
 from corpusmill.models.devices import trains_in_bfloat16
-from corpusmill.models.loading import Loaded, load_model, lora_token_options, starting_model_type
-from corpusmill.models.pretrained import load_tokenizer, submodel_folder
+from corpusmill.models.loading import Loaded, load_model, lora_token_options
+from corpusmill.models.pretrained import load_tokenizer, model_type_of, submodel_folder
 from corpusmill.models.types import ModelSpec
 from corpusmill.objectives.common.base import Objective
 from corpusmill.tokenizer.limits import Lengths
@@ -29,7 +29,7 @@ class TrainableModel:
         self.objective = objective
         transformers.set_seed(spec.recipe.seed)
         self.tokenizer = load_tokenizer(spec.tokenizer)
-        self.model_specs = objective.model_specs(starting_model_type(spec.base, settings.config))
+        self.model_specs = objective.model_specs(model_type_of(spec.base, settings.config))
         self.lengths = Lengths.load(spec.tokenizer)
         self.max_length = self.lengths.max_length
         self._loaded: dict[str, Loaded] = {}

@@ -111,9 +111,9 @@ class RowEncoder:
             return list(rows["text"].to_pylist())
         return [self.chat.prompt(conversation_in(row)) for row in rows.to_pylist()]
 
-    def prompts(self, rows: pa.Table) -> list[list[int]]:
-        prompts = token_ids(self._tokenizer, self.prompt_texts(rows))
-        if is_plain(rows):
+    def prompts(self, texts: list[str], *, plain: bool) -> list[list[int]]:
+        prompts = token_ids(self._tokenizer, texts)
+        if plain:
             return [self._opening + ids for ids in prompts]
         return [ids or self._opening for ids in prompts]
 

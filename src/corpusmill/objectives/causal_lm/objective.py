@@ -123,7 +123,8 @@ class CausalLM(LanguageModel):
         tokenizer, saved = bundle.tokenizer, bundle.model.generation_config
         requested = self._generation_settings
         encoder, plain = RowEncoder(tokenizer), is_plain(rows)
-        prompts = encoder.prompts(rows)
+        texts = encoder.prompt_texts(rows)
+        prompts = encoder.prompts(texts, plain=plain)
         ends = {tokenizer.eos_token_id, *end_ids(bundle.model)}
         if not plain:
             ends.add(encoder.chat.end_of_turn())
@@ -131,9 +132,7 @@ class CausalLM(LanguageModel):
         beams = requested.get("beams") or saved.num_beams or 1
         continuations = continue_prompts(bundle, prompts, limit, ends, beams)
         answers = []
-        for text, prompt, (ids, truncated) in zip(
-            encoder.prompt_texts(rows), prompts, continuations, strict=True
-        ):
+        for text, prompt, (ids, truncated) in zip(texts, prompts, continuations, strict=True):
             if plain:
                 # Decoding it with its prompt keeps the space before a continuation's first word.
                 before, whole = decode(tokenizer, [prompt, prompt + ids])

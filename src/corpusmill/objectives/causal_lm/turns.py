@@ -36,12 +36,8 @@ def encode_turns(
     prompts = [prompt for row in by_row for prompt, _ in row]
     responses = [response for row in by_row for _, response in row]
     tokenized = _tokenize_after(tokenizer, prompts, ["".join(response) for response in responses])
-    turns = (
-        _turn(prompt or opening, tokens, response, tokenizer)
-        for prompt, tokens, response in zip(
-            token_ids(tokenizer, prompts), tokenized, responses, strict=True
-        )
-    )
+    prompt_ids = [ids or opening for ids in token_ids(tokenizer, prompts)]
+    turns = (_turn(*turn, tokenizer) for turn in zip(prompt_ids, tokenized, responses, strict=True))
     return [list(islice(turns, len(row))) for row in by_row]
 
 

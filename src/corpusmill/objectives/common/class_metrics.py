@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from corpusmill.objectives.common.scoring import Case, Scorer
+from corpusmill.objectives.common.scoring import Case, Scorer, mean
 
 _DOMINANT_FRACTION = 0.6
 
@@ -31,8 +31,7 @@ def class_scorer(metric: str, cases: Sequence[Case]) -> Scorer:
     _, predicted, gold = _indicators(cases)
     right = predicted.multiply(gold)
     if metric == "accuracy":
-        exact = np.asarray((predicted != gold).sum(1)).ravel() == 0
-        return lambda at: float(exact[at].mean())
+        return mean(np.ravel((predicted != gold).sum(1)) == 0)
     hits, totals = right.T.tocsr(), (predicted + gold).T.tocsr()
 
     def f1(at: np.ndarray) -> float:
@@ -49,10 +48,8 @@ def class_scorer(metric: str, cases: Sequence[Case]) -> Scorer:
 
 def class_scores(cases: Sequence[Case]) -> list[dict[str, Any]]:
     names, predicted, gold = _indicators(cases)
-    counts = (
-        np.ravel(each.sum(0)).tolist() for each in (predicted.multiply(gold), predicted, gold)
-    )
-    return list(map(class_row, names, *counts))
+    matrices = predicted.multiply(gold), predicted, gold
+    return list(map(class_row, names, *(np.ravel(each.sum(0)).tolist() for each in matrices)))
 
 
 def class_row(name: str, hits: int, predicted: int, gold: int) -> dict[str, Any]:
@@ -70,10 +67,8 @@ def class_row(name: str, hits: int, predicted: int, gold: int) -> dict[str, Any]
 def _indicators(cases: Sequence[Case]) -> tuple[list[str], Any, Any]:
     from sklearn.preprocessing import MultiLabelBinarizer
 
-    predicted, gold = (
-        [label if isinstance(label, list) else [label] for label in labels]
-        for labels in ([case.prediction for case in cases], [case.reference for case in cases])
-    )
+    predicted = [p if isinstance(p, list) else [p] for p, _, _ in cases]
+    gold = [g if isinstance(g, list) else [g] for _, g, _ in cases]
     encoder = MultiLabelBinarizer(sparse_output=True).fit([*predicted, *gold])
     return encoder.classes_.tolist(), encoder.transform(predicted), encoder.transform(gold)
 

@@ -50,11 +50,9 @@ def split_label(value: RawLabel, kind: Kind, separator: str) -> list[str]:
 
 
 def are_vectors(values: Sequence[RawLabel]) -> bool:
-    return (
-        all(isinstance(value, list) and len(value) == len(values[0]) > 1 for value in values)
-        and {as_number(flag) for value in values for flag in value} <= {0, 1}
-        and bool(values)
-    )
+    if not all(isinstance(value, list) and len(value) == len(values[0]) > 1 for value in values):
+        return False
+    return bool(values) and {as_number(flag) for value in values for flag in value} <= {0, 1}
 
 
 def are_positions(found: Collection[str], listed: list[str], class_map: ClassMap) -> bool:

@@ -10,13 +10,7 @@ from pydantic import BaseModel
 from corpusmill.config.class_names import Renaming, kept_apart, usual_spellings
 from corpusmill.config.sections import Labels
 from corpusmill.objectives.common import label_values
-from corpusmill.objectives.common.label_values import (
-    OUTSIDE,
-    Kind,
-    RawLabel,
-    as_number,
-    split_label,
-)
+from corpusmill.objectives.common.label_values import OUTSIDE, Kind, RawLabel, as_number
 from corpusmill.utils.errors import InputError, suggest
 
 Notation = Literal["name", "position", "vector"]
@@ -69,7 +63,7 @@ class LabelScheme(BaseModel, frozen=True):
         separator, listed = settings.separator or ",", settings.names
         found: Counter[str] = Counter()
         for value, count in zip(values, rows or [1] * len(values), strict=True):
-            found.update(dict.fromkeys(split_label(value, kind, separator), count))
+            found.update(dict.fromkeys(label_values.split_label(value, kind, separator), count))
         notation: Notation = "name"
         if kind == "multi" and label_values.are_vectors(values):
             notation, listed = "vector", listed or [str(n) for n in range(len(values[0]))]
@@ -96,10 +90,10 @@ class LabelScheme(BaseModel, frozen=True):
                     f"The label {value!r} is not a number. Correct it, or set `labels.kind`."
                 )
             return number
-        size = len(self.positions or self.names)
-        is_vector = self.notation == "vector" and label_values.are_vectors([value])
-        if self.notation == "vector" and not (is_vector and len(value) == size):
-            raise InputError(f"The label {value!r} must be {size} of 0 or 1.")
+        if self.notation == "vector":
+            size = len(self.positions or self.names)
+            if not label_values.are_vectors([value]) or len(value) != size:
+                raise InputError(f"The label {value!r} must be {size} of 0 or 1.")
         given = self._given(value)
         if self.kind == "multi":
             return sorted(set(filter(None, (self.rename(name) for name in given))))
@@ -119,9 +113,8 @@ class LabelScheme(BaseModel, frozen=True):
         """The classes of a label that get another name, each with that name."""
         as_written = self.kind == "single" and self.notation == "name" and isinstance(value, str)
         given = [str(value)] if as_written else dict.fromkeys(self._given(value))
-        return [
-            (name, new) for name in given if name.strip() and (new := self.rename(name)) != name
-        ]
+        pairs = [(name, self.rename(name)) for name in given if name.strip()]
+        return [(old, new) for old, new in pairs if new != old]
 
     def rewrite(self, value: RawLabel) -> RawLabel | None:
         """A label as it is written to the prepared rows; None if its row is dropped.
@@ -142,25 +135,27 @@ class LabelScheme(BaseModel, frozen=True):
 
     def trained_names(self, seen: Sequence[SeenLabel]) -> list[str]:
         """The classes that have training rows."""
-        meanings = [self.read(label.value) for label in seen if label.split == "train"]
-        found = {name for each in meanings for name in (each if isinstance(each, list) else [each])}
+        found = {n for label in seen if label.split == "train" for n in self._names_in(label.value)}
         return [name for name in self.names if name in found]
-
-    def require_known(self, value: RawLabel) -> None:
-        meaning = self.read(value)
-        for name in meaning if isinstance(meaning, list) else [meaning]:
-            if isinstance(name, str) and name not in self.names:
-                raise InputError(
-                    f"The label '{name}' is not in `labels.names`. {suggest(name, self.names)}"
-                )
 
     def check(self, seen: Sequence[SeenLabel], *, closed: bool) -> None:
         """Raises InputError at the first label that cannot be read or, if `closed`, is unknown."""
+        known = set(self.names)
         for label in seen:
             try:
-                (self.require_known if closed else self.read)(label.value)
+                unknown = [name for name in self._names_in(label.value) if name not in known]
             except InputError as error:
                 raise InputError.at(label.file, label.line, str(error)) from None
+            if closed and unknown:
+                problem = f"The label '{unknown[0]}' is not in `labels.names`. "
+                problem += suggest(unknown[0], self.names)
+                raise InputError.at(label.file, label.line, problem)
+
+    def _names_in(self, value: RawLabel) -> list[str]:
+        label = self.read(value)
+        if isinstance(label, float):
+            return []
+        return label if isinstance(label, list) else [label]
 
     @cached_property
     def _renaming(self) -> Renaming:
@@ -179,7 +174,8 @@ class LabelScheme(BaseModel, frozen=True):
         if self.notation == "vector":
             flags = zip(self.positions or self.names, value, strict=False)
             return [name for name, flag in flags if as_number(flag)]
-        return [self._at_position(name) for name in split_label(value, self.kind, self.separator)]
+        names = label_values.split_label(value, self.kind, self.separator)
+        return [self._at_position(name) for name in names]
 
     def _at_position(self, name: str) -> str:
         listed = self.positions or self.names

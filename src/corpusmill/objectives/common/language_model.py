@@ -8,19 +8,12 @@ import numpy as np
 
 from corpusmill.models import hf
 from corpusmill.models.types import ModelBundle, Module, Tensor, Tensors
-from corpusmill.objectives.common import unpacking
+from corpusmill.objectives.common import scoring, unpacking
 from corpusmill.objectives.common.base import Answer, Example
 from corpusmill.objectives.common.defaults import TrainingDefaults
 from corpusmill.objectives.common.labels import SeenLabel
 from corpusmill.objectives.common.per_token import PerToken, model_inputs
-from corpusmill.objectives.common.scoring import (
-    Case,
-    FloorData,
-    Scorer,
-    TrivialAnswer,
-    measured,
-    ratio,
-)
+from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
 from corpusmill.objectives.common.sections import RecipeSections
 from corpusmill.objectives.common.unigram import TARGET_IDS, unigram_losses
 from corpusmill.tokenizer.tokenized import TokenizedText
@@ -91,15 +84,15 @@ class LanguageModel(PerToken):
             yield {"loss": sum(nll), "tokens": len(nll), TARGET_IDS: targets}, predicted
 
     def scored_bytes(self, cases: Sequence[Case]) -> np.ndarray:
-        return measured(cases, "bytes")
+        return scoring.measured(cases, "bytes")
 
     def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
-        nats = measured(cases, "loss")
+        nats = scoring.measured(cases, "loss")
         if metric == "bits_per_byte":
             # Charge 8 bits per byte mapped to <unk>, or unknown words would cost almost nothing.
-            bits = nats / math.log(2) + 8 * measured(cases, "unknown_bytes")
-            return ratio(bits, self.scored_bytes(cases))
-        loss = ratio(nats, measured(cases, "tokens"))
+            bits = nats / math.log(2) + 8 * scoring.measured(cases, "unknown_bytes")
+            return scoring.ratio(bits, self.scored_bytes(cases))
+        loss = scoring.ratio(nats, scoring.measured(cases, "tokens"))
         if metric == "perplexity":
             return lambda at: math.exp(min(loss(at), _LARGEST_EXPONENT))
         return loss

@@ -94,6 +94,5 @@ def _row_random(text: str) -> np.random.Generator:
 
 def _choose(count: int, random: np.random.Generator) -> np.ndarray:
     """15% of the positions on average, and at least one, in order."""
-    return np.sort(
-        random.permutation(count)[: max(1, int(count * _SCORED_FRACTION + random.random()))]
-    )
+    order = random.permutation(count)
+    return np.sort(order[: max(1, int(count * _SCORED_FRACTION + random.random()))])

@@ -35,10 +35,8 @@ class PerToken(Objective):
     def loss(self, model: Module, batch: Tensors, smoothing: float) -> Tensor:
         from torch.nn import functional
 
-        logits = self.logits(model, batch).float()
-        return functional.cross_entropy(
-            logits, batch["targets"], reduction="sum", label_smoothing=smoothing
-        )
+        logits, targets = self.logits(model, batch).float(), batch["targets"]
+        return functional.cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing)
 
     def run_windows(
         self,

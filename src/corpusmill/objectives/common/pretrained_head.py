@@ -20,13 +20,9 @@ def head_classes(
     theirs = classes_of(base_config, head)
     if not (names and theirs):
         return names
-    tags = head == "TokenClassification"
-    scheme = LabelScheme(
-        kind="single",
-        names=names,
-        map=recipe.labels.map or {},
-        tags=("prefixed" if are_prefixed(names) else "plain") if tags else None,
-    )
+    scheme = LabelScheme(kind="single", names=names, map=recipe.labels.map or {})
+    if head == "TokenClassification":
+        scheme = scheme.model_copy(update={"tags": "prefixed" if are_prefixed(names) else "plain"})
     mapped = [scheme.rename(name) or name for name in theirs]
     classes = match_classes(theirs, names)
     if recipe.train:

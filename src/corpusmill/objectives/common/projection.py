@@ -13,13 +13,9 @@ from transformers import PreTrainedModel
 from corpusmill.models import hf
 from corpusmill.models.types import Module
 
-_AFTER_LAST_ATTENTION = {
-    "distilbert": "transformer.layer.{}.sa_layer_norm",
-    **dict.fromkeys(
-        ("bert", "camembert", "electra", "roberta", "xlm-roberta"),
-        "encoder.layer.{}.attention.output",
-    ),
-}
+_BERT_LIKE = ("bert", "camembert", "electra", "roberta", "xlm-roberta")
+_AFTER_LAST_ATTENTION = dict.fromkeys(_BERT_LIKE, "encoder.layer.{}.attention.output")
+_AFTER_LAST_ATTENTION["distilbert"] = "transformer.layer.{}.sa_layer_norm"
 
 
 def after_last_attention(model: hf.Model) -> torch.nn.Module | None:

@@ -43,5 +43,10 @@ def ratio(counts: ArrayLike, totals: ArrayLike) -> Scorer:
     return lambda at: float(numerators[at].sum() / (denominators[at].sum() or 1))
 
 
+def mean(scores: ArrayLike) -> Scorer:
+    values = np.asarray(scores)
+    return lambda at: float(values[at].mean())
+
+
 def measured(cases: Sequence[Case], name: str) -> np.ndarray:
     return np.array([case.measures[name] for case in cases], float)

@@ -9,12 +9,8 @@ from typing import Any
 import numpy as np
 import regex
 
-from corpusmill.objectives.common.scoring import CORPUS, LANGUAGE, Case, Scorer
-from corpusmill.objectives.common.scripts import (
-    UNSPACED_LETTER,
-    primary_language,
-    words_or_characters,
-)
+from corpusmill.objectives.common import scripts
+from corpusmill.objectives.common.scoring import CORPUS, LANGUAGE, Case, Scorer, mean
 
 _ROUGE_NAMES = {"rouge1": "rouge1", "rouge2": "rouge2", "rouge_l": "rougeL"}
 _WORDS, _CHINESE, _CHARACTERS = "13a", "zh", "char"
@@ -83,7 +79,7 @@ def _bleu_tokenizers(cases: Sequence[Case]) -> list[str]:
     of_corpus = {corpus: _by_script("".join(texts)) for corpus, texts in references.items()}
     names = []
     for case in cases:
-        language = primary_language(case.measures.get(LANGUAGE))
+        language = scripts.primary_language(case.measures.get(LANGUAGE))
         name = _TOKENIZER_OF_LANGUAGE.get(language or "") or of_corpus[case.measures.get(CORPUS)]
         # A corpus of several languages may have a few rows that need another tokenizer.
         if name != _CHARACTERS and not language:
@@ -94,7 +90,7 @@ def _bleu_tokenizers(cases: Sequence[Case]) -> list[str]:
 
 
 def _by_script(text: str) -> str:
-    unspaced = len(UNSPACED_LETTER.findall(text))
+    unspaced = len(scripts.UNSPACED_LETTER.findall(text))
     if unspaced <= _UNSPACED_FRACTION * sum(map(str.isalpha, text)):
         return _WORDS
     return _CHINESE if len(_HAN.findall(text)) >= _CHINESE_FRACTION * unspaced else _CHARACTERS
@@ -105,14 +101,12 @@ class _Words:
 
     def tokenize(self, text: str) -> list[str]:
         kept = (c if unicodedata.category(c)[0] in "LMN" else " " for c in text.lower())
-        return words_or_characters("".join(kept))
+        return scripts.words_or_characters("".join(kept))
 
 
 def _rouge_scorer(name: str, cases: Sequence[Case]) -> Scorer:
     from rouge_score.rouge_scorer import RougeScorer
 
     measure = RougeScorer([name], tokenizer=_Words())
-    scores = np.array(
-        [measure.score_multi(c.reference, c.prediction)[name].fmeasure for c in cases]
-    )
-    return lambda at: float(scores[at].mean())
+    scores = [measure.score_multi(c.reference, c.prediction)[name].fmeasure for c in cases]
+    return mean(scores)

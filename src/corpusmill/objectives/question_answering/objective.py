@@ -17,14 +17,7 @@ from corpusmill.objectives.common.labels import SeenLabel
 from corpusmill.objectives.common.overflow import Overflow, flag_truncated
 from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
 from corpusmill.objectives.common.sections import RecipeSections
-from corpusmill.objectives.question_answering import squad
-from corpusmill.objectives.question_answering.passages import (
-    best_answer,
-    first_answers,
-    is_lost,
-    misfits,
-    passages_of,
-)
+from corpusmill.objectives.question_answering import passages, squad
 from corpusmill.tokenizer.token_counts import TokenCounter
 
 _PREDICTION_TOKENS = 2048
@@ -60,7 +53,7 @@ class QuestionAnswering(Objective):
         cls, rows: pa.Table, counter: TokenCounter, max_length: int, longest: int
     ) -> Overflow:
         """A context is read in windows, but a question can be cut and an answer can be too long."""
-        cut, lost = misfits(rows, counter.tokenizer, max_length)
+        cut, lost = passages.misfits(rows, counter.tokenizer, max_length)
         example = rows["answers"][int(lost.argmax())].as_py()[0]["text"] if lost.any() else ""
         return Overflow(cut, lost, example, wording={"inputs": "questions"})
 
@@ -73,14 +66,14 @@ class QuestionAnswering(Objective):
         self, rows: pa.Table, tokenizer: hf.Tokenizer, languages: Languages | None, max_length: int
     ) -> list[Example]:
         examples = []
-        spans = first_answers(rows)
-        by_row = passages_of(rows, tokenizer, max_length, self.task_config["stride"], spans)
-        for passages, span in zip(by_row, spans, strict=True):
-            if is_lost(passages, span):
+        spans, stride = passages.first_answers(rows), self.task_config["stride"]
+        by_row = passages.passages_of(rows, tokenizer, max_length, stride, spans)
+        for windows, span in zip(by_row, spans, strict=True):
+            if passages.is_lost(windows, span):
                 continue
-            [tokens] = passages[0].context.covering([span]) if span else [slice(0, 0)]
+            [tokens] = windows[0].context.covering([span]) if span else [slice(0, 0)]
             about = {"unanswerable": not span, "answer_tokens": tokens.stop - tokens.start}
-            examples += [{**p.inputs, "target": p.target(tokens), **about} for p in passages]
+            examples += [{**w.inputs, "target": w.target(tokens), **about} for w in windows]
         return examples
 
     def collate(self, examples: Sequence[Example], tokenizer: hf.Tokenizer) -> Tensors:
@@ -121,20 +114,20 @@ class QuestionAnswering(Objective):
             return [logits[:, : len(example["input_ids"])] for logits, example in both]
 
         settings = _settings(model.config)
-        by_row = list(passages_of(rows, tokenizer, max_length, self.task_config["stride"]))
-        examples = [passage.inputs for passages in by_row for passage in passages]
+        by_row = list(passages.passages_of(rows, tokenizer, max_length, self.task_config["stride"]))
+        examples = [window.inputs for windows in by_row for window in windows]
         logits = iter(run_in_batches(examples, _PREDICTION_TOKENS, run))
         answers = []
-        for passages in by_row:
-            row_logits = [next(logits) for _ in passages]
-            span, null = best_answer(passages, row_logits, settings[_ANSWER_TOKENS])
+        for windows in by_row:
+            row_logits = [next(logits) for _ in windows]
+            span, null = passages.best_answer(windows, row_logits, settings[_ANSWER_TOKENS])
             may_abstain = settings[_ABSTAINS] and null.probability >= settings[_NO_ANSWER_SCORE]
             found = null if may_abstain and null.logit > span.logit else span
-            text = passages[0].context.text[found.start : found.end].lstrip()
+            text = windows[0].context.text[found.start : found.end].lstrip()
             start, text = found.end - len(text), text.rstrip()
             answer = {"prediction": text, "score": found.probability}
             answer |= {"start": start, "end": start + len(text)}
-            answers.append(flag_truncated(answer, passages[0].question_was_cut))
+            answers.append(flag_truncated(answer, windows[0].question_was_cut))
         return answers
 
     def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:

@@ -89,9 +89,7 @@ def misfits(
     """For each row, whether its question is cut, and whether no window can hold its answer."""
     spans = first_answers(rows)
     contexts = rows["context"].to_pylist()
-    answers = [
-        text[slice(*span)] if span else "" for text, span in zip(contexts, spans, strict=True)
-    ]
+    answers = [text[slice(*at)] if at else "" for text, at in zip(contexts, spans, strict=True)]
     question, answer = most_tokens(rows["question"]), most_tokens(pa.array(answers, pa.string()))
     # Only the rows whose upper bounds exceed the limit need tokenizing.
     maybe_long = np.flatnonzero((question > max_length // 2) | (question + answer > max_length))
@@ -143,10 +141,8 @@ def best_answer(
         abstentions.append(Candidate(nothing, float(np.exp(nothing - total)), 0, 0))
         if len(offsets := passage.context.offsets[passage.seen]):
             starts, ends = both[:, passage.first : passage.first + len(offsets)]
-            following = np.lib.stride_tricks.sliding_window_view(
-                np.append(ends, np.full(longest - 1, -np.inf)), longest
-            )
-            sums = starts[:, None] + following
+            padded = np.append(ends, np.full(longest - 1, -np.inf))
+            sums = starts[:, None] + np.lib.stride_tricks.sliding_window_view(padded, longest)
             start, extent = divmod(int(sums.argmax()), longest)
             best = float(sums[start, extent])
             bounds = int(offsets[start, 0]), int(offsets[start + extent, 1])

@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from corpusmill.objectives.common.scoring import LANGUAGE, Case, Scorer, ratio
+from corpusmill.objectives.common.scoring import LANGUAGE, Case, Scorer, mean
 from corpusmill.objectives.common.scripts import primary_language, words_or_characters
 
 _ARTICLES = {
@@ -26,8 +26,7 @@ _ARABIC = re.compile("[\u0600-\u06ff]")
 
 def scorer(metric: str, cases: Sequence[Case]) -> Scorer:
     score = f1 if metric == "f1" else exact_match
-    scores = [score(c.prediction, c.reference, c.measures.get(LANGUAGE)) for c in cases]
-    return ratio(scores, [1] * len(cases))
+    return mean([score(c.prediction, c.reference, c.measures.get(LANGUAGE)) for c in cases])
 
 
 def exact_match(prediction: str, references: Sequence[str], language: str | None = None) -> float:
@@ -61,11 +60,7 @@ def _words(text: str, language: str | None) -> list[str]:
     if language in ("fr", "it"):
         text = _ELIDED_ARTICLE.sub(" ", text)
     # SQuAD's script removes only ASCII punctuation, and its published scores depend on that.
-    kept = (
-        character
-        for character in text
-        if character not in string.punctuation
-        and (language == "en" or not unicodedata.category(character).startswith("P"))
-    )
-    text = "".join(kept)
+    text = text.translate(str.maketrans("", "", string.punctuation))
+    if language != "en":
+        text = "".join(c for c in text if not unicodedata.category(c).startswith("P"))
     return words_or_characters(re.sub(articles, " ", text) if articles else text)
