@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from corpusmill.tokenizer.encoding import decode
@@ -189,9 +189,9 @@ class Chat:
     def _render(self, messages: Messages, *, to_answer: bool) -> str:
         from jinja2 import TemplateError
 
-        options = {"chat_template": self._template, "add_generation_prompt": to_answer}
+        render = partial(self._tokenizer.apply_chat_template, chat_template=self._template)
         try:
-            return str(self._tokenizer.apply_chat_template(messages, tokenize=False, **options))
+            return str(render(messages, add_generation_prompt=to_answer, tokenize=False))
         except TemplateError as error:
             raise InputError(
                 "The model's chat template refuses the conversation that starts with "

@@ -11,7 +11,7 @@ def positions(counts: np.ndarray) -> np.ndarray:
 
 
 def sum_by_row(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    return np.diff(offsets_of(values)[offsets_of(counts)])
+    return np.asarray(np.diff(offsets_of(values)[offsets_of(counts)]))
 
 
 def sum_before(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
