@@ -26,15 +26,14 @@ def run_demo(overrides: Sequence[str], as_json: bool) -> None:
     if as_json:
         print_json(outcome)
         return
-    # Only now, as it imports Prefect, which the run does while its server starts.
+    # Imported late because it imports Prefect, which the run does while its server starts.
     from corpusmill.cli import summary
 
     data, scores = map(finished.artifact, ("transform", "evaluate"))
     assert data and scores
     # From the second run on, the run's rival is the champion; "before" is always the base.
     base, _ = RivalStep(finished.job, None).run({"transform": data})
-    summary.show_data(finished)
-    summary.show_steps(outcome)
+    summary.show_data_and_steps(finished)
     pairs = list(zip(read_results(base.folder), read_results(scores.folder), strict=True))
     rows = []
     for corpus in recipe.data:

@@ -25,21 +25,18 @@ from corpusmill.utils.urls import redact
 
 def show_run(finished: Finished, output: Path | None = None) -> None:
     outcome, rival = finished.outcome, finished.outcome["rival"]
-    show_data(finished)
-    show_steps(outcome)
+    show_data_and_steps(finished)
     if outcome["metrics"]:
         show_scores(outcome, rival and (rival["name"], rival))
     show_next(finished.job.recipe, outcome, output)
 
 
-def show_data(finished: Finished) -> None:
+def show_data_and_steps(finished: Finished) -> None:
     data, vocab, tokenizer = map(finished.artifact, ("transform", "vocab", "tokenizer"))
     if data:
         results.print(report_view(DataReport(finished.job, data, vocab, tokenizer)), "")
-
-
-def show_steps(outcome: Mapping[str, Any]) -> None:
-    rows = ([s["name"], state_cell(s["state"]), f"{s['seconds']:.1f}"] for s in outcome["steps"])
+    steps = finished.outcome["steps"]
+    rows = ([s["name"], state_cell(s["state"]), f"{s['seconds']:.1f}"] for s in steps)
     results.print(table(["Step", "State", "Seconds"], rows, numbers_from=2), "")
 
 

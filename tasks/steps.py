@@ -13,7 +13,6 @@ from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.floor import score_floor
 from corpusmill.steps.ingest import IngestStep
-from corpusmill.steps.register import Registration
 from corpusmill.steps.resolve import resolve_job
 from corpusmill.steps.tokenizer import TokenizerStep
 from corpusmill.steps.transform import TransformStep
@@ -102,22 +101,18 @@ def register(job: Job, data: Ref, model: Ref, scores: Ref) -> Registered:
 def register_with_card(job: Job, finished: Sequence[Ref]) -> Registered:
     """`register`, given all the steps, so that a version has its model card from the start."""
     started, artifacts = time.monotonic(), artifacts_of(finished)
-    publisher = Publisher(job, *Owner.current(), artifacts)
+    owner = Owner.current()
+    publisher = Publisher(job, *owner, artifacts)
+    run_id = publisher.run_id
     if not ModelRegistry(job.recipe.name, job.store).find(artifacts["finetune"]):
         # Publish first: after a crash, a retry with other data would get another MLflow run.
         floor = score_floor(job, artifacts)
         publisher.publish(artifacts, floor=floor, with_card=has_all_data(job, artifacts))
-    outcome = registering.register(job, artifacts, publisher.run_id)
+    outcome = registering.register(job, artifacts, run_id)
     if outcome.promoted:
-        notify(
-            "promoted",
-            job.recipe.name,
-            Owner.current().id,
-            f"Version {outcome.version} is now the {job.recipe.promote.alias}.",
-            version=outcome.version,
-            reason=outcome.reason,
-            mlflow_run_id=publisher.run_id,
-        )
+        headline = f"Version {outcome.version} is now the {job.recipe.promote.alias}."
+        details = {"version": outcome.version, "reason": outcome.reason}
+        notify("promoted", job.recipe.name, owner.id, headline, **details, mlflow_run_id=run_id)
     ref = Registered(
         step="register",
         name="register",
@@ -144,7 +139,7 @@ def publish(job: Job, finished: Sequence[Ref], status: str = "FINISHED") -> str:
     publisher.publish(artifacts, floor=score_floor(job, artifacts))
     tags: dict[str, Any] = {f"state.{ref['name']}": ref["state"] for ref in finished}
     for ref in finished:
-        tags |= {key: value for key, value in ref.items() if key in Registration._fields}
+        tags |= {k: v for k, v in ref.items() if k in registering.Registration._fields}
     publisher.tag(tags)
     link_runs(job, publisher)
     publisher.finish(status)

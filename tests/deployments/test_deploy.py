@@ -125,7 +125,7 @@ def test_a_url_with_a_password_is_not_deployed(stack, tmp_path):
     assert "hunter2" not in process.stderr + json.dumps(stack.prefect.post("/deployments/filter"))
 
 
-def test_prefect_deploy_works_and_a_fault_in_the_form_is_named(stack, webhook, tmp_path):
+def test_prefect_deploy_works_and_an_error_in_the_form_is_named(stack, webhook, tmp_path):
     classifier_recipe(tmp_path, name="by-yaml")
     shutil.copy(str(files("corpusmill.deployments") / "prefect.yaml"), tmp_path)
     process = subprocess.run(

@@ -37,7 +37,7 @@ class FailsOnce(Transform):
         marker = Path({marker!r})
         if not marker.exists():
             marker.touch()
-            raise ConnectionError("the share went away")
+            raise ConnectionError("the network drive went away")
         return rows
 """
 
@@ -199,7 +199,7 @@ def test_a_task_that_fails_once_is_retried_alone(rerun, private_home):
     write_csv(rerun.parent / "rows.csv", labelled_rows(300))
     process = corpusmill("run", rerun, "--until", "vocab", "--set", "transforms=[flaky:FailsOnce]")
     assert process.returncode == 0, process.stderr
-    assert "transform failed and will be tried again: the share went away" in process.stderr
+    assert "transform failed and will be tried again: the network drive went away" in process.stderr
     assert "Traceback" not in process.stderr
     attempts = {name: count for name, (_, count) in last_task_runs(private_home).items()}
     assert attempts == {"resolve": 1, "ingest things": 1, "transform": 2, "vocab": 1, "publish": 1}

@@ -70,29 +70,22 @@ class EvaluateStep(Step):
         return inputs["finetune"]
 
     def _key(self, inputs: Inputs, settings: dict[str, Any], digests: dict[str, str]) -> Key:
-        data, objective = PreparedData(inputs["transform"]), self.recipe.objective
-        return Key(
-            self.kind,
-            _VERSION,
-            {
-                "task": [self.recipe.task, objective.version, plugin_source_digest(objective)],
-                "corpora": data.corpora,
-                "scored as": self._scoring_settings(inputs),
-                **settings,
+        data, objective = inputs["transform"], self.recipe.objective
+        task_config = infer_config(self.job, data)
+        settings = {
+            "task": [self.recipe.task, objective.version, plugin_source_digest(objective)],
+            "corpora": PreparedData(data).corpora,
+            # The recipe's settings that apply to every model, so that their scores compare.
+            "scored as": {
+                "labels": [task_config.get("labels"), task_config.get("prefixed")],
+                "answer_pattern": task_config["answering"].get("answer_pattern"),
+                "languages": {corpus: self._language(corpus) for corpus in self.recipe.data},
+                "remove_overlap": self.recipe.checks.remove_overlap,
             },
-            {**digests, self.split_label: inputs["transform"].digest(self.split)},
-            libraries=_LIBRARIES,
-        )
-
-    def _scoring_settings(self, inputs: Inputs) -> dict[str, Any]:
-        """The recipe's settings that apply to every model scored, so that the scores compare."""
-        task_config = infer_config(self.job, inputs["transform"])
-        return {
-            "labels": [task_config.get("labels"), task_config.get("prefixed")],
-            "answer_pattern": task_config["answering"].get("answer_pattern"),
-            "languages": {corpus: self._language(corpus) for corpus in self.recipe.data},
-            "remove_overlap": self.recipe.checks.remove_overlap,
+            **settings,
         }
+        digests = {**digests, self.split_label: data.digest(self.split)}
+        return Key(self.kind, _VERSION, settings, digests, libraries=_LIBRARIES)
 
     def _language(self, corpus: str) -> str | None:
         languages = self.recipe.data[corpus].languages

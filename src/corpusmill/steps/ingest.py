@@ -27,6 +27,8 @@ class IngestStep(Step):
         super().__init__(job)
         self.corpus = corpus
         self._sources = job.parts[corpus]
+        self._languages = self.recipe.data[corpus].languages
+        self._group_by = self.recipe.holdout.group_by if self.recipe.holdout else None
         self._digests: dict[str, list[list[tuple[str, str]]]] = {}
         self._option_files = FileWatch()
 
@@ -77,17 +79,12 @@ class IngestStep(Step):
         write_json(folder / "report.json", report)
 
     def _read_settings(self) -> dict[str, Any]:
-        languages = self.recipe.data[self.corpus].languages
         roles = self.recipe.objective.roles
         return {
             "roles": [roles.forms, roles.optional],
-            "languages": languages.model_dump() if languages else None,
+            "languages": self._languages.model_dump() if self._languages else None,
             "holdout": {"group_by": self._group_by},
         }
-
-    @property
-    def _group_by(self) -> str | None:
-        return self.recipe.holdout.group_by if self.recipe.holdout else None
 
     def _ingest_file(self, source: DataSource, digests: list[tuple[str, str]]) -> Artifact:
         shards: list[str] = []
@@ -105,13 +102,8 @@ class IngestStep(Step):
     def _write_shards(self, source: DataSource, folder: Path) -> list[str]:
         """Read one source into shards, and return the names of their sub-artifacts."""
         skipped: Counter[str] = Counter()
-        tables = read(
-            source,
-            self.recipe.objective.roles,
-            skipped,
-            languages=self.recipe.data[self.corpus].languages,
-            group_by=self._group_by,
-        )
+        roles = self.recipe.objective.roles
+        tables = read(source, roles, skipped, languages=self._languages, group_by=self._group_by)
         total, columns, names = 0, [], []
         for number, (shard, rows) in enumerate(map_shards(self._store_shard, cut(tables))):
             link_or_copy(shard.fetch("rows.parquet"), folder / "rows" / f"{number:06}.parquet")

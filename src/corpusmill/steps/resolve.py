@@ -21,13 +21,13 @@ _HUB_TIMEOUT_SECONDS = 10
 
 
 def resolve_job(recipe: Recipe, *, force: Sequence[str] = (), with_base: bool = True) -> Job:
-    parts: dict[str, dict[str, list[DataSource]]] = {name: {} for name in recipe.data}
+    sources: dict[str, dict[str, list[DataSource]]] = {name: {} for name in recipe.data}
     pinned: dict[str, Any] = {}
     errors = []
     for name, corpus in recipe.data.items():
         for split_name, split in corpus.splits.items():
             try:
-                parts[name][split_name] = resolve(split, corpus)
+                sources[name][split_name] = resolve(split, corpus)
             except InputError as error:
                 errors.append(f"data.{name}.{split_name}: {error}")
     models = _named_models(recipe) if with_base else {}
@@ -39,7 +39,7 @@ def resolve_job(recipe: Recipe, *, force: Sequence[str] = (), with_base: bool = 
     if errors:
         raise InputError("\n".join(errors))
     recipe = inherit(recipe, pinned.get("base") or _base_if_export(recipe), pinned.get("teacher"))
-    return Job(recipe=recipe, parts=parts, force=tuple(force), **pinned)
+    return Job(recipe=recipe, parts=sources, force=tuple(force), **pinned)
 
 
 def _base_if_export(recipe: Recipe) -> PinnedBase | None:
