@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers.integrations import activate_neftune, apply_liger_kernel
+from transformers.integrations.liger import apply_liger_kernel
+from transformers.integrations.neftune import activate_neftune
 
 from corpusmill.config.training import Train
 from corpusmill.models.devices import trains_in_bfloat16

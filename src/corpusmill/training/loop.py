@@ -37,7 +37,7 @@ class TrainingLoop:
         ranks: Ranks,
         report: Report,
     ) -> None:
-        assert spec.recipe.train is not None
+        assert spec.recipe.train
         self._spec = spec
         self._train = spec.recipe.train
         self._schedule = schedule

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import torch
 from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
-from transformers.utils import enable_tf32, is_torch_tf32_available
+from transformers.utils.import_utils import enable_tf32, is_torch_tf32_available
 
 from corpusmill.models.devices import trains_in_bfloat16
 from corpusmill.objectives.common.base import Example, Objective
