@@ -12,11 +12,12 @@ from trained_models import summary, translator_recipe
 from workshop import classifier_recipe, job_of, labelled_rows, write_recipe
 
 from corpusmill.objectives.text_classification import TextClassification
+from corpusmill.steps import finetune
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.order import run_until
 from corpusmill.training import fitting, losses
 from corpusmill.training.loop import TrainingLoop
-from corpusmill.training.spec import StoppedError
+from corpusmill.training.spec import PortableSpec, StoppedError
 from corpusmill.training.weights import copy_weights, restore_weights
 
 STEPS = 10
@@ -168,6 +169,22 @@ def test_bfloat16_autocast_keeps_the_weights_in_float32(recipes, monkeypatch):
         monkeypatch.setattr(module, "trains_in_bfloat16", lambda: True)
     assert summary(export_of(recipes["classifier"]()))["precision"] == "bf16"
     assert dtypes == {(torch.bfloat16, torch.float32)}
+
+
+def test_a_spec_opens_from_its_artifacts_alone(recipes, monkeypatch, in_process):
+    def train_as_a_remote_rank(spec, _):
+        sent = spec.model_dump_json(include=set(PortableSpec.model_fields))
+        assert str(spec.store.root) not in sent
+        portable = PortableSpec.model_validate_json(sent)
+        with portable.store.attempt("rank") as folder:
+            artifacts = {k: portable.store.open(name) for k, name in portable.artifacts.items()}
+            local = portable.localize(artifacts, folder)
+            assert (local.train, local.checkpoints) == (spec.train, spec.checkpoints)
+            in_process(local)
+            shutil.copytree(folder, spec.output, dirs_exist_ok=True)
+
+    monkeypatch.setattr(finetune, "train_in_child", train_as_a_remote_rank)
+    assert summary(export_of(recipes["classifier"](), "transforms=[tokendrop]"))["steps"] == STEPS
 
 
 def test_the_releases_checkpoint_keeps_its_optimizer_schedule_and_curve(tmp_path, in_process):
