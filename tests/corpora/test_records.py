@@ -115,7 +115,7 @@ LATE_PAIR = GOOD * 3000 + json_lines({"text": "a", "text_pair": "b", "label": "x
         ("text", "a.jsonl", GOOD + '{"text": "\\ud83d"}', "line 2: .*half of a surrogate pair"),
         ("text", "a.json", '[{"text": "a"}, {"text": ["b"]}]', "record 2: .*dotted path"),
         ("text", "a.json", '{"train": [{"text": "a"}], "test": [{"text": "b"}]}', "train, test"),
-        ("text", "a.parquet", "PAR1 and no more", "not a sound Parquet file"),
+        ("text", "a.parquet", "PAR1 and no more", "not a valid Parquet file"),
         ("answer", "a.jsonl", question("c"), "line 1: .*not in the context"),
         ("answer", "a.jsonl", question({"text": "b", "answer_start": 1}), "first has it at 2"),
         ("answer", "a.json", '{"data": [{"paragraphs": [{}]}]}', "article 1 is not in SQuAD"),
@@ -130,5 +130,5 @@ def test_bad_records_are_refused_with_their_cure(load, write, task, name, conten
 
 def test_a_path_that_leads_nowhere_shows_what_is_there(load, write):
     path = write("a.jsonl", json_lines({"pair": {"en": "Hi"}}))
-    with pytest.raises(InputError, match=r"'pair\.fr' leads nowhere: 'pair' holds \{'en'"):
+    with pytest.raises(InputError, match=r"'pair\.fr' matches nothing: 'pair' holds \{'en'"):
         load("text", path, columns={"text": "pair.fr"})

@@ -27,7 +27,6 @@ def saved(rows=ROWS, header=("text", "label"), **dialect):
         saved(),
         "\ufeff" + saved(),
         saved().replace("\n", "\r\n"),
-        saved().replace("\n", "\r"),
         saved().rstrip(),
         saved(delimiter=";"),
         saved(delimiter="\t"),
@@ -103,10 +102,11 @@ def test_a_quote_late_in_a_big_file_still_decides(load, write, cell, text):
         ("a.csv", "text,label\na,x\n ,y\n", {"empty": "error"}, "line 3: 'text' is empty"),
         ("a.csv", "text,label\na,x\né,y\n".encode("cp1252"), {}, "line 3: .*`encoding`"),
         ("a.csv", "text,label\n".encode("utf-16-le"), {}, "line 1: .*`encoding`"),
+        ("a.csv", saved().replace("\n", "\r"), {}, "line 1: .*LF or CRLF"),
         ("a.xlsx", "text,label\n", {}, "not a readable workbook"),
     ],
 )
-def test_a_bad_table_is_refused_with_its_cure(load, write, name, content, options, message):
+def test_a_bad_table_is_refused_with_a_hint(load, write, name, content, options, message):
     with pytest.raises(InputError, match=f"{name}.*{message}"):
         load("classify", write(name, content), **options)
 

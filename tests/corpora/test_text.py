@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from corpusmill.corpora.files import DataFile
+from corpusmill.corpora import lines
 from corpusmill.corpora.lines import MAX_ROW_CHARACTERS
 from corpusmill.utils.errors import InputError
 
@@ -14,7 +14,7 @@ LINE = st.text("aé😀 \t\u2028\x85\f\x1c\r", max_size=6).map(lambda text: f"x{
 @given(
     pairs=st.lists(st.tuples(LINE, LINE), min_size=1, max_size=12),
     line_end=st.sampled_from(["\n", "\r\n"]),
-    block=st.integers(32, 48),
+    block=st.integers(1, 48),
 )
 def test_only_line_ends_separate_rows(load, tmp_path_factory, pairs, line_end, block):
     folder = tmp_path_factory.mktemp("aligned")
@@ -23,7 +23,7 @@ def test_only_line_ends_separate_rows(load, tmp_path_factory, pairs, line_end, b
         (folder / name).write_bytes(text.encode("utf-8-sig"))
     with pytest.MonkeyPatch.context() as patch:
         # Small blocks, so that characters and CRLFs straddle them.
-        patch.setattr(DataFile.blocks, "__defaults__", (block,))
+        patch.setattr(lines, "_BLOCK_CHARACTERS", block)
         found = load("seq2seq", {"source": folder / "a", "target": folder / "b"})
     assert found.rows == pairs
     assert found.lines == list(range(1, len(pairs) + 1))
@@ -46,6 +46,25 @@ def test_an_empty_side_is_counted_or_blamed_on_its_file(load, write):
 def test_bad_bytes_far_into_a_file_are_found_by_line(load, write):
     with pytest.raises(InputError, match=r"line 300001: these bytes are not utf-8"):
         load("text", write("a.txt", b"a line\n" * 300_000 + b"caf\xe9\n"))
+
+
+def test_a_valid_replacement_character_is_not_blamed(load, write):
+    with pytest.raises(InputError, match="line 3: these bytes are not utf-8"):
+        load("text", write("a.txt", "\ufffd\na\rb\n".encode() + b"caf\xe9\n"))
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding", "message"),
+    [
+        (b"one\rtwo\r", None, "line 1: lines end in CR alone"),
+        ("one\n".encode("utf-16-be"), None, "line 1: .*`encoding`"),
+        ("one\n".encode("utf-16-le"), "utf-16", "line 1: .*`encoding`"),
+        ("one\ntwo\n".encode("utf-16")[:-1], "utf-16", "line 2: .*`encoding`"),
+    ],
+)
+def test_text_that_would_be_misread_is_refused(load, write, content, encoding, message):
+    with pytest.raises(InputError, match=message):
+        load("text", write("a.txt", content), encoding=encoding)
 
 
 def test_a_line_over_the_limit_is_refused(load, write):
@@ -113,6 +132,6 @@ def test_a_conll_line_without_a_tag_is_refused(load, write):
 
 def test_conllu_gives_words_and_parts_of_speech(load, write):
     words = [("1-2", "zum", "_"), ("1", "zu", "ADP"), ("2", "dem", "DET")]
-    lines = ["\t".join([number, form, "_", tag, *"______"]) for number, form, tag in words]
-    path = write("a.conllu", "\n".join(["# text = zum", *lines]))
+    rows = ["\t".join([number, form, "_", tag, *"______"]) for number, form, tag in words]
+    path = write("a.conllu", "\n".join(["# text = zum", *rows]))
     assert load("tag", path).rows == [(["zu", "dem"], ["ADP", "DET"])]

@@ -1,4 +1,4 @@
-"""Finding the columns that play each role: by name, position, dotted path or template."""
+"""Finding the column for each role: by name, position, dotted path or template."""
 
 import re
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ class ColumnError(Exception):
 
 
 def plain_name(name: str) -> str:
-    """What is left of a column's name when case, padding and word separators do not count."""
+    """Normalize a column's name, so that case, padding and word separators do not matter."""
     return re.sub(r"[\s_-]+", "_", name.strip("\ufeff").strip().casefold())
 
 
@@ -52,7 +52,7 @@ def locate(column: str | int, names: Sequence[str]) -> tuple[int, list[str]] | N
 
 
 def references(column: Column) -> Sequence[str | int]:
-    return column.pieces()[1] if isinstance(column, Template) else [column]
+    return column.segments()[1] if isinstance(column, Template) else [column]
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def select(names: Sequence[str], request: Request) -> Selection:
                     "Correct `columns`; if the file has no header, give positions and set "
                     "`header: false`."
                 )
-    # A column that the recipe gives to one role does not also play the role it is named like.
+    # A column that the recipe gives to one role is not also matched to another by name.
     taken = [locate(column, names) for column in given.values() if not isinstance(column, Template)]
 
     def found(role: str) -> bool:
@@ -94,7 +94,7 @@ def select(names: Sequence[str], request: Request) -> Selection:
         missing = [role for role in nearest if not found(role)]
         example = ", ".join(f"{role}: NAME" for role in missing)
         raise ColumnError(
-            f"no column plays the role {' or '.join(map(repr, missing))}. {_listing(names)} "
+            f"there is no column for the role {' or '.join(map(repr, missing))}. {_listing(names)} "
             f"Set `columns: {{{example}}}`; if the file has no header, give positions and set "
             "`header: false`."
         )
@@ -117,7 +117,7 @@ def _listing(names: Sequence[str]) -> str:
 def values_of(column: Column, batch: Batch, first: Batch) -> Values:
     """`first` is the file's first batch: records may leave out keys, or order them otherwise."""
     if isinstance(column, Template):
-        return _filled(column, batch, first)
+        return _render(column, batch, first)
     located = locate(column, first.names)
     assert located is not None
     position, path = located
@@ -133,7 +133,7 @@ def values_of(column: Column, batch: Batch, first: Batch) -> Values:
     if batch is first and all(value is None for value in found):
         raise RowError(
             0,
-            f"the path '{column}' leads nowhere: '{batch.names[position]}' holds "
+            f"the path '{column}' matches nothing: '{batch.names[position]}' holds "
             f"{roots[0]!r:.200}. Correct `columns`.",
         )
     return found
@@ -142,12 +142,8 @@ def values_of(column: Column, batch: Batch, first: Batch) -> Values:
 def _follow(value: Any, path: Sequence[str]) -> Any:
     for depth, step in enumerate(path):
         if isinstance(value, dict):
-            keys = (
-                [step]
-                if step in value
-                else (k for k in value if plain_name(str(k)) == plain_name(step))
-            )
-            value = value.get(next(iter(keys), None))
+            similar = (key for key in value if plain_name(str(key)) == plain_name(step))
+            value = value.get(step if step in value else next(similar, None))
         elif not isinstance(value, list):
             return None
         elif step.removeprefix("-").isdecimal():
@@ -157,12 +153,12 @@ def _follow(value: Any, path: Sequence[str]) -> Any:
     return value
 
 
-def _filled(template: Template, batch: Batch, first: Batch) -> pa.Array:
-    literals, columns = template.pieces()
-    pieces, blank = [literals[0]], pa.scalar(True)
+def _render(template: Template, batch: Batch, first: Batch) -> pa.Array:
+    literals, columns = template.segments()
+    segments, blank = [literals[0]], pa.scalar(True)
     for column, literal in zip(columns, literals[1:], strict=True):
         values = texts(values_of(column, batch, first), column)
-        pieces += [values, literal]
+        segments += [values, literal]
         blank = pc.and_(blank, is_blank(values))
     # The template's own words must not make an empty row look like data.
-    return pc.if_else(blank, "", pc.binary_join_element_wise(*pieces, ""))
+    return pc.if_else(blank, "", pc.binary_join_element_wise(*segments, ""))

@@ -8,14 +8,14 @@ SEPARATOR = "￨"
 
 
 def inline_feature_count(sources: pa.Array) -> int:
-    """The features on each word of the first sentence; 0 where a stray ￨ is only text."""
+    """The number of features per word in the first sentence; 0 if most words have no ￨."""
     words: list[str] = next(filter(None, (source.as_py().split() for source in sources)), [])
     counts = [word.count(SEPARATOR) for word in words]
     return counts[0] if 2 * sum(map(bool, counts)) > len(counts) else 0
 
 
 def split_features(sources: pa.Array, count: int) -> tuple[pa.Array, pa.Array]:
-    """The bare sources, and for each of them `count` streams of features."""
+    """The sources without features, and for each of them `count` streams of features."""
     bare, features = [], []
     for index, source in enumerate(sources.to_pylist()):
         words = [word.split(SEPARATOR) for word in source.split()]

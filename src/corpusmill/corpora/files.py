@@ -1,12 +1,14 @@
-"""The bytes of a data file, wherever it lies and however it is compressed."""
+"""Opening a data file, local or remote, compressed or not."""
 
+import gzip
 import hashlib
 import lzma
 import shutil
+import sys
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -15,16 +17,23 @@ from corpusmill.utils.digests import digest_file, stamp_of
 from corpusmill.utils.errors import InputError
 from corpusmill.utils.urls import is_url, is_web_url, without_secrets
 
+if sys.version_info >= (3, 14):
+    from compression.zstd import ZstdError
+else:
+    from backports.zstd import ZstdError
+
+# fsspec would also infer "zip", and silently read only the first file of such an archive.
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd"}
-# Ids that a store derives from a file's bytes. A web server's ETag is often only a time stamp.
+_CORRUPT_DATA = (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, ZstdError)
+# Metadata fields that hash a file's content. A web server's ETag is often only a timestamp.
 _CONTENT_IDS = {"hf": "blob_id", "s3": "ETag", "gs": "md5Hash", "gcs": "md5Hash"}
-# What those stores change at every write, even of the same bytes.
+# Metadata fields that change at every write, even of the same bytes.
 _WRITE_IDS = ("LastModified", "VersionId", "generation", "last_commit")
 
 
 @contextmanager
-def reaching(location: str) -> Iterator[None]:
-    """Rewords what a file system raises: its own messages quote the URL, secrets included."""
+def rewording_errors(location: str) -> Iterator[None]:
+    """Reword a file system's errors, whose messages quote the URL with its secrets."""
     name = without_secrets(location)
     try:
         yield
@@ -53,9 +62,7 @@ def file_system(url: str) -> tuple[Any, str]:
         system, path = fsspec.url_to_fs(url)
     except (ImportError, ValueError) as error:
         problem = str(error).replace(url, without_secrets(url))
-        raise InputError.at(
-            without_secrets(url), None, f"cannot open this URL. {problem}"
-        ) from None
+        raise InputError(f"{without_secrets(url)}: cannot open this URL. {problem}") from None
     # A listing that an earlier run of this process cached would hide new and changed files.
     system.invalidate_cache()
     return system, path
@@ -63,7 +70,7 @@ def file_system(url: str) -> tuple[Any, str]:
 
 @dataclass(frozen=True)
 class DataFile:
-    """One file: an absolute path or an fsspec URL. As text, it is its name without secrets."""
+    """One file: an absolute path or an fsspec URL. `str()` gives its name without secrets."""
 
     location: str
     copy: Path | None = field(default=None, compare=False)
@@ -78,16 +85,20 @@ class DataFile:
         return PurePosixPath(next((link for link in links if "/" in link), links[-1]).lower())
 
     @property
+    def _local(self) -> Path | None:
+        return self.copy if is_url(self.location) else Path(self.location)
+
+    @property
     def compression(self) -> str | None:
         return _COMPRESSIONS.get(self._path.suffix)
 
     @property
     def extension(self) -> str:
-        """In lower case, without the dot, and looking through compression."""
+        """In lower case, without the dot or a compression suffix: `csv` for `a.CSV.gz`."""
         return (self._path.with_suffix("") if self.compression else self._path).suffix[1:]
 
     def digest(self) -> str:
-        with reaching(self.location):
+        with rewording_errors(self.location):
             if not is_url(self.location):
                 return digest_file(Path(self.location))
             if not self.copy and (key := _CONTENT_IDS.get(self.location.partition("://")[0])):
@@ -95,37 +106,37 @@ class DataFile:
                 if content_id := system.info(path).get(key):
                     return f"{key}:{content_id}"
             digest = hashlib.sha256()
-            with self._stored() as stream:
+            with self._open_raw() as stream:
                 while block := stream.read(1 << 20):
                     digest.update(block)
             return digest.hexdigest()
 
     def needs_copy(self, digest: str) -> bool:
-        """Whether only a download can show that two reads gave the same bytes."""
+        """Whether the file is remote and its server gives no content hash to detect changes."""
         return is_url(self.location) and ":" not in digest
 
     @contextmanager
     def download(self) -> Iterator[Path]:
-        """The stored bytes, in a temporary file."""
+        """Copy the raw bytes to a temporary file."""
         with tempfile.NamedTemporaryFile(prefix="corpusmill-") as copy:
-            with reaching(self.location), self._stored() as stream:
+            with rewording_errors(self.location), self._open_raw() as stream:
                 shutil.copyfileobj(stream, copy, 1 << 20)
             copy.flush()
             yield Path(copy.name)
 
     def stamp(self) -> str:
-        """A text that changes whenever the file is written, even with the bytes that it had."""
-        with reaching(self.location):
-            if self.copy or not is_url(self.location):
-                return stamp_of(self.copy or Path(self.location))
+        """A string that changes whenever the file is written, even with the same bytes."""
+        with rewording_errors(self.location):
+            if self._local:
+                return stamp_of(self._local)
             system, path = file_system(self.location)
             info = system.info(path)
             return repr([info.get(name) for name in _WRITE_IDS])
 
     @contextmanager
-    def _stored(self) -> Iterator[IO[bytes]]:
-        if self.copy or not is_url(self.location):
-            with (self.copy or Path(self.location)).open("rb") as stream:
+    def _open_raw(self) -> Iterator[IO[bytes]]:
+        if self._local:
+            with self._local.open("rb") as stream:
                 yield stream
             return
         system, path = file_system(self.location)
@@ -134,45 +145,34 @@ class DataFile:
         with system.open(path, "rb", **options) as stream:
             yield stream
 
-    def blocks(self, size: int = 1 << 20) -> Iterator[bytes]:
-        """The decompressed bytes, in order."""
-        with reaching(self.location), self._stored() as stored:
-            if self.compression is None:
-                yield from iter(lambda: stored.read(size), b"")
-                return
-            from fsspec.compression import compr
+    @contextmanager
+    def stream(self) -> Iterator[IO[bytes]]:
+        """The decompressed bytes, for reading from start to end."""
+        from fsspec.compression import compr
 
+        with rewording_errors(self.location), self._open_raw() as raw:
             try:
-                with compr[self.compression](stored, mode="rb") as stream:
-                    yield from iter(lambda: stream.read(size), b"")
+                yield compr[self.compression](raw, mode="rb")
             except Exception as error:
-                if not _is_damage(error):
+                # bz2 raises a plain OSError, which unlike a disk's has no errno.
+                from_bz2 = type(error) is OSError and error.errno is None
+                if not (self.compression and (from_bz2 or isinstance(error, _CORRUPT_DATA))):
                     raise
-                raise InputError.at(
-                    self,
-                    None,
-                    f"the {self.compression} data is cut off or damaged ({error}). "
-                    "Copy the file again, or correct its extension.",
+                raise InputError(
+                    f"{self}: the {self.compression} data is cut off or damaged ({error}). "
+                    "Copy the file again, or correct its extension."
                 ) from None
 
-    @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def blocks(self) -> Iterator[bytes]:
+        with self.stream() as stream:
+            yield from iter(lambda: stream.read(1 << 20), b"")
+
+    def open(self) -> IO[bytes]:
         """The decompressed bytes as a seekable file, which may be a temporary copy."""
-        with ExitStack() as stack:
-            if self.compression or (is_url(self.location) and not self.copy):
-                stream: IO[bytes] = stack.enter_context(tempfile.TemporaryFile())
-                stream.writelines(self.blocks())
-                stream.seek(0)
-            else:
-                with reaching(self.location):
-                    stream = stack.enter_context(self._stored())
-            yield stream
-
-
-def _is_damage(error: Exception) -> bool:
-    """Whether a decompressor raised this, and not the disk or the network under it."""
-    return (
-        isinstance(error, EOFError | zlib.error | lzma.LZMAError)
-        or type(error).__name__ in ("BadGzipFile", "ZstdError")
-        or (type(error) is OSError and error.errno is None)
-    )
+        if self._local and not self.compression:
+            with rewording_errors(self.location):
+                return self._local.open("rb")
+        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        copy.writelines(self.blocks())
+        copy.seek(0)
+        return copy

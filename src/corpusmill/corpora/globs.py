@@ -4,7 +4,7 @@ import glob
 import re
 from pathlib import Path
 
-from corpusmill.corpora.files import file_system, reaching
+from corpusmill.corpora.files import file_system, rewording_errors
 from corpusmill.utils.errors import InputError
 from corpusmill.utils.urls import is_url, is_web_url, without_secrets
 
@@ -13,7 +13,7 @@ _WILDCARD = re.compile(r"(\*\*/|\*+|\?|\[[^/]+?\])")
 
 def expand(pattern: str) -> list[str]:
     """The files that `pattern` names, sorted; at least one."""
-    with reaching(pattern):
+    with rewording_errors(pattern):
         found = _remote_files(pattern) if is_url(pattern) else _local_files(Path(pattern))
     if not found:
         raise InputError.at(
@@ -27,7 +27,7 @@ def _folder_error(name: object) -> InputError:
 
 
 def _local_files(pattern: Path) -> list[str]:
-    # Whatever exists as written is no pattern, so a folder may be called "data [2024]".
+    # Whatever exists as written is not a pattern, so a folder may be called "data [2024]".
     literal = next(path for path in (pattern, *pattern.parents) if path.exists())
     if literal == pattern:
         if pattern.is_dir():
@@ -60,8 +60,8 @@ def wildcard_values(pattern: str, file: str) -> tuple[str, ...]:
     """What the `*` and `?` of a pattern stand for in one of the files that it matched."""
     meanings = {"**/": "((?:.*/)?)", "**": "(.*)", "*": "([^/]*)", "?": "([^/])"}
     expression = "".join(
-        meanings.get(piece, ".+?") if index % 2 else re.escape(piece)
-        for index, piece in enumerate(_WILDCARD.split(pattern))
+        meanings.get(text, ".+?") if index % 2 else re.escape(text)
+        for index, text in enumerate(_WILDCARD.split(pattern))
     )
     match = re.fullmatch(expression, file) if file != pattern else None
     return match.groups() if match else ()

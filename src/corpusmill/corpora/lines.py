@@ -1,7 +1,9 @@
-"""A text file as lines. Only a line feed ends one: U+2028, NEL and form feeds are text."""
+"""Reading a text file by lines. Only LF or CRLF ends a line: a lone CR or U+2028 is text."""
 
 import codecs
+import io
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 
 import pyarrow as pa
@@ -12,35 +14,41 @@ from corpusmill.utils.errors import InputError
 
 MAX_ROW_CHARACTERS = 16_000_000
 ROW_TOO_LONG = f"the row is over the limit of {MAX_ROW_CHARACTERS:,} characters."
+_BLOCK_CHARACTERS = 1 << 20
+# Valid text never decodes to a lone surrogate, so one can mark the bytes that are invalid.
+_INVALID = "\udcff"
+codecs.register_error("corpusmill.mark", lambda error: (_INVALID, getattr(error, "end", 0)))
 
 
-def decoded(file: DataFile, encoding: str | None) -> Iterator[str]:
-    """The text in pieces, without a leading BOM, and with every line end as a line feed."""
+def text_blocks(file: DataFile, encoding: str | None) -> Iterator[str]:
+    """The text without a BOM and with LF for CRLF. A block ends inside a line only if that is
+    over the row limit."""
     encoding = encoding or "utf-8"
-    decoder = codecs.getincrementaldecoder(encoding)()
-    line, line_end, held = 1, None, ""
-    for block in chain(file.blocks(), [b""]):
+    with file.stream() as stream:
+        text = io.TextIOWrapper(stream, encoding, newline="\n")
+        blocks = iter(
+            lambda: text.read(_BLOCK_CHARACTERS) + text.readline(MAX_ROW_CHARACTERS + 2), ""
+        )
         try:
-            text = held + decoder.decode(block, final=not block)
-        except UnicodeError as error:
-            if isinstance(error, UnicodeDecodeError):
-                line += error.object[: error.start].decode(error.encoding, "replace").count("\n")
-            raise _wrong_encoding(file, line, encoding) from None
-        # The line feed of a CRLF may be in the next block.
-        text, held = (text[:-1], "\r") if block and text.endswith("\r") else (text, "")
-        if line_end is None and text:
-            text = text.removeprefix("\ufeff")
-            # UTF-16 without a BOM can be valid UTF-8, with a NUL beside each letter.
-            if "\0" in text[:2]:
-                raise _wrong_encoding(file, line, encoding)
-            line_end = "\r" if "\r" in text and "\n" not in text else "\r\n"
-        if line_end and "\r" in text:
-            text = text.replace(line_end, "\n")
-        line += text.count("\n")
-        yield text
+            first = next(blocks, "").removeprefix("\ufeff")
+            # Both of these decode without an error, and would give wrong rows.
+            if "\0" in first[:2]:  # UTF-16 without a BOM
+                raise _encoding_error(file, 1, encoding)
+            if "\r" in first and "\n" not in first:
+                raise InputError.at(file, 1, "lines end in CR alone. Save it with LF or CRLF.")
+            yield from (block.replace("\r\n", "\n") for block in chain([first], blocks) if block)
+        except UnicodeError:
+            raise _encoding_error(file, _first_invalid_line(file, encoding), encoding) from None
 
 
-def _wrong_encoding(file: DataFile, line: int, encoding: str) -> InputError:
+def _first_invalid_line(file: DataFile, encoding: str) -> int:
+    with file.stream() as stream, suppress(UnicodeError):  # The utf-16 codec insists on a BOM.
+        text = io.TextIOWrapper(stream, encoding, errors="corpusmill.mark", newline="\n")
+        return next((number for number, line in enumerate(text, 1) if _INVALID in line), 1)
+    return 1
+
+
+def _encoding_error(file: DataFile, line: int, encoding: str) -> InputError:
     return InputError.at(
         file,
         line,
@@ -50,18 +58,15 @@ def _wrong_encoding(file: DataFile, line: int, encoding: str) -> InputError:
 
 
 def _line_blocks(file: DataFile, encoding: str | None) -> Iterator[str]:
-    """Runs of whole lines, each without its last line feed."""
-    line, unfinished = 1, ""
-    for text in decoded(file, encoding):
-        end = text.find("\n")
-        if len(unfinished) + (len(text) if end < 0 else end) > MAX_ROW_CHARACTERS:
-            raise InputError.at(file, line, f"{ROW_TOO_LONG} Split it, or check `format`.")
-        whole, line_feed, unfinished = (unfinished + text).rpartition("\n")
-        if line_feed:
-            yield whole
-            line += text.count("\n")
-    if unfinished:
-        yield unfinished
+    """Blocks of whole lines, each without its final LF."""
+    lines = 0
+    for text in text_blocks(file, encoding):
+        block = text.removesuffix("\n")
+        lines += block.count("\n") + 1
+        # The other lines of a block are shorter than _BLOCK_CHARACTERS.
+        if len(block.rpartition("\n")[2]) > MAX_ROW_CHARACTERS:
+            raise InputError.at(file, lines, f"{ROW_TOO_LONG} Split it, or check `format`.")
+        yield block
 
 
 def line_arrays(file: DataFile, encoding: str | None) -> Iterator[pa.Array]:
@@ -75,11 +80,11 @@ def numbered_lines(file: DataFile, encoding: str | None) -> Iterator[tuple[int, 
 
 
 def whole_text(file: DataFile, encoding: str | None, limit: int, hint: str) -> str:
-    pieces, size = [], 0
-    for text in decoded(file, encoding):
-        pieces.append(text)
-        if (size := size + len(text)) > limit:
-            raise InputError.at(
-                file, None, f"this format is read whole, up to {limit:,} characters. {hint}"
-            )
-    return "".join(pieces)
+    blocks, size = [], 0
+    for block in text_blocks(file, encoding):
+        blocks.append(block)
+        size += len(block)
+        if size > limit:
+            problem = f"this format is read whole, up to {limit:,} characters. {hint}"
+            raise InputError.at(file, None, problem)
+    return "".join(blocks)

@@ -1,4 +1,4 @@
-"""What a recipe can say about data files."""
+"""The recipe's settings for data files."""
 
 import io
 import re
@@ -40,7 +40,7 @@ class Template(Settings):
             raise ValueError("A brace is not closed. Write {{ or }} for a brace in the text.")
         return template
 
-    def pieces(self) -> tuple[list[str], list[str]]:
+    def segments(self) -> tuple[list[str], list[str]]:
         """The n + 1 literal texts, and the n columns between them."""
         first, *rest = _PLACEHOLDER.split(self.template)
         texts, columns = [first], []
@@ -57,7 +57,7 @@ Column = str | int | Template
 
 
 def _column(value: Any) -> Any:
-    """Checks before the union does, which would report one fault for each of its members."""
+    """Validate before pydantic does, which would report one error for each type of the union."""
     if isinstance(value, dict):
         return Template.model_validate(value)
     if isinstance(value, str | Template) or (type(value) is int and value >= 0):
@@ -111,7 +111,7 @@ class ReadOptions(Settings):
 
     @field_validator("quoting", mode="before")
     @classmethod
-    def _quoting_as_a_switch(cls, quoting: Any) -> Any:
+    def _boolean_quoting(cls, quoting: Any) -> Any:
         return ("csv" if quoting else "none") if isinstance(quoting, bool) else quoting
 
     @field_validator("delimiter")
@@ -178,7 +178,7 @@ class Split(ReadOptions):
     context: Locations = Field(default=[])
     """Line-aligned passages."""
     answers: Locations = Field(default=[])
-    """Line-aligned answers, each a piece of its passage."""
+    """Line-aligned answers, each a span of its passage."""
 
     @model_validator(mode="before")
     @classmethod

@@ -1,4 +1,4 @@
-"""From a split of a recipe to its parts: the files that are read, and cached, as one."""
+"""Resolving a recipe's split into data sources, each of which is read and cached as a unit."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,7 +17,7 @@ from corpusmill.utils.errors import InputError, RunError
 from corpusmill.utils.plugins import plugin_source_digest
 from corpusmill.utils.urls import without_secrets
 
-# Raised when the code that all readers share gives other rows for the same bytes.
+# Increase this when the code common to all readers gives other rows for the same bytes.
 _VERSION = 1
 
 
@@ -30,7 +30,7 @@ class DataSource(BaseModel):
     roles: list[str] = []
     """For line-aligned files, the role of each; else empty."""
     options: ReadOptions
-    """`format` is unset only where the extension names none, which leaves it to the task."""
+    """`format` is None only if the extension is unknown. The task then decides the reader."""
 
     _copies: dict[str, Path] = PrivateAttr(default={})
 
@@ -48,7 +48,7 @@ class DataSource(BaseModel):
 
     @contextmanager
     def unchanged(self, digests: Sequence[tuple[str, str]]) -> Iterator[Self]:
-        """This part, for reading. Raises RunError unless all that is read has these digests.
+        """Yield this source for reading. Raise RunError if its files do not keep these digests.
 
         Equal digests afterwards are not enough, since a file may have been changed back.
         """
@@ -63,7 +63,7 @@ class DataSource(BaseModel):
             try:
                 yield pinned
             finally:
-                # Also after a fault, which may only be that the file was half written.
+                # Check after an error too, because a half-written file may have caused it.
                 same_bytes = pinned.digests() == list(digests)
                 if not same_bytes or [file.stamp() for file in pinned.files] != stamps:
                     raise RunError(f"{self.name} changed while it was being read.")
@@ -72,11 +72,11 @@ class DataSource(BaseModel):
         """The files that a plug-in reader's options name."""
         if not (given := self.options.reader_options):
             return []
-        behind_words = named_files.files_behind_words(given, self._possible_readers()[0])
-        return [*map(Path, named_files.files_in(given)), *behind_words]
+        named_by_words = named_files.files_behind_words(given, self._possible_readers()[0])
+        return [*map(Path, named_files.files_in(given)), *named_by_words]
 
     def fingerprint(self) -> dict[str, Any]:
-        """All that can change the rows, but for the bytes and the arguments of `read`."""
+        """Everything that can change the rows, except the bytes and the arguments of `read`."""
         readers = self._possible_readers()
         options = self.options.model_dump(mode="json", exclude_none=True)
         if given := self.options.reader_options:
@@ -102,7 +102,7 @@ class DataSource(BaseModel):
 
 
 def resolve(split: Split, defaults: ReadOptions) -> list[DataSource]:
-    """The parts of a split, in the order written; the files of one glob are sorted."""
+    """The data sources of a split, in the order written; the files of one glob are sorted."""
     merged: dict[str, Any] = {
         name: getattr(defaults if getattr(split, name) is None else split, name)
         for name in ReadOptions.model_fields
@@ -113,39 +113,27 @@ def resolve(split: Split, defaults: ReadOptions) -> list[DataSource]:
         if split.reader_options:
             raise InputError("Line-aligned files take no `reader_options`. Remove them.")
         options = ReadOptions(encoding=merged["encoding"], empty=merged["empty"])
-        return _aligned_parts(aligned, options)
+        return _aligned_sources(aligned, options)
     locations = dict.fromkeys(file for pattern in split.path for file in expand(pattern))
-    parts = [
-        DataSource(
-            locations=[location],
-            options=ReadOptions.model_validate(
-                merged | {"format": merged["format"] or format_of(DataFile(location))}
-            ),
-        )
-        for location in locations
-    ]
-    for part in parts if merged["reader_options"] else ():
-        if not plugin_source_digest(part._possible_readers()[0]):
+    sources = []
+    for location in locations:
+        reader = merged["format"] or format_of(DataFile(location))
+        options = ReadOptions.model_validate(merged | {"format": reader})
+        sources.append(DataSource(locations=[location], options=options))
+    for source in sources:
+        if merged["reader_options"] and not plugin_source_digest(source._possible_readers()[0]):
             raise InputError(
-                f"{part.name} has a built-in reader, which takes no `reader_options`. "
+                f"{source.name} has a built-in reader, which takes no `reader_options`. "
                 "Remove them, or name your own reader in `format`."
             )
-    return parts
+    return sources
 
 
-def _aligned_parts(aligned: dict[str, list[str]], options: ReadOptions) -> list[DataSource]:
+def _aligned_sources(aligned: dict[str, list[str]], options: ReadOptions) -> list[DataSource]:
     streams = [(role, patterns) for role, patterns in aligned.items() if role != "features"]
     streams += [("features", [pattern]) for pattern in aligned.get("features", [])]
     roles = [role for role, _ in streams]
-    # Sorting by what the wildcards stand for, since "a.en" < "a.f.en" but "a.fr" > "a.f.fr".
-    found = [
-        [
-            match
-            for pattern in patterns
-            for match in sorted((wildcard_values(pattern, file), file) for file in expand(pattern))
-        ]
-        for _, patterns in streams
-    ]
+    found = [_matches(patterns) for _, patterns in streams]
     for role, matches in zip(roles[1:], found[1:], strict=True):
         if len(matches) != len(found[0]):
             raise InputError(
@@ -162,6 +150,14 @@ def _aligned_parts(aligned: dict[str, list[str]], options: ReadOptions) -> list[
         DataSource(locations=[file for _, file in group], roles=roles, options=options)
         for group in zip(*found, strict=True)
     ]
+
+
+def _matches(patterns: list[str]) -> list[tuple[tuple[str, ...], str]]:
+    """Sorted by what the wildcards match, since "a.en" < "a.f.en" but "a.fr" > "a.f.fr"."""
+    found = []
+    for pattern in patterns:
+        found += sorted((wildcard_values(pattern, file), file) for file in expand(pattern))
+    return found
 
 
 def _listed(matches: list[tuple[tuple[str, ...], str]]) -> str:

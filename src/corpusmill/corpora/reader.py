@@ -1,4 +1,4 @@
-"""What a reader is, and which one reads which file."""
+"""The reader base classes, and the registry of formats."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -38,7 +38,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Request:
-    """What one pass over a file is asked for."""
+    """The options and the task's roles for one pass over a file."""
 
     options: "ReadOptions"
     roles: Roles
@@ -46,14 +46,14 @@ class Request:
     languages: Languages | None = None
     group_by: str | None = None
     every_column: bool = False
-    """Whether columns that play no role may be asked for too."""
+    """Whether columns that have no role must be read too."""
 
 
 class Reader(ABC):
-    """Turns one file into columns. Mapping them to roles, types and checks are done for it."""
+    """Turns one file into columns. `reading.read` maps them to roles and checks them."""
 
     version: ClassVar[int] = 1
-    """Raised when the same bytes give other rows."""
+    """Increase this when the same bytes give other rows."""
     libraries: ClassVar[tuple[str, ...]] = ()
     """The distributions whose version can change the rows."""
     unit: str = "line"
@@ -74,13 +74,13 @@ class Reader(ABC):
         return numbered_lines(self.file, self.options.encoding)
 
     def fault(self, number: int | None, problem: str, role: str | None = None) -> InputError:
-        """`role` is the one at fault, for readers that take each role from another file."""
+        """Build an error for a row. `role` picks the file where each role has its own."""
         where = "" if number is None else f", {self.unit} {number}"
         return InputError(f"{self.file}{where}: {problem}")
 
 
 class RecordReader(Reader):
-    """A reader that finds one row at a time."""
+    """A reader that yields one row at a time."""
 
     @abstractmethod
     def records(self) -> Iterator[tuple[int, Mapping[str, Any]]]:
@@ -94,11 +94,7 @@ def _batch_of_records(numbered: list[tuple[int, Mapping[str, Any]]]) -> Batch:
     lines, records = zip(*numbered, strict=True)
     names = list(dict.fromkeys(chain.from_iterable(records)))
 
-    def column(position: int) -> list[Any]:
-        name = names[position]
-        return [record.get(name) for record in records]
-
-    return Batch(lines, names, column)
+    return Batch(lines, names, lambda position: [row.get(names[position]) for row in records])
 
 
 def chunks(items: Iterable[Item], size: int = 2048) -> Iterator[list[Item]]:

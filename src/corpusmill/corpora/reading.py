@@ -19,53 +19,52 @@ from corpusmill.data.roles import Roles
 
 
 def read(
-    part: DataSource,
+    source: DataSource,
     roles: Roles,
     skipped: Counter[str],
     *,
     languages: Languages | None = None,
     group_by: str | None = None,
 ) -> Iterator[pa.Table]:
-    """The rows of a part in file order, as tables that are never empty and hold no nulls.
+    """The rows of a data source in file order, as tables that are never empty and hold no nulls.
 
     Each has a column per role, `_line`, and `_group` if `group_by` is given. Rows that are left
     out are counted in `skipped` by reason.
     """
-    reader = reader_for(part, Request(part.options, roles, skipped, languages, group_by))
-    shaper = None
+    reader = _reader_for(source, Request(source.options, roles, skipped, languages, group_by))
+    builder = None
     try:
         for batch in reader.batches():
             if len(batch.lines):
-                shaper = shaper or _Shaper(batch, reader.request)
-                if table := shaper.table(batch):
+                builder = builder or _TableBuilder(batch, reader.request)
+                if table := builder.table(batch):
                     yield table
     except ColumnError as error:
-        untold = not part.roles and not part.options.format
-        hint = " Its extension names no format, so `format` may be needed." if untold else ""
+        guessed = not source.roles and not source.options.format
+        hint = " Its extension names no format, so `format` may be needed." if guessed else ""
         raise reader.fault(None, f"{error}{hint}") from None
     except RowError as error:
         raise reader.fault(int(batch.lines[error.index]), str(error), error.role) from None
 
 
-def reader_for(part: DataSource, request: Request) -> Reader:
-    if part.roles:
-        return AlignedReader(list(zip(part.roles, part.files, strict=True)), request)
-    options = part.options
+def _reader_for(source: DataSource, request: Request) -> Reader:
+    if source.roles:
+        return AlignedReader(list(zip(source.roles, source.files, strict=True)), request)
+    options = source.options
+    has_table_options = options.columns or options.delimiter or options.header
     if options.format:
         name = options.format
     elif "tokens" in request.roles.allowed:
         name = "conll"
-    elif plain_text_roles(request.roles) and not (
-        options.columns or options.delimiter or options.header
-    ):
+    elif plain_text_roles(request.roles) and not has_table_options:
         name = "text"
     else:
         name = "tsv"
-    return READERS.find(name)(part.files[0], request)
+    return READERS.find(name)(source.files[0], request)
 
 
-class _Shaper:
-    """The first batch settles the columns and their types for the whole file."""
+class _TableBuilder:
+    """Converts batches to tables. The first batch decides the columns and types for the file."""
 
     def __init__(self, first: Batch, request: Request) -> None:
         self._first = first
@@ -78,15 +77,14 @@ class _Shaper:
         self._refuse_late_roles(batch)
         columns: dict[str, pa.Array] = {}
         # Answers are checked against their context, so they go last.
-        for role, column in sorted(
-            self._selection.columns.items(), key=lambda item: item[0] == "answers"
-        ):
-            columns[role] = self._typed(role, values_of(column, batch, self._first), columns)
+        for role in sorted(self._selection.columns, key=lambda role: role == "answers"):
+            values = values_of(self._selection.columns[role], batch, self._first)
+            columns[role] = self._typed(role, values, columns)
         if "features" in self._request.roles.allowed and "source" in columns:
             self._split_inline_features(columns)
         if self._request.group_by in columns and GROUP not in columns:
             columns[GROUP] = _group_keys(columns[self._request.group_by])
-        kept = self._kept(columns)
+        kept = self._rows_to_keep(columns)
         if "tags" in columns:
             _check_tag_counts(columns["tokens"], columns["tags"], kept)
         ordered = {role: columns[role] for role in self._request.roles.allowed if role in columns}
@@ -132,26 +130,24 @@ class _Shaper:
                 copied = pc.equal(columns["target"], sources)
                 columns["target"] = pc.if_else(copied, bare, columns["target"])
 
-    def _kept(self, columns: dict[str, pa.Array]) -> pa.Array:
+    def _rows_to_keep(self, columns: dict[str, pa.Array]) -> pa.Array:
         blanks = {role: is_blank(columns[role]) for role in self._selection.required}
         kept = pc.invert(reduce(pc.and_, blanks.values()))
         if kept.false_count:
             self._request.skipped[BLANK] += kept.false_count
         policy = self._request.options.empty
         for role, blank in blanks.items():
-            # An empty list says "no answer" or "none of the labels", and that is data.
+            # An empty list is valid here: it means "no answer" or "none of the labels".
             if policy == "keep" or role == "answers" or (role == "label" and self._label_lists):
                 continue
             empty = pc.and_(kept, blank)
-            if empty.true_count and policy == "error":
-                raise RowError(
-                    pc.index(empty, True).as_py(),
-                    f"'{role}' is empty. Fill it in, or set `empty: skip`.",
-                    role,
-                )
-            if empty.true_count:
-                self._request.skipped[f"empty {role}"] += empty.true_count
-                kept = pc.and_not(kept, empty)
+            if not empty.true_count:
+                continue
+            if policy == "error":
+                problem = f"'{role}' is empty. Fill it in, or set `empty: skip`."
+                raise RowError(pc.index(empty, True).as_py(), problem, role)
+            self._request.skipped[f"empty {role}"] += empty.true_count
+            kept = pc.and_not(kept, empty)
         return kept
 
 
@@ -164,9 +160,5 @@ def _group_keys(values: pa.Array) -> pa.Array:
 def _check_tag_counts(tokens: pa.Array, tags: pa.Array, kept: pa.Array) -> None:
     unequal = pc.not_equal(pc.list_value_length(tokens), pc.list_value_length(tags))
     if (index := pc.index(pc.and_(unequal, kept), True).as_py()) >= 0:
-        raise RowError(
-            index,
-            f"there are {len(tokens[index])} tokens but {len(tags[index])} tags. "
-            "Give each token one tag.",
-            "tags",
-        )
+        counts = f"{len(tokens[index])} tokens but {len(tags[index])} tags"
+        raise RowError(index, f"there are {counts}. Give each token one tag.", "tags")

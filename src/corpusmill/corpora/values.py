@@ -1,4 +1,4 @@
-"""Turning what a file holds into the one Arrow type of each role."""
+"""Converting the values in a file to the Arrow type of each role."""
 
 import ast
 import json
@@ -16,10 +16,11 @@ from corpusmill.corpora.reader import Values
 STRINGS = pa.list_(pa.string())
 ANSWERS = pa.list_(pa.struct([("text", pa.string()), ("start", pa.int32())]))
 MESSAGES = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))
+_STRING_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 
 
 class RowError(Exception):
-    """A fault in the row at `index` of a batch."""
+    """An error in the row at `index` of a batch."""
 
     def __init__(self, index: int, problem: str, role: str | None = None) -> None:
         super().__init__(problem)
@@ -63,7 +64,7 @@ def as_text(value: Any) -> str:
 def converted(
     name: str, kind: pa.DataType, convert: Callable[..., Any], *columns: Values
 ) -> pa.Array:
-    """`convert` applied to each row. It words a ValueError to follow the column's name."""
+    """Apply `convert` to each row. The message of its ValueError is put after the column's name."""
     results: list[Any] = []
     try:
         for row in zip(*map(as_list, columns), strict=True):
@@ -90,9 +91,7 @@ def texts(values: Values, name: str) -> pa.Array:
         if set(map(type, values)) == {str}:
             with suppress(UnicodeEncodeError):
                 array = pa.array(values, pa.string())
-    elif values.type in (pa.string(), pa.large_string(), pa.string_view()) or pa.types.is_integer(
-        values.type
-    ):
+    elif values.type in _STRING_TYPES or pa.types.is_integer(values.type):
         array = values.cast(pa.string())
     elif values.type == pa.float32():
         # Through a Python float, 0.1 would come out as 0.10000000149011612.
@@ -106,8 +105,8 @@ def texts(values: Values, name: str) -> pa.Array:
     return array.fill_null("") if array.null_count else array
 
 
-def _unpacked(value: Any) -> Any:
-    """A list or mapping that a table holds as text, written as JSON or as pandas writes it."""
+def _parse_nested(value: Any) -> Any:
+    """Parse a cell that holds a list or mapping as JSON or as a Python literal (from pandas)."""
     if isinstance(value, str) and value[:1] + value[-1:] in ("[]", "{}"):
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -129,25 +128,21 @@ def label_list(value: Any) -> list[str]:
 
 def word_list(value: Any) -> list[str]:
     # "[ 1 ]" is three tokens, and no program writes a list that way.
-    words = value if isinstance(value, str) and value.startswith("[ ") else _unpacked(value)
+    words = value if isinstance(value, str) and value.startswith("[ ") else _parse_nested(value)
     return [as_text(word) for word in words] if isinstance(words, list) else as_text(value).split()
 
 
 def answer_list(value: Any, context: str) -> list[dict[str, Any]]:
-    # An answer such as "[1]" is a piece of its context, not a list.
+    # An answer such as "[1]" is a span of its context, not a list.
     if not (isinstance(value, str) and value in context):
-        value = _unpacked(value)
+        value = _parse_nested(value)
     if isinstance(value, dict) and isinstance(value.get("text"), list):
         starts = value.get("answer_start", value.get("start")) or [None] * len(value["text"])
         if not isinstance(starts, list) or len(starts) != len(value["text"]):
             raise ValueError("needs one `answer_start` for each `text`. Correct the row.")
-        value = [
-            {"text": text, "start": at} for text, at in zip(value["text"], starts, strict=True)
-        ]
-    answers = (
-        _answer(answer, context) for answer in (value if isinstance(value, list) else [value])
-    )
-    return [answer for answer in answers if answer]
+        value = [{"text": t, "start": s} for t, s in zip(value["text"], starts, strict=True)]
+    items = value if isinstance(value, list) else [value]
+    return [answer for item in items if (answer := _answer(item, context))]
 
 
 def _answer(value: Any, context: str) -> dict[str, Any] | None:
@@ -174,7 +169,7 @@ def _answer(value: Any, context: str) -> dict[str, Any] | None:
 
 
 def message_list(value: Any) -> list[dict[str, str]]:
-    value = _unpacked(value) or []
+    value = _parse_nested(value) or []
     return [_message(message) for message in (value if isinstance(value, list) else [value])]
 
 
@@ -186,10 +181,7 @@ def _message(message: Any) -> dict[str, str]:
         case {"role": str(role), "content": list(parts)} if all(
             isinstance(part, dict) and isinstance(part.get("text"), str) for part in parts
         ):
-            return {
-                "role": role.strip().lower(),
-                "content": "".join(part["text"] for part in parts),
-            }
+            return _message({"role": role, "content": "".join(part["text"] for part in parts)})
     raise ValueError(
         f"holds {message!r:.120}. Each message needs a `role` and a `content` that is text."
     )

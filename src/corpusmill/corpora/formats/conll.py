@@ -15,14 +15,10 @@ class ConllReader(RecordReader):
     """The first column holds the tokens and the last the tags; all can be chosen by position."""
 
     def records(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        self._delimiter = self.options.delimiter
         self._width = 0
-        lines = self.lines()
-        for filled, run in groupby(lines, key=lambda line: bool(line[1].strip())):
+        for filled, run in groupby(self.lines(), key=lambda line: bool(line[1].strip())):
             if filled and (rows := list(self._token_rows(run))):
-                columns = [
-                    list(column) for column in zip(*(cells for _, cells in rows), strict=True)
-                ]
+                columns = list(map(list, zip(*(cells for _, cells in rows), strict=True)))
                 by_position = {str(position): column for position, column in enumerate(columns)}
                 yield rows[0][0], by_position | self._named(columns)
 
@@ -44,8 +40,8 @@ class ConllReader(RecordReader):
 
     def _cells(self, number: int, line: str) -> list[str]:
         line = line.rstrip(" \t")
-        if self._delimiter or "\t" in line:
-            cells = [cell.strip(" ") or cell for cell in line.split(self._delimiter or "\t")]
+        if self.options.delimiter or "\t" in line:
+            cells = [cell.strip(" ") or cell for cell in line.split(self.options.delimiter or "\t")]
         else:
             cells = [cell for cell in line.split(" ") if cell]
         self._width = self._width or max(len(cells), 2)

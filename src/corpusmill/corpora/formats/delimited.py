@@ -9,10 +9,10 @@ from itertools import islice
 from corpusmill.corpora.formats.grid import (
     SAMPLE_ROWS,
     Row,
-    filled,
     find_layout,
     grid_batches,
     named_header,
+    non_blank,
     usual_width,
 )
 from corpusmill.corpora.formats.quoting import tsv_quoting
@@ -25,7 +25,7 @@ Lines = Iterable[tuple[int, str]]
 
 class CsvReader(Reader):
     delimiters = ",;\t|"
-    """Those that are recognised; the first is the format's own."""
+    """The delimiters that are detected. The first is the default."""
     _spaced = False
     """Whether the file was typed with a space after each delimiter."""
 
@@ -38,7 +38,7 @@ class CsvReader(Reader):
         quoting: str = self.options.quoting or "csv"
         if delimiter == "\t" and not self.options.quoting:
             quoting = tsv_quoting(self, self._lines, lambda: self._rows(self._lines(), "\t", "csv"))
-        sample = filled(islice(self._rows(self._lines(), delimiter, quoting), head[-1][0]))
+        sample = non_blank(islice(self._rows(self._lines(), delimiter, quoting), head[-1][0]))
         if not sample:
             return
         hint = (
@@ -51,7 +51,7 @@ class CsvReader(Reader):
 
     def _lines(self) -> Iterator[tuple[int, str]]:
         lines = self.lines()
-        # Excel's "sep=;" line is no row.
+        # Excel's "sep=;" line is not a row.
         yield from (line for line in islice(lines, 1) if not re.fullmatch("sep=.", line[1]))
         yield from lines
 
@@ -66,10 +66,13 @@ class CsvReader(Reader):
 
         def row_lines() -> Iterator[str]:
             """The line that opens a row, then as many more as its quoted cells span."""
-            while line := (
-                opening.pop() if opening else next((text + "\n" for _, text in lines), "")
-            ):
-                yield line
+            while True:
+                if opening:
+                    yield opening.pop()
+                elif numbered := next(lines, None):
+                    yield numbered[1] + "\n"
+                else:
+                    return
 
         parser = csv.reader(
             row_lines(), delimiter=delimiter, strict=True, skipinitialspace=self._spaced
@@ -98,8 +101,8 @@ class CsvReader(Reader):
         if headers:
             return min(headers, key=lambda delimiter: headers[delimiter][0])
         shapes = {delimiter: usual_width(sample) for delimiter, sample in samples.items()}
-        shares = {delimiter: share for delimiter, (width, share) in shapes.items() if width > 1}
-        best = [delimiter for delimiter, share in shares.items() if share == max(shares.values())]
+        fits = {delimiter: fraction for delimiter, (width, fraction) in shapes.items() if width > 1}
+        best = [delimiter for delimiter, fit in fits.items() if fit == max(fits.values())]
         if "\t" in best:
             return "\t"
         if len(best) > 1:
@@ -114,7 +117,7 @@ class CsvReader(Reader):
             # The sample may end inside a quoted cell, and quotes may turn out to be plain text.
             with suppress(InputError):
                 rows.extend(self._rows(head, delimiter, "csv"))
-        return filled(rows or self._rows(head, delimiter, "none"))
+        return non_blank(rows or self._rows(head, delimiter, "none"))
 
 
 def _is_spaced(lines: list[str], delimiter: str) -> bool:

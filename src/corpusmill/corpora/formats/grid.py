@@ -1,10 +1,11 @@
-"""What CSV files and worksheets share: finding the header, and keeping rows to its width."""
+"""Code common to CSV files and worksheets: finding the header, and checking row widths."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from operator import itemgetter
+from typing import NamedTuple
 
 from corpusmill.corpora.columns import ColumnError, plain_name, references, select
 from corpusmill.corpora.reader import BLANK, Batch, Reader, Request, chunks
@@ -16,19 +17,18 @@ _MAX_TITLE_ROWS = 20
 _NUMBER = re.compile(r"\s*[-+]?\d+([.,]\d+)*\s*")
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     names: list[str]
     header_line: int
     """0 for a table without a header."""
 
 
-def filled(rows: Iterable[Row]) -> list[Row]:
+def non_blank(rows: Iterable[Row]) -> list[Row]:
     return [row for row in rows if "".join(row[1]).strip()]
 
 
 def usual_width(rows: Sequence[Row]) -> tuple[int, float]:
-    """The most common number of cells, and the share of rows that have it."""
+    """The most common number of cells, and the fraction of rows that have it."""
     widths = Counter(len(cells) for _, cells in rows)
     width = max(widths, key=lambda width: (widths[width], width), default=0)
     return width, widths[width] / max(len(rows), 1)
@@ -45,14 +45,16 @@ def _by_position(request: Request) -> bool:
 
 
 def named_header(sample: Sequence[Row], request: Request) -> Row | None:
-    """The first row that names the columns in use, where the request names any."""
+    """The first row with the wanted column names; None if columns are chosen by position."""
     if request.options.header is False or _by_position(request):
         return None
-    fitting = (row for row in sample[:_MAX_TITLE_ROWS] if _fits(row[1], request))
-    return next((row for row in fitting if row is sample[0] or not _recurs(row[1], sample)), None)
+    for row in sample[:_MAX_TITLE_ROWS]:
+        if _fits(row[1], request) and (row is sample[0] or not _looks_like_values(row[1], sample)):
+            return row
+    return None
 
 
-def _recurs(cells: list[str], sample: Sequence[Row]) -> bool:
+def _looks_like_values(cells: list[str], sample: Sequence[Row]) -> bool:
     """Whether these are values, like the "text" in a column of message types, and not names."""
     others = [row for _, row in sample if len(row) == len(cells) and row != cells]
     return any(
@@ -74,7 +76,7 @@ def find_layout(sample: Sequence[Row], reader: Reader) -> Layout:
     request, header = reader.request, reader.options.header
     if found := named_header(sample, request):
         return Layout(found[1], found[0])
-    # A title fills only the first cell, which tells it apart only where most rows fill more.
+    # Skip title rows, which fill only their first cell, if most rows fill more than that.
     wide = [row for row in sample if "".join(row[1][1:]).strip()]
     line, cells = (wide if 2 * len(wide) > len(sample) else sample)[0]
     if header is None:
@@ -110,8 +112,7 @@ def _is_header(first: Row, sample: Sequence[Row], reader: Reader) -> bool:
 
 def grid_batches(rows: Iterable[Row], layout: Layout, reader: Reader, hint: str) -> Iterator[Batch]:
     """`hint` is the advice for a row with too many or too few cells."""
-    for chunk in chunks(_data_rows(rows, layout, reader, hint)):
-        yield _batch(chunk, layout.names)
+    return (_batch(chunk, layout.names) for chunk in chunks(_data_rows(rows, layout, reader, hint)))
 
 
 def _batch(chunk: list[Row], names: list[str]) -> Batch:

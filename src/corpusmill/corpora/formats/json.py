@@ -44,7 +44,7 @@ def _reason(error: Exception) -> str:
 
 
 class JsonReader(JsonLinesReader):
-    """A list of records, a mapping around one, or SQuAD. Many a `.json` file is JSON Lines."""
+    """A list of records, a mapping around one, or SQuAD. A `.json` file may be JSON Lines too."""
 
     def records(self) -> Records:
         if self._is_json_lines():

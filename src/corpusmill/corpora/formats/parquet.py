@@ -18,12 +18,11 @@ class ParquetReader(Reader):
     def batches(self) -> Iterator[Batch]:
         with self.file.open() as stream:
             try:
-                yield from self._batches(
-                    pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-                )
+                file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+                yield from self._batches(file)
             except (pa.ArrowException, OSError) as error:
                 raise self.fault(
-                    None, f"this is not a sound Parquet file ({error}). Copy or export it again."
+                    None, f"this is not a valid Parquet file ({error}). Copy or export it again."
                 ) from None
 
     def _batches(self, file: pq.ParquetFile) -> Iterator[Batch]:

@@ -25,11 +25,8 @@ class PoReader(RecordReader):
                 continue
             pairs = [(entry.msgid, entry.msgstr)]
             if entry.msgid_plural:
-                forms = entry.msgstr_plural
-                pairs = [
-                    (entry.msgid, forms.get(singular)),
-                    (entry.msgid_plural, forms.get(plural)),
-                ]
+                one, many = entry.msgstr_plural.get(singular), entry.msgstr_plural.get(plural)
+                pairs = [(entry.msgid, one), (entry.msgid_plural, many)]
             for source, target in pairs:
                 if target:
                     record = {"source": source, "target": target, "msgctxt": entry.msgctxt}
@@ -57,7 +54,7 @@ class PoReader(RecordReader):
 
 
 def _plural_forms(header: str) -> tuple[int, int]:
-    """The forms for one thing and for several. In Arabic, form 0 is for none and 2 for a pair."""
+    """The indices of the singular and the plural form. In Arabic they are 1 and 3, not 0 and 1."""
     try:
         form = gettext.c2py(header.partition("plural=")[2].partition(";")[0])
         return form(1), form(3)

@@ -1,6 +1,6 @@
-"""Telling whether the quotes of a tab-separated file are text or CSV quoting.
+"""Deciding whether the quotes of a tab-separated file are text or CSV quoting.
 
-Both kinds are common and either misreading is silent, so the whole file gives evidence.
+Both kinds are common and either misreading is silent, so the whole file is checked.
 """
 
 import re
@@ -27,7 +27,7 @@ def tsv_quoting(
     lines: Callable[[], Iterator[tuple[int, str]]],
     csv_rows: Callable[[], Iterator[Row]],
 ) -> str:
-    """ "csv" or "none"; an InputError where the two differ and the file does not say which."""
+    """Return "csv" or "none". Raise InputError if both fit the file and give different rows."""
     kinds: Counter[str] = Counter()
     widths: Counter[int] = Counter()
     first_opening, first_row = None, None
@@ -43,10 +43,10 @@ def tsv_quoting(
         return "none"
 
     if kinds["open"]:
-        quoted_misfits = _misfits_as_csv(csv_rows())
-        if quoted_misfits is not None and quoted_misfits < _misfits(widths):
+        ragged_as_csv = _ragged_rows_as_csv(csv_rows())
+        if ragged_as_csv is not None and ragged_as_csv < _ragged_rows(widths):
             return "csv"
-        if quoted_misfits is None or quoted_misfits > _misfits(widths):
+        if ragged_as_csv is None or ragged_as_csv > _ragged_rows(widths):
             # Where most quotes do follow CSV rules, reading by them reports the row that does not.
             return "csv" if kinds["escaped"] >= kinds["open"] else "none"
     elif kinds["inside"]:
@@ -61,13 +61,14 @@ def tsv_quoting(
     )
 
 
-def _misfits(widths: Counter[int]) -> int:
+def _ragged_rows(widths: Counter[int]) -> int:
+    """The number of rows whose width is not the most common one."""
     return widths.total() - max(widths.values(), default=0)
 
 
-def _misfits_as_csv(rows: Iterable[Row]) -> int | None:
-    """The rows of unusual width under CSV rules; None where the file breaks those rules."""
+def _ragged_rows_as_csv(rows: Iterable[Row]) -> int | None:
+    """The same under CSV quoting; None if the file breaks its rules."""
     try:
-        return _misfits(Counter(len(cells) for _, cells in rows if "".join(cells).strip()))
+        return _ragged_rows(Counter(len(cells) for _, cells in rows if "".join(cells).strip()))
     except InputError:
         return None

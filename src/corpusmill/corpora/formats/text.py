@@ -8,12 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpusmill.corpora.files import DataFile
-from corpusmill.corpora.lines import (
-    MAX_ROW_CHARACTERS,
-    ROW_TOO_LONG,
-    line_arrays,
-    whole_text,
-)
+from corpusmill.corpora.lines import MAX_ROW_CHARACTERS, ROW_TOO_LONG, line_arrays, whole_text
 from corpusmill.corpora.reader import Batch, Reader, RecordReader, Request
 from corpusmill.corpora.values import is_blank
 from corpusmill.data.roles import Roles
@@ -21,7 +16,7 @@ from corpusmill.utils.errors import InputError
 
 
 def plain_text_roles(roles: Roles) -> tuple[str, ...]:
-    """The roles that bare text can fill: it is a `text`, or else its own translation."""
+    """The roles that a plain text file fills: `text`, or else both `source` and `target`."""
     return next((form for form in (("text",), ("source", "target")) if form in roles.forms), ())
 
 
@@ -53,8 +48,7 @@ class ParagraphReader(_PlainTextReader, RecordReader):
     """Blank lines separate the rows; the line feeds inside a paragraph stay."""
 
     def records(self) -> Iterator[tuple[int, dict[str, str]]]:
-        numbered = self.lines()
-        for filled, run in groupby(numbered, key=lambda line: bool(line[1].strip())):
+        for filled, run in groupby(self.lines(), key=lambda line: bool(line[1].strip())):
             if filled:
                 yield self._paragraph(run)
 
@@ -103,7 +97,17 @@ class AlignedReader(Reader):
             yield _batch(start, self._by_role([lines[:size] for lines in pending]))
             pending = [lines[size:] for lines in pending]
             start += size
-        self._check_ends(start - 1, pending, streams)
+        if any(map(len, pending)):
+            rest = zip(self._files, pending, streams, strict=True)
+            sizes = (
+                f"{file} has {start - 1 + len(lines) + sum(map(len, stream))}"
+                for (_, file), lines, stream in rest
+            )
+            raise InputError(
+                f"The line counts differ: {', '.join(sizes)}. Line-aligned files need one line "
+                "for each row: find where a line was lost or split, and look for blank lines "
+                "at the end."
+            )
 
     def _check_roles(self) -> None:
         roles = self.request.roles
@@ -124,23 +128,6 @@ class AlignedReader(Reader):
         if features := [lines.to_pylist() for role, lines in named if role == "features"]:
             columns["features"] = pa.array(zip(*features, strict=True), pa.list_(pa.string()))
         return columns
-
-    def _check_ends(
-        self, shared: int, pending: list[pa.Array], streams: list[Iterator[pa.Array]]
-    ) -> None:
-        counts = [
-            shared + len(lines) + sum(map(len, stream))
-            for lines, stream in zip(pending, streams, strict=True)
-        ]
-        if max(counts) > shared:
-            sizes = (
-                f"{file} has {count}" for (_, file), count in zip(self._files, counts, strict=True)
-            )
-            raise InputError(
-                f"The line counts differ: {', '.join(sizes)}. Line-aligned files need one line "
-                "for each row: find where a line was lost or split, and look for blank lines "
-                "at the end."
-            )
 
 
 def _batch(start: int, columns: Mapping[str, pa.Array]) -> Batch:

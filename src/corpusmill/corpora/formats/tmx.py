@@ -3,13 +3,7 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
-from corpusmill.corpora.formats.xml import (
-    XML_LANG,
-    matching_codes,
-    plain_code,
-    segment_text,
-    units,
-)
+from corpusmill.corpora.formats.xml import XML_LANG, matching_codes, plain_code, segment_text, units
 from corpusmill.corpora.reader import RecordReader
 
 
@@ -21,18 +15,12 @@ class TmxReader(RecordReader):
             if source not in variants or target not in variants:
                 self.skipped["unit without both languages"] += 1
                 continue
-            notes = {prop.get("type", "prop"): prop.text for prop in unit.findall("prop")}
-            pair = {
-                "source": segment_text(variants[source]),
-                "target": segment_text(variants[target]),
-            }
-            yield (
-                line,
-                pair | {"tuid": unit.get("tuid")} | {f"prop:{k}": v for k, v in notes.items()},
-            )
+            props = {f"prop:{prop.get('type', 'prop')}": prop.text for prop in unit.findall("prop")}
+            texts = [segment_text(variants[code]) for code in (source, target)]
+            yield line, {"source": texts[0], "target": texts[1], "tuid": unit.get("tuid"), **props}
 
     def languages(self) -> tuple[str, list[str]]:
-        """The header's source language, and all in use. That takes a pass: one may come late."""
+        """The header's source language, and all languages in use, for which it reads the file."""
         found: dict[str, None] = {}
         declared = ""
         for _, element, _ in units(self, "tmx", {"header", "tu"}):

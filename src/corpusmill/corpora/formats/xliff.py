@@ -22,7 +22,7 @@ class XliffReader(RecordReader):
             if pair not in pairs:
                 pairs[pair] = self._direction(pair)
                 if sum(map(bool, pairs.values())) > 1:
-                    raise self._languages_fault(line, pairs)
+                    raise self._languages_error(line, pairs)
             for segment in unit.findall("segment") or [unit]:
                 direction = pairs[pair]
                 if direction is None:
@@ -36,7 +36,7 @@ class XliffReader(RecordReader):
                     origin = {"id": unit.get("id"), "original": inherited.get("original")}
                     yield line, {"source": source, "target": target, **origin}
         if pairs and not any(pairs.values()):
-            raise self._languages_fault(None, pairs)
+            raise self._languages_error(None, pairs)
 
     def _direction(self, pair: tuple[str, str]) -> tuple[str, str] | None:
         """The elements that give our source and target; None for a pair that is not wanted."""
@@ -49,7 +49,7 @@ class XliffReader(RecordReader):
             return "source", "target"
         return ("target", "source") if pair[1] in sources and pair[0] in targets else None
 
-    def _languages_fault(self, line: int | None, pairs: Iterable[tuple[str, str]]) -> InputError:
+    def _languages_error(self, line: int | None, pairs: Iterable[tuple[str, str]]) -> InputError:
         return self.fault(
             line,
             f"this file translates {', '.join(' to '.join(pair) for pair in pairs)}. Choose one "
@@ -59,6 +59,6 @@ class XliffReader(RecordReader):
 
 def _is_translated(segment: Element) -> bool:
     target = segment.find("target")
-    return (
-        target is not None and target.get("state") not in _UNFINISHED and bool(segment_text(target))
-    )
+    if target is None or target.get("state") in _UNFINISHED:
+        return False
+    return bool(segment_text(target))

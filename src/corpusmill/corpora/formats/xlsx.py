@@ -15,17 +15,17 @@ from openpyxl.utils.escape import unescape
 from corpusmill.corpora.formats.grid import (
     SAMPLE_ROWS,
     Row,
-    filled,
     find_layout,
     grid_batches,
     named_header,
+    non_blank,
 )
 from corpusmill.corpora.reader import Batch, Reader
 from corpusmill.corpora.values import as_text
 from corpusmill.utils.errors import InputError, suggest
 
-# What openpyxl lets through from zip and XML; the XML parsers raise SyntaxErrors.
-_DAMAGE = (BadZipFile, zlib.error, EOFError, KeyError, SyntaxError, ValueError, OSError)
+# The errors that openpyxl passes on for a corrupt file. XML parsers raise SyntaxError.
+_CORRUPT_FILE = (BadZipFile, zlib.error, EOFError, KeyError, SyntaxError, ValueError, OSError)
 
 
 class XlsxReader(Reader):
@@ -47,7 +47,7 @@ class XlsxReader(Reader):
                     yield workbook
             except InputError:
                 raise
-            except _DAMAGE as error:
+            except _CORRUPT_FILE as error:
                 raise self.fault(
                     None,
                     f"this is not a readable workbook ({type(error).__name__}). "
@@ -55,19 +55,19 @@ class XlsxReader(Reader):
                 ) from None
 
     def _batches(self, workbook: Any) -> Iterator[Batch]:
-        samples = {
-            sheet.title: sample
-            for sheet in workbook.worksheets
-            if sheet.sheet_state == "visible" or sheet.title == self.options.sheet
-            if (sample := list(islice((row for row in _rows(sheet) if filled([row])), SAMPLE_ROWS)))
-        }
+        samples = {}
+        for sheet in workbook.worksheets:
+            if sheet.sheet_state == "visible" or sheet.title == self.options.sheet:
+                rows = (row for row in _rows(sheet) if non_blank([row]))
+                if sample := list(islice(rows, SAMPLE_ROWS)):
+                    samples[sheet.title] = sample
         if not samples:
             return
         title = self._sheet(samples)
         width = max(len(cells) for _, cells in samples[title])
 
         def padded(row: Row) -> Row:
-            # A worksheet has no ragged rows: it stores no cells past the last value.
+            # A worksheet stores no cells past a row's last value, so short rows are not errors.
             return row[0], (row[1] + [""] * width)[:width]
 
         layout = find_layout([padded(row) for row in samples[title]], self)

@@ -1,4 +1,4 @@
-"""What TMX and XLIFF share: streaming XML safely, inline codes and language tags."""
+"""Code common to TMX and XLIFF: streaming XML safely, inline codes and language tags."""
 
 from collections.abc import Collection, Iterable, Iterator
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder
@@ -7,7 +7,7 @@ from xml.parsers.expat import ErrorString
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser
 
-from corpusmill.corpora.lines import MAX_ROW_CHARACTERS, ROW_TOO_LONG, decoded
+from corpusmill.corpora.lines import MAX_ROW_CHARACTERS, ROW_TOO_LONG, text_blocks
 from corpusmill.corpora.reader import Reader
 
 XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
@@ -17,7 +17,7 @@ Unit = tuple[int, Element, list[Element]]
 
 
 class _UnitBuilder(TreeBuilder):
-    """Hands over each unit when it ends and keeps no finished element outside one."""
+    """Collects each translation unit as it ends, and drops other elements to bound memory."""
 
     def __init__(self, reader: Reader, root: str, tags: Collection[str]) -> None:
         super().__init__()
@@ -67,8 +67,8 @@ def units(reader: Reader, root: str, tags: Collection[str]) -> Iterator[Unit]:
     builder = _UnitBuilder(reader, root, tags)
     file, encoding = reader.file, reader.options.encoding
     try:
-        # XML states its own encoding, unless the recipe knows better.
-        for block in decoded(file, encoding) if encoding else file.blocks():
+        # The parser uses the encoding that the XML declares, unless the recipe sets one.
+        for block in text_blocks(file, encoding) if encoding else file.blocks():
             builder.parser.feed(block)
             yield from builder.finished
             builder.finished.clear()
