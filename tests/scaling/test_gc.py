@@ -58,7 +58,7 @@ def gc(store, **options):
 
 
 def held(store):
-    return {item.name for item in store.backend.survey() if item.kind == "artifacts"}
+    return {item.name for item in store.backend.list_items() if item.kind == "artifacts"}
 
 
 def recipe_in(folder, rows, corpus="things", **settings):
@@ -192,7 +192,7 @@ def test_a_library_call_s_result_is_safe_for_the_grace_period(store, monkeypatch
     monkeypatch.setattr(users, "GRACE_SECONDS", 0)
     gc(store)
     assert not held(store)
-    assert not store.backend.survey()
+    assert not store.backend.list_items()
 
 
 def test_a_result_that_gc_has_just_doomed_is_not_handed_out(store):

@@ -234,7 +234,7 @@ def test_a_wrong_setting_is_named(monkeypatch, name, value, words):
 
 
 def test_a_server_that_never_answers_is_given_up(monkeypatch):
-    monkeypatch.setattr(bucket, "FIRST_PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(bucket, "FIRST_CONTACT_SECONDS", 0.5)
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_ports(1)[0]}")
     with pytest.raises(RunError, match="does not answer"):
         Store.from_environment()

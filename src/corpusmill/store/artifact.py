@@ -1,4 +1,4 @@
-"""An immutable folder, and the manifest that vouches for every byte in it."""
+"""An artifact: an immutable folder, with a manifest that lists the digest of each file."""
 
 import json
 import os
@@ -20,27 +20,27 @@ class DamagedArtifactError(Exception):
 
 
 class MissingArtifactError(DamagedArtifactError):
-    """Nothing of it is there."""
+    """The artifact does not exist at all."""
 
 
 class Manifest(NamedTuple):
     key: Mapping[str, Any]
     files: dict[str, str]
     shares: list[str]
-    """The names of the artifacts, such as each shard's, that spare work when it is built again."""
+    """The names of its sub-artifacts, such as each shard's result, which a rebuild can reuse."""
 
     @classmethod
-    def parse(cls, content: bytes, place: object) -> Self:
+    def parse(cls, content: bytes, location: object) -> Self:
         try:
             found = json.loads(content)
             if (version := found["format"]) != FORMAT_VERSION:
                 raise RunError(
-                    f"{place} has store format {version}, and this release reads format "
+                    f"{location} has store format {version}, and this release reads format "
                     f"{FORMAT_VERSION}. Upgrade corpusmill, or use another store."
                 )
             files = dict(found["files"])
             if any(Path(name).is_absolute() or ".." in Path(name).parts for name in files):
-                raise ValueError("a file lies outside the folder")
+                raise ValueError("a file is outside the folder")
             return cls(found["key"], files, list(found.get("shares", ())))
         except (ValueError, KeyError, TypeError) as error:
             raise DamagedArtifactError(f"{MANIFEST} is damaged") from error
@@ -49,16 +49,16 @@ class Manifest(NamedTuple):
 @dataclass(frozen=True)
 class Artifact:
     path: Path
-    """Where its files belong on this machine, which is also what `Store.open` takes.
+    """Its local folder, which is also what `Store.open` takes.
 
-    From an object store they arrive only on demand: read through `folder`, `fetch` or `read_json`.
+    Files from S3 are downloaded on demand, so read through `folder`, `fetch` or `read_json`.
     """
     files: Mapping[str, str]
     """The SHA-256 of each file, by its relative path, in sorted order."""
 
     @classmethod
     def of(cls, folder: Path) -> "Artifact":
-        """A folder as it stands now."""
+        """Hash the files that are in a folder now."""
         files = (path for path in folder.rglob("*") if path.is_file())
         names = sorted(path.relative_to(folder).as_posix() for path in files)
         return Artifact(folder, {name: digest_file(folder / name) for name in names})
@@ -80,8 +80,8 @@ class Artifact:
                 if digest_file(folder / name) != digest:
                     raise DamagedArtifactError(f"{name} is damaged")
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
-            fault = DamagedArtifactError if folder.exists() else MissingArtifactError
-            raise fault(f"{Path(error.filename).relative_to(folder)} is missing") from None
+            error_type = DamagedArtifactError if folder.exists() else MissingArtifactError
+            raise error_type(f"{Path(error.filename).relative_to(folder)} is missing") from None
         return Artifact(folder, files)
 
     @property
@@ -91,25 +91,25 @@ class Artifact:
 
     @property
     def folder(self) -> Path:
-        """`path`, with all the files in it."""
+        """`path`, after downloading all files if the store is remote."""
         return self.path
 
-    def fetch(self, part: str) -> Path:
-        """One file or sub-folder, for which nothing else is downloaded."""
-        return self.path / part
+    def fetch(self, name: str) -> Path:
+        """The local path of one file or subfolder. Nothing else is downloaded."""
+        return self.path / name
 
-    def under(self, *parts: str) -> dict[str, str]:
+    def under(self, *paths: str) -> dict[str, str]:
         """The digests of the named files, and of the files in the named sub-folders."""
-        folders = tuple(f"{part}/" for part in parts)
+        folders = tuple(f"{path}/" for path in paths)
         return {
             name: digest
             for name, digest in self.files.items()
-            if name in parts or name.startswith(folders)
+            if name in paths or name.startswith(folders)
         }
 
-    def digest(self, *parts: str) -> str:
-        """A digest of some parts, or of all. Keys take only the parts that a step reads."""
-        return digest_json(self.under(*parts) if parts else self.files)
+    def digest(self, *paths: str) -> str:
+        """A digest of the named files and subfolders, or of all files if none is named."""
+        return digest_json(self.under(*paths) if paths else self.files)
 
     def read_json(self, name: str) -> Any:
         return json.loads(self.fetch(name).read_bytes())
@@ -121,7 +121,7 @@ def write_json(path: Path, value: object) -> None:
 
 
 def link_or_copy(source: Path, target: Path) -> None:
-    """Share a file between two artifacts; neither is ever written again."""
+    """Hard-link a file if possible. That is safe because artifacts are never modified."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         os.link(source, target)

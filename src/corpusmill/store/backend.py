@@ -1,4 +1,4 @@
-"""What a store needs from the disk or the object store that it lies on."""
+"""The interface between the store and its storage: a local folder or an S3 bucket."""
 
 import json
 import logging
@@ -19,25 +19,29 @@ logger = logging.getLogger(__name__)
 _RECORD_FORMAT = 1
 _SWEEPING = "sweeping"
 _ID = "[0-9a-f]{32}"
-_OUR_NAMES = re.compile(
+_STORE_PATHS = re.compile(
     rf"(artifacts|used)/[^/]+/{_ID}(/manifest\.json)?|checkpoints/{_ID}(/.+)?|blobs/{_ID}{_ID}"
     rf"|(uploads/|users/user-){_ID}|attempts/(.+-\w{{8}}|(discarded-)?{_ID})"
 )
 
 
 class Item(NamedTuple):
-    """Something that is kept or freed as a whole."""
+    """A unit that gc keeps or deletes as a whole. An attempt is an uncommitted build."""
 
     kind: Literal["artifacts", "checkpoints", "attempts"]
     name: str
     used: float
+    """When it was last written or used."""
     contents: Mapping[str, int]
-    """The size of each file, under a name that is equal wherever the same storage is shared."""
+    """The size of each file by inode or object name, so that shared files count once."""
     manifest: Manifest | None = None
 
 
 class StorageBackend(ABC):
-    """Artifacts go by STEP/KEY, records by their path. All times are by the medium's own clock."""
+    """Holds artifacts, named STEP/KEY, and records: small files, named by their relative path.
+
+    All times come from the storage's clock, which may differ from this machine's.
+    """
 
     location: str
     root: Path
@@ -52,55 +56,52 @@ class StorageBackend(ABC):
 
     @abstractmethod
     def write(self, record: str, content: bytes) -> None:
-        """Whole or not at all."""
+        """Write a record atomically."""
 
     @abstractmethod
     def remove(self, record: str) -> None: ...
 
     @abstractmethod
     def records(self, folder: str) -> dict[str, float]:
-        """When each was last written."""
+        """The modification time of each record in a folder."""
 
     @abstractmethod
     def lock(self, name: str) -> AbstractContextManager[None]: ...
 
     @abstractmethod
-    def is_held(self, name: str, silence: float) -> bool:
-        """Where that cannot be seen, a holder is taken for dead after `silence` seconds."""
+    def is_held(self, name: str, expiry: float) -> bool:
+        """Whether a lock is held. One on S3 expires `expiry` seconds after its last renewal."""
 
     @abstractmethod
-    def stamp(self, name: str) -> None:
+    def touch(self, name: str) -> None:
         """Record that an artifact is being used now."""
 
     @abstractmethod
     def open(self, name: str) -> Artifact:
-        """Raises DamagedArtifactError unless it is whole."""
+        """Raises DamagedArtifactError if a file is missing or changed."""
 
     @abstractmethod
     def commit(self, name: str, sealed: Artifact, *, replace: bool) -> Artifact:
-        """Publish a sealed folder, whole or not at all. A loser adopts the winner."""
+        """Commit atomically. If another process committed first, return its artifact."""
 
     @abstractmethod
     def has_checkpoint(self, key_digest: str) -> bool: ...
 
-    @abstractmethod
     def push_checkpoint(self, checkpoint: Artifact) -> None:
-        """Make a checkpoint in `Store.checkpoints` known to other machines."""
+        """Upload a checkpoint. This and the next two do nothing for a local store."""
 
-    @abstractmethod
     def pull_checkpoint(self, checkpoints: Path) -> None:
-        """Bring the newest whole one, whichever machine wrote it, into this folder."""
+        """Download the newest complete checkpoint into this folder."""
 
-    @abstractmethod
     def drop_checkpoints(self, key_digest: str) -> None:
-        """Remove what was pushed."""
+        """Delete the uploaded checkpoints."""
 
     @abstractmethod
-    def survey(self) -> list[Item]: ...
+    def list_items(self) -> list[Item]: ...
 
     @abstractmethod
     def free(self, items: Sequence[Item], contents: Collection[str]) -> None:
-        """Remove `items`, and those of their `contents` that nothing else shares."""
+        """Delete `items`. `contents` names those of their files that no kept item also has."""
 
     def find(self, name: str) -> Artifact | None:
         with suppress(DamagedArtifactError):
@@ -108,17 +109,15 @@ class StorageBackend(ABC):
         return None
 
     def claim(self, name: str) -> None:
-        """Comes before a use. Either a sweep sees our stamp, or we see its flag and wait."""
-        self.stamp(name)
-        self.wait_for_sweep()
-
-    def wait_for_sweep(self) -> None:
+        """Mark the artifact as in use, then wait for any running gc, so gc cannot delete it."""
+        self.touch(name)
         if self.read(_SWEEPING) is not None:
             with self.lock("gc"):
-                self.remove(_SWEEPING)  # A sweep that was killed has left it.
+                self.remove(_SWEEPING)  # A gc that was killed leaves its flag behind.
 
     @contextmanager
     def sweeping(self) -> Iterator[None]:
+        """Hold the gc lock, and set the flag that makes `claim` wait."""
         with self.lock("gc"):
             self.write(_SWEEPING, b"")
             try:
@@ -137,16 +136,16 @@ class StorageBackend(ABC):
         self.write(record, json.dumps({"format": _RECORD_FORMAT, **fields}).encode())
 
 
-def is_ours(name: str) -> bool:
+def is_store_path(name: str) -> bool:
     """A store may share its folder or bucket with other things, which gc must not touch."""
-    return _OUR_NAMES.fullmatch(name) is not None
+    return _STORE_PATHS.fullmatch(name) is not None
 
 
-def say_waiting(lock: str) -> None:
+def log_waiting(lock: str) -> None:
     logger.info("Waiting for another run that is working on %s.", lock)
 
 
-def manifest_or_none(content: bytes | None, place: object) -> Manifest | None:
+def manifest_or_none(content: bytes | None, location: object) -> Manifest | None:
     with suppress(DamagedArtifactError):
-        return Manifest.parse(content or b"", place)
+        return Manifest.parse(content or b"", location)
     return None

@@ -1,96 +1,93 @@
-"""This machine's copies of an object store's files, of which the least recently used give way."""
+"""The local cache of an S3 store's files. The least recently used artifacts are evicted."""
 
 import os
 import shutil
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from corpusmill.store.artifact import MANIFEST, Artifact
 from corpusmill.store.disk import Disk
 from corpusmill.store.room import reporting_full_disk
-from corpusmill.store.users import present_users, using
+from corpusmill.store.users import active_users, registered_user
 from corpusmill.utils.digests import digest_file
 from corpusmill.utils.errors import InputError
 
 Download = Callable[[str, Path], None]
-"""Writes the file that has a digest to a path, and checks it."""
+"""Downloads the file with the given digest to a path, and verifies it."""
 
 _LIMIT = "CORPUSMILL_CACHE_GB"
 _DEFAULT_GB = 20
-_TRIMS_PER_FILLING = 10
+_TRIM_AFTER_FRACTION = 0.1
 
 
 class Cache(Disk):
-    """Laid out as a store on a disk. `blobs/` links each file under its digest too, so that
+    """Has the layout of a local store. `blobs/` also links each file under its digest, so that
     artifacts with equal files share one download."""
 
     def __init__(self, root: Path) -> None:
         super().__init__(root)
-        self._added = float("inf")  # So that each process trims before it first adds.
+        self._added = float("inf")  # Makes each process trim when it first adds a file.
         self._adding = threading.Lock()
 
-    def provide(self, name: str, manifest: bytes, fill: Callable[[Path], object]) -> None:
-        """Have `fill` put files into the folder of the artifact that has this manifest."""
-        with reporting_full_disk(self.root), using(self, "a library call", linger=True):
+    @contextmanager
+    def folder_for(self, name: str, manifest: bytes) -> Iterator[Path]:
+        """The artifact's local folder, protected from eviction while files are added."""
+        with reporting_full_disk(self.root), registered_user(self, "a library call", linger=True):
             self.claim(name)
             record = f"artifacts/{name}/{MANIFEST}"
             if (known := self.read(record)) != manifest:
                 if known is not None:  # It was computed again, by force or after damage.
                     self._discard(self.root / "artifacts" / name)
                 self.write(record, manifest)
-            fill(self.root / "artifacts" / name)
+            yield self.root / "artifacts" / name
 
-    def place(self, file: Path, digest: str, download: Download) -> None:
-        if _holds(file, digest):
+    def ensure_file(self, file: Path, digest: str, download: Download) -> None:
+        if _has_digest(file, digest):
             return
         file.parent.mkdir(parents=True, exist_ok=True)
-        draft = self._made("attempts") / uuid.uuid4().hex / "file"
-        draft.parent.mkdir()
+        temporary = self._ensure_folder("attempts") / uuid.uuid4().hex / "file"
+        temporary.parent.mkdir()
         try:
             with suppress(OSError):
-                os.link(self.root / "blobs" / digest, draft)
-            if not _holds(draft, digest):
-                draft.unlink(missing_ok=True)
+                os.link(self.root / "blobs" / digest, temporary)
+            if not _has_digest(temporary, digest):
+                temporary.unlink(missing_ok=True)
                 self.remove(f"blobs/{digest}")
-                download(digest, draft)
-                self._index({draft: digest})
-            draft.replace(file)
+                download(digest, temporary)
+                self._index({temporary: digest})
+            temporary.replace(file)
         finally:
-            shutil.rmtree(draft.parent, ignore_errors=True)
+            shutil.rmtree(temporary.parent, ignore_errors=True)
 
-    def adopt(self, name: str, manifest: bytes, sealed: Artifact) -> None:
-        """Keep what was built here, so that it is not downloaded again."""
-
-        def fill(folder: Path) -> None:
+    def add(self, name: str, manifest: bytes, sealed: Artifact) -> None:
+        """Move an artifact that was built here into the cache, to save downloading it."""
+        with self.folder_for(name, manifest) as folder:
             for file in sealed.files:
                 (folder / file).parent.mkdir(parents=True, exist_ok=True)
                 (sealed.path / file).replace(folder / file)
             self._index({folder / file: digest for file, digest in sealed.files.items()})
 
-        self.provide(name, manifest, fill)
-
     def trim(self, limit: float, *, dry_run: bool = False) -> list[int]:
-        """The bytes freed by each folder that went. What runs on this machine use stays."""
+        """Evict folders not in use until `limit` bytes are left. Returns the bytes each freed."""
         with self.sweeping():
-            horizon = min([self.now(), *(user.since for user in present_users(self))])
-            items = sorted(self.survey(), key=lambda item: item.used)
-            holders = Counter(file for item in items for file in item.contents)
-            excess = (
-                sum({f: size for i in items for f, size in i.contents.items()}.values()) - limit
-            )
-            doomed, freed = [], []
+            cutoff = min([self.now(), *(user.since for user in active_users(self))])
+            items = sorted(self.list_items(), key=lambda item: item.used)
+            links = Counter(file for item in items for file in item.contents)
+            sizes = {file: size for item in items for file, size in item.contents.items()}
+            excess = sum(sizes.values()) - limit
+            garbage, freed = [], []
             for item in items:
-                if item.used < horizon and (excess > 0 or item.kind == "attempts"):
-                    holders.subtract(item.contents.keys())
-                    doomed.append(item)
-                    freed.append(sum(size for f, size in item.contents.items() if not holders[f]))
+                if item.used < cutoff and (excess > 0 or item.kind == "attempts"):
+                    links.subtract(item.contents.keys())
+                    garbage.append(item)
+                    freed.append(sum(sizes[file] for file in item.contents if not links[file]))
                     excess -= freed[-1]
             if not dry_run:
-                self.free(doomed, ())
+                self.free(garbage, ())
                 for blob in self.root.glob("blobs/*"):
                     with suppress(FileNotFoundError):
                         if blob.stat().st_nlink == 1:
@@ -102,16 +99,16 @@ class Cache(Disk):
         for file, digest in new.items():
             with suppress(OSError):  # It is there already, or the disk has no hard links.
                 added += 0 if (self.root / "blobs" / digest).exists() else file.stat().st_size
-                os.link(file, self._made("blobs") / digest)
+                os.link(file, self._ensure_folder("blobs") / digest)
         limit = _limit()
         with self._adding:
             self._added += added
-            if self._added > limit / _TRIMS_PER_FILLING:
+            if self._added > limit * _TRIM_AFTER_FRACTION:
                 self._added = 0
                 self.trim(limit)
 
 
-def _holds(file: Path, digest: str) -> bool:
+def _has_digest(file: Path, digest: str) -> bool:
     with suppress(FileNotFoundError):
         return digest_file(file) == digest
     return False

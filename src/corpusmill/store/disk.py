@@ -1,4 +1,4 @@
-"""The store on a disk."""
+"""The storage backend for a local or mounted folder."""
 
 import os
 import shutil
@@ -10,7 +10,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from corpusmill.store.artifact import MANIFEST, Artifact
-from corpusmill.store.backend import Item, StorageBackend, is_ours, manifest_or_none, say_waiting
+from corpusmill.store.backend import (
+    Item,
+    StorageBackend,
+    is_store_path,
+    log_waiting,
+    manifest_or_none,
+)
 
 
 class Disk(StorageBackend):
@@ -19,8 +25,8 @@ class Disk(StorageBackend):
         self.location = str(root)
 
     def now(self) -> float:
-        # A file system's clock lags ours by a tick, and a file server's may be anywhere.
-        folder = self._made("attempts")
+        # A file system's clock lags ours by a tick, and a file server's can be far off.
+        folder = self._ensure_folder("attempts")
         os.utime(folder)
         return folder.stat().st_mtime
 
@@ -30,12 +36,12 @@ class Disk(StorageBackend):
         return None
 
     def write(self, record: str, content: bytes) -> None:
-        draft = self._made(str(Path(record).parent)) / f".{uuid.uuid4().hex}"
+        temporary = self._ensure_folder(str(Path(record).parent)) / f".{uuid.uuid4().hex}"
         try:
-            draft.write_bytes(content)
-            draft.replace(self.root / record)
+            temporary.write_bytes(content)
+            temporary.replace(self.root / record)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
 
     def remove(self, record: str) -> None:
         (self.root / record).unlink(missing_ok=True)
@@ -49,24 +55,24 @@ class Disk(StorageBackend):
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
-        """An operating-system lock, so it ends with its holder however that one dies."""
-        lock = FileLock(self._made("locks") / name, thread_local=False)
+        """An operating-system lock, which is released even if its holder is killed."""
+        lock = FileLock(self._ensure_folder("locks") / name, thread_local=False)
         try:
             lock.acquire(timeout=5)
         except Timeout:
-            say_waiting(name)
+            log_waiting(name)
             lock.acquire()
         try:
             yield
         finally:
             lock.release()
 
-    def is_held(self, name: str, silence: float) -> bool:
-        with suppress(Timeout), FileLock(self._made("locks") / name, timeout=0):
+    def is_held(self, name: str, expiry: float) -> bool:
+        with suppress(Timeout), FileLock(self._ensure_folder("locks") / name, timeout=0):
             return False
         return True
 
-    def stamp(self, name: str) -> None:
+    def touch(self, name: str) -> None:
         with suppress(FileNotFoundError):
             os.utime(self.root / "artifacts" / name)
 
@@ -86,52 +92,43 @@ class Disk(StorageBackend):
             # Renaming onto a folder that has files fails, which makes this a create-if-absent.
             sealed.path.rename(final)
         except OSError:
-            if winner := self.find(name):
-                return winner
+            if existing := self.find(name):
+                return existing
             raise
         return Artifact(final, sealed.files)
 
     def has_checkpoint(self, key_digest: str) -> bool:
         return any(self.root.glob(f"checkpoints/{key_digest}/step-*"))
 
-    # On a disk, a checkpoint's folder is its place in the store.
-
-    def push_checkpoint(self, checkpoint: Artifact) -> None:
-        pass
-
-    def pull_checkpoint(self, checkpoints: Path) -> None:
-        pass
-
-    def drop_checkpoints(self, key_digest: str) -> None:
-        pass
-
-    def survey(self) -> list[Item]:
+    def list_items(self) -> list[Item]:
         items = []
-        for folder in self._own_folders("artifacts/*/*/"):
+        for folder in self._store_folders("artifacts/*/*/"):
             name = "/".join(folder.parts[-2:])
             manifest = manifest_or_none(self.read(f"artifacts/{name}/{MANIFEST}"), folder)
             items.append(Item("artifacts", name, *_measure(folder), manifest))
         for kind in ("checkpoints", "attempts"):
-            items += [Item(kind, f.name, *_measure(f)) for f in self._own_folders(f"{kind}/*/")]
+            items += [Item(kind, f.name, *_measure(f)) for f in self._store_folders(f"{kind}/*/")]
         return items
 
     def free(self, items: Sequence[Item], contents: Collection[str]) -> None:
-        # In place, which needs no room. What a kill leaves of an artifact is a miss.
+        # Deleting in place works on a full disk. A half-deleted artifact is a cache miss.
         for item in items:
             shutil.rmtree(self.root / item.kind / item.name, ignore_errors=True)
 
-    def _own_folders(self, pattern: str) -> list[Path]:
+    def _store_folders(self, pattern: str) -> list[Path]:
         found = self.root.glob(pattern)
-        return [folder for folder in found if is_ours(folder.relative_to(self.root).as_posix())]
+        return [
+            folder for folder in found if is_store_path(folder.relative_to(self.root).as_posix())
+        ]
 
     def _discard(self, folder: Path) -> None:
-        """Moved away first, so that nobody finds half of it."""
-        bin_ = self._made("attempts") / f"discarded-{uuid.uuid4().hex}"
+        """Delete a folder. It is renamed first, so that no reader sees it half deleted."""
+        trash = self._ensure_folder("attempts") / f"discarded-{uuid.uuid4().hex}"
         with suppress(FileNotFoundError):
-            folder.rename(bin_)
-        shutil.rmtree(bin_, ignore_errors=True)
+            folder.rename(trash)
+        shutil.rmtree(trash, ignore_errors=True)
 
-    def _made(self, folder: str) -> Path:
+    def _ensure_folder(self, folder: str) -> Path:
         (self.root / folder).mkdir(parents=True, exist_ok=True)
         return self.root / folder
 
@@ -146,5 +143,5 @@ def _measure(top: Path) -> tuple[float, dict[str, int]]:
                 used = max(used, status.st_mtime)
                 if name != ".":
                     sizes[str(status.st_ino)] = status.st_size
-    # One that was renamed under our hands is at work.
+    # A folder that vanished was just renamed by a running commit, so treat it as in use.
     return used or float("inf"), sizes

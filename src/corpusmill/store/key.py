@@ -1,4 +1,4 @@
-"""What identifies a piece of work, and how two such identities differ."""
+"""Cache keys, and explanations of how two keys differ."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ from corpusmill.utils.environment import release_of
 
 @dataclass(frozen=True)
 class Key:
-    """All that can change a step's output. Paths, times and hardware stay out."""
+    """Everything that can change a step's output. Paths, times and hardware are left out."""
 
     step: str
     version: int
@@ -21,11 +21,11 @@ class Key:
     inputs: Mapping[str, str] = field(default_factory=dict)
     """Content digests, each under a phrase that completes "... changed"."""
     files: Sequence[tuple[str, str]] = ()
-    """The (path, digest) of the user's files, in order. The path serves only to explain."""
+    """The (path, digest) of the user's files, in order. Paths are only for messages."""
     libraries: Sequence[str] = ()
     """Distributions whose version can change the output."""
     checkpoint_keys: Sequence["Key"] = ()
-    """Where the work's checkpoints lie, if not under this key. New ones go under the first."""
+    """The keys of the step's checkpoints, if not this key. New ones go under the first."""
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -87,23 +87,19 @@ def _file_changes(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> Iterato
 def _value_changes(name: str, before: Any, after: Any) -> Iterator[str]:
     if isinstance(before, dict) and isinstance(after, dict):
         for inner in {**after, **before}:
-            # A unit's options stand directly under its name in the recipe.
+            # A recipe has no "settings" level: a transform's options are right under its name.
             dotted = name if inner == "settings" else f"{name}.{inner}".removeprefix(".")
             yield from _value_changes(dotted, before.get(inner), after.get(inner))
-    elif _same_units(before, after):
-        for old_unit, new_unit in zip(before, after, strict=True):
-            yield from _value_changes(f"{name}.{new_unit['name']}", old_unit, new_unit)
+    elif _names(before) and _names(before) == _names(after):
+        for old_item, new_item in zip(before, after, strict=True):
+            yield from _value_changes(f"{name}.{new_item['name']}", old_item, new_item)
     elif before != after:
         old, new = (json.dumps(value, ensure_ascii=False) for value in (before, after))
         yield f"{name} went from {old} to {new}" if len(old + new) < 80 else f"{name} changed"
 
 
-def _same_units(before: Any, after: Any) -> bool:
-    """Whether both are lists of the same named units, such as transforms."""
-
-    def names(units: Any) -> list[Any] | None:
-        if isinstance(units, list) and all(isinstance(u, dict) and "name" in u for u in units):
-            return [unit["name"] for unit in units]
-        return None
-
-    return names(before) is not None and names(before) == names(after)
+def _names(value: Any) -> list[Any]:
+    """The names in a list of named items, such as transforms. Empty for any other value."""
+    if isinstance(value, list) and all(isinstance(item, dict) and "name" in item for item in value):
+        return [item["name"] for item in value]
+    return []

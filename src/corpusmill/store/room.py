@@ -9,14 +9,14 @@ from pathlib import Path
 
 from corpusmill.utils.errors import InputError, RunError
 
-_WORDS = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT)))
-_NEXT_TO_NOTHING_BYTES = 1 << 20
+_DISK_FULL_MESSAGES = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT)))
+_MIN_FREE_BYTES = 1 << 20
 
 
 class DiskFullError(RunError):
-    def __init__(self, place: object) -> None:
+    def __init__(self, folder: Path) -> None:
         super().__init__(
-            f"The disk that holds {place} is full. Make room, for example with `corpusmill gc`, "
+            f"The disk that holds {folder} is full. Make room, for example with `corpusmill gc`, "
             "and run again: the finished steps and checkpoints are kept."
         )
 
@@ -25,14 +25,14 @@ class DiskFullError(RunError):
 def reporting_full_disk(root: Path) -> Iterator[None]:
     try:
         yield
-    except (InputError, DiskFullError):  # An InputError may quote those words from a corpus.
+    except (InputError, DiskFullError):  # An InputError may quote a corpus.
         raise
     except Exception as error:
-        if any(words in str(error) for words in _WORDS):
+        if any(message in str(error) for message in _DISK_FULL_MESSAGES):
             file = Path(str(getattr(error, "filename", None) or root))
             raise DiskFullError(root if file.is_relative_to(root) else file.parent) from error
         # torch does not say why a write failed, and the trainer's log is on the same disk.
         with suppress(OSError):
-            if shutil.disk_usage(root).free < _NEXT_TO_NOTHING_BYTES:
+            if shutil.disk_usage(root).free < _MIN_FREE_BYTES:
                 raise DiskFullError(root) from error
         raise

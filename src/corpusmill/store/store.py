@@ -1,4 +1,4 @@
-"""Finding, building and committing artifacts, wherever the store lies."""
+"""Finding, building and committing artifacts, on any storage backend."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from corpusmill.store.backend import StorageBackend
 from corpusmill.store.disk import Disk
 from corpusmill.store.key import Key
 from corpusmill.store.room import reporting_full_disk
-from corpusmill.store.users import using
+from corpusmill.store.users import registered_user
 from corpusmill.utils.digests import digest_json
 from corpusmill.utils.environment import home
 from corpusmill.utils.errors import InputError, require_extra
@@ -35,18 +35,15 @@ class Store:
 
     @contextmanager
     def in_use(self, name: str = "a run", *, linger: bool = False) -> Iterator[None]:
-        """Wrap a whole run in this, and `corpusmill gc` takes nothing from under it.
+        """Protect a run's artifacts from `corpusmill gc`, which reports the run as `name`.
 
-        While the block lasts, gc keeps all that any process on any machine has found, opened or
-        built since it began, so a run's other workers need no block of their own. `name` is what
-        gc calls the run. Blocks may nest, and the protection ends with a killed process.
-
-        `ensure`, `attempt` and every step open a block by themselves, with `linger`: outside
-        any other block, their results stay safe for ten more minutes.
+        While the block lasts, gc keeps whatever any process on any machine has used since it
+        began, so a run's other workers need no block of their own. Blocks may nest. With `linger`,
+        as in `ensure` and `attempt`, the protection lasts ten minutes past the outermost block.
         """
         with reporting_full_disk(self.root), ExitStack() as stack:
             for backend in filter(None, (self.backend, self.backend.cache)):
-                stack.enter_context(using(backend, name, linger=linger))
+                stack.enter_context(registered_user(backend, name, linger=linger))
             yield
 
     def folder(self, key: Key) -> Path:
@@ -58,89 +55,89 @@ class Store:
         return self.root / "checkpoints" / (key.checkpoint_keys or [key])[0].digest
 
     def has_checkpoint(self, key: Key) -> bool:
-        """Whether work on `key` would go on from a checkpoint, on any machine."""
-        return any(
-            self.backend.has_checkpoint(each.digest) for each in key.checkpoint_keys or [key]
-        )
+        """Whether work on `key` would resume from a checkpoint, on any machine."""
+        keys = key.checkpoint_keys or [key]
+        return any(self.backend.has_checkpoint(each.digest) for each in keys)
 
     def find(self, key: Key) -> Artifact | None:
         """The artifact under `key`. One whose files are missing or damaged is a miss."""
         return self.find_by_digest(key.step, key.digest)
 
     def find_by_digest(self, step: str, key_digest: str) -> Artifact | None:
-        self.backend.claim(name := f"{step}/{key_digest}")
+        name = f"{step}/{key_digest}"
+        self.backend.claim(name)
         return self.backend.find(name)
 
     def open(self, path: str) -> Artifact:
-        """The artifact that a process with this store, on any machine, had in the folder `path`."""
+        """Open an artifact by its `path`, which may come from another machine with this store."""
         self.backend.claim(name := "/".join(Path(path).parts[-2:]))
         return self.backend.open(name)
 
     def ensure(
         self, key: Key, build: Build, *, force: bool = False, shares: Collection[str] = ()
     ) -> tuple[Artifact, bool]:
-        """The artifact under `key`, and whether `build` had to fill a folder to get it.
+        """Return the artifact under `key`, building it if needed, and whether it was built.
 
-        gc keeps the artifacts named in `shares` as long as this one. `build` may add to them.
+        gc keeps the sub-artifacts named in `shares` as long as this one. `build` may add to them.
         """
-        with self._at_work():
+        with self._protected():
             if (found := self.find(key)) and not force:
                 return found, False
-            with self.lock(label := _label(key)):
+            with self.lock(name := _lock_name(key)):
                 if not force and (found := self.find(key)):
                     return found, False
-                # Whoever left these held the lock before us, so is dead.
-                for attempt in self.root.glob(f"attempts/{label}-*"):
+                # We hold the lock, so these are left over from a process that died.
+                for attempt in self.root.glob(f"attempts/{name}-*"):
                     shutil.rmtree(attempt, ignore_errors=True)
                 return self._build(key, build, force, shares), True
 
     def ensure_sub_artifact(
         self, key: Key, build: Build, *, force: bool = False, shares: Collection[str] = ()
     ) -> Artifact:
-        """`ensure` for the small parts of a step, which are not worth a lock each."""
-        with self._at_work():
+        """`ensure` without a lock, for small results within a step such as one shard's."""
+        with self._protected():
             found = self.find(key)
             return found if found and not force else self._build(key, build, force, shares)
 
     @contextmanager
     def attempt(self, name: str) -> Iterator[Path]:
         """An empty folder on the store's file system, removed unless it gets committed."""
-        with self._at_work():
-            (attempts := self.root / "attempts").mkdir(parents=True, exist_ok=True)
-            with (
-                tempfile.TemporaryDirectory(prefix=f"{name}-", dir=attempts) as private,
-                reporting_full_disk(self.root),  # Before the clearing up makes room again.
-            ):
-                folder = Path(private) / "output"
+        with self._protected():
+            attempts = self.root / "attempts"
+            attempts.mkdir(parents=True, exist_ok=True)
+            private = tempfile.TemporaryDirectory(prefix=f"{name}-", dir=attempts)
+            # The check for a full disk must come before the cleanup, which frees space.
+            with private, reporting_full_disk(self.root):
+                folder = Path(private.name) / "output"
                 folder.mkdir()
                 yield folder
 
     def commit(
         self, key: Key, folder: Path, *, replace: bool = False, shares: Collection[str] = ()
     ) -> Artifact:
-        """Seal `folder` and publish it, whole or not at all. A loser adopts the winner."""
-        with self._at_work():
+        """Commit `folder` atomically. If another process committed first, return its artifact."""
+        with self._protected():
             sealed = Artifact.seal(folder, key.description, shares)
             return self.backend.commit(key.name, sealed, replace=replace)
 
     def lock(self, name: str) -> AbstractContextManager[None]:
-        """Excludes others on every machine that has this store. It ends with its holder."""
+        """A lock across all machines that use this store. It is released if its holder dies."""
         return self.backend.lock(name)
 
     def read_note(self, *subject: str) -> Any:
-        """What `write_note` last kept about `subject`, or None. No result depends on a note."""
-        return (self.backend.read_fields(_note(subject)) or {}).get("value")
+        """The value last written for `subject`, or None. Notes never affect a result."""
+        return (self.backend.read_fields(_note_path(subject)) or {}).get("value")
 
     def write_note(self, *subject: str, value: object) -> None:
         with reporting_full_disk(self.root):
-            self.backend.write_fields(_note(subject), subject=subject, value=value)
+            self.backend.write_fields(_note_path(subject), subject=subject, value=value)
 
     def _build(self, key: Key, build: Build, replace: bool, shares: Collection[str]) -> Artifact:
-        with self.attempt(_label(key)) as folder:
+        with self.attempt(_lock_name(key)) as folder:
             build(folder)
             return self.commit(key, folder, replace=replace, shares=shares)
 
-    def _at_work(self) -> AbstractContextManager[None]:
+    def _protected(self) -> AbstractContextManager[None]:
         return self.in_use("a library call", linger=True)
 
 
@@ -153,21 +150,21 @@ def _backend(location: str) -> StorageBackend:
             "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, a server's address into AWS_ENDPOINT_URL."
         )
     settings = frozenset(pair for pair in os.environ.items() if pair[0].startswith("AWS_"))
-    return _connected(location.rstrip("/"), home(), settings)
+    return _s3_backend(location.rstrip("/"), home(), settings)
 
 
 @lru_cache(8)
-def _connected(url: str, own_home: Path, settings: object) -> StorageBackend:
-    """One client for as long as the `settings` that it reads from the environment stay."""
+def _s3_backend(url: str, own_home: Path, settings: object) -> StorageBackend:
+    """Reuse one client. `settings` is only a cache key, so new AWS variables give a new client."""
     require_extra("boto3", "s3", "A store in S3")
     from corpusmill.store.s3 import S3
 
     return S3(url, own_home / "cache")
 
 
-def _label(key: Key) -> str:
+def _lock_name(key: Key) -> str:
     return f"{key.step}-{key.digest}"
 
 
-def _note(subject: tuple[str, ...]) -> str:
+def _note_path(subject: tuple[str, ...]) -> str:
     return f"notes/{digest_json(subject)[:32]}.json"

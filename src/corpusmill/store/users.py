@@ -1,13 +1,12 @@
-"""Who is at work in a store, and since when. All that was used since then must stay."""
+"""The processes that are using a store. gc keeps whatever was used since the oldest began."""
 
 import threading
 import uuid
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
-from corpusmill.store.backend import StorageBackend, is_ours
+from corpusmill.store.backend import StorageBackend, is_store_path
 from corpusmill.utils.errors import RunError
 
 GRACE_SECONDS = 600.0
@@ -18,57 +17,54 @@ class User(NamedTuple):
     since: float
 
 
-class _Presence:
-    """One record for all the threads of this process."""
+class _Registration:
+    """One record and one lock in the store, shared by all threads of this process."""
 
     def __init__(self, backend: StorageBackend, name: str) -> None:
+        self.depth = 0
         self._backend, self._id = backend, f"user-{uuid.uuid4().hex}"
         self._user = User(name, backend.now())
         with ExitStack() as stack:
             stack.callback(backend.remove, f"locks/{self._id}")
             stack.enter_context(backend.lock(self._id))
-            self._write()
+            backend.write_fields(f"users/{self._id}", **self._user._asdict())
             self._held = stack.pop_all()
 
     def end(self, linger: bool) -> None:
         # A record that stays behind expires by itself, so this must not fail a finished run.
         with suppress(OSError, RunError), self._held:
-            if linger:
-                self._write()
+            if linger:  # Rewriting the record restarts its grace period.
+                self._backend.write_fields(f"users/{self._id}", **self._user._asdict())
             else:
                 self._backend.remove(f"users/{self._id}")
 
-    def _write(self) -> None:
-        self._backend.write_fields(f"users/{self._id}", **self._user._asdict())
 
-
-_presences: dict[str, _Presence] = {}
-_depths: Counter[str] = Counter()
+_registrations: dict[str, _Registration] = {}
 _guard = threading.Lock()
 
 
 @contextmanager
-def using(backend: StorageBackend, name: str, *, linger: bool) -> Iterator[None]:
-    """With `linger`, we count as a user for the grace period after the outermost block too."""
-    place = backend.location
+def registered_user(backend: StorageBackend, name: str, *, linger: bool) -> Iterator[None]:
+    """Count as a user during the block, and with `linger` for GRACE_SECONDS after it."""
     with _guard:
-        if not _depths[place]:
-            _presences[place] = _Presence(backend, name)
-        _depths[place] += 1
+        if backend.location not in _registrations:
+            _registrations[backend.location] = _Registration(backend, name)
+        registration = _registrations[backend.location]
+        registration.depth += 1
     try:
         yield
     finally:
         with _guard:
-            _depths[place] -= 1
-            if not _depths[place]:
-                _presences.pop(place).end(linger)
+            registration.depth -= 1
+            if not registration.depth:
+                _registrations.pop(backend.location).end(linger)
 
 
-def present_users(backend: StorageBackend) -> list[User]:
-    """Also clears away the records of those that are gone."""
+def active_users(backend: StorageBackend) -> list[User]:
+    """The users that are running or within their grace period. Deletes the others' records."""
     now, users = backend.now(), []
     for record, written in backend.records("users").items():
-        if not is_ours(record):
+        if not is_store_path(record):
             continue
         lock = record.removeprefix("users/")
         if written > now - GRACE_SECONDS or backend.is_held(lock, GRACE_SECONDS):
