@@ -1,4 +1,4 @@
-"""Hashes of rows. Hold-out splits rest on them, so they must never change."""
+"""Hashes of rows. Hold-out splits depend on them, so they must never change."""
 
 from collections.abc import Sequence
 
@@ -9,11 +9,11 @@ from xxhash import xxh3_64_intdigest
 
 
 def row_hashes(rows: pa.Table, columns: Sequence[str]) -> np.ndarray:
-    """XXH3 of each row's values in `columns`, as uint64. Column names play no part."""
+    """XXH3 of each row's values in `columns`, as uint64. Column names are not hashed."""
     if not rows.num_rows:
         return np.empty(0, np.uint64)
-    spelled = _concatenate(*(_spell(rows[name].combine_chunks()) for name in columns))
-    return np.fromiter(map(xxh3_64_intdigest, spelled.to_pylist()), np.uint64, len(spelled))
+    encoded = _concatenate(*(_encode(rows[name].combine_chunks()) for name in columns))
+    return np.fromiter(map(xxh3_64_intdigest, encoded.to_pylist()), np.uint64, len(encoded))
 
 
 def table_hashes(rows: pa.Table) -> np.ndarray:
@@ -21,30 +21,30 @@ def table_hashes(rows: pa.Table) -> np.ndarray:
     return row_hashes(rows, rows.column_names)
 
 
-def _spell(values: pa.Array) -> pa.Array:
-    """Bytes that tell where they end: `5:hello`, `2[1:a1:b`, `-7;`, or `~` for a null."""
+def _encode(values: pa.Array) -> pa.Array:
+    """Encode each value unambiguously: `5:hello`, `2[1:a1:b`, `-7;`, or `~` for a null."""
     kind = values.type
     if pa.types.is_dictionary(kind):
-        return _spell(values.dictionary_decode())
+        return _encode(values.dictionary_decode())
     if pa.types.is_null(kind):
-        spelled = values.cast(pa.large_binary())
+        encoded = values.cast(pa.large_binary())
     elif pa.types.is_struct(kind):
         fields = (pc.struct_field(values, name) for name in sorted(field.name for field in kind))
-        spelled = pc.if_else(values.is_valid(), _concatenate(*map(_spell, fields)), None)
+        encoded = pc.if_else(values.is_valid(), _concatenate(*map(_encode, fields)), None)
     elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
         sizes = pc.list_value_length(values)
         offsets = np.append(0, sizes.fill_null(0).to_numpy().cumsum())
-        items = pa.LargeListArray.from_arrays(offsets, _spell(values.flatten()))
-        spelled = _concatenate(_digits(sizes), b"[", pc.binary_join(items, _bytes(b"")))
+        items = pa.LargeListArray.from_arrays(offsets, _encode(values.flatten()))
+        encoded = _concatenate(_digits(sizes), b"[", pc.binary_join(items, _bytes(b"")))
     elif pa.types.is_floating(kind):
-        # The bits, because the shortest decimal form is a library's choice.
-        spelled = _concatenate(_digits(values.cast(pa.float64()).view(pa.int64())), b".")
+        # Encode the bits, because decimal formatting can differ between library versions.
+        encoded = _concatenate(_digits(values.cast(pa.float64()).view(pa.int64())), b".")
     elif pa.types.is_integer(kind) or pa.types.is_boolean(kind):
-        spelled = _concatenate(_digits(values), b";")
+        encoded = _concatenate(_digits(values), b";")
     else:
         data = values.cast(pa.large_binary())
-        spelled = _concatenate(_digits(pc.binary_length(data)), b":", data)
-    return spelled.fill_null(_bytes(b"~"))
+        encoded = _concatenate(_digits(pc.binary_length(data)), b":", data)
+    return encoded.fill_null(_bytes(b"~"))
 
 
 def _bytes(value: bytes) -> pa.Scalar:

@@ -9,12 +9,12 @@ from corpusmill.store import Artifact
 
 DESCRIPTION = "data.json"
 AS_READ = "valid-as-read"
-"""The folder of the validation rows before the transforms, on which a sweep ranks."""
+"""The folder of the validation rows before the transforms, which a sweep scores."""
 
 
 @dataclass(frozen=True)
 class Shard:
-    """A Parquet file with a column per role. Columns named `_...` are our bookkeeping."""
+    """A Parquet file with a column per role. Columns named `_...` are internal."""
 
     corpus: str
     artifact: Artifact = field(compare=False, repr=False)

@@ -1,4 +1,4 @@
-"""The parts that a row's columns play, whatever the file called them."""
+"""Roles: the standard column names that tasks use, whatever a file calls its columns."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ SOURCE_ROLES = ("text", "text_pair", "question", "context", "source")
 TARGET_ROLES = ("target",)
 
 JOINED_INPUTS = "_inputs"
-"""A column for a row made of several: the `_input` hash of each."""
+"""A column of rows that were joined from several rows: the `_input` hash of each of those."""
 
 
 @dataclass(frozen=True)

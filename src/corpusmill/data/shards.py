@@ -1,4 +1,4 @@
-"""Cutting a stream of rows into shards, and their files."""
+"""Splitting a stream of rows into shards, and reading and writing shard files."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -33,7 +33,7 @@ class RawShard(NamedTuple):
 
 
 def cut(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Shards whose bounds depend only on the rows before them, so growth moves no bound."""
+    """Regroup rows into shards. Appending rows does not move the boundaries of earlier shards."""
     pending: list[pa.Table] = []
     for table in tables:
         pending.append(table)
@@ -53,7 +53,7 @@ def _too_large(tables: list[pa.Table]) -> bool:
 
 
 def digest_rows(rows: pa.Table) -> str:
-    # `take` copies, which leaves behind the neighbours that a slice shares its buffers with.
+    # `take` copies, so that other rows in a slice's shared buffers do not affect the digest.
     batch = rows.take(np.arange(len(rows))).combine_chunks().to_batches()[0]
     digest = hashlib.sha256(batch.schema.serialize())
     digest.update(batch.serialize())
@@ -62,7 +62,7 @@ def digest_rows(rows: pa.Table) -> str:
 
 def write_shard(rows: pa.Table, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    # One chunk, because page bounds follow chunks and equal rows must give equal bytes.
+    # One chunk, because Parquet pages follow chunks and equal rows must give equal bytes.
     pq.write_table(
         rows.combine_chunks(), path, use_dictionary=False, write_statistics=False, compression="lz4"
     )
@@ -87,5 +87,5 @@ def count_rows(path: Path) -> int:
 
 
 def roles_only(rows: pa.Table) -> pa.Table:
-    """The rows without our bookkeeping columns."""
+    """The rows without the internal `_...` columns."""
     return rows.select([name for name in rows.column_names if not name.startswith("_")])

@@ -1,4 +1,4 @@
-"""Dealing more rows than fit in memory into piles on disk."""
+"""Partitioning more rows than fit in memory into buckets on disk."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -11,9 +11,9 @@ import pyarrow as pa
 def partition(
     tables: Iterable[tuple[pa.Table, np.ndarray]], folder: Path
 ) -> Iterator[tuple[int, Iterator[pa.Table]]]:
-    """Each table comes with the number of each row's pile. Yields the piles, lowest first.
+    """Take tables with a bucket number for each row, and yield the buckets in ascending order.
 
-    A pile has its rows in the order that they came in, and is gone once it has been read.
+    A bucket keeps its rows in input order. Its file is deleted once it has been read.
     """
     writers = {}
     with ExitStack() as files:
@@ -24,11 +24,11 @@ def partition(
                 *np.unique(buckets[order], return_index=True, return_counts=True), strict=True
             ):
                 if bucket not in writers:
-                    file = files.enter_context(pa.OSFile(str(folder / f"pile-{bucket}"), "wb"))
+                    file = files.enter_context(pa.OSFile(str(folder / f"{bucket}.arrow"), "wb"))
                     writers[bucket] = files.enter_context(pa.ipc.new_stream(file, table.schema))
                 writers[bucket].write(ordered.slice(start, size))
     for bucket in sorted(writers):
-        yield int(bucket), _read(folder / f"pile-{bucket}")
+        yield int(bucket), _read(folder / f"{bucket}.arrow")
 
 
 def _read(bucket: Path) -> Iterator[pa.Table]:

@@ -1,4 +1,4 @@
-"""Shard work on a Ray cluster. Files travel with it, so nodes need no store and no credentials."""
+"""Shard work on a Ray cluster. Files are sent along, so nodes need no store or credentials."""
 
 import importlib
 import inspect
@@ -12,7 +12,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
@@ -28,20 +28,22 @@ from corpusmill.utils.plugins import plugin_source_digest
 
 logger = logging.getLogger(__name__)
 
-_ALWAYS_ALIKE = ("corpusmill", "numpy", "pyarrow")
+_MUST_MATCH = ("corpusmill", "numpy", "pyarrow")
 _SECONDS_TO_CONNECT = 10
-_LOST_NODES_BORNE = 5
+_NODE_LOSS_RETRIES = 5
 _connecting = threading.Lock()
 
 
-class _Parcel(NamedTuple):
+class _Payload(NamedTuple):
     call: bytes
     files: dict[str, bytes]
     versions: dict[str, str | None]
-    """Of each library, and the source's digest of each `module:Class`."""
+    """The version of each library, and the source digest of each plug-in (`module:Class`)."""
 
 
-class _Packer(pickle.Pickler):
+class _FilePickler(pickle.Pickler):
+    """Collects the file behind every Path that it pickles."""
+
     def __init__(self) -> None:
         super().__init__(buffer := io.BytesIO())
         self.buffer = buffer
@@ -50,13 +52,13 @@ class _Packer(pickle.Pickler):
     def persistent_id(self, value: object) -> str | None:
         if not isinstance(value, Path):
             return None
-        # By content, so that a node's loaded subword models serve the next shard too.
+        # Named by content, so that a node can reuse a loaded subword model for the next shard.
         name = f"{digest_file(value)}/{value.name}"
         self.files[name] = value.read_bytes()
         return name
 
 
-class _Unpacker(pickle.Unpickler):
+class _FileUnpickler(pickle.Unpickler):
     def persistent_load(self, name: str) -> Path:
         return _node_folder() / name
 
@@ -65,7 +67,7 @@ def cluster_cores(address: str) -> int:
     return int(_connected(address).cluster_resources().get("CPU", 0))
 
 
-def fill_on_node(
+def run_on_node(
     address: str,
     work: Callable[..., object],
     folder: Path,
@@ -73,18 +75,18 @@ def fill_on_node(
     plugins: Sequence[type],
     libraries: Sequence[str],
 ) -> None:
-    ray, packer = _connected(address), _Packer()
-    packer.dump((work, arguments))
-    versions: dict[str, str | None] = {n: release_of(n) for n in (*_ALWAYS_ALIKE, *libraries)}
+    ray, pickler = _connected(address), _FilePickler()
+    pickler.dump((work, arguments))
+    versions: dict[str, str | None] = {n: release_of(n) for n in (*_MUST_MATCH, *libraries)}
     for plugin in plugins:
         versions[f"{plugin.__module__}:{plugin.__qualname__}"] = plugin_source_digest(plugin)
-        # A module of one file travels, as it does with an exported model.
+        # A single-file module is sent along, as it is with an exported model.
         source, module = Path(inspect.getfile(plugin)), plugin.__module__
         if source.stem == module or module.startswith("shipped_transform_"):
-            packer.files[f"{module}.py"] = source.read_bytes()
+            pickler.files[f"{module}.py"] = source.read_bytes()
     try:
-        parcel = _Parcel(packer.buffer.getvalue(), packer.files, versions)
-        node, outcome = ray.get(_remote_function().remote(parcel))
+        payload = _Payload(pickler.buffer.getvalue(), pickler.files, versions)
+        node, outcome = ray.get(_remote_function().remote(payload))
     except ray.exceptions.RayError as error:
         raise RunError(f"Work on the Ray cluster at {address} failed: {error}") from None
     if isinstance(outcome, str):
@@ -98,25 +100,25 @@ def _connected(address: str) -> Any:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     import ray
 
-    with _connecting, ThreadPoolExecutor(1) as aside:
+    with _connecting, ThreadPoolExecutor(1) as pool:
         if not ray.is_initialized():
             check_reachable(address)
-            # From the main thread, Ray would take SIGTERM away from the flow.
-            with _joining(address):
-                aside.submit(ray.init, address, log_to_driver=False, logging_level="ERROR").result()
+            # Called from the main thread, ray.init would replace the flow's SIGTERM handler.
+            with _connection_errors(address):
+                pool.submit(ray.init, address, log_to_driver=False, logging_level="ERROR").result()
     return ray
 
 
 def check_reachable(address: str) -> None:
     """Fails at once on a closed port, which Ray itself keeps trying for many minutes."""
-    with _joining(address):
-        place = urlsplit(address if "://" in address else f"//{address}")
-        if place.port:
-            socket.create_connection((place.hostname, place.port), _SECONDS_TO_CONNECT).close()
+    with _connection_errors(address):
+        url = urlsplit(address if "://" in address else f"//{address}")
+        if url.port:
+            socket.create_connection((url.hostname, url.port), _SECONDS_TO_CONNECT).close()
 
 
 @contextmanager
-def _joining(address: str) -> Iterator[None]:
+def _connection_errors(address: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
@@ -130,47 +132,48 @@ def _joining(address: str) -> Iterator[None]:
 def _remote_function() -> Any:
     import ray
 
-    return ray.remote(max_retries=_LOST_NODES_BORNE, scheduling_strategy="SPREAD")(_work_on_node)
+    return ray.remote(max_retries=_NODE_LOSS_RETRIES, scheduling_strategy="SPREAD")(_work_on_node)
 
 
-def _work_on_node(parcel: _Parcel) -> tuple[str, dict[str, bytes] | str]:
-    """The node's id, and the files that were written or the words of an InputError."""
+def _work_on_node(payload: _Payload) -> tuple[str, dict[str, bytes] | str]:
+    """The node's id, and the files that were written or the message of an InputError."""
     import ray
 
     node = ray.get_runtime_context().get_node_id()
-    with ExitStack() as stack:
-        stack.callback(rmtree, _node_folder())
-        (output := _node_folder() / "output").mkdir(parents=True)
-        _write(parcel.files, _node_folder())
-        try:
-            _require_same(parcel.versions)
-            work, arguments = _Unpacker(io.BytesIO(parcel.call)).load()
-            work(output, *arguments)
-        except InputError as error:
-            return node, str(error)
+    output = _node_folder() / "output"
+    try:
+        output.mkdir(parents=True)
+        _write(payload.files, _node_folder())
+        _check_versions(payload.versions)
+        work, arguments = _FileUnpickler(io.BytesIO(payload.call)).load()
+        work(output, *arguments)
         files = (path for path in output.rglob("*") if path.is_file())
         return node, {path.relative_to(output).as_posix(): path.read_bytes() for path in files}
+    except InputError as error:
+        return node, str(error)
+    finally:
+        rmtree(_node_folder())
 
 
-def _require_same(versions: dict[str, str | None]) -> None:
-    """Else what another version computed would be stored under this one's key."""
+def _check_versions(versions: dict[str, str | None]) -> None:
+    """Refuse other versions, whose results would be stored under this version's key."""
     importlib.invalidate_caches()
     for name, wanted in versions.items():
         try:
             found = plugin_source_digest(resolve_name(name)) if ":" in name else release_of(name)
-            fault = "" if found == wanted else f"has another version of {name}"
+            problem = "" if found == wanted else f"has another version of {name}"
         except (ImportError, AttributeError) as error:
-            fault = f"cannot load {name}: {error}"
-        if fault:
+            problem = f"cannot load {name}: {error}"
+        if problem:
             raise InputError(
-                f"The Ray node {socket.gethostname()} {fault}. "
+                f"The Ray node {socket.gethostname()} {problem}. "
                 "Install the same packages on every node as on this machine."
             )
 
 
 @cache
 def _node_folder() -> Path:
-    """This worker process's own, filled anew for each shard."""
+    """This worker process's scratch folder, which is refilled for each shard."""
     folder = Path(tempfile.mkdtemp(prefix="corpusmill-")) / "shard"
     sys.path.insert(0, str(folder))
     return folder

@@ -14,27 +14,27 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 RAY_ADDRESS = "CORPUSMILL_RAY_ADDRESS"
-# Each holds a shard's input and output in this process's memory.
-_MOST_IN_FLIGHT = 64
+# Each item in flight holds a shard's input and output in this process's memory.
+_MAX_IN_FLIGHT = 64
 
 
 def map_shards(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map` in order, with few items in flight so that memory stays bounded.
 
     Threads suffice: Arrow, SentencePiece and hashing all release the interpreter lock, and with a
-    cluster the threads only wait for what `work` has farmed out.
+    cluster the threads only wait for the nodes.
     """
-    width = usable_cores()
+    threads = usable_cores()
     if address := os.environ.get(RAY_ADDRESS):
         from corpusmill.executors.cluster import cluster_cores
 
-        # Twice, so that a core has its next shard while the last one is being stored.
-        width = min(max(width, 2 * cluster_cores(address)), _MOST_IN_FLIGHT)
-    with ThreadPoolExecutor(width) as pool:
+        # Two per core, so that a core has its next shard while the last one is being stored.
+        threads = min(max(threads, 2 * cluster_cores(address)), _MAX_IN_FLIGHT)
+    with ThreadPoolExecutor(threads) as pool:
         in_flight: deque[Future[Result]] = deque()
         for item in items:
             in_flight.append(pool.submit(copy_context().run, work, item))
-            if len(in_flight) > width:
+            if len(in_flight) > threads:
                 yield in_flight.popleft().result()
         while in_flight:
             yield in_flight.popleft().result()
@@ -47,14 +47,14 @@ def farm_out(
     plugins: Sequence[type] = (),
     libraries: Sequence[str] = (),
 ) -> None:
-    """`work(folder, *arguments)`: here, or on a node of the cluster.
+    """Call `work(folder, *arguments)` in this process, or on a Ray node if a cluster is set.
 
-    The file of every `Path` within `arguments` travels to the node, and the files written into
-    `folder` travel back. The node must have the same `plugins` and `libraries` as we do.
+    The file of every `Path` within `arguments` is sent to the node, and the files written into
+    `folder` are sent back. The node must have the same versions of `plugins` and `libraries`.
     """
     if address := os.environ.get(RAY_ADDRESS):
-        from corpusmill.executors.cluster import fill_on_node
+        from corpusmill.executors.cluster import run_on_node
 
-        fill_on_node(address, work, folder, arguments, plugins, libraries)
+        run_on_node(address, work, folder, arguments, plugins, libraries)
     else:
         work(folder, *arguments)

@@ -9,10 +9,10 @@ from filelock import FileLock
 
 @contextmanager
 def setting_up(database: Path) -> Iterator[None]:
-    """Wraps the code that creates or migrates `database`, for one process at a time.
+    """Lock `database` while the block creates or migrates it.
 
     Neither tool creates its tables in one transaction, so a kill during the first start would
-    leave a file that never opens again. Such a file holds no runs yet, and is begun anew.
+    leave a file that never opens again. Such a file holds no runs yet, so it is deleted.
     """
     database.parent.mkdir(parents=True, exist_ok=True)
     unfinished = database.with_suffix(".unfinished")

@@ -11,10 +11,10 @@ from pathlib import Path
 from corpusmill.utils.environment import home
 from corpusmill.utils.errors import RunError
 
-# File systems stamp times as coarsely as this, so a younger file could change unseen.
+# File timestamps can be this coarse, so a younger file could change and keep its timestamp.
 _SETTLING_NS = 2_000_000_000
 # Below this size, hashing is no slower than looking the digest up.
-_WORTH_REMEMBERING_BYTES = 1 << 17
+_MIN_CACHED_BYTES = 1 << 17
 
 
 def digest_bytes(data: bytes) -> str:
@@ -26,41 +26,34 @@ def digest_json(value: object) -> str:
 
 
 def digest_file(path: Path) -> str:
-    """SHA-256 of a file, remembered for as long as the file provably has not been written.
-
-    The proof is the inode's change time, which every write moves and no program can set back.
-    """
-    status = path.stat()
-    if status.st_size < _WORTH_REMEMBERING_BYTES:
+    """SHA-256 of a file, cached until its ctime changes. Unlike mtime, that cannot be set back."""
+    if path.stat().st_size < _MIN_CACHED_BYTES:
         return digest_bytes(path.read_bytes())
-    stamp = _stamp(status)
-    memo = home() / "digests" / digest_bytes(os.fsencode(path.absolute()))
+    stamp = stamp_of(path)
+    cache_file = home() / "digests" / digest_bytes(os.fsencode(path.absolute()))
     with suppress(OSError, UnicodeDecodeError):
-        remembered = memo.read_text()
-        if remembered.startswith(stamp) and len(remembered) == len(stamp) + 64:
-            return remembered.removeprefix(stamp)
-    settled = time.time_ns() - status.st_ctime_ns > _SETTLING_NS
+        cached = cache_file.read_text()
+        if cached.startswith(stamp) and len(cached) == len(stamp) + 64:
+            return cached.removeprefix(stamp)
+    settled = time.time_ns() - path.stat().st_ctime_ns > _SETTLING_NS
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    # A digest that was taken during a write may be of bytes that the file never held.
+    # Do not cache a digest that was computed while the file was being written.
     if settled and stamp_of(path) == stamp:
         with suppress(OSError):
-            memo.parent.mkdir(parents=True, exist_ok=True)
-            memo.write_text(stamp + digest)
+            cache_file.parent.mkdir(parents=True, exist_ok=True)
+            cache_file.write_text(stamp + digest)
     return digest
 
 
 def stamp_of(path: Path) -> str:
-    """A text that changes whenever the file is written, even with the bytes that it had."""
-    return _stamp(path.stat())
-
-
-def _stamp(status: os.stat_result) -> str:
+    """A string that changes whenever the file is written, even with the same bytes."""
+    status = path.stat()
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} "
 
 
 class FileWatch:
-    """Start one before the files are digested, and `check` it before their results are stored."""
+    """Detects writes. Create it before hashing the files, and `check` before storing results."""
 
     def __init__(self, files: Iterable[Path] = ()) -> None:
         self._stamps = {file: stamp_of(file) for file in files}

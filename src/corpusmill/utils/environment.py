@@ -1,4 +1,4 @@
-"""Where state lives, and how our own processes are set up."""
+"""The home folder, and settings for our own processes."""
 
 import atexit
 import gc
@@ -23,14 +23,14 @@ def silence_telemetry() -> None:
 
 
 def collect_garbage_rarely() -> None:
-    """For our own processes. Prefect, MLflow and torch import millions of objects that never die,
-    and walking them again and again, and once more at exit, takes a quarter of a short run."""
+    """Speed up our own processes. Prefect, MLflow and torch import millions of permanent objects,
+    and scanning them during the imports and at exit takes a quarter of a short run."""
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
 
 
 def collect_garbage_as_usual() -> None:
-    """After the imports, whose objects stay out of it."""
+    """Restore the thresholds after the imports, and exempt the imported objects from scans."""
     gc.freeze()
     gc.set_threshold(*_USUAL_THRESHOLDS)
 
@@ -48,5 +48,5 @@ def usable_cores() -> int:
 
 @cache
 def release_of(distribution: str) -> str:
-    # The local part, as in 2.13.0+cpu, describes the hardware that a build is for.
+    # The local version, as in 2.13.0+cpu, describes the hardware that a build is for.
     return metadata.version(distribution).partition("+")[0]

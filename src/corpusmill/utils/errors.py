@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """The recipe or the data is at fault: exit status 2, no traceback, never retried."""
+    """The recipe or the data is wrong: exit status 2, no traceback, never retried."""
 
     @classmethod
     def at(cls, file: object, line: int | None, problem: str) -> "InputError":
-        """`problem` says what is wrong and then how to cure it."""
+        """`problem` says what is wrong and then how to fix it."""
         return cls(f"{file}: {problem}" if line is None else f"{file}, line {line}: {problem}")
 
 
@@ -19,7 +19,7 @@ class OutOfScopeError(InputError):
 
 
 class RunError(RuntimeError):
-    """A failure that may pass, whose message says all there is: exit status 1, retried."""
+    """A failure that may be temporary: exit status 1, no traceback, retried."""
 
 
 def suggest(unknown: str, known: Iterable[str]) -> str:

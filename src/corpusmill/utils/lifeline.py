@@ -5,13 +5,14 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 
 def start_child(module: str, *arguments: str, **options: Any) -> "subprocess.Popen[str]":
     """Run `python -m module`, which must call `die_with_parent` first.
 
-    It gets its own session, so that Ctrl-C reaches only the parent, which then ends it in order.
+    It gets its own session, so that Ctrl-C reaches only the parent, which then stops it cleanly.
     """
     environment = {
         **options.pop("env", os.environ),
@@ -28,27 +29,26 @@ def start_child(module: str, *arguments: str, **options: Any) -> "subprocess.Pop
     )
 
 
-def die_with_parent(last_act: Callable[[], object] = lambda: None) -> None:
-    """Standard input is a pipe that only the parent holds open; even SIGKILL closes it."""
+def die_with_parent(cleanup: Callable[[], object] = lambda: None) -> None:
+    """Exit when standard input closes. Only the parent holds that pipe; even SIGKILL closes it."""
 
     def wait() -> None:
         while os.read(0, 1024):
             pass
         try:
-            last_act()
+            cleanup()
         finally:
             os._exit(1)
 
     threading.Thread(target=wait, daemon=True).start()
 
 
-def end_child(child: "subprocess.Popen[str]", patience_seconds: float) -> None:
+def end_child(child: "subprocess.Popen[str]", timeout_seconds: float) -> None:
     """Ask the child to end, and kill it if it does not."""
     child.terminate()
     try:
-        child.wait(patience_seconds)
-    except subprocess.TimeoutExpired:
-        pass
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(timeout_seconds)
     finally:
         child.kill()
         child.wait()

@@ -1,14 +1,14 @@
-"""The servers that we start on this machine: serving them, finding them and reaching them."""
+"""Helpers to run and find the local Prefect and MLflow servers (the "stack")."""
 
-import fcntl
 import json
 import os
 import socket
 import sys
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import IO, Any, NamedTuple
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NamedTuple
+
+from filelock import BaseFileLock, FileLock, Timeout
 
 from corpusmill.utils.environment import home
 from corpusmill.utils.errors import RunError
@@ -16,11 +16,10 @@ from corpusmill.utils.errors import RunError
 HOST = "127.0.0.1"
 
 _RECORD = "stack.json"
-_RECORD_FORMAT = 1
 
 
 class Addresses(NamedTuple):
-    """Where the pages of `corpusmill up` are."""
+    """The URLs of the servers that `corpusmill up` runs."""
 
     prefect: str
     mlflow: str | None
@@ -29,39 +28,30 @@ class Addresses(NamedTuple):
 
 def running_stack() -> Addresses | None:
     """The addresses of the `corpusmill up` that serves this home, if one is running and ready."""
-    try:
-        with (home() / _RECORD).open() as record:
-            # A record that is not locked has outlived its stack.
-            if _lock(record, fcntl.LOCK_SH):
-                return None
-            content = json.load(record)
-    except (FileNotFoundError, ValueError):
+    if not (home() / _RECORD).exists():
         return None
-    return Addresses(content["prefect"], content["mlflow"])
+    with _guard(), suppress(Timeout), _stack_lock():
+        return None  # The lock was free, so the record is from a stack that has ended.
+    return _read_addresses()
 
 
 @contextmanager
-def only_stack() -> Iterator[Callable[[Addresses], None]]:
-    """Claims the home for one stack, and gives the function that announces it as ready."""
-    home().mkdir(parents=True, exist_ok=True)
-    with (home() / _RECORD).open("a") as record:
-        deadline = time.monotonic() + 1  # A reader holds the lock for an instant.
-        while not _lock(record, fcntl.LOCK_EX):
-            if time.monotonic() > deadline:
-                where = f", at {other.prefect}" if (other := running_stack()) else ""
-                raise RunError(f"`corpusmill up` is already running for {home()}{where}.")
-            time.sleep(0.05)
-        record.truncate(0)
-
-        def announce(addresses: Addresses) -> None:
-            json.dump({"format": _RECORD_FORMAT, **addresses._asdict()}, record)
-            record.flush()
-
-        yield announce
+def only_stack() -> Iterator[Callable[[Addresses], object]]:
+    """Lock the home folder for one stack. Yields the function that announces it as ready."""
+    record = home() / _RECORD
+    with ExitStack() as held:
+        with _guard():
+            try:
+                held.enter_context(_stack_lock())
+            except Timeout:
+                where = f", at {other.prefect}" if (other := _read_addresses()) else ""
+                raise RunError(f"`corpusmill up` is already running for {home()}{where}.") from None
+            record.unlink(missing_ok=True)
+        yield lambda addresses: record.write_text(json.dumps({"format": 1, **addresses._asdict()}))
 
 
 def no_proxy() -> dict[str, str]:
-    """An environment variable to set: a proxy cannot reach this machine's loopback."""
+    """The `no_proxy` variable with our host added, because a proxy cannot reach loopback."""
     listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     if listed and (listed == "*" or HOST in listed.split(",")):
         return {"no_proxy": listed}
@@ -76,9 +66,18 @@ def serve(app: Any) -> None:
     uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
 
 
-def _lock(file: IO[str], mode: int) -> bool:
-    try:
-        fcntl.flock(file, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+def _stack_lock() -> BaseFileLock:
+    """Held for as long as a stack runs."""
+    return FileLock(home() / "stack.lock", timeout=0)
+
+
+def _guard() -> BaseFileLock:
+    """Held while trying `_stack_lock`, so that another process's try never looks like a stack."""
+    return FileLock(home() / "stack-guard.lock")
+
+
+def _read_addresses() -> Addresses | None:
+    with suppress(FileNotFoundError, ValueError):  # The stack is still starting.
+        content = json.loads((home() / _RECORD).read_text())
+        return Addresses(content["prefect"], content["mlflow"])
+    return None

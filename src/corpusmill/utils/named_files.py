@@ -1,4 +1,4 @@
-"""Files that a plug-in's settings name: finding them, and standing something else in for them."""
+"""Finding and replacing the file names in a plug-in's settings."""
 
 import copy
 import dataclasses
@@ -17,10 +17,10 @@ Name = str | Path
 
 
 def locate(value: Any, folder: Path) -> Any:
-    """`value` with every file name in it made absolute, however deep it lies.
+    """`value` with every file name in it made absolute, at any depth.
 
-    A Path must name a file. A text names one if it is written like a path, with a folder or an
-    extension, and the file exists. So a plain word stays as it is.
+    A Path must name a file. A string names one if it has a folder or an extension and the file
+    exists. Any other string, a plain word, stays as it is.
     """
 
     def absolute(name: Name) -> Name:
@@ -48,20 +48,20 @@ def files_in(value: Any) -> list[Name]:
     ]
 
 
-def replace_files(dumped: Any, stand_ins: Mapping[str, str]) -> Any:
-    """JSON values, with each file name that is in `stand_ins` replaced."""
-    return _replace_names(dumped, lambda name: stand_ins.get(str(name), name))
+def replace_files(dumped: Any, replacements: Mapping[str, str]) -> Any:
+    """JSON values, with each file name that is in `replacements` replaced."""
+    return _replace_names(dumped, lambda name: replacements.get(str(name), name))
 
 
 def files_behind_words(value: Any, plugin: type) -> list[Path]:
-    """Files that a plug-in finds if it opens a plain word, beside its module or as it is."""
+    """Files named by a plain word in `value`, beside the plug-in or in the working directory."""
     folders = dict.fromkeys([Path(inspect.getfile(plugin)).absolute().parent, Path.cwd()])
     words = [name for name in _names_in(value) if isinstance(name, str) and _is_plain_word(name)]
     return [folder / word for word in words for folder in folders if _is_file(folder / word)]
 
 
 def digests_behind_words(value: Any, plugin: type) -> dict[str, Any]:
-    """An addition to a key, which is empty unless a plain word equals a file's name."""
+    """Cache key entries for the files that plain words name. Empty if there are none."""
     found = sorted({(file.name, digest_file(file)) for file in files_behind_words(value, plugin)})
     return {"files named by words": found} if found else {}
 
@@ -71,18 +71,18 @@ def _is_plain_word(text: str) -> bool:
 
 
 def _is_file(name: Name) -> bool:
-    # Unlike Path.is_file, this bears a text that is too long to be a name.
+    # Unlike Path.is_file, this accepts a string that is too long to be a name.
     return os.path.isfile(name)  # noqa: PTH113
 
 
 def _names_in(value: Any) -> list[Name]:
     found: list[Name] = []
 
-    def note(name: Name) -> Name:
+    def collect(name: Name) -> Name:
         found.append(name)
         return name
 
-    _replace_names(value, note)
+    _replace_names(value, collect)
     return found
 
 

@@ -12,18 +12,18 @@ from typing import Generic, TypeVar
 from corpusmill.utils.digests import digest_bytes
 from corpusmill.utils.errors import InputError, suggest
 
-Unit = TypeVar("Unit")
+Plugin = TypeVar("Plugin")
 
 _digest_when_loaded: dict[type, str] = {}
 
 
-class Registry(Generic[Unit]):
+class Registry(Generic[Plugin]):
     """Names for subclasses of `base`: built in, from entry points, or written `module:Class`.
 
-    Built-in units are given as `module:Class` too, so that only those in use are imported.
+    Built-in classes are given as `module:Class` too, so that only those in use are imported.
     """
 
-    def __init__(self, kind: str, base: type[Unit], built_in: Mapping[str, str]) -> None:
+    def __init__(self, kind: str, base: type[Plugin], built_in: Mapping[str, str]) -> None:
         self._kind = kind
         self._base = base
         self._built_in = built_in
@@ -42,7 +42,7 @@ class Registry(Generic[Unit]):
     def names(self) -> list[str]:
         return list(self._targets)
 
-    def find(self, name: str) -> type[Unit]:
+    def find(self, name: str) -> type[Plugin]:
         target = name if ":" in name else self._targets.get(name)
         if target is None:
             raise InputError(f"Unknown {self._kind} '{name}'. {suggest(name, self._targets)}")
@@ -62,24 +62,24 @@ class Registry(Generic[Unit]):
         return found
 
 
-def plugin_source_digest(unit: type) -> str | None:
+def plugin_source_digest(plugin: type) -> str | None:
     """A digest of the modules that define a plug-in class and its bases; None for our own.
 
-    Our own units carry a version number instead, so that a reworded comment rebuilds nothing.
+    Our own classes carry a version number instead, so that a reworded comment rebuilds nothing.
     """
-    if unit.__module__.startswith("corpusmill."):
+    if plugin.__module__.startswith("corpusmill."):
         return None
     foreign = {
         base.__module__
-        for base in unit.__mro__
+        for base in plugin.__mro__
         if base.__module__.split(".")[0] not in {"corpusmill", "pydantic", *sys.stdlib_module_names}
     }
     files = [Path(inspect.getfile(sys.modules[module])) for module in sorted(foreign)]
     digest = digest_bytes(b"\0".join(file.read_bytes() for file in files))
-    # Else the old code's output would be stored under the new code's key.
-    if _digest_when_loaded.setdefault(unit, digest) != digest:
+    # Otherwise the old code's output would be stored under the new code's key.
+    if _digest_when_loaded.setdefault(plugin, digest) != digest:
         raise InputError(
-            f"The source of {unit.__module__}:{unit.__name__} changed after it was imported. "
+            f"The source of {plugin.__module__}:{plugin.__name__} changed after it was imported. "
             "Run the command again, or in a notebook reload the module."
         )
     return digest

@@ -1,4 +1,4 @@
-"""Telling URLs from paths, and keeping their secrets out of messages, logs and MLflow."""
+"""Recognizing URLs, and keeping their secrets out of messages, logs and MLflow."""
 
 import re
 from typing import Any
