@@ -57,7 +57,7 @@ def test_all_errors_come_together_with_line_and_nearest_key(load):
     with pytest.raises(InputError) as raised:
         load(text + "transforms: [dedup]")
     message = str(raised.value)
-    assert "has 5 faults" in message
+    assert "has 5 errors" in message
     assert "line 2, task: Unknown task 'seq2sec'. Did you mean 'seq2seq'?" in message
     assert "line 7, train.epoch: Unknown key. Did you mean 'epochs'?" in message
     assert "line 8, train.steps: " in message

@@ -105,7 +105,7 @@ def test_values_are_yaml_and_every_combination_is_a_variant(tmp_path, tiny_bert)
 @pytest.mark.parametrize(
     ("varied", "expected"),
     [
-        (["train.steps=5,0"], "With train.steps=0: .* has 1 fault"),
+        (["train.steps=5,0"], "With train.steps=0: .* has 1 error"),
         (["data.things.train=rows.csv,gone.csv"], "With data.things.train=gone.csv"),
         (["seed"], "write it as key=value,value"),
         (["seed=1,[2"], "write it as key=value,value"),

@@ -14,6 +14,7 @@ from transforms.running import S, T, draws, noised, pipe, prepared, table
 from xxhash import xxh3_64_intdigest
 
 from corpusmill.data.hashing import row_hashes
+from corpusmill.transforms import TextTransform
 from corpusmill.transforms.base import REGISTRY, parse_transform
 from corpusmill.transforms.pipe import Pipe
 from corpusmill.utils.errors import InputError
@@ -225,3 +226,14 @@ def test_rows_hash_alike_only_when_they_are_alike(values):
     hashes = row_hashes(rows, "abc").tolist()
     assert len(set(hashes)) == len(set(values))
     assert row_hashes(rows.slice(1), "abc").tolist() == hashes[1:]
+
+
+def test_an_option_may_be_called_errors():
+    class Ascii(TextTransform):
+        errors: str = "ignore"
+
+        def change(self, text):
+            return text.encode("ascii", self.errors).decode()
+
+    prepared = Pipe([Ascii()], "rows").prepare(pa.table({"text": ["café"]}))
+    assert prepared.rows["text"].to_pylist() == ["caf"]

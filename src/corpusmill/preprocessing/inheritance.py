@@ -109,7 +109,7 @@ def _usable(items: list[_Listed], recipe: Recipe, base: _Export) -> list[_Listed
         return items
     usable = []
     for item in items:
-        if errors := item.transform.errors(recipe.objective.roles.allowed, []):
+        if errors := item.transform.usage_errors(recipe.objective.roles.allowed, []):
             name, why = name_of(item.transform), errors[0].partition(". ")[0]
             logger.warning("%s is used without its transform '%s': it %s.", base.label, name, why)
         else:

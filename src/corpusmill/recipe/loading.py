@@ -60,7 +60,7 @@ def _validate(content: Mapping[str, Any], folder: Path, origin: str, text: str) 
     except ValidationError as error:
         document = YAML().load(text)
         lines = "\n".join(_describe(detail, document) for detail in error.errors()).splitlines()
-        count = "1 fault" if len(lines) == 1 else f"{len(lines)} faults"
+        count = "1 error" if len(lines) == 1 else f"{len(lines)} errors"
         raise InputError("\n  ".join([f"{origin} has {count}:", *lines])) from None
 
 

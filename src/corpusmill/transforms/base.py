@@ -131,7 +131,7 @@ class Transform(Settings):
         """The special tokens that it writes on the "source" or "target" side."""
         return []
 
-    def errors(self, roles: Sequence[str], earlier: Sequence["Transform"]) -> list[str]:
+    def usage_errors(self, roles: Sequence[str], earlier: Sequence["Transform"]) -> list[str]:
         """Why it cannot run on rows with these roles, or after the `earlier` transforms."""
         if broken := [role for role in self.breaks if role in roles]:
             what = "answer offsets" if broken[0] == "answers" else broken[0]

@@ -46,7 +46,7 @@ class Docify(Transform):
     def specials(self, side: str) -> list[str]:
         return [_NEWLINE]
 
-    def errors(self, roles: Sequence[str], earlier: Sequence[Transform]) -> list[str]:
+    def usage_errors(self, roles: Sequence[str], earlier: Sequence[Transform]) -> list[str]:
         # A task may allow these two roles without the corpus having them, so `apply` checks them.
         if error := _role_error([r for r in roles if r not in ("features", "messages")]):
             return [error]

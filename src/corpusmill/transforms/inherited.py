@@ -52,7 +52,7 @@ class KeepForTeacher(Transform):
     corpus: str
     """The corpus in the teacher's export whose transforms apply to these rows."""
 
-    def errors(self, roles: Sequence[str], earlier: Sequence[Transform]) -> list[str]:
+    def usage_errors(self, roles: Sequence[str], earlier: Sequence[Transform]) -> list[str]:
         return []
 
     def apply(self, rows: pa.Table, context: Context) -> pa.Table:

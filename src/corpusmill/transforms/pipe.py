@@ -67,7 +67,7 @@ class Pipe:
         return [
             f"The transform '{self.names[index]}' {error}"
             for index, transform in enumerate(self.transforms)
-            for error in transform.errors(roles, self.transforms[:index])
+            for error in transform.usage_errors(roles, self.transforms[:index])
         ]
 
     def fingerprint(self, stage: Literal["fixed", "noise"]) -> list[dict[str, Any]]:

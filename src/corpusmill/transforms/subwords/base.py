@@ -114,8 +114,8 @@ class Subwords(Transform):
     def splits_words(self) -> bool:
         return any(map(self._has_model, SIDES))
 
-    def errors(self, roles: Sequence[str], earlier: Sequence[Transform]) -> list[str]:
-        errors = super().errors(roles, earlier)
+    def usage_errors(self, roles: Sequence[str], earlier: Sequence[Transform]) -> list[str]:
+        errors = super().usage_errors(roles, earlier)
         if not any(map(self._works_on, SIDES)):
             errors.append("has no model. Set subword_model, or src_ and tgt_subword_model.")
         return errors + [
