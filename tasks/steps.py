@@ -17,6 +17,7 @@ from corpusmill.steps.resolve import resolve_job
 from corpusmill.steps.tokenizer import TokenizerStep
 from corpusmill.steps.transform import TransformStep
 from corpusmill.steps.vocab import VocabStep
+from corpusmill.store import Artifact
 from corpusmill.tasks.execution import Ref, artifacts_of, execute, record, retried
 from corpusmill.tasks.links import Owner, attach, link_runs
 from corpusmill.tasks.webhook import notify
@@ -106,8 +107,9 @@ def register_with_card(job: Job, finished: Sequence[Ref]) -> Registered:
     run_id = publisher.run_id
     if not ModelRegistry(job.recipe.name, job.store).find(artifacts["finetune"]):
         # Publish first: after a crash, a retry with other data would get another MLflow run.
-        floor = score_floor(job, artifacts)
-        publisher.publish(artifacts, floor=floor, with_card=has_all_data(job, artifacts))
+        rival, floor = _rival_scores(finished, artifacts), score_floor(job, artifacts)
+        with_card = has_all_data(job, artifacts)
+        publisher.publish(artifacts, rival=rival, floor=floor, with_card=with_card)
     outcome = registering.register(job, artifacts, run_id)
     if outcome.promoted:
         headline = f"Version {outcome.version} is now the {job.recipe.promote.alias}."
@@ -136,7 +138,8 @@ def publish(job: Job, finished: Sequence[Ref], status: str = "FINISHED") -> str:
         report = DataReport(job, data, artifacts.get("vocab"), artifacts.get("tokenizer"))
         attach(job, "data", report.markdown(), "What happened to the data")
     publisher = Publisher(job, *Owner.current(), artifacts, failed=status != "FINISHED")
-    publisher.publish(artifacts, floor=score_floor(job, artifacts))
+    rival, floor = _rival_scores(finished, artifacts), score_floor(job, artifacts)
+    publisher.publish(artifacts, rival=rival, floor=floor)
     tags: dict[str, Any] = {f"state.{ref['name']}": ref["state"] for ref in finished}
     for ref in finished:
         tags |= {k: v for k, v in ref.items() if k in registering.Registration._fields}
@@ -144,3 +147,7 @@ def publish(job: Job, finished: Sequence[Ref], status: str = "FINISHED") -> str:
     link_runs(job, publisher)
     publisher.finish(status)
     return publisher.run_id
+
+
+def _rival_scores(finished: Sequence[Ref], artifacts: dict[str, Artifact]) -> Artifact | None:
+    return next((artifacts[ref["name"]] for ref in finished if "rival" in ref), None)

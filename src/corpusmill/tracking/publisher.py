@@ -75,6 +75,7 @@ class Publisher:
         self,
         artifacts: Mapping[str, Artifact],
         *,
+        rival: Artifact | None = None,
         floor: Artifact | None = None,
         with_card: bool = True,
     ) -> None:
@@ -89,12 +90,11 @@ class Publisher:
             training = artifacts["finetune"].read_json("training.json")
             self.log_curve((point["step"], point["values"]) for point in training.pop("curve"))
             self.tag({f"training.{name}": value for name, value in training.items()})
-        for name, artifact in artifacts.items():
-            if name == "evaluate":
-                self._log_metrics(artifact, "")
-                self._publish_reports(artifact)
-            elif name.startswith("evaluate "):
-                self._log_metrics(artifact, "rival.")
+        if "evaluate" in artifacts:
+            self._log_metrics(artifacts["evaluate"], "")
+            self._publish_reports(artifacts["evaluate"])
+        if rival:
+            self._log_metrics(rival, "rival.")
         if floor:
             self._log_metrics(floor, "floor.")
         if "finetune" in artifacts and with_card:
