@@ -27,6 +27,7 @@ def saved(rows=ROWS, header=("text", "label"), **dialect):
         saved(),
         "\ufeff" + saved(),
         saved().replace("\n", "\r\n"),
+        saved().replace("\n", "\r"),
         saved().rstrip(),
         saved(delimiter=";"),
         saved(delimiter="\t"),
@@ -102,7 +103,6 @@ def test_a_quote_late_in_a_big_file_still_decides(load, write, cell, text):
         ("a.csv", "text,label\na,x\n ,y\n", {"empty": "error"}, "line 3: 'text' is empty"),
         ("a.csv", "text,label\na,x\né,y\n".encode("cp1252"), {}, "line 3: .*`encoding`"),
         ("a.csv", "text,label\n".encode("utf-16-le"), {}, "line 1: .*`encoding`"),
-        ("a.csv", saved().replace("\n", "\r"), {}, "line 1: .*LF or CRLF"),
         ("a.xlsx", "text,label\n", {}, "not a readable workbook"),
     ],
 )

@@ -56,7 +56,6 @@ def test_a_valid_replacement_character_is_not_blamed(load, write):
 @pytest.mark.parametrize(
     ("content", "encoding", "message"),
     [
-        (b"one\rtwo\r", None, "line 1: lines end in CR alone"),
         ("one\n".encode("utf-16-be"), None, "line 1: .*`encoding`"),
         ("one\n".encode("utf-16-le"), "utf-16", "line 1: .*`encoding`"),
         ("one\ntwo\n".encode("utf-16")[:-1], "utf-16", "line 2: .*`encoding`"),

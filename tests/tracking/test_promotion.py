@@ -39,6 +39,7 @@ from corpusmill.transforms import TextTransform
 class Strip(TextTransform):
     endpoint: str = ""
     api_key: str = ""
+    HF_TOKEN: str = ""
 
     def change(self, text):
         return text.strip()
@@ -65,6 +66,7 @@ def models(workshop_home, tiny_bert):
     write_csv(workshop_home / "cherries.csv", [row for row in test if "cherry" in row[0]])
     (workshop_home / "stripping.py").write_text(PLUGIN)
     secrets = {"endpoint": "ftp://me:hunter2@host/", "api_key": "hunter2"}
+    secrets["HF_TOKEN"] = "hunter2"
     training_rows = {
         "good": train,
         "twin": train[::-1],
@@ -227,6 +229,12 @@ def test_a_rollback_pins_the_alias_and_the_withdrawn_model_stays_out_after(mill,
         config.write("\n")
     retrained = mill.offer("good", finetune=Artifact.of(folder))
     assert (retrained.version, retrained.promoted) == (5, False)
+    # And under another cache key, as after a library upgrade.
+    folder = folder.rename(tmp_path / ("0" * 32))
+    with (folder / "model" / "config.json").open("a") as config:
+        config.write("\n")
+    upgraded = mill.offer("good", finetune=Artifact.of(folder))
+    assert not upgraded.promoted and "the data and settings are the same" in upgraded.reason
 
     assert mill.offer("twin").promoted
     assert promote_by_hand(mill.name, 2, "champion", None) == (3, 2, True)

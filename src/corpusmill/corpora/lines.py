@@ -1,4 +1,4 @@
-"""Reading a text file by lines. Only LF or CRLF ends a line: a lone CR or U+2028 is text."""
+"""Reading a text file by lines. In a file that has LF, a lone CR or U+2028 ends no line."""
 
 import codecs
 import io
@@ -20,22 +20,22 @@ _INVALID = "\udcff"
 codecs.register_error("corpusmill.mark", lambda error: (_INVALID, getattr(error, "end", 0)))
 
 
-def text_blocks(file: DataFile, encoding: str | None) -> Iterator[str]:
+def text_blocks(file: DataFile, encoding: str | None, newline: str | None = "\n") -> Iterator[str]:
     """The text without a BOM and with LF for CRLF. A block ends inside a line only if that is
     over the row limit."""
     encoding = encoding or "utf-8"
     with file.stream() as stream:
-        text = io.TextIOWrapper(stream, encoding, newline="\n")
+        text = io.TextIOWrapper(stream, encoding, newline=newline)
         blocks = iter(
             lambda: text.read(_BLOCK_CHARACTERS) + text.readline(MAX_ROW_CHARACTERS + 2), ""
         )
         try:
             first = next(blocks, "").removeprefix("\ufeff")
-            # Both of these decode without an error, and would give wrong rows.
-            if "\0" in first[:2]:  # UTF-16 without a BOM
+            if "\0" in first[:2]:  # UTF-16 without a BOM decodes without an error, to wrong rows.
                 raise _encoding_error(file, 1, encoding)
-            if "\r" in first and "\n" not in first:
-                raise InputError.at(file, 1, "lines end in CR alone. Save it with LF or CRLF.")
+            if "\r" in first and "\n" not in first:  # As Excel saves "CSV (Macintosh)".
+                yield from text_blocks(file, encoding, newline=None)
+                return
             yield from (block.replace("\r\n", "\n") for block in chain([first], blocks) if block)
         except UnicodeError:
             raise _encoding_error(file, _first_invalid_line(file, encoding), encoding) from None

@@ -13,7 +13,7 @@ from corpusmill.steps.base import Inputs
 from corpusmill.steps.evaluate import RivalStep, export_config
 from corpusmill.steps.floor import score_floor
 from corpusmill.tracking.alias import Alias, catch_up
-from corpusmill.tracking.model_card import has_all_data, model_card
+from corpusmill.tracking.model_card import has_all_data, model_card, origin_digest
 from corpusmill.tracking.registry import ModelRegistry
 from corpusmill.tracking.repair import intact
 from corpusmill.tracking.version import Version
@@ -65,7 +65,9 @@ def _add(job: Job, inputs: Inputs, registry: ModelRegistry, run_id: str) -> Vers
     files = champion_checks.rows_by_file(job, inputs["transform"])
     rows = {corpus: sum(counts.values()) for corpus, counts in files.items()}
     card = model_card(job, inputs) if has_all_data(job, inputs) else None
-    return registry.add(inputs["finetune"], run_id, job.recipe.task, rows, card)
+    return registry.add(
+        inputs["finetune"], run_id, job.recipe.task, rows, card, origin_digest(job, inputs)
+    )
 
 
 def _verdict(
@@ -81,7 +83,7 @@ def _verdict(
         obstacles.append(
             f"A rollback has pinned {alias.name}{place}; `{promote} --unpin{option}` ends the pin."
         )
-    if withdrawn := alias.withdrawn_as(inputs["finetune"]):
+    if withdrawn := alias.withdrawn_as(inputs["finetune"], origin_digest(job, inputs)):
         obstacles.append(
             f"The alias was taken from version {withdrawn} by hand, and the data and settings are "
             f"the same. If you want it live, run `{promote} {version.number}{option}`."

@@ -37,10 +37,10 @@ class Alias:
     def pinned(self) -> bool:
         return self._record.pinned
 
-    def withdrawn_as(self, export: Artifact) -> int | None:
-        """The version with these files or this training key that lost the alias by hand, if any."""
-        # The key is needed because on a GPU the same data and settings can give other bytes.
-        digests = short_digests(export.digest(MODEL), export.path.name, export.digest())
+    def withdrawn_as(self, export: Artifact, origin: str | None) -> int | None:
+        """The version that lost the alias by hand and has these files, or data and settings."""
+        # On a GPU, or with other libraries, the same data and settings can give other bytes.
+        digests = short_digests(export.digest(MODEL), export.path.name, export.digest(), origin)
         return next(filter(None, map(self._record.withdrawn.get, digests)), None)
 
     def check_files(self) -> None:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from corpusmill.tracking.connection import connect
 from corpusmill.tracking.registry import ModelRegistry
-from corpusmill.tracking.version import DECISION, Version
+from corpusmill.tracking.version import DECISION, ORIGIN, Version
 
 # Some MLflow servers take only 5,000 characters in a tag.
 _MAX_WITHDRAWN = 150
@@ -23,9 +23,9 @@ class AliasRecord(BaseModel, frozen=True):
     """The version last seen with the alias."""
     pinned: bool = False
     digests: list[str] = []
-    """That version's export digest and training key, shortened."""
+    """That version's export digest, training key and `origin_digest`, shortened."""
     withdrawn: dict[str, int] = {}
-    """The versions that lost the alias by hand, by export digest and training key."""
+    """The versions that lost the alias by hand, by each of those digests."""
     checked: int | None = None
     """The version whose files were last checked for the alias."""
     promoting: int | None = None
@@ -40,7 +40,7 @@ class AliasRecord(BaseModel, frozen=True):
         if to is None:
             changes = {"withdrawn": withdrawn, "checked": None, "promoting": None}
             return self.model_copy(update=changes)
-        digests = short_digests(to.digest, to.key)
+        digests = short_digests(to.digest, to.key, to.tags.get(ORIGIN))
         rolled_back = by_hand and to.original < self.version
         return type(self)(
             version=to.original,

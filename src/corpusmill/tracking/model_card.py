@@ -15,11 +15,12 @@ from corpusmill.recipe.job import Job
 from corpusmill.recipe.pinned_base import PinnedBase
 from corpusmill.store import Artifact
 from corpusmill.store.artifact import MANIFEST
+from corpusmill.utils.digests import digest_json
 from corpusmill.utils.plugins import plugin_source_digest
 from corpusmill.utils.urls import redact_json
 
 MODEL_CARD = "model_card.yaml"
-_SECRET_KEY = re.compile(r"(hub|auth|access|api)_(token|key)$|password|secret")
+_SECRET_KEY = re.compile(r"(?i)(hub|hf|auth|access|api)_?(token|key)$|^token$|password|secret")
 
 
 def public_settings(recipe: Recipe) -> dict[str, Any]:
@@ -29,6 +30,30 @@ def public_settings(recipe: Recipe) -> dict[str, Any]:
 def has_all_data(job: Job, artifacts: Mapping[str, Artifact]) -> bool:
     """Whether every corpus is among the artifacts, so that the card would list all files."""
     return all(f"ingest {corpus}" in artifacts for corpus in job.recipe.data)
+
+
+def origin_digest(job: Job, artifacts: Mapping[str, Artifact]) -> str | None:
+    """A digest of the data and settings behind a model, which no library upgrade changes."""
+    if not has_all_data(job, artifacts):
+        return None
+    ingested = [artifacts[f"ingest {corpus}"] for corpus in job.recipe.data]
+    # Defaults are left out, so that a key which a later release adds changes nothing.
+    settings = job.recipe.model_dump(
+        mode="json", exclude_defaults=True, exclude={"promote", "schedule"}
+    )
+    return digest_json(
+        {
+            "files": [artifact.read_json(MANIFEST)["key"]["files"] for artifact in ingested],
+            "models": [pinned.digest for pinned in (job.base, job.teacher) if pinned],
+            "plugins": dict(_plugins(job)),
+            "settings": settings,
+            # These hold the digests of the files that transforms name.
+            "transforms": [
+                [each["settings"] for each in job.recipe.pipe(corpus).fingerprint("fixed")]
+                for corpus in job.recipe.data
+            ],
+        }
+    )
 
 
 def model_card(job: Job, artifacts: Mapping[str, Artifact]) -> str:

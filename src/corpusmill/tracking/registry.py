@@ -15,7 +15,16 @@ from corpusmill.models.layout import MODEL
 from corpusmill.store import Artifact, Key, Store
 from corpusmill.tracking import card_text
 from corpusmill.tracking.connection import connect, mlflow_failures
-from corpusmill.tracking.version import DECISION, DIGEST, KEY, TASK, VERDICT, Version, not_ours
+from corpusmill.tracking.version import (
+    DECISION,
+    DIGEST,
+    KEY,
+    ORIGIN,
+    TASK,
+    VERDICT,
+    Version,
+    not_ours,
+)
 from corpusmill.tracking.version_files import VersionFiles
 from corpusmill.utils.errors import InputError, suggest
 
@@ -70,7 +79,13 @@ class ModelRegistry:
         return next(reversed(self.versions(DIGEST, export.digest(MODEL))), None)
 
     def add(
-        self, export: Artifact, run_id: str, task: str, rows: Mapping[str, int], card: str | None
+        self,
+        export: Artifact,
+        run_id: str,
+        task: str,
+        rows: Mapping[str, int],
+        card: str | None,
+        origin: str | None,
     ) -> Version:
         """Register a new version. Its files get a folder that no other version uses."""
         digest = export.digest(MODEL)
@@ -82,6 +97,8 @@ class ModelRegistry:
             files = files.beside(digest)
         files.upload(export, card)
         tags = {_FORMAT: "1", DIGEST: digest, KEY: export.path.name, TASK: task}
+        if origin:
+            tags[ORIGIN] = origin
         return self.create(files, run_id, tags | {_ROWS: json.dumps(rows)}, card)
 
     def create(

@@ -8,6 +8,7 @@ from corpusmill.utils.errors import InputError
 
 DIGEST = "corpusmill.digest"
 KEY = "corpusmill.key"
+ORIGIN = "corpusmill.origin"
 TASK = "corpusmill.task"
 COPY_OF = "corpusmill.copy_of"
 VERDICT = "verdict"
