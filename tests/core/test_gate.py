@@ -7,7 +7,7 @@ from corpusmill.config.sections import Promote
 from corpusmill.evaluation.gate import ScoredModel, judge
 from corpusmill.evaluation.results import Result, spread_trained_on
 from corpusmill.evaluation.scores import summarise
-from corpusmill.objectives.common.base import Case
+from corpusmill.objectives.common.scoring import Case
 from corpusmill.objectives.seq2seq import Seq2Seq
 from corpusmill.objectives.text_classification import TextClassification
 

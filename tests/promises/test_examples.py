@@ -24,7 +24,7 @@ from promises.pages import ROOT, blocks, inline_code, section
 import corpusmill
 from corpusmill import corpora, flows, transforms
 from corpusmill.cli.commands import app
-from corpusmill.objectives.common.base import Case
+from corpusmill.objectives.common.scoring import Case
 from corpusmill.steps.preview import preview
 
 HUB_NAMES = ("sentence-transformers/all-MiniLM-L6-v2", "google/bert_uncased_L-2_H-128_A-2")

@@ -12,7 +12,7 @@ import pyarrow as pa
 from corpusmill.data.hashing import row_hashes
 from corpusmill.inference.predictor import Predictor
 from corpusmill.objectives import Objective
-from corpusmill.objectives.common.base import CORPUS, LANGUAGE, Case
+from corpusmill.objectives.common.scoring import CORPUS, LANGUAGE, Case
 from corpusmill.utils.progress import Update
 
 RESULTS = "predictions.jsonl"

@@ -13,8 +13,8 @@ from corpusmill.evaluation.results import (
     units_of,
 )
 from corpusmill.objectives import Objective
-from corpusmill.objectives.common.base import Scorer
 from corpusmill.objectives.common.class_metrics import class_row
+from corpusmill.objectives.common.scoring import Scorer
 from corpusmill.report.content import counted, first_few, shortened, visible
 
 METRICS = "metrics.json"

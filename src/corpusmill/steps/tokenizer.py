@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from corpusmill.data.prepared import PreparedData
 from corpusmill.inference.export_config import ExportConfig
-from corpusmill.objectives.causal_lm import CausalLM
-from corpusmill.objectives.question_answering import QuestionAnswering
+from corpusmill.models.pretrained import load_tokenizer
 from corpusmill.report.tokenizer_checks import check_tokenizer
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.vocab import COUNTS_FILE, SPACES_FILE
@@ -47,9 +46,7 @@ class TokenizerStep(Step):
     @property
     def _counts_held_out_rows(self) -> bool:
         """Whether the report counts the validation and test rows that are too long."""
-        task = self.recipe.objective
-        can_lose_text = task.cuts_long_rows() or issubclass(task, CausalLM | QuestionAnswering)
-        return bool(self.recipe.model) and can_lose_text
+        return bool(self.recipe.model) and self.recipe.objective.can_lose_text
 
     @cached_property
     def _base_export(self) -> ExportConfig | None:
@@ -99,11 +96,9 @@ class TokenizerStep(Step):
             link_or_copy(fitted.folder / name, folder / name)
         report = fitted.read_json(_REPORT)
         if self._counts_held_out_rows:
-            from transformers import AutoTokenizer
-
             from corpusmill.preprocessing.long_rows import LongRows
 
-            tokenizer = AutoTokenizer.from_pretrained(folder / MODEL_TOKENIZER)
+            tokenizer = load_tokenizer(folder / MODEL_TOKENIZER)
             rows = LongRows(self.recipe, PreparedData(inputs["transform"]), tokenizer)
             for split in ("valid", "test"):
                 report["lengths"]["splits"] += rows.count(split, report["lengths"]["max_length"])
@@ -124,9 +119,7 @@ class TokenizerStep(Step):
                 config=recipe.model.config,
                 languages={name: corpus.languages for name, corpus in recipe.data.items()},
             )
-            if issubclass(recipe.objective, CausalLM):
-                # It refuses an encoder, whose tokenizer could not measure the responses.
-                CausalLM({}).model_specs(needs.config.model_type)
+            recipe.objective.check_model_type(needs.config.model_type)
             # The first release exported lengths beyond the model's, and those must stay usable.
             if not (self._base_export and self._base_export.max_length == recipe.model.max_length):
                 refuse_impossible_length(recipe, needs.base, needs.config)

@@ -15,11 +15,7 @@ from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tens
 from corpusmill.objectives.common.defaults import TrainingDefaults, default_max_length
 from corpusmill.objectives.common.labels import SeenLabel
 from corpusmill.objectives.common.overflow import Overflow
-from corpusmill.objectives.common.scoring import CORPUS as CORPUS
-from corpusmill.objectives.common.scoring import LANGUAGE as LANGUAGE
-from corpusmill.objectives.common.scoring import Case as Case
-from corpusmill.objectives.common.scoring import FloorData, TrivialAnswer
-from corpusmill.objectives.common.scoring import Scorer as Scorer
+from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
 from corpusmill.objectives.common.sections import RecipeSections
 from corpusmill.tokenizer.settings import Architecture
 from corpusmill.tokenizer.token_counts import TokenCounter
