@@ -24,7 +24,7 @@ def gc(
     from rich.filesize import decimal
 
     from corpusmill.cli.tables import table
-    from corpusmill.steps.cleaning import collect_garbage
+    from corpusmill.steps.gc import collect_garbage
     from corpusmill.store import Store
 
     store = Store.from_environment()

@@ -114,9 +114,9 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Answer raw text with a model."""
-    from corpusmill.cli.predicting import answer_lines
+    from corpusmill.cli.predicting import predict_lines
 
-    answer_lines(model, file, corpus, as_json)
+    predict_lines(model, file, corpus, as_json)
 
 
 @app.command()

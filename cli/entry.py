@@ -7,7 +7,7 @@ import warnings
 
 from corpusmill.cli.commands import app
 from corpusmill.cli.terminal import print_error, take_over_logging
-from corpusmill.store.room import reporting_full_disk
+from corpusmill.store.disk_full import reporting_full_disk
 from corpusmill.utils.environment import collect_garbage_rarely, home
 from corpusmill.utils.errors import InputError, RunError
 

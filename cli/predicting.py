@@ -18,7 +18,7 @@ from corpusmill.utils.errors import InputError
 _BATCH_LINES = 512
 
 
-def answer_lines(model: str, file: Path | None, corpus: str | None, as_json: bool) -> None:
+def predict_lines(model: str, file: Path | None, corpus: str | None, as_json: bool) -> None:
     predictor = Predictor(find_export(model))
     corpus = predictor.corpus_for(corpus)
     interactive = file is None and sys.stdin.isatty()

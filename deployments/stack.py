@@ -20,7 +20,7 @@ from corpusmill.flows.services import Service
 from corpusmill.utils.databases import setting_up
 from corpusmill.utils.environment import home
 from corpusmill.utils.errors import InputError, RunError
-from corpusmill.utils.loopback import HOST, Addresses, no_proxy, only_stack
+from corpusmill.utils.loopback import HOST, Addresses, lock_stack, no_proxy
 from corpusmill.utils.urls import is_url
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def up(prefect_port: int, mlflow_port: int, ready: Callable[[Addresses], object]
             "that server's pools with `prefect worker start --pool NAME`."
         )
     with ExitStack() as stack:
-        announce = stack.enter_context(only_stack())
+        announce = stack.enter_context(lock_stack())
         prefect = stack.enter_context(_listen(prefect_port, "--prefect-port"))
         mlflow = None
         if not _names_another("MLFLOW_TRACKING_URI", mlflow_port):

@@ -66,12 +66,12 @@ def _ranked(
     if not done:
         kind = InputError if all(isinstance(error, InputError) for error in tried) else RunError
         raise kind(f"Every variant failed. With {variants[0].label}: {tried[0]}")
-    metric, placings = sweeping.rank_variants(done[0][0].job, [run["steps"] for _, run in done])
+    metric, ranking = sweeping.rank_variants(done[0][0].job, [run["steps"] for _, run in done])
     blank = dict.fromkeys(["rank", "score", "interval", "model", "mlflow_run_id", "error"])
     rows = []
-    for place, placing in enumerate(placings, start=1):
-        variant, run = done[placing.position]
-        row = {"rank": place, "score": placing.score, "interval": placing.interval}
+    for place, ranked_model in enumerate(ranking, start=1):
+        variant, run = done[ranked_model.position]
+        row = {"rank": place, "score": ranked_model.score, "interval": ranked_model.interval}
         row |= {key: run[key] for key in ("model", "mlflow_run_id", "steps")}
         rows.append({"values": variant.values, **blank, **row})
     rows += [
@@ -79,11 +79,11 @@ def _ranked(
         for variant, error in pairs
         if isinstance(error, Exception)
     ]
-    winner = done[placings[0].position][0]
+    winner = done[ranking[0].position][0]
     words = [*run_command, *(word for each in winner.overrides for word in ("--set", each))]
     return {
         "metric": metric,
-        "inputs": placings[0].inputs,
+        "inputs": ranking[0].inputs,
         "variants": redact_json(rows),
         "command": shlex.join(map(redact, words)),
     }

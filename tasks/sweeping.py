@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from corpusmill.evaluation.ranking import Placing, rank
+from corpusmill.evaluation.ranking import RankedModel, rank
 from corpusmill.evaluation.reports import as_table
 from corpusmill.evaluation.results import read_results, scored
 from corpusmill.recipe.job import Job
@@ -28,7 +28,7 @@ def validate(job: Job, finished: Sequence[Ref]) -> Ref:
 
 
 @retried(2, run_name="rank")
-def rank_variants(job: Job, variants: Sequence[Sequence[Ref]]) -> tuple[str, list[Placing]]:
+def rank_variants(job: Job, variants: Sequence[Sequence[Ref]]) -> tuple[str, list[RankedModel]]:
     """Return the metric and the ranking by it. Each variant is given as its finished steps."""
     models = []
     for steps in variants:

@@ -5,7 +5,7 @@ import sacrebleu
 
 from corpusmill.config.sections import Promote
 from corpusmill.evaluation.gate import ScoredModel, judge
-from corpusmill.evaluation.results import Result, spread_trained_on
+from corpusmill.evaluation.results import Result, propagate_trained_on
 from corpusmill.evaluation.scores import summarise
 from corpusmill.objectives.common.scoring import Case
 from corpusmill.objectives.seq2seq import Seq2Seq
@@ -94,7 +94,7 @@ def test_a_group_is_one_piece_of_evidence():
 
 def test_a_model_that_trained_on_one_row_of_a_group_is_scored_on_none_of_it():
     rows = [answered(n, True, group=f"{n // 2}", trained_on=n == 0) for n in range(4)]
-    assert [row.trained_on for row in spread_trained_on(rows)] == [True, True, False, False]
+    assert [row.trained_on for row in propagate_trained_on(rows)] == [True, True, False, False]
 
 
 def promotions(challengers, inputs, gain, layout):

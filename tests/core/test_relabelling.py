@@ -76,7 +76,7 @@ def test_a_map_renames_merges_and_drops_in_every_notation(tmp_path, values, sett
     found = Prepared(tmp_path, values, map=MAP, **settings)
     assert found.task_config["classes"] == found.task_config["trained_classes"] == ["a", "z"]
     assert found.gold("train") == found.gold("test") == gold
-    assert found.objective.rename_classes(["B", "c", "d", "a"]) == ["a", "z"]
+    assert found.objective.rename_prediction(["B", "c", "d", "a"]) == ["a", "z"]
     assert {new for new, _ in found.renamed().values()} == {"'a'", "'z'", "dropped"}
 
 
@@ -106,7 +106,7 @@ def test_tags_are_mapped_by_entity_type(tmp_path, row, settings):
     gold = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC", "O"]
     assert found.gold("train") == found.gold("test") == [gold]
     assert sorted(found.objective.trained_classes()) == ["LOC", "PER"]
-    assert found.objective.rename_classes(TAGS) == gold
+    assert found.objective.rename_prediction(TAGS) == gold
     assert list(map(found.objective.rename_class, ["CITY", "MISC", "per"])) == ["LOC", None, "PER"]
 
 

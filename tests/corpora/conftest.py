@@ -5,8 +5,8 @@ import pytest
 
 from corpusmill.config.languages import Languages
 from corpusmill.corpora.options import ReadOptions, Split
-from corpusmill.corpora.parts import resolve
 from corpusmill.corpora.reading import read
+from corpusmill.corpora.sources import resolve
 from corpusmill.data.roles import Roles
 
 TASKS = {

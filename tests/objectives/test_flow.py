@@ -11,7 +11,7 @@ from objectives import toys
 from workshop import FILLERS, TOPICS
 
 from corpusmill import InputError, load_model
-from corpusmill.cli.predicting import answer_lines
+from corpusmill.cli.predicting import predict_lines
 from corpusmill.flows import prefect_server, train
 from corpusmill.tracking.connection import tracking_uri
 
@@ -41,7 +41,7 @@ def run(home, tmp_path, monkeypatch, capsys):
         def command(line, name="input.txt"):
             (tmp_path / name).write_text(line + "\n")
             capsys.readouterr()
-            answer_lines(f"{task}@champion", tmp_path / name, None, as_json=False)
+            predict_lines(f"{task}@champion", tmp_path / name, None, as_json=False)
             return capsys.readouterr().out.removesuffix("\n")
 
         return SimpleNamespace(

@@ -101,7 +101,7 @@ def test_plan_says_what_changed_since_the_stored_run(sample, store):
 
 def test_training_goes_on_from_the_checkpoint(sample, expected):
     [stored] = sample.glob("store/checkpoints/*/")
-    assert checkpoints.newest_whole(stored)[1] == expected["stopped_at"]
+    assert checkpoints.latest_valid(stored)[1] == expected["stopped_at"]
     # Under today's key, which differs from the stored one once a library has been upgraded.
     job = job_of(sample / "project/recipe.yaml", "seed=1")
     key = FinetuneStep(job).key(run_until(job, "tokenizer"))

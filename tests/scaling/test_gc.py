@@ -14,9 +14,9 @@ from workshop import corpusmill, job_of, labelled_rows, wait_for, write_csv, wri
 
 from corpusmill.data import shards
 from corpusmill.recipe.pinned_base import PinnedBase
-from corpusmill.steps import history
+from corpusmill.steps import gc_history
 from corpusmill.steps.base import Step
-from corpusmill.steps.cleaning import collect_garbage
+from corpusmill.steps.gc import collect_garbage
 from corpusmill.steps.order import run_until
 from corpusmill.steps.plan import plan
 from corpusmill.steps.resolve import pin_model
@@ -128,12 +128,12 @@ def test_interrupted_work_stays_until_two_later_trainings_have_finished(store, t
     folder = store.checkpoints(key(0, "finetune"))
     for later in (key(1, "finetune"), key(2, "finetune")):
         assert gc(store).kept["interrupted training"].items == 1
-        assert checkpoints.newest_whole(folder)[1] == 7
+        assert checkpoints.latest_valid(folder)[1] == 7
         assert key(0, "weights").name in held(store)
-        history.record(store, history.Request.of(job.recipe, "finetune", later))
+        gc_history.record(store, gc_history.Request.of(job.recipe, "finetune", later))
         put(store, later)
     assert gc(store).freed["checkpoints"].items == 1
-    assert checkpoints.newest_whole(folder) is None
+    assert checkpoints.latest_valid(folder) is None
     assert key(0, "weights").name not in held(store)
 
 
@@ -216,7 +216,7 @@ def test_gc_during_a_run_harms_nothing(store, tmp_path, monkeypatch):
     for record in store.backend.records("history"):
         store.backend.remove(record)  # All is garbage now, and the run may find some of it.
     # Else the results of the run would be kept as its recipe's last, and prove nothing.
-    monkeypatch.setattr(history, "RESULTS_KEPT", 0)
+    monkeypatch.setattr(gc_history, "RESULTS_KEPT", 0)
     tick(store)
     over, sweeps = threading.Event(), []
 

@@ -138,7 +138,7 @@ def test_another_worker_gets_the_newest_whole_checkpoint(new_worker, s3_server, 
         checkpoints.commit(written, store.checkpoints(KEY), step)
 
     first = new_worker()
-    assert checkpoints.newest_whole(first.checkpoints(KEY)) is None
+    assert checkpoints.latest_valid(first.checkpoints(KEY)) is None
     save(first, 1)
     second = new_worker()
     save(second, 2)
@@ -146,10 +146,10 @@ def test_another_worker_gets_the_newest_whole_checkpoint(new_worker, s3_server, 
     assert {name.split("/")[4] for name in s3_server.names(place)} == {"step-000000002"}
     s3_server.put(f"{place}/step-000000003/inner/data.txt", b"an upload that was cut off")
     with ThreadPoolExecutor(3) as ranks:
-        [(folder, step)] = set(ranks.map(checkpoints.newest_whole, [first.checkpoints(KEY)] * 3))
+        [(folder, step)] = set(ranks.map(checkpoints.latest_valid, [first.checkpoints(KEY)] * 3))
     assert (step, (folder / "inner" / "data.txt").read_text()) == (2, "weights 2")
     s3_server.put(f"{place}/step-000000002/inner/data.txt", b"damaged")
-    assert checkpoints.newest_whole(new_worker().checkpoints(KEY)) is None
+    assert checkpoints.latest_valid(new_worker().checkpoints(KEY)) is None
     checkpoints.discard(first.checkpoints(KEY))
     assert not s3_server.names(place)
 

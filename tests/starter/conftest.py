@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from corpusmill.corpora.parts import resolve
 from corpusmill.corpora.reading import read
+from corpusmill.corpora.sources import resolve
 from corpusmill.recipe import load_recipe
 from corpusmill.starter import starter_recipe
 

@@ -15,7 +15,7 @@ from transformers import (
     AutoTokenizer,
 )
 
-from corpusmill.models.loading import load_model, lora_token_options
+from corpusmill.models.loading import lora_token_options, starting_model
 from corpusmill.tokenizer.encoding import decode
 from corpusmill.tokenizer.merges import learn_merges
 
@@ -97,7 +97,7 @@ def test_markers_are_single_tokens_that_decode_apart(family, base_folder, build)
 def test_new_rows_start_from_the_pieces_that_they_replace(base_folder, build, corpora):
     base = AutoTokenizer.from_pretrained(base_folder("bert"))
     folder, tokenizer = build(corpora["bn"], base=base_folder("bert"), mode="extend")
-    model, new_ids, _ = load_model(
+    model, new_ids, _ = starting_model(
         AutoModelForMaskedLM, folder, base=base_folder("bert"), config=None
     )
     original = AutoModelForMaskedLM.from_pretrained(base_folder("bert"))
@@ -112,7 +112,7 @@ def test_new_rows_start_from_the_pieces_that_they_replace(base_folder, build, co
 
 def test_t5s_spare_rows_go_to_new_tokens_that_start_apart(base_folder, build):
     folder, _ = build(["আম"], base=base_folder("t5"), mode="extend")
-    model, new_ids, _ = load_model(
+    model, new_ids, _ = starting_model(
         AutoModelForSeq2SeqLM, folder, base=base_folder("t5"), config=None
     )
     rows = model.shared.weight
@@ -126,7 +126,7 @@ def test_new_characters_do_not_unsettle_the_untuned_base(base_folder, build, cor
     base = base_folder("t5")
     folder, tokenizer = build(["< ` { } · Ä å ï Ş Ș ⌘"], base=base, mode="extend")
     torch.manual_seed(0)
-    extended, *_ = load_model(AutoModelForSeq2SeqLM, folder, base=base, config=None)
+    extended, *_ = starting_model(AutoModelForSeq2SeqLM, folder, base=base, config=None)
     sources = [f"translate English to German: {line}" for line in corpora["en"][:8]]
     batch = tokenizer(sources, text_target=corpora["de"][:8], padding=True, return_tensors="pt")
     batch["labels"][batch["labels"] == tokenizer.pad_token_id] = -100
@@ -166,7 +166,7 @@ def test_new_rows_train_under_lora_and_survive_the_merge(
     torch.manual_seed(0)
     base = small_base(family, tied)
     folder, tokenizer = build(corpora["bn"][:500], base=base, mode="extend")
-    model, new_ids, _ = load_model(HEADS[family], folder, base=base, config=None)
+    model, new_ids, _ = starting_model(HEADS[family], folder, base=base, config=None)
 
     def tables(model):
         layers = (model.get_input_embeddings(), model.get_output_embeddings())
@@ -199,11 +199,11 @@ def test_new_rows_train_under_lora_and_survive_the_merge(
 def test_a_head_of_another_size_is_replaced(base_folder, build, tmp_path):
     folder, _ = build(["a"], base=base_folder("bert"))
     auto = AutoModelForSequenceClassification
-    two, new_ids, _ = load_model(auto, folder, base=base_folder("bert"), config=None)
+    two, new_ids, _ = starting_model(auto, folder, base=base_folder("bert"), config=None)
     assert new_ids == []
     assert lora_token_options(two, new_ids) == {}
     two.half().save_pretrained(tmp_path)
-    three, *_ = load_model(
+    three, *_ = starting_model(
         auto, folder, base=tmp_path, config=None, id2label=dict(enumerate("abc"))
     )
     assert three.classifier.out_features == 3

@@ -6,7 +6,7 @@ from trained_models import translator_recipe
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer
 from workshop import job_of
 
-from corpusmill.models.loading import load_model
+from corpusmill.models.loading import starting_model
 from corpusmill.steps.order import run_until
 
 SIZES = {"d_model": 16, "max_position_embeddings": 64} | {
@@ -35,7 +35,7 @@ def test_only_the_sinusoidal_positions_are_frozen(family, mode, tiny_t5, build, 
     else:
         origin = {"base": save_base(family, tiny_t5, tmp_path), "config": None}
     folder, tokenizer = build(["groß dog"], mode=mode.replace("config", "replace"), **origin)
-    model, *_ = load_model(AutoModelForSeq2SeqLM, folder, **origin)
+    model, *_ = starting_model(AutoModelForSeq2SeqLM, folder, **origin)
     frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
     assert frozen == {f"model.{part}.embed_positions.weight" for part in ("encoder", "decoder")}
     batch = tokenizer(["dog"], text_target=["dog"], return_tensors="pt")

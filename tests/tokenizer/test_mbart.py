@@ -19,7 +19,7 @@ from transformers import (
 from transformers.models.m2m_100.tokenization_m2m_100 import FAIRSEQ_LANGUAGE_CODES
 
 from corpusmill.config.languages import Languages
-from corpusmill.models.loading import load_model
+from corpusmill.models.loading import starting_model
 from corpusmill.tokenizer.encoding import (
     decode,
     encode_sources,
@@ -145,7 +145,7 @@ def test_missing_and_unknown_codes_are_refused(build, published, mode, languages
 def test_new_codes_are_added_and_the_bias_is_carried_over(build, published, mode):
     new = pair("sq_AL", "eu_ES")
     folder, tokenizer = build(["This is ë"], base=published, mode=mode, pairs=[new])
-    model, new_ids, _ = load_model(AutoModelForSeq2SeqLM, folder, base=published, config=None)
+    model, new_ids, _ = starting_model(AutoModelForSeq2SeqLM, folder, base=published, config=None)
     source, target, german = tokenizer.convert_tokens_to_ids(["sq_AL", "eu_ES", "de_DE"])
     (row,) = encode_sources(tokenizer, ["This ë"], new, 20)
     assert row[0] == source
@@ -163,7 +163,7 @@ def test_one_model_answers_in_the_language_asked_for(build, kind, tmp_path):
     texts = ["a dog", *answers.values()]
     folder, tokenizer = build(texts, config=MBART, mode="replace", type=kind, pairs=list(answers))
     torch.manual_seed(0)
-    model, *_ = load_model(AutoModelForSeq2SeqLM, folder, base=None, config=MBART)
+    model, *_ = starting_model(AutoModelForSeq2SeqLM, folder, base=None, config=MBART)
     assert model.generation_config.forced_bos_token_id is None
     sources = torch.tensor([encode_sources(tokenizer, ["a dog"], p, 20)[0] for p in answers])
     rows = [encode_targets(tokenizer, [text], p, 20)[0] for p, text in answers.items()]
@@ -190,7 +190,9 @@ def test_one_model_answers_in_the_language_asked_for(build, kind, tmp_path):
 def test_with_one_direction_plain_transformers_needs_no_options(build, kind, tmp_path):
     pairs = [pair("de_DE", "fr_XX")]
     folder, tokenizer = build(["ein Hund"], config=MBART, mode="replace", type=kind, pairs=pairs)
-    load_model(AutoModelForSeq2SeqLM, folder, base=None, config=MBART)[0].save_pretrained(tmp_path)
+    starting_model(AutoModelForSeq2SeqLM, folder, base=None, config=MBART)[0].save_pretrained(
+        tmp_path
+    )
     tokenizer.save_pretrained(tmp_path)
     inputs = AutoTokenizer.from_pretrained(tmp_path)("ein Hund", return_tensors="pt")
     output = AutoModelForSeq2SeqLM.from_pretrained(tmp_path).generate(**inputs, max_new_tokens=3)
@@ -228,7 +230,7 @@ def test_other_families_get_their_own_framing(family, toy, build, tmp_path):
     assert encode_sources(tokenizer, ["This"], languages, 20) == [expected["input_ids"]]
     assert encode_targets(tokenizer, ["This"], languages, 20) == [expected["labels"]]
     assert decode(tokenizer, [expected["labels"]]) == ["This"]
-    model, *_ = load_model(AutoModelForSeq2SeqLM, folder, base=base, config=None)
+    model, *_ = starting_model(AutoModelForSeq2SeqLM, folder, base=base, config=None)
     output = model.generate(**tokenizer("This", return_tensors="pt"), max_new_tokens=3)
     first = 0 if family is mbart25 else 1
     assert output[0, first] == language_codes(tokenizer)[languages.target]

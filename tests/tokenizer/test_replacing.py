@@ -10,7 +10,7 @@ from transformers import (
 )
 
 from corpusmill.config.languages import Languages
-from corpusmill.models.loading import load_model
+from corpusmill.models.loading import starting_model
 from corpusmill.tokenizer.encoding import encode_targets, generation_options, length_limit
 from corpusmill.utils.errors import InputError
 
@@ -38,7 +38,7 @@ def test_replace_carries_rows_and_special_ids_over(
 ):
     base = base_folder(family)
     folder, tokenizer = build(TEXTS, base=base, mode="replace", type=kind)
-    model, new_ids, _ = load_model(auto, folder, base=base, config=None)
+    model, new_ids, _ = starting_model(auto, folder, base=base, config=None)
     for saved in (model, tokenizer):
         saved.save_pretrained(tmp_path)
     model, tokenizer = auto.from_pretrained(tmp_path), AutoTokenizer.from_pretrained(tmp_path)
@@ -66,7 +66,7 @@ def test_replace_carries_rows_and_special_ids_over(
 def test_a_piece_inside_a_word_starts_from_the_bases_inner_piece(base_folder, build):
     base = base_folder("bert")
     folder, tokenizer = build(TEXTS, base=base, mode="replace", type="bpe")
-    model, *_ = load_model(AutoModelForMaskedLM, folder, base=base, config=None)
+    model, *_ = starting_model(AutoModelForMaskedLM, folder, base=base, config=None)
     old = AutoModelForMaskedLM.from_pretrained(base).get_input_embeddings().weight
     inner = AutoTokenizer.from_pretrained(base).vocab["##ing"]
     assert torch.equal(model.get_input_embeddings().weight[tokenizer.vocab["ing"]], old[inner])
@@ -83,7 +83,7 @@ def test_replace_keeps_a_chat_template_working(base_folder, build, tmp_path):
     AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
 
     folder, tokenizer = build(TEXTS, task="causal-lm", base=tmp_path, mode="replace", type="bpe")
-    model, *_ = load_model(AutoModelForCausalLM, folder, base=tmp_path, config=None)
+    model, *_ = starting_model(AutoModelForCausalLM, folder, base=tmp_path, config=None)
     text = tokenizer.apply_chat_template([{"role": "user", "content": "dog"}], tokenize=False)
     assert framing(tokenizer, text) == "<|turn|> dog <|end|>"
     ends = tokenizer.convert_ids_to_tokens(model.generation_config.eos_token_id)
@@ -101,7 +101,7 @@ def test_a_new_encoder_takes_pairs_up_to_its_limit(model_type, build):
     task = "text-classification"
     folder, tokenizer = build(TEXTS, task=task, config=config, mode="replace", type="bpe")
     auto, labels = AutoModelForSequenceClassification, dict(enumerate("abc"))
-    model, *_ = load_model(auto, folder, base=None, config=config, id2label=labels)
+    model, *_ = starting_model(auto, folder, base=None, config=config, id2label=labels)
     assert framing(tokenizer, "dog", "cat") == "<s> dog </s> cat </s>"
     assert tokenizer.mask_token_id == model.config.vocab_size - 1
     limit = length_limit(tokenizer, model.config, 100)
@@ -121,7 +121,7 @@ def test_a_new_encoder_takes_pairs_up_to_its_limit(model_type, build):
 def test_a_new_seq2seq_model_starts_decoding_as_it_was_trained(config, build):
     ignored = Languages(source="en", target="de")
     folder, tokenizer = build(TEXTS, config=config, mode="replace", type="bpe", pairs=[ignored])
-    model, *_ = load_model(AutoModelForSeq2SeqLM, folder, base=None, config=config)
+    model, *_ = starting_model(AutoModelForSeq2SeqLM, folder, base=None, config=config)
     labels = torch.tensor(encode_targets(tokenizer, ["dog"], ignored, 8))
     assert labels.tolist() == [[tokenizer.vocab["▁dog"], tokenizer.eos_token_id]]
     assert generation_options(tokenizer, ignored) == {}
@@ -133,7 +133,7 @@ def test_a_new_seq2seq_model_starts_decoding_as_it_was_trained(config, build):
 def test_a_new_gpt2_adds_no_token_of_its_own(build):
     config = {"model_type": "gpt2", "n_embd": 24, "n_layer": 1}
     folder, tokenizer = build(TEXTS, task="causal-lm", config=config, mode="replace", type="bpe")
-    model, *_ = load_model(AutoModelForCausalLM, folder, base=None, config=config)
+    model, *_ = starting_model(AutoModelForCausalLM, folder, base=None, config=config)
     assert framing(tokenizer, "dog") == "dog"
     assert model.lm_head.out_features == len(tokenizer)
     assert model.generation_config.eos_token_id == tokenizer.eos_token_id

@@ -125,8 +125,8 @@ def test_variants_are_ranked_on_the_inputs_that_all_share_and_none_trained_on():
     seen = [replace(result, trained_on=True) for result in answers("all", 20, 0)]
     flattered = seen + answers("all", 0, 20, first=20) + answers("all", 99, 0, first=40)
     honest = answers("all", 0, 20) + answers("all", 10, 10, first=20)
-    placings = rank(CLASSIFIER, "accuracy", [flattered, honest])
-    assert [(each.position, each.score, each.inputs) for each in placings] == [
+    ranking = rank(CLASSIFIER, "accuracy", [flattered, honest])
+    assert [(each.position, each.score, each.inputs) for each in ranking] == [
         (1, 0.5, 20),
         (0, 0.0, 20),
     ]

@@ -96,10 +96,10 @@ def test_a_damaged_checkpoint_is_passed_over(tmp_path):
     (tmp_path / "written" / "weights").write_text("whole")
     checkpoints.commit(tmp_path / "written", tmp_path, 7)
     (tmp_path / "step-000000009").mkdir()
-    folder, step = checkpoints.newest_whole(tmp_path)
+    folder, step = checkpoints.latest_valid(tmp_path)
     assert step == 7
     (folder / "weights").write_text("cut")
-    assert checkpoints.newest_whole(tmp_path) is None
+    assert checkpoints.latest_valid(tmp_path) is None
 
 
 def test_out_of_memory_splits_the_batch_and_keeps_its_gradient(

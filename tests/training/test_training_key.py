@@ -5,8 +5,8 @@ from trained_models import summary, translator_recipe
 from workshop import classifier_recipe, job_of, write_csv
 
 from corpusmill.config.training import Train
-from corpusmill.steps.cleaning import collect_garbage
 from corpusmill.steps.finetune import FinetuneStep
+from corpusmill.steps.gc import collect_garbage
 from corpusmill.steps.order import run_until
 from corpusmill.steps.plan import plan
 from corpusmill.store import Key, users

@@ -120,7 +120,7 @@ def test_counts_add_up_in_order_however_few_fit_in_memory(tmp_path_factory, text
         patch.setattr(summing, "WORDS_IN_MEMORY", room)
         patch.setattr(summing, "_GROUPS_IN_A_RUN", 3)
         patch.setattr(summing, "_FREQUENT", 3)
-        batches = (counting.tally([Words.of(pa.array([text]))]) for text in texts)
+        batches = (counting.count_tokens([Words.of(pa.array([text]))]) for text in texts)
         pieces = list(summing.sum_counts(batches, scratch))
     expected = sorted(Counter(" ".join(texts).split()).items(), key=lambda w: (-w[1], w[0]))
     assert [tuple(row.values()) for piece in pieces for row in piece.to_pylist()] == expected

@@ -16,7 +16,7 @@ from corpusmill.models.layout import MODEL, is_export
 from corpusmill.recipe import parse_recipe
 from corpusmill.steps.order import run_until
 from corpusmill.steps.resolve import resolve_job
-from corpusmill.transforms.shipping import SHIPPED
+from corpusmill.transforms.shipping import EXPORT_SUBFOLDER
 from corpusmill.utils.errors import InputError
 
 Metrics = Callable[[list[Any], list[Any]], Mapping[str, float]]
@@ -117,7 +117,7 @@ def _named(model: Any, folder: Path) -> str:
         settings.to_json_file(folder / "generation_config.json")
     # A model that was loaded from an export keeps that export's transforms and record of rows.
     if (origin := getattr(weights, "name_or_path", "")) and is_export(Path(origin)):
-        shutil.copytree(Path(origin, SHIPPED), folder / SHIPPED)
+        shutil.copytree(Path(origin, EXPORT_SUBFOLDER), folder / EXPORT_SUBFOLDER)
     return str(folder)
 
 

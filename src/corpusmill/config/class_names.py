@@ -43,7 +43,7 @@ def usual_spellings(rows: Mapping[str, int]) -> list[str]:
     return list(chosen.values())
 
 
-def kept_apart(names: Collection[str]) -> list[str]:
+def with_several_spellings(names: Collection[str]) -> list[str]:
     """The names that are listed in more than one spelling."""
     spellings = Counter(map(fold, set(names)))
     return [name for name in names if spellings[fold(name)] > 1]

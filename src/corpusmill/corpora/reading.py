@@ -12,8 +12,8 @@ from corpusmill.corpora import values as types
 from corpusmill.corpora.columns import GROUP, ColumnError, locate, select, values_of
 from corpusmill.corpora.features import inline_feature_count, split_features
 from corpusmill.corpora.formats.text import AlignedReader, plain_text_roles
-from corpusmill.corpora.parts import DataSource
 from corpusmill.corpora.reader import BLANK, READERS, Batch, Reader, Request, Values
+from corpusmill.corpora.sources import DataSource
 from corpusmill.corpora.values import RowError, converted, is_blank, texts
 from corpusmill.data.roles import Roles
 

@@ -8,7 +8,7 @@ from typing import Any
 from corpusmill.store import Artifact
 
 DESCRIPTION = "data.json"
-AS_READ = "valid-as-read"
+RAW_VALID = "valid-as-read"
 """The folder of the validation rows before the transforms, which a sweep scores."""
 
 

@@ -11,7 +11,7 @@ from corpusmill.objectives import Objective
 from corpusmill.utils.errors import InputError
 
 
-class Placing(NamedTuple):
+class RankedModel(NamedTuple):
     position: int
     """The model's index in the list that was passed to `rank`."""
     score: float
@@ -19,7 +19,9 @@ class Placing(NamedTuple):
     inputs: int
 
 
-def rank(objective: Objective, metric: str, models: Sequence[Sequence[Result]]) -> list[Placing]:
+def rank(
+    objective: Objective, metric: str, models: Sequence[Sequence[Result]]
+) -> list[RankedModel]:
     """Best first, on the inputs that all answered and none trained on. Ties keep their order."""
     unseen = [scored(results) for results in models]
     # Rows are matched by input alone, since variants may read the references differently.
@@ -29,11 +31,11 @@ def rank(objective: Objective, metric: str, models: Sequence[Sequence[Result]]) 
             "No validation row is new to all the variants, so they cannot be ranked. Give a "
             "corpus `valid` files that none trains on; the training is cached."
         )
-    placings = []
+    ranking = []
     for position, answered in enumerate(unseen):
         results = [r for r in answered if (r.corpus, r.input_hash) in shared]
         score, everything = scorer_of(objective, metric, results), np.arange(len(results))
         bounds = interval(score, units_of(results), everything)
-        placings.append(Placing(position, score(everything), bounds, count_units(results)))
+        ranking.append(RankedModel(position, score(everything), bounds, count_units(results)))
     sign = 1 if metric in objective.lower_is_better else -1
-    return sorted(placings, key=lambda each: (np.isnan(each.score), sign * each.score))
+    return sorted(ranking, key=lambda each: (np.isnan(each.score), sign * each.score))

@@ -73,7 +73,7 @@ def answer_rows(
                     row=position,
                     input_hash=f"{hashes[position]:016x}",
                     input=model_input,
-                    prediction=objective.rename_classes(answer.pop("prediction")),
+                    prediction=objective.rename_prediction(answer.pop("prediction")),
                     reference=reference,
                     measures=answer,
                     trained_on=bool(seen[position]),
@@ -100,7 +100,7 @@ def count_units(results: Sequence[Result]) -> int:
     return len(np.unique(units_of(results)))
 
 
-def spread_trained_on(results: Sequence[Result]) -> list[Result]:
+def propagate_trained_on(results: Sequence[Result]) -> list[Result]:
     """Mark every result of an input or a group as trained on, if any one of them is."""
     units = units_of(results)
     seen = np.isin(units, units[np.array([result.trained_on for result in results], bool)])

@@ -40,7 +40,7 @@ def map_shards(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterato
             yield in_flight.popleft().result()
 
 
-def farm_out(
+def run_locally_or_on_ray(
     work: Callable[..., object],
     folder: Path,
     *arguments: object,

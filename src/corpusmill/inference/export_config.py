@@ -12,7 +12,7 @@ from corpusmill.objectives import OBJECTIVES, Objective
 from corpusmill.recipe import Recipe
 from corpusmill.store import write_json
 from corpusmill.transforms.pipe import Pipe
-from corpusmill.transforms.shipping import SHIPPED
+from corpusmill.transforms.shipping import EXPORT_SUBFOLDER
 from corpusmill.utils.errors import InputError
 
 
@@ -35,10 +35,10 @@ class ExportConfig(BaseModel, frozen=True, serialize_by_alias=True):
     def write(
         cls, model: Path, recipe: Recipe, inputs: list[str], task_config: dict[str, Any]
     ) -> None:
-        (model / SHIPPED).mkdir(parents=True, exist_ok=True)
+        (model / EXPORT_SUBFOLDER).mkdir(parents=True, exist_ok=True)
         corpora = {}
         for name, corpus in recipe.data.items():
-            transforms = recipe.pipe(name).save(model / SHIPPED)
+            transforms = recipe.pipe(name).save(model / EXPORT_SUBFOLDER)
             corpora[name] = CorpusConfig(transforms=transforms, languages=corpus.languages)
         limit = recipe.model.max_length if recipe.model else None
         config = cls(
@@ -67,4 +67,4 @@ class ExportConfig(BaseModel, frozen=True, serialize_by_alias=True):
         return OBJECTIVES.find(self.task)(self.task_config)
 
     def pipe(self, corpus: str, model: Path) -> Pipe:
-        return Pipe.load(self.corpora[corpus].transforms, model / SHIPPED, corpus)
+        return Pipe.load(self.corpora[corpus].transforms, model / EXPORT_SUBFOLDER, corpus)

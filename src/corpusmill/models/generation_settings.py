@@ -66,7 +66,7 @@ def check_settings(base: Path, beams: int | None) -> None:
         raise InputError.at(file, None, f"{problem} Correct it in a copy of the model.")
 
 
-def with_own_settings(base: Path, view: Path, *, trained: bool) -> Path:
+def link_with_clean_settings(base: Path, view: Path, *, trained: bool) -> Path:
     """Fill `view` with links to the base's files, and with our settings in place of its own."""
     from transformers import GenerationConfig
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from corpusmill.transforms.shipping import SHIPPED
+from corpusmill.transforms.shipping import EXPORT_SUBFOLDER
 
 MODEL = "model"
 """The sub-folder of an artifact that holds an export."""
-EXPORT_CONFIG = f"{SHIPPED}/card.json"
-TRAINED_ON = f"{SHIPPED}/trained_on.npy"
+EXPORT_CONFIG = f"{EXPORT_SUBFOLDER}/card.json"
+TRAINED_ON = f"{EXPORT_SUBFOLDER}/trained_on.npy"
 
 
 def is_export(model: Path) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+import transformers
 from transformers import CONFIG_MAPPING, AutoConfig
 
 from corpusmill.config.languages import Languages
@@ -21,6 +22,17 @@ _LISTS_OF_IDS = ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "s
 _NOISE = 0.5
 
 
+_SUPPORTED_CONFIGS = {
+    "AutoModelForCausalLM": transformers.MODEL_FOR_CAUSAL_LM_MAPPING,
+    "AutoModelForMaskedLM": transformers.MODEL_FOR_MASKED_LM_MAPPING,
+    "AutoModelForPreTraining": transformers.MODEL_FOR_PRETRAINING_MAPPING,
+    "AutoModelForQuestionAnswering": transformers.MODEL_FOR_QUESTION_ANSWERING_MAPPING,
+    "AutoModelForSeq2SeqLM": transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
+    "AutoModelForSequenceClassification": transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING,
+    "AutoModelForTokenClassification": transformers.MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING,
+}
+
+
 class Loaded(NamedTuple):
     model: hf.Model
     new_ids: list[int]
@@ -29,7 +41,7 @@ class Loaded(NamedTuple):
     """The tensors that the base lacked, or had in another shape."""
 
 
-def load_model(
+def starting_model(
     auto_class: Any,
     tokenizer_folder: Path,
     *,
@@ -42,12 +54,7 @@ def load_model(
     `options` override the model's config. New weights come from torch's global generator.
     """
     tokenizer = load_tokenizer(tokenizer_folder)
-    model_type = model_type_of(base, config)
-    if CONFIG_MAPPING[model_type] not in auto_class._model_mapping:
-        raise InputError(
-            f"model: A {model_type} model does not suit this task: transformers has no "
-            f"{auto_class.__name__} for it. Choose another `base` or `model_type`."
-        )
+    _check_supported(auto_class, model_type_of(base, config))
     new_ids: list[int] = []
     new_weights: list[str] = []
     if config is not None:
@@ -80,6 +87,15 @@ def lora_token_options(model: hf.Model, new_ids: list[int]) -> dict[str, Any]:
     layers = [embeddings] if tied else [embeddings, head]
     names = [name for name, module in model.named_modules() if module in layers]
     return {"trainable_token_indices": dict.fromkeys(names, new_ids)}
+
+
+def _check_supported(auto_class: Any, model_type: str) -> None:
+    supported = _SUPPORTED_CONFIGS.get(auto_class.__name__)
+    if supported is not None and CONFIG_MAPPING[model_type] not in supported:
+        raise InputError(
+            f"model: A {model_type} model does not suit this task: transformers has no "
+            f"{auto_class.__name__} for it. Choose another `base` or `model_type`."
+        )
 
 
 def _sized_config(given: Mapping[str, Any], tokenizer: hf.Tokenizer) -> hf.Config:

@@ -16,7 +16,7 @@ from corpusmill.objectives.common.language_model import LanguageModel, unknown_b
 from corpusmill.objectives.common.masking import hidden_words, mask_tokens
 from corpusmill.objectives.common.merging import cut, merge
 from corpusmill.objectives.common.windows import labelled_windows
-from corpusmill.tokenizer.tokenized import frame_of, special_ids, token_ids, tokenize
+from corpusmill.tokenizer.tokenized import special_ids, surrounding_ids, token_ids, tokenize
 
 _CANDIDATES = 5
 
@@ -34,7 +34,7 @@ class MaskedLM(LanguageModel):
         self, rows: pa.Table, tokenizer: hf.Tokenizer, languages: Languages | None, max_length: int
     ) -> list[Example]:
         how, limit = self.task_config["merge"], self.block_length(max_length)
-        head, tail = frame_of(tokenizer)
+        head, tail = surrounding_ids(tokenizer)
         texts = token_ids(tokenizer, rows["text"].to_pylist())
         if how != "concat":  # Cut here, so that each chunk of a long row gets its special tokens.
             texts = [chunk for ids in texts for chunk in cut(ids, limit - len(head) - len(tail))]
@@ -98,7 +98,7 @@ class MaskedLM(LanguageModel):
 
     def _windows(self, bundle: ModelBundle) -> partial[list[Example]]:
         limit = self.block_length(bundle.max_length)
-        return partial(labelled_windows, max_length=limit, frame=frame_of(bundle.tokenizer))
+        return partial(labelled_windows, max_length=limit, frame=surrounding_ids(bundle.tokenizer))
 
     def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
         return list(enumerate(hidden_words(text).words for text in rows["text"].to_pylist()))

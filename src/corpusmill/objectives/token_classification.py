@@ -25,7 +25,7 @@ from corpusmill.objectives.common.pretrained_head import head_classes
 from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
 from corpusmill.objectives.common.sections import RecipeSections
 from corpusmill.objectives.common.windows import labelled_windows
-from corpusmill.tokenizer.tokenized import frame_of, tokenize
+from corpusmill.tokenizer.tokenized import surrounding_ids, tokenize
 from corpusmill.utils.errors import InputError
 
 _MAX_TAGS = 10_000
@@ -111,7 +111,7 @@ class TokenClassification(PerToken):
         tag = self._labels.rename(prefix + name)
         return None if tag in (None, OUTSIDE) else str(tag).removeprefix(prefix)
 
-    def rename_classes(self, prediction: Any) -> Any:
+    def rename_prediction(self, prediction: Any) -> Any:
         return [self._labels.rename(tag) or OUTSIDE for tag in prediction]
 
     def model_specs(self, model_type: str) -> dict[str, ModelSpec]:
@@ -130,7 +130,7 @@ class TokenClassification(PerToken):
     ) -> list[tuple[list[int], list[Example]]]:
         """For each row, the words that have tokens, and windows with a tag on each first token."""
         aligned = []
-        frame, stride = frame_of(tokenizer), self.task_config["stride"]
+        frame, stride = surrounding_ids(tokenizer), self.task_config["stride"]
         # The words are joined because some tokenizers encode a word's leading space.
         texts = tokenize(tokenizer, [" ".join(words) for words in rows])
         for words, word_tags, text in zip(rows, tags, texts, strict=True):

@@ -236,4 +236,4 @@ def _listed(recipe: Recipe, corpus: str) -> list[_Listed]:
 
 def _fingerprint(*items: _Listed) -> list[dict[str, Any]]:
     """What these transforms do to a model's input, in a form that can be compared."""
-    return Pipe([item.transform for item in items], "").shipped().fingerprint("fixed")
+    return Pipe([item.transform for item in items], "").for_inference().fingerprint("fixed")

@@ -27,7 +27,7 @@ def refuse_impossible_length(
 ) -> None:
     assert recipe.model
     wanted = recipe.model.max_length
-    if not wanted or limits.can_grow(recipe.model.config, config):
+    if not wanted or limits.can_add_positions(recipe.model.config, config):
         return
     limit = limits.position_limit(config)
     if base_tokenizer is not None:
@@ -62,7 +62,7 @@ class LongRows:
             limit = limits.input_limit(self._tokenizer, config) if base_export else None
             return min(model.max_length, limit or model.max_length)
         default = task.default_max_length(self._tokenizer, config)
-        if task.cuts_long_rows() and limits.can_grow(model.config, config):
+        if task.cuts_long_rows() and limits.can_add_positions(model.config, config):
             return self._length_for_training_rows(default)
         return default
 
@@ -89,12 +89,12 @@ class LongRows:
     def _length_for_training_rows(self, length: int) -> int:
         """The positions for a new model: `length`, doubled until the training rows fit."""
         for corpus, rows in self._rows("train"):
-            while length < limits.DEFAULT_CEILING:
+            while length < limits.MAX_AUTO_LENGTH:
                 found = self._task.find_overflow(rows, self._counter(corpus), length, length)
                 flags = found.cut_inputs, found.long_targets
                 if not any(each is not None and each.any() for each in flags):
                     break
-                length = min(2 * length, limits.DEFAULT_CEILING)
+                length = min(2 * length, limits.MAX_AUTO_LENGTH)
         return length
 
     def _rows(self, split: str) -> Iterator[tuple[str, pa.Table]]:

@@ -22,7 +22,7 @@ from corpusmill.preprocessing.relabelling import (
     replacements_for,
     scheme_for,
 )
-from corpusmill.preprocessing.surveying import draws_in, labels_in
+from corpusmill.preprocessing.surveying import read_label_counts, read_split_hashes
 from corpusmill.recipe import Recipe
 from corpusmill.store import Artifact, Key
 from corpusmill.store.store import Build
@@ -77,7 +77,9 @@ class ShardCache:
         self._survey(training)
 
         def draws_of(corpus: str) -> Iterator[np.ndarray]:
-            return (draws_in(self._surveys[s.digest]) for s in training if s.corpus == corpus)
+            return (
+                read_split_hashes(self._surveys[s.digest]) for s in training if s.corpus == corpus
+            )
 
         draws = {name: partial(draws_of, name) for name in wanted}
         fractions = [fraction for splits in wanted.values() for fraction in splits.values()]
@@ -98,7 +100,7 @@ class ShardCache:
         self._surveys.update(map_shards(survey_one, new))
 
     def labels(self, shard: RawShard) -> list[LabelCount]:
-        return labels_in(self._surveys[shard.digest])
+        return read_label_counts(self._surveys[shard.digest])
 
     def prepare(
         self,

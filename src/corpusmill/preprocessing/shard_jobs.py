@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from corpusmill.data.shards import read_shard, write_shard
-from corpusmill.executors.parallel import farm_out
+from corpusmill.executors.parallel import run_locally_or_on_ray
 from corpusmill.objectives import Objective
 from corpusmill.preprocessing import preparing
 from corpusmill.preprocessing.relabelling import Replacements
@@ -16,7 +16,7 @@ from corpusmill.transforms.pipe import Pipe
 
 
 def survey(folder: Path, shard: Path, task: type[Objective]) -> None:
-    farm_out(survey_shard, folder, shard, task, plugins=[task])
+    run_locally_or_on_ray(survey_shard, folder, shard, task, plugins=[task])
 
 
 def prepare(
@@ -36,7 +36,7 @@ def prepare_candidates(folder: Path, rows: pa.Table, task: type[Objective], pipe
 
 
 def keep_rows(folder: Path, shard: Path, keep: np.ndarray) -> None:
-    farm_out(_keep_rows, folder, shard, keep)
+    run_locally_or_on_ray(_keep_rows, folder, shard, keep)
 
 
 def _with_plugins(
@@ -44,7 +44,9 @@ def _with_plugins(
 ) -> None:
     plugins = [task, *map(type, pipe.transforms)]
     libraries = [name for transform in pipe.transforms for name in transform.libraries()]
-    farm_out(work, folder, task, pipe, *arguments, plugins=plugins, libraries=libraries)
+    run_locally_or_on_ray(
+        work, folder, task, pipe, *arguments, plugins=plugins, libraries=libraries
+    )
 
 
 def _keep_rows(folder: Path, shard: Path, keep: np.ndarray) -> None:

@@ -20,9 +20,9 @@ def survey_shard(folder: Path, shard: Path, task: type[Objective]) -> None:
     write_json(folder / _LABELS, count_labels(rows))
 
 
-def draws_in(survey: Artifact) -> np.ndarray:
+def read_split_hashes(survey: Artifact) -> np.ndarray:
     return np.asarray(np.load(survey.fetch(_HASHES)))
 
 
-def labels_in(survey: Artifact) -> list[LabelCount]:
+def read_label_counts(survey: Artifact) -> list[LabelCount]:
     return [LabelCount(*label) for label in survey.read_json(_LABELS)]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from corpusmill.corpora.parts import DataSource
+from corpusmill.corpora.sources import DataSource
 from corpusmill.recipe import Recipe
 from corpusmill.recipe.pinned_base import PinnedBase
 from corpusmill.store import Store

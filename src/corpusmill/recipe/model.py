@@ -68,7 +68,7 @@ class Recipe(Settings):
         entries = [*self.data[corpus].transforms, *self.transforms]
         return Pipe([parse_transform(entry, Path()) for entry in entries], corpus, vocab)
 
-    def gives(self, split: str) -> bool:
+    def has_split(self, split: str) -> bool:
         return any(split in corpus.splits for corpus in self.data.values())
 
     def held_out_fractions(self, corpus: str) -> dict[str, float | None]:
@@ -114,7 +114,7 @@ class Recipe(Settings):
             yield from (f"transforms: {error}" for error in self.pipe(name).errors(allowed))
         if self.labels.map and not {"label", "tags"} & set(allowed):
             yield f"labels.map: {self.task} has no classes. Remove this key."
-        if not self.gives("train") and (self.train or not self.model):
+        if not self.has_split("train") and (self.train or not self.model):
             yield "data: No corpus has `train` files. Add some, or set `train: false`."
 
     def _model_errors(self) -> Iterator[str]:

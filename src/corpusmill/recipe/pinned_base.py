@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from corpusmill.models.layout import EXPORT_CONFIG, MODEL, TRAINED_ON, is_export
 from corpusmill.store import Store
-from corpusmill.transforms.shipping import SHIPPED
+from corpusmill.transforms.shipping import EXPORT_SUBFOLDER
 from corpusmill.utils.digests import digest_file, digest_json
 from corpusmill.utils.errors import InputError
 
@@ -42,7 +42,12 @@ class PinnedBase(BaseModel, frozen=True):
     def config_folder(self) -> Path:
         """A folder with the `ExportConfig`. From an object store, no weights are fetched."""
         if self.stored:
-            return Store.from_environment().open(self.stored).fetch(f"{MODEL}/{SHIPPED}").parent
+            return (
+                Store.from_environment()
+                .open(self.stored)
+                .fetch(f"{MODEL}/{EXPORT_SUBFOLDER}")
+                .parent
+            )
         return self.folder()
 
     def config(self) -> dict[str, Any]:

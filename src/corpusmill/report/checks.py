@@ -60,7 +60,7 @@ def _too_few_to_hold_out(stats: DataStats) -> Iterator[str]:
     wanted = {split for corpus in recipe.data for split in recipe.held_out_fractions(corpus)}
     if "test" in wanted and not stats.held_out:
         group = recipe.holdout and recipe.holdout.group_by
-        result = "" if recipe.gives("test") else ", so nothing can be scored or promoted"
+        result = "" if recipe.has_split("test") else ", so nothing can be scored or promoted"
         yield (
             f"There are too few distinct {f'values of {group!r}' if group else 'inputs'} to hold "
             f"any out{result}. Add rows, or give a corpus `test` files."

@@ -12,12 +12,12 @@ import pyarrow.parquet as pq
 
 from corpusmill.config.sections import SPLITS
 from corpusmill.data.shards import RawShard, read_shard
-from corpusmill.executors.parallel import farm_out, map_shards
+from corpusmill.executors.parallel import map_shards, run_locally_or_on_ray
 from corpusmill.preprocessing.masks import KEPT, ShardSplit
 from corpusmill.preprocessing.relabelling import MAX_LABELS, hashable
 from corpusmill.report.drift_review import reviewed_drift
 from corpusmill.store import Artifact, Key, write_json
-from corpusmill.vocab.words import SIDES, WORDED_ROLES, plain_text
+from corpusmill.vocab.words import ROLES_WITH_WORDS, SIDES, plain_text
 
 PROFILE = "profile.json"
 _VERSION = 1
@@ -61,7 +61,9 @@ def _measure(shard: RawShard | None, splits: Sequence[ShardSplit], cached: Cache
 
     def build(folder: Path) -> None:
         raw = shard.path if shard else None
-        farm_out(_measure_files, folder, raw, {each.split: each.path for each in splits})
+        run_locally_or_on_ray(
+            _measure_files, folder, raw, {each.split: each.path for each in splits}
+        )
 
     inputs = {each.split: each.shard.files[each.file] for each in splits}
     if shard:
@@ -85,7 +87,7 @@ def _measure_files(folder: Path, raw: Path | None, by_split: dict[str, Path]) ->
 
 def _as_numbers(rows: pa.Table) -> tuple[dict[str, Any], list[Any]]:
     """Each text as its length, and each label as its position in the list of distinct ones."""
-    roles = (role for side in SIDES for role in WORDED_ROLES[side] if role in rows.column_names)
+    roles = (role for side in SIDES for role in ROLES_WITH_WORDS[side] if role in rows.column_names)
     numbers = {role: pc.utf8_length(plain_text(rows, role)).to_numpy() for role in roles}
     distinct: dict[Any, int] = {}
     if "label" in rows.column_names:

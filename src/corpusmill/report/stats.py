@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from corpusmill.config.sections import SPLITS
-from corpusmill.corpora.parts import DataSource
 from corpusmill.corpora.reader import BLANK
+from corpusmill.corpora.sources import DataSource
 from corpusmill.objectives.common.label_values import RawLabel
 from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.recipe.job import Job

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from corpusmill.corpora.options import Split
-from corpusmill.corpora.parts import resolve
 from corpusmill.corpora.reading import read
+from corpusmill.corpora.sources import resolve
 from corpusmill.objectives import OBJECTIVES
 from corpusmill.recipe.corpus import Corpus
 from corpusmill.starter.guessing import Guess, guess

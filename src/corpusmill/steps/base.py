@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from corpusmill.recipe.job import Job
-from corpusmill.steps import history
+from corpusmill.steps import gc_history
 from corpusmill.store import Artifact, Key
 from corpusmill.store.store import Build
 from corpusmill.utils.digests import FileWatch
@@ -26,7 +26,7 @@ class Step(ABC):
         self.job = job
         self.recipe = job.recipe
         self._cached_names: set[str] = set()
-        self._request: history.Request | None = None
+        self._request: gc_history.Request | None = None
         self._watch = FileWatch()
 
     @property
@@ -56,17 +56,17 @@ class Step(ABC):
         store = self.job.store
         with store.in_use(self.recipe.name, linger=True):
             for artifact in inputs.values():
-                store.backend.claim(artifact.name)
+                store.backend.mark_in_use(artifact.name)
             self._watch = FileWatch(self.files())
             key = self.key(inputs)
-            self._request = history.Request.of(self.recipe, self.name, key)
-            history.record(store, self._request)
+            self._request = gc_history.Request.of(self.recipe, self.name, key)
+            gc_history.record(store, self._request)
             self._cached_names.clear()
             output, computed = store.ensure(
                 key,
                 self._watched(lambda folder: self.build(folder, inputs)),
                 force=self.forced,
-                shares=self._cached_names,
+                sub_artifacts=self._cached_names,
             )
             store.write_note("last key", self.recipe.name, self.name, value=key.record())
         return output, computed
@@ -80,14 +80,14 @@ class Step(ABC):
         self._cached_names.add(key.name)
         if self._request:
             self._request.shares.append(key.name)
-            history.record(self.job.store, self._request)
+            gc_history.record(self.job.store, self._request)
         return self.job.store.ensure(key, self._watched(build), force=self.forced)[0]
 
     def cached_shard(self, key: Key, build: Build, children: Collection[str] = ()) -> Artifact:
         """Find or build one of many small sub-artifacts. `children` names its own sub-artifacts."""
         self._cached_names.add(key.name)
         return self.job.store.ensure_sub_artifact(
-            key, self._watched(build), force=self.forced, shares=children
+            key, self._watched(build), force=self.forced, sub_artifacts=children
         )
 
     def _watched(self, build: Build) -> Build:

@@ -13,7 +13,7 @@ from corpusmill.steps.evaluate import export_config, without_weights
 from corpusmill.store import Artifact
 from corpusmill.tracking.connection import check_experiment, deleted_experiment, tracking_uri
 from corpusmill.tracking.peek import peek
-from corpusmill.tracking.version import Version, not_ours
+from corpusmill.tracking.version import Version, foreign_version_error
 from corpusmill.utils.errors import InputError
 from corpusmill.utils.urls import redact
 
@@ -42,14 +42,14 @@ def check_name(job: Job) -> None:
 
 def check_before_training(job: Job, data: Artifact) -> None:
     """Stop a run that could never be compared with the champion, or has lost much of its data."""
-    from corpusmill.tracking.alias import catch_up
+    from corpusmill.tracking.alias import sync_alias
     from corpusmill.tracking.registry import ModelRegistry
 
     with unless_mlflow_is_down("the champion"):
         check_experiment(job.recipe.name)
         registry = ModelRegistry(job.recipe.name, job.store)
-        with registry.turn():
-            holder = catch_up(registry, job.recipe.promote.alias).holder
+        with registry.lock():
+            holder = sync_alias(registry, job.recipe.promote.alias).holder
         if holder is None:
             return
         model = without_weights(registry.export(holder))
@@ -120,7 +120,7 @@ def _most_shrunk(now: dict[str, int], then: dict[str, int]) -> str | None:
 def _check_tags(job: Job, holder: Version) -> bool:
     """Check the version by its MLflow tags. Returns False if they do not name its task."""
     if holder.digest is None:
-        raise not_ours(job.recipe.name, holder.number)
+        raise foreign_version_error(job.recipe.name, holder.number)
     if holder.task:
         check_task(job, holder.task)
     return holder.task is not None

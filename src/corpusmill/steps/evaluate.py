@@ -14,8 +14,8 @@ from corpusmill.evaluation.reports import write_reports
 from corpusmill.evaluation.results import (
     Result,
     answer_rows,
+    propagate_trained_on,
     scored,
-    spread_trained_on,
     write_results,
 )
 from corpusmill.evaluation.scores import METRICS, caveats, summarise
@@ -118,7 +118,7 @@ class EvaluateStep(Step):
                     )
                 except OutOfScopeError as error:
                     self._cannot_answer(corpus, error)
-        results = spread_trained_on(results)
+        results = propagate_trained_on(results)
         write_results(results, folder)
         renamed = map(objective.rename_class, predictor.objective.classes())
         self._report(objective, results, list(dict.fromkeys(filter(None, renamed))), folder)

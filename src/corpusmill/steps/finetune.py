@@ -76,7 +76,7 @@ def _export_settings(job: Job, data: Artifact) -> dict[str, Any]:
         "data": {
             name: {
                 "languages": corpus.languages and corpus.languages.model_dump(),
-                "transforms": recipe.pipe(name).shipped().fingerprint("fixed"),
+                "transforms": recipe.pipe(name).for_inference().fingerprint("fixed"),
             }
             for name, corpus in recipe.data.items()
         },

@@ -6,10 +6,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from corpusmill.corpora.parts import DataSource
 from corpusmill.corpora.reading import read
+from corpusmill.corpora.sources import DataSource
 from corpusmill.data.shards import cut, digest_rows, roles_only, write_shard
-from corpusmill.executors.parallel import farm_out, map_shards
+from corpusmill.executors.parallel import map_shards, run_locally_or_on_ray
 from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
@@ -125,7 +125,9 @@ class IngestStep(Step):
         key = Key(
             "ingest-shard", _VERSION, inputs={"rows": digest_rows(rows)}, libraries=["pyarrow"]
         )
-        return self.cached_shard(key, lambda folder: farm_out(_write_rows, folder, rows)), rows
+        return self.cached_shard(
+            key, lambda folder: run_locally_or_on_ray(_write_rows, folder, rows)
+        ), rows
 
 
 def _write_rows(folder: Path, rows: pa.Table) -> None:

@@ -12,10 +12,10 @@ from corpusmill.steps import champion_checks
 from corpusmill.steps.base import Inputs
 from corpusmill.steps.evaluate import RivalStep, export_config
 from corpusmill.steps.floor import score_floor
-from corpusmill.tracking.alias import Alias, catch_up
+from corpusmill.tracking.alias import Alias, sync_alias
 from corpusmill.tracking.model_card import has_all_data, model_card, origin_digest
 from corpusmill.tracking.registry import ModelRegistry
-from corpusmill.tracking.repair import intact
+from corpusmill.tracking.repair import ensure_intact
 from corpusmill.tracking.version import Version
 
 
@@ -39,10 +39,10 @@ def rival_step(job: Job) -> RivalStep | None:
 def register(job: Job, inputs: Inputs, mlflow_run_id: str) -> Registration:
     registry = ModelRegistry(job.recipe.name, job.store)
     export = inputs["finetune"]
-    with registry.turn():
+    with registry.lock():
         version = registry.find(export) or _add(job, inputs, registry, mlflow_run_id)
         while True:
-            alias = catch_up(registry, job.recipe.promote.alias)
+            alias = sync_alias(registry, job.recipe.promote.alias)
             if (holder := alias.holder) and holder.digest == version.digest:
                 if holder.run_id == mlflow_run_id and not alias.pinned:
                     # An earlier attempt of this run promoted it.
@@ -51,7 +51,7 @@ def register(job: Job, inputs: Inputs, mlflow_run_id: str) -> Registration:
                 return Registration(holder.number, False, f"The model is unchanged: {reason}")
             verdict = _verdict(job, inputs, registry, alias, version)
             if verdict.passed:
-                version = intact(registry, registry.version(version.number), export)
+                version = ensure_intact(registry, registry.version(version.number), export)
             # Our lock does not stop someone from moving the alias in MLflow's UI meanwhile.
             if registry.holder(alias.name) == holder:
                 break

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from corpusmill.corpora.parts import DataSource, resolve
+from corpusmill.corpora.sources import DataSource, resolve
 from corpusmill.models.layout import EXPORT_CONFIG, MODEL, TRAINED_ON, is_export
 from corpusmill.preprocessing.inheritance import inherit
 from corpusmill.recipe import Recipe

@@ -38,7 +38,7 @@ class TokenizerStep(Step):
         if not self._counts_held_out_rows:
             return key
         recipe, data = self.recipe, inputs["transform"]
-        transforms = {c: recipe.pipe(c).shipped().fingerprint("fixed") for c in recipe.data}
+        transforms = {c: recipe.pipe(c).for_inference().fingerprint("fixed") for c in recipe.data}
         rows = {"the validation rows": data.digest("valid"), "the test rows": data.digest("test")}
         settings = {**key.settings, "transforms": transforms}
         return replace(key, settings=settings, inputs={**key.inputs, **rows})
@@ -159,7 +159,7 @@ class TokenizerStep(Step):
         counts = rows.count("train", max_length)
         input_limit = limits.input_limit(tokenizer, config)
         output_limit, overrides = limits.position_limit(config, "decoder"), {}
-        if limits.can_grow(self.recipe.model.config, config):
+        if limits.can_add_positions(self.recipe.model.config, config):
             if max_length > (input_limit or 0):
                 output_limit, overrides = max_length, limits.positions_for(max_length, config)
             input_limit = None

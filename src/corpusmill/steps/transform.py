@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from corpusmill.config.sections import SPLITS
-from corpusmill.data.prepared import AS_READ, DESCRIPTION, shard_name
+from corpusmill.data.prepared import DESCRIPTION, RAW_VALID, shard_name
 from corpusmill.data.shards import RawShard
 from corpusmill.preprocessing import accounting, masks
 from corpusmill.preprocessing.masks import ShardSplit
@@ -155,7 +155,7 @@ class TransformStep(Step):
                 for number, path in enumerate(cache.kept_rows(_select(splits, corpus, split))):
                     link_or_copy(path, folder / shard_name(split, position, number))
             for number, valid in enumerate(_select(splits, corpus, "valid")):
-                target = folder / shard_name(AS_READ, position, number)
+                target = folder / shard_name(RAW_VALID, position, number)
                 link_or_copy(valid.shard.fetch(VALID_AS_READ), target)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from corpusmill.data.prepared import AS_READ
+from corpusmill.data.prepared import RAW_VALID
 from corpusmill.evaluation.results import Result
 from corpusmill.objectives import Objective
 from corpusmill.steps.evaluate import EvaluateStep
@@ -14,7 +14,7 @@ class ValidateStep(EvaluateStep):
     """Uses the rows before transforms, or a variant that filters hard rows would look better."""
 
     kind = "validate"
-    split, split_label = AS_READ, "the validation rows"
+    split, split_label = RAW_VALID, "the validation rows"
 
     def check(self, output: Artifact) -> None:
         """There are no scores yet to warn about."""

@@ -88,7 +88,7 @@ def _require_validation(recipe: Recipe) -> None:
     if recipe.model is None:
         raise InputError("model: A sweep compares models, and the recipe has none. Add one.")
     holds_out = any("valid" in recipe.held_out_fractions(name) for name in recipe.data)
-    if not (recipe.gives("valid") or holds_out):
+    if not (recipe.has_split("valid") or holds_out):
         raise InputError(
             "holdout: A sweep ranks on validation rows, and there are none. "
             "Give a corpus `valid` files, or set `holdout.valid`."

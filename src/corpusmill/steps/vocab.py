@@ -11,17 +11,17 @@ import pyarrow.parquet as pq
 
 from corpusmill.data.prepared import PreparedData, Shard
 from corpusmill.data.shards import read_shard
-from corpusmill.executors.parallel import farm_out, map_shards
+from corpusmill.executors.parallel import map_shards, run_locally_or_on_ray
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.store import Artifact, Key, write_json
 from corpusmill.utils import progress
 from corpusmill.utils.digests import digest_file
 from corpusmill.utils.errors import InputError, suggest
 from corpusmill.vocab import Vocab
-from corpusmill.vocab.counting import COUNTS, select_words, tally, without, write_counts
+from corpusmill.vocab.counting import COUNTS, count_tokens, select_words, without, write_counts
 from corpusmill.vocab.stored import LAYOUT
 from corpusmill.vocab.summing import sum_counts
-from corpusmill.vocab.words import SIDES, WORDED_ROLES, Words, plain_text
+from corpusmill.vocab.words import ROLES_WITH_WORDS, SIDES, Words, plain_text
 
 COUNTS_FILE = "counts.parquet"
 SPACES_FILE = "spaces.json"
@@ -116,13 +116,15 @@ class VocabStep(Step):
         chosen = self.recipe.vocab.columns
         return self.cached_shard(
             Key("count", 2, {"columns": chosen}, inputs={"the shard": shard.digest}),
-            lambda folder: farm_out(_count_shard, folder, shard.path, shard.corpus, chosen),
+            lambda folder: run_locally_or_on_ray(
+                _count_shard, folder, shard.path, shard.corpus, chosen
+            ),
         )
 
 
 def _count_shard(folder: Path, shard: Path, corpus: str, chosen: Sequence[str]) -> None:
     present = pq.read_schema(shard).names
-    text_roles = [role for side in SIDES for role in WORDED_ROLES[side] if role in present]
+    text_roles = [role for side in SIDES for role in ROLES_WITH_WORDS[side] if role in present]
     if unknown := [name for name in chosen if name not in text_roles]:
         raise InputError(
             f"vocab.columns: the corpus '{corpus}' has no text under "
@@ -130,10 +132,10 @@ def _count_shard(folder: Path, shard: Path, corpus: str, chosen: Sequence[str]) 
         )
     spaces = {}
     for side in SIDES:
-        roles = [role for role in chosen or text_roles if role in WORDED_ROLES[side]]
+        roles = [role for role in chosen or text_roles if role in ROLES_WITH_WORDS[side]]
         rows = read_shard(shard, roles)
         words = [Words.of(plain_text(rows, role)) for role in roles]
-        pq.write_table(tally(words), folder / f"{side}.parquet", use_dictionary=False)
+        pq.write_table(count_tokens(words), folder / f"{side}.parquet", use_dictionary=False)
         spaces[side] = sorted({space for each in words for space in each.white_space()})
     write_json(folder / SPACES_FILE, spaces)
 

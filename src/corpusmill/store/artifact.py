@@ -26,7 +26,7 @@ class MissingArtifactError(DamagedArtifactError):
 class Manifest(NamedTuple):
     key: Mapping[str, Any]
     files: dict[str, str]
-    shares: list[str]
+    sub_artifacts: list[str]
     """The names of its sub-artifacts, such as each shard's result, which a rebuild can reuse."""
 
     @classmethod
@@ -64,11 +64,13 @@ class Artifact:
         return Artifact(folder, {name: digest_file(folder / name) for name in names})
 
     @classmethod
-    def seal(cls, folder: Path, key: Mapping[str, Any], shares: Iterable[str] = ()) -> "Artifact":
+    def seal(
+        cls, folder: Path, key: Mapping[str, Any], sub_artifacts: Iterable[str] = ()
+    ) -> "Artifact":
         """Write the manifest of a finished folder."""
         found = cls.of(folder)
-        manifest = Manifest(key, dict(found.files), sorted(set(shares)))
-        write_json(folder / MANIFEST, {"format": FORMAT_VERSION, **manifest._asdict()})
+        manifest = {"key": key, "files": dict(found.files), "shares": sorted(set(sub_artifacts))}
+        write_json(folder / MANIFEST, {"format": FORMAT_VERSION, **manifest})
         return found
 
     @classmethod

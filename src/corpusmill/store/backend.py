@@ -108,7 +108,7 @@ class StorageBackend(ABC):
             return self.open(name)
         return None
 
-    def claim(self, name: str) -> None:
+    def mark_in_use(self, name: str) -> None:
         """Mark the artifact as in use, then wait for any running gc, so gc cannot delete it."""
         self.touch(name)
         if self.read(_SWEEPING) is not None:
@@ -117,7 +117,7 @@ class StorageBackend(ABC):
 
     @contextmanager
     def sweeping(self) -> Iterator[None]:
-        """Hold the gc lock, and set the flag that makes `claim` wait."""
+        """Hold the gc lock, and set the flag that makes `mark_in_use` wait."""
         with self.lock("gc"):
             self.write(_SWEEPING, b"")
             try:

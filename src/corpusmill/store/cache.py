@@ -11,7 +11,7 @@ from pathlib import Path
 
 from corpusmill.store.artifact import MANIFEST, Artifact
 from corpusmill.store.disk import Disk
-from corpusmill.store.room import reporting_full_disk
+from corpusmill.store.disk_full import reporting_full_disk
 from corpusmill.store.users import active_users, registered_user
 from corpusmill.utils.digests import digest_file
 from corpusmill.utils.errors import InputError
@@ -37,7 +37,7 @@ class Cache(Disk):
     def folder_for(self, name: str, manifest: bytes) -> Iterator[Path]:
         """The artifact's local folder, protected from eviction while files are added."""
         with reporting_full_disk(self.root), registered_user(self, "a library call", linger=True):
-            self.claim(name)
+            self.mark_in_use(name)
             record = f"artifacts/{name}/{MANIFEST}"
             if (known := self.read(record)) != manifest:
                 if known is not None:  # It was computed again, by force or after damage.

@@ -87,7 +87,7 @@ class S3(StorageBackend):
         manifest = (sealed.path / MANIFEST).read_bytes()
         # This record keeps gc from deleting old blobs that we reuse and nothing else refers to.
         self.write(upload := f"uploads/{uuid.uuid4().hex}", manifest)
-        self.claim(name)
+        self.mark_in_use(name)
         by_digest = {digest: sealed.path / file for file, digest in sealed.files.items()}
         map_in_threads(lambda digest: self._upload(by_digest[digest], digest), by_digest)
         condition, existing = {} if replace else {"IfNoneMatch": "*"}, None

@@ -13,8 +13,8 @@ from typing import Any, Self
 from corpusmill.store.artifact import Artifact
 from corpusmill.store.backend import StorageBackend
 from corpusmill.store.disk import Disk
+from corpusmill.store.disk_full import reporting_full_disk
 from corpusmill.store.key import Key
-from corpusmill.store.room import reporting_full_disk
 from corpusmill.store.users import registered_user
 from corpusmill.utils.digests import digest_json
 from corpusmill.utils.environment import home
@@ -65,20 +65,20 @@ class Store:
 
     def find_by_digest(self, step: str, key_digest: str) -> Artifact | None:
         name = f"{step}/{key_digest}"
-        self.backend.claim(name)
+        self.backend.mark_in_use(name)
         return self.backend.find(name)
 
     def open(self, path: str) -> Artifact:
         """Open an artifact by its `path`, which may come from another machine with this store."""
-        self.backend.claim(name := "/".join(Path(path).parts[-2:]))
+        self.backend.mark_in_use(name := "/".join(Path(path).parts[-2:]))
         return self.backend.open(name)
 
     def ensure(
-        self, key: Key, build: Build, *, force: bool = False, shares: Collection[str] = ()
+        self, key: Key, build: Build, *, force: bool = False, sub_artifacts: Collection[str] = ()
     ) -> tuple[Artifact, bool]:
         """Return the artifact under `key`, building it if needed, and whether it was built.
 
-        gc keeps the sub-artifacts named in `shares` as long as this one. `build` may add to them.
+        gc keeps the sub-artifacts named in `sub_artifacts` as long as this one. `build` may add to them.
         """
         with self._protected():
             if (found := self.find(key)) and not force:
@@ -89,15 +89,15 @@ class Store:
                 # We hold the lock, so these are left over from a process that died.
                 for attempt in self.root.glob(f"attempts/{name}-*"):
                     shutil.rmtree(attempt, ignore_errors=True)
-                return self._build(key, build, force, shares), True
+                return self._build(key, build, force, sub_artifacts), True
 
     def ensure_sub_artifact(
-        self, key: Key, build: Build, *, force: bool = False, shares: Collection[str] = ()
+        self, key: Key, build: Build, *, force: bool = False, sub_artifacts: Collection[str] = ()
     ) -> Artifact:
         """`ensure` without a lock, for small results within a step such as one shard's."""
         with self._protected():
             found = self.find(key)
-            return found if found and not force else self._build(key, build, force, shares)
+            return found if found and not force else self._build(key, build, force, sub_artifacts)
 
     @contextmanager
     def attempt(self, name: str) -> Iterator[Path]:
@@ -113,11 +113,11 @@ class Store:
                 yield folder
 
     def commit(
-        self, key: Key, folder: Path, *, replace: bool = False, shares: Collection[str] = ()
+        self, key: Key, folder: Path, *, replace: bool = False, sub_artifacts: Collection[str] = ()
     ) -> Artifact:
         """Commit `folder` atomically. If another process committed first, return its artifact."""
         with self._protected():
-            sealed = Artifact.seal(folder, key.description, shares)
+            sealed = Artifact.seal(folder, key.description, sub_artifacts)
             return self.backend.commit(key.name, sealed, replace=replace)
 
     def lock(self, name: str) -> AbstractContextManager[None]:
@@ -132,10 +132,12 @@ class Store:
         with reporting_full_disk(self.root):
             self.backend.write_fields(_note_path(subject), subject=subject, value=value)
 
-    def _build(self, key: Key, build: Build, replace: bool, shares: Collection[str]) -> Artifact:
+    def _build(
+        self, key: Key, build: Build, replace: bool, sub_artifacts: Collection[str]
+    ) -> Artifact:
         with self.attempt(_lock_name(key)) as folder:
             build(folder)
-            return self.commit(key, folder, replace=replace, shares=shares)
+            return self.commit(key, folder, replace=replace, sub_artifacts=sub_artifacts)
 
     def _protected(self) -> AbstractContextManager[None]:
         return self.in_use("a library call", linger=True)

@@ -17,7 +17,7 @@ class Amount(NamedTuple):
     bytes: int
 
 
-class Swept(NamedTuple):
+class GcResult(NamedTuple):
     freed: dict[str, Amount]
     """By step, and under "checkpoints", "attempts" and "local copies"."""
     kept: dict[str, Amount]
@@ -25,7 +25,7 @@ class Swept(NamedTuple):
     users: list[str]
 
 
-def sweep(backend: StorageBackend, wanted: Wanted, *, dry_run: bool) -> Swept:
+def sweep(backend: StorageBackend, wanted: Wanted, *, dry_run: bool) -> GcResult:
     with backend.sweeping():
         now, users = backend.now(), active_users(backend)
         cutoff = min([now, *(user.since for user in users)])
@@ -44,7 +44,7 @@ def sweep(backend: StorageBackend, wanted: Wanted, *, dry_run: bool) -> Swept:
     freed = {step: _amount(group, counted) for step, group in groups.items()}
     if backend.cache and (sizes := backend.cache.trim(0, dry_run=dry_run)):
         freed["local copies"] = Amount(len(sizes), sum(sizes))
-    return Swept(freed, kept, sorted({user.name for user in users}))
+    return GcResult(freed, kept, sorted({user.name for user in users}))
 
 
 def _pop_trees(roots: Iterable[Item], left: dict[tuple[str, str], Item]) -> list[Item]:
@@ -55,7 +55,7 @@ def _pop_trees(roots: Iterable[Item], left: dict[tuple[str, str], Item]) -> list
         if item := left.pop(pending.pop(), None):
             taken.append(item)
             if item.manifest:
-                pending += [("artifacts", name) for name in item.manifest.shares]
+                pending += [("artifacts", name) for name in item.manifest.sub_artifacts]
     return taken
 
 

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from corpusmill.tokenizer.encoding import decode
-from corpusmill.tokenizer.tokenized import frame_of, token_ids
+from corpusmill.tokenizer.tokenized import surrounding_ids, token_ids
 from corpusmill.utils.errors import InputError
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def _chat_template(tokenizer: PreTrainedTokenizerBase) -> str:
     """The tokenizer's own template with a fixed date, or else a plain default."""
     if tokenizer.chat_template:
         return _with_fixed_date(str(tokenizer.get_chat_template()))
-    adds_bos = tokenizer.bos_token_id in frame_of(tokenizer)[0]
+    adds_bos = tokenizer.bos_token_id in surrounding_ids(tokenizer)[0]
     return "{{ bos_token }}" + _PLAIN_TEMPLATE if adds_bos else _PLAIN_TEMPLATE
 
 

@@ -13,7 +13,7 @@ from transformers import PreTrainedTokenizerBase
 
 from corpusmill.data.prepared import PreparedData, Shard
 from corpusmill.tokenizer.encoding import language_codes
-from corpusmill.vocab.words import SIDES, WORDED_ROLES, plain_text
+from corpusmill.vocab.words import ROLES_WITH_WORDS, SIDES, plain_text
 
 _SAMPLE_ROWS = 1000
 _SAMPLE_SHARDS = 16
@@ -42,7 +42,7 @@ def _sample_texts(shards: Sequence[Shard]) -> dict[str, list[str]]:
     for shard, size in zip(chosen, sizes, strict=True):
         rows = pq.ParquetFile(shard.path).read().take(wanted[(wanted >= 0) & (wanted < size)])
         wanted -= size
-        for side, roles in WORDED_ROLES.items():
+        for side, roles in ROLES_WITH_WORDS.items():
             columns = [plain_text(rows, r).to_pylist() for r in roles if r in rows.column_names]
             joined = (" ".join(filter(None, row)) for row in zip(*columns, strict=True))
             sides[side] += [text[:_LONGEST_TEXT] for text in joined if text]

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
-DEFAULT_CEILING = 2048
+MAX_AUTO_LENGTH = 2048
 """The upper limit for an automatic `max_length`, since attention's memory grows quadratically."""
 
 _FILE = "lengths.json"
@@ -66,7 +66,7 @@ def input_limit(tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig) ->
     return positions
 
 
-def can_grow(given: dict[str, Any] | None, config: PreTrainedConfig) -> bool:
+def can_add_positions(given: dict[str, Any] | None, config: PreTrainedConfig) -> bool:
     """Whether this is a new model whose `model.config` (`given`) does not fix its positions."""
     names = {_POSITIONS, config.attribute_map.get(_POSITIONS)}
     has_positions = _as_limit(getattr(config, _POSITIONS, None)) is not None

@@ -19,7 +19,7 @@ _EXTRA_TOKENS = 8
 _BATCH_TEXTS = 256
 
 
-def most_tokens(texts: pa.Array | pa.ChunkedArray) -> np.ndarray:
+def token_upper_bound(texts: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """An upper bound on each text's tokens: its size in bytes, before or after normalisation."""
     texts = pc.fill_null(texts, "")
     sizes = np.array(pc.binary_length(texts), np.int64)
@@ -48,7 +48,7 @@ class TokenCounter:
 
         `longest` is the greatest length within `limit` among earlier rows.
         """
-        bounds = sum(map(most_tokens, columns), np.zeros(len(columns[0]), np.int64))
+        bounds = sum(map(token_upper_bound, columns), np.zeros(len(columns[0]), np.int64))
         counts, order = np.zeros_like(bounds), np.argsort(-bounds, kind="stable")
         for start in range(0, len(order), _BATCH_TEXTS):
             rows = order[start : start + _BATCH_TEXTS]

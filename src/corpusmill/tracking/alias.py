@@ -7,7 +7,7 @@ from corpusmill.store import Artifact
 from corpusmill.tracking.alias_record import AliasRecord, from_history, short_digests
 from corpusmill.tracking.connection import connect
 from corpusmill.tracking.registry import ModelRegistry
-from corpusmill.tracking.repair import intact, repair_overwritten
+from corpusmill.tracking.repair import ensure_intact, repair_overwritten
 from corpusmill.tracking.version import Version
 from corpusmill.utils.errors import InputError
 
@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 class Alias:
-    """Create and use it only within `ModelRegistry.turn`. Creating it records any outside move."""
+    """Create and use it only within `ModelRegistry.lock`. Creating it records any outside move."""
 
     def __init__(self, registry: ModelRegistry, name: str) -> None:
         self.name = name
@@ -28,6 +28,8 @@ class Alias:
             return
         if text := model.tags.get(self._tag):
             known = self._record = AliasRecord.model_validate_json(text)
+            if known.format != AliasRecord().format:
+                raise InputError(f"A newer release wrote {self._tag}. Upgrade corpusmill.")
         else:
             known = from_history(registry, model, name, self.holder)
         by_gate = self.holder is not None and self.holder.number == known.promoting
@@ -46,10 +48,10 @@ class Alias:
     def check_files(self) -> None:
         """Check the holder's files if it got the alias in MLflow's UI or from release 0.1.0."""
         if self.holder and self.holder.number != self._record.checked:
-            self.move(intact(self._registry, self.holder), by_hand=True)
+            self.move(ensure_intact(self._registry, self.holder), by_hand=True)
 
     def move(self, version: Version, *, by_hand: bool) -> None:
-        """Give the alias to a version that `intact` has returned."""
+        """Give the alias to a version that `ensure_intact` has returned."""
         if version != self.holder:
             if not by_hand:
                 self._save(self._record, promoting=version.number)
@@ -68,7 +70,7 @@ class Alias:
         self._record = record
 
 
-def catch_up(registry: ModelRegistry, name: str) -> Alias:
+def sync_alias(registry: ModelRegistry, name: str) -> Alias:
     """Repair damaged versions, record outside moves of every alias, and return alias `name`."""
     repair_overwritten(registry)
     for other in (registry.aliases() or {}).keys() - {name}:

@@ -10,7 +10,7 @@ from corpusmill.store import Store
 from corpusmill.tracking.alias import Alias
 from corpusmill.tracking.connection import mlflow_failures
 from corpusmill.tracking.registry import ModelRegistry, unregistered_error
-from corpusmill.tracking.repair import intact, repair_overwritten
+from corpusmill.tracking.repair import ensure_intact, repair_overwritten
 from corpusmill.utils.errors import InputError, suggest
 from corpusmill.utils.urls import redact
 
@@ -27,9 +27,9 @@ def promote_by_hand(name: str, number: int, alias: str, reason: str | None) -> M
     """Give a version the alias. An older version than the one that had it pins the alias."""
     _validate(name, alias)
     registry = ModelRegistry(name, Store.from_environment())
-    with registry.turn():
+    with registry.lock():
         repair_overwritten(registry)
-        version = intact(registry, registry.version(number))
+        version = ensure_intact(registry, registry.version(number))
         state = Alias(registry, alias)
         holder = state.holder
         if holder != version:
@@ -49,7 +49,7 @@ def unpin(name: str, alias: str, reason: str | None) -> bool:
     registry = ModelRegistry(name, Store.from_environment())
     if (aliases := registry.aliases()) is None:
         raise unregistered_error(name)
-    with registry.turn():
+    with registry.lock():
         state = Alias(registry, alias)
         if not state.pinned:
             if aliases and alias not in aliases:

@@ -23,7 +23,7 @@ from corpusmill.tracking.version import (
     TASK,
     VERDICT,
     Version,
-    not_ours,
+    foreign_version_error,
 )
 from corpusmill.tracking.version_files import VersionFiles
 from corpusmill.utils.errors import InputError, suggest
@@ -39,7 +39,7 @@ class ModelRegistry:
         self._store = store
         self._client = connect()
 
-    def turn(self) -> AbstractContextManager[None]:
+    def lock(self) -> AbstractContextManager[None]:
         """A lock to hold from reading an alias until moving it, so that runs cannot race."""
         return self._store.lock(f"register-{self.name}")
 
@@ -151,7 +151,7 @@ class ModelRegistry:
     def stored(self, version: Version) -> Artifact | None:
         """A version's files, if the store has trained or downloaded them."""
         if version.digest is None:
-            raise not_ours(self.name, version.number)
+            raise foreign_version_error(self.name, version.number)
         trained = self._store.find_by_digest("finetune", version.key)
         if trained and trained.digest(MODEL) == version.digest:
             return trained

@@ -15,8 +15,10 @@ from corpusmill.tracking.version import COPY_OF, Version
 logger = logging.getLogger(__name__)
 
 
-def intact(registry: ModelRegistry, version: Version, export: Artifact | None = None) -> Version:
-    """Return the version after checking and restoring its files. Call it in `ModelRegistry.turn`.
+def ensure_intact(
+    registry: ModelRegistry, version: Version, export: Artifact | None = None
+) -> Version:
+    """Return the version after checking and restoring its files. Call it in `ModelRegistry.lock`.
 
     If another version uses the same folder, this one moves to a new folder. That takes access to
     MLflow's database; without it, a copy is registered under a new number and returned instead.
@@ -32,7 +34,7 @@ def intact(registry: ModelRegistry, version: Version, export: Artifact | None = 
     database = database_uri()
     needs_copy = shared and not database
     if needs_copy and (copies := registry.versions(COPY_OF, str(version.number))):
-        return intact(registry, copies[-1], export)
+        return ensure_intact(registry, copies[-1], export)
     if export is None:
         raise registry.files_lost_error(version)
     card = registry.card(version)
@@ -65,10 +67,10 @@ def repair_overwritten(registry: ModelRegistry) -> None:
     for sharing in by_folder.values():
         damaged = [version for version in sharing[:-1] if registry.stored(version)]
         for version in damaged:
-            intact(registry, version)
+            ensure_intact(registry, version)
         # The last one may have files left over from the others.
         if damaged and registry.stored(sharing[-1]):
-            intact(registry, sharing[-1])
+            ensure_intact(registry, sharing[-1])
 
 
 def _set_folder(database: str, name: str, number: int, folder: str) -> None:

@@ -57,7 +57,7 @@ class Version:
         return self.tags.get(TASK) or (in_card[1] if in_card else None)
 
 
-def not_ours(name: str, number: int) -> InputError:
+def foreign_version_error(name: str, number: int) -> InputError:
     return InputError(
         f"Version {number} of {name} was not registered by corpusmill. "
         "Use another `name` or `promote.alias`."

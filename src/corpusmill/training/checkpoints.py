@@ -17,7 +17,7 @@ from corpusmill.utils.errors import RunError
 logger = logging.getLogger(__name__)
 
 
-def newest_whole(checkpoints: Path) -> tuple[Path, int] | None:
+def latest_valid(checkpoints: Path) -> tuple[Path, int] | None:
     """The latest undamaged checkpoint, and the steps done in it."""
     _backend(checkpoints).pull_checkpoint(checkpoints)
     for folder in sorted(checkpoints.glob("step-*"), reverse=True):
@@ -49,9 +49,9 @@ def commit(written: Path, checkpoints: Path, step: int) -> None:
 def migrate(earlier: Path, checkpoints: Path) -> None:
     """Move a checkpoint from an earlier release's key to today's, unless that has one already."""
     backend = _backend(checkpoints)
-    if not backend.has_checkpoint(earlier.name) or newest_whole(checkpoints):
+    if not backend.has_checkpoint(earlier.name) or latest_valid(checkpoints):
         return
-    if found := newest_whole(earlier):
+    if found := latest_valid(earlier):
         final = checkpoints / found[0].name
         checkpoints.mkdir(parents=True, exist_ok=True)
         shutil.rmtree(final, ignore_errors=True)

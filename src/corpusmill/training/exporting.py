@@ -24,7 +24,7 @@ _ADAPTER = "adapter"
 _CHECKED_EXAMPLES = 8
 _DEFAULT_NEW_TOKENS = 256
 # Merging adapters and bfloat16 round differently from the model that was trained.
-_TOLERANCE = {"fp32": 1e-3, "bf16": 5e-2, "fp16": 5e-2}
+_TOLERANCE = {"fp32": 1e-3, "bf16": 5e-2}
 
 
 def export(trained: TrainableModel, spec: TrainingSpec, sample: Sequence[Example]) -> None:

@@ -43,7 +43,7 @@ def fit(spec: TrainingSpec, stop: threading.Event, report: Report) -> None:
         Fitting(spec, spec.recipe.train, ranks, report).run(stop)
     elif ranks.is_main_process:
         objective = spec.recipe.objective(spec.task_config)
-        export(TrainableModel.in_plain_floats(spec, objective), spec, [])
+        export(TrainableModel.dequantized(spec, objective), spec, [])
         write_json(spec.output / SUMMARY, {"curve": []})
 
 
@@ -76,7 +76,7 @@ class Fitting:
         )
         self._valid = self._validation_examples()
         self._schedule = Schedule.of(train, model, self._batches.steps_per_epoch)
-        found = checkpoints.newest_whole(spec.checkpoints)
+        found = checkpoints.latest_valid(spec.checkpoints)
         self._checkpoint = found[0] if found else None
 
     def run(self, stop: threading.Event) -> None:
@@ -125,9 +125,9 @@ class Fitting:
                 part.to(ranks.device)
         # A model from a config has no pretrained features to fit a head to.
         if self._spec.base:
-            self._objective.start_head(model.assemble(), model.tokenizer, self._head_examples)
+            self._objective.init_head(model.assemble(), model.tokenizer, self._head_examples)
         if self._train.gradient_checkpointing:
-            model.recompute_activations()
+            model.enable_gradient_checkpointing()
         model.add_adapters()
         for part in model.parts.values():
             part.config.use_cache = False
@@ -192,7 +192,7 @@ class Fitting:
 
     def _rebuilt_with(self, weights: Weights) -> TrainableModel:
         """A second copy of the trained model, neither quantised nor sharded."""
-        model = TrainableModel.in_plain_floats(self._spec, self._objective)
+        model = TrainableModel.dequantized(self._spec, self._objective)
         model.add_adapters()
         restore_weights(model.assemble(), weights)
         return model

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from corpusmill.data.prepared import PreparedData
-from corpusmill.models.generation_settings import with_own_settings
+from corpusmill.models.generation_settings import link_with_clean_settings
 from corpusmill.recipe import Recipe
 from corpusmill.recipe.pinned_base import PinnedBase
 from corpusmill.store import Artifact, Store
@@ -53,7 +53,7 @@ class PortableSpec(BaseModel, frozen=True):
         scratch.mkdir()
         base = self.pinned_base.folder() if self.pinned_base else None
         if base:
-            base = with_own_settings(base, scratch / "base", trained=bool(self.recipe.train))
+            base = link_with_clean_settings(base, scratch / "base", trained=bool(self.recipe.train))
         return TrainingSpec(
             **dict(self),
             train=train,

@@ -11,7 +11,7 @@ from transformers.pytorch_utils import Conv1D
 from corpusmill.config.training import Lora, Quantize
 from corpusmill.models import hf
 from corpusmill.models.devices import trains_in_bfloat16
-from corpusmill.models.loading import Loaded, load_model, lora_token_options
+from corpusmill.models.loading import Loaded, lora_token_options, starting_model
 from corpusmill.models.pretrained import load_tokenizer, model_type_of, submodel_folder
 from corpusmill.models.types import ModelSpec
 from corpusmill.objectives.common.base import Objective
@@ -38,7 +38,7 @@ class TrainableModel:
             options = dict(model_spec.options)
             if base and settings.quantize:
                 options |= _quantization_options(settings.quantize, model_spec, base, device)
-            self._loaded[name] = load_model(
+            self._loaded[name] = starting_model(
                 model_spec.auto_class,
                 spec.tokenizer,
                 base=base,
@@ -58,7 +58,7 @@ class TrainableModel:
     def assemble(self) -> hf.Model:
         return self.objective.assemble(self.parts, self.tokenizer)
 
-    def recompute_activations(self) -> None:
+    def enable_gradient_checkpointing(self) -> None:
         for loaded in self._loaded.values():
             try:
                 loaded.model.activation_checkpointing_enable({"use_reentrant": False})
@@ -66,7 +66,7 @@ class TrainableModel:
                 raise InputError(f"train.gradient_checkpointing: {error} Remove it.") from error
 
     @classmethod
-    def in_plain_floats(cls, spec: TrainingSpec, objective: Objective) -> Self:
+    def dequantized(cls, spec: TrainingSpec, objective: Objective) -> Self:
         """The model with 4-bit weights dequantized. It is on the CPU, as it may not fit a GPU."""
         trainable = cls(spec, objective, torch.device("cpu"))
         if trainable.settings.quantize:

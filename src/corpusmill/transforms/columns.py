@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from corpusmill.data.roles import ALL_ROLES, SOURCE_ROLES, TARGET_ROLES
 from corpusmill.transforms.unspaced import estimate_words
-from corpusmill.vocab.words import WORDED_ROLES, Words, plain_text, regroup
+from corpusmill.vocab.words import ROLES_WITH_WORDS, Words, plain_text, regroup
 
 Rewrite = Callable[[pa.Array], pa.Array]
 _TEXT_ROLES = {"source": SOURCE_ROLES, "target": TARGET_ROLES}
@@ -26,7 +26,11 @@ def string_roles(rows: pa.Table, side: str) -> list[str]:
 
 def roles_with_words(rows: pa.Table, side: str | None = None) -> list[str]:
     """The string roles plus `tokens` and `messages`, of one side or by default of both."""
-    roles = WORDED_ROLES[side] if side else (*WORDED_ROLES["source"], *WORDED_ROLES["target"])
+    roles = (
+        ROLES_WITH_WORDS[side]
+        if side
+        else (*ROLES_WITH_WORDS["source"], *ROLES_WITH_WORDS["target"])
+    )
     return [role for role in roles if role in rows.column_names]
 
 

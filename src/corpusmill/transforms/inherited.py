@@ -13,7 +13,7 @@ from corpusmill.data.roles import SOURCE_ROLES
 from corpusmill.store import Store
 from corpusmill.transforms.base import Context, Transform
 from corpusmill.transforms.columns import with_column
-from corpusmill.transforms.shipping import SHIPPED, load_transform
+from corpusmill.transforms.shipping import EXPORT_SUBFOLDER, load_transform
 
 RAW = "_raw_"
 """Prefix of the columns that hold a role's text before any transform."""
@@ -32,12 +32,12 @@ class Inherited(Transform):
 
     def load(self) -> Transform:
         if Path(self.export).is_absolute():
-            return load_transform(self.saved, Path(self.export, SHIPPED))
+            return load_transform(self.saved, Path(self.export, EXPORT_SUBFOLDER))
         store = Store.from_environment()
         # Pipes are built very often, so avoid a request to the object store each time.
         key = store.root, self.export
         if key not in _fetched or not _fetched[key].is_dir():
-            _fetched[key] = store.open(self.export).fetch(f"model/{SHIPPED}")
+            _fetched[key] = store.open(self.export).fetch(f"model/{EXPORT_SUBFOLDER}")
         return load_transform(self.saved, _fetched[key])
 
     def apply(self, rows: pa.Table, context: Context) -> pa.Table:

@@ -55,7 +55,7 @@ class Pipe:
             (index for index, each in enumerate(transforms) if each.is_random), len(transforms)
         )
 
-    def shipped(self) -> Self:
+    def for_inference(self) -> Self:
         """A pipe of only the transforms that also run at inference."""
         return type(self)([each for each in self.transforms if each.at_inference], self.corpus)
 

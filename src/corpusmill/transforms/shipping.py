@@ -13,7 +13,7 @@ from corpusmill.utils.errors import InputError
 from corpusmill.utils.named_files import replace_files
 from corpusmill.utils.plugins import plugin_source_digest
 
-SHIPPED = "corpusmill"
+EXPORT_SUBFOLDER = "corpusmill"
 """The sub-folder of an export that holds its `ExportConfig` and the files of its transforms."""
 _FORMAT = 1
 

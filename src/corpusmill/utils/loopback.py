@@ -36,7 +36,7 @@ def running_stack() -> Addresses | None:
 
 
 @contextmanager
-def only_stack() -> Iterator[Callable[[Addresses], object]]:
+def lock_stack() -> Iterator[Callable[[Addresses], object]]:
     """Lock the home folder for one stack. Yields the function that announces it as ready."""
     record = home() / _RECORD
     with ExitStack() as held:

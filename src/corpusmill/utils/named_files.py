@@ -53,16 +53,16 @@ def replace_files(dumped: Any, replacements: Mapping[str, str]) -> Any:
     return _replace_names(dumped, lambda name: replacements.get(str(name), name))
 
 
-def files_behind_words(value: Any, plugin: type) -> list[Path]:
+def files_named_by_words(value: Any, plugin: type) -> list[Path]:
     """Files named by a plain word in `value`, beside the plug-in or in the working directory."""
     folders = dict.fromkeys([Path(inspect.getfile(plugin)).absolute().parent, Path.cwd()])
     words = [name for name in _names_in(value) if isinstance(name, str) and _is_plain_word(name)]
     return [folder / word for word in words for folder in folders if _is_file(folder / word)]
 
 
-def digests_behind_words(value: Any, plugin: type) -> dict[str, Any]:
+def digests_named_by_words(value: Any, plugin: type) -> dict[str, Any]:
     """Cache key entries for the files that plain words name. Empty if there are none."""
-    found = sorted({(file.name, digest_file(file)) for file in files_behind_words(value, plugin)})
+    found = sorted({(file.name, digest_file(file)) for file in files_named_by_words(value, plugin)})
     return {"files named by words": found} if found else {}
 
 

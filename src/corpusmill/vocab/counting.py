@@ -18,7 +18,7 @@ COUNTS = pa.schema({"token": pa.string(), "count": pa.int64()})
 MOST_FREQUENT_FIRST = [("count", "descending"), ("token", "ascending")]
 
 
-def tally(columns: Sequence[Words]) -> pa.Table:
+def count_tokens(columns: Sequence[Words]) -> pa.Table:
     counts = pc.value_counts(pa.chunked_array([words.flat for words in columns], pa.string()))
     return pa.Table.from_arrays(counts.flatten(), schema=COUNTS)
 

@@ -12,7 +12,13 @@ import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from corpusmill.utils.errors import InputError, suggest
-from corpusmill.vocab.counting import COUNTS, MOST_FREQUENT_FIRST, select_words, tally, write_counts
+from corpusmill.vocab.counting import (
+    COUNTS,
+    MOST_FREQUENT_FIRST,
+    count_tokens,
+    select_words,
+    write_counts,
+)
 from corpusmill.vocab.settings import VocabSettings
 from corpusmill.vocab.words import Words, plain_text
 
@@ -85,7 +91,7 @@ class Vocab:
             kind = rows[name].type
             if kind not in (pa.string(), pa.large_string()) and name not in ("tokens", "messages"):
                 raise InputError(f"The column '{name}' holds {kind}, not text. Set `columns`.")
-        counts = tally([Words.of(plain_text(rows, name)) for name in columns])
+        counts = count_tokens([Words.of(plain_text(rows, name)) for name in columns])
         if not counts.num_rows:
             raise InputError("There are no words to build a vocabulary from. Check `columns`.")
         kept = pa.concat_tables(select_words([counts.sort_by(MOST_FREQUENT_FIRST)], settings))

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from corpusmill.data.roles import SOURCE_ROLES, TARGET_ROLES
 
 SIDES = ("source", "target")
-WORDED_ROLES = {"source": (*SOURCE_ROLES, "tokens", "messages"), "target": TARGET_ROLES}
+ROLES_WITH_WORDS = {"source": (*SOURCE_ROLES, "tokens", "messages"), "target": TARGET_ROLES}
 EXTRA_SPACES = "  "
 """A placeholder that represents repeated, leading and trailing spaces."""
 

@@ -15,7 +15,7 @@ from corpusmill.objectives.common.overflow import Overflow
 from corpusmill.objectives.common.windows import labelled_windows
 from corpusmill.tokenizer.chat import Chat, conversation_in
 from corpusmill.tokenizer.encoding import decode
-from corpusmill.tokenizer.tokenized import frame_of, token_ids, tokenize
+from corpusmill.tokenizer.tokenized import surrounding_ids, token_ids, tokenize
 
 _ROWS_AT_ONCE = 500
 
@@ -35,7 +35,7 @@ def is_plain(rows: pa.Table) -> bool:
 class RowEncoder:
     def __init__(self, tokenizer: hf.Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self._bos = frame_of(tokenizer)[0]
+        self._bos = surrounding_ids(tokenizer)[0]
         self._eos = [tokenizer.eos_token_id]
         # Without a start token, a text's first token follows the end of the text before it.
         self._opening = self._bos or self._eos

@@ -165,7 +165,7 @@ class Objective(ABC):
     def loss(self, model: Module, batch: Tensors, smoothing: float) -> Tensor:
         """The sum, not the mean, so that a batch can be split without changing its gradient."""
 
-    def start_head(
+    def init_head(
         self, model: hf.Model, tokenizer: hf.Tokenizer, examples: Callable[[], list[Example]]
     ) -> None:
         """Initialise the head. `examples` returns none if its weights will come from elsewhere."""
@@ -239,7 +239,7 @@ class Objective(ABC):
         """This model's name for an older model's class; None if the recipe drops the class."""
         return name
 
-    def rename_classes(self, prediction: Any) -> Any:
+    def rename_prediction(self, prediction: Any) -> Any:
         """An older model's prediction, with its classes renamed as by `rename_class`."""
         return prediction
 

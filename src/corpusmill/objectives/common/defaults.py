@@ -6,7 +6,7 @@ import numpy as np
 
 from corpusmill.models import hf
 from corpusmill.tokenizer.encoding import length_limit
-from corpusmill.tokenizer.limits import DEFAULT_CEILING, input_limit, tokenizer_limit
+from corpusmill.tokenizer.limits import MAX_AUTO_LENGTH, input_limit, tokenizer_limit
 
 
 class TrainingDefaults(NamedTuple):
@@ -44,5 +44,5 @@ def default_max_length(tokenizer: hf.Tokenizer, config: hf.Config, *, in_windows
         # Windows lose nothing, so they keep the length that the model was trained for.
         return length_limit(tokenizer, config, None)
     limit = input_limit(tokenizer, config)
-    wanted = max(tokenizer_limit(tokenizer) or limit or 0, DEFAULT_CEILING)
+    wanted = max(tokenizer_limit(tokenizer) or limit or 0, MAX_AUTO_LENGTH)
     return min(wanted, limit or wanted)

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 
-from corpusmill.config.class_names import Renaming, kept_apart, usual_spellings
+from corpusmill.config.class_names import Renaming, usual_spellings, with_several_spellings
 from corpusmill.config.sections import Labels
 from corpusmill.objectives.common import label_values
 from corpusmill.objectives.common.label_values import OUTSIDE, Kind, RawLabel, as_number
@@ -74,7 +74,7 @@ class LabelScheme(BaseModel, frozen=True):
         common: dict[str, Any] = {"kind": kind, "separator": separator, "map": class_map}
         if tags:
             common["tags"] = "prefixed" if label_values.are_prefixed(listed or found) else "plain"
-        names = cls(names=kept_apart(listed or []), **common)._classes(listed, found)
+        names = cls(names=with_several_spellings(listed or []), **common)._classes(listed, found)
         positions = listed if notation != "name" and names != listed else None
         return cls(names=names, notation=notation, positions=positions, **common)
 

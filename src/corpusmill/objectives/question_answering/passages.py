@@ -9,7 +9,7 @@ import pyarrow as pa
 from corpusmill.models import hf
 from corpusmill.objectives.common.base import Example
 from corpusmill.objectives.common.windows import overlap_for, windows
-from corpusmill.tokenizer.token_counts import most_tokens
+from corpusmill.tokenizer.token_counts import token_upper_bound
 from corpusmill.tokenizer.tokenized import Span, TokenizedText
 
 
@@ -90,7 +90,10 @@ def misfits(
     spans = first_answers(rows)
     contexts = rows["context"].to_pylist()
     answers = [text[slice(*at)] if at else "" for text, at in zip(contexts, spans, strict=True)]
-    question, answer = most_tokens(rows["question"]), most_tokens(pa.array(answers, pa.string()))
+    question, answer = (
+        token_upper_bound(rows["question"]),
+        token_upper_bound(pa.array(answers, pa.string())),
+    )
     # Only the rows whose upper bounds exceed the limit need tokenizing.
     maybe_long = np.flatnonzero((question > max_length // 2) | (question + answer > max_length))
     cut, lost = np.zeros((2, len(rows)), bool)

@@ -37,7 +37,7 @@ class TextClassification(Objective):
     metrics = tuple(dict.fromkeys(name for names in METRICS.values() for name in names))
     lower_is_better = frozenset({"rmse"})
     settings = frozenset({"model.teacher"})
-    # Two epochs are enough for a large corpus, because `start_head` has fitted the head.
+    # Two epochs are enough for a large corpus, because `init_head` has fitted the head.
     defaults = TrainingDefaults(
         steps=700, min_epochs=2, max_epochs=20, learning_rate=4e-5, width_exponent=1.4
     )
@@ -101,7 +101,7 @@ class TextClassification(Objective):
     def rename_class(self, name: str) -> str | None:
         return self._labels.rename(name)
 
-    def rename_classes(self, prediction: Any) -> Any:
+    def rename_prediction(self, prediction: Any) -> Any:
         if isinstance(prediction, list):
             return list(dict.fromkeys(filter(None, map(self._labels.rename, prediction))))
         if isinstance(prediction, str):
@@ -181,7 +181,7 @@ class TextClassification(Objective):
         divergence = functional.kl_div(student, teacher, reduction="sum", log_target=True)
         return (1 - alpha) * loss + alpha * temperature**2 * divergence
 
-    def start_head(
+    def init_head(
         self, model: hf.Model, tokenizer: hf.Tokenizer, examples: Callable[[], list[Example]]
     ) -> None:
         import torch

@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 
-from corpusmill.steps import history
+from corpusmill.steps import gc_history
 from corpusmill.store import Store
 from corpusmill.store.backend import Item
-from corpusmill.store.sweep import Swept, sweep
-from corpusmill.tracking.holdings import Holdings, registered_models
+from corpusmill.store.sweep import GcResult, sweep
+from corpusmill.tracking.registered_models import RegisteredModels, registered_models
 
 
-def collect_garbage(store: Store, *, dry_run: bool = False) -> Swept:
+def collect_garbage(store: Store, *, dry_run: bool = False) -> GcResult:
     """Free all but what running flows, each recipe's last runs and registered models use."""
     # Ask MLflow before the sweep, which blocks runs. A model that is registered in between is
     # still kept, because it belongs to a recent run.
     holdings = registered_models()
 
     def wanted(items: Sequence[Item]) -> dict[str, list[Item]]:
-        requests = history.read_requests(store)
-        recent = list(history.recent(requests, {item.name for item in items if item.manifest}))
+        requests = gc_history.read_requests(store)
+        recent = list(gc_history.recent(requests, {item.name for item in items if item.manifest}))
         names = {name for request in recent for name in (request.artifact, *request.shares)}
         keys = {name.partition("/")[2] for name in names}
         if not dry_run:
@@ -34,7 +34,7 @@ def collect_garbage(store: Store, *, dry_run: bool = False) -> Swept:
     return sweep(store.backend, wanted, dry_run=dry_run)
 
 
-def _is_registered(item: Item, holdings: Holdings) -> bool:
+def _is_registered(item: Item, holdings: RegisteredModels) -> bool:
     """Whether it is a version's export, or the scores or download of a version with an alias."""
     step, _, key = item.name.partition("/")
     if step == "finetune":

@@ -8,14 +8,14 @@ from corpusmill.tracking.version import Version
 from corpusmill.utils.errors import RunError
 
 
-class Holdings(NamedTuple):
+class RegisteredModels(NamedTuple):
     keys: set[str]
     """The finetune keys of all versions."""
     aliased: set[str]
     """The digests of the versions that have an alias."""
 
 
-def registered_models() -> Holdings:
+def registered_models() -> RegisteredModels:
     try:
         with mlflow_failures():
             models = list(all_pages(connect().search_registered_models))
@@ -27,7 +27,7 @@ def registered_models() -> Holdings:
         ) from None
     versions = {(each.name, int(each.version)): Version.of(each) for each in found}
     holders = {(model.name, int(number)) for model in models for number in model.aliases.values()}
-    return Holdings(
+    return RegisteredModels(
         keys={version.key for version in versions.values()},
         aliased={v.digest for place, v in versions.items() if v.digest and place in holders},
     )

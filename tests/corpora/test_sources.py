@@ -15,7 +15,7 @@ import pytest
 from pydantic import ValidationError
 
 from corpusmill.corpora.options import ReadOptions, Split
-from corpusmill.corpora.parts import DataSource, resolve
+from corpusmill.corpora.sources import DataSource, resolve
 from corpusmill.utils.errors import InputError
 from corpusmill.utils.urls import without_secrets
 
