@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -102,6 +103,7 @@ def test_mlflow_has_the_run_and_a_model_that_takes_raw_text(first_run, rerun, mo
     assert run.data.params["train.learning_rate"] == "0.005"
     assert len(run.data.tags["digest.ingest things"]) == 64
     assert run.data.metrics["accuracy"] == first_run.outcome["metrics"]["accuracy"]
+    assert run.data.metrics["floor.accuracy"] == first_run.outcome["floor"]["metrics"]["accuracy"]
     assert run.data.metrics["rival.accuracy"] == first_run.outcome["rival"]["metrics"]["accuracy"]
     curve = sorted(client.get_metric_history(run_id, "train_loss"), key=lambda point: point.step)
     assert [point.step for point in curve] == list(range(2, 121, 2))
@@ -290,6 +292,8 @@ def test_the_summary_names_the_version_and_the_alias_that_holds_it(rerun):
     beaten = corpusmill("run", rerun, "--set", "train.steps=1").stdout
     assert "Version 2 is registered, but not promoted." in beaten
     assert "predict trial@champion" not in beaten
+    assert re.search(r"trivial +champion +new +95% interval", beaten)
+    assert re.search(r"accuracy( +\d\.\d{3}){4} to \d\.\d{3}", beaten)
 
 
 def test_data_in_place_of_a_recipe_points_to_init(rerun):

@@ -2,15 +2,18 @@
 
 import json
 import random
+import shutil
 import threading
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from objectives import toys
 from trained_models import translator_recipe
 from workshop import FILLERS, TOPICS, job_of, labelled_rows, write_csv, write_recipe
 
 from corpusmill import InputError
+from corpusmill.data.hashing import row_hashes
 from corpusmill.steps import finetune
 from corpusmill.steps.order import cached_steps
 from corpusmill.steps.register import register, rival_step
@@ -242,6 +245,23 @@ def test_every_class_is_listed_whether_tested_or_predicted_or_not(run, classifie
 @pytest.fixture(scope="module")
 def tiny_gpt2(tmp_path_factory):
     return toys.save_tiny_gpt2(tmp_path_factory.mktemp("gpt2"))
+
+
+def test_a_chat_model_of_the_first_release_is_not_scored_on_prompts_that_it_saw(
+    run, tmp_path, tiny_gpt2
+):
+    def chat(prompt, response):
+        turns = {"user": prompt, "assistant": response}
+        return {"messages": [{"role": role, "content": text} for role, text in turns.items()]}
+
+    rows = [chat(text, answer) for text, _ in TEST[:30] for answer in ("a tool", "a fruit")]
+    recipe = toys.recipe_for(tmp_path, "causal-lm", rows, tiny_gpt2, 1, holdout=False)
+    old = shutil.copytree(run(recipe).export, tmp_path / "old")
+    # That release hashed a conversation with its answer. This model saw one answer to 10 prompts.
+    np.save(old / "corpusmill/trained_on.npy", row_hashes(toys.table(*rows[:20:2]), ["messages"]))
+    outcome = run(recipe, f"model.base={old}", "train=false", "data.rows={test: rows.jsonl}")
+    counts = outcome.scores["test_rows"]
+    assert (counts["trained_on"], counts["scored"], counts["inputs"]) == (20, 40, 20)
 
 
 PATTERN = "evaluate.answer_pattern=animal|fruit|tool"
