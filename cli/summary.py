@@ -82,7 +82,7 @@ def scores_table(ours: Mapping[str, Any], rival: tuple[str, Mapping[str, Any]] |
 
 
 def show_next(recipe: Recipe, outcome: Mapping[str, Any], output: Path | None = None) -> None:
-    from corpusmill.tracking.connection import mlflow_page, own_uri, tracking_uri
+    from corpusmill.tracking.connection import local_database_uri, mlflow_page, tracking_uri
     from corpusmill.tracking.registry import ModelRegistry
 
     alias, version = f"{recipe.name}@{recipe.promote.alias}", outcome["version"]
@@ -113,7 +113,7 @@ def show_next(recipe: Recipe, outcome: Mapping[str, Any], output: Path | None = 
     for label, page in pages.items():
         if page:
             _line(label, page)
-    if uri != own_uri() and not pages["MLflow   "]:
+    if uri != local_database_uri() and not pages["MLflow   "]:
         _line("MLflow   ", uri)
     if not any(pages.values()):
         _line("Browse   ", "corpusmill up")

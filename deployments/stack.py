@@ -17,7 +17,7 @@ from corpusmill.deployments.pools import CPU_POOL, GPU_POOL, create_pools
 from corpusmill.deployments.recovery import create_automations, requeue_unfinished
 from corpusmill.flows.embedded import own_prefect_environment, prefect_home, using_server
 from corpusmill.flows.services import Service
-from corpusmill.utils.databases import setting_up
+from corpusmill.utils.databases import database_setup_lock
 from corpusmill.utils.environment import home
 from corpusmill.utils.errors import InputError, RunError
 from corpusmill.utils.loopback import HOST, Addresses, lock_stack, no_proxy
@@ -111,7 +111,7 @@ def _start_servers(
         ("prefect-server", "corpusmill.flows.server", prefect, "/api/health"),
         ("mlflow-server", "corpusmill.tracking.server", mlflow, "/health"),
     ]
-    with setting_up(prefect_home() / "prefect.db"):
+    with database_setup_lock(prefect_home() / "prefect.db"):
         servers = {
             _address(listener) + health: stack.enter_context(
                 Service(name, module, environment=environment, listener=listener)

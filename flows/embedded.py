@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from corpusmill.flows.services import Service
-from corpusmill.utils.databases import setting_up
+from corpusmill.utils.databases import database_setup_lock
 from corpusmill.utils.environment import home
 from corpusmill.utils.loopback import HOST, no_proxy, running_stack
 
@@ -43,7 +43,7 @@ def prefect_server(*, meanwhile: Callable[[], object] = lambda: None) -> Iterato
         return
     password = f"corpusmill:{secrets.token_hex(16)}"
     with ExitStack() as stack:
-        with setting_up(prefect_home() / "prefect.db"):
+        with database_setup_lock(prefect_home() / "prefect.db"):
             # Bound here and inherited, so that no other program can take the port in between.
             with socket.create_server((HOST, 0)) as listener:
                 url = f"http://{HOST}:{listener.getsockname()[1]}/api"

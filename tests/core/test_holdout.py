@@ -82,10 +82,9 @@ def test_rows_past_the_cap_are_trained_on(tmp_path):
     job = job_for(tmp_path, things=numbered(2000), settings={"holdout": {"max_rows": 30}})
     found = columns(job)
     assert [len(set(found[split])) for split in SPLITS] == [1940, 30, 30]
-    assert (
-        ValidateStep(job)._rows(run_until(job, "transform"), "things")["text"].to_pylist()
-        == (found["valid"])
-    )
+    swept = PreparedData(run_until(job, "transform")["transform"]).shards(ValidateStep.split)
+    texts = [text for shard in swept for text in read_shard(shard.path)["text"].to_pylist()]
+    assert texts == found["valid"]
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -97,6 +97,13 @@ def test_overrides_are_yaml_and_make_missing_sections(load):
         load(SMALLEST, "train.epochs")
 
 
+def test_an_override_keeps_the_short_form_of_its_section(load):
+    schedule = load(SMALLEST, "schedule=0 3 * * *", "schedule.timezone=Europe/Berlin").schedule
+    assert (schedule.cron, schedule.timezone) == ("0 3 * * *", "Europe/Berlin")
+    taught = "task=text-classification", "model.teacher=big/model", "model.teacher.alpha=0.9"
+    assert load(SMALLEST, *taught).model.teacher.base == "big/model"
+
+
 def test_a_corpus_may_be_named_after_a_year(load):
     assert list(load(SMALLEST.replace("pairs:", "2024:")).data) == ["2024"]
 

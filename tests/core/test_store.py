@@ -8,7 +8,7 @@ import pytest
 
 from corpusmill.store import Key, Store
 from corpusmill.utils import digests
-from corpusmill.utils.databases import setting_up
+from corpusmill.utils.databases import database_setup_lock
 
 KEY = Key("step", 1, {"size": 3})
 
@@ -111,13 +111,13 @@ def test_a_key_holds_content_and_not_paths():
 
 def test_a_database_whose_creation_was_cut_short_is_begun_anew(tmp_path):
     database = tmp_path / "runs.db"
-    with pytest.raises(KeyboardInterrupt), setting_up(database):
+    with pytest.raises(KeyboardInterrupt), database_setup_lock(database):
         database.write_text("half")
         raise KeyboardInterrupt
-    with setting_up(database):
+    with database_setup_lock(database):
         assert not database.exists()
         database.write_text("whole")
-    with pytest.raises(KeyboardInterrupt), setting_up(database):
+    with pytest.raises(KeyboardInterrupt), database_setup_lock(database):
         raise KeyboardInterrupt
-    with setting_up(database):
+    with database_setup_lock(database):
         assert database.read_text() == "whole"

@@ -85,13 +85,13 @@ def test_an_answer_between_two_windows_is_learnt_and_one_that_fits_none_is_left_
 
 @given(st.integers(1, 9), st.integers(1, 30), st.data())
 def test_the_rows_counted_as_too_long_are_those_left_out(question, context, data):
-    from corpusmill.objectives.question_answering.passages import misfits
+    from corpusmill.objectives.question_answering.passages import cut_questions_and_lost_answers
 
     start = data.draw(st.integers(0, context - 1))
     length = data.draw(st.integers(1, context - start))
     answers = [{"text": " ".join("a" * length), "start": 2 * start}]
     row = {"question": "q " * question, "context": "a " * context, "answers": answers}
-    [cut], [lost] = misfits(table(row), TOKENIZER, 12)
+    [cut], [lost] = cut_questions_and_lost_answers(table(row), TOKENIZER, 12)
     assert (cut, lost) == (question > 6, length > 9 - min(question, 6))
     assert lost == (not encode(**row))
 

@@ -81,8 +81,11 @@ class DataFile:
 
     @property
     def _path(self) -> PurePosixPath:
-        links = str(self).split("::") if is_url(self.location) else [self.location]
-        return PurePosixPath(next((link for link in links if "/" in link), links[-1]).lower())
+        # fsspec chains URLs with "::", as in zip://rows.csv::s3://bucket/all.zip.
+        chained_urls = str(self).split("::") if is_url(self.location) else [self.location]
+        return PurePosixPath(
+            next((url for url in chained_urls if "/" in url), chained_urls[-1]).lower()
+        )
 
     @property
     def _local(self) -> Path | None:
@@ -113,6 +116,7 @@ class DataFile:
 
     def needs_copy(self, digest: str) -> bool:
         """Whether the file is remote and its server gives no content hash to detect changes."""
+        # A server's hash has the form "field:value", and our own SHA-256 has no colon.
         return is_url(self.location) and ":" not in digest
 
     @contextmanager

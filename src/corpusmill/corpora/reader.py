@@ -38,7 +38,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Request:
-    """The options and the task's roles for one pass over a file."""
+    """The read options, and the task's columns (its roles), for one pass over a file."""
 
     options: "ReadOptions"
     roles: Roles
@@ -53,7 +53,7 @@ class Reader(ABC):
     """Turns one file into columns. `reading.read` maps them to roles and checks them."""
 
     version: ClassVar[int] = 1
-    """Increase this when the same bytes give other rows."""
+    """Increase this when a code change gives different rows."""
     libraries: ClassVar[tuple[str, ...]] = ()
     """The distributions whose version can change the rows."""
     unit: str = "line"
@@ -74,7 +74,7 @@ class Reader(ABC):
         return numbered_lines(self.file, self.options.encoding)
 
     def fault(self, number: int | None, problem: str, role: str | None = None) -> InputError:
-        """Build an error for a row. `role` picks the file where each role has its own."""
+        """Build an error for a row. With a file for each role, `role` picks one."""
         where = "" if number is None else f", {self.unit} {number}"
         return InputError(f"{self.file}{where}: {problem}")
 

@@ -74,7 +74,7 @@ class _TableBuilder:
         self._inline_features: int | None = None
 
     def table(self, batch: Batch) -> pa.Table:
-        self._refuse_late_roles(batch)
+        self._refuse_columns_missing_from_first_batch(batch)
         columns: dict[str, pa.Array] = {}
         # Answers are checked against their context, so they go last.
         for role in sorted(self._selection.columns, key=lambda role: role == "answers"):
@@ -94,7 +94,7 @@ class _TableBuilder:
         table = pa.table(ordered)
         return table.filter(kept) if kept.false_count else table
 
-    def _refuse_late_roles(self, batch: Batch) -> None:
+    def _refuse_columns_missing_from_first_batch(self, batch: Batch) -> None:
         for role in self._request.roles.optional:
             if locate(role, batch.names) and not locate(role, self._first.names):
                 raise ColumnError(

@@ -72,7 +72,7 @@ class DataSource(BaseModel):
         """The files that a plug-in reader's options name."""
         if not (given := self.options.reader_options):
             return []
-        named_by_words = named_files.files_named_by_words(given, self._possible_readers()[0])
+        named_by_words = named_files.files_for_bare_names(given, self._possible_readers()[0])
         return [*map(Path, named_files.files_in(given)), *named_by_words]
 
     def fingerprint(self) -> dict[str, Any]:
@@ -82,7 +82,7 @@ class DataSource(BaseModel):
         if given := self.options.reader_options:
             digests = {str(name): digest_file(Path(name)) for name in named_files.files_in(given)}
             options["reader_options"] = named_files.replace_files(given, digests)
-            options |= named_files.digests_named_by_words(given, readers[0])
+            options |= named_files.digests_for_bare_names(given, readers[0])
         return {
             **options,
             "aligned": self.roles,

@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from corpusmill.recipe.model import Recipe
+from corpusmill.recipe.schedule import from_text
 from corpusmill.utils.errors import InputError
 
 _MAX_BYTES = 512 * 1024  # The most that Prefect accepts as a flow run's parameters.
@@ -85,11 +86,14 @@ def _apply_override(override: str, content: dict[str, Any]) -> None:
         raise InputError(f"--set {override}: write it as key=value, such as train.epochs=2.")
     *parents, last = dotted.split(".")
     node: Any = content
-    for name in parents:
+    for depth, name in enumerate(parents, start=1):
         key = _key_or_index(node, name, dotted)
         child = node[key] if isinstance(node, list) else node.get(key)
-        if isinstance(child, str) and node is content and name == "model":
+        # A section in its short form keeps that value beside the key that is set.
+        if isinstance(child, str) and parents[:depth] in (["model"], ["model", "teacher"]):
             child = {"base": child}
+        elif isinstance(child, str) and parents[:depth] == ["schedule"]:
+            child = from_text(child)
         # Copy it, because a YAML anchor may use the same object elsewhere.
         node[key] = child.copy() if isinstance(child, dict | list) else {}
         node = node[key]

@@ -36,9 +36,7 @@ class Schedule(Settings):
     @model_validator(mode="before")
     @classmethod
     def _from_string(cls, value: Any) -> Any:
-        if not isinstance(value, str):
-            return value
-        return {"interval" if value.isalnum() else "cron": value}
+        return from_text(value) if isinstance(value, str) else value
 
     @field_validator("cron")
     @classmethod
@@ -73,3 +71,8 @@ class Schedule(Settings):
         if (self.cron is None) == (self.interval is None):
             raise ValueError("Give either `cron` or `interval`.")
         return self
+
+
+def from_text(text: str) -> dict[str, str]:
+    """The section for a bare interval, such as 6h, or a cron expression."""
+    return {"interval" if text.isalnum() else "cron": text}

@@ -71,7 +71,7 @@ class DataStats:
                 yield split, source, counts
 
     def removals(self, corpus: str) -> list[Removal]:
-        """With the rows that are kept, these add up to the rows that were read."""
+        """The removed rows by cause. Removed plus kept rows equal the rows read."""
         return [each for split in SPLITS for each in self._removals(corpus, split) if each.rows]
 
     def _removals(self, corpus: str, split: str) -> Iterator[Removal]:

@@ -25,7 +25,7 @@ class DiskFullError(RunError):
 def reporting_full_disk(root: Path) -> Iterator[None]:
     try:
         yield
-    except (InputError, DiskFullError):  # An InputError may quote a corpus.
+    except (InputError, DiskFullError):  # An InputError may quote such words from a corpus.
         raise
     except Exception as error:
         if any(message in str(error) for message in _DISK_FULL_MESSAGES):

@@ -78,7 +78,7 @@ class Store:
     ) -> tuple[Artifact, bool]:
         """Return the artifact under `key`, building it if needed, and whether it was built.
 
-        gc keeps the sub-artifacts named in `sub_artifacts` as long as this one. `build` may add to them.
+        gc keeps those named in `sub_artifacts` as long as this one. `build` may add to them.
         """
         with self._protected():
             if (found := self.find(key)) and not force:

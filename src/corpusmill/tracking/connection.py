@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from corpusmill.tracking.upgrading import upgrade_schema
-from corpusmill.utils.databases import setting_up
+from corpusmill.utils.databases import database_setup_lock
 from corpusmill.utils.environment import home
 from corpusmill.utils.errors import InputError, RunError
 from corpusmill.utils.loopback import no_proxy, running_stack
@@ -24,14 +24,14 @@ if TYPE_CHECKING:
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or _stack_uri() or own_uri()
+    return os.environ.get("MLFLOW_TRACKING_URI") or _stack_uri() or local_database_uri()
 
 
 def database_uri() -> str | None:
     """MLflow's database, unless it lies behind a server that is not ours."""
     uri = tracking_uri()
     if uri == _stack_uri():
-        return own_uri()
+        return local_database_uri()
     return uri if uri.startswith(("sqlite", "postgresql", "mysql", "mssql")) else None
 
 
@@ -74,8 +74,10 @@ def experiment_id(name: str) -> str:
     if found := check_experiment(name):
         return found
     # Without a server to choose a place, MLflow would write into the working directory.
-    served = tracking_uri().startswith(("http", "databricks")) and tracking_uri() != _stack_uri()
-    location = None if served else (own_artifacts() / name).as_uri()
+    uses_external_server = (
+        tracking_uri().startswith(("http", "databricks")) and tracking_uri() != _stack_uri()
+    )
+    location = None if uses_external_server else (local_artifacts() / name).as_uri()
     # Without this tag, MLflow's UI shows the experiment in its view for prompts and traces.
     tags = {"mlflow.experimentKind": "custom_model_development"}
     return str(connect().create_experiment(name, location, tags))
@@ -91,15 +93,15 @@ def mlflow_page(experiment: str, run_id: str) -> str | None:
     return f"{address}/#/{run}"
 
 
-def own_uri() -> str:
-    return f"sqlite:///{_own_database()}"
+def local_database_uri() -> str:
+    return f"sqlite:///{_local_database()}"
 
 
-def own_artifacts() -> Path:
+def local_artifacts() -> Path:
     return home() / "mlflow" / "artifacts"
 
 
-def _own_database() -> Path:
+def _local_database() -> Path:
     return home() / "mlflow" / "mlflow.db"
 
 
@@ -115,10 +117,10 @@ def client_for(uri: str) -> MlflowClient:
 
     if uri == _stack_uri():
         os.environ.update(no_proxy())
-    if uri != own_uri():
+    if uri != local_database_uri():
         return MlflowClient(uri, uri)
-    with setting_up(_own_database()):
-        upgrade_schema(_own_database())
+    with database_setup_lock(_local_database()):
+        upgrade_schema(_local_database())
         client = MlflowClient(uri, uri)
         client.search_registered_models(max_results=1)  # This creates the registry's tables.
         return client

@@ -10,7 +10,7 @@ from corpusmill.utils.errors import RunError
 
 class RegisteredModels(NamedTuple):
     keys: set[str]
-    """The finetune keys of all versions."""
+    """The cache key of the finetune step behind each version."""
     aliased: set[str]
     """The digests of the versions that have an alias."""
 

@@ -13,13 +13,13 @@ from corpusmill.utils.loopback import serve
 def main() -> None:
     die_with_parent()
     collect_garbage_rarely()
-    from corpusmill.tracking.connection import client_for, own_artifacts, own_uri
+    from corpusmill.tracking.connection import client_for, local_artifacts, local_database_uri
 
-    client_for(own_uri())  # This creates or upgrades the database.
+    client_for(local_database_uri())  # This creates or upgrades the database.
     # `mlflow server` configures the app through these variables.
-    os.environ["_MLFLOW_SERVER_FILE_STORE"] = own_uri()
-    os.environ["_MLFLOW_SERVER_REGISTRY_STORE"] = own_uri()
-    os.environ["_MLFLOW_SERVER_ARTIFACT_ROOT"] = own_artifacts().as_uri()
+    os.environ["_MLFLOW_SERVER_FILE_STORE"] = local_database_uri()
+    os.environ["_MLFLOW_SERVER_REGISTRY_STORE"] = local_database_uri()
+    os.environ["_MLFLOW_SERVER_ARTIFACT_ROOT"] = local_artifacts().as_uri()
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
     from mlflow.server.fastapi_app import app
 

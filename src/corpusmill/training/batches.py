@@ -66,7 +66,7 @@ class CorpusRows:
         cached = [self._teacher.outputs_for_shard(path)[at] for path, at in self._locate(numbers)]
         return with_outputs(rows, np.concatenate(cached))
 
-    def with_whole_targets(
+    def rows_whose_targets_fit(
         self,
         numbers: np.ndarray,
         seeds: np.ndarray,
@@ -112,7 +112,7 @@ class Encoder:
         def too_long(targets: pa.ChunkedArray) -> np.ndarray:
             return counter.too_long([targets], self.max_length)
 
-        return self(corpus.with_whole_targets(rows, seeds, too_long), corpus)
+        return self(corpus.rows_whose_targets_fit(rows, seeds, too_long), corpus)
 
     def sample(self, corpora: Sequence[CorpusRows], size: int) -> list[Example]:
         """The examples of about `size` evenly spaced rows, without the transforms' noise."""
@@ -209,8 +209,8 @@ class Batches:
         examples = objective.corrupt(examples, self._encoder.tokenizer, random)
         if not examples:
             raise InputError(
-                "transforms: The filters after the noise dropped every row. "
-                "Loosen them, or put them before it."
+                "transforms: The filters listed after the noise dropped every row. "
+                "Loosen them, or list them before it."
             )
         # Shuffle before sorting by length, because files are often grouped by label.
         examples = [examples[i] for i in random.permutation(len(examples))]

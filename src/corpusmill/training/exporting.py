@@ -65,7 +65,7 @@ def _complete_generation_settings(
     default = min(_DEFAULT_NEW_TOKENS, trained.max_length - 1)
     settings.max_new_tokens = inherited or settings.max_new_tokens or default
     settings.do_sample, settings.num_beams = False, settings.num_beams or 1
-    # Targets end with the tokenizer's end token, whichever the base's settings name.
+    # Targets end with the tokenizer's end token, even if the base's settings name another.
     ends = np.ravel(settings.eos_token_id if settings.eos_token_id is not None else []).tolist()
     if end is not None and end not in ends:
         settings.eos_token_id = [*ends, end] if ends else end

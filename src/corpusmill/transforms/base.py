@@ -166,15 +166,15 @@ def file_names(transform: Transform, without: Collection[str] = ()) -> list[name
 
 def files_of(transform: Transform) -> list[Path]:
     """Every file whose content is part of the transform's cache key."""
-    behind_words = named_files.files_named_by_words(_plugin_values(transform), type(transform))
-    return [*map(Path, file_names(transform)), *behind_words]
+    bare_name_files = named_files.files_for_bare_names(_plugin_values(transform), type(transform))
+    return [*map(Path, file_names(transform)), *bare_name_files]
 
 
 def options_for_key(transform: Transform, without: Collection[str] = ()) -> dict[str, Any]:
     """The options as JSON for a cache key, with each file's digest instead of its path."""
     options = transform.model_dump(mode="json", exclude=set(without))
     digests = {str(name): digest_file(Path(name)) for name in file_names(transform, without)}
-    words = named_files.digests_named_by_words(_plugin_values(transform, without), type(transform))
+    words = named_files.digests_for_bare_names(_plugin_values(transform, without), type(transform))
     return {**named_files.replace_files(options, digests), **words}
 
 

@@ -8,7 +8,7 @@ from filelock import FileLock
 
 
 @contextmanager
-def setting_up(database: Path) -> Iterator[None]:
+def database_setup_lock(database: Path) -> Iterator[None]:
     """Lock `database` while the block creates or migrates it.
 
     Neither tool creates its tables in one transaction, so a kill during the first start would

@@ -20,11 +20,11 @@ def locate(value: Any, folder: Path) -> Any:
     """`value` with every file name in it made absolute, at any depth.
 
     A Path must name a file. A string names one if it has a folder or an extension and the file
-    exists. Any other string, a plain word, stays as it is.
+    exists. Any other string, a bare name, stays as it is.
     """
 
     def absolute(name: Name) -> Name:
-        if isinstance(name, str) and _is_plain_word(name):
+        if isinstance(name, str) and _is_bare_name(name):
             return name
         # The working directory comes second: it is where a plug-in's own `open` would look.
         for start in (folder, Path.cwd()):
@@ -53,20 +53,20 @@ def replace_files(dumped: Any, replacements: Mapping[str, str]) -> Any:
     return _replace_names(dumped, lambda name: replacements.get(str(name), name))
 
 
-def files_named_by_words(value: Any, plugin: type) -> list[Path]:
-    """Files named by a plain word in `value`, beside the plug-in or in the working directory."""
+def files_for_bare_names(value: Any, plugin: type) -> list[Path]:
+    """Files named by a bare name in `value`, beside the plug-in or in the working directory."""
     folders = dict.fromkeys([Path(inspect.getfile(plugin)).absolute().parent, Path.cwd()])
-    words = [name for name in _names_in(value) if isinstance(name, str) and _is_plain_word(name)]
+    words = [name for name in _names_in(value) if isinstance(name, str) and _is_bare_name(name)]
     return [folder / word for word in words for folder in folders if _is_file(folder / word)]
 
 
-def digests_named_by_words(value: Any, plugin: type) -> dict[str, Any]:
-    """Cache key entries for the files that plain words name. Empty if there are none."""
-    found = sorted({(file.name, digest_file(file)) for file in files_named_by_words(value, plugin)})
+def digests_for_bare_names(value: Any, plugin: type) -> dict[str, Any]:
+    """Cache key entries for the files that bare names refer to. Empty if there are none."""
+    found = sorted({(file.name, digest_file(file)) for file in files_for_bare_names(value, plugin)})
     return {"files named by words": found} if found else {}
 
 
-def _is_plain_word(text: str) -> bool:
+def _is_bare_name(text: str) -> bool:
     return "/" not in text and "." not in text
 
 

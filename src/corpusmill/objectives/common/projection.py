@@ -37,7 +37,7 @@ class _PositionFilter:
     def __init__(self, model: hf.Model) -> None:
         self.positions: torch.Tensor | None = None
         self.shape = torch.Size()
-        self.recomputes = False
+        self.uses_checkpointing = False
         if last := after_last_attention(model):
             last.register_forward_pre_hook(self._inside_last_layer)
         if (body := model.base_model) is not model:
@@ -55,7 +55,7 @@ class _PositionFilter:
 
     def _inside_last_layer(self, module: Any, args: tuple[torch.Tensor, ...]) -> Any:
         # A checkpointed layer runs again in the backward pass, when the positions are gone.
-        return args if self.recomputes else self._before(module, args)
+        return args if self.uses_checkpointing else self._before(module, args)
 
     def _after_body(self, module: Any, args: Any, output: Any) -> None:
         if getattr(output, "last_hidden_state", None) is not None:
@@ -69,7 +69,7 @@ def logits_at(model: Module, positions: torch.Tensor, **inputs: Any) -> torch.Te
         inner._position_filter = _PositionFilter(inner)
     select = inner._position_filter
     select.positions, select.shape = positions, inputs["input_ids"].shape
-    select.recomputes = inner.training and inner.is_activation_checkpointing
+    select.uses_checkpointing = inner.training and inner.is_activation_checkpointing
     try:
         logits: torch.Tensor = select(model(**inputs).logits)
     finally:

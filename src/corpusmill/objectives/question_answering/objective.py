@@ -22,7 +22,7 @@ from corpusmill.tokenizer.token_counts import TokenCounter
 
 _PREDICTION_TOKENS = 2048
 _DEFAULT_ANSWER_TOKENS = 30
-# Keys in the model's own configuration, so that they pass to a model that has it as its base.
+# Keys in the model's own configuration, so that models tuned from it inherit them.
 _ABSTAINS, _ANSWER_TOKENS = "answer_may_be_empty", "max_answer_tokens"
 _NO_ANSWER_SCORE = "min_no_answer_score"
 # A third-party model may never have learnt to abstain, yet rank "no answer" first when unsure. So
@@ -53,7 +53,7 @@ class QuestionAnswering(Objective):
         cls, rows: pa.Table, counter: TokenCounter, max_length: int, longest: int
     ) -> Overflow:
         """A context is read in windows, but a question can be cut and an answer can be too long."""
-        cut, lost = passages.misfits(rows, counter.tokenizer, max_length)
+        cut, lost = passages.cut_questions_and_lost_answers(rows, counter.tokenizer, max_length)
         example = rows["answers"][int(lost.argmax())].as_py()[0]["text"] if lost.any() else ""
         return Overflow(cut, lost, example, wording={"inputs": "questions"})
 
@@ -69,11 +69,11 @@ class QuestionAnswering(Objective):
         spans, stride = passages.first_answers(rows), self.task_config["stride"]
         by_row = passages.passages_of(rows, tokenizer, max_length, stride, spans)
         for windows, span in zip(by_row, spans, strict=True):
-            if passages.is_lost(windows, span):
+            if passages.answer_fits_no_window(windows, span):
                 continue
             [tokens] = windows[0].context.covering([span]) if span else [slice(0, 0)]
-            about = {"unanswerable": not span, "answer_tokens": tokens.stop - tokens.start}
-            examples += [{**w.inputs, "target": w.target(tokens), **about} for w in windows]
+            answer_info = {"unanswerable": not span, "answer_tokens": tokens.stop - tokens.start}
+            examples += [{**w.inputs, "target": w.target(tokens), **answer_info} for w in windows]
         return examples
 
     def collate(self, examples: Sequence[Example], tokenizer: hf.Tokenizer) -> Tensors:

@@ -83,7 +83,7 @@ def passages_of(
         yield passages
 
 
-def misfits(
+def cut_questions_and_lost_answers(
     rows: pa.Table, tokenizer: hf.Tokenizer, max_length: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each row, whether its question is cut, and whether no window can hold its answer."""
@@ -101,7 +101,10 @@ def misfits(
         own = [spans[row] for row in maybe_long]
         by_row = passages_of(rows.take(maybe_long), tokenizer, max_length, None, own)
         for row, passages, span in zip(maybe_long, by_row, own, strict=True):
-            cut[row], lost[row] = passages[0].question_was_cut, is_lost(passages, span)
+            cut[row], lost[row] = (
+                passages[0].question_was_cut,
+                answer_fits_no_window(passages, span),
+            )
     return cut, lost
 
 
@@ -111,7 +114,7 @@ def first_answers(rows: pa.Table) -> list[Span | None]:
     return [(a[0]["start"], a[0]["start"] + len(a[0]["text"])) if a else None for a in by_row]
 
 
-def is_lost(passages: Sequence[Passage], answer: Span | None) -> bool:
+def answer_fits_no_window(passages: Sequence[Passage], answer: Span | None) -> bool:
     """Whether there is an answer but no window contains it whole."""
     if answer is None:
         return False

@@ -25,7 +25,7 @@ Nbest = Annotated[int, Field(ge=-1, le=512)]
 
 
 @dataclass(frozen=True)
-class SideModel:
+class SubwordModelOptions:
     """One side's options, and the cache key of its loaded model. `digests` detects edited files."""
 
     path: Path | None
@@ -83,32 +83,32 @@ class Subwords(Transform):
         """Segment the texts: by sampling if there are `seeds`, else with the best segmentation."""
 
     @abstractmethod
-    def _joiner(self) -> Callable[[str], str]:
+    def _detokenizer(self) -> Callable[[str], str]:
         """The function that turns target pieces back into text."""
 
     @abstractmethod
-    def _samples(self, side: str) -> bool: ...
+    def _uses_sampling(self, side: str) -> bool: ...
 
     def _option(self, name: str, side: str) -> Any:
         own = getattr(self, OPTION_PREFIX[side] + name)
         return getattr(self, name) if own is None else own
 
-    def _model(self, side: str) -> SideModel:
+    def _model(self, side: str) -> SubwordModelOptions:
         path, threshold = self._option("subword_model", side), self._option("vocab_threshold", side)
         vocab = self._option("subword_vocab", side) if threshold else None
         nbest, alpha = self._option("subword_nbest", side), self._option("subword_alpha", side)
         digests = tuple(digest_file(file) for file in (path, vocab) if file)
-        return SideModel(path, vocab, threshold, nbest, alpha, digests)
+        return SubwordModelOptions(path, vocab, threshold, nbest, alpha, digests)
 
     def _has_model(self, side: str) -> bool:
         return self._option("subword_model", side) is not None
 
-    def _works_on(self, side: str) -> bool:
+    def _applies_to_side(self, side: str) -> bool:
         return self._has_model(side)
 
     @property
     def is_random(self) -> bool:  # type: ignore[override]
-        return any(self._has_model(side) and self._samples(side) for side in SIDES)
+        return any(self._has_model(side) and self._uses_sampling(side) for side in SIDES)
 
     @property
     def splits_words(self) -> bool:
@@ -116,7 +116,7 @@ class Subwords(Transform):
 
     def usage_errors(self, roles: Sequence[str], earlier: Sequence[Transform]) -> list[str]:
         errors = super().usage_errors(roles, earlier)
-        if not any(map(self._works_on, SIDES)):
+        if not any(map(self._applies_to_side, SIDES)):
             errors.append("has no model. Set subword_model, or src_ and tgt_subword_model.")
         return errors + [
             f"would split again what '{name_of(other)}' has split. Keep one of the two."
@@ -126,8 +126,8 @@ class Subwords(Transform):
         ]
 
     def apply(self, rows: pa.Table, context: Context) -> pa.Table:
-        for side in filter(self._works_on, SIDES):
-            sampled = self._has_model(side) and self._samples(side)
+        for side in filter(self._applies_to_side, SIDES):
+            sampled = self._has_model(side) and self._uses_sampling(side)
             for role in string_roles(rows, side):
                 words = Words.of(plain_text(rows, role))
                 random = context.random.fork(role) if context.random and sampled else None
@@ -156,9 +156,9 @@ class Subwords(Transform):
         return join_rows(spans.filter(filled), sum_by_row(filled, sizes))
 
     def undo(self, texts: list[str], markers: Sequence[str]) -> list[str]:
-        if not self._works_on("target"):
+        if not self._applies_to_side("target"):
             return texts
-        join, pattern = self._joiner(), marker_pattern(markers)
+        join, pattern = self._detokenizer(), marker_pattern(markers)
         joined = []
         for spans in map(pattern.split, texts):
             spans[::2] = (join(span).strip() for span in spans[::2])

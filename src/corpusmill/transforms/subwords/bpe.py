@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from corpusmill.transforms.columns import each_text
-from corpusmill.transforms.subwords.base import SideModel, Subwords
+from corpusmill.transforms.subwords.base import SubwordModelOptions, Subwords
 from corpusmill.transforms.subwords.marks import BPE_JOINER
 from corpusmill.transforms.token_batch import TokenBatch
 from corpusmill.utils.errors import InputError
@@ -46,7 +46,7 @@ def merge(
 
 
 class _Codes:
-    def __init__(self, model: SideModel) -> None:
+    def __init__(self, model: SubwordModelOptions) -> None:
         assert model.path
         lines = numbered_lines(model.path)
         if next(lines, (1, ""))[1].split() != ["#version:", "0.2"]:
@@ -85,7 +85,7 @@ _load = lru_cache(8)(_Codes)
 class Bpe(Subwords):
     """Applies BPE codes from subword-nmt. Every subword but a word's last ends in `@@`."""
 
-    def _samples(self, side: str) -> bool:
+    def _uses_sampling(self, side: str) -> bool:
         return bool(self._option("subword_alpha", side))
 
     def _split(self, words: Words, side: str, seeds: np.ndarray | None) -> pa.Array:
@@ -105,5 +105,5 @@ class Bpe(Subwords):
             split = pa.array(sampled, pa.string())
         return TokenBatch.of(words).replaced(np.arange(len(split)), split).texts()
 
-    def _joiner(self) -> Callable[[str], str]:
+    def _detokenizer(self) -> Callable[[str], str]:
         return partial(re.compile(f"{BPE_JOINER}( |$)").sub, "")

@@ -12,7 +12,7 @@ import pyarrow as pa
 from pydantic import BeforeValidator, JsonValue, model_validator
 
 from corpusmill.transforms.base import OPTION_PREFIX
-from corpusmill.transforms.subwords.base import SideModel, Subwords
+from corpusmill.transforms.subwords.base import SubwordModelOptions, Subwords
 from corpusmill.transforms.subwords.marks import CASE_MARKUP
 from corpusmill.utils.errors import InputError, require_extra
 from corpusmill.vocab.words import SIDES, Words
@@ -65,10 +65,10 @@ class OnmtTokenize(Subwords):
     def specials(self, side: str) -> list[str]:
         return list(CASE_MARKUP) if self._option("onmttok_kwargs", side).get("case_markup") else []
 
-    def _works_on(self, side: str) -> bool:
+    def _applies_to_side(self, side: str) -> bool:
         return True
 
-    def _samples(self, side: str) -> bool:
+    def _uses_sampling(self, side: str) -> bool:
         if self._option("subword_type", side) == "bpe":
             return bool(self._option("subword_alpha", side))
         return self._option("subword_nbest", side) not in (0, 1)
@@ -80,7 +80,7 @@ class OnmtTokenize(Subwords):
             options |= {"bpe_model_path": str(model.path), "bpe_dropout": model.alpha}
         elif kind == "sentencepiece":
             options["sp_model_path"] = str(model.path)
-            if self._samples(side):
+            if self._uses_sampling(side):
                 options |= {"sp_nbest_size": model.nbest, "sp_alpha": model.alpha}
         return _load(model, repr(options))
 
@@ -89,16 +89,18 @@ class OnmtTokenize(Subwords):
         texts = words.spaced().to_pylist()
         if seeds is None:
             tokens, features = tokenizer.tokenize_batch(texts, training=False)
-            return pa.array(map(_line, tokens, features), pa.string())
+            return pa.array(map(_join_tokens_and_features, tokens, features), pa.string())
         rows = zip(texts, seeds.tolist(), strict=True)
-        return pa.array([_line(*_sample(tokenizer, *row)) for row in rows], pa.string())
+        return pa.array(
+            [_join_tokens_and_features(*_sample(tokenizer, *row)) for row in rows], pa.string()
+        )
 
-    def _joiner(self) -> Callable[[str], str]:
+    def _detokenizer(self) -> Callable[[str], str]:
         tokenizer = self._tokenizer("target")
         return lambda text: tokenizer.detokenize(text.split())
 
 
-def _line(tokens: list[str], features: list[list[str]] | None) -> str:
+def _join_tokens_and_features(tokens: list[str], features: list[list[str]] | None) -> str:
     return " ".join(map("￨".join, zip(tokens, *features, strict=True)) if features else tokens)
 
 
@@ -107,15 +109,15 @@ def _sample(tokenizer: Any, text: str, seed: int) -> Any:
 
     # pyonmttok seeds a thread's generator once, from a global, so each row gets a new thread.
     with _SEEDING, ThreadPoolExecutor(1) as thread:
-        pyonmttok.set_random_seed(seed >> 33)
+        pyonmttok.set_random_seed(seed >> 33)  # It takes 31 bits, and ours has 64.
         return thread.submit(tokenizer.tokenize, text, training=True).result()
 
 
 @lru_cache(8)
-def _load(model: SideModel | None, written_options: str) -> Any:
+def _load(model: SubwordModelOptions | None, options_repr: str) -> Any:
     import pyonmttok
 
-    options = ast.literal_eval(written_options)
+    options = ast.literal_eval(options_repr)
     if model and (allowed := model.allowed_pieces()) is not None:
         # An empty list would mean no restriction, so add a space, which matches no subword.
         options["vocabulary"] = [" ", *sorted(allowed)]
@@ -124,5 +126,5 @@ def _load(model: SideModel | None, written_options: str) -> Any:
     except (TypeError, ValueError, RuntimeError) as error:
         reason = "It has no such option" if isinstance(error, TypeError) else error
         raise InputError(
-            f"onmt_tokenize: pyonmttok refuses {written_options}. {reason}. Check onmttok_kwargs."
+            f"onmt_tokenize: pyonmttok refuses {options_repr}. {reason}. Check onmttok_kwargs."
         ) from error

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpusmill.transforms.ragged import sum_by_row
-from corpusmill.transforms.subwords.base import SideModel, Subwords
+from corpusmill.transforms.subwords.base import SubwordModelOptions, Subwords
 from corpusmill.transforms.subwords.sampling import Sampler
 from corpusmill.transforms.subwords.wordwise import WordSplitter
 from corpusmill.utils.errors import InputError
@@ -22,7 +22,7 @@ _LINES_PER_CALL = 600
 
 
 class _Model:
-    def __init__(self, model: SideModel) -> None:
+    def __init__(self, model: SubwordModelOptions) -> None:
         from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
 
         assert model.path
@@ -100,7 +100,7 @@ class SentencePiece(Subwords):
     def libraries(self) -> tuple[str, ...]:
         return ("sentencepiece",)
 
-    def _samples(self, side: str) -> bool:
+    def _uses_sampling(self, side: str) -> bool:
         return self._option("subword_nbest", side) not in (0, 1)
 
     def _split(self, words: Words, side: str, seeds: np.ndarray | None) -> pa.Array:
@@ -114,6 +114,6 @@ class SentencePiece(Subwords):
         ]
         return pa.array(sampled, pa.string())
 
-    def _joiner(self) -> Callable[[str], str]:
+    def _detokenizer(self) -> Callable[[str], str]:
         processor = _load(self._model("target")).processor
         return lambda text: processor.decode(text.split()) if text.strip() else ""
