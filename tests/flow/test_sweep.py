@@ -84,7 +84,8 @@ def test_held_out_rows_are_validated_as_read_whatever_the_transforms_do(tmp_path
         job = job_of(recipe, f"transforms={transforms}")
         inputs = run_until(job, "transform")
         (prepared,) = PreparedData(inputs["transform"]).shards("valid")
-        validated = ValidateStep(job)._rows(inputs, "things")
+        (raw,) = PreparedData(inputs["transform"]).shards(ValidateStep.split)
+        validated = read_shard(raw.path)
         return read_shard(prepared.path)["text"].to_pylist(), validated["text"].to_pylist()
 
     prepared, validated = rows_with("[]")
