@@ -123,7 +123,8 @@ def seen(tmp_path_factory):
 
 
 def test_both_nodes_do_each_kind_of_shard_work(seen):
-    kinds = ("_write_rows", "_survey", "_prepare", "_keep_rows", "_measure_files", "_count_shard")
+    kinds = ["_write_rows", "survey_shard", "prepare_shard", "_keep_rows"]
+    kinds += ["_measure_files", "_count_shard"]
     nodes = dict(seen["nodes"])
     # The hold-out candidates fill so few shards that one node may take them all.
     assert nodes.pop("prepare_candidates") >= 1
