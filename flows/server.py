@@ -8,6 +8,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
+from corpusmill.flows.busy_database import retry_when_busy
 from corpusmill.utils.environment import collect_garbage_rarely
 from corpusmill.utils.lifeline import die_with_parent
 from corpusmill.utils.loopback import HOST, serve
@@ -39,7 +40,8 @@ def main() -> None:
     from prefect.server.api.server import create_app
 
     # An ephemeral server has no scheduler, so it starts none of the deployments in the database.
-    serve(same_origin_only(create_app(ephemeral="--embedded" in sys.argv, final=True)))
+    app = create_app(ephemeral="--embedded" in sys.argv, final=True)
+    serve(same_origin_only(retry_when_busy(app)))
 
 
 if __name__ == "__main__":
