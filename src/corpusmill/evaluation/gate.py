@@ -28,6 +28,10 @@ _DEFAULT_CORPUS_DROP = 0.1
 class Verdict(NamedTuple):
     passed: bool
     reason: str
+    fault: str = ""
+    """Why it failed, in a few words that hold no text from the data."""
+    change: float | None = None
+    """Its score minus the rival's, if the two were compared."""
 
 
 class ScoredModel(NamedTuple):
@@ -46,26 +50,30 @@ def judge(
 ) -> Verdict:
     """Judge the candidate's `results`. The first rule that it fails gives the reason."""
     if not results:
-        return Verdict(False, "There are no test rows to score it on.")
+        return Verdict(False, "There are no test rows to score it on.", "no test rows")
     if not (unseen := scored(results)):
-        return Verdict(False, "It trained on every test row, so nothing shows that it works.")
+        reason = "It trained on every test row, so nothing shows that it works."
+        return Verdict(False, reason, "no unseen test rows")
     sign = -1 if metric in objective.lower_is_better else 1
     score = scorer_of(objective, metric, unseen)(np.arange(len(unseen)))
     if not np.isfinite(score):
-        return Verdict(False, f"Its {metric} is {score}, so nothing shows that it works.")
+        reason = f"Its {metric} is {score}, so nothing shows that it works."
+        return Verdict(False, reason, "no finite score")
     if rules.min is not None and sign * score < sign * rules.min:
-        return Verdict(False, f"Its {metric} of {score:.4g} misses promote.min, {rules.min:g}.")
+        reason = f"Its {metric} of {score:.4g} misses promote.min, {rules.min:g}."
+        return Verdict(False, reason, "misses promote.min")
     verdict = Verdict(True, f"Its {metric} is {score:.4g}, and it has no rival.")
     if floor:
         trivial = floor._replace(name=f"the trivial answer ({floor.name})")
-        verdict = _Comparison(objective, metric, results, trivial).overall(rules.confidence, 0)
+        comparison = _Comparison(objective, metric, results, trivial)
+        verdict = comparison.overall(rules.confidence, 0, "no better than trivial")
     if not (verdict.passed and rival):
         return verdict
     comparison = _Comparison(objective, metric, results, rival)
-    verdict = comparison.overall(rules.confidence, rules.min_gain)
-    if not verdict.passed:
-        return verdict
-    return comparison.corpus_drop(rules.max_corpus_drop) or verdict
+    verdict = comparison.overall(rules.confidence, rules.min_gain, "no clear gain")
+    if verdict.passed:
+        verdict = comparison.corpus_drop(rules.max_corpus_drop) or verdict
+    return verdict._replace(change=comparison.change())
 
 
 class _Comparison:
@@ -83,8 +91,14 @@ class _Comparison:
             self._new = scorer_of(objective, metric, self._results)
             self._old = scorer_of(objective, metric, other_results)
 
-    def overall(self, confidence: float, min_gain: float) -> Verdict:
-        """A paired bootstrap: both models are scored on each sample."""
+    def change(self) -> float | None:
+        if self._unit_count < MIN_UNITS:
+            return None
+        everything = np.arange(len(self._results))
+        return self._new(everything) - self._old(everything)
+
+    def overall(self, confidence: float, min_gain: float, fault: str) -> Verdict:
+        """A paired bootstrap: both models are scored on each sample. `fault` names a loss."""
         unit = "group" if any(result.group for result in self._results) else "input"
         evidence = counted(self._unit_count, f"test {unit}")
         if self._unit_count < MIN_UNITS:
@@ -92,6 +106,7 @@ class _Comparison:
                 False,
                 f"It can be compared with {self._name} on only {evidence}, and that needs "
                 f"{MIN_UNITS} distinct ones that no model in the comparison trained on.",
+                "too few test rows",
             )
         everything = np.arange(len(self._results))
         wins = sum(self._gain(sample) > min_gain for sample in resamples(self._units)) / RESAMPLES
@@ -100,6 +115,7 @@ class _Comparison:
             wins >= confidence,
             f"Its {self._metric} is {self._scores(everything)} on {evidence}: better{margin} in "
             f"{wins:.1%} of resamples, where {confidence:.0%} are needed.",
+            "" if wins >= confidence else fault,
         )
 
     def corpus_drop(self, limit: float | None) -> Verdict | None:
@@ -114,6 +130,7 @@ class _Comparison:
                     False,
                     f"On {corpus} its {self._metric} is {self._scores(positions)}, a loss of more "
                     f"than {allowed:.3g} (promote.max_corpus_drop).",
+                    "worse on one corpus",
                 )
         return None
 
