@@ -1,10 +1,6 @@
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from types import SimpleNamespace
-
 import pytest
 from local_stack import local_stack
+from webhook_receiver import webhook_receiver
 from workshop import classifier_recipe
 
 # Noise that changes nothing. While the file `hold` exists, each trainer stops after two epochs.
@@ -30,24 +26,9 @@ class Brake(Transform):
 
 @pytest.fixture(scope="module")
 def webhook():
-    """It takes note of each message and then refuses it, which no run may mind."""
-    messages = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_error(500)
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield SimpleNamespace(
-            url=f"http://127.0.0.1:{server.server_port}/hunter2",
-            about=lambda name: [message for message in messages if message["recipe"] == name],
-        )
-        server.shutdown()
+    """It refuses each message once, so only one that is sent again arrives."""
+    with webhook_receiver(500) as receiver:
+        yield receiver
 
 
 @pytest.fixture(scope="module")
