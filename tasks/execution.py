@@ -19,6 +19,7 @@ from typing_extensions import TypedDict
 
 from corpusmill.steps.base import Step
 from corpusmill.store import Artifact, Store
+from corpusmill.tasks.failure_log import log_failure
 from corpusmill.utils.errors import InputError, RunError
 from corpusmill.utils.urls import redact
 
@@ -44,6 +45,13 @@ class Ref(TypedDict):
 
 class PermanentError(RunError):
     """Trying the task again would not help."""
+
+
+def cause_of(error: BaseException) -> str:
+    """The cause and the cure of a failure, with no secret and no traceback."""
+    if isinstance(error, InputError | RunError | OSError):
+        return redact(str(error)) or type(error).__name__
+    return redact(f"{type(error).__name__}: {error}".removesuffix(": "))
 
 
 _recorded: ContextVar[dict[str, Ref]] = ContextVar("recorded")
@@ -74,7 +82,12 @@ def retried(
         def tracked(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Returned:
             if context := TaskRunContext.get():
                 started_task_runs.add(context.task_run.id)
-            return function(*args, **kwargs)
+            try:
+                return function(*args, **kwargs)
+            except (InputError, PermanentError) as error:
+                if context:  # Prefect logs only a failure that has used up its retries.
+                    log_failure(error)
+                raise
 
         return Task(
             tracked,
@@ -123,7 +136,8 @@ def _should_retry(task: Task[..., Any], task_run: TaskRun, state: State) -> bool
     failure = state.data
     if isinstance(failure, InputError | PermanentError):
         return False
-    cause = redact(str(failure)).partition("\n")[0] or type(failure).__name__
+    assert isinstance(failure, Exception)
+    cause = cause_of(failure).partition("\n")[0]
     logger.warning("%s failed and will be tried again: %s", task_run.name, cause)
     return True
 
