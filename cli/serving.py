@@ -1,7 +1,8 @@
-"""The `up` and `deploy` commands."""
+"""The `up`, `password` and `deploy` commands."""
 
 import os
 import signal
+import sys
 from contextlib import suppress
 from typing import Annotated
 
@@ -10,6 +11,7 @@ import typer
 from corpusmill.cli.options import Overrides, RecipeFile
 from corpusmill.cli.terminal import results, say
 from corpusmill.utils.environment import home
+from corpusmill.utils.login import stack_login
 from corpusmill.utils.loopback import Addresses
 from corpusmill.utils.urls import redact
 
@@ -30,12 +32,24 @@ def up(prefect_port: Port = 4200, mlflow_port: Port = 5000) -> None:
         _show(f"MLflow   {addresses.mlflow or redact(os.environ['MLFLOW_TRACKING_URI'])}")
         _show(f"Workers  one for the data steps, and {workers}")
         _show(f"Logs     {home() / 'logs'}")
+        _show("Login    `corpusmill password` shows it")
         say("Ready for `corpusmill deploy` and `corpusmill run`. Ctrl-C stops it all.")
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         stack.up(prefect_port, mlflow_port, ready)
     say("Stopped.")
+
+
+@app.command()
+def password() -> None:
+    """Show the login for the Prefect and MLflow pages of `up`. A pipe gets the password alone."""
+    login = stack_login()
+    if sys.stdout.isatty():
+        _show(f"Prefect  {login.auth_string}")
+        _show(f"MLflow   user {login.user}, password {login.password}")
+    else:
+        print(login.password)
 
 
 @app.command()

@@ -15,12 +15,13 @@ from prefect import get_client
 
 from corpusmill.deployments.pools import CPU_POOL, GPU_POOL, create_pools
 from corpusmill.deployments.recovery import create_automations, requeue_unfinished
-from corpusmill.flows.embedded import own_prefect_environment, prefect_home, using_server
+from corpusmill.flows.embedded import own_prefect_environment, prefect_home, using_stack
 from corpusmill.flows.services import Service
 from corpusmill.utils.databases import database_setup_lock
 from corpusmill.utils.environment import home
 from corpusmill.utils.errors import InputError, RunError
-from corpusmill.utils.loopback import HOST, Addresses, lock_stack, no_proxy
+from corpusmill.utils.login import stack_login
+from corpusmill.utils.loopback import HOST, Addresses, lock_stack, no_proxy, plain_address
 from corpusmill.utils.urls import is_url
 
 logger = logging.getLogger(__name__)
@@ -41,14 +42,14 @@ def up(prefect_port: int, mlflow_port: int, ready: Callable[[Addresses], object]
             mlflow = stack.enter_context(_listen(mlflow_port, "--mlflow-port"))
         addresses = Addresses(_address(prefect), _address(mlflow) if mlflow else None)
         servers = _start_servers(stack, prefect, mlflow)
-        stack.enter_context(using_server(f"{addresses.prefect}/api"))
+        stack.enter_context(using_stack(addresses.prefect))
         with get_client(sync_client=True) as client:
             create_pools(client)
             create_automations(client)
             requeue_unfinished(client)
         stack.callback(_requeue, servers[0])
-        workers = [stack.enter_context(worker) for worker in _workers(addresses)]
         announce(addresses)
+        workers = [stack.enter_context(worker) for worker in _workers(addresses)]
         ready(addresses)
         while True:
             for service in (*servers, *workers):
@@ -68,8 +69,7 @@ def gpus() -> list[str]:
 
 def _names_another(variable: str, port: int) -> bool:
     """Whether the environment variable points to a server other than ours on `port`."""
-    named = os.environ.get(variable, "").rstrip("/").removesuffix("/api")
-    return named not in ("", f"http://{HOST}:{port}", f"http://localhost:{port}")
+    return plain_address(os.environ.get(variable, "")) not in ("", f"http://{HOST}:{port}")
 
 
 def _listen(port: int, option: str) -> socket.socket:
@@ -96,6 +96,7 @@ def _start_servers(
     stack: ExitStack, prefect: socket.socket, mlflow: socket.socket | None
 ) -> list[Service]:
     settings = {
+        "PREFECT_SERVER_API_AUTH_STRING": stack_login().auth_string,
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": _address(prefect),
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(prefect_home() / "ui"),
@@ -135,6 +136,7 @@ def _workers(addresses: Addresses) -> list[Service]:
     def worker(pool: str, name: str, **devices: str) -> Service:
         settings = {
             "PREFECT_API_URL": f"{addresses.prefect}/api",
+            "PREFECT_API_AUTH_STRING": stack_login().auth_string,
             "PREFECT_WORKER_QUERY_SECONDS": "3",
             "PREFECT_WORKER_PREFETCH_SECONDS": "3",
         }

@@ -10,14 +10,15 @@ import socket
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from corpusmill.flows.services import Service
 from corpusmill.utils.databases import database_setup_lock
 from corpusmill.utils.environment import home
-from corpusmill.utils.loopback import HOST, no_proxy, running_stack
+from corpusmill.utils.login import stack_login
+from corpusmill.utils.loopback import HOST, no_proxy, running_stack, stack_server
 
 logger = logging.getLogger(__name__)
 
@@ -34,11 +35,13 @@ def prefect_server(*, meanwhile: Callable[[], object] = lambda: None) -> Iterato
 
     `meanwhile` is called while an embedded server starts.
     """
-    if _is_configured():
-        yield
+    if configured := _configured_url():
+        own = stack_server(configured)
+        with using_stack(own, os.environ.get("PREFECT_UI_URL")) if own else nullcontext():
+            yield
         return
     if addresses := running_stack():
-        with using_server(f"{addresses.prefect}/api"):
+        with using_stack(addresses.prefect):
             yield
         return
     password = f"corpusmill:{secrets.token_hex(16)}"
@@ -55,21 +58,26 @@ def prefect_server(*, meanwhile: Callable[[], object] = lambda: None) -> Iterato
 
         started_task_runs.clear()  # Any that are left ran against another server.
         settings = {"api.auth_string": password, "server.ui.enabled": False, "ui_url": ""}
-        stack.enter_context(using_server(url, settings))
+        stack.enter_context(_using_server(url, settings))
         stack.callback(_wait_until_recorded)
         yield
 
 
+def using_stack(address: str, ui_url: str | None = None) -> AbstractContextManager[None]:
+    """Send the Prefect calls inside this block to `up`'s server, with its password."""
+    settings = {"api.auth_string": stack_login().auth_string, "ui_url": ui_url or address}
+    return _using_server(f"{address}/api", settings)
+
+
 @contextmanager
-def using_server(api_url: str, settings: dict[Any, Any] | None = None) -> Iterator[None]:
+def _using_server(api_url: str, settings: dict[Any, Any]) -> Iterator[None]:
     """Send the Prefect calls inside this block to a local server, bypassing any proxy."""
     from prefect.settings import temporary_settings
 
     before = os.environ.get("no_proxy")
     os.environ.update(no_proxy())
-    ui_url = api_url.removesuffix("/api")
     try:
-        with temporary_settings({"api.url": api_url, "ui_url": ui_url, **(settings or {})}):
+        with temporary_settings({"api.url": api_url, **settings}):
             yield
     finally:
         del os.environ["no_proxy"]
@@ -86,15 +94,13 @@ def own_prefect_environment() -> dict[str, str]:
     }
 
 
-def _is_configured() -> bool:
-    if os.environ.get("PREFECT_API_URL"):
-        return True
-    # A program that has imported Prefect itself may have chosen a server by a profile or a context.
+def _configured_url() -> str | None:
     if "prefect.context" not in sys.modules:
-        return False
+        return os.environ.get("PREFECT_API_URL")
+    # A program that has imported Prefect itself may have chosen a server by a profile or a context.
     from prefect.settings import get_current_settings
 
-    return bool(get_current_settings().api.url)
+    return get_current_settings().api.url or os.environ.get("PREFECT_API_URL")
 
 
 def _embedded_server(listener: socket.socket, password: str) -> Service:

@@ -1,5 +1,6 @@
 """Driving a real `corpusmill up`, or any other Prefect server, from tests."""
 
+import json
 import os
 import subprocess
 import sys
@@ -99,8 +100,16 @@ class Stack:
         lines = [process.stdout.readline() for _ in range(2)]
         assert all(lines), (home / "up.err").read_text()
         prefect_url, self.mlflow_url = (line.split()[1] for line in lines)
-        self.prefect = Prefect(prefect_url)
-        self.mlflow = MlflowClient(self.mlflow_url, self.mlflow_url)
+        login = json.loads((home / "login.json").read_text())
+        self.user, self.password = login["user"], login["password"]
+        self.prefect = Prefect(prefect_url, (self.user, self.password))
+        with_login = self.mlflow_url.replace("://", f"://{self.user}:{self.password}@")
+        self.mlflow = MlflowClient(with_login, with_login)
+        # What Prefect's own commands need, and ours when they have another home.
+        self.prefect_variables = {
+            "PREFECT_API_URL": f"{prefect_url}/api",
+            "PREFECT_API_AUTH_STRING": f"{self.user}:{self.password}",
+        }
 
     def corpusmill(self, *arguments, status=0, **environment):
         process = subprocess.run(

@@ -12,11 +12,12 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from corpusmill.tracking.credentials import with_stack_login
 from corpusmill.tracking.upgrading import upgrade_schema
 from corpusmill.utils.databases import database_setup_lock
 from corpusmill.utils.environment import home
 from corpusmill.utils.errors import InputError, RunError
-from corpusmill.utils.loopback import no_proxy, running_stack
+from corpusmill.utils.loopback import running_stack, stack_server
 from corpusmill.utils.urls import redact
 
 if TYPE_CHECKING:
@@ -24,7 +25,9 @@ if TYPE_CHECKING:
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or _stack_uri() or local_database_uri()
+    if named := os.environ.get("MLFLOW_TRACKING_URI"):
+        return stack_server(named) or named
+    return _stack_uri() or local_database_uri()
 
 
 def database_uri() -> str | None:
@@ -115,10 +118,8 @@ def _stack_uri() -> str | None:
 def client_for(uri: str) -> MlflowClient:
     from mlflow import MlflowClient
 
-    if uri == _stack_uri():
-        os.environ.update(no_proxy())
     if uri != local_database_uri():
-        return MlflowClient(uri, uri)
+        return with_stack_login(MlflowClient(uri, uri))
     with database_setup_lock(_local_database()):
         upgrade_schema(_local_database())
         client = MlflowClient(uri, uri)

@@ -2,11 +2,9 @@
 
 import json
 import os
-import socket
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from filelock import BaseFileLock, FileLock, Timeout
 
@@ -35,6 +33,21 @@ def running_stack() -> Addresses | None:
     return _read_addresses()
 
 
+def stack_server(url: str) -> str | None:
+    """The address of the running stack's server that `url` names, if any. Only such a server is
+    sent the password, and only at this address: `localhost` may lead to another program on ::1."""
+    address = plain_address(url)
+    if not address.startswith(f"http://{HOST}:"):
+        return None
+    return address if address in (running_stack() or ()) else None
+
+
+def plain_address(url: str) -> str:
+    """A server's URL as `Addresses` would spell it."""
+    address = url.rstrip("/").removesuffix("/api")
+    return address.replace("http://localhost:", f"http://{HOST}:")
+
+
 @contextmanager
 def lock_stack() -> Iterator[Callable[[Addresses], object]]:
     """Lock the home folder for one stack. Yields the function that announces it as ready."""
@@ -56,14 +69,6 @@ def no_proxy() -> dict[str, str]:
     if listed and (listed == "*" or HOST in listed.split(",")):
         return {"no_proxy": listed}
     return {"no_proxy": f"{listed},{HOST}" if listed else HOST}
-
-
-def serve(app: Any) -> None:
-    """Serve an ASGI app on the listening socket whose descriptor is the first argument."""
-    import uvicorn
-
-    config = uvicorn.Config(app, log_level="warning", lifespan="on", timeout_graceful_shutdown=5)
-    uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
 
 
 def _stack_lock() -> BaseFileLock:
