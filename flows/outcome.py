@@ -68,4 +68,7 @@ def _outcome(job: Job, finished: Sequence[Ref], mlflow_run_id: str) -> dict[str,
         "version": refs[-1].get("version"),
         "promoted": refs[-1].get("promoted", False),
         "reason": refs[-1].get("reason", f"The run ended after the {refs[-1]['step']} step."),
+        "outcome": refs[-1].get("outcome"),
+        "metric": refs[-1].get("metric"),
+        "headline": refs[-1].get("headline", f"ended after the {refs[-1]['step']} step"),
     }

@@ -20,7 +20,7 @@ from corpusmill.steps.vocab import VocabStep
 from corpusmill.store import Artifact
 from corpusmill.tasks.execution import Ref, artifacts_of, execute, record, retried
 from corpusmill.tasks.links import Owner, attach, link_runs
-from corpusmill.tasks.webhook import notify
+from corpusmill.tasks.webhook import notify_verdict
 from corpusmill.tracking.connection import mlflow_failures
 from corpusmill.tracking.model_card import has_all_data
 from corpusmill.tracking.publisher import LiveCurve, Publisher
@@ -36,6 +36,9 @@ class Registered(Ref):
     version: int
     promoted: bool
     reason: str
+    outcome: str
+    metric: str
+    headline: str
 
 
 @retried(2, 10)
@@ -111,10 +114,6 @@ def register_with_card(job: Job, finished: Sequence[Ref]) -> Registered:
         with_card = has_all_data(job, artifacts)
         publisher.publish(artifacts, rival=rival, floor=floor, with_card=with_card)
     outcome = registering.register(job, artifacts, run_id)
-    if outcome.promoted:
-        headline = f"Version {outcome.version} is now the {job.recipe.promote.alias}."
-        details = {"version": outcome.version, "reason": outcome.reason}
-        notify("promoted", job.recipe.name, owner.id, headline, **details, mlflow_run_id=run_id)
     ref = Registered(
         step="register",
         name="register",
@@ -124,8 +123,12 @@ def register_with_card(job: Job, finished: Sequence[Ref]) -> Registered:
         version=outcome.version,
         promoted=outcome.promoted,
         reason=outcome.reason,
+        outcome=outcome.outcome,
+        metric=outcome.metric,
+        headline=outcome.headline,
     )
     record(ref)
+    notify_verdict(job.recipe, outcome, owner.id, run_id)
     return ref
 
 
