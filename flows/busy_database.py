@@ -21,7 +21,7 @@ def retry_when_busy(app: ASGIApp) -> ASGIApp:
             request.append(await receive())
         for delay in _RETRY_DELAYS:
             if await _answer_unless_busy(app, dict(scope), _replay(request, receive), send):
-                return None
+                return
             await asyncio.sleep(delay)
         await app(scope, _replay(request, receive), send)
 
