@@ -51,7 +51,7 @@ def run(
     if output:
         check_output_folder(output)
     with running_flow():
-        finished = run_flow(recipe, until, force or ())
+        finished = run_flow(recipe, until, force or (), origin="from the command line")
     if output:
         copy_result(finished.outcome, output)
     if as_json:

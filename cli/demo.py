@@ -21,7 +21,7 @@ def run_demo(overrides: Sequence[str], as_json: bool) -> None:
     say("The translations are by Django's volunteer translators (BSD-3-Clause).")
     recipe = load_recipe(recipe_file, overrides)
     with running_flow():
-        finished = run_flow(recipe)
+        finished = run_flow(recipe, origin="from the command line")
     outcome = finished.outcome
     if as_json:
         print_json(outcome)

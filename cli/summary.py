@@ -6,18 +6,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rich.table import Table
 from rich.text import Text
 
 from corpusmill.cli.report import report_view
-from corpusmill.cli.tables import score_cell, state_cell, table
+from corpusmill.cli.tables import state_cell, table
 from corpusmill.cli.terminal import printable, results
+from corpusmill.evaluation.score_table import Rival, score_notes, score_table
 from corpusmill.evaluation.scores import caveats
 from corpusmill.flows.outcome import Finished
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.recipe import Recipe
 from corpusmill.report import DataReport
-from corpusmill.report.content import counted
 from corpusmill.store import Store
 from corpusmill.utils.loopback import running_stack
 from corpusmill.utils.urls import redact
@@ -40,45 +39,12 @@ def show_data_and_steps(finished: Finished) -> None:
     results.print(table(["Step", "State", "Seconds"], rows, numbers_from=2), "")
 
 
-def show_scores(outcome: Mapping[str, Any], rival: tuple[str, Mapping[str, Any]] | None) -> None:
-    results.print(scores_table(outcome, rival), "")
-    notes = list(caveats(outcome))
-    if floor := outcome["floor"]:
-        notes.insert(0, f"The trivial answer is {floor['name']}.")
-    if rival and (seen := rival[1]["test_rows"]["trained_on"]):
-        rows = counted(seen, "test row")
-        notes.append(f"The {rival[0]} trained on {rows}, which its scores and the gate leave out.")
-    if notes:
+def show_scores(outcome: Mapping[str, Any], rival: Rival | None) -> None:
+    scores = score_table(outcome, rival)
+    rows = ([str(cell) for cell in row] for row in scores.rows)
+    results.print(table(scores.headers, rows, numbers_from=scores.figures.start), "")
+    if notes := [*score_notes(outcome, rival), *caveats(outcome)]:
         results.print(Text(printable(" ".join(notes))), "")
-
-
-def scores_table(ours: Mapping[str, Any], rival: tuple[str, Mapping[str, Any]] | None) -> Table:
-    """One row a metric, because five translation metrics would not fit a terminal as columns."""
-    floor = ours["floor"] and ("trivial", ours["floor"])
-    models = [model for model in (floor, rival, ("new", ours)) if model]
-
-    def find(scores: Mapping[str, Any], kind: str, corpus: str | None, metric: str) -> Any:
-        return (scores[f"{kind}_by_corpus"].get(corpus, {}) if corpus else scores[kind]).get(metric)
-
-    def cells(corpus: str | None, metric: str) -> list[str]:
-        found = (find(scores, "metrics", corpus, metric) for _, scores in models)
-        spread = find(ours, "intervals", corpus, metric)
-        return [
-            *("" if score is None else score_cell(score) for score in found),
-            " to ".join(map(score_cell, spread)) if spread else "too few inputs",
-        ]
-
-    corpora: list[str | None] = list(ours["metrics_by_corpus"])
-    if len(corpora) > 1:
-        corpora.append(None)
-    rows = [
-        [corpus or "all", metric, *cells(corpus, metric)]
-        for corpus in corpora
-        for metric in ours["metrics"]
-        if find(ours, "metrics", corpus, metric) is not None
-    ]
-    headers = ["Test set", "Metric", *(name for name, _ in models), "95% interval"]
-    return table(headers, rows, numbers_from=2)
 
 
 def show_next(recipe: Recipe, outcome: Mapping[str, Any], output: Path | None = None) -> None:

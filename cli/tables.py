@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from corpusmill.cli.terminal import printable, results, say
+from corpusmill.evaluation.score_table import score_cell
 from corpusmill.steps.plan import Planned
 
 _STATE_STYLES = {"cached": "green", "compute": "yellow", "computed": "yellow", "waits": "dim"}
@@ -62,10 +63,6 @@ def show_sweep(outcome: Mapping[str, Any]) -> None:
         f"  {printable(outcome['command'])}",
         soft_wrap=True,
     )
-
-
-def score_cell(score: float) -> str:
-    return f"{score:.3f}" if abs(score) < 10 else f"{score:.1f}"
 
 
 def as_text(value: Any) -> str:

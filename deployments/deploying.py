@@ -14,6 +14,7 @@ from prefect import Flow, get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
+from prefect.exceptions import ObjectNotFound
 from pydantic import ValidationError
 
 from corpusmill.deployments import recovery
@@ -21,6 +22,7 @@ from corpusmill.deployments.pools import CPU_POOL, GPU_POOL, create_pools
 from corpusmill.flows.gpu import gpu_work
 from corpusmill.flows.mill import mill
 from corpusmill.flows.recipe_flow import RECIPE_FOLDER
+from corpusmill.flows.refusals import reporting_refusal
 from corpusmill.recipe import Recipe, load_recipe
 from corpusmill.utils.errors import InputError, RunError
 from corpusmill.utils.urls import redact
@@ -32,8 +34,11 @@ _MAX_PARAMETER_BYTES = 500_000
 
 def deploy(recipe: Recipe, folder: Path) -> UUID:
     """Create or replace the deployment of a recipe whose file is in `folder`."""
-    schedules = _schedules(recipe)
+    schedule = _schedule(recipe)
     with _server() as client:
+        # Prefect itself keeps a pause only for a schedule that has not changed.
+        active = not _has_paused_schedule(client, recipe.name)
+        schedules = [DeploymentScheduleCreate(schedule=schedule, active=active)] if schedule else []
         prepared = _prepare(client, recipe, folder)
         return _create(
             client,
@@ -56,12 +61,13 @@ def prepare(recipe: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
 def _server() -> Iterator[SyncPrefectClient]:
     with get_client(sync_client=True) as client:
         try:
-            yield client
+            with reporting_refusal():
+                yield client
         except httpx.HTTPError as error:
             cause = str(error).partition("\n")[0]
             raise RunError(
                 f"Prefect at {client.api_url} did not take the deployment: {cause}. "
-                "Check PREFECT_API_URL, and PREFECT_API_AUTH_STRING if it has a password."
+                "Check PREFECT_API_URL."
             ) from None
 
 
@@ -104,18 +110,24 @@ def _create(client: SyncPrefectClient, flow: Flow[..., Any], **settings: Any) ->
     )
 
 
-def _schedules(recipe: Recipe) -> list[DeploymentScheduleCreate]:
+def _has_paused_schedule(client: SyncPrefectClient, name: str) -> bool:
+    try:
+        schedules = client.read_deployment_by_name(f"{mill.name}/{name}").schedules
+    except ObjectNotFound:
+        return False
+    return bool(schedules) and not any(schedule.active for schedule in schedules)
+
+
+def _schedule(recipe: Recipe) -> CronSchedule | IntervalSchedule | None:
     if (schedule := recipe.schedule) is None:
-        return []
+        return None
     zone = schedule.timezone
     if schedule.period:
         # A fixed start, so that deploying again does not shift the runs.
         midnight = datetime(2024, 1, 1, tzinfo=ZoneInfo(zone))
-        every = IntervalSchedule(interval=schedule.period, anchor_date=midnight, timezone=zone)
-        return [DeploymentScheduleCreate(schedule=every)]
+        return IntervalSchedule(interval=schedule.period, anchor_date=midnight, timezone=zone)
     try:
-        cron = CronSchedule(cron=str(schedule.cron), timezone=zone)
-        return [DeploymentScheduleCreate(schedule=cron)]
+        return CronSchedule(cron=str(schedule.cron), timezone=zone)
     except ValidationError:
         message = "schedule.cron: Prefect cannot read this line. Use plain numbers."
         raise InputError(message) from None

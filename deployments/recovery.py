@@ -14,10 +14,17 @@ from prefect.events.schemas.automations import AutomationCore, EventTrigger, Pos
 from prefect.states import Cancelled, Scheduled
 
 from corpusmill.deployments.pools import CPU_POOL, GPU_POOL
+from corpusmill.tasks.attempts import close_attempt
 
 RECIPE_TAG = "corpusmill"
 GPU_TAG = "corpusmill-gpu"
 HEARTBEAT_SECONDS = 30
+
+_NO_HEARTBEAT = "Its heartbeats stopped."
+_NO_START = "It did not start."
+_GIVEN_UP = "It crashed too many times."
+LOST_RUN_MESSAGES = [_NO_HEARTBEAT, _NO_START, _GIVEN_UP]
+"""The messages of the states that the automations set. No run can report these itself."""
 
 _RESUBMISSIONS = 3
 _RESUBMITTED = "Resubmitted"
@@ -54,6 +61,7 @@ def requeue_unfinished(client: SyncPrefectClient) -> int:
         if run.state_type == StateType.CANCELLING:
             state = Cancelled()
         client.set_flow_run_state(run.id, state, force=True)
+        close_attempt(client, run.id)
     return sum(RECIPE_TAG in run.tags and run.state_type != StateType.CANCELLING for run in runs)
 
 
@@ -65,12 +73,12 @@ def _automations() -> list[AutomationCore]:
         _automation(
             "notice a lost worker",
             _trigger(both, ["Running", "heartbeat"], ["heartbeat", *_NOT_RUNNING], silence),
-            _change(crashed, "Its heartbeats stopped."),
+            _change(crashed, _NO_HEARTBEAT),
         ),
         _automation(
             "notice a run that never starts",
             _trigger(both, ["Pending"], ["Running", *_NOT_RUNNING], timedelta(hours=1)),
-            _change(crashed, "It did not start."),
+            _change(crashed, _NO_START),
         ),
         _automation(
             "resubmit a crashed run",
@@ -82,7 +90,7 @@ def _automations() -> list[AutomationCore]:
         _automation(
             "give up on a run that keeps crashing",
             _trigger([RECIPE_TAG], ["Crashed"], ["Crashed"], timedelta(days=30), _RESUBMISSIONS),
-            _change(StateType.FAILED, "It crashed too many times."),
+            _change(StateType.FAILED, _GIVEN_UP),
         ),
     ]
 

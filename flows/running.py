@@ -31,17 +31,20 @@ def train(
         recipe = parse_recipe(recipe)
     elif not isinstance(recipe, Recipe):
         recipe = load_recipe(recipe)
-    return run_flow(recipe, until, force).outcome
+    return run_flow(recipe, until, force, origin="from Python").outcome
 
 
-def run_flow(recipe: Recipe, until: str | None = None, force: Sequence[str] = ()) -> Finished:
+def run_flow(
+    recipe: Recipe, until: str | None = None, force: Sequence[str] = (), *, origin: str
+) -> Finished:
+    """`origin` ends the run's name, as in "tickets from Python"."""
     from corpusmill.steps.order import check_kinds
 
     check_kinds(until, *force)
     with prefect_server(meanwhile=_warm_up):
         from corpusmill.flows.mill import mill
 
-        return mill(recipe, until, list(force))
+        return mill.started(origin)(recipe, until, list(force))
 
 
 def _warm_up() -> None:

@@ -11,7 +11,7 @@ from prefect import get_client
 from prefect.artifacts import create_table_artifact
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter
-from prefect.client.schemas.objects import TERMINAL_STATES, FlowRun, State
+from prefect.client.schemas.objects import FlowRun, State
 from prefect.deployments import run_deployment
 from prefect.states import Cancelling
 
@@ -23,6 +23,7 @@ from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.register import rival_step
 from corpusmill.store import Key, Store, write_json
 from corpusmill.tasks import execution
+from corpusmill.tasks.attempts import close_attempt
 from corpusmill.tasks.execution import Ref, retried
 from corpusmill.tasks.links import Owner
 from corpusmill.utils.digests import digest_json
@@ -58,13 +59,20 @@ def on_gpu_pool(job: Job, deployment: str, inputs: Sequence[Ref], *, score: bool
         "owner_name": owner.name,
     }
     with get_client(sync_client=True) as client:
-        run = _live_run(client, owner, parameters) or _start(deployment, owner, parameters)
+        run = _earlier_run(client, owner, parameters) or _start(deployment, owner, parameters)
         state = _wait(client, run.id)
         if state.is_completed():
             return _read_results(client, run.id)
+        if state.is_crashed():
+            close_attempt(client, run.id)
+            raise RunError(f"The GPU run crashed: {state.message}")
     # A run that failed has used up its own tasks' retries.
-    kind = RunError if state.is_crashed() else execution.PermanentError
-    raise kind(f"The GPU run ended as {state.name}. {state.message or ''}")
+    cause = state.message if state.is_failed() else None
+    raise execution.PermanentError(cause or f"The GPU run ended as {state.name}.")
+
+
+def gpu_run_name(parent_name: str) -> str:
+    return f"{parent_name}, GPU run"
 
 
 def load_job(path: str) -> Job:
@@ -110,32 +118,38 @@ def _store_job(job: Job) -> str:
     return job.store.ensure(key, lambda folder: write_json(folder / _JOB_FILE, content))[0].name
 
 
-def _live_run(
+def _earlier_run(
     client: SyncPrefectClient, owner: Owner, parameters: dict[str, Any]
 ) -> FlowRun | None:
-    """The GPU run of an earlier attempt, if it is still running with the same parameters."""
-    unfinished = FlowRunFilter.model_validate(
-        {
-            "parent_flow_run_id": {"any_": [owner.id]},
-            "state": {"type": {"not_any_": list(TERMINAL_STATES)}},
-        }
-    )
-    for run in client.read_flow_runs(flow_run_filter=unfinished):
-        if run.parameters == parameters:
-            logger.info("The GPU run %s is still alive: waiting for it.", run.name)
-            return run
-        if run.parameters.keys() == parameters.keys():
-            logger.info("Cancelling the GPU run %s: its data is out of date.", run.name)
+    """The unfinished GPU run of an earlier attempt, if it has the same parameters.
+
+    It closes or cancels the others.
+    """
+    children = FlowRunFilter.model_validate({"parent_flow_run_id": {"any_": [owner.id]}})
+    found = None
+    for run in client.read_flow_runs(flow_run_filter=children):
+        if not run.state or run.parameters.keys() != parameters.keys():
+            continue
+        if run.state.is_crashed():
+            close_attempt(client, run.id)
+        elif run.state.is_final() or run.state.is_cancelling():
+            continue
+        elif run.parameters == parameters:
+            # It may be running, queued again, or dead and not yet marked Crashed.
+            logger.info("Waiting for the GPU run that an earlier attempt started.")
+            found = run
+        else:
+            logger.info("Cancelling the GPU run of an earlier attempt: its data is out of date.")
             client.set_flow_run_state(run.id, Cancelling())
-    return None
+    return found
 
 
 def _start(deployment: str, owner: Owner, parameters: dict[str, Any]) -> FlowRun:
     run = run_deployment(
-        deployment, parameters=parameters, flow_run_name=f"{owner.name}-gpu", timeout=0
+        deployment, parameters=parameters, flow_run_name=gpu_run_name(owner.name), timeout=0
     )
     assert isinstance(run, FlowRun)
-    logger.info("Sent to the GPU pool as %s, which has the log and the progress.", run.name)
+    logger.info("Sent to the GPU pool. The sub-run has the log and the progress.")
     return run
 
 

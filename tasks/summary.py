@@ -1,0 +1,132 @@
+"""The summary artifact of a run: what happened, and where to read on.
+
+Prefect's card for an artifact shows only its description, so that has the outcome and the link.
+"""
+
+import logging
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from prefect.runtime import flow_run
+
+from corpusmill.evaluation.score_table import score_cell, score_notes, score_table
+from corpusmill.recipe.job import Job
+from corpusmill.report.content import Cell, Table, counted, shortened, visible
+from corpusmill.report.rendering import _escaped as escaped
+from corpusmill.report.rendering import _table_lines as table_lines
+from corpusmill.steps.data_changes import DataChanges, data_changes
+from corpusmill.tasks.artifacts import attach
+from corpusmill.tasks.execution import artifacts_of, cause_of
+
+logger = logging.getLogger(__name__)
+
+_MAX_CARD_LENGTH = 400
+_MAX_FILES = 20
+
+_mlflow_links: dict[str | None, str] = {}
+"""The Markdown link to each flow run's MLflow run, so that a failure needs no MLflow to show it."""
+
+
+def show_mlflow_run(recipe_name: str, run_id: str, page: str | None) -> None:
+    """Until the run ends, its summary is the link to its MLflow run."""
+    link = f"[MLflow run {run_id}]({page})" if page else f"MLflow run {run_id}"
+    _mlflow_links[flow_run.id] = link
+    attach(recipe_name, "summary", link, link)
+
+
+def show_outcome(job: Job, outcome: Mapping[str, Any]) -> None:
+    """`outcome` is what `run --json` prints."""
+    with _never_failing():
+        blocks, card = [escaped(outcome["reason"])], [f"**{escaped(outcome['headline'])}**"]
+        if outcome["version"]:
+            card.append(escaped(shortened(outcome["reason"], _MAX_CARD_LENGTH)))
+        if outcome["metrics"]:
+            rival = outcome["rival"] and (outcome["rival"]["name"], outcome["rival"])
+            notes = " ".join(score_notes(outcome, rival))
+            blocks += ["## Scores", _markdown(score_table(outcome, rival)), escaped(notes)]
+        if outcome["rows"]:
+            changes = data_changes(job, artifacts_of(outcome["steps"]))
+            blocks += ["## Data", *_data_blocks(outcome["rows"], changes)]
+        if warnings := outcome.get("warnings"):
+            blocks += ["## Warnings", "\n".join(f"- {escaped(warning)}" for warning in warnings)]
+            card.append(f"The summary has {counted(len(warnings), 'warning')}.")
+        _show(job.recipe.name, outcome["headline"], blocks, card)
+
+
+def show_failure(recipe_name: str, error: Exception) -> None:
+    with _never_failing():
+        lines = [visible(line) for line in cause_of(error).split("\n")]
+        # An indented block shows every character as it is.
+        cause = textwrap.indent("\n".join(lines), "    ")
+        card = ["**The run failed**", escaped(shortened(" ".join(lines), _MAX_CARD_LENGTH))]
+        _show(recipe_name, "The run failed", [cause], card)
+
+
+def show_sweep(recipe_name: str, outcome: Mapping[str, Any]) -> None:
+    """`outcome` is what `sweep --json` prints."""
+    with _never_failing():
+        rows: list[list[Cell]] = []
+        for variant in outcome["variants"]:
+            score = "failed" if variant["error"] else score_cell(variant["score"])
+            spread = " to ".join(map(score_cell, variant["interval"] or ()))
+            rows.append([variant["rank"] or "", _settings(variant), score, spread])
+        ranking = Table("", ["Rank", "Settings", outcome["metric"], "95% interval"], rows)
+        blocks = [
+            _markdown(ranking),
+            "Nothing was registered. This scores the best on the test rows, for the gate:",
+            f"    {visible(outcome['command'])}",
+        ]
+        headline = sweep_headline(outcome)
+        _show(recipe_name, headline, blocks, [f"**{escaped(headline)}**"])
+
+
+def sweep_headline(outcome: Mapping[str, Any]) -> str:
+    best, count = outcome["variants"][0], len(outcome["variants"])
+    score = f"validation {outcome['metric']} {best['score']:.4g}"
+    return f"{score}: {_settings(best)} is the best of {count}"
+
+
+def _settings(variant: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in variant["values"].items())
+
+
+def _data_blocks(rows: Mapping[str, int], changes: DataChanges | None) -> Iterator[str]:
+    splits = []
+    for split, count in rows.items():
+        gain = count - changes.rows_before.get(split, 0) if changes else 0
+        splits.append(f"{count:,} {split}" + (f" ({gain:+,})" if gain else ""))
+    yield f"Rows: {', '.join(splits)}."
+    if changes is None:
+        return
+    changed = counted(len(changes.files), "file") if changes.files else "no file"
+    yield f"Since version {changes.since_version}, {changed} changed."
+    files: list[list[Cell]] = [
+        [corpus, split, file, "new" if before is None else before, "gone" if now is None else now]
+        for corpus, split, file, before, now in changes.files[:_MAX_FILES]
+    ]
+    if files:
+        headers = ["Corpus", "Split", "File", "Rows before", "Rows now"]
+        yield _markdown(Table("", headers, files, figures=range(3, 5)))
+    if len(changes.files) > _MAX_FILES:
+        yield f"These are the first {_MAX_FILES}."
+
+
+def _markdown(table: Table) -> str:
+    return "\n".join(table_lines(table))
+
+
+def _show(recipe_name: str, title: str, blocks: Sequence[str], card: Sequence[str]) -> None:
+    link = _mlflow_links.pop(flow_run.id, "")
+    markdown = "\n\n".join(filter(None, [f"# {escaped(title)}", *blocks, link]))
+    attach(recipe_name, "summary", markdown, "\n\n".join(filter(None, [*card, link])))
+
+
+@contextmanager
+def _never_failing() -> Iterator[None]:
+    """A summary that cannot be written must not change how the run ends."""
+    try:
+        yield
+    except Exception as error:
+        logger.warning("The summary was not written: %s", cause_of(error))
