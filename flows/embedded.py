@@ -14,6 +14,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from pathlib import Path
 from typing import Any
 
+from corpusmill.flows.refusals import reporting_refusal
 from corpusmill.flows.services import Service
 from corpusmill.utils.databases import database_setup_lock
 from corpusmill.utils.environment import home
@@ -35,13 +36,8 @@ def prefect_server(*, meanwhile: Callable[[], object] = lambda: None) -> Iterato
 
     `meanwhile` is called while an embedded server starts.
     """
-    if configured := _configured_url():
-        own = stack_server(configured)
-        with using_stack(own, os.environ.get("PREFECT_UI_URL")) if own else nullcontext():
-            yield
-        return
-    if addresses := running_stack():
-        with using_stack(addresses.prefect):
+    if existing := _existing_server():
+        with existing, reporting_refusal():
             yield
         return
     password = f"corpusmill:{secrets.token_hex(16)}"
@@ -92,6 +88,15 @@ def own_prefect_environment() -> dict[str, str]:
         "PREFECT_HOME": str(prefect_home()),
         "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     }
+
+
+def _existing_server() -> AbstractContextManager[None] | None:
+    """A block in which Prefect calls go to the configured server, else to `up`'s, if any."""
+    if configured := _configured_url():
+        own = stack_server(configured)
+        return using_stack(own, os.environ.get("PREFECT_UI_URL")) if own else nullcontext()
+    addresses = running_stack()
+    return using_stack(addresses.prefect) if addresses else None
 
 
 def _configured_url() -> str | None:

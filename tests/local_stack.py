@@ -24,6 +24,17 @@ def alive(processes):
     return found
 
 
+def listening_addresses(processes):
+    """The IP addresses on which any of the processes accepts connections."""
+    found = set()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            found |= {
+                each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"
+            }
+    return found
+
+
 class Prefect:
     """A server's REST API. Runs and deployments are plain dicts."""
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+from local_stack import listening_addresses
 from ray_lab import in_ray_lab
 from trained_models import summary, weights
 from workshop import classifier_recipe, job_of, labelled_rows, write_csv
@@ -74,7 +75,7 @@ def assert_alike(export, expected):
         assert "key.bias" in name or torch.allclose(value, weights(expected)[name], atol=TOLERANCE)
 
 
-def export_after_killing_a_rank(recipe, *overrides):
+def export_after_killing_a_rank(recipe, *overrides, while_running=lambda: None):
     """Kills the second rank once there is a checkpoint, and then trains again."""
     store = job_of(recipe).store.root
     with ThreadPoolExecutor(1) as aside:
@@ -82,6 +83,7 @@ def export_after_killing_a_rank(recipe, *overrides):
         while not list(store.glob("checkpoints/*/step-*")):
             assert not attempt.done(), attempt.result()
             time.sleep(0.02)
+        while_running()
         second_rank().send_signal(signal.SIGKILL)
         with pytest.raises(RunError):
             attempt.result()
@@ -104,9 +106,17 @@ def is_rank(process):
     return under_torchrun or command.startswith("ray::RayTrainWorker")
 
 
-def test_two_ranks_under_torchrun_match_one_and_survive_a_kill(alone, monkeypatch):
+def test_two_ranks_under_torchrun_stay_on_loopback_match_one_and_survive_a_kill(alone, monkeypatch):
     monkeypatch.setenv("CORPUSMILL_RANKS", "2")
-    assert_alike(export_after_killing_a_rank(alone[0]), alone[1])
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "absent0")  # As a cluster sets it for all its jobs.
+    listening = set()
+
+    def list_sockets():
+        torchrun = second_rank().parent()
+        listening.update(listening_addresses([torchrun, *torchrun.children(recursive=True)]))
+
+    assert_alike(export_after_killing_a_rank(alone[0], while_running=list_sockets), alone[1])
+    assert listening == {"127.0.0.1"}
 
 
 def test_fsdp_matches_one_rank_and_survives_a_kill(alone, monkeypatch):

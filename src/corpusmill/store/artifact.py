@@ -3,7 +3,9 @@
 import json
 import os
 import shutil
+import stat
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -71,6 +73,7 @@ class Artifact:
         found = cls.of(folder)
         manifest = {"key": key, "files": dict(found.files), "shares": sorted(set(sub_artifacts))}
         write_json(folder / MANIFEST, {"format": FORMAT_VERSION, **manifest})
+        _share_like_manifest(folder, found.files)
         return found
 
     @classmethod
@@ -78,6 +81,7 @@ class Artifact:
         """Read the manifest and check every file against it."""
         try:
             files = Manifest.parse((folder / MANIFEST).read_bytes(), folder).files
+            _share_like_manifest(folder, files)
             for name, digest in files.items():
                 if digest_file(folder / name) != digest:
                     raise DamagedArtifactError(f"{name} is damaged")
@@ -115,6 +119,20 @@ class Artifact:
 
     def read_json(self, name: str) -> Any:
         return json.loads(self.fetch(name).read_bytes())
+
+
+def _share_like_manifest(folder: Path, names: Iterable[str]) -> None:
+    """Give each file the permissions of the manifest, which follow the umask of its writer.
+
+    safetensors writes files that only their owner can read, which a team's store cannot share.
+    Permissions are only added, because a file may be linked into other artifacts too.
+    """
+    wanted = stat.S_IMODE((folder / MANIFEST).stat().st_mode)
+    for name in names:
+        with suppress(OSError):  # It may be another user's file, or on a read-only disk.
+            mode = stat.S_IMODE((folder / name).lstat().st_mode)
+            if mode | wanted != mode:
+                (folder / name).chmod(mode | wanted)
 
 
 def write_json(path: Path, value: object) -> None:

@@ -2,8 +2,8 @@
 
 import os
 import re
+import secrets
 import shutil
-import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import lru_cache
@@ -103,14 +103,16 @@ class Store:
     def attempt(self, name: str) -> Iterator[Path]:
         """An empty folder on the store's file system, removed unless it gets committed."""
         with self._protected():
-            attempts = self.root / "attempts"
-            attempts.mkdir(parents=True, exist_ok=True)
-            private = tempfile.TemporaryDirectory(prefix=f"{name}-", dir=attempts)
-            # The check for a full disk must come before the cleanup, which frees space.
-            with private, reporting_full_disk(self.root):
-                folder = Path(private.name) / "output"
-                folder.mkdir()
-                yield folder
+            # Not tempfile's, whose mode would keep a teammate's gc from freeing a killed attempt.
+            attempt = self.root / "attempts" / f"{name}-{secrets.token_hex(4)}"
+            attempt.mkdir(parents=True)
+            try:
+                # The check for a full disk must come before the cleanup, which frees space.
+                with reporting_full_disk(self.root):
+                    (attempt / "output").mkdir()
+                    yield attempt / "output"
+            finally:
+                shutil.rmtree(attempt, ignore_errors=True)
 
     def commit(
         self, key: Key, folder: Path, *, replace: bool = False, sub_artifacts: Collection[str] = ()

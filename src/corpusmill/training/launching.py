@@ -2,11 +2,15 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import NoReturn
 
 from corpusmill.executors.cluster import check_reachable
 from corpusmill.executors.parallel import RAY_ADDRESS
 from corpusmill.utils.errors import InputError, require_extra
+
+RENDEZVOUS_FILE = "_CORPUSMILL_RENDEZVOUS_FILE"
+"""The variable that tells local ranks through which file they find each other."""
 
 _LOCAL_RANKS = "CORPUSMILL_RANKS"
 _RAY_RANKS = "CORPUSMILL_RAY_RANKS"
@@ -37,10 +41,25 @@ def local_ranks() -> int:
 
 
 def exec_torchrun(spec_file: str) -> NoReturn:
+    """Become torchrun, with ranks that no other machine can reach.
+
+    torch's TCP store listens on every interface, whichever address it is given. So torchrun and
+    the ranks each meet through a file instead, in the spec's scratch folder.
+    """
+    scratch = Path(spec_file).parent
     loopback = "lo0" if sys.platform == "darwin" else "lo"
-    for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
-        os.environ.setdefault(name, loopback)
-    options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={local_ranks()}"]
+    os.environ["GLOO_SOCKET_IFNAME"] = loopback
+    os.environ["NCCL_SOCKET_IFNAME"] = loopback
+    os.environ["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
+    os.environ[RENDEZVOUS_FILE] = str(scratch / "ranks.rendezvous")
+    options = [
+        "--nnodes=1",
+        f"--nproc-per-node={local_ranks()}",
+        "--local-addr=127.0.0.1",
+        "--rdzv-backend=c10d",
+        "--rdzv-conf=store_type=file",
+        f"--rdzv-endpoint={scratch / 'torchrun.rendezvous'}",
+    ]
     rank = ["--no-python", sys.executable, "-P", "-m", "corpusmill.training", spec_file]
     os.execv(sys.executable, [sys.executable, "-P", "-m", "torch.distributed.run", *options, *rank])
 

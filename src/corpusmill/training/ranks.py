@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 
 from corpusmill.models.devices import choose_device
+from corpusmill.training.launching import RENDEZVOUS_FILE
 
 Item = TypeVar("Item")
 
@@ -25,7 +26,13 @@ class Ranks:
             torch.cuda.set_device(self.device)
         if self.count > 1:
             if not dist.is_initialized():
-                dist.init_process_group("nccl" if self.device.type == "cuda" else "gloo")
+                file = os.environ.get(RENDEZVOUS_FILE)
+                dist.init_process_group(
+                    "nccl" if self.device.type == "cuda" else "gloo",
+                    store=dist.FileStore(file, self.count) if file else None,
+                    rank=self.index,
+                    world_size=self.count,
+                )
             # Small values are exchanged between the CPUs, so that no GPU has to wait for them.
             self._cpu_group = dist.new_group(backend="gloo")
 

@@ -7,6 +7,8 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
+from corpusmill.utils.privacy import make_home_private
+
 _USUAL_THRESHOLDS = gc.get_threshold()
 _NO_TELEMETRY = {
     "DO_NOT_TRACK": "true",
@@ -36,7 +38,10 @@ def collect_garbage_as_usual() -> None:
 
 
 def home() -> Path:
-    return Path(os.environ.get("CORPUSMILL_HOME") or "~/.corpusmill").expanduser().absolute()
+    """CORPUSMILL_HOME. It is made private here, because every use of it starts with this call."""
+    folder = Path(os.environ.get("CORPUSMILL_HOME") or "~/.corpusmill").expanduser().absolute()
+    make_home_private(folder)
+    return folder
 
 
 def usable_cores() -> int:
