@@ -1,22 +1,15 @@
-import threading
-
 import pytest
 import transformers
+from in_process import train_here
 from objectives import toys
 
 from corpusmill.steps import finetune
-from corpusmill.training.fitting import fit
 
 
 @pytest.fixture
 def in_process(monkeypatch):
     """Training in this process, which spares a child's imports."""
-
-    def train(spec, *_, **__):
-        spec.checkpoints.mkdir(parents=True, exist_ok=True)
-        fit(spec, threading.Event(), lambda event, **fields: None)
-
-    monkeypatch.setattr(finetune, "train_in_child", train)
+    monkeypatch.setattr(finetune, "train_in_child", train_here)
 
 
 @pytest.fixture(scope="session")

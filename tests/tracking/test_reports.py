@@ -1,4 +1,4 @@
-"""What the evaluate step writes for people to read, and what its key covers."""
+"""The scores and tables of an evaluation, and what the evaluate step's key covers."""
 
 import json
 import os
@@ -13,6 +13,7 @@ from hypothesis import given, settings, strategies
 from workshop import classifier_recipe
 
 from corpusmill.evaluation.confusion import draw_confusions
+from corpusmill.evaluation.locations import Location
 from corpusmill.evaluation.ranking import rank
 from corpusmill.evaluation.reports import as_table, write_reports
 from corpusmill.evaluation.results import Result
@@ -22,6 +23,7 @@ from corpusmill.objectives.text_classification import TextClassification
 from corpusmill.store import Artifact
 
 CLASSIFIER = TextClassification({"labels": {"kind": "single", "names": []}, "classes": []})
+LOCATIONS = {"all": [Location("rows.csv", "line", n + 2) for n in range(2300)]}
 KEY_OF_A_CHAMPION = """
 import sys
 from pathlib import Path
@@ -64,15 +66,24 @@ def test_intervals_agree_with_the_binomial_and_need_ten_inputs():
 
 
 def test_the_worst_come_first_and_equal_results_give_equal_bytes(tmp_path):
-    results = answers("all", 1200, 3)
+    results = answers("all", 1200, 1100)
+    results[-1] = replace(results[-1], measures={"score": 0.99})
     summary = summarise(CLASSIFIER, results)
     for name in "ab":
-        write_reports(CLASSIFIER, results, summary, tmp_path / name)
+        write_reports(CLASSIFIER, results, summary, LOCATIONS, tmp_path / name)
     reports = Artifact.of(tmp_path / "a")
     assert reports.files == Artifact.of(tmp_path / "b").files
     worst = reports.read_json("reports/worst.json")
-    assert worst["columns"] == ["text", "prediction", "reference", "score", "corpus"]
-    assert [row[1] for row in worst["data"][:4]] == ["no", "no", "no", "yes"]
+    assert worst["columns"] == [
+        "text",
+        "prediction",
+        "reference",
+        "score",
+        "corpus",
+        "file",
+        "line",
+    ]
+    assert worst["data"][0] == ["text 2299", "no", "yes", 0.99, "all", "rows.csv", 2301]
     assert len(worst["data"]) == 1000
     assert "1200" in texts_of(tmp_path / "a" / "reports" / "confusion.svg")
 
@@ -85,10 +96,10 @@ def test_translations_get_signatures_and_no_class_reports(tmp_path):
     ]
     summary = summarise(Seq2Seq({}), results)
     assert "tok:13a" in summary["signatures"]["bleu"]
-    write_reports(Seq2Seq({}), results, summary, tmp_path)
+    write_reports(Seq2Seq({}), results, summary, LOCATIONS, tmp_path)
     reports = Artifact.of(tmp_path)
-    assert list(reports.files) == ["reports/scores.json", "reports/worst.json"]
-    assert reports.read_json("reports/worst.json")["data"][0][1] == "eine Katze"
+    assert list(reports.under("reports")) == ["reports/scores.json", "reports/worst.json"]
+    assert [row[1] for row in reports.read_json("reports/worst.json")["data"]] == ["eine Katze"]
 
 
 @settings(max_examples=40)

@@ -42,6 +42,12 @@ class DataSource(BaseModel):
     def name(self) -> str:
         return " + ".join(map(str, self.files))
 
+    @property
+    def unit(self) -> str:
+        """What the numbers of its rows count: "line", "row" or "record"."""
+        readers = self._possible_readers()
+        return readers[0].unit if readers else Reader.unit
+
     def digests(self) -> list[tuple[str, str]]:
         """Each file's name and a digest of its content."""
         return [(str(file), file.digest()) for file in self.files]

@@ -10,6 +10,8 @@ from corpusmill.store import Artifact
 DESCRIPTION = "data.json"
 RAW_VALID = "valid-as-read"
 """The folder of the validation rows before the transforms, which a sweep scores."""
+TEST_LINES = "test-lines.parquet"
+"""The file and line of each test row. It is outside `test/`, whose digest ignores a moved row."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Writes an evaluation's reports: scores, worst rows, classes and the confusion plot."""
+"""Writes an evaluation's reports: predictions, scores, worst rows, classes and confusions."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,7 +8,11 @@ from typing import Any
 import numpy as np
 
 from corpusmill.evaluation.confusion import draw_confusions
-from corpusmill.evaluation.results import Result, count_units, positions_by_corpus
+from corpusmill.evaluation.excerpts import with_brackets
+from corpusmill.evaluation.findings import FINDINGS, findings
+from corpusmill.evaluation.locations import Locations
+from corpusmill.evaluation.mistakes import Mistake, find_mistakes
+from corpusmill.evaluation.results import RESULTS, Result, count_units, positions_by_corpus
 from corpusmill.evaluation.scores import class_table
 from corpusmill.objectives import Objective
 from corpusmill.objectives.common.unigram import TARGET_IDS
@@ -16,29 +20,42 @@ from corpusmill.report.content import shortened
 from corpusmill.store import write_json
 
 REPORTS = "reports"
-# A browser loads the whole table at once. All rows, uncut, are in predictions.jsonl.
-_WORST_ROWS = 1000
 _MAX_CELL_LENGTH = 1000
 
 
+def write_predictions(results: Sequence[Result], locations: Locations, folder: Path) -> None:
+    """Every result, whole, with its place in the user's files."""
+    (folder / REPORTS).mkdir(parents=True, exist_ok=True)
+    with (folder / REPORTS / RESULTS).open("w", encoding="utf-8") as file:
+        for result in results:
+            row = vars(result) | locations[result.corpus][result.row]._asdict()
+            file.write(json.dumps(row, ensure_ascii=False) + "\n")
+
+
 def write_reports(
-    objective: Objective, results: Sequence[Result], summary: Mapping[str, Any], folder: Path
+    objective: Objective,
+    results: Sequence[Result],
+    summary: Mapping[str, Any],
+    locations: Locations,
+    folder: Path,
 ) -> None:
     """`results` are the scored ones, and `summary` is what `summarise` made of them."""
     by_class = class_table(objective, results, summary["untested_classes"])
-    by_class.sort(key=lambda row: (not row["support"], row["f1"]))
+    by_class.sort(key=lambda row: (not row["support"], row["f1"], -row["support"]))
+    classes = [_class_row(row) for row in by_class]
     cases = [result.case for result in results]
-    order = np.argsort(-np.array(objective.error_scores(cases), float), kind="stable")
+    mistakes = find_mistakes(objective, results, locations)
     tables = {
         "scores": list(_score_rows(results, summary)),
-        "worst": [_prediction_row(results[position]) for position in order[:_WORST_ROWS]],
-        "classes": [_class_row(row) for row in by_class],
+        "worst": [_mistake_row(mistake) for mistake in mistakes.worst],
+        "classes": classes,
     }
     for name, rows in tables.items():
         if rows:
             write_json(folder / REPORTS / f"{name}.json", as_table(rows))
     if confusions := objective.confusions(cases):
         draw_confusions(confusions, folder / REPORTS / "confusion.svg")
+    write_json(folder / FINDINGS, findings(objective, cases, classes, mistakes))
 
 
 def as_table(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -81,8 +98,11 @@ def _class_row(row: dict[str, Any]) -> dict[str, Any]:
     return row | {"note": "" if row["predicted"] else "never predicted"}
 
 
-def _prediction_row(result: Result) -> dict[str, Any]:
-    row = {**result.input, "prediction": result.prediction, "reference": result.reference}
+def _mistake_row(mistake: Mistake) -> dict[str, Any]:
+    result, location, fields = mistake
+    row = {
+        name: with_brackets(str(value), marks) if marks else value for name, value, marks in fields
+    }
     hidden = {*row, TARGET_IDS}
-    measures = {name: value for name, value in result.measures.items() if name not in hidden}
-    return {**row, **measures, "corpus": result.corpus}
+    row |= {name: value for name, value in result.measures.items() if name not in hidden}
+    return {**row, "corpus": result.corpus, "file": location.file, location.unit: location.line}

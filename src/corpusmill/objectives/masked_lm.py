@@ -1,6 +1,8 @@
 """Masked language modelling: BERT's pre-training, on your own corpus."""
 
 import re
+import unicodedata
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,9 +14,11 @@ from corpusmill.data.roles import Roles
 from corpusmill.models import hf
 from corpusmill.models.types import ModelBundle, ModelSpec, Tensors
 from corpusmill.objectives.common.base import IGNORED, Answer, Example
+from corpusmill.objectives.common.explaining import Field, Mark, plain_fields
 from corpusmill.objectives.common.language_model import LanguageModel, unknown_bytes
 from corpusmill.objectives.common.masking import hidden_words, mask_tokens
 from corpusmill.objectives.common.merging import cut, merge
+from corpusmill.objectives.common.scoring import Case
 from corpusmill.objectives.common.windows import labelled_windows
 from corpusmill.tokenizer.tokenized import special_ids, surrounding_ids, token_ids, tokenize
 
@@ -102,6 +106,31 @@ class MaskedLM(LanguageModel):
 
     def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
         return list(enumerate(hidden_words(text).words for text in rows["text"].to_pylist()))
+
+    def are_right(self, cases: Sequence[Case]) -> list[bool]:
+        return [list(map(_fold, c.prediction)) == list(map(_fold, c.reference)) for c in cases]
+
+    def explain(self, given: Mapping[str, Any], case: Case) -> list[Field]:
+        text, spans = hidden_words(given["text"])
+        score = self.score_field("bits_per_byte", case)
+        if len(case.prediction) != len(spans):  # A transform has changed the words.
+            return [*plain_fields(given, case), score]
+        marks = [
+            Mark(*span, "right", "right")
+            if _fold(predicted) == _fold(word)
+            else Mark(*span, "missed", f"predicted: {predicted}")
+            for span, predicted, word in zip(spans, case.prediction, case.reference, strict=True)
+        ]
+        return [Field("text", text, marks), score]
+
+    def order_of_errors(self) -> str:
+        return f"The marked words were hidden from the model. {super().order_of_errors()}"
+
+
+def _fold(word: str) -> str:
+    """Without case, accents and spaces, which a tokenizer may drop or add when it decodes."""
+    letters = unicodedata.normalize("NFD", word.casefold())
+    return re.sub(r"[\s\u0300-\u036f]", "", letters)
 
 
 def _word(tokenizer: hf.Tokenizer, ids: list[int] | np.ndarray) -> str:

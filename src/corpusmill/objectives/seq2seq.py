@@ -1,5 +1,6 @@
 """Text in, text out, with an encoder-decoder model: translation, summaries, rewriting."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -152,8 +153,22 @@ class Seq2Seq(Objective):
         copied = [case._replace(prediction=text) for case, text in zip(cases, sources, strict=True)]
         return TrivialAnswer("copying the source", copied)
 
+    def are_right(self, cases: Sequence[Case]) -> list[bool]:
+        equal = [_spaced(c.prediction) in map(_spaced, c.reference) for c in cases]
+        if self.reported_metrics()[0] in Seq2Seq.metrics:
+            return equal
+        # A plug-in's metric may accept more: whatever it scores as well as the reference itself.
+        ideal = self.error_scores([case._replace(prediction=case.reference[0]) for case in cases])
+        errors = zip(equal, self.error_scores(cases), ideal, strict=True)
+        return [same or error <= least for same, error, least in errors]
+
     def signatures(self, cases: Sequence[Case]) -> dict[str, str]:
         return text_metrics.signatures(cases)
+
+
+def _spaced(text: str) -> str:
+    """The text without differences that nobody sees: of white space, and of Unicode form."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def _new_tokens_by_source(source_length: int, max_length: int) -> int:

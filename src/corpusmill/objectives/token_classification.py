@@ -17,6 +17,7 @@ from corpusmill.objectives.common import entities
 from corpusmill.objectives.common.base import IGNORED, Answer, Example
 from corpusmill.objectives.common.defaults import TrainingDefaults
 from corpusmill.objectives.common.entities import TagScores, entity_types
+from corpusmill.objectives.common.explaining import Field
 from corpusmill.objectives.common.label_values import OUTSIDE
 from corpusmill.objectives.common.labels import LabelScheme, SeenLabel, without_test_labels
 from corpusmill.objectives.common.masking import UNSPACED
@@ -193,11 +194,29 @@ class TokenClassification(PerToken):
             name, tag = "the most frequent tag", counts.most_common(1)[0][0]
         return TrivialAnswer(name, [Case([tag] * len(c.reference), c.reference, {}) for c in cases])
 
+    def are_right(self, cases: Sequence[Case]) -> list[bool]:
+        return [not mistakes for mistakes in self.error_scores(cases)]
+
     def error_scores(self, cases: Sequence[Case]) -> list[float]:
         return TagScores(cases, self._prefixed).mistakes()
+
+    def order_of_errors(self) -> str:
+        what = "wrong tags" if self._tags_every_word else "missed and wrong entities"
+        return f"The sentences with the most {what} come first."
+
+    def explain(self, given: Mapping[str, Any], case: Case) -> list[Field]:
+        predicted = set(entities.entities_in(case.prediction, self._prefixed))
+        gold = set(entities.entities_in(case.reference, self._prefixed))
+        mark_right = not self._tags_every_word
+        return [entities.marked_sentence(given["tokens"], predicted, gold, mark_right=mark_right)]
 
     def class_scores(self, cases: Sequence[Case]) -> list[dict[str, Any]]:
         return TagScores(cases, self._prefixed).by_type()
 
     def confusions(self, cases: Sequence[Case]) -> Counter[tuple[str, str]]:
         return TagScores(cases, self._prefixed).confusions()
+
+    def confused_pairs(self, cases: Sequence[Case]) -> Counter[tuple[str, str]]:
+        names = {OUTSIDE: "(no entity)"}
+        pairs = super().confused_pairs(cases).items()
+        return Counter({(names.get(g, g), names.get(p, p)): count for (g, p), count in pairs})

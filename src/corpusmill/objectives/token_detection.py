@@ -10,6 +10,7 @@ from corpusmill.models import hf
 from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
 from corpusmill.objectives.common import scoring
 from corpusmill.objectives.common.base import Answer, Example
+from corpusmill.objectives.common.explaining import Field, Mark, plain_fields
 from corpusmill.objectives.common.masking import Words, swap_words
 from corpusmill.objectives.common.per_token import model_inputs
 from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
@@ -108,6 +109,7 @@ class TokenDetection(MaskedLM):
             answers.append(
                 {
                     "prediction": row.at(logits > 0),
+                    "flagged": np.flatnonzero(logits > 0).tolist(),
                     "hits": int((logits[changed] > 0).sum()),
                     "swapped": int(changed.sum()),
                     "discriminator_loss": float(losses.sum()),
@@ -143,3 +145,24 @@ class TokenDetection(MaskedLM):
             measures |= {"discriminator_loss": loss, "generator_loss": unigram_loss}
             answers.append(Case([""] * case.measures["words"], case.reference, measures))
         return TrivialAnswer("suspecting every word alike", answers)
+
+    def are_right(self, cases: Sequence[Case]) -> list[bool]:
+        return [len(c.prediction) == c.measures["hits"] == c.measures["swapped"] for c in cases]
+
+    def order_of_errors(self) -> str:
+        return "Some words of each text were swapped for others. The highest loss comes first."
+
+    def explain(self, given: Mapping[str, Any], case: Case) -> list[Field]:
+        (text, spans), changed = swap_words(given["text"])
+        score = self.score_field("discriminator_loss", case)
+        if case.measures["words"] != len(spans):  # A transform has changed the words.
+            return [*plain_fields(given, case), score]
+        flagged, marks = set(case.measures["flagged"]), []
+        for position, span in enumerate(spans):
+            if changed[position] and position in flagged:
+                marks.append(Mark(*span, "right", "found swap"))
+            elif changed[position]:
+                marks.append(Mark(*span, "missed", "missed swap"))
+            elif position in flagged:
+                marks.append(Mark(*span, "wrong", "wrongly flagged"))
+        return [Field("text", text, marks), score]

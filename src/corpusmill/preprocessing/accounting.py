@@ -16,6 +16,9 @@ from corpusmill.preprocessing.preparing import samples
 from corpusmill.preprocessing.relabelling import MAX_LABELS, LabelCount
 
 _SAMPLES = 3
+_TEST_LINES = pa.schema(
+    {"corpus": pa.string(), "split": pa.string(), "file": pa.int64(), "line": pa.int64()}
+)
 
 
 def account_for_split(shards: Sequence[ShardSplit], transforms: Sequence[str]) -> dict[str, Any]:
@@ -99,6 +102,17 @@ def first_labels(shards: Sequence[ShardSplit]) -> list[dict[str, Any]]:
         for value, _, line in shard.stats["labels"]:
             first.setdefault((shard.split, repr(value)), {"value": value, **where, "line": line})
     return list(first.values())
+
+
+def lines_of_test_rows(shards: Sequence[ShardSplit]) -> pa.Table:
+    """For each test row, in order: its corpus, its file's `origin`, and its line."""
+    tables = [_TEST_LINES.empty_table()]
+    for shard in shards:
+        if shard.split == "test":
+            lines = shard.metadata("_line")[shard.drop_reasons == KEPT]
+            place = [pa.repeat(value, len(lines)) for value in (shard.corpus, *shard.origin)]
+            tables.append(pa.table([*place, lines], schema=_TEST_LINES))
+    return pa.concat_tables(tables)
 
 
 def _count(shards: Sequence[ShardSplit], reason: int) -> int:

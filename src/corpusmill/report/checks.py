@@ -51,7 +51,7 @@ def _too_many_dropped(stats: DataStats, corpus: str, limit: float) -> Iterator[s
         yield f"  {removal.rows:,} {removal.cause}"
         for sample in removal.samples:
             texts = " | ".join(shortened(text, 60) for text in sample.row.values())
-            yield f"    {sample.location if len(files) > 1 else f'line {sample.line}'}: {texts}"
+            yield f"    {sample.location if len(files) > 1 else sample.place}: {texts}"
     yield f"{drops[0].hint}, or raise `checks.max_dropped` from {limit}."
 
 

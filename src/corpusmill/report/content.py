@@ -66,6 +66,13 @@ def percent(fraction: float) -> str:
     return "<0.1%" if 0 < fraction < 0.0005 else f"{fraction:.1%}"
 
 
+def figure(number: float) -> str:
+    """Three decimals, or fewer for a large number, or more for a small one."""
+    if 0 < abs(number) < 0.001 or abs(number) >= 1e9:
+        return f"{number:.3g}"
+    return f"{number:,.{3 if abs(number) < 10 else 2 if abs(number) < 1000 else 0}f}"
+
+
 def shortened(text: str, max_length: int) -> str:
     # Redact first, because the password in a cut URL may no longer be recognised.
     text = redact(text)

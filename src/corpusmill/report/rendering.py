@@ -4,7 +4,16 @@ import re
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 
-from corpusmill.report.content import Cell, Section, Table, lines_of, percent, visible
+from corpusmill.report.content import (
+    Cell,
+    Section,
+    Table,
+    counted,
+    figure,
+    lines_of,
+    percent,
+    visible,
+)
 
 # Characters that can start markup, a link or an entity, such as the dot in "www." and "1. ".
 _MARKDOWN_SIGNS = re.compile(r"[\\`*_{}\[\]<>#+\-=!|~&$:@)]|\.(?!\d|$)|(?<=[wW]{3})\.")
@@ -33,11 +42,24 @@ def _escaped(cell: Cell) -> str:
 
 
 def as_html(name: str, warnings: Sequence[str], sections: Sequence[Section]) -> str:
+    return render("data.html", name=name, warnings=warnings, sections=sections)
+
+
+def render(template: str, **values: object) -> str:
+    """Fill one of this package's HTML templates. Every value is escaped."""
     import jinja2
 
+    def read(name: str) -> str:
+        return files("corpusmill.report").joinpath(name).read_text(encoding="utf-8")
+
     environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.FunctionLoader(read),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
     )
-    environment.filters.update(lines=lines_of, visible=visible, percent=percent)
-    page = files("corpusmill.report").joinpath("page.html").read_text(encoding="utf-8")
-    return environment.from_string(page).render(name=name, warnings=warnings, sections=sections)
+    environment.filters.update(
+        lines=lines_of, visible=visible, percent=percent, counted=counted, figure=figure
+    )
+    return environment.get_template(template).render(values)

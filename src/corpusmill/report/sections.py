@@ -109,7 +109,7 @@ def _left_out(stats: DataStats) -> Section:
             for sample in removal.samples:
                 cause = [removal.cause, f"{corpus}, {removal.split}"]
                 texts = [f"{role}: {shortened(text, 200)}" for role, text in sample.row.items()]
-                samples.append([cause, [sample.file, f"line {sample.line}"], texts])
+                samples.append([cause, [sample.file, sample.place], texts])
     tables = [
         Table("", ["Corpus", "Split", "Cause", "Rows"], causes, range(3, 4)),
         Table("Samples", ["Cause", "Where", "Row"], samples),
@@ -171,7 +171,7 @@ def _renamed_labels(stats: DataStats, max_rows: int) -> Table:
             repr(shortened(each["new"], 80)) if each["new"] else "dropped",
             each["cause"],
             each["rows"],
-            f"{stats.source(corpus, each['origin']).name}, line {each['line']}",
+            ", ".join(stats.file_and_place(corpus, each)),
         ]
         for corpus, each in found[:max_rows]
     ]

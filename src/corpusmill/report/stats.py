@@ -1,7 +1,7 @@
 """The counts that the steps saved, joined with the file names, which artifacts do not store."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,12 +24,13 @@ NOT_DATA = (BLANK, "line above the header", "repeated header")
 @dataclass(frozen=True)
 class Sample:
     file: str
-    line: int
+    place: str
+    """Such as "line 7" or "row 7"."""
     row: dict[str, str]
 
     @property
     def location(self) -> str:
-        return f"{self.file}, line {self.line}"
+        return f"{self.file}, {self.place}"
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,11 @@ class DataStats:
         split, number = origin
         return self._job.parts[corpus][split][int(number)]
 
+    def file_and_place(self, corpus: str, seen: Mapping[str, Any]) -> tuple[str, str]:
+        """For a record with an `origin` and a `line`, such as ("a.xlsx", "row 7")."""
+        source = self.source(corpus, seen["origin"])
+        return source.name, f"{source.unit} {seen['line']}"
+
     def files(self, corpus: str) -> Iterator[tuple[str, DataSource, dict[str, Any]]]:
         """The split, the source and the reader's counts of each file."""
         for split, per_file in self.corpora[corpus]["files"].items():
@@ -77,7 +83,7 @@ class DataStats:
     def _removals(self, corpus: str, split: str) -> Iterator[Removal]:
         def samples(counts: dict[str, Any]) -> list[Sample]:
             return [
-                Sample(self.source(corpus, each["origin"]).name, each["line"], each["row"])
+                Sample(*self.file_and_place(corpus, each), each["row"])
                 for each in counts["samples"]
             ]
 
@@ -130,7 +136,7 @@ class DataStats:
         """The file and line of a class's first row, as a remark in brackets."""
         for seen in self._data.read_json("labels.json"):
             if name in self._parsed(seen["value"]):
-                return f" ({self.source(seen['corpus'], seen['origin']).name}, line {seen['line']})"
+                return f" ({', '.join(self.file_and_place(seen['corpus'], seen))})"
         return ""
 
     def _parsed(self, value: RawLabel) -> Sequence[str | float]:

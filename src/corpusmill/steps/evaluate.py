@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from corpusmill.data.prepared import PreparedData
 from corpusmill.data.shards import read_shard
+from corpusmill.evaluation.locations import read_locations
 from corpusmill.evaluation.reports import write_reports
 from corpusmill.evaluation.results import (
     Result,
@@ -98,6 +99,7 @@ class EvaluateStep(Step):
         predictor.objective = _with_pattern_of(objective, predictor.objective)
         data = PreparedData(inputs["transform"])
         corpora = data.corpora
+        self._locations = read_locations(self.job, data.artifact)
         if predictor.objective.reported_metrics() != objective.reported_metrics():
             logger.warning("The rival is not scored: it answers with another kind of label.")
             corpora = []
@@ -131,7 +133,7 @@ class EvaluateStep(Step):
         write_json(folder / METRICS, summary)
         kept = scored(results, overlap_allowed=allowed)
         if kept and self.writes_reports:
-            write_reports(objective, kept, summary, folder)
+            write_reports(objective, kept, summary, self._locations, folder)
 
     def _cannot_answer(self, corpus: str, error: OutOfScopeError) -> None:
         raise error

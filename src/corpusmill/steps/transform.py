@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from corpusmill.config.sections import SPLITS
-from corpusmill.data.prepared import DESCRIPTION, RAW_VALID, shard_name
-from corpusmill.data.shards import RawShard
+from corpusmill.data.prepared import DESCRIPTION, RAW_VALID, TEST_LINES, shard_name
+from corpusmill.data.shards import RawShard, write_shard
 from corpusmill.preprocessing import accounting, masks
 from corpusmill.preprocessing.masks import ShardSplit
 from corpusmill.preprocessing.preparing import VALID_AS_READ
@@ -24,6 +24,9 @@ from corpusmill.transforms.base import files_of
 from corpusmill.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
+
+# Raise the added number if only this step's own files change. The shards then stay cached.
+_VERSION = VERSION + 1
 
 
 class TransformStep(Step):
@@ -46,7 +49,7 @@ class TransformStep(Step):
         }
         return Key(
             self.kind,
-            VERSION,
+            _VERSION,
             settings={
                 "task": task_settings(recipe),
                 "data": corpora,
@@ -75,6 +78,7 @@ class TransformStep(Step):
             corpus["labels"] = accounting.account_for_labels(scheme, labels)
         self._refuse_empty_corpora(corpora)
         self._write_kept_rows(splits, cache, folder)
+        write_shard(accounting.lines_of_test_rows(splits), folder / TEST_LINES)
         declared = [self.recipe.pipe(name).specials() for name in corpora]
         write_json(
             folder / DESCRIPTION,

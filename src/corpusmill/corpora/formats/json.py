@@ -46,11 +46,13 @@ def _reason(error: Exception) -> str:
 class JsonReader(JsonLinesReader):
     """A list of records, a mapping around one, or SQuAD. A `.json` file may be JSON Lines too."""
 
+    unit = "record"
+
     def records(self) -> Records:
         if self._is_json_lines():
+            self.unit = "line"
             yield from super().records()
             return
-        self.unit = "record"
         hint = "Save it as JSON Lines, which has no such limit."
         text = whole_text(self.file, self.options.encoding, _MAX_DOCUMENT_CHARACTERS, hint)
         try:

@@ -3,9 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
+from corpusmill.objectives.common.explaining import Mark
 from corpusmill.objectives.common.scoring import Case, Scorer
 from corpusmill.utils.errors import InputError
 
@@ -49,9 +51,16 @@ class AnswerPattern:
         right = asked & ~np.array([self.is_wrong(case) for case in cases])
         return lambda at: float(right[at].sum() / asked[at].sum()) if asked[at].any() else np.nan
 
+    def marks(self, response: str, kind: Literal["missed", "wrong"], note: str) -> list[Mark]:
+        """A mark on the answer in a response, if it holds one."""
+        start, end = self._answer_span(response)
+        return [Mark(start, end, kind, note)] if start < end else []
+
     def _answer_in(self, response: str) -> str:
+        start, end = self._answer_span(response)
+        return response[start:end].strip()
+
+    def _answer_span(self, response: str) -> tuple[int, int]:
         """The last match's first group, or the whole match if the pattern has no group."""
         matches = list(re.finditer(self.regex, response)) if self.regex else []
-        if not matches:
-            return ""
-        return (matches[-1].group(1 if matches[-1].re.groups else 0) or "").strip()
+        return matches[-1].span(1 if matches[-1].re.groups else 0) if matches else (0, 0)

@@ -16,12 +16,19 @@ from corpusmill.objectives.causal_lm.generation import continue_prompts
 from corpusmill.objectives.causal_lm.next_tokens import RowEncoder, is_plain
 from corpusmill.objectives.common.base import Answer, Example
 from corpusmill.objectives.common.defaults import new_tokens_for
+from corpusmill.objectives.common.explaining import PREDICTION, REFERENCE, Field
 from corpusmill.objectives.common.labels import SeenLabel
 from corpusmill.objectives.common.language_model import LanguageModel
 from corpusmill.objectives.common.overflow import Overflow, flag_truncated
 from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
 from corpusmill.objectives.common.sections import RecipeSections
-from corpusmill.tokenizer.chat import conversation_in, prompt_key, responses_in, set_chat_template
+from corpusmill.tokenizer.chat import (
+    ASSISTANT,
+    conversation_in,
+    prompt_key,
+    responses_in,
+    set_chat_template,
+)
 from corpusmill.tokenizer.encoding import decode
 from corpusmill.tokenizer.token_counts import TokenCounter
 from corpusmill.utils.errors import InputError
@@ -186,8 +193,39 @@ class CausalLM(LanguageModel):
         answered = [case._replace(prediction=response) for case in unigram.cases]
         return TrivialAnswer("the most frequent answer", answered)
 
+    def are_right(self, cases: Sequence[Case]) -> list[bool]:
+        """Only a generated answer can be right. A likelihood is just higher or lower."""
+        pattern = self._pattern
+        return [bool(pattern.expected(c.reference)) and not pattern.is_wrong(c) for c in cases]
+
     def error_scores(self, cases: Sequence[Case]) -> list[float]:
         """Wrong answers rank first, and then the references with the most bits per byte."""
         score = self.scorer("bits_per_byte", cases)
         bits = np.array([score(np.array([position])) for position in range(len(cases))])
         return list(bits / (1 + bits) + [self._pattern.is_wrong(case) for case in cases])
+
+    def order_of_errors(self) -> str:
+        if self._pattern.regex:
+            return "Wrong answers come first, and of those the least likely references."
+        return "The texts that the model finds least likely come first. It generated no answers."
+
+    def explain(self, given: Mapping[str, Any], case: Case) -> list[Field]:
+        score = self.score_field("bits_per_byte", case)
+        if isinstance(case.reference, str):
+            return [Field("text", case.reference), score]
+        fields = [Field("prompt", _last_prompt(conversation_in(dict(given))))]
+        if self._pattern.regex:
+            marks = self._pattern.marks(case.prediction, "wrong", "predicted")
+            fields.append(Field(PREDICTION, case.prediction, marks))
+        expected = case.reference[-1]
+        marks = self._pattern.marks(expected, "missed", "expected")
+        return [*fields, Field(REFERENCE, expected, marks), score]
+
+
+def _last_prompt(messages: Sequence[Mapping[str, str]]) -> str:
+    """The turns before the last response, each after its role unless there is only one."""
+    responses = [n for n, message in enumerate(messages) if message["role"] == ASSISTANT]
+    turns = messages[: responses[-1]] if responses else messages
+    if len(turns) == 1:
+        return turns[0]["content"]
+    return "\n".join(f"{turn['role']}: {turn['content']}" for turn in turns)

@@ -13,6 +13,7 @@ from corpusmill.data.roles import Roles
 from corpusmill.models import hf
 from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
 from corpusmill.objectives.common.defaults import TrainingDefaults, default_max_length
+from corpusmill.objectives.common.explaining import Field, plain_fields
 from corpusmill.objectives.common.labels import SeenLabel
 from corpusmill.objectives.common.overflow import Overflow
 from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
@@ -215,15 +216,37 @@ class Objective(ABC):
         """The cases as a baseline would answer them, such as the most frequent class."""
         return None
 
+    def signatures(self, cases: Sequence[Case]) -> dict[str, str]:
+        """By metric, the settings that someone needs to reproduce its score."""
+        return {}
+
+    # The worst predictions
+
+    def are_right(self, cases: Sequence[Case]) -> list[bool]:
+        """Which predictions are no mistakes. By default, those that equal a reference."""
+        return [
+            predicted == wanted or (isinstance(wanted, list) and predicted in wanted)
+            for predicted, wanted, _ in cases
+        ]
+
     def error_scores(self, cases: Sequence[Case]) -> list[float]:
         """How bad each prediction is, so that a report can list the worst first."""
         metric = self.reported_metrics()[0]
         score, sign = self.scorer(metric, cases), 1 if metric in self.lower_is_better else -1
         return [sign * score(np.array([position])) for position in range(len(cases))]
 
-    def signatures(self, cases: Sequence[Case]) -> dict[str, str]:
-        """By metric, the settings that someone needs to reproduce its score."""
-        return {}
+    def order_of_errors(self) -> str:
+        """A sentence that tells a reader how `error_scores` ranks."""
+        metric = self.reported_metrics()[0]
+        worst = "highest" if metric in self.lower_is_better else "lowest"
+        return f"The rows with the {worst} {metric} come first."
+
+    def explain(self, given: Mapping[str, Any], case: Case) -> list[Field]:
+        """What a report shows of one mistake. `given` is its raw input, by role."""
+        return [*plain_fields(given, case), self.score_field(self.reported_metrics()[0], case)]
+
+    def score_field(self, metric: str, case: Case) -> Field:
+        return Field(metric, self.scorer(metric, [case])(np.array([0])))
 
     # Classes, for the tasks that have them
 
@@ -258,3 +281,8 @@ class Objective(ABC):
     def confusions(self, cases: Sequence[Case]) -> Counter[tuple[str, str]]:
         """How often each (gold, predicted) pair of classes occurs."""
         return Counter()
+
+    def confused_pairs(self, cases: Sequence[Case]) -> Counter[tuple[str, str]]:
+        """How often a gold class was missed and another was predicted in its place."""
+        pairs = self.confusions(cases).items()
+        return Counter({(gold, other): count for (gold, other), count in pairs if gold != other})

@@ -3,11 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from corpusmill.objectives.common.class_metrics import class_row
+from corpusmill.objectives.common.explaining import Field, Mark
 from corpusmill.objectives.common.label_values import OUTSIDE
 from corpusmill.objectives.common.labels import SeenLabel
 from corpusmill.objectives.common.scoring import Case, Scorer, ratio
@@ -52,6 +54,26 @@ def entity_types(tags: Sequence[str], prefixed: bool) -> list[str]:
     """The types that a set of tags can mark. seqeval calls that of a bare B or I `_`."""
     inside = [tag for tag in tags if tag != OUTSIDE]
     return list(dict.fromkeys(tag[2:] or "_" for tag in inside)) if prefixed else inside
+
+
+def marked_sentence(
+    words: Sequence[str], predicted: set[Entity], gold: set[Entity], *, mark_right: bool
+) -> Field:
+    starts = list(accumulate((len(word) + 1 for word in words), initial=0))
+    found, wanted = ({(e.start, e.end): e.type for e in side} for side in (predicted, gold))
+    marks = []
+    for span in sorted(found | wanted):
+        start, end = starts[span[0]], starts[span[1]] - 1
+        if span not in found:
+            marks.append(Mark(start, end, "missed", f"missed: {wanted[span]}"))
+        elif span not in wanted:
+            marks.append(Mark(start, end, "wrong", f"wrong: {found[span]}"))
+        elif found[span] != wanted[span]:
+            note = f"wrong: {found[span]}, should be {wanted[span]}"
+            marks.append(Mark(start, end, "wrong", note))
+        elif mark_right:
+            marks.append(Mark(start, end, "right", f"right: {found[span]}"))
+    return Field("sentence", " ".join(words), marks)
 
 
 class TagScores:

@@ -1,5 +1,6 @@
 """A question and a context in; the span of the context that answers it out, or nothing."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,15 +14,17 @@ from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tens
 from corpusmill.objectives.common.base import Answer, Example, Objective
 from corpusmill.objectives.common.batching import inputs_for, pad_inputs, run_in_batches
 from corpusmill.objectives.common.defaults import TrainingDefaults
+from corpusmill.objectives.common.explaining import PREDICTION, REFERENCE, Field, Mark
 from corpusmill.objectives.common.labels import SeenLabel
 from corpusmill.objectives.common.overflow import Overflow, flag_truncated
-from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
+from corpusmill.objectives.common.scoring import LANGUAGE, Case, FloorData, Scorer, TrivialAnswer
 from corpusmill.objectives.common.sections import RecipeSections
 from corpusmill.objectives.question_answering import passages, squad
 from corpusmill.tokenizer.token_counts import TokenCounter
 
 _PREDICTION_TOKENS = 2048
 _DEFAULT_ANSWER_TOKENS = 30
+_NO_ANSWER = "(no answer)"
 # Keys in the model's own configuration, so that models tuned from it inherit them.
 _ABSTAINS, _ANSWER_TOKENS = "answer_may_be_empty", "max_answer_tokens"
 _NO_ANSWER_SCORE = "min_no_answer_score"
@@ -139,6 +142,41 @@ class QuestionAnswering(Objective):
 
     def trivial_answer(self, cases: Sequence[Case], data: FloorData) -> TrivialAnswer:
         return TrivialAnswer("never answering", [Case("", case.reference, {}) for case in cases])
+
+    def are_right(self, cases: Sequence[Case]) -> list[bool]:
+        return [
+            bool(squad.exact_match(predicted, references, measures.get(LANGUAGE)))
+            for predicted, references, measures in cases
+        ]
+
+    def error_scores(self, cases: Sequence[Case]) -> list[float]:
+        # Many answers have an F1 of 0. The confidence is scaled so that it only breaks such ties.
+        errors = zip(super().error_scores(cases), cases, strict=True)
+        return [error + 1e-6 * case.measures.get("score", 0) for error, case in errors]
+
+    def order_of_errors(self) -> str:
+        return "The answers with the lowest F1 come first, and of those the most confident."
+
+    def explain(self, given: Mapping[str, Any], case: Case) -> list[Field]:
+        context, marks = given["context"], []
+        near = case.measures.get("start", 0)
+        if span := _nearest_span(context, [case.prediction], near):
+            marks.append(Mark(*span, "wrong", "predicted"))
+        if span := _nearest_span(context, case.reference, near):
+            marks.append(Mark(*span, "missed", "expected"))
+        return [
+            Field("question", given["question"]),
+            Field(PREDICTION, case.prediction or _NO_ANSWER),
+            Field(REFERENCE, "\n".join(case.reference) or _NO_ANSWER),
+            Field("context", context, marks),
+        ]
+
+
+def _nearest_span(context: str, answers: Sequence[str], near: int) -> tuple[int, int] | None:
+    """Where one of the answers is in the raw context, whose offsets the transforms may shift."""
+    patterns = (re.escape(answer) for answer in answers if answer)
+    spans = [found.span() for each in patterns for found in re.finditer(each, context, re.I)]
+    return min(spans, key=lambda span: abs(span[0] - near), default=None)
 
 
 def _settings(config: hf.Config) -> dict[str, Any]:

@@ -1,7 +1,12 @@
 """What differs between single-label classification, multi-label classification and regression."""
 
+import math
+from itertools import product
+from typing import Literal
+
 from corpusmill.models.types import Tensor
 from corpusmill.objectives.common.base import Answer
+from corpusmill.objectives.common.explaining import PREDICTION, REFERENCE, Field, Mark
 from corpusmill.objectives.common.label_values import Kind
 from corpusmill.objectives.common.scoring import Case
 
@@ -14,6 +19,11 @@ PROBLEM_TYPES = {
     "single": "single_label_classification",
     "multi": "multi_label_classification",
     "regression": "regression",
+}
+ORDER_OF_ERRORS = {
+    "single": "The most confident mistakes come first. They often reveal wrong labels.",
+    "multi": "The rows with the most missed and wrong labels come first.",
+    "regression": "The largest errors come first.",
 }
 _RANKED_CLASSES = 5
 
@@ -41,11 +51,49 @@ def answer(kind: Kind, logits: Tensor, classes: list[str]) -> Answer:
     return {"prediction": list(chosen), "scores": list(chosen.values())}
 
 
+def is_right(kind: Kind, case: Case) -> bool:
+    if kind == "regression":
+        # A model computes in float32, which holds few decimals exactly.
+        return math.isclose(case.prediction, case.reference, rel_tol=1e-6)
+    if kind == "multi":
+        return set(case.prediction) == set(case.reference)
+    return bool(case.prediction == case.reference)
+
+
 def error_score(kind: Kind, case: Case) -> float:
     if kind == "regression":
         return float(abs(case.prediction - case.reference))
     if kind == "multi":
         return len(set(case.prediction) ^ set(case.reference))
-    # The most confident mistakes rank first, because they often reveal wrong labels.
-    confidence = float(case.measures.get("score", 1))
-    return -confidence if case.prediction == case.reference else confidence
+    return float(case.measures.get("score", 1))
+
+
+def explain(kind: Kind, case: Case) -> list[Field]:
+    predicted, gold, measures = case
+    if kind == "multi":
+        return [
+            _label_list(PREDICTION, predicted, gold, "wrong"),
+            _label_list(REFERENCE, gold, predicted, "missed"),
+        ]
+    fields = [Field(PREDICTION, predicted), Field(REFERENCE, gold)]
+    if kind == "regression":
+        return [*fields, Field("error", predicted - gold)]
+    return [*fields, Field("score", measures["score"])] if "score" in measures else fields
+
+
+def _label_list(
+    name: str, labels: list[str], others: list[str], kind: Literal["missed", "wrong"]
+) -> Field:
+    """The labels as one text, with a mark on each that `others` lacks."""
+    marks, start = [], 0
+    for label in labels:
+        if label not in others:
+            marks.append(Mark(start, start + len(label), kind, kind))
+        start += len(label) + len(", ")
+    return Field(name, ", ".join(labels), marks)
+
+
+def swapped_labels(case: Case) -> list[tuple[str, str]]:
+    """Each missed label of a multi-label row, paired with each label that it got wrongly."""
+    predicted, gold = set(case.prediction), set(case.reference)
+    return list(product(sorted(gold - predicted), sorted(predicted - gold)))

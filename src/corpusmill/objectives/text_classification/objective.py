@@ -16,6 +16,7 @@ from corpusmill.objectives.common import class_metrics
 from corpusmill.objectives.common.base import TEACHER_OUTPUTS, Answer, Example, Objective
 from corpusmill.objectives.common.batching import inputs_for, pad_inputs, run_in_batches
 from corpusmill.objectives.common.defaults import TrainingDefaults
+from corpusmill.objectives.common.explaining import Field
 from corpusmill.objectives.common.labels import LabelScheme, SeenLabel, without_test_labels
 from corpusmill.objectives.common.overflow import flag_truncated
 from corpusmill.objectives.common.pretrained_head import classes_of, head_classes, match_classes
@@ -229,8 +230,18 @@ class TextClassification(Objective):
             name, answer = "the most frequent class", class_metrics.most_frequent_label(cases)
         return TrivialAnswer(name, [Case(answer, case.reference, {}) for case in cases])
 
+    def are_right(self, cases: Sequence[Case]) -> list[bool]:
+        return [label_kinds.is_right(self._labels.kind, case) for case in cases]
+
     def error_scores(self, cases: Sequence[Case]) -> list[float]:
         return [label_kinds.error_score(self._labels.kind, case) for case in cases]
+
+    def order_of_errors(self) -> str:
+        return label_kinds.ORDER_OF_ERRORS[self._labels.kind]
+
+    def explain(self, given: Mapping[str, Any], case: Case) -> list[Field]:
+        texts = [Field(role, text) for role, text in given.items()]
+        return texts + label_kinds.explain(self._labels.kind, case)
 
     def class_scores(self, cases: Sequence[Case]) -> list[dict[str, Any]]:
         return [] if self._labels.kind == "regression" else class_metrics.class_scores(cases)
@@ -238,3 +249,8 @@ class TextClassification(Objective):
     def confusions(self, cases: Sequence[Case]) -> Counter[tuple[str, str]]:
         pairs = ((case.reference, case.prediction) for case in cases)
         return Counter(pairs if self._labels.kind == "single" else ())
+
+    def confused_pairs(self, cases: Sequence[Case]) -> Counter[tuple[str, str]]:
+        if self._labels.kind != "multi":
+            return super().confused_pairs(cases)
+        return Counter(pair for case in cases for pair in label_kinds.swapped_labels(case))

@@ -1,0 +1,145 @@
+"""The evaluation page: the verdict, the scores, the classes and the worst predictions."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from corpusmill.evaluation.scores import caveats
+from corpusmill.objectives.common.explaining import PREDICTION, REFERENCE
+from corpusmill.report.content import counted
+from corpusmill.report.rendering import render
+
+Summary = Mapping[str, Any]
+"""The content of a metrics.json."""
+
+_MAX_CORPORA = 50
+_TITLES = {REFERENCE: "Expected", PREDICTION: "Predicted", "score": "Confidence", "chrf": "chrF"}
+
+
+class Decision(NamedTuple):
+    """What the register step decided."""
+
+    outcome: str
+    headline: str
+    reason: str
+
+
+class Rival(NamedTuple):
+    name: str
+    """Either "base", or the alias that the rival held."""
+    summary: Summary
+
+
+class _Score(NamedTuple):
+    value: float | None
+    interval: Sequence[float] | None
+
+
+class _ScoreRow(NamedTuple):
+    corpus: str | None
+    metric: str
+    scores: list[_Score]
+    """One for each model."""
+
+
+class _Column(NamedTuple):
+    name: str
+    title: str
+    weight: float
+    """Its share of the table's width, relative to the others. It is 0 for a column of numbers."""
+
+
+def as_page(
+    name: str,
+    summary: Summary,
+    findings: Mapping[str, Any],
+    *,
+    metric: str | None = None,
+    floor: Summary | None = None,
+    rival: Rival | None = None,
+    decision: Decision | None = None,
+) -> str:
+    """One page that needs no script and no other file. `metric` is the recipe's, if it has one."""
+    metric = metric or findings["deciding_metric"]
+    models = [("This model", "", summary)]
+    if rival and rival.summary["metrics"]:
+        which = "the untuned base" if rival.name == "base" else f"the {rival.name} before this run"
+        models.append(("Rival", which, rival.summary))
+    if floor:
+        models.append(("Floor", floor["name"], floor))
+    metrics = sorted(summary["metrics"], key=lambda each: each != metric)
+    corpora = list(summary["metrics_by_corpus"])
+
+    def score_rows(corpora: Sequence[str | None]) -> list[_ScoreRow]:
+        rows = (
+            _ScoreRow(corpus, each, [_score(scores, corpus, each) for *_, scores in models])
+            for each in metrics
+            for corpus in corpora
+        )
+        return [row for row in rows if row.scores[0].value is not None]
+
+    examples = findings["examples"]
+    return render(
+        "evaluation.html",
+        name=name,
+        decision=decision,
+        metric=metric,
+        models=[(title, note) for title, note, _ in models],
+        overall=score_rows([None]),
+        by_corpus=score_rows(corpora[:_MAX_CORPORA]) if len(corpora) > 1 else [],
+        corpus_count=len(corpora),
+        max_corpora=_MAX_CORPORA,
+        rows=summary["test_rows"],
+        caveats=[*caveats(summary), *_rival_caveats(summary, rival)],
+        findings=findings,
+        columns=_columns(examples),
+        folder=_common_folder([example["file"] for example in examples]),
+    )
+
+
+def _score(summary: Summary, corpus: str | None, metric: str) -> _Score:
+    def find(kind: str) -> Any:
+        if corpus is None:
+            return summary.get(kind, {}).get(metric)
+        return summary.get(f"{kind}_by_corpus", {}).get(corpus, {}).get(metric)
+
+    return _Score(find("metrics"), find("intervals"))
+
+
+def _rival_caveats(summary: Summary, rival: Rival | None) -> Iterator[str]:
+    if rival is None:
+        return
+    if seen := rival.summary["test_rows"]["trained_on"]:
+        rows = counted(seen, "test row")
+        yield f"The rival trained on {rows}, which its scores and the verdict leave out."
+    elif not rival.summary["metrics"]:
+        yield "The rival has no scores: it has other corpora or another kind of label."
+    elif summary["metrics_by_corpus"].keys() - rival.summary["metrics_by_corpus"].keys():
+        yield "The rival cannot answer every corpus, so compare the scores by corpus."
+
+
+def _columns(examples: Sequence[Mapping[str, Any]]) -> list[_Column]:
+    """A column for each field. One with longer texts is wider."""
+    lengths: dict[str, list[int]] = {}
+    for example in examples:
+        for name, value in example["fields"].items():
+            texts = lengths.setdefault(name, [])
+            if isinstance(value, list):
+                texts.append(sum(len(piece["text"]) for piece in value))
+    return [
+        _Column(
+            name,
+            _TITLES.get(name, name.replace("_", " ").capitalize()),
+            math.sqrt(max(10, sum(texts) / len(texts))) if texts else 0,
+        )
+        for name, texts in lengths.items()
+    ]
+
+
+def _common_folder(files: Sequence[str]) -> str:
+    """The folder that all files are in, with its last slash. The page names it only once."""
+    # Line-aligned files have one name, as in "a.en + a.de".
+    names = [name for file in files for name in file.split(" + ")]
+    folder, slash, _ = os.path.commonprefix(names).rpartition("/")  # noqa: RUF071
+    return folder + slash if folder else ""
