@@ -9,7 +9,7 @@ COPY . .
 # On Linux, torch's wheel brings the CUDA libraries, so the host needs only the driver.
 RUN --mount=type=cache,target=/root/.cache/pip \
     python -m venv /opt/corpusmill \
-    && /opt/corpusmill/bin/pip install -c constraints.txt ".[${EXTRAS}]" "mlflow[auth]"
+    && /opt/corpusmill/bin/pip install -c constraints.txt ".[${EXTRAS}]"
 
 FROM ${PYTHON}
 # Triton compiles its GPU kernels' launchers when they are first used.

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from corpusmill.tracking.credentials import with_stack_login
+from corpusmill.tracking.refusals import refusal
 from corpusmill.tracking.upgrading import upgrade_schema
 from corpusmill.utils.databases import database_setup_lock
 from corpusmill.utils.environment import home
@@ -30,30 +31,46 @@ def tracking_uri() -> str:
     return _stack_uri() or local_database_uri()
 
 
-def database_uri() -> str | None:
-    """MLflow's database, unless it lies behind a server that is not ours."""
-    uri = tracking_uri()
+def registry_uri() -> str:
+    if named := os.environ.get("MLFLOW_REGISTRY_URI"):
+        return stack_server(named) or named
+    return tracking_uri()
+
+
+def mlflow_address() -> str:
+    """Where MLflow is, for a message."""
+    tracking, registry = redact(tracking_uri()), redact(registry_uri())
+    return tracking if registry == tracking else f"{tracking} (registry: {registry})"
+
+
+def database_uri(uri: str | None = None) -> str | None:
+    """The database at `uri`, by default the registry's. None behind a server that is not ours."""
+    uri = uri or registry_uri()
     if uri == _stack_uri():
         return local_database_uri()
     return uri if uri.startswith(("sqlite", "postgresql", "mysql", "mssql")) else None
 
 
 def connect() -> MlflowClient:
-    return client_for(tracking_uri())
+    return client_for(tracking_uri(), registry_uri())
 
 
 @contextmanager
 def mlflow_failures() -> Iterator[None]:
-    """Turn MLflow's exceptions into a short RunError; the usual cause is a server that is down."""
+    """Turn MLflow's exceptions into a short RunError, or an InputError if it refuses us."""
     from mlflow.exceptions import MlflowException
+    from requests import HTTPError
+    from sqlalchemy.exc import OperationalError
 
     try:
         yield
-    except MlflowException as error:
+    except (MlflowException, HTTPError, OperationalError) as error:
+        if refused := refusal(error, mlflow_address()):
+            raise refused from None
         # The text after "with exception" is only the HTTP library's log of its retries.
-        cause = redact(error.message).replace(" with exception", "\n").partition("\n")[0]
+        cause = redact(str(error)).replace(" with exception", "\n").partition("\n")[0]
         raise RunError(
-            f"MLflow at {redact(tracking_uri())} is not working: {cause}\n"
+            f"MLflow at {mlflow_address()} is not working: {cause}\n"
             "The finished steps are kept. Run again when it is back, and they are published."
         ) from None
 
@@ -115,13 +132,13 @@ def _stack_uri() -> str | None:
 
 
 @cache
-def client_for(uri: str) -> MlflowClient:
+def client_for(uri: str, registry: str | None = None) -> MlflowClient:
     from mlflow import MlflowClient
 
-    if uri != local_database_uri():
-        return with_stack_login(MlflowClient(uri, uri))
-    with database_setup_lock(_local_database()):
-        upgrade_schema(_local_database())
-        client = MlflowClient(uri, uri)
-        client.search_registered_models(max_results=1)  # This creates the registry's tables.
-        return client
+    registry, local = registry or uri, local_database_uri()
+    if local in (uri, registry):
+        with database_setup_lock(_local_database()):
+            upgrade_schema(_local_database())
+            # This creates the tables, the registry's too.
+            MlflowClient(local, local).search_registered_models(max_results=1)
+    return with_stack_login(MlflowClient(uri, registry))

@@ -24,12 +24,17 @@ auth_cache_ttl_seconds = 3600
 def main() -> None:
     die_with_parent()
     collect_garbage_rarely()
-    from corpusmill.tracking.connection import client_for, local_artifacts, local_database_uri
+    from corpusmill.tracking.connection import (
+        client_for,
+        database_uri,
+        local_artifacts,
+        local_database_uri,
+    )
 
     client_for(local_database_uri())  # This creates or upgrades the database.
     # `mlflow server` configures the app through these variables.
     os.environ["_MLFLOW_SERVER_FILE_STORE"] = local_database_uri()
-    os.environ["_MLFLOW_SERVER_REGISTRY_STORE"] = local_database_uri()
+    os.environ["_MLFLOW_SERVER_REGISTRY_STORE"] = database_uri() or local_database_uri()
     os.environ["_MLFLOW_SERVER_ARTIFACT_ROOT"] = local_artifacts().as_uri()
     os.environ["_MLFLOW_SGI_NAME"] = "uvicorn"
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
