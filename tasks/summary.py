@@ -14,8 +14,7 @@ from prefect.runtime import flow_run
 from corpusmill.evaluation.score_table import score_cell, score_notes, score_table
 from corpusmill.recipe.job import Job
 from corpusmill.report.content import Cell, Table, counted, shortened, visible
-from corpusmill.report.rendering import _escaped as escaped
-from corpusmill.report.rendering import _table_lines as table_lines
+from corpusmill.report.rendering import escaped, table_lines
 from corpusmill.steps.data_changes import DataChanges, data_changes
 from corpusmill.tasks.artifacts import attach
 from corpusmill.tasks.execution import artifacts_of, cause_of

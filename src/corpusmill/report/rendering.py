@@ -20,24 +20,24 @@ _MARKDOWN_SIGNS = re.compile(r"[\\`*_{}\[\]<>#+\-=!|~&$:@)]|\.(?!\d|$)|(?<=[wW]{
 
 
 def as_markdown(name: str, warnings: Sequence[str], sections: Sequence[Section]) -> str:
-    blocks = [f"# Data report: {_escaped(name)}"]
+    blocks = [f"# Data report: {escaped(name)}"]
     if warnings:
-        blocks += ["## Warnings", "\n".join(f"- {_escaped(warning)}" for warning in warnings)]
+        blocks += ["## Warnings", "\n".join(f"- {escaped(warning)}" for warning in warnings)]
     for section in sections:
-        blocks += [f"## {section.title}", _escaped(section.note)]
+        blocks += [f"## {section.title}", escaped(section.note)]
         for table in section.tables:
             if table.rows:
-                blocks += [table.title and f"### {table.title}", "\n".join(_table_lines(table))]
+                blocks += [table.title and f"### {table.title}", "\n".join(table_lines(table))]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _table_lines(table: Table) -> Iterator[str]:
+def table_lines(table: Table) -> Iterator[str]:
     rules = ["--:" if column in table.figures else ":--" for column in range(len(table.headers))]
-    for cells in (table.headers, rules, *(map(_escaped, row) for row in table.rows)):
+    for cells in (table.headers, rules, *(map(escaped, row) for row in table.rows)):
         yield f"| {' | '.join(cells)} |"
 
 
-def _escaped(cell: Cell) -> str:
+def escaped(cell: Cell) -> str:
     return "<br>".join(_MARKDOWN_SIGNS.sub(r"\\\g<0>", line) for line in lines_of(cell))
 
 
