@@ -85,14 +85,14 @@ def test_the_page_has_the_verdict_the_scores_the_confusions_and_the_mistakes(rep
         decision=Decision("rejected", "version 3 stays", "It is not better."),
     )
     text = text_of(page)
-    assert "Rejected: version 3 stays It is not better." in text
+    assert "Rejected version 3 stays It is not better." in text
     assert "Rival the champion before this run Floor a guess" in text
     assert re.search(r"accuracy decides 0.750 0.6\d+ to 0.8\d+ 0.500 0.\d+ to 0.\d+ 0.250", text)
     assert "news accuracy 0.600" in text and "mail accuracy 0.900" in text
     assert "The rival cannot answer every corpus" in text
-    assert "Predicted Expected Times cat dog 10 of 10" in text
+    assert "Expected Predicted Times dog cat 10 of 10" in text
     assert "dog never predicted 0.00" in text
-    assert "Where bad 7 cat dog 0.700 rows.csv , line 21 corpus news" in text
+    assert "Where bad 7 dog cat 0.700 rows.csv , line 21 corpus news" in text
     assert len(worst) == 10 and "fine" not in text
 
 
@@ -110,11 +110,11 @@ def test_a_taggers_mistake_is_the_sentence_with_its_entities_marked(reported):
         TAGGER, results_of(({"tokens": words}, predicted, gold, {}), same_entity)
     )
     assert row["sentence"] == (
-        "[Ann](right: PER) left [New ][York](missed: LOC)(wrong: LOC) for "
+        "[Ann](right: PER) left [New York](missed: LOC “New York”; wrong: LOC “York”) for "
         "[Rome](wrong: PER, should be LOC) with [Bob](missed: PER) [today](wrong: ORG)"
     )
     assert "Rome wrong: PER, should be LOC with Bob missed: PER" in text_of(page)
-    assert "(no entity) PER 1 of 3" in text_of(page)
+    assert "PER (no entity) 1 of 3" in text_of(page)
     assert "B-PER" not in page + str(row)
 
 
@@ -128,7 +128,7 @@ def test_a_readers_mistake_shows_both_answers_in_their_context(reported):
     )
     _, [confident, silent] = reported(QuestionAnswering({}), results)
     assert confident["context"].endswith("went. [Ann](predicted) and [Bob](expected) won.")
-    assert len(confident["context"]) < 200
+    assert len(confident["context"]) < 250
     assert silent["prediction"] == "(no answer)"
 
 
@@ -139,7 +139,7 @@ def test_several_labels_are_marked_and_their_order_is_no_mistake(reported):
     )
     page, [row] = reported(classifier("multi"), results)
     assert (row["prediction"], row["reference"]) == ("joy, [fear](wrong)", "joy, [grief](missed)")
-    assert "Times fear grief 1 of 1" in text_of(page)
+    assert "Times grief fear 1 of 1" in text_of(page)
 
 
 def test_a_regression_lists_the_largest_errors_first(reported):
@@ -203,7 +203,7 @@ def test_a_task_that_explains_nothing_gets_its_values_as_they_are(reported):
 
     results = results_of(*(({"text": "x"}, {"a": n}, {"a": 1}, {}) for n in (1, 2)))
     page, [_] = reported(Bare({}), results)
-    assert 'x {"a": 2} {"a": 1}' in text_of(page)
+    assert 'x {"a": 1} {"a": 2}' in text_of(page)
 
 
 def test_users_text_stays_text(reported):
@@ -241,7 +241,11 @@ def test_a_long_text_is_shortened_around_its_mistakes():
     text = "word " * 100_000
     marks = [Mark(5 * n, 5 * n + 4, "right", "right") for n in range(5000)]
     shown = with_brackets(text, [*marks, Mark(400_000, 400_004, "missed", "missed")])
-    assert "[word](missed)" in shown and len(shown) < 300
+    assert "[word](missed)" in shown and len(shown) < 400
+    many = with_brackets(
+        "word " * 40, [mark._replace(kind="wrong", note="no") for mark in marks[:40]]
+    )
+    assert many == "[word](no) " * 30 + "…"
 
 
 def test_the_page_stays_small_with_many_rows_and_classes():

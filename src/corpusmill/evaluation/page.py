@@ -127,14 +127,17 @@ def _columns(examples: Sequence[Mapping[str, Any]]) -> list[_Column]:
             texts = lengths.setdefault(name, [])
             if isinstance(value, list):
                 texts.append(sum(len(piece["text"]) for piece in value))
-    return [
+    columns = [
         _Column(
             name,
             _TITLES.get(name, name.replace("_", " ").capitalize()),
-            math.sqrt(max(10, sum(texts) / len(texts))) if texts else 0,
+            math.sqrt(max(20, sum(texts) / len(texts))) if texts else 0,
         )
         for name, texts in lengths.items()
     ]
+    # The inputs come first, then the reference and the prediction, and then the scores.
+    places = {REFERENCE: 1, PREDICTION: 2}
+    return sorted(columns, key=lambda column: places.get(column.name, 0 if column.weight else 3))
 
 
 def _common_folder(files: Sequence[str]) -> str:

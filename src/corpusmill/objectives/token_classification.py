@@ -205,10 +205,12 @@ class TokenClassification(PerToken):
         return f"The sentences with the most {what} come first."
 
     def explain(self, given: Mapping[str, Any], case: Case) -> list[Field]:
-        predicted = set(entities.entities_in(case.prediction, self._prefixed))
+        words = given["tokens"]
+        # A plug-in transform may have given the model more words than the row has.
+        predicted = set(entities.entities_in(case.prediction[: len(words)], self._prefixed))
         gold = set(entities.entities_in(case.reference, self._prefixed))
         mark_right = not self._tags_every_word
-        return [entities.marked_sentence(given["tokens"], predicted, gold, mark_right=mark_right)]
+        return [entities.marked_sentence(words, predicted, gold, mark_right=mark_right)]
 
     def class_scores(self, cases: Sequence[Case]) -> list[dict[str, Any]]:
         return TagScores(cases, self._prefixed).by_type()

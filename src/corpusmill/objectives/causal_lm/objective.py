@@ -34,6 +34,7 @@ from corpusmill.tokenizer.token_counts import TokenCounter
 from corpusmill.utils.errors import InputError
 
 _DEFAULT_NEW_TOKENS = 256
+_EARLIER_TURN_CHARACTERS = 80
 
 
 class CausalLM(LanguageModel):
@@ -223,9 +224,16 @@ class CausalLM(LanguageModel):
 
 
 def _last_prompt(messages: Sequence[Mapping[str, str]]) -> str:
-    """The turns before the last response, each after its role unless there is only one."""
+    """The turns before the last response. The earlier ones, such as a system prompt, are cut."""
     responses = [n for n, message in enumerate(messages) if message["role"] == ASSISTANT]
-    turns = messages[: responses[-1]] if responses else messages
-    if len(turns) == 1:
-        return turns[0]["content"]
-    return "\n".join(f"{turn['role']}: {turn['content']}" for turn in turns)
+    *earlier, last = (messages[: responses[-1]] if responses else messages) or messages
+    if not earlier:
+        return last["content"]
+    lines = [f"{turn['role']}: {_beginning(turn['content'])}" for turn in earlier]
+    return "\n".join([*lines, f"{last['role']}: {last['content']}"])
+
+
+def _beginning(text: str) -> str:
+    # The cut is at a space, so that a URL stays whole and its secrets can be redacted.
+    space = text.find(" ", _EARLIER_TURN_CHARACTERS)
+    return text if space < 0 else f"{text[:space]} …"

@@ -61,19 +61,24 @@ def marked_sentence(
 ) -> Field:
     starts = list(accumulate((len(word) + 1 for word in words), initial=0))
     found, wanted = ({(e.start, e.end): e.type for e in side} for side in (predicted, gold))
-    marks = []
-    for span in sorted(found | wanted):
+    sentence, marks = " ".join(words), []
+    spans = sorted(found | wanted)
+    marks_on_word = Counter(position for span in spans for position in range(*span))
+    for span in spans:
         start, end = starts[span[0]], starts[span[1]] - 1
+        # Where entities overlap, a note repeats its words, to show which one it is about.
+        overlaps = any(marks_on_word[position] > 1 for position in range(*span))
+        quoted = f" “{sentence[start:end]}”" if overlaps else ""
         if span not in found:
-            marks.append(Mark(start, end, "missed", f"missed: {wanted[span]}"))
+            marks.append(Mark(start, end, "missed", f"missed: {wanted[span]}{quoted}"))
         elif span not in wanted:
-            marks.append(Mark(start, end, "wrong", f"wrong: {found[span]}"))
+            marks.append(Mark(start, end, "wrong", f"wrong: {found[span]}{quoted}"))
         elif found[span] != wanted[span]:
             note = f"wrong: {found[span]}, should be {wanted[span]}"
             marks.append(Mark(start, end, "wrong", note))
         elif mark_right:
             marks.append(Mark(start, end, "right", f"right: {found[span]}"))
-    return Field("sentence", " ".join(words), marks)
+    return Field("sentence", sentence, marks)
 
 
 class TagScores:
