@@ -28,6 +28,7 @@ def promote(
     if version is None and not unpin:
         raise InputError("Give the VERSION to promote, or --unpin to end a rollback's pin.")
     from corpusmill.tracking import by_hand
+    from corpusmill.tracking.alias_history import unpin_command
 
     reference, lines = f"{name}@{alias}", []
     if version is not None:
@@ -40,10 +41,9 @@ def promote(
             replaced = f", in place of version {move.before}" if move.before else ""
             lines.append(f"Version {move.version} is now {reference}{replaced}.")
         if move.pinned and not unpin:
-            option = "" if alias == "champion" else f" --alias {alias}"
             lines.append(
                 "The alias is pinned: no run moves it until you promote a newer version, or run "
-                f"`corpusmill promote {name} --unpin{option}`."
+                f"`{unpin_command(name, alias)}`."
             )
     if unpin:
         was_pinned = by_hand.unpin(name, alias, reason)

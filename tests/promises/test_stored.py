@@ -24,7 +24,8 @@ from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.order import run_until
 from corpusmill.steps.preview import preview
 from corpusmill.store import Store
-from corpusmill.tracking.connection import connect, experiment_id, tracking_uri
+from corpusmill.tracking.connection import connect, registry_uri, tracking_uri
+from corpusmill.tracking.experiments import experiment_id
 from corpusmill.training import checkpoints
 from corpusmill.utils.errors import RunError
 
@@ -121,16 +122,21 @@ def test_rows_keep_their_split_and_a_model_still_knows_which_it_saw(sample, expe
     assert np.array_equal(today, read_trained_on(sample / "exports/text-classification/model"))
 
 
-def test_a_registered_version_answers_and_keeps_its_alias(sample, registered):
+def test_a_registered_version_answers_and_keeps_its_alias(sample, expected, registered):
     process = corpusmill("predict", "things@champion", "--json", stdin="My old DOG\n")
     assert_holds(json.loads(process.stdout), {"text": "My old DOG", "prediction": "animal"})
     mlflow.set_tracking_uri(tracking_uri())
-    mlflow.set_registry_uri(tracking_uri())
+    mlflow.set_registry_uri(registry_uri())
     assert mlflow.pyfunc.load_model("models:/things@champion").predict(["a plum"]) == ["fruit"]
     job = job_of(sample / "project/recipe.yaml", "train.steps=1")
     outcome = train(job.recipe)
     assert (outcome["version"], outcome["promoted"]) == (2, False)
     assert outcome["rival"]["name"] == "champion" and outcome["rival"]["metrics"]["accuracy"] > 0.9
+    stored = connect().get_model_version("things", "1")
+    assert (
+        stored.tags["verdict"] == "Promoted" and expected["tags"]["verdict"] in stored.description
+    )
+    assert not [tag for tag in stored.tags if tag.startswith(("decision.", "corpusmill.live."))]
     early = train(job.recipe, until="ingest")
     assert_shape(early, "run")
 

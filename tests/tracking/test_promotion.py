@@ -1,6 +1,7 @@
 """The gate, rollbacks and serving, through a real MLflow and four small real models."""
 
 import hashlib
+import html
 import json
 import re
 import shutil
@@ -28,7 +29,8 @@ from corpusmill.steps.register import register
 from corpusmill.store import Artifact
 from corpusmill.tracking import by_hand
 from corpusmill.tracking.by_hand import promote_by_hand
-from corpusmill.tracking.connection import connect, experiment_id, tracking_uri
+from corpusmill.tracking.connection import connect, tracking_uri
+from corpusmill.tracking.experiments import experiment_id
 from corpusmill.tracking.model_card import model_card
 from corpusmill.tracking.packaging import save_pyfunc
 from corpusmill.tracking.publisher import Publisher
@@ -118,8 +120,16 @@ def mill(models, tmp_path):
         return int(connect().get_model_version_by_alias(name, "champion").version)
 
     def decisions(number):
-        tags = connect().get_model_version(name, str(number)).tags
-        return [text for tag, text in sorted(tags.items()) if tag.startswith("decision.")]
+        """Pairs of a verdict and its reason from the version's page, oldest first."""
+        version = connect().get_model_version(name, str(number))
+        found = re.findall(r"^- .* UTC: \*\*(.*)\.\*\* ?(.*)", version.description, re.MULTILINE)
+        assert found[0][0] == version.tags["verdict"] == version.description.partition("\n")[0]
+        return [(verdict, html.unescape(reason)) for verdict, reason in reversed(found)]
+
+    def history():
+        """The moves on the model's page, oldest first, and the whole description."""
+        text = connect().get_registered_model(name).description
+        return [html.unescape(move) for move in re.findall(r"UTC: (.*)", text)][::-1], text
 
     def as_released(model, run_id=None, **tags):
         """Registers a model as the first release did: always into the run's folder `model`."""
@@ -151,6 +161,7 @@ def mill(models, tmp_path):
         offer=offer,
         champion=champion,
         decisions=decisions,
+        history=history,
         as_released=as_released,
         served=served,
         job_for=job_for,
@@ -178,7 +189,18 @@ def test_only_a_better_model_moves_the_alias_and_labels_are_matched_by_name(mill
     assert "is 1 against 1 for version 3" in equal.reason
     assert "against 1 for version 3" in worse.reason
     assert (equal.version, worse.version, mill.champion()) == (4, 2, 3)
-    assert mill.decisions(2) == [collapsed.reason, worse.reason]
+    assert mill.decisions(2) == [
+        ("Rejected: worse on one corpus", collapsed.reason),
+        ("Rejected: no clear gain", worse.reason),
+    ]
+    score = f"accuracy 1, up {1 - accuracy(models, 'fair'):.2g}"
+    assert mill.decisions(3) == [(f"Promoted: {score}", better.reason)]
+    assert (better.outcome, better.metric) == ("promoted", "accuracy")
+    assert better.headline == f"{score}: version 3 is the champion"
+    assert equal.headline == "accuracy 1: version 4 is rejected (no clear gain)"
+    assert ", down " in worse.headline
+    assert [worse.outcome, mill.offer("lopsided").outcome] == ["rejected", "unchanged"]
+    assert mill.history()[0][1:] == [f"version 1 → version 3, by the gate. {better.reason}"]
 
 
 @pytest.mark.parametrize("order", [("good", "fair"), ("fair", "good")])
@@ -198,8 +220,10 @@ def test_two_at_once_leave_the_better(mill, order):
 def test_a_retried_run_still_reports_its_promotion_and_a_new_run_does_not(mill):
     first = mill.offer("good", run="one")
     again = mill.offer("good", run="one")
-    assert (again.promoted, again.reason) == (True, first.reason)
-    assert not mill.offer("good").promoted
+    assert (again.promoted, again.reason, again.headline) == (True, first.reason, first.headline)
+    later = mill.offer("good")
+    assert (later.promoted, later.outcome) == (False, "unchanged")
+    assert [mill.offer("twin", run="two").outcome for _ in range(2)] == ["rejected"] * 2
 
 
 def test_a_rollback_pins_the_alias_and_the_withdrawn_model_stays_out_after(mill, models, tmp_path):
@@ -209,7 +233,9 @@ def test_a_rollback_pins_the_alias_and_the_withdrawn_model_stays_out_after(mill,
     assert f"Version 1 is now {mill.name}@champion" in process.stdout, process.stderr
     new = mill.offer("twin")
     assert (new.version, new.promoted, mill.champion()) == (3, False, 1)
-    assert "pinned champion to version 1" in new.reason
+    assert new.outcome == "pinned" and "pinned champion to version 1" in new.reason
+    assert mill.decisions(3) == [("Held back: alias was pinned", new.reason)]
+    assert f"`corpusmill promote {mill.name} --unpin`" in mill.history()[1]
     assert "The gate would have promoted it: Its accuracy is 1 against" in new.reason
     assert "The gate would not have promoted it: On cherries" in mill.offer("lopsided").reason
 
@@ -218,9 +244,16 @@ def test_a_rollback_pins_the_alias_and_the_withdrawn_model_stays_out_after(mill,
         rerun = mill.offer("good")
         assert (rerun.version, rerun.promoted, mill.champion()) == (2, False, 1)
     assert f"corpusmill promote {mill.name} 2" in rerun.reason
-    lost = "Lost champion to version 1 by hand: rude, see ftp://host/7"
-    assert mill.decisions(2) == [won.reason, lost, rerun.reason]
-    assert mill.decisions(1)[1].startswith("Made champion by hand, in place of version 2: rude")
+    why = "rude, see ftp://host/7"
+    assert mill.decisions(2)[0][1] == won.reason
+    assert mill.decisions(2)[1:] == [
+        ("Withdrawn by hand", f"Version 1 replaced it. {why}"),
+        ("Held back: withdrawn before", rerun.reason),
+    ]
+    assert mill.decisions(1)[1] == ("Promoted by hand", f"It replaced version 2. {why}")
+    moves, page = mill.history()
+    assert moves[2:] == [f"version 2 → version 1, by hand. {why}", "unpinned by hand."]
+    assert "--unpin" not in page
 
     # The same training with other bytes, as a GPU can give.
     export = models["good"][1]["finetune"]
@@ -251,6 +284,8 @@ def test_a_rollback_in_mlflow_pins_even_if_the_withdrawn_version_is_deleted(mill
     if deleted == "after":
         connect().delete_model_version(mill.name, "2")
     assert (mill.offer("twin").promoted, mill.champion()) == (False, 1)
+    assert mill.history()[0][2].startswith("version 2 → version 1, by hand in MLflow")
+    assert mill.decisions(1)[-1][0] == "Promoted by hand in MLflow"
     assert by_hand.unpin(mill.name, "champion", None)
     assert "taken from version 2 by hand" in mill.offer("good").reason
     assert mill.champion() == 1
@@ -288,6 +323,73 @@ def test_the_gate_going_back_to_an_older_version_is_no_rollback_even_if_it_crash
         mill.offer("good")
     assert mill.champion() == 1
     assert "pinned" not in mill.offer("twin").reason
+    assert mill.history()[0][1].startswith("version 2 → version 1, by the gate. Its accuracy")
+    assert mill.decisions(1)[0][0].startswith("Promoted: accuracy 1, up")
+
+
+def test_the_models_page_keeps_a_persons_text_and_follows_a_removed_alias(mill):
+    mill.offer("fair")
+    promote_by_hand(mill.name, 1, "trial", None)
+    edited = f"Routes tickets.\n\n{mill.history()[1]}\n\nAsk Ada first."
+    connect().update_registered_model(mill.name, edited)
+    card = connect().get_model_version(mill.name, "1").description
+    connect().update_model_version(mill.name, "1", f"Slow.\n\n{card}")
+    connect().delete_registered_model_alias(mill.name, "trial")
+    for _ in range(2):
+        mill.offer("fair")
+    moves, page = mill.history()
+    assert page.startswith("Routes tickets.\n\nAsk Ada first.\n\n")
+    assert len(moves) == 3 and "version 1 → none, by hand in MLflow" in page.partition("trial")[2]
+    assert mill.decisions(1)[-1][0] == "Withdrawn (trial) by hand in MLflow"
+    assert "\n\nSlow.\n\nModel card:" in connect().get_model_version(mill.name, "1").description
+
+
+@pytest.mark.parametrize("writes", [0, 2, 5, 8, 11])
+def test_the_first_releases_tags_go_and_a_crash_midway_loses_nothing(mill, monkeypatch, writes):
+    client = connect()
+    reasons = [
+        "Its accuracy is 0.6, and it has no rival.",
+        "Its accuracy is 1 against 0.6: better in 99.1% of resamples, where 95% are needed.",
+        "Its accuracy is 1 against 1: better in 9.6% of resamples, where 95% are needed.",
+    ]
+    cards = []
+    for model, live in [("fair", {"live": "beaten"}), ("good", {"live": "true"}), ("twin", {})]:
+        reason = reasons[len(cards)]
+        cards.append(mill.as_released(model, **live).card)
+        for tag in ("verdict", "decision.20260102T030405.000000Z"):
+            client.set_model_version_tag(mill.name, str(len(cards)), tag, reason)
+    mill.move_in_mlflow(1)
+    # No run uses this alias, and it has been deleted, but its model must stay withdrawn.
+    client.set_model_version_tag(mill.name, "3", "corpusmill.live.trial", "true")
+
+    allowed = iter(range(writes))
+
+    def or_die(write):
+        def counted(*arguments):
+            if next(allowed, None) is None:
+                raise KeyboardInterrupt
+            return write(*arguments)
+
+        return counted
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        for name in dir(client):
+            if re.match("(set|update|delete)_(model_version|registered_model)", name):
+                patch.setattr(client, name, or_die(getattr(client, name)))
+        mill.offer("fair")
+    assert mill.offer("fair").outcome == "unchanged"
+
+    for number, verdict in enumerate(["Promoted", "Promoted", "Rejected"], 1):
+        version = client.get_model_version(mill.name, str(number))
+        assert set(version.tags) == {"corpusmill.digest", "corpusmill.key", "verdict"}
+        assert mill.decisions(number) == [(verdict, reasons[number - 1])]
+        assert "2026-01-02 03:04:05 UTC" in version.description
+        assert mill.served(number)[1] == cards[number - 1]
+    assert mill.history()[0] == ["first seen on version 1."]
+    assert "pinned it at version 1" in mill.history()[1]
+    assert "taken from version 2 by hand" in mill.offer("good").reason
+    trial = json.loads(client.get_registered_model(mill.name).tags["corpusmill.alias.trial"])
+    assert set(trial["withdrawn"].values()) == {3}
 
 
 @pytest.mark.parametrize("trace", ["its tag", "the beaten tag", "a decision", "its run", "none"])
@@ -400,6 +502,8 @@ def test_promote_names_what_is_wrong_and_moves_only_its_alias(mill):
     ]:
         with pytest.raises(InputError, match=expected):
             promote_by_hand(name, number, alias, None)
+    with pytest.raises(InputError, match="--reason: Use at most"):
+        promote_by_hand(mill.name, 1, "champion", "long " * 100)
     mill.offer("lopsided")
     assert promote_by_hand(mill.name, 2, "trial", None).before is None
     aliases = connect().get_registered_model(mill.name).aliases

@@ -3,11 +3,11 @@
 import json
 import random
 import shutil
-import threading
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from in_process import train_here
 from objectives import toys
 from trained_models import translator_recipe
 from workshop import FILLERS, TOPICS, job_of, labelled_rows, write_csv, write_recipe
@@ -17,7 +17,8 @@ from corpusmill.data.hashing import row_hashes
 from corpusmill.steps import finetune
 from corpusmill.steps.order import cached_steps
 from corpusmill.steps.register import register, rival_step
-from corpusmill.tracking.connection import connect, experiment_id
+from corpusmill.tracking.connection import connect
+from corpusmill.tracking.experiments import experiment_id
 
 ROWS = labelled_rows(1200)
 TRAIN, TEST = ROWS[:600], ROWS[600:800]
@@ -31,14 +32,8 @@ def one_home(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_one_process(private_home, one_home, monkeypatch):
     """One registry, and the real trainer without a new process's imports for each model."""
-    from corpusmill.training.fitting import fit
-
-    def train(spec, *_):
-        spec.checkpoints.mkdir(parents=True, exist_ok=True)
-        fit(spec, threading.Event(), lambda *_, **__: None)
-
     monkeypatch.setenv("CORPUSMILL_HOME", str(one_home))
-    monkeypatch.setattr(finetune, "train_in_child", train)
+    monkeypatch.setattr(finetune, "train_in_child", train_here)
 
 
 @pytest.fixture

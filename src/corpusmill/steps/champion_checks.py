@@ -11,23 +11,29 @@ from corpusmill.inference.export_config import ExportConfig
 from corpusmill.recipe.job import Job
 from corpusmill.steps.evaluate import export_config, without_weights
 from corpusmill.store import Artifact
-from corpusmill.tracking.connection import check_experiment, deleted_experiment, tracking_uri
+from corpusmill.tracking.connection import mlflow_address
+from corpusmill.tracking.experiments import (
+    check_experiment,
+    deleted_experiment,
+    experiment_id,
+    needs_location_check,
+)
 from corpusmill.tracking.peek import peek
+from corpusmill.tracking.refusals import refusal
 from corpusmill.tracking.version import Version, foreign_version_error
 from corpusmill.utils.errors import InputError
-from corpusmill.utils.urls import redact
 
 logger = logging.getLogger(__name__)
 
 
 def check_name(job: Job) -> None:
-    """Refuse a name whose experiment was deleted, or whose champion is for another task.
+    """Refuse a name whose experiment cannot be used, or whose champion is for another task.
 
     `plan` calls this too, so it writes nothing, and imports MLflow only if `peek` cannot tell.
     """
     name, alias = job.recipe.name, job.recipe.promote.alias
     with unless_mlflow_is_down("the name"):
-        seen = peek(name, alias)
+        seen = None if needs_location_check() else peek(name, alias)
         if seen and seen.deleted_experiment:
             raise deleted_experiment(name, seen.deleted_experiment)
         if seen and (seen.holder is None or _check_tags(job, seen.holder)):
@@ -46,6 +52,7 @@ def check_before_training(job: Job, data: Artifact) -> None:
     from corpusmill.tracking.registry import ModelRegistry
 
     with unless_mlflow_is_down("the champion"):
+        experiment_id(job.recipe.name)  # Only now does a server say where the files will be.
         check_experiment(job.recipe.name)
         registry = ModelRegistry(job.recipe.name, job.store)
         with registry.lock():
@@ -132,15 +139,17 @@ def _reference(job: Job) -> str:
 
 @contextmanager
 def unless_mlflow_is_down(subject: str) -> Iterator[None]:
-    """Turn a failure into a warning: training needs no MLflow, and `register` checks again."""
+    """Turn an outage into a warning: training needs no MLflow, and `register` checks again."""
     try:
         yield
     except InputError:
         raise
     except Exception as error:
+        if refused := refusal(error, mlflow_address()):
+            raise refused from None
         logger.warning(
             "Could not check %s in MLflow at %s (%s). The register step checks it.",
             subject,
-            redact(tracking_uri()),
+            mlflow_address(),
             type(error).__name__,
         )

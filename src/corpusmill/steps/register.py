@@ -13,24 +13,49 @@ from corpusmill.steps import champion_checks
 from corpusmill.steps.base import Inputs
 from corpusmill.steps.evaluate import RivalStep, export_config
 from corpusmill.steps.floor import score_floor
+from corpusmill.tracking import decisions
 from corpusmill.tracking.alias import Alias, sync_alias
+from corpusmill.tracking.alias_history import alias_option, unpin_command
+from corpusmill.tracking.experiments import check_experiment
 from corpusmill.tracking.model_card import has_all_data, model_card, origin_digest
 from corpusmill.tracking.registry import ModelRegistry
 from corpusmill.tracking.repair import ensure_intact
 from corpusmill.tracking.version import Version
+
+Outcome = Literal["promoted", "rejected", "pinned", "unchanged"]
 
 
 class Registration(NamedTuple):
     version: int
     promoted: bool
     reason: str
-    outcome: Literal["promoted", "rejected", "pinned", "unchanged"]
+    outcome: Outcome
     """`pinned`: a pin or an earlier rollback kept it from the alias. `unchanged`: an earlier run
     registered the same model, and it has the alias already, or stays out for the same reason."""
     metric: str
     """The metric that the gate decides by."""
     headline: str
     """One short line with the score and the outcome. It holds no text from the data."""
+
+
+class _Scores:
+    """The candidate's score in the metric that decides."""
+
+    def __init__(self, job: Job, inputs: Inputs) -> None:
+        cases = [result.case for result in scored(read_results(inputs["evaluate"].folder))]
+        objective = export_config(inputs["finetune"]).objective()
+        self.metric = job.recipe.evaluate.metric or objective.deciding_metric(cases)
+        self._score = inputs["evaluate"].read_json(METRICS)["metrics"].get(self.metric)
+
+    def text(self, change: float | None = None) -> str:
+        """Such as "accuracy 0.91, up 0.02"."""
+        if self._score is None:
+            return f"no {self.metric}"
+        text = f"{self.metric} {self._score:.4g}"
+        if not change or not math.isfinite(change):
+            return text
+        rounded = float(f"{abs(change):.2g}")
+        return f"{text}, {'up' if change > 0 else 'down'} {rounded:g}"
 
 
 def rival_step(job: Job) -> RivalStep | None:
@@ -46,90 +71,77 @@ def rival_step(job: Job) -> RivalStep | None:
 
 def register(job: Job, inputs: Inputs, mlflow_run_id: str) -> Registration:
     registry = ModelRegistry(job.recipe.name, job.store)
-    export, metric = inputs["finetune"], _deciding_metric(job, inputs)
+    export, origin = inputs["finetune"], origin_digest(job, inputs)
+    scores = _Scores(job, inputs)
     with registry.lock():
-        version = registry.find(export) or _add(job, inputs, registry, mlflow_run_id)
+        version = registry.find(export) or _add(job, inputs, registry, mlflow_run_id, origin)
         while True:
             alias = sync_alias(registry, job.recipe.promote.alias)
             if (holder := alias.holder) and holder.digest == version.digest:
-                score, number = _score(inputs, metric, None), holder.number
-                if holder.run_id == mlflow_run_id and not alias.pinned:
-                    # An earlier attempt of this run promoted it.
-                    headline = f"{score}: version {number} is the {alias.name}"
-                    return Registration(number, True, holder.verdict, "promoted", metric, headline)
-                reason = f"The model is unchanged: version {number} is already the {alias.name}."
-                headline = f"{score}, unchanged: version {number} stays the {alias.name}"
-                return Registration(number, False, reason, "unchanged", metric, headline)
-            verdict = _judge(job, inputs, registry, holder, metric)
-            obstacles = _obstacles(job, inputs, alias, version)
+                return _has_alias(alias, holder, scores, mlflow_run_id)
+            verdict = _judge(job, inputs, registry, holder, scores.metric)
+            obstacles = _obstacles(job, alias, version, alias.withdrawn_as(export, origin))
             if verdict.passed and not obstacles:
                 version = ensure_intact(registry, registry.version(version.number), export)
             # Our lock does not stop someone from moving the alias in MLflow's UI meanwhile.
             if registry.holder(alias.name) == holder:
                 break
-        score, number = _score(inputs, metric, verdict.change if holder else None), version.number
+        score = scores.text(verdict.change if holder else None)
+        if verdict.passed and not obstacles:
+            alias.move(version, "by the gate", verdict.reason, score=score, run_id=mlflow_run_id)
+            return _has_alias(alias, version, scores, mlflow_run_id)
+        number = version.number
+        outcome: Outcome = "pinned" if obstacles else "rejected"
         if obstacles:
             gate = f"The gate would {'have' if verdict.passed else 'not have'} promoted it:"
             reason = " ".join([*obstacles, gate, verdict.reason])
+            detail = ": alias was pinned" if alias.pinned else ": withdrawn before"
+            short = decisions.verdict("Held back", alias.name, detail)
             headline = f"{score}: a rollback keeps version {number} from being the {alias.name}"
-            result = Registration(number, False, reason, "pinned", metric, headline)
-        elif verdict.passed:
-            headline = f"{score}: version {number} is the {alias.name}"
-            result = Registration(number, True, verdict.reason, "promoted", metric, headline)
         else:
+            reason = verdict.reason
+            short = decisions.verdict("Rejected", alias.name, f": {verdict.fault}")
             headline = f"{score}: version {number} is rejected ({verdict.fault})"
-            result = Registration(number, False, verdict.reason, "rejected", metric, headline)
-        repeated = result.reason == version.verdict and version.run_id != mlflow_run_id
-        registry.record_verdict(version, result.reason)
-        if result.promoted:
-            alias.move(version, by_hand=False)
-        elif repeated:
-            score = _score(inputs, metric, None)
-            headline = f"{score}, unchanged: version {number} is still not the {alias.name}"
-            return result._replace(outcome="unchanged", headline=headline)
-        return result
+        repeats = not registry.record_verdict(number, short, reason)
+    if repeats and version.run_id != mlflow_run_id:
+        outcome = "unchanged"
+        headline = f"{scores.text()}, unchanged: version {number} is still not the {alias.name}"
+    return Registration(number, False, reason, outcome, scores.metric, headline)
 
 
-def _deciding_metric(job: Job, inputs: Inputs) -> str:
-    cases = [result.case for result in scored(read_results(inputs["evaluate"].folder))]
-    objective = export_config(inputs["finetune"]).objective()
-    return job.recipe.evaluate.metric or objective.deciding_metric(cases)
+def _has_alias(alias: Alias, holder: Version, scores: _Scores, run_id: str) -> Registration:
+    """Promoted if this run, in any of its attempts, gave the version the alias. Else unchanged."""
+    number = holder.number
+    if move := alias.promotion_by(run_id):
+        headline = f"{move.score}: version {number} is the {alias.name}"
+        return Registration(number, True, move.reason, "promoted", scores.metric, headline)
+    reason = f"The model is unchanged: version {number} is already the {alias.name}."
+    headline = f"{scores.text()}, unchanged: version {number} stays the {alias.name}"
+    return Registration(number, False, reason, "unchanged", scores.metric, headline)
 
 
-def _score(inputs: Inputs, metric: str, change: float | None) -> str:
-    """Such as "accuracy 0.91, up 0.02"."""
-    score = inputs["evaluate"].read_json(METRICS)["metrics"].get(metric)
-    if score is None:
-        return f"no {metric}"
-    text = f"{metric} {score:.4g}"
-    if not change or not math.isfinite(change):
-        return text
-    return f"{text}, {'up' if change > 0 else 'down'} {float(f'{abs(change):.2g}'):g}"
-
-
-def _add(job: Job, inputs: Inputs, registry: ModelRegistry, run_id: str) -> Version:
+def _add(
+    job: Job, inputs: Inputs, registry: ModelRegistry, run_id: str, origin: str | None
+) -> Version:
+    check_experiment(job.recipe.name)  # MLflow may have been down before training.
     files = champion_checks.rows_by_file(job, inputs["transform"])
     rows = {corpus: sum(counts.values()) for corpus, counts in files.items()}
     card = model_card(job, inputs) if has_all_data(job, inputs) else None
-    return registry.add(
-        inputs["finetune"], run_id, job.recipe.task, rows, card, origin_digest(job, inputs)
-    )
+    return registry.add(inputs["finetune"], run_id, job.recipe.task, rows, card, origin)
 
 
-def _obstacles(job: Job, inputs: Inputs, alias: Alias, version: Version) -> list[str]:
+def _obstacles(job: Job, alias: Alias, version: Version, withdrawn: int | None) -> list[str]:
     """The pin and the earlier rollback that overrule the gate, if there are any."""
-    option = "" if alias.name == "champion" else f" --alias {alias.name}"
-    promote = f"corpusmill promote {job.recipe.name}"
-    obstacles = []
+    name, obstacles = job.recipe.name, []
     if alias.pinned:
         place = f" to version {alias.holder.number}" if alias.holder else ""
-        obstacles.append(
-            f"A rollback has pinned {alias.name}{place}; `{promote} --unpin{option}` ends the pin."
-        )
-    if withdrawn := alias.withdrawn_as(inputs["finetune"], origin_digest(job, inputs)):
+        unpin = unpin_command(name, alias.name)
+        obstacles.append(f"A rollback has pinned {alias.name}{place}; `{unpin}` ends the pin.")
+    if withdrawn:
+        promote = f"corpusmill promote {name} {version.number}{alias_option(alias.name)}"
         obstacles.append(
             f"The alias was taken from version {withdrawn} by hand, and the data and settings are "
-            f"the same. If you want it live, run `{promote} {version.number}{option}`."
+            f"the same. If you want it live, run `{promote}`."
         )
     return obstacles
 

@@ -1,20 +1,51 @@
 """An alias's state, kept in a tag of the registered model so that it outlasts any version."""
 
-import re
-from datetime import datetime
-from typing import Self
+from typing import Literal, Self
 
-from mlflow.entities import Run
-from mlflow.entities.model_registry import RegisteredModel
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from corpusmill.tracking.connection import connect
-from corpusmill.tracking.registry import ModelRegistry
-from corpusmill.tracking.version import DECISION, ORIGIN, Version
+from corpusmill.tracking import log_lines
+from corpusmill.tracking.version import ORIGIN, Version
 
 # Some MLflow servers take only 5,000 characters in a tag.
 _MAX_WITHDRAWN = 150
+MAX_REASON_LENGTH = 400
 _DIGEST_CHARACTERS = 16
+
+Mover = Literal["by the gate", "by hand", "by hand in MLflow", "by a repair"]
+
+
+class Move(BaseModel, frozen=True):
+    """A change of an alias. It is stored before it is made, so that a crash loses none of it."""
+
+    before: int | None
+    to: int | None
+    """None if the alias was removed, and equal to `before` if it was unpinned."""
+    by: Mover | None
+    """None if the alias was there before its record."""
+    reason: str = ""
+    at: str = Field(default_factory=log_lines.timestamp)
+    score: str = ""
+    """For the gate, such as "accuracy 0.91, up 0.02"."""
+    run_id: str = ""
+    """For the gate, the MLflow run that made the move."""
+    finished: bool = False
+    """Whether the alias has moved, and both versions have their verdict."""
+
+    def line(self) -> str:
+        """Its line in the alias's history."""
+        before, to = (
+            f"version {number}" if number else "none" for number in (self.before, self.to)
+        )
+        if self.by is None:
+            opening = f"first seen on {to}."
+        elif self.before == self.to:
+            opening = f"unpinned {self.by}."
+        elif self.by == "by hand in MLflow":
+            opening = f"{before} → {to}, {self.by}, some time before this."
+        else:
+            opening = f"{before} → {to}, {self.by}."
+        return log_lines.line(self.at, opening, self.reason)
 
 
 class AliasRecord(BaseModel, frozen=True):
@@ -28,8 +59,9 @@ class AliasRecord(BaseModel, frozen=True):
     """The versions that lost the alias by hand, by each of those digests."""
     checked: int | None = None
     """The version whose files were last checked for the alias."""
-    promoting: int | None = None
-    """The version that the gate is promoting, so that a crash midway is not seen as a rollback."""
+    removed: bool = False
+    """Whether the alias has been deleted since `version` had it."""
+    last_move: Move | None = None
 
     def after_move(self, to: Version | None, *, by_hand: bool) -> Self:
         """The record once version `to` has the alias. None means that the alias was deleted."""
@@ -38,7 +70,7 @@ class AliasRecord(BaseModel, frozen=True):
             withdrawn = withdrawn | dict.fromkeys(self.digests, self.version)
         withdrawn = dict(list(withdrawn.items())[-_MAX_WITHDRAWN:])
         if to is None:
-            changes = {"withdrawn": withdrawn, "checked": None, "promoting": None}
+            changes = {"withdrawn": withdrawn, "checked": None, "removed": self.version > 0}
             return self.model_copy(update=changes)
         digests = short_digests(to.digest, to.key, to.tags.get(ORIGIN))
         rolled_back = by_hand and to.original < self.version
@@ -53,51 +85,3 @@ class AliasRecord(BaseModel, frozen=True):
 
 def short_digests(*digests: str | None) -> list[str]:
     return [digest[:_DIGEST_CHARACTERS] for digest in digests if digest]
-
-
-def from_history(
-    registry: ModelRegistry, model: RegisteredModel, alias: str, holder: Version | None
-) -> AliasRecord:
-    """Rebuild the record from the tags that release 0.1.0 left on versions and runs."""
-    live = f"corpusmill.live.{alias}"
-    former = [version for version in registry.versions(live, "true") if version != holder]
-    withdrawn = {d: v.number for v in former for d in short_digests(v.digest, v.key)}
-    number = holder.number if holder else 0
-    # Pairs of a time and the version that had the alias then, which may be deleted by now.
-    seen = _replaced_by_hand(holder, alias) if holder else []
-    if run := _last_promotion(model, alias):
-        promoted = int(run.data.tags["version"])
-        seen.append((_end_of(run), promoted))
-        if promoted != number:
-            digests = short_digests(run.data.tags.get("digest.finetune"))
-            withdrawn |= dict.fromkeys(digests, promoted)
-    before = max(seen, default=(0, 0))[1]
-    if holder is None:
-        return AliasRecord(version=max([before, *withdrawn.values()]), withdrawn=withdrawn)
-    # `corpusmill promote` left a note on the version that lost the alias; MLflow's UI did not.
-    note = f"Lost {alias} to "
-    in_ui = [v.number for v in former if not any(t.startswith(note) for t in v.tags.values())]
-    pinned = holder.tags.get(live) == "beaten" or max([before, *in_ui]) > number
-    return AliasRecord(version=holder.original, pinned=pinned, withdrawn=withdrawn)
-
-
-def _replaced_by_hand(holder: Version, alias: str) -> list[tuple[float, int]]:
-    return [
-        (datetime.fromisoformat(tag.removeprefix(DECISION)).timestamp(), int(found[1]))
-        for tag, text in holder.tags.items()
-        if tag.startswith(DECISION)
-        and (found := re.match(rf"Made {alias} by hand, in place of version (\d+)", text))
-    ]
-
-
-def _last_promotion(model: RegisteredModel, alias: str) -> Run | None:
-    experiment = connect().get_experiment_by_name(model.name)
-    query = f"tags.promoted = 'true' and params.`promote.alias` = '{alias}'"
-    runs = connect().search_runs([experiment.experiment_id], query) if experiment else []
-    # Earlier runs belong to a model of the same name that has been deleted.
-    created = model.creation_timestamp / 1000
-    return max((run for run in runs if _end_of(run) >= created), key=_end_of, default=None)
-
-
-def _end_of(run: Run) -> float:
-    return float(run.info.end_time or run.info.start_time) / 1000

@@ -7,33 +7,45 @@ from typing import Any
 import yaml
 
 from corpusmill.data.roles import ALL_ROLES
+from corpusmill.tracking.log_lines import MAX_DESCRIPTION_LENGTH
 from corpusmill.tracking.model_card import MODEL_CARD
 from corpusmill.tracking.version import Version
 
-_MAX_DESCRIPTION_LENGTH = 4900
 _OPENING = "Model card:\n\n"
 _CUT = f"\n\nThe rest is in `{MODEL_CARD}`, among the version's files."
+_SHOWN = re.compile(rf"{_OPENING}((?:\n*    .*)+)(?:{re.escape(_CUT)})?")
 _SETTINGS = "\nsettings:\n"
 _INCOMPLETE = "note: This card was restored from the version's description, which lacks its end.\n"
 
 
 def as_description(card: str) -> str:
     # A description is Markdown, where an indented block shows every character as it is.
-    shown = textwrap.indent(card, "    ")
-    if len(shown) > _MAX_DESCRIPTION_LENGTH:
-        shown = shown[:_MAX_DESCRIPTION_LENGTH].rpartition("\n")[0] + _CUT
-    return _OPENING + shown
+    return shortened(_OPENING + textwrap.indent(card, "    "), MAX_DESCRIPTION_LENGTH)
+
+
+def shortened(description: str, length: int) -> str:
+    """Drop the last lines of the card until the description fits. Other text stays whole."""
+    found = _SHOWN.search(description)
+    if len(description) <= length or not found:
+        return description
+    above, below = description[: found.start(1)], description[found.end() :]
+    room = max(length - len(above + _CUT + below), 0)
+    return above + found[1][:room].rpartition("\n")[0] + _CUT + below
 
 
 def own_card(version: Version, in_folder: str | None) -> str | None:
     """The version's card: the one in its folder or, if that was overwritten, its description."""
-    if in_folder and _parse(in_folder).get("digest") == version.digest:
+    if is_own(version, in_folder):
         return in_folder
-    shown, was_cut, _ = version.description.removeprefix(_OPENING).partition(_CUT)
+    shown, was_cut, _ = version.description.partition(_OPENING)[2].partition(_CUT)
     card = textwrap.dedent(shown)
     if was_cut:
         card = _completed(card, in_folder or "")
-    return card if _parse(card).get("digest") == version.digest else None
+    return card if is_own(version, card) else None
+
+
+def is_own(version: Version, card: str | None) -> bool:
+    return card is not None and _parse(card).get("digest") == version.digest
 
 
 def train_files(card: str | None) -> dict[str, dict[str, int]]:

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from corpusmill.tracking.connection import database_uri, tracking_uri
+from corpusmill.tracking.connection import database_uri, registry_uri, tracking_uri
 from corpusmill.tracking.version import Version
 
 _SQLITE = "sqlite:///"
@@ -14,81 +14,99 @@ _TIMEOUT_SECONDS = 3
 
 
 class AliasLookup(NamedTuple):
-    holder: Version | None = None
-    deleted_experiment: str | None = None
+    holder: Version | None
+    deleted_experiment: str | None
     """The id of the experiment with the model's name, if it was deleted."""
 
 
+class _NeedsClientError(Exception):
+    """Only MLflow's own client can answer, or say what is wrong."""
+
+
 def peek(name: str, alias: str) -> AliasLookup | None:
-    """None if MLflow's own client is needed. Raises ConnectionError if the server is down."""
-    database = database_uri() or ""
-    if database.startswith(_SQLITE):
-        file = Path(database.removeprefix(_SQLITE).partition("?")[0])
-        return _in_sqlite(file.absolute(), name, alias)
-    return _on_server(name, alias) if tracking_uri().startswith("http") else None
+    """None if MLflow's own client is needed. Raises ConnectionError if a server is down."""
+    try:
+        return AliasLookup(_holder(name, alias), _deleted_experiment(name))
+    except _NeedsClientError:
+        return None
 
 
-def _in_sqlite(file: Path, name: str, alias: str) -> AliasLookup | None:
+def _holder(name: str, alias: str) -> Version | None:
+    if file := _sqlite_file(registry_uri()):
+        query = (
+            "SELECT version, description FROM model_versions JOIN registered_model_aliases "
+            "USING (name, version) WHERE name = ? AND alias = ?"
+        )
+        if not (rows := _select(file, query, name, alias)):
+            return None
+        number, description = rows[0]
+        query = "SELECT key, value FROM model_version_tags WHERE name = ? AND version = ?"
+        tags = dict(_select(file, query, name, number))
+        return Version(number, tags, description=description or "")
+    answer = _get(registry_uri(), "registered-models/alias", name=name, alias=alias)
+    if not (found := answer.get("model_version")):
+        return None
+    tags = {tag["key"]: tag.get("value", "") for tag in found.get("tags", ())}
+    return Version(int(found["version"]), tags, description=found.get("description", ""))
+
+
+def _deleted_experiment(name: str) -> str | None:
+    if file := _sqlite_file(tracking_uri()):
+        query = "SELECT experiment_id FROM experiments WHERE name = ? AND lifecycle_stage = ?"
+        rows = _select(file, query, name, "deleted")
+        return str(rows[0][0]) if rows else None
+    answer = _get(tracking_uri(), "experiments/get-by-name", experiment_name=name)
+    found = answer.get("experiment", {})
+    return str(found["experiment_id"]) if found.get("lifecycle_stage") == "deleted" else None
+
+
+def _sqlite_file(uri: str) -> Path | None:
+    database = database_uri(uri) or ""
+    if not database.startswith(_SQLITE):
+        return None
+    return Path(database.removeprefix(_SQLITE).partition("?")[0]).absolute()
+
+
+def _select(file: Path, query: str, *values: object) -> list[Any]:
+    """A database that has not been set up yet has no rows."""
     if not file.exists() or file.with_suffix(".unfinished").exists():
-        return AliasLookup()
+        return []
     try:
         with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as database:
-            deleted = database.execute(
-                "SELECT experiment_id FROM experiments "
-                "WHERE name = ? AND lifecycle_stage = 'deleted'",
-                [name],
-            ).fetchone()
-            holder = database.execute(
-                "SELECT version, description FROM model_versions JOIN registered_model_aliases "
-                "USING (name, version) WHERE name = ? AND alias = ?",
-                [name, alias],
-            ).fetchone()
-            if holder:
-                query = "SELECT key, value FROM model_version_tags WHERE name = ? AND version = ?"
-                tags = dict(database.execute(query, [name, holder[0]]))
-                holder = Version(holder[0], tags, description=holder[1] or "")
+            return database.execute(query, values).fetchall()
     except sqlite3.Error as error:
-        return AliasLookup() if "no such table" in str(error) else None
-    return AliasLookup(holder, deleted and str(deleted[0]))
+        if "no such table" in str(error):
+            return []
+        raise _NeedsClientError from None
 
 
-def _on_server(name: str, alias: str) -> AliasLookup | None:
-    try:
-        experiment = _get("experiments/get-by-name", experiment_name=name).get("experiment", {})
-        found = _get("registered-models/alias", name=name, alias=alias).get("model_version")
-    except ValueError:
-        return None
-    deleted = experiment.get("lifecycle_stage") == "deleted"
-    holder = None
-    if found:
-        tags = {tag["key"]: tag.get("value", "") for tag in found.get("tags", ())}
-        holder = Version(int(found["version"]), tags, description=found.get("description", ""))
-    return AliasLookup(holder, experiment["experiment_id"] if deleted else None)
-
-
-def _get(path: str, **query: str) -> dict[str, Any]:
-    """Call the REST API. A missing object is no error; any other refusal raises ValueError."""
+def _get(server: str, path: str, **query: str) -> dict[str, Any]:
+    """Call the REST API. A missing object is no error."""
+    if not server.startswith("http"):
+        raise _NeedsClientError
     import httpx
 
     names = ("USERNAME", "PASSWORD", "TOKEN")
     user, password, token = (os.environ.get(f"MLFLOW_TRACKING_{name}") for name in names)
     try:
         answer = httpx.get(
-            f"{tracking_uri().rstrip('/')}/api/2.0/mlflow/{path}",
+            f"{server.rstrip('/')}/api/2.0/mlflow/{path}",
             params=query,
             auth=(user, password) if user and password else None,
             headers={"Authorization": f"Bearer {token}"} if token else None,
             timeout=_TIMEOUT_SECONDS,
         )
+        content = dict(answer.json())
     except httpx.TransportError as error:
-        if "SSL" in str(error):
-            raise ValueError("The server needs the library's certificate settings.") from None
+        if "SSL" in str(error):  # The client has MLflow's certificate settings.
+            raise _NeedsClientError from None
         raise ConnectionError from None
-    content = dict(answer.json())
+    except ValueError:
+        raise _NeedsClientError from None
     # MLflow reports a missing alias as an invalid parameter, with status 400.
     absent = content.get("error_code") == "RESOURCE_DOES_NOT_EXIST" or (
         answer.status_code == 400 and "not found" in content.get("message", "")
     )
     if not answer.is_success and not absent:
-        raise ValueError(f"The server answered {answer.status_code}.")
+        raise _NeedsClientError
     return content

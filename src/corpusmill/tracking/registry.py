@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,9 @@ from mlflow.exceptions import MlflowException
 
 from corpusmill.models.layout import MODEL
 from corpusmill.store import Artifact, Key, Store
-from corpusmill.tracking import card_text
+from corpusmill.tracking import card_text, decisions, log_lines
 from corpusmill.tracking.connection import connect, mlflow_failures
 from corpusmill.tracking.version import (
-    DECISION,
     DIGEST,
     KEY,
     ORIGIN,
@@ -30,7 +28,6 @@ from corpusmill.utils.errors import InputError, suggest
 
 _FORMAT = "corpusmill.format"
 _ROWS = "corpusmill.rows"
-_MAX_VERDICT_LENGTH = 4900
 
 
 class ModelRegistry:
@@ -119,13 +116,23 @@ class ModelRegistry:
 
     def describe(self, export: Artifact, card: str) -> None:
         """Add the model card to the export's version, if that exists and has no card yet."""
+        if self._without_card(export):
+            with self.lock():  # Another run may be adding a decision to the description.
+                if version := self._without_card(export):
+                    self._add_card(version, card)
+
+    def _without_card(self, export: Artifact) -> Version | None:
         version = self.find(export)
-        if version is None or version.description:
-            return
+        return None if version and decisions.without_decisions(version.description) else version
+
+    def _add_card(self, version: Version, card: str) -> None:
         files = self.files(version)
         if not files.read_card():
             files.write_card(card)
-        description = card_text.as_description(self.card(version) or card)
+        text = card_text.as_description(self.card(version) or card)
+        lines = decisions.lines_of(version.description)
+        text = card_text.shortened(text, decisions.room_for_the_rest(version.verdict, lines))
+        description = decisions.with_decisions(text, version.verdict, lines)
         self._client.update_model_version(self.name, str(version.number), description)
 
     def training_rows(self, version: Version) -> dict[str, int]:
@@ -135,12 +142,35 @@ class ModelRegistry:
         files = card_text.train_files(self.card(version))
         return {corpus: sum(rows.values()) for corpus, rows in files.items()}
 
-    def record_verdict(self, version: Version, reason: str) -> None:
-        """Tag the version with the reason and its time, unless it repeats the last reason."""
-        reason = reason[:_MAX_VERDICT_LENGTH]
-        if reason != version.verdict:
-            for tag in (f"{DECISION}{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}", VERDICT):
-                self._client.set_model_version_tag(self.name, str(version.number), tag, reason)
+    def record_verdict(self, number: int, verdict: str, reason: str, at: str | None = None) -> bool:
+        """Add a decision to the version, and return False if it only repeats the last one."""
+        version = None
+        with _ignoring_not_found():
+            version = Version.of(self._client.get_model_version(self.name, str(number)))
+        if version is None or version.digest is None:
+            return False  # It was deleted, or is not ours to change.
+        lines = decisions.lines_of(version.description)
+        line = decisions.line(at or log_lines.timestamp(), verdict, reason)
+        if lines:
+            repeats = log_lines.without_time(lines[0]) == log_lines.without_time(line)
+        else:
+            repeats = verdict == version.verdict  # The description had no room for a decision.
+        self.write_decisions(version, verdict, lines if repeats else [line, *lines])
+        return not repeats
+
+    def write_decisions(self, version: Version, verdict: str, lines: list[str]) -> list[str]:
+        """Set the verdict, and return those of the `lines` that fit into the description."""
+        rest = decisions.without_decisions(version.description)
+        room = decisions.room_for_the_rest(verdict, lines)
+        # Until an overwritten version is repaired, its description is the only copy of its card.
+        if len(rest) > room and card_text.is_own(version, self.files(version).read_card()):
+            rest = card_text.shortened(rest, room)
+        description = decisions.with_decisions(rest, verdict, lines)
+        if description != version.description:
+            self._client.update_model_version(self.name, str(version.number), description)
+        if verdict != version.verdict:
+            self._client.set_model_version_tag(self.name, str(version.number), VERDICT, verdict)
+        return decisions.lines_of(description)
 
     def export(self, version: Version) -> Artifact:
         """A version's files: from the store, else downloaded and checked."""

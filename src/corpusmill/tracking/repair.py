@@ -3,12 +3,9 @@
 import logging
 from collections import defaultdict
 
-from mlflow.store.db.utils import create_sqlalchemy_engine
-from mlflow.store.model_registry.dbmodels.models import SqlModelVersion
-from sqlalchemy import update
-
 from corpusmill.store import Artifact
-from corpusmill.tracking.connection import database_uri
+from corpusmill.tracking.connection import database_uri, registry_uri
+from corpusmill.tracking.database_edits import set_version_folder
 from corpusmill.tracking.registry import ModelRegistry
 from corpusmill.tracking.version import COPY_OF, Version
 
@@ -31,7 +28,7 @@ def ensure_intact(
         other.source == version.source and other.digest != version.digest
         for other in registry.versions()
     )
-    database = database_uri()
+    database = database_uri(registry_uri())
     needs_copy = shared and not database
     if needs_copy and (copies := registry.versions(COPY_OF, str(version.number))):
         return ensure_intact(registry, copies[-1], export)
@@ -41,7 +38,7 @@ def ensure_intact(
     files = files.beside(str(version.digest)) if shared else files
     files.upload(export, card)
     if needs_copy:
-        tags = version.tags | {COPY_OF: str(version.number)}
+        tags = registry.version(version.number).tags | {COPY_OF: str(version.number)}
         copy = registry.create(files, version.run_id, tags, card)
         logger.warning(
             "A later version overwrote the files of version %d, and MLflow's server cannot give a "
@@ -51,14 +48,14 @@ def ensure_intact(
         )
         return copy
     if shared and database:
-        _set_folder(database, registry.name, version.number, files.uri)
+        set_version_folder(registry.name, version.number, files.uri)
     logger.warning("Restored the damaged files of version %d from the store.", version.number)
     return registry.version(version.number)
 
 
 def repair_overwritten(registry: ModelRegistry) -> None:
     """Repair the versions that release 0.1.0 overwrote with a retried run's new version."""
-    if not database_uri():
+    if not database_uri(registry_uri()):
         return  # The repair would register copies, so it waits until a version gets an alias.
     by_folder = defaultdict(list)
     for version in registry.versions():
@@ -71,14 +68,3 @@ def repair_overwritten(registry: ModelRegistry) -> None:
         # The last one may have files left over from the others.
         if damaged and registry.stored(sharing[-1]):
             ensure_intact(registry, sharing[-1])
-
-
-def _set_folder(database: str, name: str, number: int, folder: str) -> None:
-    """Write to MLflow's database, because no API changes the folder of a version."""
-    row = update(SqlModelVersion).filter_by(name=name, version=number)
-    engine = create_sqlalchemy_engine(database)
-    try:
-        with engine.begin() as connection:
-            connection.execute(row.values(source=folder, storage_location=folder))
-    finally:
-        engine.dispose()

@@ -12,7 +12,6 @@ ORIGIN = "corpusmill.origin"
 TASK = "corpusmill.task"
 COPY_OF = "corpusmill.copy_of"
 VERDICT = "verdict"
-DECISION = "decision."
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Version:
 
     @property
     def verdict(self) -> str:
-        """The reason for the last decision to promote it or not."""
+        """The last decision about it, in a few words that start with the outcome."""
         return self.tags.get(VERDICT, "")
 
     @property
