@@ -536,7 +536,7 @@ def test_a_version_has_a_card_and_its_run_has_the_reports(mill, workshop_home, t
     assert "hunter2" not in text + description + str(run.data.params)
 
     tables = [table["path"] for table in json.loads(run.data.tags["mlflow.loggedArtifacts"])]
-    assert tables == ["reports/classes.json", "reports/scores.json", "reports/worst.json"]
+    assert tables == ["reports/classes.json", "reports/scores.json"]  # It made no mistake.
     assert (tmp_path / "reports" / "confusion.svg").is_file()
     scores = client.load_table(run.info.experiment_id, "reports/scores.json", [outcome.run_id])
     assert set(scores["corpus"]) == {"all corpora", "most", "cherries"}
