@@ -18,6 +18,7 @@ from pathlib import Path
 
 import pairs
 
+from corpusmill.utils.login import stack_login
 from corpusmill.utils.loopback import Addresses, running_stack
 
 CORPUSMILL = [str(Path(sys.executable).with_name("corpusmill"))]
@@ -131,6 +132,10 @@ def measure(options: argparse.Namespace, folder: Path) -> None:
     beside_empty_flow("embedded", recipe, **prefect)
     with local_stack() as up:
         servers = {"PREFECT_API_URL": f"{up.prefect}/api", "MLFLOW_TRACKING_URI": str(up.mlflow)}
+        login = stack_login()
+        servers["PREFECT_API_AUTH_STRING"] = login.auth_string
+        servers["MLFLOW_TRACKING_USERNAME"] = login.user
+        servers["MLFLOW_TRACKING_PASSWORD"] = login.password
         beside_empty_flow("against `corpusmill up`", recipe, **prefect, **servers)
         tracked = [sys.executable, "-c", EMPTY_FLOW + ONE_MLFLOW_RUN, str(TASKS)]
         seconds = [run(tracked, **prefect, **servers)[0] for _ in range(REPEATS)]

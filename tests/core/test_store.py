@@ -1,12 +1,16 @@
 import json
 import os
+import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from corpusmill.store import Key, Store
+from corpusmill.training import checkpoints
 from corpusmill.utils import digests
 from corpusmill.utils.databases import database_setup_lock
 
@@ -121,3 +125,27 @@ def test_a_database_whose_creation_was_cut_short_is_begun_anew(tmp_path):
         raise KeyboardInterrupt
     with database_setup_lock(database):
         assert database.read_text() == "whole"
+
+
+@pytest.mark.parametrize("umask", [0o002, 0o027, 0o077])
+def test_everything_in_a_store_follows_the_umask(store, umask):
+    def modes():
+        paths = list(store.root.rglob("*"))
+        return {(path.is_dir(), stat.S_IMODE(path.stat().st_mode)) for path in paths}
+
+    def save_weights(folder):
+        save_file({"weight": np.zeros(2)}, folder / "model.safetensors")
+
+    expected = {(True, 0o777 & ~umask), (False, 0o666 & ~umask)}
+    before = os.umask(umask)
+    try:
+        artifact, _ = store.ensure(KEY, save_weights)
+        with store.attempt("training") as folder, store.lock("training"):
+            save_weights(folder)
+            checkpoints.commit(folder, store.checkpoints(KEY), 1)
+            assert modes() == expected
+        (artifact.folder / "model.safetensors").chmod(0o600)  # As the first release left it.
+        assert store.find(KEY) == artifact
+        assert modes() == expected
+    finally:
+        os.umask(before)
