@@ -1,19 +1,21 @@
 """The end of a run: publishing its steps, and the outcome that `corpusmill run --json` prints."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from corpusmill import tasks
 from corpusmill.data.prepared import PreparedData
-from corpusmill.evaluation.scores import METRICS
+from corpusmill.evaluation.scores import METRICS, caveats
 from corpusmill.models.layout import MODEL
 from corpusmill.recipe.job import Job
+from corpusmill.report import DataReport
 from corpusmill.steps.floor import score_floor
 from corpusmill.store import Artifact
+from corpusmill.tasks.endings import ending_by
 from corpusmill.tasks.execution import Ref, artifacts_of, recording_steps
-from corpusmill.tasks.links import Owner, open_run, prefect_page
+from corpusmill.tasks.links import open_run
 
 
 @dataclass(frozen=True)
@@ -28,16 +30,15 @@ class Finished:
 
 def run_and_publish(job: Job, run_steps: Callable[[], None]) -> Finished:
     """Call `run_steps`, then publish the steps that finished, also after an error or Ctrl-C."""
-    if prefect_page("flow-run", Owner.current().id):
-        open_run(job, [])  # At the start, so that a long run can be followed in both UIs.
+    open_run(job, [])  # At the start, so that a long run can be followed in both UIs.
     with recording_steps() as steps:
         try:
             run_steps()
         except BaseException as error:
-            status = "FAILED" if isinstance(error, Exception) else "KILLED"
+            status, cause, _ = ending_by(error)
             # The reports help to find the cause, but an MLflow error must not hide it.
             with suppress(Exception):
-                tasks.publish.fn(job, list(steps.values()), status)
+                tasks.publish.fn(job, list(steps.values()), status, cause)
             raise
     finished = list(steps.values())
     return Finished(job, _outcome(job, finished, tasks.publish(job, finished)))
@@ -63,6 +64,7 @@ def _outcome(job: Job, finished: Sequence[Ref], mlflow_run_id: str) -> dict[str,
         **(scores.read_json(METRICS) if scores else no_scores),
         "rival": next(rivals, None),
         "floor": floor.read_json(METRICS) if floor else None,
+        "warnings": _warnings(job, artifacts),
         "model": str(model.folder / MODEL) if model else None,
         "mlflow_run_id": mlflow_run_id,
         "version": refs[-1].get("version"),
@@ -72,3 +74,13 @@ def _outcome(job: Job, finished: Sequence[Ref], mlflow_run_id: str) -> dict[str,
         "metric": refs[-1].get("metric"),
         "headline": refs[-1].get("headline", f"ended after the {refs[-1]['step']} step"),
     }
+
+
+def _warnings(job: Job, artifacts: Mapping[str, Artifact]) -> list[str]:
+    warnings = []
+    if data := artifacts.get("transform"):
+        report = DataReport(job, data, artifacts.get("vocab"), artifacts.get("tokenizer"))
+        warnings += report.warnings()
+    if scores := artifacts.get("evaluate"):
+        warnings += caveats(scores.read_json(METRICS))
+    return warnings

@@ -1,6 +1,5 @@
 """The sweep flow: trains each variant of a recipe in a sub-flow, and ranks them."""
 
-import copy
 import logging
 import shlex
 from collections.abc import Sequence
@@ -9,9 +8,11 @@ from typing import Any
 
 from prefect import flow
 
+from corpusmill.flows.final_state import with_final_message
 from corpusmill.flows.mill import mill
 from corpusmill.steps.variants import Variant
-from corpusmill.tasks import sweeping
+from corpusmill.tasks import summary, sweeping
+from corpusmill.tasks.endings import ending_by
 from corpusmill.utils.errors import InputError, RunError
 from corpusmill.utils.urls import redact, redact_json
 
@@ -23,29 +24,35 @@ def sweep(variants: Sequence[Variant], run_command: Sequence[str]) -> dict[str, 
     job = variants[0].job
 
     # The flow takes no parameters: Prefect would store them, and URLs may hold passwords.
-    @flow(name="corpusmill-sweep", flow_run_name=f"sweep {job.recipe.name}", persist_result=False)
+    @flow(name="corpusmill-sweep", flow_run_name=f"{job.recipe.name} sweep", persist_result=False)
+    @with_final_message(summary.sweep_headline)
     def compare() -> dict[str, Any]:
         """Train a recipe's variants, and rank them on validation data."""
         parent = sweeping.open_sweep(job)
         try:
-            with parent.as_parent():
-                tried = [_try(variant, n, len(variants)) for n, variant in enumerate(variants, 1)]
+            tried = []
+            for number, variant in enumerate(variants, start=1):
+                logger.info("Variant %d of %d: %s", number, len(variants), variant.label)
+                with parent.as_parent(redact(variant.label)[:200]):
+                    tried.append(_try(variant))
             outcome = {**_ranked(variants, tried, run_command), "mlflow_run_id": parent.run_id}
             sweeping.publish_sweep(parent, outcome)
         except BaseException as error:
             with suppress(Exception):
-                parent.finish("FAILED" if isinstance(error, Exception) else "KILLED")
+                status, cause, _ = ending_by(error)
+                parent.set_status(status, cause)
+            if isinstance(error, Exception):
+                summary.show_failure(job.recipe.name, error)
             raise
+        summary.show_sweep(job.recipe.name, outcome)
         return outcome
 
     with job.store.in_use(job.recipe.name):
         return compare()
 
 
-def _try(variant: Variant, number: int, count: int) -> dict[str, Any] | Exception:
-    logger.info("Variant %d of %d: %s", number, count, variant.label)
-    named = copy.copy(mill)  # `with_options` would drop the redaction of its parameters.
-    named.flow_run_name = lambda: variant.label[:200]
+def _try(variant: Variant) -> dict[str, Any] | Exception:
+    named = mill.started(f"in a sweep: {variant.label[:200]}")
     try:
         # It ends before `evaluate`, so that the test rows cannot influence the choice.
         finished = named(variant.job.recipe, "finetune", [])

@@ -4,6 +4,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from corpusmill.evaluation.page import Decision, Rival
+from corpusmill.evaluation.scores import METRICS
 from corpusmill.recipe import Recipe
 from corpusmill.recipe.job import Job
 from corpusmill.report import DataReport
@@ -13,13 +15,15 @@ from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.floor import score_floor
 from corpusmill.steps.ingest import IngestStep
+from corpusmill.steps.reports import evaluation_page, evaluation_reports
 from corpusmill.steps.resolve import resolve_job
 from corpusmill.steps.tokenizer import TokenizerStep
 from corpusmill.steps.transform import TransformStep
 from corpusmill.steps.vocab import VocabStep
-from corpusmill.store import Artifact
+from corpusmill.tasks.artifacts import attach
 from corpusmill.tasks.execution import Ref, artifacts_of, execute, record, retried
-from corpusmill.tasks.links import Owner, attach, link_runs
+from corpusmill.tasks.links import Owner, link_runs
+from corpusmill.tasks.liveness import mark_alive
 from corpusmill.tasks.webhook import notify_verdict
 from corpusmill.tracking.connection import mlflow_failures
 from corpusmill.tracking.model_card import has_all_data
@@ -44,6 +48,7 @@ class Registered(Ref):
 @retried(2, 10)
 def resolve(recipe: Recipe, force: Sequence[str] = ()) -> Job:
     """Pin the recipe's globs and base model for this run."""
+    mark_alive()  # Here too, because a user's own flow starts with this task.
     return resolve_job(recipe, force=force)
 
 
@@ -109,10 +114,8 @@ def register_with_card(job: Job, finished: Sequence[Ref]) -> Registered:
     publisher = Publisher(job, *owner, artifacts)
     run_id = publisher.run_id
     if not ModelRegistry(job.recipe.name, job.store).find(artifacts["finetune"]):
-        # Publish first: after a crash, a retry with other data would get another MLflow run.
-        rival, floor = _rival_scores(finished, artifacts), score_floor(job, artifacts)
-        with_card = has_all_data(job, artifacts)
-        publisher.publish(artifacts, rival=rival, floor=floor, with_card=with_card)
+        # Publish first, so that no kill leaves a version whose run has no scores.
+        _publish_results(job, publisher, finished, with_card=has_all_data(job, artifacts))
     outcome = registering.register(job, artifacts, run_id)
     ref = Registered(
         step="register",
@@ -128,29 +131,56 @@ def register_with_card(job: Job, finished: Sequence[Ref]) -> Registered:
         headline=outcome.headline,
     )
     record(ref)
+    publisher.tag(outcome._asdict())  # At once, so that a run killed from here on shows it.
     notify_verdict(job.recipe, outcome, owner.id, run_id)
     return ref
 
 
 @retried(2, 15)
 @mlflow_failures()
-def publish(job: Job, finished: Sequence[Ref], status: str = "FINISHED") -> str:
+def publish(job: Job, finished: Sequence[Ref], status: str = "FINISHED", cause: str = "") -> str:
     """Copy the steps' reports to Prefect and MLflow, end the MLflow run, and return its id."""
     artifacts = artifacts_of(finished)
     if data := artifacts.get("transform"):
         report = DataReport(job, data, artifacts.get("vocab"), artifacts.get("tokenizer"))
-        attach(job, "data", report.markdown(), "What happened to the data")
+        attach(job.recipe.name, "data", report.markdown(), "What happened to the data")
     publisher = Publisher(job, *Owner.current(), artifacts, failed=status != "FINISHED")
-    rival, floor = _rival_scores(finished, artifacts), score_floor(job, artifacts)
-    publisher.publish(artifacts, rival=rival, floor=floor)
+    link_runs(job, publisher)
+    _publish_results(job, publisher, finished, with_card=True)
     tags: dict[str, Any] = {f"state.{ref['name']}": ref["state"] for ref in finished}
+    if status == "FINISHED" and finished:
+        tags["headline"] = f"ended after the {finished[-1]['step']} step"
     for ref in finished:
         tags |= {k: v for k, v in ref.items() if k in registering.Registration._fields}
     publisher.tag(tags)
-    link_runs(job, publisher)
-    publisher.finish(status)
+    publisher.compare_with_earlier_runs(_last_if_cached(finished) if status == "FINISHED" else None)
+    publisher.set_status(status, cause)
     return publisher.run_id
 
 
-def _rival_scores(finished: Sequence[Ref], artifacts: dict[str, Artifact]) -> Artifact | None:
-    return next((artifacts[ref["name"]] for ref in finished if "rival" in ref), None)
+def _last_if_cached(finished: Sequence[Ref]) -> str | None:
+    """The name of the last step, if none was computed. The rival's scores do not count."""
+    own = [ref for ref in finished if ref["path"] and "rival" not in ref]
+    return own[-1]["name"] if own and all(ref["state"] == "cached" for ref in own) else None
+
+
+def _publish_results(
+    job: Job, publisher: Publisher, finished: Sequence[Ref], *, with_card: bool
+) -> None:
+    artifacts = artifacts_of(finished)
+    refs: list[dict[str, Any]] = [dict(ref) for ref in finished]
+    rival = next((ref for ref in refs if "rival" in ref), None)
+    rival_scores = artifacts[rival["name"]] if rival else None
+    floor, reports = score_floor(job, artifacts), evaluation_reports(job, artifacts)
+    publisher.publish(
+        artifacts, rival=rival_scores, floor=floor, reports=reports, with_card=with_card
+    )
+    verdict = next((ref for ref in refs if "outcome" in ref), None)
+    page = evaluation_page(
+        job,
+        artifacts,
+        rival=Rival(rival["rival"], artifacts[rival["name"]].read_json(METRICS)) if rival else None,
+        decision=Decision(*(verdict[field] for field in Decision._fields)) if verdict else None,
+    )
+    if page:
+        publisher.log_evaluation_page(page)

@@ -10,7 +10,9 @@ from corpusmill.recipe.job import Job
 from corpusmill.steps.evaluate import export_config
 from corpusmill.steps.validate import ValidateStep
 from corpusmill.tasks.execution import Ref, artifacts_of, execute, retried
-from corpusmill.tasks.links import Owner
+from corpusmill.tasks.links import Owner, link_runs
+from corpusmill.tasks.summary import sweep_headline
+from corpusmill.tracking import run_page
 from corpusmill.tracking.connection import connect, mlflow_failures
 from corpusmill.tracking.publisher import Publisher
 
@@ -19,7 +21,11 @@ from corpusmill.tracking.publisher import Publisher
 @mlflow_failures()
 def open_sweep(job: Job) -> Publisher:
     """Open the parent MLflow run of the variants' runs."""
-    return Publisher(job, *Owner.current())
+    parent = Publisher(job, *Owner.current())
+    parent.tag({run_page.SWEEP: parent.run_id})
+    link_runs(job, parent)
+    parent.set_status("RUNNING")
+    return parent
 
 
 @retried(2, 15)
@@ -56,5 +62,7 @@ def publish_sweep(parent: Publisher, outcome: dict[str, Any]) -> None:
             connect().log_metric(variant["mlflow_run_id"], metric, variant["score"])
     parent.log_table(as_table(rows), "sweep.json")
     parent.log_curve([(0, {metric: variants[0]["score"]})])
-    parent.tag({"command": outcome["command"]})
-    parent.finish("FINISHED")
+    parent.tag({"command": outcome["command"], "headline": sweep_headline(outcome)})
+    best = f"{variants[0]['score']:.4g} valid {outcome['metric']}"
+    connect().update_run(parent.run_id, name=f"sweep of {len(variants)}: {best}")
+    parent.set_status("FINISHED")

@@ -83,7 +83,7 @@ def test_the_embedded_server_keeps_every_task_record_and_ends_quietly(first_run)
     with closing(sqlite3.connect(first_run.home / "prefect" / "prefect.db")) as database:
         reports = dict(database.execute("select key, data from artifact"))
     assert "things" in reports["trial-data"]
-    assert first_run.outcome["mlflow_run_id"] in reports["trial-mlflow"]
+    assert first_run.outcome["mlflow_run_id"] in reports["trial-summary"]
     assert "Traceback" not in first_run.stderr
     assert "Traceback" not in (first_run.home / "prefect" / "embedded.log").read_text()
 

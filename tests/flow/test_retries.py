@@ -23,7 +23,8 @@ from corpusmill.steps.plan import plan
 from corpusmill.steps.register import register
 from corpusmill.store import Artifact
 from corpusmill.tasks.execution import recording_steps
-from corpusmill.tracking.connection import connect, experiment_id
+from corpusmill.tracking.connection import connect
+from corpusmill.tracking.experiments import experiment_id
 from corpusmill.tracking.publisher import Publisher
 
 
@@ -69,7 +70,7 @@ class FlowRun:
     def link(self):
         with get_client(sync_client=True) as client:
             artifacts = client.read_artifacts()
-        (link,) = [a.data for a in artifacts if a.key == f"{self.project.name}-mlflow"]
+        (link,) = [a.data for a in artifacts if a.key == f"{self.project.name}-summary"]
         return link
 
     def mlflow_runs(self):

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from corpusmill.steps import gc_history
 from corpusmill.store import Store
 from corpusmill.store.backend import Item
-from corpusmill.store.sweep import GcResult, sweep
+from corpusmill.store.sweep import Amount, GcResult, sweep
 from corpusmill.tracking.registered_models import RegisteredModels, registered_models
+from corpusmill.tracking.unfinished_uploads import remove_unfinished_uploads
 
 
 def collect_garbage(store: Store, *, dry_run: bool = False) -> GcResult:
@@ -31,7 +32,11 @@ def collect_garbage(store: Store, *, dry_run: bool = False) -> GcResult:
             ],
         }
 
-    return sweep(store.backend, wanted, dry_run=dry_run)
+    uploads = remove_unfinished_uploads(store, dry_run=dry_run)
+    result = sweep(store.backend, wanted, dry_run=dry_run)
+    if uploads:
+        result.freed["unfinished uploads to MLflow"] = Amount(len(uploads), sum(uploads))
+    return result
 
 
 def _is_registered(item: Item, holdings: RegisteredModels) -> bool:

@@ -5,23 +5,27 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from mlflow.entities import Metric, Param, RunTag
-from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_ARTIFACTS, MLFLOW_PARENT_RUN_ID
+from mlflow.utils.mlflow_tags import (
+    MLFLOW_LOGGED_ARTIFACTS,
+    MLFLOW_PARENT_RUN_ID,
+    MLFLOW_SOURCE_NAME,
+)
 
 from corpusmill.data.prepared import PreparedData
 from corpusmill.evaluation.reports import REPORTS
-from corpusmill.evaluation.results import RESULTS
 from corpusmill.evaluation.scores import METRICS
 from corpusmill.recipe.job import Job
 from corpusmill.report import DataReport
 from corpusmill.store import Artifact
-from corpusmill.tracking import runs
-from corpusmill.tracking.connection import connect, experiment_id
+from corpusmill.tracking import earlier_runs, logged_models, run_page, runs
+from corpusmill.tracking.connection import connect
+from corpusmill.tracking.datasets import datasets_of
+from corpusmill.tracking.experiments import experiment_id
 from corpusmill.tracking.model_card import MODEL_CARD, model_card, public_settings
 from corpusmill.tracking.registry import ModelRegistry
 from corpusmill.utils.digests import digest_json
@@ -31,8 +35,6 @@ logger = logging.getLogger(__name__)
 
 _MAX_VALUE_LENGTH = 5000
 _SECONDS_BETWEEN_LIVE_WRITES = 3
-
-_parent: ContextVar[str | None] = ContextVar("parent", default=None)
 
 
 class Publisher:
@@ -63,11 +65,11 @@ class Publisher:
             if run is None:
                 runs.end_abandoned(earlier)
                 tags[runs.FLOW_RUN] = flow_run_id
-                if parent := _parent.get():
-                    tags[MLFLOW_PARENT_RUN_ID] = parent
-                run = self._client.create_run(experiment, run_name=flow_run_name, tags=tags)
+                tags[run_page.PREFECT_NAME] = flow_run_name
+                run = runs.create(experiment, tags)
             self.run_id: str = run.info.run_id
             self.tag({name: value for name, value in tags.items() if name not in run.data.tags})
+        self._start_time: int = run.info.start_time
         self._earlier_metrics = set(run.data.metrics)
         self._logged_steps: dict[str, set[int]] = {}
 
@@ -77,6 +79,7 @@ class Publisher:
         *,
         rival: Artifact | None = None,
         floor: Artifact | None = None,
+        reports: Artifact | None = None,
         with_card: bool = True,
     ) -> None:
         """`artifacts` are those of the steps that have finished, by step name."""
@@ -92,7 +95,12 @@ class Publisher:
             self.tag({f"training.{name}": value for name, value in training.items()})
         if "evaluate" in artifacts:
             self._log_metrics(artifacts["evaluate"], "")
-            self._publish_reports(artifacts["evaluate"])
+            signatures = artifacts["evaluate"].read_json(METRICS)["signatures"]
+            self.tag({f"signature.{name}": text for name, text in signatures.items()})
+            if "finetune" in artifacts:
+                self._link_model(artifacts)
+        if reports:
+            self._publish_reports(reports)
         if rival:
             self._log_metrics(rival, "rival.")
         if floor:
@@ -100,24 +108,25 @@ class Publisher:
         if "finetune" in artifacts and with_card:
             self._publish_card(artifacts)
 
-    @contextmanager
-    def as_parent(self) -> Iterator[None]:
-        """Nest the runs that are created inside this block under this run."""
-        before = _parent.set(self.run_id)
-        try:
-            yield
-        finally:
-            _parent.reset(before)
+    def as_parent(self, name: str) -> AbstractContextManager[None]:
+        """A run that is created inside this block is nested under this one, and has this name."""
+        return runs.as_variant(self.run_id, name)
+
+    def log_evaluation_page(self, page: str) -> None:
+        if not self._read_only:
+            self._client.log_text(self.run_id, page, f"{REPORTS}/evaluation.html")
 
     def log_table(self, table: Mapping[str, Any], path: str) -> None:
         """Log the run's only table. MLflow's own `log_table` would append to it on a retry."""
         self._client.log_dict(self.run_id, dict(table), path)
         self._show_as_tables([path])
 
-    def log_curve(self, points: Iterable[tuple[int, Mapping[str, float]]]) -> None:
+    def log_curve(
+        self, points: Iterable[tuple[int, Mapping[str, float]]], timestamp: int | None = None
+    ) -> None:
         if self._read_only:
             return
-        now = int(time.time() * 1000)
+        now = timestamp or int(time.time() * 1000)
         metrics = []
         for step, values in points:
             for name, value in values.items():
@@ -134,9 +143,26 @@ class Publisher:
         if tags and not self._read_only:
             self._client.log_batch(self.run_id, tags=tags)
 
-    def finish(self, status: str) -> None:
+    def compare_with_earlier_runs(self, cached_step: str | None) -> None:
+        """Say what has changed, and nest a run that only repeats another under that one.
+
+        `cached_step` is the name of the run's last step, if the run has computed nothing.
+        """
+        run = self._client.get_run(self.run_id)
+        if run_page.SWEEP in run.data.tags:
+            return
+        changes = earlier_runs.changes(run)
+        if changes is not None:
+            self.tag({run_page.CHANGED: ", ".join(changes) or "same data and settings"})
+        # Source is the only default column of MLflow's table that takes free text.
+        source = "first run" if changes is None else ", ".join(changes) or "no change"
+        self.tag({MLFLOW_SOURCE_NAME: source})
+        if cached_step and (first := earlier_runs.repeated_run(run, _key(f"digest.{cached_step}"))):
+            self.tag({MLFLOW_PARENT_RUN_ID: first})
+
+    def set_status(self, status: str, cause: str = "") -> None:
         if not self._read_only:
-            self._client.set_terminated(self.run_id, status)
+            run_page.set_status(self.run_id, status, cause)
 
     def _earlier_steps(self, metric: str) -> set[int]:
         if metric not in self._earlier_metrics:
@@ -153,6 +179,7 @@ class Publisher:
         vocab, tokenizer = artifacts.get("vocab"), artifacts.get("tokenizer")
         page = DataReport(self._job, data, vocab, tokenizer).html()
         self._client.log_text(self.run_id, page, "reports/data.html")
+        self._client.log_inputs(self.run_id, datasets_of(self._job, data))
         rows = PreparedData(data).rows
         self.log_curve([(0, {f"rows.{split}": count for split, count in rows.items()})])
         if vocab:
@@ -169,18 +196,24 @@ class Publisher:
         if len(summary["metrics_by_corpus"]) > 1:
             for corpus, metrics in summary["metrics_by_corpus"].items():
                 values |= {_key(f"{prefix}{name}.{corpus}"): v for name, v in metrics.items()}
-        self.log_curve([(0, values)])
+        self.log_curve([(0, values)], self._start_time)
 
-    def _publish_reports(self, scores: Artifact) -> None:
-        summary = scores.read_json(METRICS)
-        reports = scores.under(REPORTS)
-        for name in (RESULTS, *reports):
-            self._client.log_artifact(self.run_id, str(scores.folder / name), REPORTS)
-        self._show_as_tables(name for name in reports if name.endswith(".json"))
-        self.tag({f"signature.{name}": text for name, text in summary["signatures"].items()})
+    def _publish_reports(self, reports: Artifact) -> None:
+        names = reports.under(REPORTS)
+        for name in names:
+            self._client.log_artifact(self.run_id, str(reports.fetch(name)), REPORTS)
+        self._show_as_tables(name for name in names if name.endswith(".json"))
 
     def _show_as_tables(self, paths: Iterable[str]) -> None:
         self.tag({MLFLOW_LOGGED_ARTIFACTS: [{"path": path, "type": "table"} for path in paths]})
+
+    def _link_model(self, artifacts: Mapping[str, Artifact]) -> None:
+        """Tie this run and its scores to the logged model of the export's version, if any."""
+        name = self._job.recipe.name
+        version = ModelRegistry(name, self._job.store).find(artifacts["finetune"])
+        if version and (model := logged_models.link(name, version)):
+            scores = artifacts["evaluate"].read_json(METRICS)["metrics"]
+            logged_models.log_use(self.run_id, model, scores)
 
     def _publish_card(self, artifacts: Mapping[str, Artifact]) -> None:
         card = model_card(self._job, artifacts)

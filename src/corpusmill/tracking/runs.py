@@ -4,21 +4,48 @@ Attempts share a run while their data, settings and results are the same; otherw
 new one. A run that finished with a registered version is read-only.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 
-from mlflow.entities import Run
+from mlflow.entities import Run, ViewType
+from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
+from corpusmill.tracking import logged_models
 from corpusmill.tracking.connection import connect
+from corpusmill.tracking.run_page import PREFECT_NAME, SWEEP, set_status
+from corpusmill.tracking.version import Version
 
 FLOW_RUN = "prefect.flow_run_id"
+ATTEMPT = "prefect.attempt"
 SETTINGS = "corpusmill.settings"
 TRAINING = "corpusmill.training"
 _RIVAL = "digest.evaluate "
 
+_variant: ContextVar[tuple[str, str] | None] = ContextVar("variant", default=None)
 
-def runs_of(experiment: str, flow_run_id: str) -> list[Run]:
+
+def create(experiment: str, tags: Mapping[str, str], start_time: int | None = None) -> Run:
+    name = tags[PREFECT_NAME]
+    if variant := _variant.get():
+        sweep, name = variant
+        tags = {**tags, MLFLOW_PARENT_RUN_ID: sweep, SWEEP: sweep}
+    return connect().create_run(experiment, start_time, dict(tags), name)
+
+
+@contextmanager
+def as_variant(sweep_run_id: str, name: str) -> Iterator[None]:
+    token = _variant.set((sweep_run_id, name))
+    try:
+        yield
+    finally:
+        _variant.reset(token)
+
+
+def runs_of(experiment: str, flow_run_id: str, *, deleted_too: bool = False) -> list[Run]:
     """The MLflow runs of a flow run, newest first."""
-    return list(connect().search_runs([experiment], f"tags.`{FLOW_RUN}` = '{flow_run_id}'"))
+    view = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY
+    return list(connect().search_runs([experiment], f"tags.`{FLOW_RUN}` = '{flow_run_id}'", view))
 
 
 def find_run(
@@ -46,8 +73,18 @@ def find_run(
 def end_abandoned(runs: list[Run]) -> None:
     """End the runs of killed attempts, which MLflow would otherwise show as running for ever."""
     for run in runs:
-        if run.info.status == "RUNNING" and not _has_version(run):
-            connect().set_terminated(run.info.run_id, "KILLED")
+        if run.info.status == "RUNNING":
+            end(run, "KILLED", "A later attempt had other data or settings, and has its own run.")
+
+
+def end(run: Run, status: str, cause: str, end_time: int | None = None) -> None:
+    """End a run whose process is gone. It may have died just after it registered a version."""
+    client = connect()
+    for found in client.search_model_versions(f"run_id = '{run.info.run_id}'"):
+        logged_models.link(found.name, Version.of(found))
+        if "version" not in run.data.tags:
+            client.set_tag(run.info.run_id, "version", str(found.version))
+    set_status(run.info.run_id, status, cause, end_time)
 
 
 def _differ(ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:

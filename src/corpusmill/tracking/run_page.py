@@ -1,0 +1,94 @@
+"""A run's name and description, which are what MLflow's table and the run's page show first."""
+
+import re
+import textwrap
+
+from mlflow.entities import Run, RunTag
+from mlflow.utils.mlflow_tags import MLFLOW_RUN_NAME, MLFLOW_RUN_NOTE
+
+from corpusmill.tracking.connection import connect
+
+CAUSE = "cause"
+CHANGED = "changed"
+PREFECT_URL = "prefect.url"
+PREFECT_NAME = "prefect.flow_run_name"
+SWEEP = "corpusmill.sweep"
+"""On a sweep's run and on those of its variants, which keep the names that the sweep gave them."""
+
+_MAX_CAUSE_LENGTH = 3000
+_MAX_NAME_LENGTH = 100
+_MAX_DESCRIPTION_LENGTH = 7500
+_LINE_LENGTH = 100
+
+
+def set_status(run_id: str, status: str, cause: str = "", end_time: int | None = None) -> None:
+    """Set a run's status, with the name and the description that go with it."""
+    client = connect()
+    run = client.get_run(run_id)
+    tags = {CAUSE: cause[:_MAX_CAUSE_LENGTH]} if cause else {}
+    if CAUSE in run.data.tags and not cause:
+        client.delete_tag(run_id, CAUSE)
+    tags[MLFLOW_RUN_NOTE] = _description(run, status, tags.get(CAUSE, ""))
+    if SWEEP not in run.data.tags:
+        tags[MLFLOW_RUN_NAME] = _name(run, status, cause)[:_MAX_NAME_LENGTH]
+    client.log_batch(run_id, tags=[RunTag(*pair) for pair in tags.items()])
+    # The status comes last, so that a kill leaves a running run, which the next command closes.
+    if status == "RUNNING":
+        client.update_run(run_id, status)
+    elif status != run.info.status:
+        client.set_terminated(run_id, status, end_time)
+
+
+def add_prefect_link(run: Run, page: str) -> None:
+    """Link a run that has ended, and keep what its description says."""
+    description = f"{run.data.tags.get(MLFLOW_RUN_NOTE, '')}\n\n{_link(page)}".lstrip("\n")
+    tags = [RunTag(PREFECT_URL, page), RunTag(MLFLOW_RUN_NOTE, description)]
+    connect().log_batch(run.info.run_id, tags=tags)
+
+
+def _name(run: Run, status: str, cause: str) -> str:
+    """Such as "v4 promoted: 0.91 accuracy". The column is narrow, so the score comes early."""
+    tags, ending = run.data.tags, status.lower()
+    if status == "RUNNING":
+        return str(tags.get(PREFECT_NAME, run.info.run_name))
+    if "version" in tags:
+        events = [tags.get("outcome"), None if status == "FINISHED" else ending]
+        name = f"v{tags['version']} {', then '.join(filter(None, events))}"
+        score = run.data.metrics.get(tags.get("metric"))
+        return name if score is None else f"{name}: {score:.4g} {tags['metric']}"
+    if status == "FAILED":
+        # A file's folders would fill the column.
+        first_line = re.sub(r"(?<!\S)/\S*/", "", cause.partition("\n")[0])
+        return f"failed: {first_line}".removesuffix(": ")
+    return str(tags.get("headline", ending)) if status == "FINISHED" else ending
+
+
+def _description(run: Run, status: str, cause: str) -> str:
+    tags, paragraphs = run.data.tags, []
+    if cause:
+        paragraphs += [f"**{status.capitalize()}.**", _as_text(cause)]
+    if page := tags.get(PREFECT_URL):
+        # Before the long parts, because MLflow folds a long description.
+        paragraphs.insert(0, _link(page))
+    if status != "RUNNING":
+        changed = f"Since the previous run: {tags[CHANGED]}" if CHANGED in tags else None
+        lines = [tags.get("headline"), tags.get("reason"), changed]
+        if text := "\n".join(filter(None, lines)):
+            paragraphs += ["**Result**", _as_text(text)]
+    return "\n\n".join(paragraphs)[:_MAX_DESCRIPTION_LENGTH]
+
+
+def _link(page: str) -> str:
+    return f"[Open in Prefect]({page})"
+
+
+def _as_text(text: str) -> str:
+    """An indented block, in which Markdown shows every character as it is, but wraps no line."""
+    lines = (
+        part
+        for line in text.splitlines()
+        for part in textwrap.wrap(
+            line, _LINE_LENGTH, break_long_words=False, break_on_hyphens=False
+        )
+    )
+    return "\n".join(f"    {line}" for line in lines)
