@@ -17,6 +17,7 @@ from corpusmill.deployments.pools import CPU_POOL, GPU_POOL, create_pools
 from corpusmill.deployments.recovery import create_automations, requeue_unfinished
 from corpusmill.flows.embedded import own_prefect_environment, prefect_home, using_stack
 from corpusmill.flows.services import Service
+from corpusmill.tasks.abandoned import close_for_stack
 from corpusmill.utils.databases import database_setup_lock
 from corpusmill.utils.environment import home
 from corpusmill.utils.errors import InputError, RunError
@@ -49,6 +50,7 @@ def up(prefect_port: int, mlflow_port: int, ready: Callable[[Addresses], object]
             requeue_unfinished(client)
         stack.callback(_requeue, servers[0])
         announce(addresses)
+        close_for_stack()
         workers = [stack.enter_context(worker) for worker in _workers(addresses)]
         ready(addresses)
         while True:
@@ -102,10 +104,6 @@ def _start_servers(
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(prefect_home() / "ui"),
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "10",
-        # On disk, so that running flows keep their slots if the server is started again.
-        "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": (
-            "prefect.server.concurrency.lease_storage.filesystem"
-        ),
     }
     environment = _environment(settings)
     wanted = [

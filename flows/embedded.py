@@ -50,12 +50,14 @@ def prefect_server(*, meanwhile: Callable[[], object] = lambda: None) -> Iterato
             meanwhile()
             hint = f"Removing {prefect_home()} loses only the list of past runs."
             server.wait_until_ready(f"{url}/health", hint)
+        from corpusmill.tasks.abandoned import close_for_embedded_server
         from corpusmill.tasks.execution import started_task_runs
 
         started_task_runs.clear()  # Any that are left ran against another server.
         settings = {"api.auth_string": password, "server.ui.enabled": False, "ui_url": ""}
         stack.enter_context(_using_server(url, settings))
         stack.callback(_wait_until_recorded)
+        close_for_embedded_server()
         yield
 
 
@@ -87,6 +89,10 @@ def own_prefect_environment() -> dict[str, str]:
     return inherited | {
         "PREFECT_HOME": str(prefect_home()),
         "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+        # On disk, so that the next server knows which runs hold a deployment's slot.
+        "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": (
+            "prefect.server.concurrency.lease_storage.filesystem"
+        ),
     }
 
 

@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,7 @@ from corpusmill.tracking.refusals import refusal
 from corpusmill.tracking.upgrading import upgrade_schema
 from corpusmill.utils.databases import database_setup_lock
 from corpusmill.utils.environment import home
-from corpusmill.utils.errors import InputError, RunError
+from corpusmill.utils.errors import InputError, RunError, require_extra
 from corpusmill.utils.loopback import running_stack, stack_server
 from corpusmill.utils.urls import redact
 
@@ -26,15 +27,20 @@ if TYPE_CHECKING:
 
 
 def tracking_uri() -> str:
-    if named := os.environ.get("MLFLOW_TRACKING_URI"):
-        return stack_server(named) or named
-    return _stack_uri() or local_database_uri()
+    return _named_by("MLFLOW_TRACKING_URI") or _stack_uri() or local_database_uri()
 
 
 def registry_uri() -> str:
-    if named := os.environ.get("MLFLOW_REGISTRY_URI"):
-        return stack_server(named) or named
-    return tracking_uri()
+    return _named_by("MLFLOW_REGISTRY_URI") or tracking_uri()
+
+
+def _named_by(variable: str) -> str | None:
+    uri = os.environ.get(variable)
+    # SQLAlchemy 2.1 takes this scheme to mean psycopg 3, and the postgres extra has psycopg2.
+    if uri and uri.startswith("postgresql://") and not find_spec("psycopg"):
+        require_extra("psycopg2", "postgres", f"A database in {variable}")
+        return uri.replace("postgresql", "postgresql+psycopg2", 1)
+    return (stack_server(uri) or uri) if uri else None
 
 
 def mlflow_address() -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 logger = logging.getLogger(__name__)
 
 # Every folder that corpusmill makes in its home.
-_SUBFOLDERS = ("cache", "demo", "digests", "logs", "mlflow", "prefect", "store")
+_SUBFOLDERS = ("cache", "demo", "digests", "logs", "mlflow", "prefect", "reports", "store")
 _GROUP_AND_OTHERS = 0o077
 
 
