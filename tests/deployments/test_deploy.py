@@ -9,7 +9,11 @@ from itertools import pairwise
 
 import httpx
 import pytest
+from prefect.settings import temporary_settings
 from workshop import classifier_recipe, labelled_rows, wait_for, write_csv
+
+from corpusmill.flows import train
+from corpusmill.utils.errors import RunError
 
 DATA_STEPS = ["ingest things", "transform", "vocab", "tokenizer"]
 MODEL_STEPS = ["finetune", "evaluate", "evaluate rival"]
@@ -50,6 +54,12 @@ def test_a_schedule_trains_on_the_gpu_pool_and_only_when_the_data_is_new(
                 prefect.call("DELETE", f"/flow_runs/{run['id']}")
 
     assert first["auto_scheduled"]
+    assert (first["name"], gpu_run["name"]) == (
+        "nightly on schedule",
+        "nightly on schedule, GPU run",
+    )
+    assert first["state"]["message"].endswith("version 1 is the champion")
+    assert "unchanged" in second["state"]["message"]
     assert first["labels"]["prefect.worker.name"] == "cpu-worker"
     on_cpu = prefect.tasks(first, "publish")
     assert {on_cpu[name] for name in [*DATA_STEPS, "gpu pool", "register"]} == {"Completed"}
@@ -69,10 +79,14 @@ def test_a_schedule_trains_on_the_gpu_pool_and_only_when_the_data_is_new(
     ended = [run for run in started() if run["start_time"] <= last["start_time"]]
     assert all(one["end_time"] <= next_["start_time"] for one, next_ in pairwise(ended))
 
-    tracked = next(r for r in stack.mlflow_runs("nightly") if r.info.run_name == first["name"])
+    (tracked,) = [
+        run
+        for run in stack.mlflow_runs("nightly")
+        if run.data.tags["prefect.flow_run_id"] == first["id"]
+    ]
     assert tracked.data.tags["state.finetune"] == "computed"
     assert tracked.data.tags["prefect.url"] == f"{prefect.url}/runs/flow-run/{first['id']}"
-    (link,) = [each for each in prefect.artifacts(first) if each["key"] == "nightly-mlflow"]
+    (link,) = [each for each in prefect.artifacts(first) if each["key"] == "nightly-summary"]
     page = f"{stack.mlflow_url}/#/experiments/{tracked.info.experiment_id}/runs/"
     assert page + tracked.info.run_id in link["description"]
 
@@ -106,12 +120,18 @@ def test_deploying_again_changes_nothing_and_keeps_an_edited_pool(stack, tmp_pat
     prefect.call("PATCH", paused, {"active": False})
     before = everything()
     # As to any existing server: from another home, by its address alone.
-    elsewhere = {"CORPUSMILL_HOME": str(tmp_path / "home"), "PREFECT_API_URL": f"{prefect.url}/api"}
+    elsewhere = {"CORPUSMILL_HOME": str(tmp_path / "home"), **stack.prefect_variables}
     assert deployment["id"] in stack.corpusmill("deploy", recipe, **elsewhere).stdout
     assert everything() == before
     assert before["schedules"] == [({**schedule, "day_or": True}, False)]
     assert before["parameters"]["recipe"]["holdout"]["valid"] == 0.05
     assert prefect.get("/work_pools/corpusmill-gpu")["base_job_template"] == template
+
+    prefect.post(f"/deployments/{deployment['id']}/pause_deployment")
+    stack.corpusmill("deploy", recipe, "--set", "schedule={interval: 6h}")
+    ((changed, active),) = everything()["schedules"]
+    assert (changed["interval"], active) == (6 * 3600, False)
+    assert prefect.deployment("twice")["paused"]
 
     stack.corpusmill("deploy", recipe, "--set", "schedule=null")
     assert everything()["schedules"] == []
@@ -131,7 +151,7 @@ def test_prefect_deploy_works_and_an_error_in_the_form_is_named(stack, webhook, 
     process = subprocess.run(
         [sys.executable, "-m", "prefect", "--no-prompt", "deploy", "--all"],
         cwd=tmp_path,
-        env=stack.environment | {"PREFECT_API_URL": f"{stack.prefect.url}/api"},
+        env=stack.environment | stack.prefect_variables,
         capture_output=True,
         text=True,
     )
@@ -146,10 +166,43 @@ def test_prefect_deploy_works_and_an_error_in_the_form_is_named(stack, webhook, 
     form["data"]["things"]["train"]["path"] = ["absent.csv"]
     run = stack.prefect.finished(stack.prefect.start("by-yaml", recipe=form))
     assert run["state_name"] == "Failed"
+    assert run["name"].startswith("by-yaml by hand (")
     assert str(tmp_path / "absent.csv") in run["state"]["message"]
+    assert "encountered an exception" not in run["state"]["message"]
     (message,) = wait_for(lambda: webhook.about("by-yaml"), "the webhook")
     assert message["event"] == "failed"
     assert "absent.csv" in message["reason"]
+
+    form["task"] = "text-clasification"
+    path = f"/deployments/{deployment['id']}/create_flow_run"
+    run = stack.prefect.post(path, name="my first try", parameters={"recipe": form})
+    run = stack.prefect.finished(run)
+    assert run["name"] == "my first try"
+    assert run["state"]["message"].startswith("The recipe has 1 error:")
+    wait_for(lambda: "Finished in state Failed" in stack.prefect.log(run), "the log")
+    for log in (stack.prefect.log(run), (stack.home / "logs/cpu-worker.log").read_text()):
+        assert log.count("The recipe has 1 error:") == 1
+        assert "InputError" not in log
+
+
+@pytest.mark.parametrize("command", ["deploy", "run"])
+def test_a_refusal_names_the_variable_to_set(stack, tmp_path, command):
+    elsewhere = {"CORPUSMILL_HOME": str(tmp_path / "home"), **stack.prefect_variables}
+    elsewhere["PREFECT_API_AUTH_STRING"] = "" if command == "deploy" else "admin:hunter2"
+    process = stack.corpusmill(command, classifier_recipe(tmp_path), status=1, **elsewhere)
+    assert process.stderr == (
+        f"Error: Prefect at {stack.prefect.url}/api refused the request (HTTP 401). "
+        "Set PREFECT_API_AUTH_STRING to that server's USER:PASSWORD.\n"
+    )
+
+
+def test_a_refusal_by_prefect_cloud_names_the_key(stack, tmp_path):
+    api = f"{stack.prefect.url}/api"
+    # The local server stands in for Cloud, which Prefect recognises by this setting.
+    cloud = {"api.url": api, "cloud.api_url": api, "api.key": "pnu_hunter2"}
+    with temporary_settings(cloud), pytest.raises(RunError, match="Set PREFECT_API_KEY") as raised:
+        train(classifier_recipe(tmp_path))
+    assert "hunter2" not in str(raised.value)
 
 
 def test_run_uses_the_stack(stack, tmp_path):
@@ -171,8 +224,9 @@ def test_run_uses_the_stack(stack, tmp_path):
 )
 def test_other_pages_cannot_call_prefect(stack, headers):
     url = f"{stack.prefect.url}/api/flow_runs/count"
-    assert httpx.post(url, headers=headers, trust_env=False).status_code == 403
-    assert httpx.post(url, headers={"Origin": stack.prefect.url}, trust_env=False).is_success
+    with httpx.Client(auth=(stack.user, stack.password), trust_env=False) as http:
+        assert http.post(url, headers=headers).status_code == 403
+        assert http.post(url, headers={"Origin": stack.prefect.url}).is_success
 
 
 def test_a_second_up_says_what_is_in_the_way(stack, tmp_path):

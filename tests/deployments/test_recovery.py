@@ -51,6 +51,11 @@ class Victim:
     def gpu_runs(self):
         return self.stack.prefect.runs(self.name, "corpusmill-gpu")
 
+    def unfinished_tasks(self):
+        runs = {"id": {"any_": [run["id"] for run in (self.run, *self.gpu_runs())]}}
+        tasks = self.stack.prefect.post("/task_runs/filter", flow_runs=runs)
+        return [task for task in tasks if task["state_type"] not in {*FINAL, "CRASHED"}]
+
     def kill(self, *processes):
         doomed = [*processes, *self.stack.processes(TRAINER)]
         for process in alive(processes):
@@ -77,6 +82,11 @@ class Victim:
         assert export.read_json("training.json")["resumed_from_step"] == self.killed_at[-1]
         resumed = f"Resuming from the checkpoint at step {self.killed_at[-1]} of 100"
         assert resumed in self.stack.prefect.log(self.gpu_runs()[-1])
+        assert "This is attempt 2. The last one crashed: " in self.log()
+        wait_for(lambda: not self.unfinished_tasks(), "the end of every task", 60)
+        shown = [each for run in self.gpu_runs() for each in self.stack.prefect.artifacts(run)]
+        bars = [each for each in shown if each["type"] == "progress"]
+        assert [bar["data"] for bar in bars if "Training" in bar["description"]] == [100]
 
 
 def test_a_killed_trainer_gpu_flow_and_parent_flow(stack, held_recipe):
@@ -91,7 +101,7 @@ def test_a_killed_trainer_gpu_flow_and_parent_flow(stack, held_recipe):
     (cpu_worker,) = stack.processes("cpu-worker")
     (parent_flow,) = cpu_worker.children()
     parent_flow.kill()
-    victim.wait_for(lambda: "is still alive: waiting for it" in victim.log(), "the next attempt")
+    victim.wait_for(lambda: "Waiting for the GPU run" in victim.log(), "the next attempt")
     assert stack.processes(TRAINER) == [trainer]
 
     victim.assert_ends_undisturbed()
