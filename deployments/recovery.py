@@ -8,13 +8,12 @@ from datetime import timedelta
 
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, WorkPoolFilter
-from prefect.client.schemas.objects import State, StateType
+from prefect.client.schemas.objects import StateType
 from prefect.events.actions import ChangeFlowRunState
 from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
-from prefect.states import Cancelled, Scheduled
 
 from corpusmill.deployments.pools import CPU_POOL, GPU_POOL
-from corpusmill.tasks.attempts import close_attempt
+from corpusmill.tasks.abandoned import RESUBMITTED, UNFINISHED, requeue
 
 RECIPE_TAG = "corpusmill"
 GPU_TAG = "corpusmill-gpu"
@@ -27,7 +26,6 @@ LOST_RUN_MESSAGES = [_NO_HEARTBEAT, _NO_START, _GIVEN_UP]
 """The messages of the states that the automations set. No run can report these itself."""
 
 _RESUBMISSIONS = 3
-_RESUBMITTED = "Resubmitted"
 _NOT_RUNNING = (
     "Completed",
     "Failed",
@@ -38,7 +36,7 @@ _NOT_RUNNING = (
     "Suspended",
     "Scheduled",
     "AwaitingRetry",
-    _RESUBMITTED,
+    RESUBMITTED,
 )
 
 
@@ -51,17 +49,12 @@ def create_automations(client: SyncPrefectClient) -> None:
 
 def requeue_unfinished(client: SyncPrefectClient) -> int:
     """Reschedule unfinished runs, while no worker is running. Returns how many are of recipes."""
-    unfinished = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
     runs = client.read_flow_runs(
-        flow_run_filter=FlowRunFilter.model_validate({"state": {"type": {"any_": unfinished}}}),
+        flow_run_filter=FlowRunFilter.model_validate({"state": {"type": {"any_": UNFINISHED}}}),
         work_pool_filter=WorkPoolFilter.model_validate({"name": {"any_": [CPU_POOL, GPU_POOL]}}),
     )
     for run in runs:
-        state: State = Scheduled(name=_RESUBMITTED, message="`corpusmill up` stopped meanwhile.")
-        if run.state_type == StateType.CANCELLING:
-            state = Cancelled()
-        client.set_flow_run_state(run.id, state, force=True)
-        close_attempt(client, run.id)
+        requeue(client, run)
     return sum(RECIPE_TAG in run.tags and run.state_type != StateType.CANCELLING for run in runs)
 
 
@@ -85,7 +78,7 @@ def _automations() -> list[AutomationCore]:
             # Not at once: a worker reports a crash twice, some seconds apart, and the second
             # report would end the new attempt.
             _trigger([RECIPE_TAG], ["Crashed"], no_crash, timedelta(seconds=60)),
-            _change(StateType.SCHEDULED, "It goes on after a crash.", _RESUBMITTED),
+            _change(StateType.SCHEDULED, "It goes on after a crash.", RESUBMITTED),
         ),
         _automation(
             "give up on a run that keeps crashing",

@@ -7,9 +7,11 @@ from typing import Any, ParamSpec, TypeVar
 from prefect.context import FlowRunContext
 from prefect.states import Completed, Failed
 
+from corpusmill.tasks.abandoned import close_abandoned
 from corpusmill.tasks.attempts import begin_attempt
 from corpusmill.tasks.execution import cause_of
 from corpusmill.tasks.failure_log import log_failure
+from corpusmill.tasks.liveness import mark_alive
 
 Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
@@ -28,7 +30,9 @@ def with_final_message(
         def attempt(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
             try:
                 if (context := FlowRunContext.get()) and context.flow_run:
+                    mark_alive()
                     begin_attempt(context.flow_run)
+                    close_abandoned()
                 result = function(*args, **kwargs)
             except Exception as error:
                 log_failure(error)

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import wraps
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +17,7 @@ from corpusmill.flows.run_names import recipe_name, run_name
 from corpusmill.recipe import Recipe, parse_recipe
 from corpusmill.tasks import summary
 from corpusmill.tasks.attempts import close_attempt
+from corpusmill.tasks.endings import publish_ending, publish_failure
 from corpusmill.tasks.webhook import notify
 from corpusmill.utils.urls import redact_json
 
@@ -49,6 +51,7 @@ def recipe_flow(function: Callable[..., Finished]) -> RecipeFlow:
                 recipe = parse_recipe(recipe, recipe_folder())
             finished = function(recipe, *args, **kwargs)
         except Exception as error:
+            publish_failure(error)
             summary.show_failure(name, error)
             raise
         summary.show_outcome(finished.job, finished.outcome)
@@ -62,7 +65,7 @@ def recipe_flow(function: Callable[..., Finished]) -> RecipeFlow:
         validate_parameters=False,
         persist_result=False,
         on_failure=[report_failure],
-        on_crashed=[close_tasks, report_failure],
+        on_crashed=[close_tasks, report_failure, publish_crash],
     )
 
 
@@ -73,6 +76,12 @@ def close_tasks(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
             # On a busy worker, the next attempt may have begun already.
             if (now := client.read_flow_run(flow_run.id).state) and now.is_final():
                 close_attempt(client, flow_run.id)
+
+
+def publish_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
+    # If MLflow is down, the next run does this.
+    with suppress(Exception), get_client(sync_client=True) as client:
+        publish_ending(client, flow_run.id)
 
 
 def report_failure(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
