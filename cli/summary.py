@@ -8,6 +8,7 @@ from typing import Any
 
 from rich.text import Text
 
+from corpusmill.cli.pages import save_pages
 from corpusmill.cli.report import report_view
 from corpusmill.cli.tables import state_cell, table
 from corpusmill.cli.terminal import printable, results
@@ -15,7 +16,6 @@ from corpusmill.evaluation.score_table import Rival, score_notes, score_table
 from corpusmill.evaluation.scores import caveats
 from corpusmill.flows.outcome import Finished
 from corpusmill.inference.export_config import ExportConfig
-from corpusmill.recipe import Recipe
 from corpusmill.report import DataReport
 from corpusmill.store import Store
 from corpusmill.utils.loopback import running_stack
@@ -27,7 +27,7 @@ def show_run(finished: Finished, output: Path | None = None) -> None:
     show_data_and_steps(finished)
     if outcome["metrics"]:
         show_scores(outcome, rival and (rival["name"], rival))
-    show_next(finished.job.recipe, outcome, output)
+    show_next(finished, output)
 
 
 def show_data_and_steps(finished: Finished) -> None:
@@ -47,10 +47,12 @@ def show_scores(outcome: Mapping[str, Any], rival: Rival | None) -> None:
         results.print(Text(printable(" ".join(notes))), "")
 
 
-def show_next(recipe: Recipe, outcome: Mapping[str, Any], output: Path | None = None) -> None:
-    from corpusmill.tracking.connection import local_database_uri, mlflow_page, tracking_uri
+def show_next(finished: Finished, output: Path | None = None) -> None:
+    from corpusmill.tracking.connection import local_database_uri, tracking_uri
+    from corpusmill.tracking.experiments import mlflow_page
     from corpusmill.tracking.registry import ModelRegistry
 
+    recipe, outcome = finished.job.recipe, finished.outcome
     alias, version = f"{recipe.name}@{recipe.promote.alias}", outcome["version"]
     store = Store.from_environment()
     holder = ModelRegistry(recipe.name, store).holder(recipe.promote.alias) if version else None
@@ -70,6 +72,8 @@ def show_next(recipe: Recipe, outcome: Mapping[str, Any], output: Path | None = 
         _line("Try it   ", shlex.join(words + which))
     elif product := output or outcome["steps"][-1]["path"]:
         _line("Result   ", str(product))
+    for file in save_pages(finished):
+        _line("Report   ", file.as_uri())
     stack, uri = running_stack(), redact(tracking_uri())
     served = redact(os.environ.get("PREFECT_API_URL", "")).removesuffix("/api")
     pages = {
