@@ -13,7 +13,7 @@ from prefect.client.schemas.objects import FlowRun, State
 
 from corpusmill.flows.final_state import with_final_message
 from corpusmill.flows.outcome import Finished
-from corpusmill.flows.run_names import recipe_name, run_name
+from corpusmill.flows.run_names import add_headline, recipe_name, run_name
 from corpusmill.recipe import Recipe, parse_recipe
 from corpusmill.tasks import summary
 from corpusmill.tasks.attempts import close_attempt
@@ -55,6 +55,8 @@ def recipe_flow(function: Callable[..., Finished]) -> RecipeFlow:
             summary.show_failure(name, error)
             raise
         summary.show_outcome(finished.job, finished.outcome)
+        if finished.outcome["version"]:
+            add_headline(name, finished.outcome["headline"])
         return finished
 
     return RecipeFlow(

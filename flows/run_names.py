@@ -1,13 +1,15 @@
-"""A run's name, which says its recipe and what started it."""
+"""A run's name, which says its recipe, what started it and, at the end, its outcome."""
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
+from prefect import get_client
 from prefect.context import FlowRunContext
 
 # The names that Prefect makes up, such as brave-otter, and Sleek-lorem in its form.
 _TWO_WORDS = re.compile(r"[A-Za-z]+-[a-z]+")
+_BEFORE_HEADLINE = " · "
 
 
 def recipe_name(parameters: Mapping[str, Any]) -> str:
@@ -24,11 +26,23 @@ def run_name(origin: str = "from Python") -> str:
     run, recipe = context.flow_run, recipe_name(context.parameters or {})
     if not run.deployment_id:
         return f"{recipe} {origin}"
-    if run.run_count or not _TWO_WORDS.fullmatch(run.name):
-        return run.name  # An earlier attempt or a person has named it.
+    if run.run_count:
+        return run.name.partition(_BEFORE_HEADLINE)[0]
+    if not _TWO_WORDS.fullmatch(run.name):
+        return run.name  # A person has typed it.
     if run.auto_scheduled:
         return f"{recipe} on schedule"
     if run.created_by and run.created_by.type == "AUTOMATION":
         return f"{recipe} by an automation"
     # The two words are kept, because a person may have typed them.
     return f"{recipe} {'from another flow' if run.parent_task_run_id else 'by hand'} ({run.name})"
+
+
+def add_headline(recipe: str, headline: str) -> None:
+    """Prefect's list of runs shows no state message, so the name gets the outcome too."""
+    context = FlowRunContext.get()
+    assert context and context.flow_run
+    run = context.flow_run
+    if run.name.startswith(f"{recipe} "):  # Any other name is a person's, and stays as it is.
+        with get_client(sync_client=True) as client:
+            client.set_flow_run_name(run.id, f"{run.name}{_BEFORE_HEADLINE}{headline}")

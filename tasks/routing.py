@@ -59,7 +59,8 @@ def on_gpu_pool(job: Job, deployment: str, inputs: Sequence[Ref], *, score: bool
         "owner_name": owner.name,
     }
     with get_client(sync_client=True) as client:
-        run = _earlier_run(client, owner, parameters) or _start(deployment, owner, parameters)
+        earlier = _earlier_run(client, owner, parameters)
+        run = earlier or _start(client, deployment, owner, parameters)
         state = _wait(client, run.id)
         if state.is_completed():
             return _read_results(client, run.id)
@@ -144,11 +145,14 @@ def _earlier_run(
     return found
 
 
-def _start(deployment: str, owner: Owner, parameters: dict[str, Any]) -> FlowRun:
-    run = run_deployment(
-        deployment, parameters=parameters, flow_run_name=gpu_run_name(owner.name), timeout=0
-    )
-    assert isinstance(run, FlowRun)
+def _start(
+    client: SyncPrefectClient, deployment: str, owner: Owner, parameters: dict[str, Any]
+) -> FlowRun:
+    name = gpu_run_name(owner.name)
+    run = run_deployment(deployment, parameters=parameters, flow_run_name=name, timeout=0)
+    assert isinstance(run, FlowRun) and run.parent_task_run_id
+    # Prefect lists the sub-run among the tasks too, under a random name.
+    client.set_task_run_name(run.parent_task_run_id, "GPU run")
     logger.info("Sent to the GPU pool. The sub-run has the log and the progress.")
     return run
 

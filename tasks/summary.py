@@ -21,7 +21,8 @@ from corpusmill.tasks.execution import artifacts_of, cause_of
 
 logger = logging.getLogger(__name__)
 
-_MAX_CARD_LENGTH = 400
+_CARD_WIDTH = 46
+_MAX_CARD_LENGTH = 600
 _MAX_FILES = 20
 
 _mlflow_links: dict[str | None, str] = {}
@@ -30,7 +31,8 @@ _mlflow_links: dict[str | None, str] = {}
 
 def show_mlflow_run(recipe_name: str, run_id: str, page: str | None) -> None:
     """Until the run ends, its summary is the link to its MLflow run."""
-    link = f"[MLflow run {run_id}]({page})" if page else f"MLflow run {run_id}"
+    # A card draws a link like any other text, so an arrow marks it.
+    link = f"[MLflow run {run_id[:8]} ↗]({page})" if page else f"MLflow run {run_id}"
     _mlflow_links[flow_run.id] = link
     attach(recipe_name, "summary", link, link)
 
@@ -38,9 +40,9 @@ def show_mlflow_run(recipe_name: str, run_id: str, page: str | None) -> None:
 def show_outcome(job: Job, outcome: Mapping[str, Any]) -> None:
     """`outcome` is what `run --json` prints."""
     with _never_failing():
-        blocks, card = [escaped(outcome["reason"])], [f"**{escaped(outcome['headline'])}**"]
+        blocks, card = [escaped(outcome["reason"])], []
         if outcome["version"]:
-            card.append(escaped(shortened(outcome["reason"], _MAX_CARD_LENGTH)))
+            card.append(outcome["reason"])
         if outcome["metrics"]:
             rival = outcome["rival"] and (outcome["rival"]["name"], outcome["rival"])
             notes = " ".join(score_notes(outcome, rival))
@@ -48,7 +50,7 @@ def show_outcome(job: Job, outcome: Mapping[str, Any]) -> None:
         if outcome["rows"]:
             changes = data_changes(job, artifacts_of(outcome["steps"]))
             blocks += ["## Data", *_data_blocks(outcome["rows"], changes)]
-        if warnings := outcome.get("warnings"):
+        if warnings := outcome["warnings"]:
             blocks += ["## Warnings", "\n".join(f"- {escaped(warning)}" for warning in warnings)]
             card.append(f"The summary has {counted(len(warnings), 'warning')}.")
         _show(job.recipe.name, outcome["headline"], blocks, card)
@@ -59,8 +61,7 @@ def show_failure(recipe_name: str, error: Exception) -> None:
         lines = [visible(line) for line in cause_of(error).split("\n")]
         # An indented block shows every character as it is.
         cause = textwrap.indent("\n".join(lines), "    ")
-        card = ["**The run failed**", escaped(shortened(" ".join(lines), _MAX_CARD_LENGTH))]
-        _show(recipe_name, "The run failed", [cause], card)
+        _show(recipe_name, "The run failed", [cause], [" ".join(lines)])
 
 
 def show_sweep(recipe_name: str, outcome: Mapping[str, Any]) -> None:
@@ -77,8 +78,7 @@ def show_sweep(recipe_name: str, outcome: Mapping[str, Any]) -> None:
             "Nothing was registered. This scores the best on the test rows, for the gate:",
             f"    {visible(outcome['command'])}",
         ]
-        headline = sweep_headline(outcome)
-        _show(recipe_name, headline, blocks, [f"**{escaped(headline)}**"])
+        _show(recipe_name, sweep_headline(outcome), blocks, [])
 
 
 def sweep_headline(outcome: Mapping[str, Any]) -> str:
@@ -117,9 +117,17 @@ def _markdown(table: Table) -> str:
 
 
 def _show(recipe_name: str, title: str, blocks: Sequence[str], card: Sequence[str]) -> None:
+    """`blocks` are the artifact's Markdown, and `card` the plain paragraphs of its description."""
     link = _mlflow_links.pop(flow_run.id, "")
     markdown = "\n\n".join(filter(None, [f"# {escaped(title)}", *blocks, link]))
-    attach(recipe_name, "summary", markdown, "\n\n".join(filter(None, [*card, link])))
+    paragraphs = [f"**{_wrapped(title)}**", *map(_wrapped, card), link]
+    attach(recipe_name, "summary", markdown, "\n\n".join(filter(None, paragraphs)))
+
+
+def _wrapped(text: str) -> str:
+    """A card cuts a long line off, so the text gets Markdown's line breaks."""
+    lines = textwrap.wrap(shortened(text, _MAX_CARD_LENGTH), _CARD_WIDTH, break_on_hyphens=False)
+    return "  \n".join(map(escaped, lines))
 
 
 @contextmanager

@@ -54,10 +54,8 @@ def test_a_schedule_trains_on_the_gpu_pool_and_only_when_the_data_is_new(
                 prefect.call("DELETE", f"/flow_runs/{run['id']}")
 
     assert first["auto_scheduled"]
-    assert (first["name"], gpu_run["name"]) == (
-        "nightly on schedule",
-        "nightly on schedule, GPU run",
-    )
+    assert first["name"] == f"nightly on schedule · {first['state']['message']}"
+    assert gpu_run["name"] == "nightly on schedule, GPU run"
     assert first["state"]["message"].endswith("version 1 is the champion")
     assert "unchanged" in second["state"]["message"]
     assert first["labels"]["prefect.worker.name"] == "cpu-worker"

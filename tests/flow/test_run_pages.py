@@ -58,7 +58,7 @@ def log(client, run):
 
 def test_a_run_ends_with_its_outcome_and_a_summary(client, first_run, tmp_path, tiny_bert):
     (first,) = client.read_flow_runs(sort="START_TIME_ASC", limit=1)
-    assert first.name == "trial from the command line"
+    assert first.name == f"trial from the command line · {first.state.message}"
     assert first.state.message == first_run.outcome["headline"]
     assert first.state.message.endswith("version 1 is the champion")
 
@@ -67,9 +67,10 @@ def test_a_run_ends_with_its_outcome_and_a_summary(client, first_run, tmp_path, 
     write_csv(tmp_path / "<b>|new.csv", labelled_rows(200, seed=1))
     outcome = train(recipe)
     run = newest_run(client)
-    assert (run.name, run.state.message) == ("trial from Python", outcome["headline"])
+    assert run.state.message == outcome["headline"]
+    assert run.name == f"trial from Python · {outcome['headline']}"
     shown = summary(client, run)
-    assert "version 2 is rejected" in shown.description
+    assert "version 2 is rejected" in " ".join(shown.description.split())
     assert outcome["mlflow_run_id"] in shown.description
     low, high = outcome["intervals"]["accuracy"]
     scores = [each["metrics"]["accuracy"] for each in (outcome["floor"], outcome["rival"], outcome)]
