@@ -118,7 +118,8 @@ def plan_a_gigabyte(data: Path, folder: Path) -> None:
 
 def measure(options: argparse.Namespace, folder: Path) -> None:
     os.environ["CORPUSMILL_HOME"] = str(folder / "home")
-    for name in ("CORPUSMILL_STORE", "MLFLOW_TRACKING_URI", "PREFECT_API_URL"):
+    servers_elsewhere = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "PREFECT_API_URL")
+    for name in ("CORPUSMILL_STORE", *servers_elsewhere):
         os.environ.pop(name, None)
     shutil.copytree(options.data / "banking77", folder / "data", copy_function=shutil.copyfile)
     corpus = {"train": "data/train.csv", "test": "data/test.csv", "columns": {"label": "category"}}

@@ -13,8 +13,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 # A developer's own servers must never see a test run.
-for name in ("PREFECT_API_URL", "MLFLOW_TRACKING_URI", "CORPUSMILL_STORE"):
-    os.environ.pop(name, None)
+for name in list(os.environ):
+    is_ours = name in ("CORPUSMILL_STORE", "CORPUSMILL_WEBHOOK")
+    if is_ours or name.startswith(("PREFECT_API_", "MLFLOW_TRACKING_", "MLFLOW_REGISTRY_")):
+        del os.environ[name]
 # The tests run side by side on tiny models, where torch's threads would only wait for each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["PREFECT_HOME"] = tempfile.mkdtemp(prefix="prefect-client-")

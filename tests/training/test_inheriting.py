@@ -116,7 +116,8 @@ def test_as_the_rival_an_export_keeps_what_the_recipe_replaces(tmp_path, reader)
 
 
 def test_a_registered_export_reaches_a_worker_that_lacks_its_plug_in(tmp_path, project, reader):
-    from corpusmill.tracking.connection import connect, experiment_id
+    from corpusmill.tracking.connection import connect
+    from corpusmill.tracking.experiments import experiment_id
 
     client = connect()
     run = client.create_run(experiment_id("reader")).info
