@@ -111,6 +111,7 @@ def test_it_learns_under_lora_and_fills_every_gap_of_a_long_text(tmp_path, tiny_
         recipe, "model.lora=true", "train.merge=pack", "train.gradient_checkpointing=true"
     )
     assert falls(run.losses, to=0.99)
+    assert ">predicted: " in run.page()
     [answer] = run.predictor.predict(["dog <mask> cat a " * 30 + "saw [MASK]"])
     assert len(answer["candidates"]) == 31
     assert len(answer["prediction"].split()) == 122 and "mask" not in answer["prediction"].lower()

@@ -76,3 +76,4 @@ def test_a_bert_learns_under_lora_with_new_tokens(tmp_path, tiny_bert):
     assert falls(run.losses)
     [answer] = run.predictor.predict(["hund the cat a " * 20])
     assert len(answer["words"]) == len(answer["scores"]) == 80
+    assert "missed swap" in run.page()

@@ -13,6 +13,7 @@ from workshop import FILLERS, TOPICS, job_of, write_recipe
 from corpusmill import load_model
 from corpusmill.evaluation.results import read_results
 from corpusmill.steps.order import run_until
+from corpusmill.steps.reports import evaluation_page
 
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -133,7 +134,8 @@ def recipe_for(folder, task, rows, base, steps, rate=0.005, **settings):
 
 
 def trained(recipe, *overrides):
-    artifacts = run_until(job_of(recipe, *overrides), "evaluate")
+    job = job_of(recipe, *overrides)
+    artifacts = run_until(job, "evaluate")
     export, curve = artifacts["finetune"].folder / "model", artifacts["finetune"]
     points = (point["values"] for point in curve.read_json("training.json")["curve"])
     predictor = load_model(export)
@@ -143,6 +145,7 @@ def trained(recipe, *overrides):
         answer=lambda given: predictor.predict([given])[0]["prediction"],
         metrics=artifacts["evaluate"].read_json("metrics.json")["metrics"],
         results=read_results(artifacts["evaluate"].folder),
+        page=lambda: evaluation_page(job, artifacts),
         losses=[values["train_loss"] for values in points if "train_loss" in values],
     )
 
