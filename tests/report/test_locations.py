@@ -4,9 +4,11 @@ import json
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from in_process import train_here
 from workshop import classifier_recipe, job_of, labelled_rows, write_csv
 
+from corpusmill import InputError
 from corpusmill.data import shards
 from corpusmill.data.prepared import PreparedData
 from corpusmill.evaluation.locations import read_locations
@@ -47,6 +49,9 @@ def test_a_file_without_lines_has_rows_or_records(run, report, write, tmp_path):
     assert places == [(unit, n) for unit in ("row", "record") for n in (1, 2, 3)]
     page = report({"train": "rows.parquet"}, task=TASK, transforms=["dedupe"]).html()
     assert "row 3" in page and "line 3" not in page
+    job, done = run({"train": "rows.parquet"}, task=TASK, labels={"names": ["x", "z"]})
+    with pytest.raises(InputError, match=r"rows\.parquet, row 2: "):
+        finetune.infer_config(job, done["transform"])
 
 
 def test_a_row_that_moves_gets_its_new_place_and_no_model_runs(tmp_path, tiny_bert, monkeypatch):

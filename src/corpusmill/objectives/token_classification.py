@@ -82,7 +82,7 @@ class TokenClassification(PerToken):
             )
         for tag in seen:
             if not str(tag.value).strip():
-                raise InputError.at(tag.file, tag.line, "A tag is empty. Write O for no entity.")
+                raise tag.fault("A tag is empty. Write O for no entity.")
         scheme.check(seen, closed=bool(settings.names))
         prefixed = entities.marks_entities({str(scheme.read(value)) for value in values})
         if prefixed:

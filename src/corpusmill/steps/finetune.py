@@ -42,8 +42,8 @@ def infer_config(job: Job, data: Artifact) -> dict[str, Any]:
     seen = []
     for label in data.read_json("labels.json"):
         split, number = label["origin"]
-        file = job.parts[label["corpus"]][split][number].name
-        seen.append(SeenLabel(label["value"], label["split"], file, label["line"]))
+        file = job.parts[label["corpus"]][split][number]
+        seen.append(SeenLabel(label["value"], label["split"], file.name, label["line"], file.unit))
     base_config = job.base.config() if job.base else {}
     task_config = job.recipe.objective.infer_config(job.recipe, seen, base_config)
     return {**task_config, "answering": _generation_settings(job.recipe)}

@@ -13,7 +13,6 @@ from corpusmill.objectives.common.explaining import Field, Mark
 from corpusmill.objectives.common.label_values import OUTSIDE
 from corpusmill.objectives.common.labels import SeenLabel
 from corpusmill.objectives.common.scoring import Case, Scorer, ratio
-from corpusmill.utils.errors import InputError
 
 _PREFIXED = re.compile(r"[BIESLU]-.+|[BI]")
 # seqeval knows BILOU's "last" and "unit" as "end" and "single".
@@ -34,10 +33,11 @@ def marks_entities(tags: set[str]) -> bool:
 
 
 def check_prefixes(tags: Iterable[SeenLabel]) -> None:
-    for value, _, file, line in tags:
-        if value != OUTSIDE and not _PREFIXED.fullmatch(str(value)):
-            problem = f"The tag {value!r} is not like the others. Write it as O, B-TYPE or I-TYPE."
-            raise InputError.at(file, line, problem)
+    for tag in tags:
+        if tag.value != OUTSIDE and not _PREFIXED.fullmatch(str(tag.value)):
+            raise tag.fault(
+                f"The tag {tag.value!r} is not like the others. Write it as O, B-TYPE or I-TYPE."
+            )
 
 
 def entities_in(tags: Sequence[str], prefixed: bool) -> list[Entity]:

@@ -23,6 +23,11 @@ class SeenLabel(NamedTuple):
     split: str
     file: str
     line: int
+    unit: str = "line"
+    """What `line` counts, such as the rows of a Parquet file."""
+
+    def fault(self, problem: str) -> InputError:
+        return InputError(f"{self.file}, {self.unit} {self.line}: {problem}")
 
 
 def without_test_labels(seen: Sequence[SeenLabel]) -> Sequence[SeenLabel]:
@@ -145,11 +150,11 @@ class LabelScheme(BaseModel, frozen=True):
             try:
                 unknown = [name for name in self._names_in(label.value) if name not in known]
             except InputError as error:
-                raise InputError.at(label.file, label.line, str(error)) from None
+                raise label.fault(str(error)) from None
             if closed and unknown:
                 problem = f"The label '{unknown[0]}' is not in `labels.names`. "
                 problem += suggest(unknown[0], self.names)
-                raise InputError.at(label.file, label.line, problem)
+                raise label.fault(problem)
 
     def _names_in(self, value: RawLabel) -> list[str]:
         label = self.read(value)
