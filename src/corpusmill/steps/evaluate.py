@@ -10,13 +10,10 @@ import pyarrow as pa
 
 from corpusmill.data.prepared import PreparedData
 from corpusmill.data.shards import read_shard
-from corpusmill.evaluation.locations import read_locations
-from corpusmill.evaluation.reports import write_reports
 from corpusmill.evaluation.results import (
     Result,
     answer_rows,
     propagate_trained_on,
-    scored,
     write_results,
 )
 from corpusmill.evaluation.scores import METRICS, caveats, summarise
@@ -34,7 +31,7 @@ from corpusmill.utils.plugins import plugin_source_digest
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 3
+_VERSION = 4
 METRIC_LIBRARIES = ("rouge-score", "sacrebleu", "scikit-learn", "scipy", "seqeval")
 _LIBRARIES = (*METRIC_LIBRARIES, "tokenizers", "torch", "transformers")
 
@@ -49,7 +46,6 @@ class EvaluateStep(Step):
     kind = "evaluate"
     needs: tuple[str, ...] = ("transform", "finetune")
     split, split_label = "test", "the test rows"
-    writes_reports = True
 
     def key(self, inputs: Inputs) -> Key:
         export = self._export(inputs)
@@ -99,7 +95,6 @@ class EvaluateStep(Step):
         predictor.objective = _with_pattern_of(objective, predictor.objective)
         data = PreparedData(inputs["transform"])
         corpora = data.corpora
-        self._locations = read_locations(self.job, data.artifact)
         if predictor.objective.reported_metrics() != objective.reported_metrics():
             logger.warning("The rival is not scored: it answers with another kind of label.")
             corpora = []
@@ -131,9 +126,6 @@ class EvaluateStep(Step):
         allowed = not self.recipe.checks.remove_overlap
         summary = summarise(objective, results, classes=classes, overlap_allowed=allowed)
         write_json(folder / METRICS, summary)
-        kept = scored(results, overlap_allowed=allowed)
-        if kept and self.writes_reports:
-            write_reports(objective, kept, summary, self._locations, folder)
 
     def _cannot_answer(self, corpus: str, error: OutOfScopeError) -> None:
         raise error
@@ -148,8 +140,6 @@ class RivalStep(EvaluateStep):
         super().__init__(job)
         self.champion = champion
         self.rival = self.recipe.promote.alias if champion else "base"
-        # A champion's scores have the same key as a new model's, so they need the same files.
-        self.writes_reports = champion is not None
 
     @property
     def name(self) -> str:
