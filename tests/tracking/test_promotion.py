@@ -26,14 +26,17 @@ from corpusmill.steps import finetune
 from corpusmill.steps.order import run_until
 from corpusmill.steps.plan import plan
 from corpusmill.steps.register import register
-from corpusmill.store import Artifact
+from corpusmill.store import Artifact, Store
 from corpusmill.tracking import by_hand
 from corpusmill.tracking.by_hand import promote_by_hand
 from corpusmill.tracking.connection import connect, tracking_uri
 from corpusmill.tracking.experiments import experiment_id
 from corpusmill.tracking.model_card import model_card
 from corpusmill.tracking.packaging import save_pyfunc
+from corpusmill.tracking.peek import peek
 from corpusmill.tracking.publisher import Publisher
+from corpusmill.tracking.registered_models import registered_models
+from corpusmill.tracking.registry import fetch_model
 
 PLUGIN = """
 from corpusmill.transforms import TextTransform
@@ -462,6 +465,31 @@ def test_behind_a_server_of_ones_own_a_restored_copy_takes_the_alias(mill, tmp_p
         )
         assert "is a model for text-classification" in process.stderr
         assert "| mlflow" not in re.sub(" +", " ", process.stderr)
+
+
+def test_the_registry_may_be_another_store_than_the_runs(mill, models, tmp_path, monkeypatch):
+    runs_only = connect()
+    # A copy, because a new database takes seconds to create.
+    registry = shutil.copy(tracking_uri().removeprefix("sqlite:///"), tmp_path / "registry.db")
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", f"sqlite:///{registry}")
+    first = mill.as_released("fair", live="beaten")
+    mill.as_released("good", first.run_id, live="true")
+    mill.move_in_mlflow(2)
+    third = mill.offer("twin")
+    assert "for version 2" in third.reason and runs_only.get_run(third.run_id)
+    assert promote_by_hand(mill.name, 1, "champion", None) == (2, 1, True)
+    assert mill.served(1) == ("fair", first.card)
+    assert not runs_only.search_registered_models(f"name = '{mill.name}'")
+
+    fair = models["fair"][1]["finetune"]
+    assert peek(mill.name, "champion").holder.digest == fair.digest("model")
+    assert fetch_model(f"{mill.name}@champion", Store.from_environment()) == fair.folder / "model"
+    for model in connect().search_registered_models(f"name != '{mill.name}'"):
+        connect().delete_registered_model(model.name)
+    assert registered_models().aliased == {fair.digest("model")}
+    runs_only.delete_experiment(experiment_id(mill.name))
+    with pytest.raises(InputError, match="was deleted"):
+        plan(mill.job_for("good"))
 
 
 def damage(mill, number):
