@@ -26,6 +26,7 @@ from corpusmill.steps import finetune
 from corpusmill.steps.order import run_until
 from corpusmill.steps.plan import plan
 from corpusmill.steps.register import register
+from corpusmill.steps.reports import evaluation_reports
 from corpusmill.store import Artifact, Store
 from corpusmill.tracking import by_hand
 from corpusmill.tracking.by_hand import promote_by_hand
@@ -116,7 +117,9 @@ def mill(models, tmp_path):
         return SimpleNamespace(
             **outcome._asdict(),
             run_id=publisher.run_id,
-            publish=lambda: publisher.publish(artifacts),
+            publish=lambda: publisher.publish(
+                artifacts, reports=evaluation_reports(job, artifacts)
+            ),
         )
 
     def champion():
@@ -493,7 +496,7 @@ def test_the_registry_may_be_another_store_than_the_runs(mill, models, tmp_path,
 
 
 def damage(mill, number):
-    source = connect().get_model_version(mill.name, str(number)).source
+    source = connect().get_model_version_download_uri(mill.name, str(number))
     Path(source.removeprefix("file://"), "artifacts/model/model.safetensors").write_bytes(b"")
 
 
@@ -548,7 +551,7 @@ def test_a_version_has_a_card_and_its_run_has_the_reports(mill, workshop_home, t
 
     client = connect()
     client.download_artifacts(outcome.run_id, "", str(tmp_path))
-    text = (tmp_path / "model" / "model_card.yaml").read_text()
+    text = mill.served(1)[1]
     card, digest = yaml.safe_load(text), hashlib.sha256(as_trained).hexdigest()
     assert card["data"]["most"]["train"] == [{"file": str(file), "digest": digest, "rows": 600}]
     assert card["settings"]["train"]["learning_rate"] == 0.005

@@ -127,7 +127,8 @@ def _add(
     files = champion_checks.rows_by_file(job, inputs["transform"])
     rows = {corpus: sum(counts.values()) for corpus, counts in files.items()}
     card = model_card(job, inputs) if has_all_data(job, inputs) else None
-    return registry.add(inputs["finetune"], run_id, job.recipe.task, rows, card, origin)
+    scores = inputs["evaluate"].read_json(METRICS)["metrics"]
+    return registry.add(inputs["finetune"], run_id, job.recipe.task, rows, card, origin, scores)
 
 
 def _obstacles(job: Job, alias: Alias, version: Version, withdrawn: int | None) -> list[str]:

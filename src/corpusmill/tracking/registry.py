@@ -12,7 +12,7 @@ from mlflow.exceptions import MlflowException
 
 from corpusmill.models.layout import MODEL
 from corpusmill.store import Artifact, Key, Store
-from corpusmill.tracking import card_text, decisions, log_lines
+from corpusmill.tracking import card_text, decisions, log_lines, logged_models
 from corpusmill.tracking.connection import connect, mlflow_failures
 from corpusmill.tracking.version import (
     DIGEST,
@@ -83,20 +83,20 @@ class ModelRegistry:
         rows: Mapping[str, int],
         card: str | None,
         origin: str | None,
+        scores: Mapping[str, float],
     ) -> Version:
-        """Register a new version. Its files get a folder that no other version uses."""
+        """Register a new version. Its files are those of a new logged model, and of no other."""
         digest = export.digest(MODEL)
         if self.aliases() is None:
             self._client.create_registered_model(self.name)
-        run_folder = self._client.get_run(run_id).info.artifact_uri
-        files = VersionFiles(f"{run_folder}/{MODEL}", self._store)
-        if not files.is_empty():
-            files = files.beside(digest)
-        files.upload(export, card)
+        model = logged_models.begin(run_id, task, scores, self._store)
+        VersionFiles(model.artifact_location, self._store).upload(export, card)
         tags = {_FORMAT: "1", DIGEST: digest, KEY: export.path.name, TASK: task}
         if origin:
             tags[ORIGIN] = origin
-        return self.create(files, run_id, tags | {_ROWS: json.dumps(rows)}, card)
+        description = card_text.as_description(card) if card else None
+        tags[_ROWS] = json.dumps(rows)
+        return logged_models.register(self.name, model, tags, description)
 
     def create(
         self, files: VersionFiles, run_id: str, tags: dict[str, str], card: str | None

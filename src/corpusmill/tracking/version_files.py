@@ -27,9 +27,6 @@ class VersionFiles:
         """A sibling folder named after `digest`, so that no other model is ever written to it."""
         return VersionFiles(f"{self.uri.rpartition('/')[0]}/{MODEL}-{digest[:16]}", self._store)
 
-    def is_empty(self) -> bool:
-        return not self._names()
-
     def match(self, digest: str | None) -> bool:
         """Whether MLflow would load the export with this digest from here."""
         if not self._names() >= _LOADER | {_EXPORTS}:
