@@ -68,7 +68,9 @@ def open_run(job: Job, finished: Sequence[Ref]) -> None:
     """Find or begin the MLflow run for this data, and link to it. This never raises."""
     try:
         publisher = Publisher(job, *Owner.current(), artifacts_of(finished))
-        link_runs(job, publisher)
-        publisher.set_status("RUNNING")  # An earlier attempt may have ended it.
+        # An earlier attempt's run is reopened only once the data is known to be the same.
+        if finished or not publisher.has_ended_with_data:
+            link_runs(job, publisher)
+            publisher.set_status("RUNNING")
     except Exception:
         logger.warning("MLflow did not open the run. It is published at the end.")

@@ -1,9 +1,14 @@
 import json
 import shutil
+import uuid
 from types import SimpleNamespace
 
 import pytest
+from in_process import train_here
 from workshop import classifier_recipe, corpusmill
+
+from corpusmill.flows import prefect_server
+from corpusmill.steps import finetune
 
 
 @pytest.fixture(scope="session")
@@ -30,3 +35,27 @@ def rerun(first_run, private_home, tmp_path):
     for name in ("recipe.yaml", "rows.csv"):
         shutil.copy(first_run.folder / name, tmp_path)
     return tmp_path / "recipe.yaml"
+
+
+@pytest.fixture(scope="module")
+def servers(first_run, tmp_path_factory):
+    home = shutil.copytree(first_run.home, tmp_path_factory.mktemp("servers") / "home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CORPUSMILL_HOME", str(home))
+        with prefect_server():
+            yield home
+
+
+@pytest.fixture
+def project(servers, private_home, tmp_path, tiny_bert, monkeypatch):
+    """The first run's recipe under a new name, and a count of the trainings."""
+    trainings, name = [], f"m{uuid.uuid4().hex[:8]}"
+
+    def counted(spec, on_curve):
+        trainings.append(spec)
+        train_here(spec, on_curve)
+
+    monkeypatch.setenv("CORPUSMILL_HOME", str(servers))
+    monkeypatch.setattr(finetune, "train_in_child", counted)
+    recipe = classifier_recipe(tmp_path, tiny_bert, name=name)
+    return SimpleNamespace(name=name, recipe=recipe, rows=tmp_path / "rows.csv", trained=trainings)

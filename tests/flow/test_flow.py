@@ -61,6 +61,21 @@ def last_task_runs(home):
         return {name: (state, attempts) for name, state, attempts in rows}
 
 
+def running(home):
+    """The names of all that is running: Prefect's flow runs and task runs, and MLflow's runs."""
+    with closing(sqlite3.connect(home / "prefect" / "prefect.db")) as database:
+        names = [
+            name
+            for table in ("flow_run", "task_run")
+            for (name,) in database.execute(
+                f"select name from {table} where state_type in ('RUNNING', 'PENDING')"
+            )
+        ]
+    experiments = [each.experiment_id for each in connect().search_experiments()]
+    runs = connect().search_runs(experiments, "attributes.status = 'RUNNING'")
+    return names + [f"MLflow: {run.info.run_name}" for run in runs]
+
+
 def causes(recipe, *overrides):
     steps = plan(job_of(recipe, *overrides))
     return {step.name: step.reason for step in steps[:-1] if step.state == "compute"}
@@ -112,11 +127,31 @@ def test_mlflow_has_the_run_and_a_model_that_takes_raw_text(first_run, rerun, mo
         file.path for top in ("reports", "tokenizer") for file in client.list_artifacts(run_id, top)
     }
     assert {"reports/data.html", "reports/predictions.jsonl", "tokenizer/tokenizer.json"} <= stored
+    assert "reports/evaluation.html" in stored
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri())
     model = mlflow.pyfunc.load_model("models:/trial@champion")
     assert model.predict(["my old horse", "a red plum"]) == ["animal", "fruit"]
     assert model.predict(pandas.DataFrame({"text": ["the big saw"]})) == ["tool"]
+
+
+def test_the_version_is_a_logged_model_with_its_scores_on_the_test_dataset(first_run, rerun):
+    client, outcome = connect(), first_run.outcome
+    run = client.get_run(outcome["mlflow_run_id"])
+    assert run.info.run_name == f"v1 {outcome['metrics']['accuracy']:.3f} promoted (accuracy)"
+    datasets = {each.dataset.name: each.dataset for each in run.inputs.dataset_inputs}
+    rows = {name: json.loads(dataset.profile)["num_rows"] for name, dataset in datasets.items()}
+    assert rows == {f"trial-{split}": count for split, count in outcome["rows"].items()}
+    assert len({dataset.digest for dataset in datasets.values()}) == 3
+    assert mlflow.data.get_source(datasets["trial-test"]).uri == str(first_run.folder / "rows.csv")
+
+    (model,) = client.search_logged_models([run.info.experiment_id])
+    assert [output.model_id for output in run.outputs.model_outputs] == [model.model_id]
+    assert client.get_model_version("trial", "1").source == model.model_uri
+    assert {metric.key: metric.value for metric in model.metrics} == outcome["metrics"]
+    assert {metric.dataset_digest for metric in model.metrics} == {datasets["trial-test"].digest}
+    assert len(client.get_metric_history(run.info.run_id, "accuracy")) == 1
+    assert len(list((first_run.home / "mlflow").rglob("model.safetensors"))) == 1
 
 
 def test_predict_fetches_the_champion_even_without_the_store(rerun, private_home):
@@ -148,6 +183,11 @@ def test_a_second_run_computes_nothing_and_never_imports_torch(rerun, first_run,
     runs = [client.get_run(each["mlflow_run_id"]) for each in (first_run.outcome, outcome)]
     for name in ("accuracy", "train_loss", "valid_loss"):
         assert runs[0].data.metrics[name] == runs[1].data.metrics[name]
+    assert runs[1].data.tags["mlflow.parentRunId"] == runs[0].info.run_id
+    assert "unchanged" in runs[1].info.run_name
+    (model,) = client.search_logged_models([runs[0].info.experiment_id])
+    assert [each.model_id for each in runs[1].inputs.model_inputs] == [model.model_id]
+    assert len(model.metrics) == len(outcome["metrics"])
 
 
 def test_plan_imports_nothing_slow(rerun):
@@ -194,6 +234,10 @@ def test_a_changed_rate_reruns_only_finetune_and_a_worse_model_stays_out(rerun):
     assert computed(outcome) == ["finetune", "evaluate", "register"]
     assert (outcome["version"], outcome["promoted"]) == (2, False)
     assert str(connect().get_model_version_by_alias("trial", "champion").version) == "1"
+    run = connect().get_run(outcome["mlflow_run_id"])
+    assert re.fullmatch(r"v2 0\.\d{3} rejected \(accuracy\)", run.info.run_name)
+    assert run.data.tags["mlflow.source.name"] == "train.learning_rate 0.005 → 1e-07"
+    assert "mlflow.parentRunId" not in run.data.tags
 
 
 def test_a_task_that_fails_once_is_retried_alone(rerun, private_home):
@@ -248,8 +292,15 @@ def test_after_sigkill_the_same_command_resumes_to_the_same_weights(rerun, first
     assert len(children) >= 2
     assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
     assert causes(rerun) == {"finetune": "it was interrupted, and goes on from a checkpoint"}
+    assert {"trial from the command line", "MLflow: trial from the command line"} <= set(
+        running(private_home)
+    )
 
     process = corpusmill(*arguments)
+    assert running(private_home) == []
+    _, killed, _ = connect().search_runs([connect().get_experiment_by_name("trial").experiment_id])
+    assert (killed.info.status, killed.info.run_name) == ("KILLED", "killed")
+    assert "Its process was killed" in killed.data.tags["mlflow.note.content"]
     assert "Resuming from the checkpoint at step" in process.stderr
     outcome = json.loads(process.stdout)
     assert computed(outcome) == ["finetune", "register"]
@@ -322,7 +373,8 @@ def test_a_failed_check_still_publishes_its_report_and_prefect_gets_no_secret(re
         train(job_of(rerun, f"transforms={json.dumps(transforms)}").recipe)
     client = connect()
     run = client.search_runs([client.get_experiment_by_name("trial").experiment_id])[0]
-    assert run.info.status == "FAILED"
+    assert (run.info.status, "checks.max_dropped" in run.data.tags["cause"]) == ("FAILED", True)
+    assert "hunter2" not in str(run.to_dictionary())
     assert [file.path for file in client.list_artifacts(run.info.run_id, "reports")] == [
         "reports/data.html"
     ]

@@ -1,86 +1,37 @@
 """Retrying a flow run, and what stops a run before training, on a real Prefect and MLflow."""
 
 import json
-import shutil
-import uuid
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
-from in_process import train_here
+from flow_runs import FlowRun, Killed, kill
 from mlflow_serving import free_port
-from prefect import flow, get_client
-from prefect.flow_engine import run_flow
-from prefect.states import Pending
+from prefect import flow
 from workshop import classifier_recipe, corpusmill, job_of, labelled_rows, write_csv
 
 from corpusmill import InputError, load_recipe, tasks
-from corpusmill.flows import prefect_server, train
-from corpusmill.flows.mill import mill, run_steps
+from corpusmill.flows import train
+from corpusmill.flows.mill import run_steps
 from corpusmill.steps import finetune
+from corpusmill.steps.gc import collect_garbage
 from corpusmill.steps.order import KINDS, run_until
 from corpusmill.steps.plan import plan
 from corpusmill.steps.register import register
-from corpusmill.store import Artifact
+from corpusmill.store import Artifact, Store
+from corpusmill.tasks.abandoned import close_abandoned
 from corpusmill.tasks.execution import recording_steps
 from corpusmill.tracking.connection import connect
 from corpusmill.tracking.experiments import experiment_id
 from corpusmill.tracking.publisher import Publisher
 
 
-@pytest.fixture(scope="module")
-def servers(first_run, tmp_path_factory):
-    home = shutil.copytree(first_run.home, tmp_path_factory.mktemp("retries") / "home")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CORPUSMILL_HOME", str(home))
-        with prefect_server():
-            yield home
-
-
-@pytest.fixture
-def project(servers, private_home, tmp_path, tiny_bert, monkeypatch):
-    """The first run's recipe under a new name, and a count of the trainings."""
-    trainings, name = [], f"m{uuid.uuid4().hex[:8]}"
-
-    def counted(spec, on_curve):
-        trainings.append(spec)
-        train_here(spec, on_curve)
-
-    monkeypatch.setenv("CORPUSMILL_HOME", str(servers))
-    monkeypatch.setattr(finetune, "train_in_child", counted)
-    recipe = classifier_recipe(tmp_path, tiny_bert, name=name)
-    return SimpleNamespace(name=name, recipe=recipe, rows=tmp_path / "rows.csv", trained=trainings)
-
-
-class FlowRun:
-    """One Prefect flow run, started again and again as its Retry button does."""
-
-    def __init__(self, project):
-        self.project = project
-        with get_client(sync_client=True) as client:
-            self.id = client.create_flow_run(mill).id
-
-    def attempt(self, *overrides):
-        with get_client(sync_client=True) as client:
-            client.set_flow_run_state(self.id, Pending(), force=True)
-            run = client.read_flow_run(self.id)
-        recipe = load_recipe(self.project.recipe, overrides)
-        return run_flow(mill, run, {"recipe": recipe}).outcome
-
-    def link(self):
-        with get_client(sync_client=True) as client:
-            artifacts = client.read_artifacts()
-        (link,) = [a.data for a in artifacts if a.key == f"{self.project.name}-summary"]
-        return link
-
-    def mlflow_runs(self):
-        """Oldest first."""
-        return connect().search_runs([experiment_id(self.project.name)])[::-1]
-
-
 def everything_of(run_id):
     run = connect().get_run(run_id)
     return run.to_dictionary(), Artifact.of(Path(run.info.artifact_uri.removeprefix("file://")))
+
+
+def logged_models(project):
+    return list(connect().search_logged_models([experiment_id(project.name)]))
 
 
 def curve(run_id):
@@ -123,14 +74,6 @@ def test_no_retry_changes_a_registered_version_or_its_run(project):
     assert everything_of(second["mlflow_run_id"]) == kept
 
 
-class Killed(BaseException):
-    pass
-
-
-def kill(*_, **__):
-    raise Killed
-
-
 def test_attempts_that_die_leave_whole_versions_and_unmixed_curves(project, monkeypatch):
     def dying_trainer(spec, on_curve):
         on_curve(2, {"train_loss": 99.0})
@@ -147,6 +90,24 @@ def test_attempts_that_die_leave_whole_versions_and_unmixed_curves(project, monk
     killed_at(finetune, "train_in_child", dying_trainer)
     write_csv(project.rows, labelled_rows(600))
     killed_at(connect(), "create_model_version")
+    (upload,) = logged_models(project)
+    files = Path(upload.artifact_location.removeprefix("file://"))
+    size = sum(file.stat().st_size for file in files.rglob("*") if file.is_file())
+    for dry_run in (True, False):
+        assert (files / "MLmodel").exists()
+        freed = collect_garbage(Store.from_environment(), dry_run=dry_run).freed
+        assert freed["unfinished uploads to MLflow"] == (1, size)
+    assert (logged_models(project), list(files.iterdir())) == ([], [])
+
+    killed_at(connect(), "finalize_logged_model")
+    killed_at(connect(), "log_outputs")  # The version exists, and its model does not know yet.
+    assert "unfinished uploads to MLflow" not in collect_garbage(Store.from_environment()).freed
+    close_abandoned()
+    (model,) = logged_models(project)
+    assert json.loads(model.tags["mlflow.modelVersions"]) == [
+        {"name": project.name, "version": "1"}
+    ]
+    assert run.mlflow_runs()[-1].info.run_name == "v1 killed"
     killed_at(connect(), "set_registered_model_alias")
     write_csv(project.rows, labelled_rows(700))
     last = run.attempt()
@@ -156,6 +117,11 @@ def test_attempts_that_die_leave_whole_versions_and_unmixed_curves(project, monk
     lost, own, newest = run.mlflow_runs()
     assert (lost.info.status, curve(lost.info.run_id)) == ("KILLED", [(2, 99.0)])
     assert (own.info.run_id, own.data.metrics["accuracy"] > 0.9) == (version.run_id, True)
+    assert (own.info.status, model.source_run_id) == ("KILLED", version.run_id)
+    assert {
+        metric.key: metric.value for metric in model.metrics
+    }.items() <= own.data.metrics.items()
+    assert "accuracy" in [metric.key for metric in model.metrics]
     assert (2, 99.0) not in curve(version.run_id)
     assert (last["version"], curve(newest.info.run_id)) == (2, stored_curve(last))
 

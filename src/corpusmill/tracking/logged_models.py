@@ -4,7 +4,7 @@ import json
 import os
 import socket
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from mlflow.entities import LoggedModel, LoggedModelInput, LoggedModelOutput, Metric, Run
@@ -23,6 +23,7 @@ from corpusmill.utils.digests import digest_json
 MODEL_ID = "corpusmill.model_id"
 """A version's tag. MLflow's registry does not store the id of a version's logged model."""
 
+_LINKED = "corpusmill.linked"
 _UPLOADER = "corpusmill.uploader"
 _UNKNOWN_MODEL = "Unable to fetch model"
 
@@ -31,6 +32,10 @@ def begin(run_id: str, task: str, scores: Mapping[str, float], store: Store) -> 
     """Create a logged model with its scores and no files yet. Call it in `ModelRegistry.lock`."""
     client = connect()
     run = client.get_run(run_id)
+    # An upload that was cut off would be listed beside this one. If it stays, gc tries again.
+    with suppress(Exception):
+        for leftover in unregistered(run.info.experiment_id, store):
+            delete(leftover)
     # Under this name, MLflow also shows and loads it as the run's folder `model`.
     model = client.create_logged_model(
         run.info.experiment_id, MODEL, run_id, {_UPLOADER: _uploader(store)}, run.data.params, task
@@ -93,13 +98,15 @@ def link(name: str, version: Version) -> LoggedModel | None:
         if error.error_code != "RESOURCE_DOES_NOT_EXIST":
             raise
         return None
-    if MLFLOW_MODEL_VERSIONS not in model.tags:
+    if _LINKED not in model.tags:
+        if run := _active_run(model):
+            outputs = client.get_run(run.info.run_id).outputs.model_outputs
+            if model.model_id not in [output.model_id for output in outputs]:
+                client.log_outputs(run.info.run_id, [LoggedModelOutput(model.model_id, 0)])
         versions = json.dumps([{"name": name, "version": str(version.number)}])
-        client.set_logged_model_tags(model.model_id, {MLFLOW_MODEL_VERSIONS: versions})
-    run = client.get_run(model.source_run_id)
-    outputs = [output.model_id for output in run.outputs.model_outputs]
-    if model.model_id not in outputs and run.info.lifecycle_stage == "active":
-        client.log_outputs(run.info.run_id, [LoggedModelOutput(model.model_id, 0)])
+        client.set_logged_model_tags(
+            model.model_id, {MLFLOW_MODEL_VERSIONS: versions, _LINKED: "true"}
+        )
     return model
 
 
@@ -112,24 +119,15 @@ def log_use(run_id: str, model: LoggedModel, scores: Mapping[str, float]) -> Non
     _log_scores(run, model, scores)
 
 
-def unregistered(experiment: str, versions: list[Version], store: Store) -> list[LoggedModel]:
+def unregistered(experiment: str, store: Store) -> list[LoggedModel]:
     """Our logged models whose upload was cut off. Call it in `ModelRegistry.lock`."""
     client = connect()
-    registered = {version.tags.get(MODEL_ID) for version in versions}
     page = client.search_logged_models([experiment])
     models = list(page)
     while page.token:
         page = client.search_logged_models([experiment], page_token=page.token)
         models += page
-    return [
-        model
-        for model in models
-        if _UPLOADER in model.tags
-        and MLFLOW_MODEL_VERSIONS not in model.tags
-        and model.model_id not in registered
-        # The lock says nothing about an upload by a run with another store.
-        and (model.tags[_UPLOADER] == _uploader(store) or not _is_running(model.source_run_id))
-    ]
+    return [model for model in models if _is_abandoned(model, store)]
 
 
 def size_of(model: LoggedModel, folder: str | None = None) -> int:
@@ -171,5 +169,18 @@ def _uploader(store: Store) -> str:
     return digest_json([location, "" if "://" in location else socket.gethostname()])[:16]
 
 
-def _is_running(run_id: str) -> bool:
-    return bool(connect().get_run(run_id).info.status == "RUNNING")
+def _active_run(model: LoggedModel) -> Run | None:
+    """The run that made the model, unless it was deleted."""
+    found = connect().search_runs([model.experiment_id], f"run_id = '{model.source_run_id}'")
+    return found[0] if found else None
+
+
+def _is_abandoned(model: LoggedModel, store: Store) -> bool:
+    if _UPLOADER not in model.tags or MLFLOW_MODEL_VERSIONS in model.tags:
+        return False
+    # The lock says nothing about an upload by a run with another store.
+    run = _active_run(model)
+    if model.tags[_UPLOADER] != _uploader(store) and run and run.info.status == "RUNNING":
+        return False
+    versions = connect().search_model_versions(f"run_id = '{model.source_run_id}'")
+    return all(version.tags.get(MODEL_ID) != model.model_id for version in versions)

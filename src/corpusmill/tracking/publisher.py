@@ -69,6 +69,9 @@ class Publisher:
                 run = runs.create(experiment, tags)
             self.run_id: str = run.info.run_id
             self.tag({name: value for name, value in tags.items() if name not in run.data.tags})
+        self.has_ended_with_data = run.info.status != "RUNNING" and any(
+            name.startswith("digest.ingest ") for name in run.data.tags
+        )
         self._start_time: int = run.info.start_time
         self._earlier_metrics = set(run.data.metrics)
         self._logged_steps: dict[str, set[int]] = {}

@@ -6,6 +6,7 @@ import textwrap
 from mlflow.entities import Run, RunTag
 from mlflow.utils.mlflow_tags import MLFLOW_RUN_NAME, MLFLOW_RUN_NOTE
 
+from corpusmill.evaluation.score_table import score_cell
 from corpusmill.tracking.connection import connect
 
 CAUSE = "cause"
@@ -18,7 +19,7 @@ SWEEP = "corpusmill.sweep"
 _MAX_CAUSE_LENGTH = 3000
 _MAX_NAME_LENGTH = 100
 _MAX_DESCRIPTION_LENGTH = 7500
-_LINE_LENGTH = 100
+_LINE_LENGTH = 80
 
 
 def set_status(run_id: str, status: str, cause: str = "", end_time: int | None = None) -> None:
@@ -30,7 +31,9 @@ def set_status(run_id: str, status: str, cause: str = "", end_time: int | None =
         client.delete_tag(run_id, CAUSE)
     tags[MLFLOW_RUN_NOTE] = _description(run, status, tags.get(CAUSE, ""))
     if SWEEP not in run.data.tags:
-        tags[MLFLOW_RUN_NAME] = _name(run, status, cause)[:_MAX_NAME_LENGTH]
+        tags[MLFLOW_RUN_NAME] = textwrap.shorten(
+            _name(run, status, cause), _MAX_NAME_LENGTH, placeholder="…"
+        )
     client.log_batch(run_id, tags=[RunTag(*pair) for pair in tags.items()])
     # The status comes last, so that a kill leaves a running run, which the next command closes.
     if status == "RUNNING":
@@ -41,21 +44,22 @@ def set_status(run_id: str, status: str, cause: str = "", end_time: int | None =
 
 def add_prefect_link(run: Run, page: str) -> None:
     """Link a run that has ended, and keep what its description says."""
-    description = f"{run.data.tags.get(MLFLOW_RUN_NOTE, '')}\n\n{_link(page)}".lstrip("\n")
+    description = f"{_link(page)}\n\n{run.data.tags.get(MLFLOW_RUN_NOTE, '')}".rstrip()
     tags = [RunTag(PREFECT_URL, page), RunTag(MLFLOW_RUN_NOTE, description)]
     connect().log_batch(run.info.run_id, tags=tags)
 
 
 def _name(run: Run, status: str, cause: str) -> str:
-    """Such as "v4 promoted: 0.91 accuracy". The column is narrow, so the score comes early."""
+    """Such as "v4 0.912 promoted (accuracy)". The table shows only some 17 characters of it."""
     tags, ending = run.data.tags, status.lower()
     if status == "RUNNING":
         return str(tags.get(PREFECT_NAME, run.info.run_name))
     if "version" in tags:
         events = [tags.get("outcome"), None if status == "FINISHED" else ending]
-        name = f"v{tags['version']} {', then '.join(filter(None, events))}"
-        score = run.data.metrics.get(tags.get("metric"))
-        return name if score is None else f"{name}: {score:.4g} {tags['metric']}"
+        version, outcome = f"v{tags['version']}", ", then ".join(filter(None, events))
+        if (score := run.data.metrics.get(tags.get("metric"))) is None:
+            return f"{version} {outcome}"
+        return f"{version} {score_cell(score)} {outcome} ({tags['metric']})"
     if status == "FAILED":
         # A file's folders would fill the column.
         first_line = re.sub(r"(?<!\S)/\S*/", "", cause.partition("\n")[0])
@@ -64,18 +68,17 @@ def _name(run: Run, status: str, cause: str) -> str:
 
 
 def _description(run: Run, status: str, cause: str) -> str:
-    tags, paragraphs = run.data.tags, []
-    if cause:
-        paragraphs += [f"**{status.capitalize()}.**", _as_text(cause)]
+    """MLflow folds all but the first few lines, so it has no headings."""
+    tags = run.data.tags
+    top = [f"**{status.capitalize()}.**"] if cause else []
     if page := tags.get(PREFECT_URL):
-        # Before the long parts, because MLflow folds a long description.
-        paragraphs.insert(0, _link(page))
-    if status != "RUNNING":
-        changed = f"Since the previous run: {tags[CHANGED]}" if CHANGED in tags else None
-        lines = [tags.get("headline"), tags.get("reason"), changed]
-        if text := "\n".join(filter(None, lines)):
-            paragraphs += ["**Result**", _as_text(text)]
-    return "\n\n".join(paragraphs)[:_MAX_DESCRIPTION_LENGTH]
+        top.append(_link(page))
+    changed = f"Since the previous run: {tags[CHANGED]}" if CHANGED in tags else None
+    lines = (
+        [] if status == "RUNNING" else [cause, tags.get("headline"), changed, tags.get("reason")]
+    )
+    paragraphs = [" ".join(top), _as_text("\n".join(filter(None, lines)))]
+    return "\n\n".join(filter(None, paragraphs))[:_MAX_DESCRIPTION_LENGTH]
 
 
 def _link(page: str) -> str:

@@ -11,12 +11,11 @@ def remove_unfinished_uploads(store: Store, *, dry_run: bool) -> list[int]:
     """Returns the size of each, in bytes."""
     sizes = []
     for experiment in all_pages(connect().search_experiments):
-        if not logged_models.unregistered(experiment.experiment_id, [], store):
+        if not logged_models.unregistered(experiment.experiment_id, store):
             continue
         # A live upload holds this lock until its version exists.
-        with (registry := ModelRegistry(experiment.name, store)).lock():
-            versions = registry.versions()
-            for model in logged_models.unregistered(experiment.experiment_id, versions, store):
+        with ModelRegistry(experiment.name, store).lock():
+            for model in logged_models.unregistered(experiment.experiment_id, store):
                 sizes.append(logged_models.size_of(model))
                 if not dry_run:
                     logged_models.delete(model)
