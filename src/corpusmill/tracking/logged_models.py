@@ -153,6 +153,8 @@ def _log_scores(run: Run, model: LoggedModel, scores: Mapping[str, float]) -> No
     dataset = next(tested, None)
     name, digest = (dataset.name, dataset.digest) if dataset else (None, None)
     known = {(metric.key, metric.dataset_digest or None) for metric in model.metrics or ()}
+    # MLflow takes a model's score only once from a run, even if its test set was logged later.
+    known |= {(each.key, digest) for each in model.metrics or () if each.run_id == run.info.run_id}
     # `Publisher` logs them at this time too, so that MLflow keeps each only once in the run.
     time = run.info.start_time
     metrics = [
