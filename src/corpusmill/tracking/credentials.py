@@ -23,9 +23,9 @@ def with_stack_login(client: MlflowClient) -> MlflowClient:
     tracking = client._tracking_client
     if tracking.tracking_uri.startswith("http://"):
         tracking.store.get_host_creds = partial(_credentials, tracking.tracking_uri)
-    if client._registry_uri.startswith("http://"):
+    if str(client._registry_uri).startswith("http://"):
         registry = client._get_registry_client()
-        registry.store.get_host_creds = partial(_credentials, client._registry_uri)
+        registry.store.get_host_creds = partial(_credentials, registry.registry_uri)
     return client
 
 

@@ -27,9 +27,10 @@ class Ranks:
         if self.count > 1:
             if not dist.is_initialized():
                 file = os.environ.get(RENDEZVOUS_FILE)
+                store = dist.FileStore(file, self.count) if file else None  # type: ignore[attr-defined]
                 dist.init_process_group(
                     "nccl" if self.device.type == "cuda" else "gloo",
-                    store=dist.FileStore(file, self.count) if file else None,
+                    store=store,
                     rank=self.index,
                     world_size=self.count,
                 )

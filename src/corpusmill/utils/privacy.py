@@ -10,7 +10,17 @@ from pathlib import Path
 logger = logging.getLogger(__name__)
 
 # Every folder that corpusmill makes in its home.
-_SUBFOLDERS = ("cache", "demo", "digests", "logs", "mlflow", "prefect", "reports", "store")
+_SUBFOLDERS = (
+    "cache",
+    "demo",
+    "digests",
+    "logs",
+    "mlflow",
+    "prefect",
+    "reports",
+    "running",
+    "store",
+)
 _GROUP_AND_OTHERS = 0o077
 
 
