@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from prefect import get_client
 
+from corpusmill.deployments.alerts import reporting_lost_runs
 from corpusmill.deployments.pools import CPU_POOL, GPU_POOL, create_pools
 from corpusmill.deployments.recovery import create_automations, requeue_unfinished
 from corpusmill.flows.embedded import own_prefect_environment, prefect_home, using_stack
@@ -44,6 +45,7 @@ def up(prefect_port: int, mlflow_port: int, ready: Callable[[Addresses], object]
         addresses = Addresses(_address(prefect), _address(mlflow) if mlflow else None)
         servers = _start_servers(stack, prefect, mlflow)
         stack.enter_context(using_stack(addresses.prefect))
+        stack.enter_context(reporting_lost_runs())
         with get_client(sync_client=True) as client:
             create_pools(client)
             create_automations(client)

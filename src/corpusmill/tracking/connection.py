@@ -18,7 +18,7 @@ from corpusmill.tracking.refusals import refusal
 from corpusmill.tracking.upgrading import upgrade_schema
 from corpusmill.utils.databases import database_setup_lock
 from corpusmill.utils.environment import home
-from corpusmill.utils.errors import InputError, RunError, require_extra
+from corpusmill.utils.errors import RunError, require_extra
 from corpusmill.utils.loopback import running_stack, stack_server
 from corpusmill.utils.urls import redact
 
@@ -79,44 +79,6 @@ def mlflow_failures() -> Iterator[None]:
             f"MLflow at {mlflow_address()} is not working: {cause}\n"
             "The finished steps are kept. Run again when it is back, and they are published."
         ) from None
-
-
-def check_experiment(name: str) -> str | None:
-    """The experiment's id, if it exists. Raises if it was deleted, which blocks its name."""
-    experiment = connect().get_experiment_by_name(name)
-    if experiment and experiment.lifecycle_stage != "active":
-        raise deleted_experiment(name, experiment.experiment_id)
-    return str(experiment.experiment_id) if experiment else None
-
-
-def deleted_experiment(name: str, identifier: str) -> InputError:
-    return InputError(
-        f"name: The MLflow experiment {name} was deleted. Restore it with `mlflow "
-        f"experiments restore -x {identifier}`, or choose another name."
-    )
-
-
-def experiment_id(name: str) -> str:
-    if found := check_experiment(name):
-        return found
-    # Without a server to choose a place, MLflow would write into the working directory.
-    uses_external_server = (
-        tracking_uri().startswith(("http", "databricks")) and tracking_uri() != _stack_uri()
-    )
-    location = None if uses_external_server else (local_artifacts() / name).as_uri()
-    # Without this tag, MLflow's UI shows the experiment in its view for prompts and traces.
-    tags = {"mlflow.experimentKind": "custom_model_development"}
-    return str(connect().create_experiment(name, location, tags))
-
-
-def mlflow_page(experiment: str, run_id: str) -> str | None:
-    """A run's page. CORPUSMILL_MLFLOW_UI_URL is for browsers that use another address than runs."""
-    address = redact(os.environ.get("CORPUSMILL_MLFLOW_UI_URL") or tracking_uri()).rstrip("/")
-    if not address.startswith("http"):
-        return None
-    # Without the query, the page opens in the view for prompts and traces.
-    run = f"experiments/{experiment_id(experiment)}/runs/{run_id}?workflowType=machine_learning"
-    return f"{address}/#/{run}"
 
 
 def local_database_uri() -> str:
