@@ -200,7 +200,7 @@ def test_only_a_better_model_moves_the_alias_and_labels_are_matched_by_name(mill
         ("Rejected: no clear gain", worse.reason),
     ]
     score = f"accuracy 1, up {1 - accuracy(models, 'fair'):.2g}"
-    assert mill.decisions(3) == [(f"Promoted: {score}", better.reason)]
+    assert mill.decisions(3) == [("Promoted: accuracy 1", better.reason)]
     assert (better.outcome, better.metric) == ("promoted", "accuracy")
     assert better.headline == f"{score}: version 3 is the champion"
     assert equal.headline == "accuracy 1: version 4 is rejected (no clear gain)"
@@ -330,7 +330,7 @@ def test_the_gate_going_back_to_an_older_version_is_no_rollback_even_if_it_crash
     assert mill.champion() == 1
     assert "pinned" not in mill.offer("twin").reason
     assert mill.history()[0][1].startswith("version 2 → version 1, by the gate. Its accuracy")
-    assert mill.decisions(1)[0][0].startswith("Promoted: accuracy 1, up")
+    assert mill.decisions(1)[0][0] == "Promoted: accuracy 1"
 
 
 def test_the_models_page_keeps_a_persons_text_and_follows_a_removed_alias(mill):

@@ -29,7 +29,7 @@ class Verdict(NamedTuple):
     passed: bool
     reason: str
     fault: str = ""
-    """Why it failed, in a few words that hold no text from the data."""
+    """Why it failed, in at most 19 characters that hold no text from the data."""
     change: float | None = None
     """Its score minus the rival's, if the two were compared."""
 
@@ -66,7 +66,7 @@ def judge(
     if floor:
         trivial = floor._replace(name=f"the trivial answer ({floor.name})")
         comparison = _Comparison(objective, metric, results, trivial)
-        verdict = comparison.overall(rules.confidence, 0, "no better than trivial")
+        verdict = comparison.overall(rules.confidence, 0, "not above trivial")
     if not (verdict.passed and rival):
         return verdict
     comparison = _Comparison(objective, metric, results, rival)

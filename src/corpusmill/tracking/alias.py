@@ -128,7 +128,8 @@ class Alias:
             self._registry.record_verdict(number, verdict, reason, move.at)
 
         if move.to and move.by == "by the gate":
-            record(move.to, "Promoted", f": {move.score}", move.reason)
+            without_change = move.score.partition(",")[0]  # MLflow's list would cut it off.
+            record(move.to, "Promoted", f": {without_change}", move.reason)
             return
         present = release_tags.verdict_of(self.holder.verdict) if self.holder else ""
         if move.by is None and present.startswith("Promoted"):

@@ -1,6 +1,6 @@
 """The decisions about a version, which stand above the model card in its description.
 
-The first line is the last verdict, because MLflow's list of versions shows 32 characters of it.
+The first line is the last verdict, because MLflow's list of versions shows 29 characters of it.
 """
 
 import re
