@@ -17,7 +17,7 @@ from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.exceptions import ObjectNotFound
 from pydantic import ValidationError
 
-from corpusmill.deployments import recovery
+from corpusmill.deployments import alerts, recovery
 from corpusmill.deployments.pools import CPU_POOL, GPU_POOL, create_pools
 from corpusmill.flows.gpu import gpu_work
 from corpusmill.flows.mill import mill
@@ -77,6 +77,7 @@ def _prepare(client: SyncPrefectClient, recipe: Recipe, folder: Path) -> dict[st
     _check_storable(form)
     create_pools(client)
     recovery.create_automations(client)
+    alerts.create_alerts(client)
     environment = {
         "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(recovery.HEARTBEAT_SECONDS),
         RECIPE_FOLDER: str(folder.absolute()),

@@ -27,3 +27,4 @@ deployments:
     schedules:  # These count here, not the recipe's `schedule`.
       - cron: "0 3 * * *"
         timezone: UTC
+        slug: nightly  # With a slug, a paused schedule stays paused when it changes.

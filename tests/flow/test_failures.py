@@ -97,7 +97,7 @@ def test_with_mlflow_stopped_in_mid_run_training_ends_and_a_rerun_publishes(
         assert max(point.step for point in client.get_metric_history(run_id, "train_loss")) == 600
         assert client.get_run(run_id).data.metrics["accuracy"] > 0.9
         reports = {file.path for file in client.list_artifacts(run_id, "reports")}
-        assert {"reports/data.html", "reports/worst.json"} <= reports
+        assert {"reports/data.html", "reports/evaluation.html"} <= reports
         champion = client.get_model_version_by_alias("trial", "champion")
         assert (champion.run_id, "rows.csv" in champion.description) == (run_id, True)
 
