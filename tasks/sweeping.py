@@ -6,6 +6,7 @@ from typing import Any
 from corpusmill.evaluation.ranking import RankedModel, rank
 from corpusmill.evaluation.reports import as_table
 from corpusmill.evaluation.results import read_results, scored
+from corpusmill.evaluation.score_table import score_cell
 from corpusmill.recipe.job import Job
 from corpusmill.steps.evaluate import export_config
 from corpusmill.steps.validate import ValidateStep
@@ -63,6 +64,6 @@ def publish_sweep(parent: Publisher, outcome: dict[str, Any]) -> None:
     parent.log_table(as_table(rows), "sweep.json")
     parent.log_curve([(0, {metric: variants[0]["score"]})])
     parent.tag({"command": outcome["command"], "headline": sweep_headline(outcome)})
-    best = f"{variants[0]['score']:.4g} valid {outcome['metric']}"
+    best = f"{score_cell(variants[0]['score'])} valid {outcome['metric']}"
     connect().update_run(parent.run_id, name=f"sweep of {len(variants)}: {best}")
     parent.set_status("FINISHED")

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import uuid
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import pytest
 from flow_runs import FlowRun
@@ -116,19 +116,21 @@ def test_a_retry_with_other_data_leaves_the_failed_run_its_cause(project):
     assert all("max_dropped" in each.data.tags["cause"] for each in run.mlflow_runs())
 
 
-def test_only_runs_that_are_known_to_be_dead_are_closed(project):
+def test_only_runs_that_are_known_to_be_dead_are_closed(project, monkeypatch):
     api = get_current_settings().api
     server = {
         "PREFECT_API_URL": api.url,
         "PREFECT_API_AUTH_STRING": api.auth_string.get_secret_value(),
     }
     with get_client(sync_client=True) as client:
-        long_ago = Running(timestamp=datetime.now(UTC) - timedelta(hours=1))
-        elsewhere = client.create_flow_run(mill, state=long_ago).id
+        elsewhere = client.create_flow_run(mill, state=Running()).id
         client.update_flow_run_labels(elsewhere, {"corpusmill.host": "another machine"})
         unmarked = client.create_flow_run(
-            mill, parameters={"recipe": {"name": project.name}}, state=long_ago
+            mill, parameters={"recipe": {"name": project.name}}, state=Running()
         ).id
+    abandoned.close_for_stack()
+    assert flow_run(unmarked).state_name == "Running"  # It may be about to take its lock.
+    monkeypatch.setattr(abandoned, "_TIME_TO_MARK", timedelta(0))
     with subprocess.Popen(
         [sys.executable, "-P", "-c", WAITING_FLOW],
         env=os.environ | server,

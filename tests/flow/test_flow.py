@@ -236,7 +236,8 @@ def test_a_changed_rate_reruns_only_finetune_and_a_worse_model_stays_out(rerun):
     assert str(connect().get_model_version_by_alias("trial", "champion").version) == "1"
     run = connect().get_run(outcome["mlflow_run_id"])
     assert re.fullmatch(r"v2 0\.\d{3} rejected \(accuracy\)", run.info.run_name)
-    assert run.data.tags["mlflow.source.name"] == "train.learning_rate 0.005 → 1e-07"
+    changed = "data.things.train.path, train.learning_rate 0.005 → 1e-07"  # The files are copies.
+    assert run.data.tags["mlflow.source.name"] == changed
     assert "mlflow.parentRunId" not in run.data.tags
 
 

@@ -56,6 +56,7 @@ def test_a_sweep_ranks_on_validation_rows_and_survives_a_failure(
     client = connect()
     assert not client.search_registered_models()
     parent = client.get_run(outcome["mlflow_run_id"])
+    assert parent.info.run_name == f"sweep of 4: {best['score']:.3f} valid accuracy"
     nested = f"tags.`mlflow.parentRunId` = '{parent.info.run_id}'"
     children = client.search_runs([parent.info.experiment_id], nested)
     assert {
