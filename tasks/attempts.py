@@ -7,7 +7,7 @@ from uuid import UUID
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import ArtifactFilter, FlowFilter, FlowRunFilter, TaskRunFilter
-from prefect.client.schemas.objects import TERMINAL_STATES, FlowRun, StateType
+from prefect.client.schemas.objects import TERMINAL_STATES, FlowRun, State, StateType
 from prefect.states import Crashed
 
 logger = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ def close_attempt(client: SyncPrefectClient, flow_run_id: UUID) -> None:
     for task in client.read_task_runs(flow_run_filter=run, task_run_filter=_UNFINISHED):
         # A task run that stands for a sub-run follows that run, which may still be going on.
         if not (task.state and task.state.state_details.child_flow_run_id):
-            ended = Crashed(message="Its flow run was stopped before this task ended.")
+            ended: State = Crashed(message="Its flow run was stopped before this task ended.")
             client.set_task_run_state(task.id, ended, force=True)
     bars = ArtifactFilter.model_validate(
         {"flow_run_id": {"any_": [flow_run_id]}, "type": {"any_": ["progress"]}}

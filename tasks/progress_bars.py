@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import cast
 from uuid import UUID
 
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
@@ -32,7 +33,7 @@ def progress_bar(label: str, total: int | None) -> Iterator[progress.Update]:
             if bar := _bars.get(label):
                 update_progress_artifact(bar, percent, f"{heading} {remark}")
             else:
-                _bars[label] = create_progress_artifact(percent, description=heading)
+                _bars[label] = cast(UUID, create_progress_artifact(percent, description=heading))
         last_update = time.monotonic()
 
     with progress.log_lines(label, total) as log:
