@@ -237,7 +237,8 @@ def test_a_changed_rate_reruns_only_finetune_and_a_worse_model_stays_out(rerun):
     run = connect().get_run(outcome["mlflow_run_id"])
     assert re.fullmatch(r"v2 0\.\d{3} rejected \(accuracy\)", run.info.run_name)
     changed = "data.things.train.path, train.learning_rate 0.005 → 1e-07"  # The files are copies.
-    assert run.data.tags["mlflow.source.name"] == changed
+    assert run.data.tags["changed"] == changed
+    assert run.data.tags["mlflow.source.name"] == "path, learning_rate 0.005 → 1e-07"
     assert "mlflow.parentRunId" not in run.data.tags
 
 

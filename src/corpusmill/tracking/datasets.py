@@ -34,7 +34,7 @@ def _dataset(job: Job, data: Artifact, split: str, rows: int) -> Dataset:
         str(file)  # This is its name without secrets.
         for splits in job.parts.values()
         # A corpus without files for a split has its rows held out from the train files.
-        for source in splits.get(split) or splits.get("train", ())
+        for source in splits.get(split, []) or splits.get("train", [])
         for file in source.files
     ]
     first = files[0]

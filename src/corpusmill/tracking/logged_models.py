@@ -100,8 +100,9 @@ def link(name: str, version: Version) -> LoggedModel | None:
         return None
     if _LINKED not in model.tags:
         if run := _active_run(model):
-            outputs = client.get_run(run.info.run_id).outputs.model_outputs
-            if model.model_id not in [output.model_id for output in outputs]:
+            outputs = client.get_run(run.info.run_id).outputs
+            made = outputs.model_outputs if outputs else []
+            if model.model_id not in [output.model_id for output in made]:
                 client.log_outputs(run.info.run_id, [LoggedModelOutput(model.model_id, 0)])
         versions = json.dumps([{"name": name, "version": str(version.number)}])
         client.set_logged_model_tags(
@@ -113,7 +114,8 @@ def link(name: str, version: Version) -> LoggedModel | None:
 def log_use(run_id: str, model: LoggedModel, scores: Mapping[str, float]) -> None:
     """Record that a run has scored a model, which an earlier run may have made."""
     run = connect().get_run(run_id)
-    inputs = [each.model_id for each in run.inputs.model_inputs or ()]
+    used = run.inputs.model_inputs if run.inputs else []
+    inputs = [each.model_id for each in used or ()]
     if run_id != model.source_run_id and model.model_id not in inputs:
         connect().log_inputs(run_id, models=[LoggedModelInput(model.model_id)])
     _log_scores(run, model, scores)
@@ -147,7 +149,7 @@ def _log_scores(run: Run, model: LoggedModel, scores: Mapping[str, float]) -> No
     """Give the model the run's scores, once for each test set."""
     tested = (
         each.dataset
-        for each in run.inputs.dataset_inputs
+        for each in (run.inputs.dataset_inputs if run.inputs else [])
         if any(tag.value == TEST_CONTEXT for tag in each.tags)
     )
     dataset = next(tested, None)

@@ -157,8 +157,10 @@ class Publisher:
         changes = earlier_runs.changes(run)
         if changes is not None:
             self.tag({run_page.CHANGED: ", ".join(changes) or "same data and settings"})
-        # Source is the only default column of MLflow's table that takes free text.
-        source = "first run" if changes is None else ", ".join(changes) or "no change"
+        # Source is the only default column of MLflow's table that takes free text. It is narrow,
+        # so a setting is named without its section.
+        short = ", ".join(re.sub(r"^\S*\.", "", change) for change in changes or ())
+        source = "first run" if changes is None else short or "no change"
         self.tag({MLFLOW_SOURCE_NAME: source})
         if cached_step and (first := earlier_runs.repeated_run(run, _key(f"digest.{cached_step}"))):
             self.tag({MLFLOW_PARENT_RUN_ID: first})

@@ -57,7 +57,7 @@ def _name(run: Run, status: str, cause: str) -> str:
     if "version" in tags:
         events = [tags.get("outcome"), None if status == "FINISHED" else ending]
         version, outcome = f"v{tags['version']}", ", then ".join(filter(None, events))
-        if (score := run.data.metrics.get(tags.get("metric"))) is None:
+        if (score := run.data.metrics.get(tags.get("metric", ""))) is None:
             return f"{version} {outcome}"
         return f"{version} {score_cell(score)} {outcome} ({tags['metric']})"
     if status == "FAILED":
