@@ -1,6 +1,5 @@
 """What is scored and what goes live, with small real models and a real MLflow."""
 
-import json
 import random
 import shutil
 from types import SimpleNamespace
@@ -17,6 +16,7 @@ from corpusmill.data.hashing import row_hashes
 from corpusmill.steps import finetune
 from corpusmill.steps.order import cached_steps
 from corpusmill.steps.register import register, rival_step
+from corpusmill.steps.reports import evaluation_reports
 from corpusmill.tracking.connection import connect
 from corpusmill.tracking.experiments import experiment_id
 
@@ -54,7 +54,7 @@ def run(request):
             reason=verdict.reason,
             scores=done["evaluate"].read_json("metrics.json"),
             rival=rival_scores,
-            evaluated=done["evaluate"],
+            reports=lambda: evaluation_reports(job, done),
             export=done["finetune"].folder / "model",
         )
 
@@ -230,7 +230,7 @@ def test_a_model_scored_on_its_own_training_rows_stays_out(run, classifier):
 def test_every_class_is_listed_whether_tested_or_predicted_or_not(run, classifier):
     test = [row for row in TEST if row[1] != "tool"] + [("my new red", "colour")]
     outcome = run(classifier(test=test))
-    table = json.loads((outcome.evaluated.folder / "reports/classes.json").read_text())
+    table = outcome.reports().read_json("reports/classes.json")
     assert sorted(row[0] for row in table["data"]) == ["animal", "colour", "fruit", "tool"]
     notes = {row[0]: row[table["columns"].index("note")] for row in table["data"]}
     assert (notes["tool"], notes["colour"]) == ("never tested", "never predicted")

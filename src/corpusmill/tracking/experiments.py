@@ -102,11 +102,13 @@ def _create(name: str) -> Experiment:
     from mlflow.exceptions import MlflowException
 
     try:
-        connect().create_experiment(name, _artifact_location(name, None), _TAGS)
+        identifier = connect().create_experiment(name, _artifact_location(name, None), _TAGS)
     except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":  # Another run may have been quicker.
-            raise
-    return connect().get_experiment_by_name(name)
+        # Another run may have been quicker.
+        if error.error_code == "RESOURCE_ALREADY_EXISTS" and (found := find_experiment(name)):
+            return found
+        raise
+    return connect().get_experiment(identifier)
 
 
 def _artifact_location(name: str, experiment: Experiment | None) -> str | None:
