@@ -75,7 +75,8 @@ def create_alerts(client: SyncPrefectClient) -> None:
         return
     headers = SecretDict({"Content-Type": "application/json"})
     webhook = Webhook(url=SecretStr(url), headers=headers)
-    block = webhook.save("corpusmill", overwrite=True, _sync=True)
+    block = webhook.save("corpusmill", overwrite=True)
+    assert isinstance(block, UUID)  # Only in async code would it be a coroutine.
     for automation in _automations(block):
         if not client.read_automations_by_name(automation.name):
             client.create_automation(automation)

@@ -16,7 +16,7 @@ from prefect import get_client
 from corpusmill.deployments.alerts import reporting_lost_runs
 from corpusmill.deployments.pools import CPU_POOL, GPU_POOL, create_pools
 from corpusmill.deployments.recovery import create_automations, requeue_unfinished
-from corpusmill.flows.embedded import own_prefect_environment, prefect_home, using_stack
+from corpusmill.flows.embedded import own_prefect_environment, prefect_home, ui_of, using_stack
 from corpusmill.flows.services import Service
 from corpusmill.tasks.abandoned import close_for_stack
 from corpusmill.utils.databases import database_setup_lock
@@ -137,6 +137,7 @@ def _workers(addresses: Addresses) -> list[Service]:
         settings = {
             "PREFECT_API_URL": f"{addresses.prefect}/api",
             "PREFECT_API_AUTH_STRING": stack_login().auth_string,
+            "PREFECT_UI_URL": ui_of(addresses.prefect),
             "PREFECT_WORKER_QUERY_SECONDS": "3",
             "PREFECT_WORKER_PREFETCH_SECONDS": "3",
         }

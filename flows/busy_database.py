@@ -15,7 +15,8 @@ _RETRY_DELAYS = (0.05, 0.1, 0.2, 0.5, 1, 1, 2, 2, 4)
 def retry_when_busy(app: ASGIApp) -> ASGIApp:
     async def retrying(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await app(scope, receive, send)
+            await app(scope, receive, send)
+            return
         request = [await receive()]
         while request[-1].get("more_body"):
             request.append(await receive())

@@ -61,9 +61,14 @@ def prefect_server(*, meanwhile: Callable[[], object] = lambda: None) -> Iterato
         yield
 
 
+def ui_of(address: str) -> str:
+    """Where links to `up`'s Prefect lead. Without this path they would open its old pages."""
+    return f"{address}/v2"
+
+
 def using_stack(address: str, ui_url: str | None = None) -> AbstractContextManager[None]:
     """Send the Prefect calls inside this block to `up`'s server, with its password."""
-    settings = {"api.auth_string": stack_login().auth_string, "ui_url": ui_url or address}
+    settings = {"api.auth_string": stack_login().auth_string, "ui_url": ui_url or ui_of(address)}
     return _using_server(f"{address}/api", settings)
 
 

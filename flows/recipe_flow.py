@@ -67,7 +67,7 @@ def recipe_flow(function: Callable[..., Finished]) -> RecipeFlow:
         validate_parameters=False,
         persist_result=False,
         on_failure=[report_failure],
-        on_crashed=[close_tasks, report_failure, publish_crash],
+        on_crashed=[close_tasks, publish_crash, report_failure],
     )
 
 

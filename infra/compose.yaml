@@ -30,7 +30,7 @@ x-worker: &worker
     MLFLOW_TRACKING_PASSWORD: ${MLFLOW_PASSWORD:?run infra/write-env.sh}
     PREFECT_API_URL: http://prefect:4200/api
     PREFECT_API_AUTH_STRING: admin:${PREFECT_PASSWORD:?run infra/write-env.sh}
-    PREFECT_UI_URL: http://127.0.0.1:${PREFECT_PORT:-4200}
+    PREFECT_UI_URL: http://127.0.0.1:${PREFECT_PORT:-4200}/v2
   volumes:
     - {type: bind, source: "${RECIPES:?run infra/write-env.sh}", target: /recipes, read_only: true}
     - worker-cache:/home/mill

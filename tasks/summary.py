@@ -21,7 +21,7 @@ from corpusmill.tasks.execution import artifacts_of, cause_of
 
 logger = logging.getLogger(__name__)
 
-_CARD_WIDTH = 46
+_CARD_WIDTH = 38
 _MAX_CARD_LENGTH = 600
 _MAX_FILES = 20
 

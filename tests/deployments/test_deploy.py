@@ -83,7 +83,7 @@ def test_a_schedule_trains_on_the_gpu_pool_and_only_when_the_data_is_new(
         if run.data.tags["prefect.flow_run_id"] == first["id"]
     ]
     assert tracked.data.tags["state.finetune"] == "computed"
-    assert tracked.data.tags["prefect.url"] == f"{prefect.url}/runs/flow-run/{first['id']}"
+    assert tracked.data.tags["prefect.url"] == f"{prefect.url}/v2/runs/flow-run/{first['id']}"
     (link,) = [each for each in prefect.artifacts(first) if each["key"] == "nightly-summary"]
     page = f"{stack.mlflow_url}/#/experiments/{tracked.info.experiment_id}/runs/"
     assert page + tracked.info.run_id in link["description"]

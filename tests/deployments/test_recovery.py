@@ -1,6 +1,9 @@
 """Killing and cancelling deployed runs. Nothing here restarts anything: the stack does."""
 
+import sqlite3
+import threading
 import time
+from contextlib import closing
 
 from local_stack import FINAL, alive
 from workshop import classifier_recipe, job_of, wait_for
@@ -112,7 +115,7 @@ def test_a_killed_trainer_gpu_flow_and_parent_flow(stack, held_recipe):
     assert stack.prefect.fresh(victim.run)["run_count"] == 2
 
 
-def test_workers_killed_with_their_children(stack, held_recipe):
+def test_workers_killed_with_their_children(stack, webhook, held_recipe):
     victim = Victim(stack, held_recipe("killed-workers", seed=1))
     victim.held_trainer()
     workers = stack.processes("corpusmill.deployments.worker")
@@ -125,6 +128,16 @@ def test_workers_killed_with_their_children(stack, held_recipe):
     assert history.index("Crashed") < history.index("Resubmitted")
     lost, _ = victim.gpu_runs()
     assert (lost["state_name"], lost["state"]["message"]) == ("Crashed", "Its heartbeats stopped.")
+
+    def crashes():
+        found = [each for each in webhook.about(victim.name) if each["event"] == "crashed"]
+        return len(found) >= 2 and {each["text"]: each["reason"] for each in found}
+
+    pages = f"{stack.prefect.url}/v2/runs/flow-run"
+    assert wait_for(crashes, "the webhook", 60) == {
+        f"killed-workers: The run crashed. {pages}/{victim.run['id']}": "Its heartbeats stopped.",
+        f"killed-workers: The GPU run crashed. {pages}/{lost['id']}": "Its heartbeats stopped.",
+    }
 
 
 def test_cancelling_the_parent_stops_the_gpu_work(stack, tmp_path, tiny_bert):
@@ -143,7 +156,7 @@ def test_cancelling_the_parent_stops_the_gpu_work(stack, tmp_path, tiny_bert):
     assert list(stack.home.glob("store/checkpoints/*/step-*"))
 
 
-def test_a_run_that_keeps_crashing_is_given_up(stack, tmp_path):
+def test_a_run_that_keeps_crashing_is_given_up(stack, webhook, tmp_path):
     stack.corpusmill("deploy", classifier_recipe(tmp_path, name="hopeless"))
     prefect = stack.prefect
     path = f"/deployments/{prefect.deployment('hopeless')['id']}/create_flow_run"
@@ -154,3 +167,20 @@ def test_a_run_that_keeps_crashing_is_given_up(stack, tmp_path):
         for state in ("RUNNING", "CRASHED"):
             prefect.post(f"/flow_runs/{run['id']}/set_state", state={"type": state})
     assert prefect.finished(run)["state"]["message"] == "It crashed too many times."
+    (message,) = wait_for(lambda: webhook.about("hopeless"), "the webhook", 60)
+    assert (message["event"], message["reason"]) == ("failed", "It crashed too many times.")
+
+
+def test_a_request_that_meets_a_busy_database_is_repeated(stack, tmp_path):
+    """Prefect's pages send a request once, so it must succeed as if from one of them."""
+    stack.corpusmill("deploy", classifier_recipe(tmp_path, name="busy"))
+    path = f"/deployments/{stack.prefect.deployment('busy')['id']}/create_flow_run"
+    file = stack.home / "prefect" / "prefect.db"
+    with closing(sqlite3.connect(file, timeout=60, check_same_thread=False)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        release = threading.Timer(2, database.rollback)
+        release.start()
+        answer = stack.prefect.http.post(path, json={"state": {"type": "CANCELLED"}})
+        release.join()
+    assert answer.status_code == 201, answer.text
+    assert len(stack.prefect.runs("busy")) == 1
