@@ -56,7 +56,7 @@ def recipe_flow(function: Callable[..., Finished]) -> RecipeFlow:
             raise
         summary.show_outcome(finished.job, finished.outcome)
         if finished.outcome["version"]:
-            add_headline(name, finished.outcome["headline"])
+            add_headline(finished.outcome["headline"])
         return finished
 
     return RecipeFlow(

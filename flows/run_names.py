@@ -7,8 +7,6 @@ from typing import Any
 from prefect import get_client
 from prefect.context import FlowRunContext
 
-# The names that Prefect makes up, such as brave-otter, and Sleek-lorem in its form.
-_TWO_WORDS = re.compile(r"[A-Za-z]+-[a-z]+")
 _BEFORE_HEADLINE = " · "
 
 
@@ -28,21 +26,18 @@ def run_name(origin: str = "from Python") -> str:
         return f"{recipe} {origin}"
     if run.run_count:
         return run.name.partition(_BEFORE_HEADLINE)[0]
-    if not _TWO_WORDS.fullmatch(run.name):
-        return run.name  # A person has typed it.
     if run.auto_scheduled:
         return f"{recipe} on schedule"
     if run.created_by and run.created_by.type == "AUTOMATION":
         return f"{recipe} by an automation"
-    # The two words are kept, because a person may have typed them.
+    # Prefect makes a name up, unless a person has typed one, so it is kept.
     return f"{recipe} {'from another flow' if run.parent_task_run_id else 'by hand'} ({run.name})"
 
 
-def add_headline(recipe: str, headline: str) -> None:
+def add_headline(headline: str) -> None:
     """Prefect's list of runs shows no state message, so the name gets the outcome too."""
     context = FlowRunContext.get()
     assert context and context.flow_run
     run = context.flow_run
-    if run.name.startswith(f"{recipe} "):  # Any other name is a person's, and stays as it is.
-        with get_client(sync_client=True) as client:
-            client.set_flow_run_name(run.id, f"{run.name}{_BEFORE_HEADLINE}{headline}")
+    with get_client(sync_client=True) as client:
+        client.set_flow_run_name(run.id, f"{run.name}{_BEFORE_HEADLINE}{headline}")

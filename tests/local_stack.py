@@ -24,6 +24,15 @@ def alive(processes):
     return found
 
 
+def kill_with_children(process):
+    doomed = [process, *process.children(recursive=True)] if alive([process]) else []
+    for each in doomed:
+        with suppress(psutil.NoSuchProcess):
+            each.kill()
+    process.wait()
+    wait_for(lambda: not alive(doomed), "killed processes to end")
+
+
 def listening_addresses(processes):
     """The IP addresses on which any of the processes accepts connections."""
     found = set()

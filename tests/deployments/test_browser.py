@@ -1,6 +1,6 @@
 """The morning after five runs, on Prefect's and MLflow's pages.
 
-The pictures of docs/scheduling.md are left in the folder `pictures` of pytest's temporary folder.
+The pictures for the docs are left in the folder `pictures` of pytest's temporary folder.
 """
 
 import re
@@ -50,7 +50,7 @@ def pictures(tmp_path_factory):
     return tmp_path_factory.mktemp("pictures", numbered=False)
 
 
-def start_from_the_form(page, stack, screenshot=None):
+def start_from_the_form(page, stack, screenshot):
     """Start a run with another learning rate than the deployment's, and wait for its end."""
     earlier = len(stack.prefect.runs("tickets"))
     page.goto(stack.prefect.url)
@@ -78,8 +78,9 @@ def kill_while_it_trains(stack, recipe):
 
     def is_training():
         assert process.poll() is None
-        newest = stack.mlflow_runs("tickets")[0]
-        return newest.info.status == "RUNNING" and "train_loss" in newest.data.metrics
+        running = {"name": {"any_": ["finetune"]}, "state": {"type": {"any_": ["RUNNING"]}}}
+        unfinished = {"state": {"type": {"any_": ["RUNNING"]}}}
+        return stack.prefect.post("/task_runs/filter", task_runs=running, flow_runs=unfinished)
 
     try:
         wait_for(is_training, "training")
@@ -212,7 +213,7 @@ def test_the_summary_has_the_scores_and_the_change_in_the_data(page, runs, pictu
     for column in ("trivial", "champion", "new", "95% interval"):
         expect(page.get_by_role("columnheader", name=column, exact=True)).to_be_visible()
     expect(page.get_by_role("row", name="rows.csv")).to_contain_text(re.compile(r"600\s*700"))
-    area = {"x": 256, "y": title.bounding_box()["y"] - 16, "width": 690, "height": 900}
+    area = {"x": 256, "y": title.bounding_box()["y"] - 16, "width": 640, "height": 940}
     page.screenshot(path=pictures / "scheduling-summary.png", clip=area)
 
 
@@ -234,7 +235,6 @@ def test_mlflows_table_names_runs_by_outcome_and_folds_the_unchanged(
     for outcome in ("promoted", "rejected"):
         expect(page.get_by_role("link", name=re.compile(OUTCOMES[outcome][1]))).to_be_visible()
     expect(page.get_by_role("columnheader", name="accuracy").first).to_be_visible()
-    page.screenshot(path=pictures / "models.png")
 
 
 @pytest.mark.parametrize("outcome", OUTCOMES)
@@ -268,10 +268,10 @@ def test_an_mlflow_run_has_its_curves_and_both_reports(mlflow_page, stack, runs,
     page.get_by_text("evaluation.html").click()
     expect(report.get_by_text("Rejected").first).to_be_visible()
     expect(report.get_by_text(re.compile(r"rows\.csv\W+line \d+")).first).to_be_visible()
-    page.screenshot(path=pictures / "evaluation.png")
+    page.locator("iframe").first.screenshot(path=pictures / "evaluation-page.png")
 
 
-def test_the_registry_has_the_verdicts_and_the_history(mlflow_page, stack, runs, pictures):
+def test_the_registry_has_the_verdicts_and_the_history(mlflow_page, stack, runs):
     page = mlflow_page
     page.set_viewport_size({"width": 1400, "height": 1200})
     open_in_mlflow(page, stack, "models/tickets")
@@ -280,6 +280,5 @@ def test_the_registry_has_the_verdicts_and_the_history(mlflow_page, stack, runs,
     expect(first).to_contain_text("Promoted")
     expect(second).to_contain_text("Rejected")
     expect(page.get_by_text("none → version 1, by the gate")).to_be_visible()
-    page.screenshot(path=pictures / "registry.png")
     champion = stack.mlflow.get_model_version_by_alias("tickets", "champion")
     assert champion.run_id == runs["promoted"].mlflow.info.run_id

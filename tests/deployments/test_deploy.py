@@ -175,7 +175,7 @@ def test_prefect_deploy_works_and_an_error_in_the_form_is_named(stack, webhook, 
     path = f"/deployments/{deployment['id']}/create_flow_run"
     run = stack.prefect.post(path, name="my first try", parameters={"recipe": form})
     run = stack.prefect.finished(run)
-    assert run["name"] == "my first try"
+    assert run["name"] == "by-yaml by hand (my first try)"
     assert run["state"]["message"].startswith("The recipe has 1 error:")
     wait_for(lambda: "Finished in state Failed" in stack.prefect.log(run), "the log")
     for log in (stack.prefect.log(run), (stack.home / "logs/cpu-worker.log").read_text()):

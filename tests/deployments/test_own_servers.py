@@ -12,9 +12,9 @@ from types import SimpleNamespace
 import httpx
 import psutil
 import pytest
-from local_stack import Prefect, alive
+from local_stack import Prefect, alive, kill_with_children
 from mlflow_serving import free_port, mlflow_serving
-from scaling.test_workers import kill_with_children
+from webhook_receiver import webhook_receiver
 from workshop import classifier_recipe, corpusmill, job_of, wait_for
 
 from corpusmill import InputError
@@ -112,6 +112,7 @@ def test_a_deployment_trains_a_champion_that_another_machine_can_use(
                 *("worker", "start", "--pool", pool, "--install-policy", "never"),
                 CORPUSMILL_STORE=str(tmp_path / "store"),
                 PREFECT_WORKER_QUERY_SECONDS="2",
+                PREFECT_WORKER_HEARTBEAT_SECONDS="3",
                 CUDA_VISIBLE_DEVICES="",
             )
         run = servers.prefect.completed(run)
@@ -166,3 +167,39 @@ def test_a_registry_server_that_would_refuse_the_files_is_found_out_early(
     experiment_id("apart")
     with pytest.raises(InputError, match="does not have this experiment's runs"):
         check_experiment("apart")
+
+
+def test_the_server_reports_a_lost_run_and_a_pool_without_a_worker(servers, tmp_path, monkeypatch):
+    prefect = servers.prefect
+    monkeypatch.setenv("PREFECT_API_URL", f"{prefect.url}/api")
+    monkeypatch.setenv("PREFECT_API_AUTH_STRING", f"admin:{PASSWORD}")
+    with webhook_receiver() as webhook:
+        monkeypatch.setenv("CORPUSMILL_WEBHOOK", webhook.url)
+        deployed = corpusmill("deploy", classifier_recipe(tmp_path, name="lost"))
+        assert deployed.returncode == 0, deployed.stderr
+        assert "hunter2" not in json.dumps(prefect.post("/automations/filter"))
+
+        def lose_a_gpu_run():
+            """Repeated, because a new automation takes effect only after some seconds."""
+            path = f"/deployments/{prefect.deployment('lost', 'corpusmill-gpu')['id']}"
+            run = prefect.post(
+                f"{path}/create_flow_run", state={"type": "PENDING"}, enforce_parameter_schema=False
+            )
+            crashed = {"type": "CRASHED", "message": "Its heartbeats stopped."}
+            prefect.post(f"/flow_runs/{run['id']}/set_state", state=crashed)
+            return webhook.about("lost")
+
+        message = wait_for(lose_a_gpu_run, "the lost run", 120)[0]
+        assert message["prefect_url"].startswith(f"{prefect.url}/runs/flow-run/")
+        assert message["text"] == f"lost: The GPU run crashed. {message['prefect_url']}"
+        assert (message["event"], message["reason"]) == ("crashed", "Its heartbeats stopped.")
+
+        # One heartbeat, and no other. The workers of an earlier test have vanished too.
+        worker = {"name": "vanishing", "heartbeat_interval_seconds": 1}
+        prefect.post(f"/work_pools/{GPU_POOL}/workers/heartbeat", **worker)
+        expected = ("no_worker", f"corpusmill: The pool {GPU_POOL} has no worker.")
+        wait_for(
+            lambda: expected in [(each["event"], each["text"]) for each in webhook.about(None)],
+            "the pool",
+            180,
+        )

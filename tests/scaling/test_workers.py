@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
-from local_stack import Prefect, alive
+from local_stack import Prefect, alive, kill_with_children
 from mlflow import MlflowClient
 from scaling.servers import free_ports, postgres
 from workshop import classifier_recipe, job_of, wait_for
@@ -95,15 +95,6 @@ class Site:
         with closing(psycopg2.connect(f"postgresql://{self.database}/{database}")) as connection:
             (cursor := connection.cursor()).execute(f"SELECT count(*) FROM {table}")
             return cursor.fetchone()[0]
-
-
-def kill_with_children(process):
-    doomed = [process, *process.children(recursive=True)] if alive([process]) else []
-    for each in doomed:
-        with suppress(psutil.NoSuchProcess):
-            each.kill()
-    process.wait()
-    wait_for(lambda: not alive(doomed), "killed processes to end")
 
 
 @pytest.fixture
