@@ -3,7 +3,7 @@
     python tests/promises/keep_samples.py NAME
 
 Run it once when a stored format gets a new version. A file in samples/ is never written again.
-The JSON samples beside the archives are copies of an alias's tag and of a deployment's fields.
+The JSON samples beside the archives are copies of an alias's tag, a login and a deployment.
 """
 
 import json

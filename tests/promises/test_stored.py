@@ -28,6 +28,7 @@ from corpusmill.tracking.connection import connect, registry_uri, tracking_uri
 from corpusmill.tracking.experiments import experiment_id
 from corpusmill.training import checkpoints
 from corpusmill.utils.errors import RunError
+from corpusmill.utils.login import stack_login
 
 SAMPLES = Path(__file__).with_name("samples")
 ARCHIVES = sorted(SAMPLES.glob("*.tar.xz"))
@@ -149,6 +150,12 @@ def test_an_alias_keeps_its_pin_and_its_withdrawn_models(file, registered):
     assert "no longer pinned" in process.stdout, process.stderr
     today = json.loads(client.get_registered_model("things").tags[tag])
     assert today["withdrawn"] == json.loads(file.read_text())["withdrawn"]
+
+
+@pytest.mark.parametrize("file", sorted(SAMPLES.glob("login-*")), ids=lambda file: file.stem)
+def test_a_home_keeps_its_password(file, private_home):
+    shutil.copy(file, private_home / "login.json")
+    assert stack_login().auth_string == "admin:not-a-real-password"
 
 
 @pytest.mark.parametrize("file", sorted(SAMPLES.glob("deployment-*")), ids=lambda file: file.stem)
