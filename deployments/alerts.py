@@ -4,13 +4,13 @@
 because no process of ours may be left there.
 """
 
+import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
 from datetime import UTC, datetime, timedelta
 from string import Template
-from urllib.parse import urlsplit
 from uuid import UUID
 
 from prefect import get_client
@@ -25,9 +25,12 @@ from pydantic import SecretStr
 
 from corpusmill.deployments.pools import CPU_POOL, GPU_POOL
 from corpusmill.deployments.recovery import GPU_TAG, LOST_RUN_MESSAGES, RECIPE_TAG
+from corpusmill.flows.embedded import in_own_server
 from corpusmill.tasks.webhook import FORMAT, notify, webhook_url
 from corpusmill.utils.errors import RunError
-from corpusmill.utils.loopback import running_stack
+from corpusmill.utils.loopback import stack_server
+
+logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 10
 # The server stores events in batches, so one can appear later than a newer one.
@@ -70,13 +73,14 @@ def reporting_lost_runs() -> Iterator[None]:
 
 def create_alerts(client: SyncPrefectClient) -> None:
     """Make a server other than `up`'s call the webhook. Existing automations keep their edits."""
-    url, stack = webhook_url(), running_stack()
-    if not url or (stack and client.api_url.port == urlsplit(stack.prefect).port):
+    url = webhook_url()
+    if not url or in_own_server.get() or stack_server(str(client.api_url)):
         return
     headers = SecretDict({"Content-Type": "application/json"})
     webhook = Webhook(url=SecretStr(url), headers=headers)
     block = webhook.save("corpusmill", overwrite=True)
     assert isinstance(block, UUID)  # Only in async code would it be a coroutine.
+    logger.warning("This server now reports every recipe's lost runs to your CORPUSMILL_WEBHOOK.")
     for automation in _automations(block):
         if not client.read_automations_by_name(automation.name):
             client.create_automation(automation)

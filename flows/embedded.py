@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,9 @@ from corpusmill.utils.loopback import HOST, no_proxy, running_stack, stack_serve
 logger = logging.getLogger(__name__)
 
 _SECONDS_TO_RECORD = 60
+
+in_own_server: ContextVar[bool] = ContextVar("in_own_server", default=False)
+"""Whether Prefect calls go to this home's database, through `up` or an embedded server."""
 
 
 def prefect_home() -> Path:
@@ -79,10 +83,12 @@ def _using_server(api_url: str, settings: dict[Any, Any]) -> Iterator[None]:
 
     before = os.environ.get("no_proxy")
     os.environ.update(no_proxy())
+    token = in_own_server.set(True)
     try:
         with temporary_settings({"api.url": api_url, **settings}):
             yield
     finally:
+        in_own_server.reset(token)
         del os.environ["no_proxy"]
         if before is not None:
             os.environ["no_proxy"] = before

@@ -9,7 +9,8 @@ from prefect.states import Completed, Failed
 
 from corpusmill.tasks.abandoned import close_abandoned
 from corpusmill.tasks.attempts import begin_attempt
-from corpusmill.tasks.execution import cause_of
+from corpusmill.tasks.endings import label_with_mlflow
+from corpusmill.tasks.execution import cause_of, never_failing
 from corpusmill.tasks.failure_log import log_failure
 from corpusmill.tasks.liveness import mark_alive
 
@@ -31,7 +32,9 @@ def with_final_message(
             try:
                 if (context := FlowRunContext.get()) and context.flow_run:
                     mark_alive()
-                    begin_attempt(context.flow_run)
+                    label_with_mlflow(context.flow_run)
+                    with never_failing("close earlier attempts"):
+                        begin_attempt(context.flow_run)
                     close_abandoned()
                 result = function(*args, **kwargs)
             except Exception as error:

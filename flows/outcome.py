@@ -16,6 +16,7 @@ from corpusmill.store import Artifact
 from corpusmill.tasks.endings import ending_by
 from corpusmill.tasks.execution import Ref, artifacts_of, recording_steps
 from corpusmill.tasks.links import open_run
+from corpusmill.tracking.reachability import check_reachable
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ def run_and_publish(job: Job, run_steps: Callable[[], None]) -> Finished:
             status, cause, _ = ending_by(error)
             # The reports help to find the cause, but an MLflow error must not hide it.
             with suppress(Exception):
+                check_reachable()
                 tasks.publish.fn(job, list(steps.values()), status, cause)
             raise
     finished = list(steps.values())

@@ -13,11 +13,12 @@ from prefect.client.schemas.objects import FlowRun, State
 
 from corpusmill.flows.final_state import with_final_message
 from corpusmill.flows.outcome import Finished
-from corpusmill.flows.run_names import add_headline, recipe_name, run_name
+from corpusmill.flows.run_names import add_headline, run_name
 from corpusmill.recipe import Recipe, parse_recipe
 from corpusmill.tasks import summary
 from corpusmill.tasks.attempts import close_attempt
 from corpusmill.tasks.endings import publish_ending, publish_failure
+from corpusmill.tasks.links import recipe_name
 from corpusmill.tasks.webhook import notify
 from corpusmill.utils.urls import redact_json
 

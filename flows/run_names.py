@@ -1,20 +1,12 @@
 """A run's name, which says its recipe, what started it and, at the end, its outcome."""
 
-import re
-from collections.abc import Mapping
-from typing import Any
-
 from prefect import get_client
 from prefect.context import FlowRunContext
 
+from corpusmill.tasks.execution import never_failing
+from corpusmill.tasks.links import recipe_name
+
 _BEFORE_HEADLINE = " · "
-
-
-def recipe_name(parameters: Mapping[str, Any]) -> str:
-    """The name of a run's recipe, made safe to show, as it may not have passed validation."""
-    recipe = parameters.get("recipe")
-    name = recipe.get("name") if isinstance(recipe, Mapping) else getattr(recipe, "name", None)
-    return re.sub(r"[^\w.-]", "_", str(name or "unnamed"))[:100]
 
 
 def run_name(origin: str = "from Python") -> str:
@@ -39,5 +31,5 @@ def add_headline(headline: str) -> None:
     context = FlowRunContext.get()
     assert context and context.flow_run
     run = context.flow_run
-    with get_client(sync_client=True) as client:
+    with never_failing("rename the run"), get_client(sync_client=True) as client:
         client.set_flow_run_name(run.id, f"{run.name}{_BEFORE_HEADLINE}{headline}")

@@ -5,8 +5,7 @@ that its worker needs is down. An MLflow run is closed only if its flow run is d
 """
 
 import logging
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import UUID
@@ -20,11 +19,19 @@ from prefect.states import Cancelled, Crashed, Scheduled
 
 from corpusmill.tasks import liveness
 from corpusmill.tasks.attempts import close_attempt
-from corpusmill.tasks.endings import PUBLISHED_LABEL, ending_of, experiment_lock, publish_ending
-from corpusmill.tasks.execution import cause_of
-from corpusmill.tasks.links import prefect_page
+from corpusmill.tasks.endings import (
+    PUBLISHED_LABEL,
+    belongs_in_our_mlflow,
+    ending_of,
+    experiment_lock,
+    publish_ending,
+)
+from corpusmill.tasks.execution import never_failing
+from corpusmill.tasks.links import prefect_page, recipe_name
+from corpusmill.tasks.webhook import notify
 from corpusmill.tracking import run_page, runs, unfinished_runs
 from corpusmill.tracking.connection import connect
+from corpusmill.tracking.reachability import check_reachable
 from corpusmill.utils.loopback import running_stack
 
 logger = logging.getLogger(__name__)
@@ -36,7 +43,8 @@ _KILLED = (
     "Its process was killed, or lost its connection to Prefect. The work so far is kept, and the "
     "same command goes on from there."
 )
-_OUR_FLOWS = FlowFilter.model_validate({"name": {"any_": ["corpusmill", "corpusmill-sweep"]}})
+_TRACKED_FLOWS = FlowFilter.model_validate({"name": {"any_": ["corpusmill", "corpusmill-sweep"]}})
+_WORK = "close earlier runs"
 _PAGE_SIZE = 200
 _TIME_TO_MARK = timedelta(minutes=10)
 _TIME_TO_PUBLISH = timedelta(days=30)
@@ -44,18 +52,20 @@ _TIME_TO_PUBLISH = timedelta(days=30)
 
 def close_abandoned() -> None:
     """Every flow run does this at its start. This never raises."""
-    with _never_failing(), get_client(sync_client=True) as client:
+    with never_failing(_WORK), get_client(sync_client=True) as client:
         dead_elsewhere = _close_dead_flow_runs(client)
+        check_reachable()
         _end_running_in_mlflow(client, dead_elsewhere)
         _publish_failures(client)
 
 
 def close_for_stack() -> None:
     """For `up`, at its start. It also links the runs of embedded servers, which had no page."""
-    with _never_failing(), get_client(sync_client=True) as client:
+    with never_failing(_WORK), get_client(sync_client=True) as client:
         _close_unmarked(client)
     close_abandoned()
-    with _never_failing(), get_client(sync_client=True) as client:
+    with never_failing(_WORK), get_client(sync_client=True) as client:
+        check_reachable()
         unlinked = list(unfinished_runs.search_everywhere(f"tags.`{run_page.PREFECT_URL}` IS NULL"))
         known = _read(client, (run.data.tags[runs.FLOW_RUN] for run in unlinked))
         for run in unlinked:
@@ -66,7 +76,7 @@ def close_for_stack() -> None:
 
 def close_for_embedded_server() -> None:
     """A deployed run in this home's database is dead unless `up` is running. It resumes there."""
-    with _never_failing(), get_client(sync_client=True) as client:
+    with never_failing(_WORK), get_client(sync_client=True) as client:
         _close_unmarked(client)
         deployed = _find(client, state=_any_of(UNFINISHED), deployment_id={"is_null_": False})
         # Asked after the runs were read, because `up` may have started since this server did.
@@ -108,7 +118,7 @@ def _close_unmarked(client: SyncPrefectClient) -> None:
     old = {"before_": datetime.now(UTC) - _TIME_TO_MARK}
     for run in _find(
         client,
-        _OUR_FLOWS,
+        _TRACKED_FLOWS,
         state=_any_of(UNFINISHED),
         deployment_id={"is_null_": True},
         expected_start_time=old,
@@ -123,6 +133,8 @@ def _crash(client: SyncPrefectClient, run: FlowRun) -> None:
     cancelling = run.state_type == StateType.CANCELLING
     state: State = Cancelled() if cancelling else Crashed(message=_KILLED)
     client.set_flow_run_state(run.id, state, force=True)
+    if "recipe" in run.parameters and not cancelling:
+        notify("crashed", recipe_name(run.parameters), run.id, "The run crashed.", reason=_KILLED)
 
 
 def _end_running_in_mlflow(client: SyncPrefectClient, dead_elsewhere: set[str]) -> None:
@@ -130,7 +142,7 @@ def _end_running_in_mlflow(client: SyncPrefectClient, dead_elsewhere: set[str]) 
     known = _read(client, (run.data.tags[runs.FLOW_RUN] for run in running))
     for run in running:
         flow_run_id = run.data.tags[runs.FLOW_RUN]
-        with _never_failing():  # A shared server may refuse one run, and allow the next.
+        with never_failing(_WORK):  # A shared server may refuse one run, and allow the next.
             if flow_run_id in dead_elsewhere:
                 runs.end(run, "KILLED", _KILLED)
             elif flow_run_id in known and ending_of(known[flow_run_id]):
@@ -145,10 +157,12 @@ def _publish_failures(client: SyncPrefectClient) -> None:
     """Give an MLflow run to the flow runs that died early, or failed while MLflow was down."""
     ended = _any_of([StateType.FAILED, StateType.CRASHED, StateType.CANCELLED])
     recent = {"after_": datetime.now(UTC) - _TIME_TO_PUBLISH}
-    for run in reversed(_find(client, _OUR_FLOWS, state=ended, expected_start_time=recent)):
+    for run in reversed(_find(client, _TRACKED_FLOWS, state=ended, expected_start_time=recent)):
         cancelled_unstarted = run.state_type == StateType.CANCELLED and not run.run_count
-        if run.labels.get(PUBLISHED_LABEL) != run.run_count and not cancelled_unstarted:
-            publish_ending(client, run.id)
+        published = run.labels.get(PUBLISHED_LABEL) == run.run_count
+        if belongs_in_our_mlflow(run) and not published and not cancelled_unstarted:
+            with never_failing(_WORK):
+                publish_ending(client, run.id)
 
 
 def _read(client: SyncPrefectClient, ids: Iterable[str]) -> dict[str, FlowRun]:
@@ -179,12 +193,3 @@ def _find(
 
 def _any_of(types: list[StateType]) -> dict[str, Any]:
     return {"type": {"any_": types}}
-
-
-@contextmanager
-def _never_failing() -> Iterator[None]:
-    """No run needs this work, and the next command tries again."""
-    try:
-        yield
-    except Exception as error:
-        logger.info("Could not close earlier runs: %s", cause_of(error).partition("\n")[0][:200])

@@ -1,6 +1,7 @@
 """Closes what a killed attempt of a flow run left open: its task runs and its progress bars."""
 
 import logging
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
@@ -8,6 +9,7 @@ from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import ArtifactFilter, FlowFilter, FlowRunFilter, TaskRunFilter
 from prefect.client.schemas.objects import TERMINAL_STATES, FlowRun, State, StateType
+from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
 
 logger = logging.getLogger(__name__)
@@ -35,7 +37,8 @@ def close_attempt(client: SyncPrefectClient, flow_run_id: UUID) -> None:
     )
     for bar in client.read_artifacts(artifact_filter=bars):
         if bar.data != 100:
-            client.delete_artifact(bar.id)
+            with suppress(ObjectNotFound):  # Another run may be closing it too.
+                client.delete_artifact(bar.id)
 
 
 def begin_attempt(run: FlowRun) -> None:

@@ -15,8 +15,11 @@ from corpusmill.tasks.execution import cause_of
 from corpusmill.tasks.links import prefect_tags
 from corpusmill.tasks.summary import show_mlflow_run
 from corpusmill.tracking import run_page, runs, unfinished_runs
+from corpusmill.tracking.connection import database_uri, tracking_uri
 from corpusmill.tracking.experiments import mlflow_page
+from corpusmill.tracking.reachability import check_reachable
 from corpusmill.tracking.unfinished_runs import Ending
+from corpusmill.utils.digests import digest_json
 from corpusmill.utils.errors import InputError, RunError
 from corpusmill.utils.urls import redact
 
@@ -24,6 +27,26 @@ logger = logging.getLogger(__name__)
 
 PUBLISHED_LABEL = "corpusmill.published-attempt"
 """The number of the last attempt whose failure an MLflow run shows."""
+_MLFLOW_LABEL = "corpusmill.mlflow"
+"""A digest of the address of the MLflow that a run writes to."""
+
+
+def label_with_mlflow(run: FlowRun) -> None:
+    with get_client(sync_client=True) as client:
+        client.update_flow_run_labels(run.id, {_MLFLOW_LABEL: _mlflow_digest()})
+
+
+def belongs_in_our_mlflow(run: FlowRun) -> bool:
+    """People who share a Prefect server may not share MLflow, and a cause can quote their data.
+
+    A run that never started has no label, and its cause holds nothing from the data.
+    """
+    return not run.run_count or run.labels.get(_MLFLOW_LABEL) == _mlflow_digest()
+
+
+def _mlflow_digest() -> str:
+    """The same with and without `up`, whose server has the home's database."""
+    return digest_json(redact(database_uri(tracking_uri()) or tracking_uri()).rstrip("/"))[:16]
 
 
 def ending_by(error: BaseException) -> Ending:
@@ -57,6 +80,7 @@ def publish_failure(error: Exception) -> None:
     context = FlowRunContext.get()
     assert context and context.flow_run
     try:
+        check_reachable()
         with get_client(sync_client=True) as client:
             run = client.read_flow_run(context.flow_run.id)
             with experiment_lock(_experiment(run)):
@@ -68,6 +92,7 @@ def publish_failure(error: Exception) -> None:
 
 def publish_ending(client: SyncPrefectClient, flow_run_id: UUID) -> None:
     """Make sure that MLflow shows how a flow run failed, crashed or was cancelled."""
+    check_reachable()
     with experiment_lock(_experiment(client.read_flow_run(flow_run_id))):
         # Read again under the lock, which a new attempt takes before it reopens the MLflow run.
         run = client.read_flow_run(flow_run_id)

@@ -132,6 +132,15 @@ def artifacts_of(refs: Iterable[Ref]) -> dict[str, Artifact]:
     return {ref["name"]: store.open(path) for ref in refs if (path := ref["path"])}
 
 
+@contextmanager
+def never_failing(work: str) -> Iterator[None]:
+    """For work that must not change how a run ends, such as to "write the summary"."""
+    try:
+        yield
+    except Exception as error:
+        logger.warning("Could not %s: %s", work, cause_of(error).partition("\n")[0][:200])
+
+
 def _should_retry(task: Task[..., Any], task_run: TaskRun, state: State) -> bool:
     failure = state.data
     if isinstance(failure, InputError | PermanentError):

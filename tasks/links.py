@@ -1,10 +1,11 @@
 """Links between a Prefect run and its MLflow run, in both directions."""
 
 import logging
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
@@ -16,6 +17,7 @@ from corpusmill.tasks.summary import show_mlflow_run
 from corpusmill.tracking import run_page, runs
 from corpusmill.tracking.experiments import mlflow_page
 from corpusmill.tracking.publisher import Publisher
+from corpusmill.tracking.reachability import check_reachable
 from corpusmill.utils.urls import redact
 
 logger = logging.getLogger(__name__)
@@ -44,6 +46,13 @@ class Owner(NamedTuple):
 _active: ContextVar[Owner | None] = ContextVar("owner", default=None)
 
 
+def recipe_name(parameters: Mapping[str, Any]) -> str:
+    """The name of a run's recipe, made safe to show, as it may not have passed validation."""
+    recipe = parameters.get("recipe")
+    name = recipe.get("name") if isinstance(recipe, Mapping) else getattr(recipe, "name", None)
+    return re.sub(r"[^\w.-]", "_", str(name or "unnamed"))[:100]
+
+
 def prefect_page(kind: str, identifier: object) -> str | None:
     """An object's URL in Prefect's UI, or None on the embedded server, which has no UI."""
     if not get_current_settings().server.ui.enabled:
@@ -67,6 +76,7 @@ def link_runs(job: Job, publisher: Publisher) -> None:
 def open_run(job: Job, finished: Sequence[Ref]) -> None:
     """Find or begin the MLflow run for this data, and link to it. This never raises."""
     try:
+        check_reachable()
         publisher = Publisher(job, *Owner.current(), artifacts_of(finished))
         # An earlier attempt's run is reopened only once the data is known to be the same.
         if finished or not publisher.has_ended_with_data:

@@ -3,10 +3,8 @@
 Prefect's card for an artifact shows only its description, so that has the outcome and the link.
 """
 
-import logging
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 from prefect.runtime import flow_run
@@ -17,9 +15,7 @@ from corpusmill.report.content import Cell, Table, counted, shortened, visible
 from corpusmill.report.rendering import escaped, table_lines
 from corpusmill.steps.data_changes import DataChanges, data_changes
 from corpusmill.tasks.artifacts import attach
-from corpusmill.tasks.execution import artifacts_of, cause_of
-
-logger = logging.getLogger(__name__)
+from corpusmill.tasks.execution import artifacts_of, cause_of, never_failing
 
 _CARD_WIDTH = 38
 _MAX_CARD_LENGTH = 600
@@ -39,7 +35,7 @@ def show_mlflow_run(recipe_name: str, run_id: str, page: str | None) -> None:
 
 def show_outcome(job: Job, outcome: Mapping[str, Any]) -> None:
     """`outcome` is what `run --json` prints."""
-    with _never_failing():
+    with never_failing("write the summary"):
         blocks, card = [escaped(outcome["reason"])], []
         if outcome["version"]:
             card.append(outcome["reason"])
@@ -57,7 +53,7 @@ def show_outcome(job: Job, outcome: Mapping[str, Any]) -> None:
 
 
 def show_failure(recipe_name: str, error: Exception) -> None:
-    with _never_failing():
+    with never_failing("write the summary"):
         lines = [visible(line) for line in cause_of(error).split("\n")]
         # An indented block shows every character as it is.
         cause = textwrap.indent("\n".join(lines), "    ")
@@ -66,7 +62,7 @@ def show_failure(recipe_name: str, error: Exception) -> None:
 
 def show_sweep(recipe_name: str, outcome: Mapping[str, Any]) -> None:
     """`outcome` is what `sweep --json` prints."""
-    with _never_failing():
+    with never_failing("write the summary"):
         rows: list[list[Cell]] = []
         for variant in outcome["variants"]:
             score = "failed" if variant["error"] else score_cell(variant["score"])
@@ -128,12 +124,3 @@ def _wrapped(text: str) -> str:
     """A card cuts a long line off, so the text gets Markdown's line breaks."""
     lines = textwrap.wrap(shortened(text, _MAX_CARD_LENGTH), _CARD_WIDTH, break_on_hyphens=False)
     return "  \n".join(map(escaped, lines))
-
-
-@contextmanager
-def _never_failing() -> Iterator[None]:
-    """A summary that cannot be written must not change how the run ends."""
-    try:
-        yield
-    except Exception as error:
-        logger.warning("The summary was not written: %s", cause_of(error))

@@ -149,9 +149,9 @@ def test_the_form_changes_only_what_was_typed(stack, runs):
     assert runs["promoted"].mlflow.data.params["train.learning_rate"] == "0.004"
 
 
-def test_the_webhook_heard_of_each_verdict_and_of_the_failure(runs, webhook):
+def test_the_webhook_heard_of_each_verdict_and_failure(runs, webhook):
     events = [message["event"] for message in webhook.about("tickets")]
-    assert events == ["promoted", "rejected", "failed"]
+    assert events == ["promoted", "rejected", "crashed", "failed"]
 
 
 def test_nothing_is_running_after_a_kill_and_the_next_run(stack, runs):

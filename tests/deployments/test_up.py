@@ -73,12 +73,19 @@ def assert_mlflow_needs_the_password(stack, run_id):
             assert client.request(method, path, json=body, headers=foreign).status_code == 403
 
 
-def test_up_shows_earlier_runs_leaves_nothing_behind_and_goes_on_later(private_home, held_recipe):
+def test_up_shows_earlier_runs_leaves_nothing_behind_and_goes_on_later(
+    private_home, held_recipe, monkeypatch
+):
     recipe = held_recipe("interrupted")
     held = recipe.with_name("held")
     earlier = json.loads(corpusmill("run", recipe, "--until", "ingest", "--json").stdout)
+    with monkeypatch.context() as patch:
+        # `up` reports lost runs itself, so the home's server must not get automations for that.
+        patch.setenv("CORPUSMILL_WEBHOOK", "http://127.0.0.1:1/unused")
+        assert corpusmill("deploy", recipe).returncode == 0
 
     with local_stack(private_home) as stack:
+        assert not [a for a in stack.prefect.post("/automations/filter") if "report" in a["name"]]
         tags = stack.mlflow.get_run(earlier["mlflow_run_id"]).data.tags
         embedded = stack.prefect.fresh({"id": tags["prefect.flow_run_id"]})
         assert stack.prefect.tasks(embedded, "publish")["ingest things"] == "Completed"

@@ -1,14 +1,16 @@
 """Every flow run ends as an MLflow run, and the next run closes what was left running."""
 
 import os
+import socket
 import subprocess
 import sys
 import uuid
+from contextlib import ExitStack, suppress
 from datetime import timedelta
 
 import pytest
 from flow_runs import FlowRun
-from mlflow_serving import free_port
+from mlflow_serving import free_port, mlflow_serving
 from prefect import get_client
 from prefect.client.schemas.objects import StateType
 from prefect.settings import get_current_settings, temporary_settings
@@ -19,7 +21,8 @@ from corpusmill import InputError, load_recipe
 from corpusmill.flows import train
 from corpusmill.flows.mill import mill
 from corpusmill.tasks import abandoned
-from corpusmill.tracking.connection import connect
+from corpusmill.tracking import reachability, run_page
+from corpusmill.tracking.connection import connect, tracking_uri
 from corpusmill.tracking.experiments import experiment_id
 
 UI = {"server.ui.enabled": True, "ui_url": "http://127.0.0.1:4200"}
@@ -83,14 +86,23 @@ def test_a_run_that_fails_before_it_has_a_job_shows_its_cause_and_its_link(proje
     assert "was deleted" in runs_in("corpusmill failures")[0].data.tags["cause"]
 
 
-def test_a_failure_while_mlflow_is_down_arrives_later_and_up_links_it(project, monkeypatch):
+def test_a_failure_while_mlflow_is_down_arrives_later_and_up_links_it(
+    project, monkeypatch, tmp_path, request
+):
     project.rows.unlink()
-    with monkeypatch.context() as patch, pytest.raises(InputError) as failure:
-        patch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
-        patch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    port, database = free_port(), tracking_uri()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+    with pytest.raises(InputError) as failure:
         train(project.recipe)
-    assert not runs_in(project.name)
+    with monkeypatch.context() as patch:
+        patch.delenv("MLFLOW_TRACKING_URI")
+        abandoned.close_abandoned()  # As somebody else's run would, who has another MLflow.
+        assert not runs_in(project.name)
 
+    command = ["server", "--backend-store-uri", database]
+    server = ExitStack()
+    request.addfinalizer(server.close)
+    server.enter_context(mlflow_serving(*command, port=port, folder=tmp_path))
     abandoned.close_abandoned()
     (run,) = runs_in(project.name)
     assert (run.info.status, run.data.tags["cause"]) == ("FAILED", str(failure.value))
@@ -181,3 +193,37 @@ def test_runs_that_repeat_one_are_nested_under_it_and_the_others_say_what_change
     assert [tags_of_run()[1:] for _ in range(2)] == [(first, "no change")] * 2
     write_csv(project.rows, labelled_rows(700))
     assert tags_of_run()[1:] == (None, "+100 rows")
+
+
+def test_a_name_and_notes_that_a_person_typed_outlast_the_runs_end(project):
+    run_id = train(project.recipe, until="ingest")["mlflow_run_id"]
+    client = connect()
+    before = client.get_run(run_id).data.tags["mlflow.note.content"]
+    client.set_tag(run_id, "mlflow.note.content", f"Mine.\n\n{before}\n\n    my code")
+    run_page.set_status(run_id, "FAILED", "First cause.")
+    assert client.get_run(run_id).info.run_name == "failed: First cause."
+    client.update_run(run_id, name="my name")
+    run_page.set_status(run_id, "KILLED", "Second cause.")
+    run = client.get_run(run_id)
+    top, text, *notes = run.data.tags["mlflow.note.content"].split("\n\n")
+    assert (run.info.run_name, top, notes) == ("my name", "**Killed.**", ["Mine.", "    my code"])
+    assert "Second cause." in text and "First cause." not in text
+
+
+def test_a_run_sends_nothing_but_health_checks_to_an_mlflow_that_hangs(project, monkeypatch):
+    """Any other request would wait for minutes."""
+    monkeypatch.setattr(reachability, "_TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "1")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    project.rows.unlink()
+    with socket.create_server(("127.0.0.1", 0), backlog=50) as silent:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        with pytest.raises(InputError, match="no such file"):
+            train(project.recipe)
+        silent.setblocking(False)
+        paths = set()
+        with suppress(BlockingIOError):
+            while True:
+                with silent.accept()[0] as request:
+                    paths.add(request.recv(1000).split()[1])
+    assert paths == {b"/health"}

@@ -1,6 +1,5 @@
 """What Prefect shows of a run: its name, final message, summary, log and task runs."""
 
-import shutil
 import uuid
 
 import pytest
@@ -14,24 +13,15 @@ from prefect.states import Crashed, Pending, Running
 from workshop import classifier_recipe, labelled_rows, wait_for, write_csv
 
 from corpusmill import InputError, load_recipe, tasks
-from corpusmill.flows import prefect_server, train
+from corpusmill.flows import train
 from corpusmill.flows.mill import mill
 from corpusmill.steps import finetune
 from corpusmill.steps.data_changes import changed_files
 
 
-@pytest.fixture(scope="module")
-def server_home(first_run, tmp_path_factory):
-    home = shutil.copytree(first_run.home, tmp_path_factory.mktemp("pages") / "home")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CORPUSMILL_HOME", str(home))
-        with prefect_server():
-            yield home
-
-
 @pytest.fixture
-def client(server_home, private_home, monkeypatch):
-    monkeypatch.setenv("CORPUSMILL_HOME", str(server_home))
+def client(servers, private_home, monkeypatch):
+    monkeypatch.setenv("CORPUSMILL_HOME", str(servers))
     monkeypatch.setattr(finetune, "train_in_child", train_here)
     with get_client(sync_client=True) as client:
         yield client

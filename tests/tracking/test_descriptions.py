@@ -63,3 +63,13 @@ def test_the_fullest_alias_record_fits_into_a_tag():
     last = Move(before=1098, to=1099, by="by the gate", reason='"' * MAX_REASON_LENGTH)
     last = last.model_copy(update={"score": "s" * 60, "run_id": "r" * 32})
     assert len(record.model_copy(update={"last_move": last}).model_dump_json()) <= LIMIT
+
+
+def test_text_that_a_person_puts_beside_a_verdict_is_kept():
+    lines = [decisions.line(log_lines.timestamp(), "Rejected: no clear gain", "Why.")]
+    description = decisions.with_decisions("Card.", "Rejected: no clear gain", lines)
+    assert decisions.without_decisions(description) == "Card."
+    under = description.replace("gain\n\n", "gain\n\nDo not ship.\n\n")
+    assert decisions.without_decisions(under) == "Do not ship.\n\nCard."
+    beside = description.replace("gain\n\n", "gain. Do not ship.\n\n")
+    assert decisions.without_decisions(beside) == "Rejected: no clear gain. Do not ship.\n\nCard."

@@ -83,8 +83,12 @@ def export_after_killing_a_rank(recipe, *overrides, while_running=lambda: None):
         while not list(store.glob("checkpoints/*/step-*")):
             assert not attempt.done(), attempt.result()
             time.sleep(0.02)
-        while_running()
-        second_rank().send_signal(signal.SIGKILL)
+        rank = second_rank()
+        rank.suspend()  # So that the training cannot end meanwhile.
+        try:
+            while_running()
+        finally:
+            rank.send_signal(signal.SIGKILL)
         with pytest.raises(RunError):
             attempt.result()
     export = export_of(recipe, *overrides)

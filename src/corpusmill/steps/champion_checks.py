@@ -19,6 +19,7 @@ from corpusmill.tracking.experiments import (
     needs_location_check,
 )
 from corpusmill.tracking.peek import peek
+from corpusmill.tracking.reachability import check_reachable
 from corpusmill.tracking.refusals import refusal
 from corpusmill.tracking.version import Version, foreign_version_error
 from corpusmill.utils.errors import InputError
@@ -40,6 +41,7 @@ def check_name(job: Job) -> None:
             return
         from corpusmill.tracking.registry import ModelRegistry
 
+        check_reachable()
         check_experiment(name)
         registry = ModelRegistry(name, job.store)
         if (holder := registry.holder(alias)) and not _check_tags(job, holder):
@@ -52,6 +54,7 @@ def check_before_training(job: Job, data: Artifact) -> None:
     from corpusmill.tracking.registry import ModelRegistry
 
     with unless_mlflow_is_down("the champion"):
+        check_reachable()
         experiment_id(job.recipe.name)  # Only now does a server say where the files will be.
         check_experiment(job.recipe.name)
         registry = ModelRegistry(job.recipe.name, job.store)

@@ -18,6 +18,7 @@ from corpusmill.tracking.alias import Alias, sync_alias
 from corpusmill.tracking.alias_history import alias_option, unpin_command
 from corpusmill.tracking.experiments import check_experiment
 from corpusmill.tracking.model_card import has_all_data, model_card, origin_digest
+from corpusmill.tracking.reachability import check_reachable
 from corpusmill.tracking.registry import ModelRegistry
 from corpusmill.tracking.repair import ensure_intact
 from corpusmill.tracking.version import Version
@@ -64,6 +65,7 @@ def rival_step(job: Job) -> RivalStep | None:
     It is also None if MLflow is down. `register` then scores the rival itself.
     """
     with champion_checks.unless_mlflow_is_down("the rival"):
+        check_reachable()
         registry = ModelRegistry(job.recipe.name, job.store)
         return _rival_step(job, registry, registry.holder(job.recipe.promote.alias))
     return None

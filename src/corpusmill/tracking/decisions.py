@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from corpusmill.tracking import log_lines
 
 _HEADING = "Decisions, newest first:"
-_BLOCK = re.compile(rf"^.+\n\n{_HEADING}\n\n((?:{log_lines.LINE}(?:\n|$))+)\n?", re.MULTILINE)
+_BLOCK = re.compile(rf"^{_HEADING}\n\n((?:{log_lines.LINE}(?:\n|$))+)\n?", re.MULTILINE)
 _MAX_LENGTH = 2400
 """The room that the decisions may take from the model card."""
 
@@ -30,7 +30,13 @@ def lines_of(description: str) -> list[str]:
 
 def without_decisions(description: str) -> str:
     """The model card, and whatever a person has written."""
-    return _BLOCK.sub("", description, count=1)
+    found = _BLOCK.search(description)
+    if not found:
+        return description
+    # The verdict above the heading repeats a decision. Any other paragraph there is a person's.
+    above = description[: found.start()].split("\n\n")
+    kept = [paragraph for paragraph in above if f"**{paragraph}.**" not in found[1]]
+    return "\n\n".join(kept) + description[found.end() :]
 
 
 def room_for_the_rest(verdict: str, lines: Sequence[str]) -> int:

@@ -8,6 +8,7 @@ from mlflow.utils.mlflow_tags import MLFLOW_RUN_NAME, MLFLOW_RUN_NOTE
 
 from corpusmill.evaluation.score_table import score_cell
 from corpusmill.tracking.connection import connect
+from corpusmill.utils.digests import digest_json
 
 CAUSE = "cause"
 CHANGED = "changed"
@@ -16,6 +17,9 @@ PREFECT_NAME = "prefect.flow_run_name"
 SWEEP = "corpusmill.sweep"
 """On a sweep's run and on those of its variants, which keep the names that the sweep gave them."""
 
+_GENERATED = "corpusmill.generated"
+"""Digests of the name and the paragraphs that were last written here."""
+_LINK = re.compile(r"\[Open in Prefect\]\(\S+\)")
 _MAX_CAUSE_LENGTH = 3000
 _MAX_NAME_LENGTH = 100
 _MAX_DESCRIPTION_LENGTH = 7500
@@ -29,11 +33,7 @@ def set_status(run_id: str, status: str, cause: str = "", end_time: int | None =
     tags = {CAUSE: cause[:_MAX_CAUSE_LENGTH]} if cause else {}
     if CAUSE in run.data.tags and not cause:
         client.delete_tag(run_id, CAUSE)
-    tags[MLFLOW_RUN_NOTE] = _description(run, status, tags.get(CAUSE, ""))
-    if SWEEP not in run.data.tags:
-        tags[MLFLOW_RUN_NAME] = textwrap.shorten(
-            _name(run, status, cause), _MAX_NAME_LENGTH, placeholder="…"
-        )
+    tags |= _texts(run, status, tags.get(CAUSE, ""))
     client.log_batch(run_id, tags=[RunTag(*pair) for pair in tags.items()])
     # The status comes last, so that a kill leaves a running run, which the next command closes.
     if status == "RUNNING":
@@ -47,6 +47,34 @@ def add_prefect_link(run: Run, page: str) -> None:
     description = f"{_link(page)}\n\n{run.data.tags.get(MLFLOW_RUN_NOTE, '')}".rstrip()
     tags = [RunTag(PREFECT_URL, page), RunTag(MLFLOW_RUN_NOTE, description)]
     connect().log_batch(run.info.run_id, tags=tags)
+
+
+def _texts(run: Run, status: str, cause: str) -> dict[str, str]:
+    """The tags of the name and the description. What a person has typed into either stays."""
+    tags = run.data.tags
+    ours_before = tags.get(_GENERATED, "").split()
+    notes = "\n\n".join(
+        paragraph
+        for paragraph in tags.get(MLFLOW_RUN_NOTE, "").split("\n\n")
+        if _short_digest(paragraph) not in ours_before and not _LINK.fullmatch(paragraph)
+    )
+    room = max(0, _MAX_DESCRIPTION_LENGTH - len(notes))
+    description = _description(run, status, cause)[:room].strip("\n")
+    name = textwrap.shorten(_name(run, status, cause), _MAX_NAME_LENGTH, placeholder="…")
+    texts = {
+        MLFLOW_RUN_NOTE: "\n\n".join(filter(None, [description, notes])),
+        _GENERATED: " ".join(map(_short_digest, [name, *description.split("\n\n")])),
+    }
+    named = run.info.run_name
+    if SWEEP not in tags and (
+        named == tags.get(PREFECT_NAME) or _short_digest(named) in ours_before
+    ):
+        texts[MLFLOW_RUN_NAME] = name
+    return texts
+
+
+def _short_digest(text: str) -> str:
+    return digest_json(text)[:8]
 
 
 def _name(run: Run, status: str, cause: str) -> str:
@@ -78,7 +106,7 @@ def _description(run: Run, status: str, cause: str) -> str:
         [] if status == "RUNNING" else [cause, tags.get("headline"), changed, tags.get("reason")]
     )
     paragraphs = [" ".join(top), _as_text("\n".join(filter(None, lines)))]
-    return "\n\n".join(filter(None, paragraphs))[:_MAX_DESCRIPTION_LENGTH]
+    return "\n\n".join(filter(None, paragraphs))
 
 
 def _link(page: str) -> str:
