@@ -119,6 +119,7 @@ def test_deploying_again_changes_nothing_and_keeps_an_edited_pool(stack, tmp_pat
     before = everything()
     # As to any existing server: from another home, by its address alone.
     elsewhere = {"CORPUSMILL_HOME": str(tmp_path / "home"), **stack.prefect_variables}
+    elsewhere["CORPUSMILL_WEBHOOK"] = ""  # Or it would add the automations that call it.
     assert deployment["id"] in stack.corpusmill("deploy", recipe, **elsewhere).stdout
     assert everything() == before
     assert before["schedules"] == [({**schedule, "day_or": True}, False)]
