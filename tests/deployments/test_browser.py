@@ -175,7 +175,7 @@ def test_prefects_list_says_what_started_each_run_and_how_it_ended(page, stack, 
     for state in ("Crashed", "Failed"):
         expect(page.get_by_text(state, exact=True)).to_be_visible()
     top = page.get_by_text("Items per page").first.bounding_box()["y"] - 20
-    area = {"x": 256, "y": top, "width": 1024, "height": 630}
+    area = {"x": 256, "y": top, "width": 1024, "height": 700}
     page.screenshot(path=pictures / "scheduling-runs.png", clip=area)
 
 
@@ -213,7 +213,7 @@ def test_the_summary_has_the_scores_and_the_change_in_the_data(page, runs, pictu
     for column in ("trivial", "champion", "new", "95% interval"):
         expect(page.get_by_role("columnheader", name=column, exact=True)).to_be_visible()
     expect(page.get_by_role("row", name="rows.csv")).to_contain_text(re.compile(r"600\s*700"))
-    area = {"x": 256, "y": title.bounding_box()["y"] - 16, "width": 640, "height": 940}
+    area = {"x": 256, "y": title.bounding_box()["y"] - 16, "width": 612, "height": 520}
     page.screenshot(path=pictures / "scheduling-summary.png", clip=area)
 
 
@@ -268,7 +268,8 @@ def test_an_mlflow_run_has_its_curves_and_both_reports(mlflow_page, stack, runs,
     page.get_by_text("evaluation.html").click()
     expect(report.get_by_text("Rejected").first).to_be_visible()
     expect(report.get_by_text(re.compile(r"rows\.csv\W+line \d+")).first).to_be_visible()
-    page.locator("iframe").first.screenshot(path=pictures / "evaluation-page.png")
+    area = page.locator("iframe").first.bounding_box() | {"height": 930}
+    page.screenshot(path=pictures / "evaluation-page.png", clip=area)
 
 
 def test_the_registry_has_the_verdicts_and_the_history(mlflow_page, stack, runs):
