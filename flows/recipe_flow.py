@@ -30,6 +30,11 @@ def recipe_folder() -> Path:
     return Path(os.environ.get(RECIPE_FOLDER, ".")).absolute()
 
 
+def stored_recipe(form: Mapping[str, Any]) -> Recipe:
+    """A recipe from a deployment or its run form, with paths relative to the recipe's folder."""
+    return parse_recipe(form, recipe_folder())
+
+
 class RecipeFlow(Flow[..., Finished]):
     def started(self, origin: str) -> Self:
         """This flow, with runs that are named after their recipe and `origin`."""
@@ -49,7 +54,7 @@ def recipe_flow(function: Callable[..., Finished]) -> RecipeFlow:
         name = recipe_name({"recipe": recipe})
         try:
             if not isinstance(recipe, Recipe):
-                recipe = parse_recipe(recipe, recipe_folder())
+                recipe = stored_recipe(recipe)
             finished = function(recipe, *args, **kwargs)
         except Exception as error:
             publish_failure(error)

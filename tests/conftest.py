@@ -51,12 +51,16 @@ def fresh_s3_clients():
 
 @pytest.fixture(autouse=True)
 def own_mlflow(monkeypatch):
-    """`mlflow.set_tracking_uri` also sets these, which would lead later tests to this home."""
+    """Undo `mlflow.set_tracking_uri` and `set_registry_uri`, which would mislead later tests."""
     for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"):
         before = os.environ.get(name)
         monkeypatch.setenv(name, before or "")
         if before is None:
             monkeypatch.delenv(name)
+    yield
+    if mlflow := sys.modules.get("mlflow"):
+        mlflow.set_tracking_uri(None)
+        mlflow.set_registry_uri(None)
 
 
 @pytest.fixture(autouse=True)

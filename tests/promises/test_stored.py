@@ -18,6 +18,7 @@ from corpusmill import InputError, load_model
 from corpusmill.data.prepared import PreparedData
 from corpusmill.data.shards import input_hashes
 from corpusmill.flows import train
+from corpusmill.flows.recipe_flow import stored_recipe
 from corpusmill.models.layout import read_trained_on
 from corpusmill.objectives import OBJECTIVES
 from corpusmill.steps.finetune import FinetuneStep
@@ -172,7 +173,7 @@ def test_a_deployment_finds_its_flows_and_its_recipe_is_accepted(file, monkeypat
     parameters = stored["parameters"]
     # A relative path, as typed into the run form, starts from the folder that `env` names.
     parameters["recipe"]["data"]["tickets"]["test"] = "gold.csv"
-    recipe = resolve_name("corpusmill.flows.mill:mill").validate_parameters(parameters)["recipe"]
+    recipe = stored_recipe(parameters["recipe"])
     today = recipe.model_dump(mode="json")
     assert today["data"]["tickets"]["test"]["path"] == ["/sample/project/gold.csv"]
     del parameters["recipe"]["data"]["tickets"]["test"]
