@@ -18,7 +18,7 @@ _OWN_ARGUMENTS = {
     "warmup_.*": "Use `train.warmup`.",
     "weight_decay": "Use `train.weight_decay`.",
     "torch_compile.*": "Use `train.compile`.",
-    "fp16.*|bf16.*|tf32": "It trains in bfloat16 on GPUs that support it, and else in float32.",
+    "fp16.*|bf16.*|tf32": "Use `train.precision`.",
     "use_cpu": "Hide the GPUs with CUDA_VISIBLE_DEVICES.",
     "per_device_.*|gradient_accumulation_steps|auto_find_batch_size": (
         "Use `train.batch_size`; a batch that does not fit is split automatically."
@@ -109,6 +109,10 @@ class Model(Settings):
 
     base: ModelName | None = None
     """A Hugging Face name, a folder, or a registered model as NAME@ALIAS."""
+    revision: str | None = Field(default=None, min_length=1)
+    """The branch, tag or commit of a base on the Hugging Face Hub. By default `main`."""
+    trust_remote_code: bool | None = None
+    """Run the Python code that comes with the base. Read that code first."""
     config: dict[str, Any] | None = None
     """Builds a new model instead: `model_type` and any settings of that type's configuration."""
     lora: Lora | None = None
@@ -217,6 +221,8 @@ class Train(Settings):
     """The fraction of each target's probability that is spread over all classes or tokens."""
     early_stopping: int | None = Field(default=None, ge=1)
     """Stop after this many validations without a lower loss, and export the best weights."""
+    precision: Literal["auto", "fp32", "bf16"] | None = None
+    """What training computes in. `auto`, the default, is 16 bits on a GPU and float32 on a CPU."""
     gradient_checkpointing: bool = False
     """Compute activations again in the backward pass: less memory, about a third more time."""
     compile: bool = False
