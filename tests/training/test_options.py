@@ -149,7 +149,7 @@ def test_other_arguments_reach_the_loop(tmp_path, tiny_bert):
         ("train.arguments.num_train_epochs=2", "Use `train.steps` or `train.epochs`"),
         ("train.arguments.hub_token=abc", "sets `hub_token` itself"),
         ("train.arguments.warmup_steps=5", "Use `train.warmup`"),
-        ("train.arguments.fp16=true", "sets `fp16` itself. It trains in bfloat16"),
+        ("train.arguments.fp16=true", "sets `fp16` itself. Use `train.precision`"),
         ("train.arguments.eval_on_start=true", r"train\.arguments\.eval_on_start: Unknown key"),
         ("train.arguments.optim=lomo", r"train\.arguments\.optim: .*adafactor"),
         ("evaluate.beams=2", "text-classification does not take this key"),
