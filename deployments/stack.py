@@ -2,9 +2,7 @@
 
 import logging
 import os
-import shutil
 import socket
-import subprocess
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -22,6 +20,7 @@ from corpusmill.tasks.abandoned import close_for_stack
 from corpusmill.utils.databases import database_setup_lock
 from corpusmill.utils.environment import home
 from corpusmill.utils.errors import InputError, RunError
+from corpusmill.utils.gpus import query_driver, visible_gpus
 from corpusmill.utils.login import stack_login
 from corpusmill.utils.loopback import HOST, Addresses, lock_stack, no_proxy, plain_address
 from corpusmill.utils.urls import is_url
@@ -62,13 +61,7 @@ def up(prefect_port: int, mlflow_port: int, ready: Callable[[Addresses], object]
 
 
 def gpus() -> list[str]:
-    """Values for CUDA_VISIBLE_DEVICES, one for each GPU."""
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if listed is None and shutil.which("nvidia-smi"):
-        command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-        found = subprocess.run(command, capture_output=True, text=True)
-        listed = "" if found.returncode else found.stdout
-    return [gpu for gpu in (listed or "").replace(",", " ").split() if gpu != "-1"]
+    return visible_gpus(query_driver())
 
 
 def _names_another(variable: str, port: int) -> bool:

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 
-from corpusmill.training.launching import check_environment
+from corpusmill.training.launching import SECONDS_TO_CHECKPOINT, check_environment
 from corpusmill.training.spec import TrainingSpec
 from corpusmill.utils import progress
 from corpusmill.utils.errors import InputError, RunError
@@ -18,7 +18,6 @@ logger = logging.getLogger(__name__)
 CurveListener = Callable[[int, dict[str, float]], None]
 """Takes a step's number and the losses logged at it."""
 
-_SECONDS_TO_CHECKPOINT = 120
 _LOG_LINES_SHOWN = 15
 # A scheduler may have set these for the caller, and training would then wait for absent ranks.
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID")
@@ -48,7 +47,7 @@ def train_in_child(spec: TrainingSpec, on_curve: CurveListener | None = None) ->
         _relay(child.stdout or (), on_curve)
         status = child.wait()
     finally:
-        end_child(child, _SECONDS_TO_CHECKPOINT)
+        end_child(child, SECONDS_TO_CHECKPOINT)
     if status:
         ending = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
         last_lines = log_file.read_text(errors="replace").splitlines()[-_LOG_LINES_SHOWN:]

@@ -2,21 +2,27 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
 from corpusmill.executors.cluster import check_reachable
 from corpusmill.executors.parallel import RAY_ADDRESS
 from corpusmill.utils.errors import InputError, require_extra
+from corpusmill.utils.gpus import wanted_device
 
 RENDEZVOUS_FILE = "_CORPUSMILL_RENDEZVOUS_FILE"
 """The variable that tells local ranks through which file they find each other."""
+
+SECONDS_TO_CHECKPOINT = 120
+"""How long training may take to stop after SIGTERM. The containers in infra/ allow 150."""
 
 _LOCAL_RANKS = "CORPUSMILL_RANKS"
 _RAY_RANKS = "CORPUSMILL_RAY_RANKS"
 
 
 def check_environment() -> None:
+    wanted_device()
     _count(_LOCAL_RANKS)
     if ray_ranks():
         require_extra("ray", "ray", _RAY_RANKS)
@@ -29,6 +35,13 @@ def ray_ranks() -> int:
     return _count(_RAY_RANKS)
 
 
+def ray_device(running: Mapping[str, float], at_most: Mapping[str, float] | None) -> str:
+    """The device to ask Ray for, given the cluster's resources now and its autoscaler's limits."""
+    if wanted_device() != "auto":
+        return wanted_device()
+    return "cuda" if running.get("GPU") or (at_most or {}).get("GPU") else "cpu"
+
+
 def local_ranks() -> int:
     """How many ranks this process should start: by default, one for each visible GPU."""
     if ray_ranks() or "TORCHELASTIC_RUN_ID" in os.environ:
@@ -37,7 +50,7 @@ def local_ranks() -> int:
         return wanted
     import torch
 
-    return torch.cuda.device_count()
+    return 0 if wanted_device() == "cpu" else torch.cuda.device_count()
 
 
 def exec_torchrun(spec_file: str) -> NoReturn:
@@ -51,6 +64,7 @@ def exec_torchrun(spec_file: str) -> NoReturn:
     os.environ["GLOO_SOCKET_IFNAME"] = loopback
     os.environ["NCCL_SOCKET_IFNAME"] = loopback
     os.environ["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
+    os.environ["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] = str(SECONDS_TO_CHECKPOINT)
     os.environ[RENDEZVOUS_FILE] = str(scratch / "ranks.rendezvous")
     options = [
         "--nnodes=1",

@@ -22,6 +22,12 @@ from corpusmill.training.weights import copy_weights, restore_weights, trainable
 from corpusmill.utils.errors import InputError
 
 _MAX_GRAD_NORM = 1.0
+_MIN_CHECKPOINT_INTERVAL = 60
+
+
+def checkpoint_interval(wanted: float | None, last_took: float) -> float:
+    """Seconds between checkpoints. By default, they add at most a tenth to the training time."""
+    return max(_MIN_CHECKPOINT_INTERVAL, 10 * last_took) if wanted is None else wanted
 
 
 class TrainingLoop:
@@ -54,7 +60,8 @@ class TrainingLoop:
     def run(self, stop: threading.Event) -> bool:
         """Train from the current state. Return False, after a checkpoint, if `stop` was set."""
         state, schedule, ranks = self.state, self._schedule, self._ranks
-        logged_step, saved_at = state.step, time.monotonic()
+        ranks.wait_for_all()  # Some may still be reading the checkpoint.
+        logged_step, saved_at, saving_took = state.step, time.monotonic(), 0.0
         # The sum stays on the device, so that the CPU need not wait for a GPU at every step.
         loss_sum = torch.zeros((), device=ranks.device)
         state.optimizer.zero_grad()
@@ -76,11 +83,14 @@ class TrainingLoop:
                 if last:
                     break
                 # All ranks must act alike, so rank 0's clock decides, and any rank's signal.
-                due = time.monotonic() - saved_at >= self._train.checkpoint_seconds
+                interval = checkpoint_interval(self._train.checkpoint_seconds, saving_took)
+                due = time.monotonic() - saved_at >= interval
                 stopping, saving = ranks.sum(stop.is_set(), due and ranks.is_main_process)
                 if stopping or saving:
+                    started = time.monotonic()
                     self._save_checkpoint()
                     saved_at = time.monotonic()
+                    saving_took = saved_at - started
                 if stopping:
                     return False
         if state.best_weights:
@@ -150,3 +160,5 @@ class TrainingLoop:
         self.state.save(folder, write=self._ranks.is_main_process)
         if self._ranks.is_main_process:
             checkpoints.commit(folder, self._spec.checkpoints, self.state.step)
+        # This also keeps a stopped rank from exiting, upon which torchrun would kill rank 0.
+        self._ranks.wait_for_all()

@@ -9,6 +9,7 @@ from typing import Any
 
 import ray
 import ray.train
+from ray._private.state import state as cluster_state
 from ray.train.torch import TorchTrainer
 from ray.util.queue import Empty, Queue
 
@@ -17,6 +18,7 @@ from corpusmill.store import Key, link_or_copy
 from corpusmill.training import launching
 from corpusmill.training.spec import PortableSpec, Report, TrainingSpec
 from corpusmill.utils.errors import InputError
+from corpusmill.utils.gpus import DEVICE, wanted_device
 
 
 def fit_on_ray(spec: TrainingSpec, report: Report) -> None:
@@ -24,14 +26,14 @@ def fit_on_ray(spec: TrainingSpec, report: Report) -> None:
     # Pass no credentials, because Ray shows a job's environment to all users of the cluster.
     variables = {"CORPUSMILL_STORE": os.environ.get("CORPUSMILL_STORE") or str(store.root)}
     ray.init(os.environ[RAY_ADDRESS], runtime_env={"env_vars": variables})
-    has_gpus = bool(ray.cluster_resources().get("GPU"))
+    device = _choose_device(ranks, report)
     run_id = uuid.uuid4().hex
     portable = spec.model_dump_json(include=set(PortableSpec.model_fields))
     events = Queue(actor_options={"num_cpus": 0})
     trainer = TorchTrainer(
         _train_rank,
-        train_loop_config={"spec": portable, "events": events, "run_id": run_id},
-        scaling_config=ray.train.ScalingConfig(num_workers=ranks, use_gpu=has_gpus),
+        train_loop_config={"spec": portable, "events": events, "run_id": run_id, "device": device},
+        scaling_config=ray.train.ScalingConfig(num_workers=ranks, use_gpu=device == "cuda"),
         run_config=ray.train.RunConfig(storage_path=str(spec.scratch / "ray")),
     )
     ended = threading.Event()
@@ -53,12 +55,26 @@ def fit_on_ray(spec: TrainingSpec, report: Report) -> None:
         link_or_copy(export.fetch(name), spec.output / name)
 
 
+def _choose_device(ranks: int, report: Report) -> str:
+    """Ray Train waits for what it asks for, and that request makes the autoscaler add nodes."""
+    running = ray.cluster_resources()
+    # No public function tells which nodes the autoscaler may add.
+    device = launching.ray_device(running, cluster_state.get_max_resources_from_cluster_config())
+    if device == "cuda" and (gpus := int(running.get("GPU", 0))) < ranks:
+        report("note", text=f"Waiting for GPUs: the Ray cluster has {gpus}, and needs {ranks}.")
+    elif device == "cpu" and wanted_device() == "auto":
+        text = f"The Ray cluster has no GPU, so its CPUs train. {DEVICE}=cuda waits for GPUs."
+        report("note", text=text)
+    return device
+
+
 def _export_key(run_id: str) -> Key:
     """The key under which rank 0 passes the export to the driver. Later, gc deletes it."""
     return Key("handover", 1, {"ticket": run_id})
 
 
 def _train_rank(config: dict[str, Any]) -> None:
+    os.environ[DEVICE] = config["device"]
     launching.flush_denormals()
     from corpusmill.training.fitting import fit
 

@@ -2,15 +2,20 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
 from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 
-from corpusmill.models.devices import choose_device
+from corpusmill.models.devices import check_gpu, choose_device
 from corpusmill.training.launching import RENDEZVOUS_FILE
 
 Item = TypeVar("Item")
+
+# The others wait in the CPU group while rank 0 downloads, fits a head or uploads a checkpoint.
+# A rank that dies is noticed at once all the same, because its connections close.
+_CPU_GROUP_TIMEOUT = timedelta(hours=12)
 
 
 class Ranks:
@@ -20,6 +25,7 @@ class Ranks:
         self.count = int(os.environ.get("WORLD_SIZE", "1"))
         self.index = int(os.environ.get("RANK", "0"))
         self.is_main_process = self.index == 0
+        check_gpu()
         self.device = torch.device(choose_device())
         if self.device.type == "cuda":
             self.device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
@@ -35,7 +41,7 @@ class Ranks:
                     world_size=self.count,
                 )
             # Small values are exchanged between the CPUs, so that no GPU has to wait for them.
-            self._cpu_group = dist.new_group(backend="gloo")
+            self._cpu_group = dist.new_group(backend="gloo", timeout=_CPU_GROUP_TIMEOUT)
 
     def partition(self, items: Sequence[Item]) -> list[Item]:
         """This rank's items, taken round-robin. There may be none."""
@@ -48,6 +54,10 @@ class Ranks:
         sums = torch.tensor(values, dtype=torch.float64)
         dist.all_reduce(sums, group=self._cpu_group)
         return list(sums.tolist())
+
+    def wait_for_all(self) -> None:
+        """Call this after slow work. A wait in NCCL's next operation would end after 10 minutes."""
+        self.sum(0)
 
     def broadcast(self, parameters: Iterable[torch.Tensor]) -> None:
         """Copy rank 0's values to all ranks."""
