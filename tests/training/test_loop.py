@@ -15,7 +15,6 @@ from corpusmill.objectives.text_classification import TextClassification
 from corpusmill.steps import finetune
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.order import run_until
-from corpusmill.training import fitting, losses
 from corpusmill.training.loop import TrainingLoop
 from corpusmill.training.spec import PortableSpec, StoppedError
 from corpusmill.training.weights import copy_weights, restore_weights
@@ -165,9 +164,9 @@ def test_bfloat16_autocast_keeps_the_weights_in_float32(recipes, monkeypatch):
         return loss(self, model, batch, smoothing)
 
     monkeypatch.setattr(TextClassification, "loss", observed)
-    for module in (fitting, losses):
-        monkeypatch.setattr(module, "trains_in_bfloat16", lambda: True)
-    assert summary(export_of(recipes["classifier"]()))["precision"] == "bf16"
+    assert (
+        summary(export_of(recipes["classifier"](), "train.precision=bf16"))["precision"] == "bf16"
+    )
     assert dtypes == {(torch.bfloat16, torch.float32)}
 
 

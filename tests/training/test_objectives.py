@@ -140,7 +140,7 @@ def test_a_gpu_is_chosen_and_trains_in_bfloat16(tmp_path, tiny_bert):
     export, scores, _ = trained(classifier_recipe(tmp_path, tiny_bert))
     training = json.loads((export.parent / "training.json").read_text())
     native = torch.cuda.is_bf16_supported(including_emulation=False)
-    assert (training["device"], training["precision"]) == ("cuda", "bf16" if native else "fp32")
+    assert (training["device"], training["precision"]) == ("cuda", "bf16" if native else "fp16")
     assert scores["metrics"]["accuracy"] > 0.9
 
 

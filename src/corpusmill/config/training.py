@@ -234,6 +234,12 @@ class Train(Settings):
     checkpoint_seconds: float = Field(default=60, ge=0)
     """The time between checkpoints, which is the most work that a crash can lose."""
 
+    @field_validator("precision")
+    @classmethod
+    def _auto_is_unset(cls, value: str | None) -> str | None:
+        """So that writing out the default retrains nothing."""
+        return None if value == "auto" else value
+
     @model_validator(mode="after")
     def _one_duration(self) -> Self:
         if self.epochs and self.steps:

@@ -16,6 +16,7 @@ from corpusmill.inference.inputs import InputShape, table_of
 from corpusmill.models import hf, pretrained
 from corpusmill.models.generation_settings import settings_of
 from corpusmill.models.layout import is_export
+from corpusmill.models.memory import free_unused_memory
 from corpusmill.models.types import ModelBundle, ModelSpec, Module
 from corpusmill.objectives.common.base import Answer
 from corpusmill.tokenizer.encoding import length_limit
@@ -70,16 +71,23 @@ class Predictor:
         """The model, in evaluation mode, and its tokenizer."""
         return self._bundle.model, self._bundle.tokenizer
 
+    def close(self) -> None:
+        """Free the model's memory. Another prediction loads it again."""
+        if self.__dict__.pop("_bundle", None) is not None:
+            free_unused_memory()
+
     def _answer(self, method: _Method, rows: pa.Table, corpus: str | None) -> list[Answer]:
         corpus = self.corpus_for(corpus)
         if corpus not in self._pipes:
             self._pipes[corpus] = self._pipe_for(corpus)
         import torch
 
+        from corpusmill.models.dtypes import float32_products
+
         pipe = self._pipes[corpus]
         bundle = self._bundle._replace(languages=self.config.corpora[corpus].languages)
         rows = pipe.infer(rows)
-        with torch.inference_mode():
+        with torch.inference_mode(), float32_products(bundle.model):
             answers = method(bundle, rows)
         if cut := sum("truncated" in answer for answer in answers):
             logger.warning("Inputs cut to the model's %d tokens: %d.", bundle.max_length, cut)
@@ -123,10 +131,15 @@ class Predictor:
         return ModelBundle(model, tokenizer, None, max_length)
 
     def _load(self, folder: Path, spec: ModelSpec, tokenizer: hf.Tokenizer) -> hf.Model:
+        import torch
         from transformers import GenerationConfig
+
+        from corpusmill.models.devices import choose_device
+        from corpusmill.models.dtypes import frozen_options
 
         # An export's settings are filtered too, because the first release kept its base's.
         options: dict[str, Any] = {"generation_config": GenerationConfig(**settings_of(folder))}
+        options |= frozen_options(folder, torch.device(choose_device()))
         if self._untuned:
             tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
             options |= spec.options

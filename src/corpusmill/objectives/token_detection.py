@@ -53,6 +53,10 @@ class TokenDetection(MaskedLM):
             for example in super().corrupt(examples, tokenizer, random)
         ]
 
+    def with_fixed_samples(self, examples: list[Example]) -> list[Example]:
+        """Every mask gets token 0. Rounding can change a real sample, and with it the loss."""
+        return [example | {"draws": np.zeros_like(example["draws"])} for example in examples]
+
     def collate_pass(self, rows: Sequence[Example], tokenizer: hf.Tokenizer) -> Tensors:
         import torch
 
@@ -80,7 +84,7 @@ class TokenDetection(MaskedLM):
         pair = cast("DetectionPair", bundle.model)
 
         def detection_logits(batch: Tensors) -> list[float]:
-            return pair.detect(**model_inputs(batch)).take(batch["positions"]).tolist()
+            return pair.detect(**model_inputs(batch)).flatten()[batch["positions"]].tolist()
 
         rows = tokenize(bundle.tokenizer, [each.text for each in texts])
         windows = self._windows(bundle)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,8 @@ class EvaluateStep(Step):
 
     def build(self, folder: Path, inputs: Inputs) -> None:
         model = self._export(inputs).folder / MODEL
-        self._score(Predictor(model), read_trained_on(model), folder, inputs)
+        with closing(Predictor(model)) as predictor:
+            self._score(predictor, read_trained_on(model), folder, inputs)
 
     def check(self, output: Artifact) -> None:
         for caveat in caveats(output.read_json(METRICS)):
@@ -160,8 +162,8 @@ class RivalStep(EvaluateStep):
         write_export_config(config_only, self.job, inputs["transform"])
         assert self.job.base
         base = self.job.base.folder()
-        predictor = Predictor(config_only, untuned=base)
-        return self._score(predictor, read_trained_on(base), folder, inputs)
+        with closing(Predictor(config_only, untuned=base)) as predictor:
+            return self._score(predictor, read_trained_on(base), folder, inputs)
 
     def check(self, output: Artifact) -> None:
         if seen := output.read_json(METRICS)["test_rows"]["trained_on"]:

@@ -1,7 +1,7 @@
 """Saving a trained model as plain Hugging Face folders, and checking that it reloads."""
 
+import re
 from collections.abc import Sequence
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, cast
@@ -11,23 +11,28 @@ import torch
 
 from corpusmill.data.shards import read_shard
 from corpusmill.models import hf
+from corpusmill.models.dtypes import float32_products, frozen_options
 from corpusmill.models.layout import MODEL
 from corpusmill.models.pretrained import load_pretrained, load_tokenizer
+from corpusmill.models.types import Module
 from corpusmill.objectives.common.base import Example
+from corpusmill.objectives.token_detection import TokenDetection
 from corpusmill.store import link_or_copy
 from corpusmill.training.batches import CorpusRows, Encoder
 from corpusmill.training.spec import TrainingSpec
 from corpusmill.training.trainable_model import TrainableModel
-from corpusmill.utils.errors import RunError
 
 _ADAPTER = "adapter"
 _CHECKED_EXAMPLES = 8
 _DEFAULT_NEW_TOKENS = 256
 # Merging adapters and bfloat16 round differently from the model that was trained.
-_TOLERANCE = {"fp32": 1e-3, "bf16": 5e-2}
+# MLflow's client sends a file in one request, and gives up after two minutes.
+_MAX_SHARD_SIZE = "2GB"
 
 
-def export(trained: TrainableModel, spec: TrainingSpec, sample: Sequence[Example]) -> None:
+def export(
+    trained: TrainableModel, spec: TrainingSpec, sample: Sequence[Example], dtype: torch.dtype
+) -> None:
     folder = spec.output / MODEL
     objective, max_length = trained.objective, trained.max_length
     # The tokenizer is reloaded, because encoding leaves truncation and language settings in it.
@@ -46,12 +51,25 @@ def export(trained: TrainableModel, spec: TrainingSpec, sample: Sequence[Example
         _complete_generation_settings(model, trained, inherited, fine_tuned=bool(spec.recipe.train))
     for name, submodel in trained.parts.items():
         submodel.config.use_cache = True  # Without it, every generation would be slow.
-        submodel.save_pretrained(folder / name)
+        if dtype != torch.float32:
+            _round_weights(submodel, dtype)
+        submodel.save_pretrained(folder / name, max_shard_size=_MAX_SHARD_SIZE)
         tokenizer.save_pretrained(folder / name)
     # Of several models, the last is also linked at the top, so that it can serve as a base.
     if last := list(trained.parts)[-1]:
         for file in (folder / last).iterdir():
             link_or_copy(file, folder / file.name)
+
+
+def _round_weights(model: hf.Model, dtype: torch.dtype) -> None:
+    """Unlike `model.to`, this spares the layers that transformers always loads in float32."""
+    spared = model._get_dtype_plan(dtype)
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        if tensor.is_floating_point() and not any(re.search(layer, name) for layer in spared):
+            tensor.data = tensor.data.to(dtype)
+    for name in model.config.sub_configs:
+        if config := getattr(model.config, name):
+            config.dtype = dtype
 
 
 def _complete_generation_settings(
@@ -79,37 +97,35 @@ def _save_and_merge_adapter(peft_model: Any, folder: Path) -> hf.Model:
     peft_model.config.name_or_path = peft_model.base_model.model.name_or_path = ""
     peft_model.save_pretrained(folder, save_embedding_layers=False)
     (folder / "README.md").unlink(missing_ok=True)  # peft writes an empty model card template.
+    # peft adds the float32 update in place, so a 16-bit weight is rounded only once.
     return cast(hf.Model, peft_model.merge_and_unload())
 
 
 def examples_to_check(encoder: Encoder, corpora: Sequence[CorpusRows]) -> list[Example]:
-    return encoder.sample(corpora, 8 * _CHECKED_EXAMPLES)[::8][:_CHECKED_EXAMPLES]
+    examples = encoder.sample(corpora, 8 * _CHECKED_EXAMPLES)[::8][:_CHECKED_EXAMPLES]
+    if isinstance(encoder.objective, TokenDetection):
+        return encoder.objective.with_fixed_samples(examples)
+    return examples
 
 
 @torch.no_grad()
-def check_export(
-    trained: TrainableModel,
-    spec: TrainingSpec,
-    corpora: Sequence[CorpusRows],
-    trained_losses: Sequence[float],
-    precision: str,
-) -> None:
-    """Reload the export, and compare its losses on `examples_to_check` with `trained_losses`."""
+def exported_losses(
+    trained: TrainableModel, spec: TrainingSpec, corpora: Sequence[CorpusRows], device: torch.device
+) -> list[float]:
+    """Load the export as scoring will, and compute its losses on `examples_to_check`."""
     folder, objective = spec.output / MODEL, trained.objective
     tokenizer = load_tokenizer(folder)
+    options = frozen_options(folder, device)
     models = {
-        name: load_pretrained(folder / name, model_spec.auto_class, dtype="auto")[0]
+        name: load_pretrained(folder / name, model_spec.auto_class, **options)[0]
         for name, model_spec in trained.model_specs.items()
     }
-    model = objective.assemble(models, tokenizer).eval()
+    model = cast(Module, objective.assemble(models, tokenizer)).to(device).eval()
     losses = []
     for example in examples_to_check(Encoder(objective, tokenizer, trained.max_length), corpora):
         torch.manual_seed(0)
-        loss = objective.loss(model, objective.collate([example], tokenizer), 0.0)
+        batch = {k: v.to(device) for k, v in objective.collate([example], tokenizer).items()}
+        with float32_products(model):
+            loss = objective.loss(model, batch, 0.0)
         losses.append(float(loss) / max(1, objective.loss_terms(example)))
-    is_close = partial(np.allclose, rtol=_TOLERANCE[precision], atol=_TOLERANCE[precision])
-    if len(losses) != len(trained_losses) or not is_close(losses, trained_losses):
-        raise RunError(
-            "The export does not answer as the trained model did, so it is not kept. On the same "
-            f"rows its losses are {np.round(losses, 4)}, against {np.round(trained_losses, 4)}."
-        )
+    return losses

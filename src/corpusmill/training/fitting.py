@@ -1,5 +1,6 @@
 """One training run, from loading to export. Every rank runs this, and only rank 0 writes."""
 
+import shutil
 import threading
 import time
 from contextlib import AbstractContextManager, nullcontext
@@ -12,29 +13,34 @@ from transformers.integrations.liger import apply_liger_kernel
 from transformers.integrations.neftune import activate_neftune
 
 from corpusmill.config.training import Train
-from corpusmill.models.devices import trains_in_bfloat16
+from corpusmill.models.dtypes import StoredWeights, float32_products
+from corpusmill.models.layout import MODEL
 from corpusmill.objectives.common.base import Example
 from corpusmill.store import Artifact, write_json
 from corpusmill.training import checkpoints
 from corpusmill.training.batches import Batches, CorpusRows, Encoder
-from corpusmill.training.exporting import check_export, examples_to_check, export
+from corpusmill.training.exporting import examples_to_check, export, exported_losses
 from corpusmill.training.feeding import Feeder
 from corpusmill.training.loop import TrainingLoop
 from corpusmill.training.losses import LossRunner
 from corpusmill.training.new_rows import NewRowBoost
 from corpusmill.training.optimization import Schedule
+from corpusmill.training.precision import NAMES, Precision
 from corpusmill.training.ranks import Ranks
 from corpusmill.training.spec import SUMMARY, Report, StoppedError, TrainingSpec
 from corpusmill.training.teacher import Teacher
 from corpusmill.training.trainable_model import TrainableModel
 from corpusmill.training.used_rows import can_skip_rows, only_used_rows
 from corpusmill.training.weights import Weights, copy_weights, restore_weights, trainable
-from corpusmill.utils.errors import InputError
+from corpusmill.utils.errors import InputError, RunError
 from corpusmill.vocab.stored import load_vocab
 
 _VALID_ROWS = 512
 _VALID_ROWS_TO_STOP_EARLY = 2000
 _HEAD_ROWS = 12_000
+_CPU = torch.device("cpu")
+# How far the export's losses may be from the trained model's, absolute plus relative.
+_TOLERANCE, _TOLERANCE_IN_16_BITS = 1e-3, 5e-2
 
 
 def fit(spec: TrainingSpec, stop: threading.Event, report: Report) -> None:
@@ -43,7 +49,8 @@ def fit(spec: TrainingSpec, stop: threading.Event, report: Report) -> None:
         Fitting(spec, spec.recipe.train, ranks, report).run(stop)
     elif ranks.is_main_process:
         objective = spec.recipe.objective(spec.task_config)
-        export(TrainableModel.dequantized(spec, objective), spec, [])
+        dtype = StoredWeights.in_folder(spec.base).dtype if spec.base else torch.float32
+        export(TrainableModel.dequantized(spec, objective, dtype), spec, [], dtype)
         write_json(spec.output / SUMMARY, {"curve": []})
 
 
@@ -54,7 +61,11 @@ class Fitting:
         self._spec, self._train, self._ranks, self._report = spec, train, ranks, report
         self._sharded = train.fsdp and ranks.count > 1
         self._objective = objective = spec.recipe.objective(spec.task_config)
-        self._model = model = TrainableModel(spec, objective, ranks.device)
+        self._precision = Precision.of(spec, ranks.device)
+        assert spec.recipe.model
+        # FSDP takes its slices from the CPU, but 4-bit weights are made on their device.
+        device = _CPU if self._sharded and not spec.recipe.model.quantize else ranks.device
+        self._model = model = TrainableModel(spec, objective, device, self._precision)
         self._encoder = Encoder(objective, model.tokenizer, model.max_length)
         teacher = None
         if spec.teacher:
@@ -80,6 +91,16 @@ class Fitting:
         self._checkpoint = found[0] if found else None
 
     def run(self, stop: threading.Event) -> None:
+        # Who asks for bf16 gets the CPU's own instructions.
+        asked = self._train.precision == "bf16"
+        with nullcontext() if asked else float32_products(self._model.last.model):
+            summary, losses, weights = self._train_model(stop)
+        if self._ranks.is_main_process:
+            summary["dtype"] = NAMES[self._export_and_check(losses, weights)]
+            write_json(self._spec.output / SUMMARY, summary)
+
+    def _train_model(self, stop: threading.Event) -> tuple[dict[str, Any], list[float], Weights]:
+        """The summary, the losses that the export must match, and any weights it may need."""
         started = time.monotonic()
         module = self._starting_model()
         with self._fewest_embedding_rows(module):
@@ -91,13 +112,48 @@ class Fitting:
             runner.summed_loss([example]) / max(1, self._objective.loss_terms(example))
             for example in examples_to_check(self._encoder, self._corpora)
         ]
-        needs_rebuild = self._sharded or self._model.settings.quantize
-        weights = copy_weights(module) if needs_rebuild else None
-        if self._ranks.is_main_process:
-            trained = self._rebuilt_with(weights) if weights else self._model
-            export(trained, self._spec, [*self._batches.sample, *self._longest_target])
-            check_export(trained, self._spec, self._corpora, losses, summary["precision"])
-            write_json(self._spec.output / SUMMARY, summary)
+        may_rebuild = self._needs_rebuild or self._precision.export != torch.float32
+        return summary, losses, copy_weights(module) if may_rebuild else {}
+
+    @property
+    def _needs_rebuild(self) -> bool:
+        return bool(self._sharded or self._model.settings.quantize or self._precision.rounds_base)
+
+    def _export_and_check(self, losses: list[float], weights: Weights) -> torch.dtype:
+        """Return the export's dtype: the base's, unless rounding to it changes the answers."""
+        dtype = self._precision.export
+        exported = self._export(dtype, weights if self._needs_rebuild else None)
+        if dtype != torch.float32 and not self._agree(exported, losses, dtype):
+            self._report("note", text="16 bits change this model's answers: exporting in float32.")
+            shutil.rmtree(self._spec.output / MODEL)
+            dtype = torch.float32
+            exported = self._export(dtype, weights)
+        if not self._agree(exported, losses, dtype):
+            raise RunError(
+                "The export does not answer as the trained model did, so it is not kept. On the "
+                f"same rows its losses are {np.round(exported, 4)}, against {np.round(losses, 4)}."
+            )
+        return dtype
+
+    def _agree(self, exported: list[float], losses: list[float], dtype: torch.dtype) -> bool:
+        exact = dtype == self._precision.compute == torch.float32
+        limit = _TOLERANCE if exact else _TOLERANCE_IN_16_BITS
+        return len(exported) == len(losses) and np.allclose(exported, losses, limit, limit)
+
+    def _export(self, dtype: torch.dtype, weights: Weights | None) -> list[float]:
+        """Export, and return the export's losses. Only one copy of the model is held at a time.
+
+        With `weights`, the model is built again around them, neither quantised nor sharded.
+        """
+        if weights:
+            self._model.release()
+            self._model = TrainableModel.dequantized(self._spec, self._objective, dtype)
+            self._model.add_adapters()
+            restore_weights(self._model.assemble(), weights)
+        export(self._model, self._spec, [*self._batches.sample, *self._longest_target], dtype)
+        self._model.release()
+        device = _CPU if weights else self._ranks.device
+        return exported_losses(self._model, self._spec, self._corpora, device)
 
     def _validation_examples(self) -> list[Example]:
         corpora = list(_open_corpora(self._spec, self._spec.valid).values())
@@ -157,10 +213,10 @@ class Fitting:
     def _loss_runner(self, model: torch.nn.Module) -> LossRunner:
         feeder = Feeder(self._batches, self._encoder, self._ranks)
         if not self._sharded:
-            return LossRunner(model, feeder, self._ranks, self._report)
+            return LossRunner(model, feeder, self._ranks, self._report, self._precision.compute)
         from corpusmill.training.sharding import ShardedLossRunner
 
-        return ShardedLossRunner(model, feeder, self._ranks, self._report)
+        return ShardedLossRunner(model, feeder, self._ranks, self._report, self._precision.compute)
 
     def _optimise(self, runner: LossRunner, stop: threading.Event) -> dict[str, Any]:
         """Run the training loop, and return the summary of the run."""
@@ -171,6 +227,7 @@ class Fitting:
         boost = NewRowBoost(list(self._model.parts.values())[-1], new_ids)
         loop = TrainingLoop(self._spec, schedule, runner, self._valid, boost, ranks, self._report)
         device = ranks.device.type + (f" × {ranks.count}" if ranks.count > 1 else "")
+        loop.state.scaler = runner.scaler
         if self._checkpoint:
             loop.state.load(self._checkpoint)
         resumed_step = loop.state.step
@@ -185,17 +242,10 @@ class Fitting:
             "learning_rate": schedule.learning_rate,
             "device": ranks.device.type,
             "ranks": ranks.count,
-            "precision": "bf16" if trains_in_bfloat16() else "fp32",
+            "precision": NAMES[self._precision.compute],
             "resumed_from_step": resumed_step,
             "curve": loop.state.curve,
         }
-
-    def _rebuilt_with(self, weights: Weights) -> TrainableModel:
-        """A second copy of the trained model, neither quantised nor sharded."""
-        model = TrainableModel.dequantized(self._spec, self._objective)
-        model.add_adapters()
-        restore_weights(model.assemble(), weights)
-        return model
 
 
 def _open_corpora(

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
-from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
 from transformers.utils.import_utils import enable_tf32, is_torch_tf32_available
 
-from corpusmill.models.devices import trains_in_bfloat16
+from corpusmill.models.memory import free_unused_memory, is_out_of_memory
 from corpusmill.objectives.common.base import Example, Objective
 from corpusmill.training.feeding import Feeder, LocalBatch, Tensors
 from corpusmill.training.ranks import Ranks
@@ -16,6 +15,7 @@ from corpusmill.training.weights import trainable
 from corpusmill.utils.errors import InputError
 
 Result = TypeVar("Result")
+_MIN_LOSS_SCALE = 2**-8
 
 
 class LossModule(torch.nn.Module):
@@ -25,15 +25,17 @@ class LossModule(torch.nn.Module):
     wrap this module and not the model.
     """
 
-    def __init__(self, model: torch.nn.Module, objective: Objective, device: torch.device) -> None:
+    def __init__(
+        self, model: torch.nn.Module, objective: Objective, device: torch.device, dtype: torch.dtype
+    ) -> None:
         super().__init__()
         self.model = model
         self._objective = objective
         self._device_type = device.type
-        self._bfloat16 = trains_in_bfloat16()
+        self._dtype = dtype
 
     def forward(self, tensors: Tensors, smoothing: float) -> torch.Tensor:
-        with torch.autocast(self._device_type, torch.bfloat16, enabled=self._bfloat16):
+        with torch.autocast(self._device_type, self._dtype, enabled=self._dtype != torch.float32):
             return self._objective.loss(self.model, tensors, smoothing).float()
 
 
@@ -41,13 +43,20 @@ class LossRunner:
     """Computes losses and gradients. Every rank holds a full copy of the model."""
 
     def __init__(
-        self, model: torch.nn.Module, feeder: Feeder, ranks: Ranks, report: Report
+        self,
+        model: torch.nn.Module,
+        feeder: Feeder,
+        ranks: Ranks,
+        report: Report,
+        dtype: torch.dtype,
     ) -> None:
         self.model = model
         self.feeder = feeder
         self._ranks = ranks
         self._report = report
-        self._loss = LossModule(model, feeder.encoder.objective, ranks.device).train()
+        self._loss = LossModule(model, feeder.encoder.objective, ranks.device, dtype).train()
+        # Small gradients would be 0 in float16, unless the loss is scaled up.
+        self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=dtype == torch.float16)
 
     def compile(self) -> None:
         if is_torch_tf32_available():
@@ -61,13 +70,17 @@ class LossRunner:
             _seed(seed, self._ranks.device)
             total = torch.zeros((), device=self._ranks.device)
             for loss in self._losses(micro_batches, smoothing):
-                (loss / batch.loss_terms).backward()
+                self.scaler.scale(loss / batch.loss_terms).backward()
                 total += loss.detach()
             return total
 
-        total = self._retry_out_of_memory(accumulate, batch.examples, batch.micro_batches)
-        self._sum_gradients()
-        return total / batch.loss_terms
+        # After an overflow the step is repeated at a lower scale, so that no batch is skipped.
+        while True:
+            total = self._retry_out_of_memory(accumulate, batch.examples, batch.micro_batches)
+            self._sum_gradients()
+            if not self.scaler.is_enabled() or self._unscale_gradients():
+                return total / batch.loss_terms
+            self._loss.zero_grad()
 
     @torch.no_grad()
     def summed_loss(self, examples: Sequence[Example]) -> float:
@@ -92,6 +105,20 @@ class LossRunner:
         if self._ranks.count > 1:
             self._ranks.sum_gradients(trainable(self.model).values())
 
+    def _unscale_gradients(self) -> bool:
+        """Return False, with the scale lowered, if they overflowed."""
+        # Scaling a tensor also initialises the scaler on a rank that had no examples.
+        scale = float(self.scaler.scale(torch.ones((), device=self._ranks.device)))
+        # The scaler takes parameters only from an optimiser. This one never steps.
+        self.scaler.unscale_(torch.optim.SGD(trainable(self.model).values()))
+        self.scaler.update()
+        if self.scaler.get_scale() < _MIN_LOSS_SCALE:
+            raise InputError(
+                "The gradients overflow float16, which is used because this GPU lacks bfloat16. "
+                "Set `train.precision: fp32`, or lower `train.learning_rate`."
+            )
+        return self.scaler.get_scale() >= scale
+
     def _retry_out_of_memory(
         self,
         compute: Callable[[list[Tensors]], Result],
@@ -102,7 +129,7 @@ class LossRunner:
             try:
                 return compute(micro_batches)
             except RuntimeError as error:
-                if not (should_reduce_batch_size(error) or "out of memory" in str(error)):
+                if not is_out_of_memory(error):
                     raise
             # This runs outside the handler, whose traceback keeps the failed pass's tensors alive.
             self._halve_micro_batches(examples, len(micro_batches))
@@ -115,7 +142,7 @@ class LossRunner:
                 "`train.gradient_checkpointing` or `model.lora`, or choose a smaller model."
             )
         self._loss.zero_grad()
-        clear_device_cache(garbage_collection=True)
+        free_unused_memory()
         self._report("note", text="Out of memory: halving the micro-batch, same batch size.")
 
 

@@ -19,9 +19,14 @@ class ShardedLossRunner(LossRunner):
     """Shards the model in place. That replaces its parameters, so create the optimiser later."""
 
     def __init__(
-        self, model: torch.nn.Module, feeder: Feeder, ranks: Ranks, report: Report
+        self,
+        model: torch.nn.Module,
+        feeder: Feeder,
+        ranks: Ranks,
+        report: Report,
+        dtype: torch.dtype,
     ) -> None:
-        super().__init__(model, feeder, ranks, report)
+        super().__init__(model, feeder, ranks, report, dtype)
         mesh = init_device_mesh(ranks.device.type, (ranks.count,))
         for layer in reversed(list(model.modules())):
             # This is the base class of transformer blocks. Embeddings and heads, which may be

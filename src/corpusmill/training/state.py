@@ -22,6 +22,7 @@ _WEIGHTS = "trainable.safetensors"
 _BEST_WEIGHTS = "best.safetensors"
 _OPTIMIZER = "optimizer.pt"
 _SCHEDULER = "scheduler.pt"
+_SCALER = "scaler.pt"
 _PROGRESS = "trainer_state.json"
 # Checkpoints store the logged values under the names that transformers' Trainer uses.
 _STORED_NAMES = {"train_loss": "loss", "valid_loss": "eval_loss", "learning_rate": "learning_rate"}
@@ -37,6 +38,7 @@ class TrainingState:
     model: torch.nn.Module
     optimizer: torch.optim.Optimizer
     scheduler: Any
+    scaler: torch.amp.GradScaler | None = None
     step: int = 0
     """The number of steps done."""
     curve: list[dict[str, Any]] = field(default_factory=list)
@@ -59,6 +61,8 @@ class TrainingState:
             save_file(self.best_weights, folder / _BEST_WEIGHTS)
         torch.save(optimizer, folder / _OPTIMIZER)
         torch.save(self.scheduler.state_dict(), folder / _SCHEDULER)
+        if self.scaler and self.scaler.is_enabled():
+            torch.save(self.scaler.state_dict(), folder / _SCALER)
         history = [
             {"step": point["step"], **{_STORED_NAMES[k]: v for k, v in point["values"].items()}}
             for point in self.curve
@@ -72,6 +76,9 @@ class TrainingState:
             self.best_weights = {name: value.clone() for name, value in load_file(best).items()}
         self._load_optimizer(folder / _OPTIMIZER)
         self.scheduler.load_state_dict(torch.load(folder / _SCHEDULER, weights_only=True))
+        # A checkpoint from another kind of device has no loss scale.
+        if self.scaler and (folder / _SCALER).is_file():
+            self.scaler.load_state_dict(torch.load(folder / _SCALER, weights_only=True))
         progress = json.loads((folder / _PROGRESS).read_bytes())
         self.step = progress["global_step"]
         for entry in progress["log_history"]:

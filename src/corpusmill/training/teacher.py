@@ -9,6 +9,7 @@ import torch
 
 from corpusmill.data.shards import read_shard
 from corpusmill.inference.export_config import ExportConfig
+from corpusmill.models.dtypes import float32_products, frozen_options
 from corpusmill.models.pretrained import load_pretrained, load_tokenizer, model_type_of
 from corpusmill.models.types import Module
 from corpusmill.objectives.common.base import TEACHER_OUTPUTS, Objective
@@ -25,7 +26,8 @@ class Teacher:
         self, folder: Path, objective: Objective, device: torch.device, scratch: Path
     ) -> None:
         [spec] = objective.model_specs(model_type_of(folder)).values()
-        self._model, new_weights = load_pretrained(folder, spec.auto_class)
+        options = frozen_options(folder, device)
+        self._model, new_weights = load_pretrained(folder, spec.auto_class, **options)
         if new_weights:
             raise InputError(
                 "model.teacher: This model has no trained head for the task, so it has nothing to "
@@ -44,7 +46,8 @@ class Teacher:
         limit = length_limit(self._tokenizer, self._model.config, None)
         if TEACHER_CORPUS in rows.column_names:
             rows = self._through_own_transforms(rows)
-        return self._objective.teacher_outputs(self._model, self._tokenizer, rows, limit)
+        with float32_products(self._model):
+            return self._objective.teacher_outputs(self._model, self._tokenizer, rows, limit)
 
     def _through_own_transforms(self, rows: pa.Table) -> pa.Table:
         corpus = rows[TEACHER_CORPUS][0].as_py()

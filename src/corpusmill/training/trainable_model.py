@@ -10,20 +10,25 @@ from transformers.pytorch_utils import Conv1D
 
 from corpusmill.config.training import Lora, Quantize
 from corpusmill.models import hf
-from corpusmill.models.devices import trains_in_bfloat16
+from corpusmill.models.dtypes import loading_options
 from corpusmill.models.loading import Loaded, lora_token_options, starting_model
+from corpusmill.models.memory import free_unused_memory
 from corpusmill.models.pretrained import load_tokenizer, model_type_of, submodel_folder
 from corpusmill.models.types import ModelSpec
 from corpusmill.objectives.common.base import Objective
 from corpusmill.tokenizer.limits import Lengths
+from corpusmill.training.precision import Precision
 from corpusmill.training.spec import TrainingSpec
+from corpusmill.training.weights import trainable
 from corpusmill.utils.errors import InputError
 
 
 class TrainableModel:
     """Equal specs give equal initial weights, so a checkpoint need not hold frozen tensors."""
 
-    def __init__(self, spec: TrainingSpec, objective: Objective, device: torch.device) -> None:
+    def __init__(
+        self, spec: TrainingSpec, objective: Objective, device: torch.device, precision: Precision
+    ) -> None:
         assert spec.recipe.model is not None
         self.settings = settings = spec.recipe.model
         self.objective = objective
@@ -36,8 +41,12 @@ class TrainableModel:
         for name, model_spec in self.model_specs.items():
             base = submodel_folder(spec.base, name) if spec.base else None
             options = dict(model_spec.options)
+            if base:
+                options |= loading_options(precision.base, device)
             if base and settings.quantize:
-                options |= _quantization_options(settings.quantize, model_spec, base, device)
+                options |= _quantization_options(
+                    settings.quantize, model_spec, base, device, precision.compute
+                )
             self._loaded[name] = starting_model(
                 model_spec.auto_class,
                 spec.tokenizer,
@@ -48,12 +57,24 @@ class TrainableModel:
             if settings.quantize:
                 _disable_cpu_repacking(self._loaded[name].model)
         self.parts = {name: each.model for name, each in self._loaded.items()}
-        self.last = list(self._loaded.values())[-1]
+
+    @property
+    def last(self) -> Loaded:
+        return list(self._loaded.values())[-1]
 
     def add_adapters(self) -> None:
         if lora := self.settings.lora:
             for name, loaded in self._loaded.items():
                 self.parts[name] = _with_adapters(loaded, self.model_specs[name], lora)
+                # A new head has the base's dtype, in which small updates would be lost.
+                for parameter in trainable(self.parts[name]).values():
+                    parameter.data = parameter.data.float()
+
+    def release(self) -> None:
+        """Free the weights' memory. The tokenizer and the settings stay."""
+        self.parts.clear()
+        self._loaded.clear()
+        free_unused_memory()
 
     def assemble(self) -> hf.Model:
         return self.objective.assemble(self.parts, self.tokenizer)
@@ -66,13 +87,13 @@ class TrainableModel:
                 raise InputError(f"train.gradient_checkpointing: {error} Remove it.") from error
 
     @classmethod
-    def dequantized(cls, spec: TrainingSpec, objective: Objective) -> Self:
-        """The model with 4-bit weights dequantized. It is on the CPU, as it may not fit a GPU."""
-        trainable = cls(spec, objective, torch.device("cpu"))
-        if trainable.settings.quantize:
-            for loaded in trainable._loaded.values():
-                _dequantize(loaded.model)
-        return trainable
+    def dequantized(cls, spec: TrainingSpec, objective: Objective, dtype: torch.dtype) -> Self:
+        """The model to export, all in `dtype`. It is on the CPU, as it may not fit a GPU."""
+        model = cls(spec, objective, torch.device("cpu"), Precision(dtype, dtype, dtype))
+        if model.settings.quantize:
+            for loaded in model._loaded.values():
+                _dequantize(loaded.model, dtype)
+        return model
 
 
 def _disable_cpu_repacking(model: Any) -> None:
@@ -82,9 +103,9 @@ def _disable_cpu_repacking(model: Any) -> None:
             layer.support_avx512bf16_for_cpu = False
 
 
-def _dequantize(model: hf.Model) -> None:
+def _dequantize(model: hf.Model, dtype: torch.dtype) -> None:
     layers = dict(model.named_modules())
-    model.dequantize(dtype=torch.float32)
+    model.dequantize(dtype=dtype)
     for name, layer in layers.items():
         # GPT-2's Conv1D layers come back as Linear, whose weights would be saved transposed.
         if getattr(layer, "source_cls", None) is Conv1D:
@@ -97,7 +118,11 @@ def _dequantize(model: hf.Model) -> None:
 
 
 def _quantization_options(
-    settings: Quantize, model_spec: ModelSpec, base: Path, device: torch.device
+    settings: Quantize,
+    model_spec: ModelSpec,
+    base: Path,
+    device: torch.device,
+    compute: torch.dtype,
 ) -> dict[str, Any]:
     with torch.device("meta"):
         config = transformers.AutoConfig.from_pretrained(base)
@@ -114,7 +139,7 @@ def _quantization_options(
         bnb_4bit_quant_type=settings.type,
         bnb_4bit_use_double_quant=settings.double,
         # On a CPU, bfloat16 is twelve times slower.
-        bnb_4bit_compute_dtype=torch.bfloat16 if trains_in_bfloat16() else torch.float32,
+        bnb_4bit_compute_dtype=compute if device.type == "cuda" else torch.float32,
         llm_int8_skip_modules=heads,
     )
     return {"quantization_config": quantization, "device_map": {"": device}}

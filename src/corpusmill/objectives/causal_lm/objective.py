@@ -1,7 +1,8 @@
 """Next-token prediction, on plain text or on the responses in instructions and chats."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ from corpusmill.config.languages import Languages
 from corpusmill.data.roles import Roles
 from corpusmill.models import hf
 from corpusmill.models.generation_settings import end_ids
-from corpusmill.models.types import ModelBundle, ModelSpec
+from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
 from corpusmill.objectives.causal_lm.answer_pattern import AnswerPattern
 from corpusmill.objectives.causal_lm.generation import continue_prompts
 from corpusmill.objectives.causal_lm.next_tokens import RowEncoder, is_plain
@@ -33,6 +34,7 @@ from corpusmill.tokenizer.encoding import decode
 from corpusmill.tokenizer.token_counts import TokenCounter
 from corpusmill.utils.errors import InputError
 
+T = TypeVar("T")
 _DEFAULT_NEW_TOKENS = 256
 _EARLIER_TURN_CHARACTERS = 80
 
@@ -116,6 +118,13 @@ class CausalLM(LanguageModel):
             limit = self.block_length(max_length)
             return encoder.blocks(rows["text"].to_pylist(), self.task_config["merge"], limit)
         return encoder.responses(rows, max_length)
+
+    def map_logits(
+        self, model: Module, batch: Tensors, measure: Callable[[Tensor, Tensor], T]
+    ) -> list[T]:
+        from corpusmill.objectives.causal_lm.chunked_logits import map_chunks
+
+        return map_chunks(model, batch, partial(self.logits, model), measure)
 
     def prepare_export(self, model: hf.Model, examples: Sequence[Example], max_length: int) -> None:
         # These are saved with the model, so that plain `generate` stops where evaluation did.

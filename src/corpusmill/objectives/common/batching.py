@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from corpusmill.models import hf
+from corpusmill.models.memory import free_unused_memory, is_out_of_memory
 from corpusmill.models.types import Tensor, Tensors
 from corpusmill.objectives.common.base import Example
 
@@ -44,13 +45,24 @@ def inputs_for(model: hf.Model, examples: Sequence[Example], tokenizer: hf.Token
 def run_in_batches(
     examples: Sequence[Example], max_tokens: int, run: Callable[[list[Example]], Sequence[T]]
 ) -> list[T]:
-    """Call `run` on batches of similar length. The results are in the order of `examples`."""
+    """Call `run` on batches of similar length. The results are in the order of `examples`.
+
+    If the device runs out of memory, the batches are halved from then on.
+    """
     order = sorted(range(len(examples)), key=lambda i: -len(examples[i]["input_ids"]))
     results: dict[int, T] = {}
     while (start := len(results)) < len(order):
-        size = max(1, max_tokens // max(8, len(examples[order[start]]["input_ids"])))
-        batch = order[start : start + size]
-        results.update(zip(batch, run([examples[i] for i in batch]), strict=True))
+        longest = max(8, len(examples[order[start]]["input_ids"]))
+        batch = order[start : start + max(1, max_tokens // longest)]
+        try:
+            results.update(zip(batch, run([examples[i] for i in batch]), strict=True))
+            continue
+        except RuntimeError as error:
+            if len(batch) == 1 or not is_out_of_memory(error):
+                raise
+        # This runs outside the handler, whose traceback keeps the failed pass's tensors alive.
+        max_tokens = len(batch) // 2 * longest
+        free_unused_memory()
     return [results[i] for i in range(len(examples))]
 
 

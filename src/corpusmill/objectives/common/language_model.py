@@ -1,8 +1,10 @@
 """What masked and causal language models share: blocks of text, and scores from likelihoods."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from corpusmill.objectives.common.sections import RecipeSections
 from corpusmill.objectives.common.unigram import TARGET_IDS, unigram_losses
 from corpusmill.tokenizer.tokenized import TokenizedText
 
+T = TypeVar("T")
 # Models that take 100,000 tokens would otherwise get blocks that fit no device.
 _LONGEST_DEFAULT_BLOCK = 1024
 _LARGEST_EXPONENT = 700  # math.exp overflows soon after.
@@ -60,7 +63,17 @@ class LanguageModel(PerToken):
         return sum(losses[1:], losses[0])
 
     def pass_loss(self, model: Module, batch: Tensors, smoothing: float) -> Tensor:
-        return super().loss(model, batch, smoothing)
+        from torch.nn import functional
+
+        summed = partial(functional.cross_entropy, reduction="sum", label_smoothing=smoothing)
+        losses = self.map_logits(model, batch, summed)
+        return sum(losses[1:], losses[0])
+
+    def map_logits(
+        self, model: Module, batch: Tensors, measure: Callable[[Tensor, Tensor], T]
+    ) -> list[T]:
+        """`measure` of float32 logits and their targets, for each chunk of the positions."""
+        return [measure(self.logits(model, batch).float(), batch["targets"])]
 
     def logits(self, model: Module, batch: Tensors) -> Tensor:
         from corpusmill.objectives.common.projection import logits_at
@@ -74,10 +87,12 @@ class LanguageModel(PerToken):
         """For each row's windows, the measures that `scorer` reads, and the most likely tokens."""
         from torch.nn import functional
 
-        def measure(batch: Tensors) -> list[tuple[float, int, int]]:
-            logits, targets = self.logits(bundle.model, batch).float(), batch["targets"]
+        def per_token(logits: Tensor, targets: Tensor) -> list[tuple[float, int, int]]:
             nll = functional.cross_entropy(logits, targets, reduction="none").tolist()
             return list(zip(nll, targets.tolist(), logits.argmax(-1).tolist(), strict=True))
+
+        def measure(batch: Tensors) -> list[tuple[float, int, int]]:
+            return list(chain.from_iterable(self.map_logits(bundle.model, batch, per_token)))
 
         for tokens in self.run_windows(bundle, rows, measure):
             nll, targets, predicted = ([token[n] for token in tokens] for n in range(3))

@@ -62,9 +62,14 @@ class _PositionFilter:
             output["last_hidden_state"] = self(output.last_hidden_state)
 
 
+def transformers_model(model: Module) -> Any:
+    """The model itself, or the one that peft wraps."""
+    return next(module for module in model.modules() if isinstance(module, PreTrainedModel))
+
+
 def logits_at(model: Module, positions: torch.Tensor, **inputs: Any) -> torch.Tensor:
     """One row of logits for each of `positions`, which index the flattened `input_ids`."""
-    inner: Any = next(module for module in model.modules() if isinstance(module, PreTrainedModel))
+    inner = transformers_model(model)
     if not hasattr(inner, "_position_filter"):
         inner._position_filter = _PositionFilter(inner)
     select = inner._position_filter

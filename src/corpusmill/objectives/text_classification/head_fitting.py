@@ -17,6 +17,9 @@ from corpusmill.objectives.common.projection import after_last_attention
 _BATCH_TOKENS = 2048
 _L2_PENALTY = 10.0
 _ITERATIONS = 60
+# The loss keeps several copies of its logits, which for all rows and thousands of classes would
+# take more memory than the model.
+_LOGITS_AT_ONCE = 2**22
 
 
 def skip_unread_positions(model: hf.Model) -> None:
@@ -37,9 +40,9 @@ def fit_last_layer(
     model: hf.Model,
     tokenizer: hf.Tokenizer,
     examples: Sequence[Example],
-    summed_loss: Callable[[torch.Tensor], torch.Tensor],
+    summed_loss: Callable[..., torch.Tensor],
 ) -> None:
-    """`summed_loss` takes a row of logits for each example."""
+    """`summed_loss` takes rows of logits, and their `labels`."""
     layer = [module for module in model.modules() if isinstance(module, torch.nn.Linear)][-1]
     if layer.out_features != model.config.num_labels:
         return
@@ -56,11 +59,20 @@ def fit_last_layer(
         [weight, bias], max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe"
     )
 
+    size = max(1, _LOGITS_AT_ONCE // layer.out_features)
+    labels = torch.tensor([example["label"] for example in examples])
+
     def objective() -> torch.Tensor:
         solver.zero_grad()
-        loss = summed_loss(features @ weight.T + bias) + _L2_PENALTY * weight.square().sum()
-        (loss / len(features)).backward()
-        return loss.detach() / len(features)
+        total = torch.zeros(())
+        for start in range(0, len(features), size):
+            rows = slice(start, start + size)
+            loss = summed_loss(features[rows] @ weight.T + bias, labels=labels[rows])
+            if start == 0:
+                loss = loss + _L2_PENALTY * weight.square().sum()
+            (loss / len(features)).backward()
+            total += loss.detach()
+        return total / len(features)
 
     solver.step(objective)
     with torch.no_grad():

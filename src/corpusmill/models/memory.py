@@ -1,0 +1,14 @@
+"""Recognising that a device is out of memory, and giving memory back to it."""
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    from accelerate.utils.memory import should_reduce_batch_size
+
+    return should_reduce_batch_size(error) or "out of memory" in str(error)
+
+
+def free_unused_memory() -> None:
+    """Hooks put models in reference cycles, and torch keeps freed GPU memory for itself."""
+    from accelerate.utils.memory import clear_device_cache
+
+    clear_device_cache(garbage_collection=True)
