@@ -6,7 +6,6 @@ import shutil
 
 import pyarrow as pa
 import pytest
-import torch
 import transformers
 from trained_models import translator_recipe
 from workshop import (
@@ -171,7 +170,7 @@ def test_a_cpu_takes_long_rows_a_few_at_a_time(tmp_path, monkeypatch):
         return loss(self, model, batch, smoothing)
 
     monkeypatch.setattr(TextClassification, "loss", watched)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setenv("CORPUSMILL_DEVICE", "cpu")
     model = {"config": TINY_BERT | {"max_position_embeddings": 2048}}
     recipe = classifier_recipe(tmp_path, model=model, tokenizer=BY_WORD, holdout=False)
     write_csv(tmp_path / "rows.csv", [(words(1500 + n), "ab"[n % 2]) for n in range(4)])

@@ -19,7 +19,7 @@ _OWN_ARGUMENTS = {
     "weight_decay": "Use `train.weight_decay`.",
     "torch_compile.*": "Use `train.compile`.",
     "fp16.*|bf16.*|tf32": "Use `train.precision`.",
-    "use_cpu": "Hide the GPUs with CUDA_VISIBLE_DEVICES.",
+    "use_cpu": "Set CORPUSMILL_DEVICE=cpu.",
     "per_device_.*|gradient_accumulation_steps|auto_find_batch_size": (
         "Use `train.batch_size`; a batch that does not fit is split automatically."
     ),
@@ -231,8 +231,8 @@ class Train(Settings):
     """With several GPUs, shard weights and optimiser state across them instead of copying."""
     arguments: Arguments = Field(default_factory=Arguments)
     """The optimiser, the schedule and other options, named as in transformers."""
-    checkpoint_seconds: float = Field(default=60, ge=0)
-    """The time between checkpoints, which is the most work that a crash can lose."""
+    checkpoint_seconds: float | None = Field(default=None, ge=0)
+    """The time between checkpoints. By default 60, or ten times what one takes if that is more."""
 
     @field_validator("precision")
     @classmethod
