@@ -39,6 +39,8 @@ class DetectionPair(torch.nn.Module):
         cumulative = logits.detach().softmax(-1).cumsum(-1)
         samples = torch.searchsorted(cumulative, draws[:, None] * cumulative[:, -1:]).squeeze(1)
         samples = samples.clamp(max=cumulative.shape[1] - 1)
-        filled = input_ids.put(positions, samples)
-        replaced = filled != input_ids.put(positions, targets)
+        # MPS has no `put`.
+        filled = input_ids.flatten().scatter(0, positions, samples).view_as(input_ids)
+        original = input_ids.flatten().scatter(0, positions, targets).view_as(input_ids)
+        replaced = filled != original
         return logits, self.detect(filled, attention_mask), replaced
