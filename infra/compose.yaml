@@ -40,9 +40,11 @@ x-worker: &worker
 
 x-gpu-pool: &gpu-pool
   <<: *worker
+  # Prefect exits at once on SIGTERM, so this lets training write its checkpoint first.
+  entrypoint: [python, -P, -m, corpusmill.deployments.graceful]
   command: prefect worker start --type process --pool corpusmill-gpu --limit 1
   shm_size: 2gb
-  stop_grace_period: 150s # Time for a last checkpoint.
+  stop_grace_period: 180s # 150 s for a last checkpoint, and time to exit.
 
 services:
   postgres:
