@@ -13,7 +13,7 @@ from corpusmill.store import Store
 
 base = pin_model(sys.argv[1], Store.from_environment())
 assert base.config()["model_type"] == "bert"
-print(base.folder() if sys.argv[2:] else base.digest)
+print(base.folder() if sys.argv[2:] else base.commit)
 """
 
 

@@ -10,7 +10,7 @@ import transformers
 from transformers import CONFIG_MAPPING, AutoConfig
 
 from corpusmill.config.languages import Languages
-from corpusmill.models import hf
+from corpusmill.models import hf, own_code
 from corpusmill.models.pretrained import load_pretrained, load_tokenizer, model_type_of
 from corpusmill.tokenizer.encoding import generation_options, language_codes
 from corpusmill.tokenizer.origins import Origins
@@ -54,7 +54,8 @@ def starting_model(
     `options` override the model's config. New weights come from torch's global generator.
     """
     tokenizer = load_tokenizer(tokenizer_folder)
-    _check_supported(auto_class, model_type_of(base, config))
+    if not (base and _has_own_class(base, auto_class)):
+        _check_supported(auto_class, model_type_of(base, config))
     new_ids: list[int] = []
     new_weights: list[str] = []
     if config is not None:
@@ -67,6 +68,7 @@ def starting_model(
         frozen = _refreeze(auto_class, model)
         new_weights = [name for name in new_weights if name not in frozen]
         _remove_false_tie(model)
+        _forget_unused_code(model)
         origins = Origins.load(tokenizer_folder)
         if origins and origins.parts:
             _resize_embeddings(model, origins)
@@ -89,9 +91,22 @@ def lora_token_options(model: hf.Model, new_ids: list[int]) -> dict[str, Any]:
     return {"trainable_token_indices": dict.fromkeys(names, new_ids)}
 
 
+def _has_own_class(base: Path, auto_class: Any) -> bool:
+    named = getattr(own_code.from_pretrained(AutoConfig, base), "auto_map", {})
+    return auto_class.__name__ in named and own_code.may_run_code(base)
+
+
+def _forget_unused_code(model: hf.Model) -> None:
+    """If transformers' own classes were loaded, the export must not name the base's code."""
+    classes = type(model), type(model.config)
+    if all(each.__module__.startswith("transformers.") for each in classes):
+        vars(model.config).pop("auto_map", None)
+
+
 def _check_supported(auto_class: Any, model_type: str) -> None:
     supported = _SUPPORTED_CONFIGS.get(auto_class.__name__)
-    if supported is not None and CONFIG_MAPPING[model_type] not in supported:
+    is_known = model_type in CONFIG_MAPPING
+    if supported is not None and not (is_known and CONFIG_MAPPING[model_type] in supported):
         raise InputError(
             f"model: A {model_type} model does not suit this task: transformers has no "
             f"{auto_class.__name__} for it. Choose another `base` or `model_type`."
@@ -99,10 +114,13 @@ def _check_supported(auto_class: Any, model_type: str) -> None:
 
 
 def _sized_config(given: Mapping[str, Any], tokenizer: hf.Tokenizer) -> hf.Config:
-    config = AutoConfig.for_model(**{**given, "vocab_size": len(tokenizer)})
-    for role in ("pad", "bos", "eos", "cls", "sep", "mask"):
-        if hasattr(config, f"{role}_token_id"):
-            setattr(config, f"{role}_token_id", getattr(tokenizer, f"{role}_token_id"))
+    # Copied, because transformers changes nested sections in place.
+    config = AutoConfig.for_model(**{**copy.deepcopy(dict(given)), "vocab_size": len(tokenizer)})
+    for section in _text_sections(config):
+        section.vocab_size = len(tokenizer)
+        for role in ("pad", "bos", "eos", "cls", "sep", "mask"):
+            if hasattr(section, f"{role}_token_id"):
+                setattr(section, f"{role}_token_id", getattr(tokenizer, f"{role}_token_id"))
     if config.is_encoder_decoder:
         # mBART's shift puts the end token first whatever the config says; the others follow it.
         config.decoder_start_token_id = tokenizer.eos_token_id
@@ -117,7 +135,7 @@ def _refreeze(auto_class: Any, model: hf.Model) -> set[str]:
     `from_pretrained` makes every weight trainable. Marian does not even save its positions.
     """
     with torch.random.fork_rng(devices=[]), torch.device("meta"):
-        built = auto_class.from_config(copy.deepcopy(model.config))
+        built = own_code.from_config(auto_class, copy.deepcopy(model.config))
     frozen = {name for name, weight in built.named_parameters() if not weight.requires_grad}
     for name, weight in model.named_parameters():
         if name in frozen:
@@ -205,4 +223,13 @@ def _set_padding_and_language(model: hf.Model, tokenizer: hf.Tokenizer) -> None:
 
 
 def _configs(model: hf.Model) -> list[Any]:
-    return [model.config, model.generation_config] if model.can_generate() else [model.config]
+    sections = _text_sections(model.config)
+    return [*sections, model.generation_config] if model.can_generate() else sections
+
+
+def _text_sections(config: hf.Config) -> list[Any]:
+    """The config and those nested in it that hold token ids, such as Gemma 3's `text_config`."""
+    nested = [config.get_text_config()]
+    if "encoder" in config.sub_configs:
+        nested.append(config.encoder.get_text_config())
+    return [config, *(section for section in nested if section is not config)]

@@ -115,7 +115,8 @@ class FinetuneStep(Step):
         settings = {
             **_export_settings(self.job, inputs["transform"]),
             "seed": recipe.seed,
-            "model": _key_settings(model, exclude={"base"}),
+            # The base's digest stands for its name and revision.
+            "model": _key_settings(model, exclude={"base", "revision"}),
             "train": recipe.train and _key_settings(recipe.train, exclude=_ONLY_SPEED_AND_MEMORY),
         }
         settings["evaluate"] = settings.pop("answering")

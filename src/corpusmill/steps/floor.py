@@ -10,6 +10,7 @@ from corpusmill.data.shards import read_shard
 from corpusmill.evaluation.results import RESULTS, read_results, scored, write_results
 from corpusmill.evaluation.scores import METRICS, summarise
 from corpusmill.inference.export_config import ExportConfig
+from corpusmill.models import own_code
 from corpusmill.models.layout import MODEL
 from corpusmill.models.pretrained import load_tokenizer
 from corpusmill.objectives import Objective
@@ -59,7 +60,8 @@ class FloorStep(Step):
         allowed = not self.recipe.checks.remove_overlap
         results = scored(read_results(inputs["evaluate"].folder), overlap_allowed=allowed)
         data = FloorData([r.input for r in results], lambda: _token_counts(objective, inputs))
-        trivial = objective.trivial_answer([r.case for r in results], data) if results else None
+        with own_code.consent_of(self.recipe.model):
+            trivial = objective.trivial_answer([r.case for r in results], data) if results else None
         if trivial is None:
             return write_json(folder / METRICS, {})
         answers = [

@@ -6,18 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from corpusmill.corpora.sources import DataSource, resolve
+from corpusmill.models import own_code
 from corpusmill.models.layout import EXPORT_CONFIG, MODEL, TRAINED_ON, is_export
 from corpusmill.preprocessing.inheritance import inherit
 from corpusmill.recipe import Recipe
 from corpusmill.recipe.job import Job
-from corpusmill.recipe.pinned_base import CONFIG_FILE, PinnedBase, model_files
+from corpusmill.recipe.model_files import local_files
+from corpusmill.recipe.pinned_base import PinnedBase
+from corpusmill.steps.hub_pinning import pin_on_hub
 from corpusmill.store import Store
 from corpusmill.utils.digests import digest_json
 from corpusmill.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
-
-_HUB_TIMEOUT_SECONDS = 10
 
 
 def resolve_job(recipe: Recipe, *, force: Sequence[str] = (), with_base: bool = True) -> Job:
@@ -31,9 +32,13 @@ def resolve_job(recipe: Recipe, *, force: Sequence[str] = (), with_base: bool = 
             except InputError as error:
                 errors.append(f"data.{name}.{split_name}: {error}")
     models = _named_models(recipe) if with_base else {}
-    for key, model in models.items():
+    trusted = bool(recipe.model and recipe.model.trust_remote_code)
+    for key, (model, revision) in models.items():
         try:
-            pinned[key] = pin_model(model, Store.from_environment())
+            store = Store.from_environment()
+            pinned[key] = pin_model(model, store, revision=revision, with_code=trusted)
+            if not trusted:
+                _refuse_own_code(pinned[key])
         except InputError as error:
             errors.append(str(error).replace("model.base:", f"model.{key}:"))
     if errors:
@@ -54,76 +59,55 @@ def _base_if_export(recipe: Recipe) -> PinnedBase | None:
         return None
 
 
-def _named_models(recipe: Recipe) -> dict[str, str]:
-    model, names = recipe.model, {}
+def _named_models(recipe: Recipe) -> dict[str, tuple[str, str | None]]:
+    """The name and the revision of the base and of the teacher."""
+    model = recipe.model
+    names: dict[str, tuple[str, str | None]] = {}
     if model and model.base:
-        names["base"] = model.base
+        names["base"] = model.base, model.revision
     if model and model.teacher and recipe.train:
-        names["teacher"] = model.teacher.base
+        names["teacher"] = model.teacher.base, None
     return names
 
 
-def pin_model(base: str, store: Store) -> PinnedBase:
-    if Path(base).is_absolute():
-        return PinnedBase.in_folder(Path(base))
+def pin_model(
+    base: str, store: Store, *, revision: str | None = None, with_code: bool = False
+) -> PinnedBase:
+    is_folder = Path(base).is_absolute()
+    if revision and (is_folder or "@" in base):
+        raise InputError(f"model.revision: {base} is not on the Hugging Face hub. Remove the key.")
+    if is_folder:
+        return PinnedBase.in_folder(Path(base), with_code=with_code)
     if "@" in base:
-        return _registered(base, store)
-    return _on_hub(base, store)
+        return _registered(base, store, with_code)
+    return pin_on_hub(base, revision, store, with_code=with_code)
 
 
-def _last_known(name: str, store: Store) -> PinnedBase | None:
-    """For offline use: the commit of the last run, else the one in the hub's local cache."""
-    from huggingface_hub import snapshot_download
-
-    if known := store.read_note("hub commit", name):
-        return PinnedBase.model_validate(known)
+def _refuse_own_code(model: PinnedBase) -> None:
+    """Stop before any download of weights if only the model's own code could load them."""
     try:
-        folder = Path(snapshot_download(name, allow_patterns=CONFIG_FILE, local_files_only=True))
-    except FileNotFoundError:
-        return None
-    files = model_files([file.name for file in folder.iterdir()])
-    pinned = PinnedBase(location=name, digest=folder.name, hub_files=files)  # Named by commit.
-    return pinned if CONFIG_FILE in files else None
+        config = model.config()
+    except (TypeError, ValueError):
+        return  # The step that loads a damaged config reports it.
+    if "AutoConfig" not in config.get("auto_map", {}):
+        return
+    from transformers import CONFIG_MAPPING
+
+    if config.get("model_type") not in CONFIG_MAPPING:
+        raise own_code.refusal(model.location)
 
 
-def _registered(reference: str, store: Store) -> PinnedBase:
+def _registered(reference: str, store: Store, with_code: bool) -> PinnedBase:
     from corpusmill.tracking.registry import fetch_model
 
     export = store.open(str(fetch_model(reference, store).parent))
     files = {name.removeprefix(f"{MODEL}/"): d for name, d in export.under(MODEL).items()}
-    names = [*model_files(list(files)), *{TRAINED_ON} & set(files)]
+    names = [*local_files(list(files), with_code=with_code), *{TRAINED_ON} & set(files)]
     digest = digest_json({name: files[name] for name in names})
     return PinnedBase(
-        location=reference, digest=digest, stored=export.name, card_digest=files.get(EXPORT_CONFIG)
+        location=reference,
+        digest=digest,
+        stored=export.name,
+        card_digest=files.get(EXPORT_CONFIG),
+        with_code=with_code,
     )
-
-
-def _on_hub(name: str, store: Store) -> PinnedBase:
-    from huggingface_hub import model_info
-    from huggingface_hub.errors import HfHubHTTPError, HFValidationError
-
-    try:
-        info = model_info(name, timeout=_HUB_TIMEOUT_SECONDS)
-    except Exception as error:
-        malformed = isinstance(error, HFValidationError)
-        if not malformed and (known := _last_known(name, store)):
-            logger.warning("The hub did not answer for %s: using its last known commit.", name)
-            return known
-        refused = isinstance(error, HfHubHTTPError) and (
-            error.response.status_code in (401, 403, 404)
-        )
-        if refused or malformed:
-            raise InputError(
-                f"model.base: '{name}' is neither a folder nor a model on the Hugging Face "
-                "hub. Check the spelling; a private model needs HF_TOKEN."
-            ) from error
-        raise ConnectionError(
-            f"The Hugging Face hub did not answer for {name}, which has not been used here "
-            "before. Go online once, or give `model.base` a folder."
-        ) from error
-    files = model_files([sibling.rfilename for sibling in info.siblings or ()])
-    if CONFIG_FILE not in files:
-        raise InputError(f"model.base: {name} has no config.json, so is no transformers model.")
-    pinned = PinnedBase(location=name, digest=str(info.sha), hub_files=files)
-    store.write_note("hub commit", name, value=pinned.model_dump())
-    return pinned

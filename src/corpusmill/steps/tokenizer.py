@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from corpusmill.data.prepared import PreparedData
 from corpusmill.inference.export_config import ExportConfig
+from corpusmill.models import own_code
 from corpusmill.models.pretrained import load_tokenizer
 from corpusmill.report.tokenizer_checks import check_tokenizer
 from corpusmill.steps.base import Inputs, Step
@@ -72,6 +73,8 @@ class TokenizerStep(Step):
             settings["task"] = [recipe.task, task.version, task.architecture, task.cuts_long_rows()]
             settings["train"] = bool(recipe.train)
             settings["model"] = recipe.model.model_dump(include={"config", "max_length"})
+            if recipe.model.trust_remote_code:
+                settings["model"]["trust_remote_code"] = True
             settings["data"] = {
                 name: corpus.model_dump(include={"languages"})
                 for name, corpus in recipe.data.items()
@@ -98,7 +101,8 @@ class TokenizerStep(Step):
         if self._counts_held_out_rows:
             from corpusmill.preprocessing.long_rows import LongRows
 
-            tokenizer = load_tokenizer(folder / MODEL_TOKENIZER)
+            with own_code.consent_of(self.recipe.model):
+                tokenizer = load_tokenizer(folder / MODEL_TOKENIZER)
             rows = LongRows(self.recipe, PreparedData(inputs["transform"]), tokenizer)
             for split in ("valid", "test"):
                 report["lengths"]["splits"] += rows.count(split, report["lengths"]["max_length"])
@@ -113,11 +117,16 @@ class TokenizerStep(Step):
         data = PreparedData(inputs["transform"])
         needs = None
         if recipe.model:
+            base = self.job.base.folder() if self.job.base else None
+            trusted = bool(recipe.model.trust_remote_code)
+            if base and not trusted and own_code.exported_with_code(base):
+                raise own_code.refusal(base)
             needs = ModelNeeds.load(
                 architecture=recipe.objective.architecture,
-                base=self.job.base.folder() if self.job.base else None,
+                base=base,
                 config=recipe.model.config,
                 languages={name: corpus.languages for name, corpus in recipe.data.items()},
+                trust_remote_code=trusted,
             )
             recipe.objective.check_model_type(needs.config.model_type)
             # The first release exported lengths beyond the model's, and those must stay usable.

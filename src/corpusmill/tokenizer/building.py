@@ -40,6 +40,7 @@ class ModelNeeds:
     base: PreTrainedTokenizerBase | None
     languages: Mapping[str, Languages | None]
     """By corpus. Empty for a task that does not translate."""
+    trust_remote_code: bool = False
 
     @classmethod
     def load(
@@ -49,21 +50,27 @@ class ModelNeeds:
         base: Path | None,
         config: Mapping[str, Any] | None,
         languages: Mapping[str, Languages | None],
+        trust_remote_code: bool = False,
     ) -> Self:
         languages = languages if architecture == "encoder-decoder" else {}
         if base is None:
             return cls(architecture, new_config(config or {}), None, languages)
         try:
-            loaded = AutoConfig.from_pretrained(base)
-            tokenizer = AutoTokenizer.from_pretrained(base)
-        except (OSError, ValueError) as error:
+            loaded = AutoConfig.from_pretrained(base, trust_remote_code=trust_remote_code)
+            tokenizer = AutoTokenizer.from_pretrained(base, trust_remote_code=trust_remote_code)
+        except (ImportError, OSError, ValueError) as error:
+            if not trust_remote_code and "trust_remote_code" in str(error):
+                raise InputError(
+                    f"model.base: The tokenizer in {base} has Python code of its own. Read that "
+                    "code, and if you trust it, set `model.trust_remote_code: true`."
+                ) from None
             raise InputError(f"model.base: transformers cannot load {base}: {error}") from error
         # Without its files, transformers builds a tokenizer of the special tokens and a space.
         if len(tokenizer) <= len(tokenizer.get_added_vocab()) + 1:
             raise InputError(
                 f"model.base: {base} has no tokenizer. Save the model's tokenizer there too."
             )
-        return cls(architecture, loaded, tokenizer, languages)
+        return cls(architecture, loaded, tokenizer, languages, trust_remote_code)
 
 
 @dataclass
@@ -153,12 +160,14 @@ class Builder:
             self._set_languages(tokenizer, needs.languages)
         for local_detail in ("is_local", "local_files_only", "name_or_path"):
             tokenizer.init_kwargs.pop(local_detail, None)
+        if type(tokenizer).__module__.startswith("transformers."):
+            tokenizer.init_kwargs.pop("auto_map", None)  # It names code that was not used.
         tokenizer.save_pretrained(folder)
         if needs.base is not None:
             replaced = self.settings.mode == "replace"
             trace_origins(tokenizer, needs.base, replaced=replaced).save(folder)
             self.added = 0 if replaced else len(tokenizer) - len(needs.base)
-        return self._reloaded(tokenizer, folder, needs.config)
+        return self._reloaded(tokenizer, folder, needs)
 
     def _for_mode(self, needs: ModelNeeds) -> PreTrainedTokenizerBase:
         base = needs.base
@@ -204,15 +213,18 @@ class Builder:
             tokenizer.init_kwargs[name] = default
 
     def _reloaded(
-        self, tokenizer: PreTrainedTokenizerBase, folder: Path, config: PreTrainedConfig
+        self, tokenizer: PreTrainedTokenizerBase, folder: Path, needs: ModelNeeds
     ) -> PreTrainedTokenizerBase:
         """Check that the tokenizer survives loading, which rebuilds it for some model families."""
+        config = needs.config
         problem = InputError(
             f"transformers loads the tokenizer of a '{config.model_type}' model in its own way, "
             f"which undoes `tokenizer.mode: {self.settings.mode}`. Choose another mode or model."
         )
         try:
-            loaded: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(folder, config=config)
+            loaded: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(
+                folder, config=config, trust_remote_code=needs.trust_remote_code
+            )
         except Exception as error:  # The tokenizers library raises the bare base class.
             raise problem from error
         text = " ".join(list(self.words)[:_WORDS_TO_VERIFY])
@@ -225,21 +237,29 @@ class Builder:
 
 def new_config(config: Mapping[str, Any]) -> PreTrainedConfig:
     """Build `model.config`, rejecting misspelt keys, which transformers would silently accept."""
-    overrides = dict(config)
+    overrides = copy.deepcopy(dict(config))
     model_type = str(overrides.pop("model_type", ""))
     if model_type not in CONFIG_MAPPING:
         raise InputError(
             f"`model.config`: transformers has no model type '{model_type}'. "
             + suggest(model_type, CONFIG_MAPPING.keys())
         )
-    defaults = AutoConfig.for_model(model_type)
-    for name in overrides:
-        if not hasattr(defaults, name) and name != "attn_implementation":
-            raise InputError(
-                f"`model.config`: a '{model_type}' model has no setting '{name}'. "
-                + suggest(name, defaults.to_diff_dict())
-            )
+    _check_names(overrides, AutoConfig.for_model(model_type))
     try:
         return AutoConfig.for_model(model_type, **overrides)
     except Exception as error:  # Config validators raise many unrelated exception types.
         raise InputError(f"`model.config`: {error}") from error
+
+
+def _check_names(given: Mapping[str, Any], defaults: PreTrainedConfig) -> None:
+    for name, value in given.items():
+        if not hasattr(defaults, name) and name != "attn_implementation":
+            raise InputError(
+                f"`model.config`: a '{defaults.model_type}' model has no setting '{name}'. "
+                + suggest(name, defaults.to_diff_dict())
+            )
+        section = getattr(defaults, name, None)
+        # A section that names its own type may have other settings than the default one.
+        is_section = isinstance(section, PreTrainedConfig) and isinstance(value, dict)
+        if is_section and "model_type" not in value:
+            _check_names(value, getattr(defaults, name))

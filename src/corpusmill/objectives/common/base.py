@@ -137,7 +137,7 @@ class Objective(ABC):
 
     def default_learning_rate(self, config: hf.Config) -> float:
         """The rate for full fine-tuning of a pretrained model with this configuration."""
-        return self.defaults.rate_for_width(config.hidden_size)
+        return self.defaults.rate_for_width(config.get_text_config().hidden_size)
 
     @abstractmethod
     def encode(
