@@ -27,6 +27,7 @@ from corpusmill.utils.plugins import plugin_source_digest
 from corpusmill.vocab.stored import VOCAB_FILES
 
 _VERSION = 2
+_16_BITS = ("bfloat16", "float16")
 # These stay out of the key: like other hardware, they change the weights only by rounding.
 _ONLY_SPEED_AND_MEMORY = {"checkpoint_seconds", "gradient_checkpointing", "compile"}
 # A setting that is None stays out of the key, so adding one retrains no model. These are the
@@ -123,6 +124,11 @@ class FinetuneStep(Step):
         digests = {"the tokenizer": inputs["tokenizer"].digest(MODEL_TOKENIZER)}
         if self.job.base:
             digests["the base model"] = self.job.base.digest
+            # Only a 16-bit base adds this, so that the keys of float32 exports stay as they are.
+            config = self.job.base.config()
+            config = (config.get("text_config") or {}) | config
+            if (dtype := config.get("dtype") or config.get("torch_dtype")) in _16_BITS:
+                settings["the export's dtype"] = dtype
         if self.job.teacher:
             digests["the teacher"] = self.job.teacher.digest
         if recipe.train:

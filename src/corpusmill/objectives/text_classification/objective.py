@@ -125,7 +125,8 @@ class TextClassification(Objective):
         for example, value in zip(examples, rows["label"].to_pylist(), strict=True):
             label = self._labels.read(value)
             if isinstance(label, list):
-                example["label"] = [float(name in label) for name in self._classes]
+                # All rows share these two constants, where float() would make an object a class.
+                example["label"] = [1.0 if name in label else 0.0 for name in self._classes]
             else:
                 example["label"] = self._ids[label] if isinstance(label, str) else label
         if TEACHER_OUTPUTS in rows.column_names:
@@ -185,8 +186,6 @@ class TextClassification(Objective):
     def init_head(
         self, model: hf.Model, tokenizer: hf.Tokenizer, examples: Callable[[], list[Example]]
     ) -> None:
-        import torch
-
         from corpusmill.objectives.text_classification import head_fitting
 
         head_fitting.skip_unread_positions(model)
@@ -194,8 +193,7 @@ class TextClassification(Objective):
             return
         head_fitting.remove_head_dropout(model)
         if sample := examples():
-            labels = torch.tensor([example["label"] for example in sample])
-            loss = partial(label_kinds.summed_loss, self._labels.kind, labels=labels)
+            loss = partial(label_kinds.summed_loss, self._labels.kind)
             head_fitting.fit_last_layer(model, tokenizer, sample, loss)
 
     def predict(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
