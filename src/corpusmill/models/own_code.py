@@ -73,4 +73,5 @@ def from_pretrained(auto_class: Any, folder: Path, **options: Any) -> Any:
 
 def from_config(auto_class: Any, config: hf.Config) -> Any:
     """A model with new weights, for a config that was loaded from a folder."""
-    return auto_class.from_config(config, trust_remote_code=may_run_code(Path(config.name_or_path)))
+    trusted = may_run_code(Path(config.name_or_path or ""))
+    return auto_class.from_config(config, trust_remote_code=trusted)
