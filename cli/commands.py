@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from corpusmill.cli import cleaning, serving, versions
+from corpusmill.cli import cleaning, doctor, serving, versions
 from corpusmill.cli.options import AsJson, Overrides, RecipeFile
 from corpusmill.cli.terminal import print_json, running_flow, say
 from corpusmill.utils.errors import InputError
@@ -20,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for _group in (serving, versions, cleaning):
+for _group in (serving, versions, cleaning, doctor):
     app.add_typer(_group.app)
 
 _ROWS_SHOWN = 10

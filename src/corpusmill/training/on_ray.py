@@ -57,9 +57,11 @@ def fit_on_ray(spec: TrainingSpec, report: Report) -> None:
 
 def _choose_device(ranks: int, report: Report) -> str:
     """Ray Train waits for what it asks for, and that request makes the autoscaler add nodes."""
-    running = ray.cluster_resources()
-    # No public function tells which nodes the autoscaler may add.
-    device = launching.ray_device(running, cluster_state.get_max_resources_from_cluster_config())
+    running, at_most = ray.cluster_resources(), None
+    # No public function tells which nodes the autoscaler may add. This one fails over ray://.
+    with suppress(ray.exceptions.RaySystemError):
+        at_most = cluster_state.get_max_resources_from_cluster_config()
+    device = launching.ray_device(running, at_most)
     if device == "cuda" and (gpus := int(running.get("GPU", 0))) < ranks:
         report("note", text=f"Waiting for GPUs: the Ray cluster has {gpus}, and needs {ranks}.")
     elif device == "cpu" and wanted_device() == "auto":

@@ -1,0 +1,152 @@
+"""The memory and disk that each step of a job will need on this machine. No weights are loaded."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+import transformers
+
+from corpusmill.corpora.files import DataFile, file_system, rewording_errors
+from corpusmill.corpora.sources import DataSource
+from corpusmill.models.dtypes import StoredWeights
+from corpusmill.objectives.common.language_model import LanguageModel
+from corpusmill.objectives.token_detection import TokenDetection
+from corpusmill.recipe.job import Job
+from corpusmill.recipe.pinned_base import PinnedBase
+from corpusmill.tokenizer.limits import MAX_AUTO_LENGTH, position_limit
+from corpusmill.training.footprint import (
+    BatchShape,
+    ModelShape,
+    scoring_bytes,
+    training_footprint,
+)
+from corpusmill.utils.urls import is_url
+
+# These three are measured. Data steps hold a few shards at a time, however large a corpus is.
+_DATA_STEP_MEMORY = 1e9
+_LIBRARIES_MEMORY = 0.6e9
+_STORED_PER_BYTE_OF_TEXT = 1.2
+
+_SAMPLE_BYTES = 1 << 20
+_BYTES_PER_TOKEN = 4
+_ROW_A_LINE = ("text", "csv", "tsv", "jsonl", None)
+_ASSUMED_ROW_TOKENS = 128
+_MASKED_FRACTION = 0.15
+_LOGITS_IN_A_CHUNK = 2**25
+_AUTO_CLASSES = {
+    "encoder": "AutoModel",
+    "decoder": "AutoModelForCausalLM",
+    "encoder-decoder": "AutoModelForSeq2SeqLM",
+}
+
+
+class Need(NamedTuple):
+    """In bytes. `memory` and `gpu_memory` are for one rank, and `disk` is the most at one time."""
+
+    step: str
+    memory: int
+    gpu_memory: int
+    disk: int
+
+
+def data_needs(job: Job) -> list[Need]:
+    sources = [source for splits in job.parts.values() for s in splits.values() for source in s]
+    stored = int(_STORED_PER_BYTE_OF_TEXT * sum(map(_size, sources)))
+    disk = {"ingest": stored, "transform": stored, "vocab": 0, "tokenizer": 0}
+    return [Need(step, int(_DATA_STEP_MEMORY), 0, size) for step, size in disk.items()]
+
+
+def model_needs(job: Job, device: torch.device) -> list[Need]:
+    """Raises UnknownModelError if the model cannot be built from its config alone."""
+    model, train = job.recipe.model, job.recipe.train
+    assert model
+    shape = _shape(job, job.base)
+    copies = 2 if issubclass(job.recipe.objective, TokenDetection) else 1
+    batch, export = _batch(job, shape), copies * shape.file_bytes
+    scoring = training = copies * scoring_bytes(shape, batch, device)
+    disk: float = export + _download(job.base, shape)
+    if train:
+        footprint = training_footprint(shape, model, train, batch, device)
+        training = copies * (footprint.weights + footprint.batch)
+        disk += 2 * copies * footprint.checkpoint  # One stays until the next is complete.
+        if job.teacher:
+            teacher = _shape(job, job.teacher)
+            training += teacher.frozen_bytes(device)
+            disk += _download(job.teacher, teacher)
+
+    def need(step: str, on_device: float, disk: float) -> Need:
+        if device.type == "cuda":
+            return Need(step, int(_LIBRARIES_MEMORY + export), int(on_device), int(disk))
+        return Need(step, int(_LIBRARIES_MEMORY + on_device), 0, int(disk))
+
+    return [
+        need("finetune", training, disk),
+        need("evaluate", scoring, 0),
+        Need("register", int(_DATA_STEP_MEMORY), 0, export),
+    ]
+
+
+def _shape(job: Job, pinned: PinnedBase | None) -> ModelShape:
+    assert job.recipe.model
+    settings = pinned.config() if pinned else job.recipe.model.config or {}
+    auto_class = getattr(transformers, _AUTO_CLASSES[job.recipe.objective.architecture])
+    shape = ModelShape.of(settings, auto_class)
+    if pinned and not (pinned.hub_files or pinned.stored):
+        # The files' headers are more reliable than the dtype that the config names.
+        dtype = StoredWeights.in_folder(Path(pinned.location)).dtype
+        return shape._replace(stored=shape.stored._replace(dtype=dtype))
+    return shape
+
+
+def _download(pinned: PinnedBase | None, shape: ModelShape) -> int:
+    return shape.file_bytes if pinned and pinned.hub_files else 0
+
+
+def _batch(job: Job, shape: ModelShape) -> BatchShape:
+    model, train, objective = job.recipe.model, job.recipe.train, job.recipe.objective
+    assert model
+    sources = [source for splits in job.parts.values() for source in splits.get("train", ())]
+    length = _row_tokens(sources[0]) if sources else _ASSUMED_ROW_TOKENS
+    is_language_model = issubclass(objective, LanguageModel)
+    if is_language_model and train and train.merge != "none" and train.batch_size:
+        # `batch_size` then counts blocks of many rows.
+        length = objective.infer_config(job.recipe, [], {})["block"]
+    length = min(length, model.max_length or position_limit(shape.config) or MAX_AUTO_LENGTH)
+    chains_rows = is_language_model and not (train and train.merge == "none")
+    if train and train.batch_size:
+        tokens = train.batch_size * length
+    elif chains_rows and objective.defaults.batch_tokens:
+        tokens = objective.defaults.batch_tokens
+    else:
+        tokens = objective.defaults.batch_size(length) * length
+    logits = tokens * getattr(shape.config, "vocab_size", 0)
+    if objective.architecture == "decoder":
+        return BatchShape(tokens, length, min(logits, _LOGITS_IN_A_CHUNK))
+    if objective.architecture == "encoder-decoder":
+        # Half of a row goes through the encoder, and the other half through the decoder.
+        return BatchShape(tokens / 2, length / 2, logits / 2)
+    return BatchShape(tokens, length, _MASKED_FRACTION * logits if is_language_model else 0)
+
+
+def _row_tokens(source: DataSource) -> float:
+    """A guess at the mean length of a row, from the first block of each file."""
+    if source.options.format not in _ROW_A_LINE:
+        return _ASSUMED_ROW_TOKENS
+    row_bytes = 0.0
+    for file in source.files:
+        with file.stream() as stream:
+            block = stream.read(_SAMPLE_BYTES)
+        row_bytes += len(block) / max(1, block.count(b"\n"))
+    return max(1, row_bytes / _BYTES_PER_TOKEN)
+
+
+def _size(source: DataSource) -> int:
+    return sum(map(_file_size, source.files))
+
+
+def _file_size(file: DataFile) -> int:
+    with rewording_errors(file.location):
+        if not is_url(file.location):
+            return Path(file.location).stat().st_size
+        system, path = file_system(file.location)
+        return int(system.size(path) or 0)
