@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -19,6 +20,9 @@ for name in list(os.environ):
         del os.environ[name]
 # The tests run side by side on tiny models, where torch's threads would only wait for each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Training stops beside a GPU that torch cannot use, which should not keep these tests from running.
+if shutil.which("nvidia-smi") and not pytest.importorskip("torch").cuda.is_available():
+    os.environ.setdefault("CORPUSMILL_DEVICE", "cpu")
 os.environ["PREFECT_HOME"] = tempfile.mkdtemp(prefix="prefect-client-")
 
 

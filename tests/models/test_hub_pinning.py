@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import yaml
 from huggingface_hub import constants, hf_api
 from models.stand_in_hub import NAME, StandInHub
 from workshop import classifier_recipe, job_of
@@ -14,6 +15,7 @@ from corpusmill.steps.order import run_until
 from corpusmill.steps.plan import plan
 from corpusmill.steps.resolve import pin_model
 from corpusmill.store import Store
+from corpusmill.tracking.model_card import model_card
 from corpusmill.utils.errors import RunError
 
 FILES = {"config.json": b'{"model_type": "bert"}', "model.safetensors": b"1", "vocab.txt": b"a"}
@@ -41,7 +43,8 @@ def test_a_commit_to_the_readme_retrains_nothing_and_new_weights_do(hub, tiny_be
     files = {file.name: file.read_bytes() for file in tiny_bert.iterdir()}
     first = hub.commit(files)
     recipe = classifier_recipe(tmp_path, NAME, train={"steps": 1})
-    run_until(job_of(recipe), "finetune")
+    done = run_until(job := job_of(recipe), "finetune")
+    assert yaml.safe_load(model_card(job, done))["base"]["commit"] == first
 
     def state(*overrides):
         return {each.step: each.state for each in plan(job_of(recipe, *overrides))}["finetune"]

@@ -12,6 +12,7 @@ from typing import Any
 from corpusmill.api.trained_model import TrainedModel
 from corpusmill.evaluation.results import read_results, scored
 from corpusmill.evaluation.scores import METRICS
+from corpusmill.models import own_code
 from corpusmill.models.layout import MODEL, is_export
 from corpusmill.recipe import parse_recipe
 from corpusmill.steps.order import run_until
@@ -97,7 +98,8 @@ def finetune(
     results = scored(read_results(scores.folder), overlap_allowed=not recipe.checks.remove_overlap)
     if metrics and results:
         measured |= metrics([r.prediction for r in results], [r.reference for r in results])
-    return Finetuned(export, measured, workspace)
+    with own_code.consent_of(recipe.model):
+        return Finetuned(export, measured, workspace)
 
 
 def _named(model: Any, folder: Path) -> str:

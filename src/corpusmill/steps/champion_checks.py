@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from corpusmill.inference.export_config import ExportConfig
+from corpusmill.models import own_code
 from corpusmill.recipe.job import Job
 from corpusmill.steps.evaluate import export_config, without_weights
 from corpusmill.store import Artifact
@@ -68,6 +69,8 @@ def check_before_training(job: Job, data: Artifact) -> None:
         try:
             for corpus in config.corpora:
                 config.pipe(corpus, model)
+            with own_code.consent_of(job.recipe.model):
+                own_code.may_run_code(model)
         except InputError as error:
             raise InputError(f"{_reference(job)} cannot be scored as the rival: {error}") from None
         if problem := shrinkage(job, data, holder):

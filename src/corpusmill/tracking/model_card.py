@@ -66,11 +66,7 @@ def model_card(job: Job, artifacts: Mapping[str, Artifact]) -> str:
         "name": job.recipe.name,
         "task": job.recipe.task,
         "digest": artifacts["finetune"].digest(MODEL),
-        **{
-            role: {"name": pinned.location, "digest": pinned.digest}
-            for role, pinned in job
-            if isinstance(pinned, PinnedBase)
-        },
+        **{role: _model(pinned) for role, pinned in job if isinstance(pinned, PinnedBase)},
         "scores": scores.read_json(METRICS)["metrics"] if scores else {},
         "rows": PreparedData(data).rows if data else {},
         "code": {
@@ -86,6 +82,11 @@ def model_card(job: Job, artifacts: Mapping[str, Artifact]) -> str:
         "settings": _without_empty_lists(public_settings(job.recipe)),
     }
     return yaml.safe_dump(redact_json(card), allow_unicode=True, sort_keys=False, width=200)
+
+
+def _model(pinned: PinnedBase) -> dict[str, str]:
+    commit = {"commit": pinned.commit} if pinned.commit else {}
+    return {"name": pinned.location, **commit, "digest": pinned.digest}
 
 
 def _files(job: Job, corpus: str, ingested: Artifact, digests: list[str]) -> dict[str, Any]:

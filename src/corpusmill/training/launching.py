@@ -15,7 +15,7 @@ RENDEZVOUS_FILE = "_CORPUSMILL_RENDEZVOUS_FILE"
 """The variable that tells local ranks through which file they find each other."""
 
 SECONDS_TO_CHECKPOINT = 120
-"""How long training may take to stop after SIGTERM. The containers in infra/ allow 150."""
+"""How long training may take to stop after SIGTERM. The containers in infra/ allow 180."""
 
 _LOCAL_RANKS = "CORPUSMILL_RANKS"
 _RAY_RANKS = "CORPUSMILL_RAY_RANKS"
