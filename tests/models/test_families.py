@@ -85,6 +85,7 @@ def test_a_base_with_a_nested_text_config_is_tuned(tmp_path, nested_gemma, task,
     assert isinstance(run.answer("the big dog"), str)
     model, tokenizer = Predictor(run.export).loaded()
     assert model.config.text_config.pad_token_id == tokenizer.pad_token_id != 5
+    assert len(Predictor(run.export, untuned=nested_gemma).predict(["the dog", "a big cat"])) == 2
 
 
 def test_a_misspelt_key_in_a_nested_config_is_refused(tmp_path):

@@ -143,8 +143,12 @@ class Predictor:
         if self._untuned:
             tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
             options |= spec.options
-            options |= {"ignore_mismatched_sizes": True, "pad_token_id": tokenizer.pad_token_id}
-        return pretrained.load_pretrained(folder, spec.auto_class, **options)[0]
+            options |= {"ignore_mismatched_sizes": True}
+        model, _ = pretrained.load_pretrained(folder, spec.auto_class, **options)
+        if self._untuned:
+            for config in (model.config, model.config.get_text_config()):
+                config.pad_token_id = tokenizer.pad_token_id
+        return model
 
 
 @contextmanager

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
 
-from corpusmill.models import hf
+from corpusmill.models import hf, own_code
 
 
 def load_tokenizer(folder: Path, **options: Any) -> hf.Tokenizer:
     from transformers import AutoTokenizer
 
-    return cast(hf.Tokenizer, AutoTokenizer.from_pretrained(folder, **options))
+    return cast(hf.Tokenizer, own_code.from_pretrained(AutoTokenizer, folder, **options))
 
 
 def load_pretrained(folder: Path, auto_class: Any, **options: Any) -> tuple[hf.Model, list[str]]:
@@ -19,7 +19,9 @@ def load_pretrained(folder: Path, auto_class: Any, **options: Any) -> tuple[hf.M
     Those are the weights that the folder lacks, or has in another shape.
     """
     options = {"dtype": "float32", **options}
-    model, report = auto_class.from_pretrained(folder, output_loading_info=True, **options)
+    model, report = own_code.from_pretrained(
+        auto_class, folder, output_loading_info=True, **options
+    )
     return model, [*report["missing_keys"], *(key[0] for key in report["mismatched_keys"])]
 
 
@@ -29,7 +31,8 @@ def model_type_of(folder: Path | None, config: Mapping[str, Any] | None = None) 
 
     if config:
         return str(config["model_type"])
-    return str(AutoConfig.from_pretrained(str(folder)).model_type)
+    assert folder
+    return str(own_code.from_pretrained(AutoConfig, folder).model_type)
 
 
 def submodel_folder(folder: Path, name: str) -> Path:

@@ -20,6 +20,7 @@ from corpusmill.evaluation.results import (
 from corpusmill.evaluation.scores import METRICS, caveats, summarise
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.inference.predictor import Predictor
+from corpusmill.models import own_code
 from corpusmill.models.layout import MODEL, TRAINED_ON, read_trained_on
 from corpusmill.objectives import Objective
 from corpusmill.recipe.job import Job
@@ -58,7 +59,7 @@ class EvaluateStep(Step):
 
     def build(self, folder: Path, inputs: Inputs) -> None:
         model = self._export(inputs).folder / MODEL
-        with closing(Predictor(model)) as predictor:
+        with own_code.consent_of(self.recipe.model), closing(Predictor(model)) as predictor:
             self._score(predictor, read_trained_on(model), folder, inputs)
 
     def check(self, output: Artifact) -> None:
@@ -162,7 +163,10 @@ class RivalStep(EvaluateStep):
         write_export_config(config_only, self.job, inputs["transform"])
         assert self.job.base
         base = self.job.base.folder()
-        with closing(Predictor(config_only, untuned=base)) as predictor:
+        with (
+            own_code.consent_of(self.recipe.model),
+            closing(Predictor(config_only, untuned=base)) as predictor,
+        ):
             return self._score(predictor, read_trained_on(base), folder, inputs)
 
     def check(self, output: Artifact) -> None:

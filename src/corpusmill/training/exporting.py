@@ -50,7 +50,8 @@ def export(
     if objective.architecture != "encoder" and hasattr(model, "generation_config"):
         _complete_generation_settings(model, trained, inherited, fine_tuned=bool(spec.recipe.train))
     for name, submodel in trained.parts.items():
-        submodel.config.use_cache = True  # Without it, every generation would be slow.
+        # Without it, every generation would be slow.
+        submodel.config.get_text_config().use_cache = True
         if dtype != torch.float32:
             _round_weights(submodel, dtype)
         submodel.save_pretrained(folder / name, max_shard_size=_MAX_SHARD_SIZE)

@@ -13,6 +13,7 @@ from transformers.integrations.liger import apply_liger_kernel
 from transformers.integrations.neftune import activate_neftune
 
 from corpusmill.config.training import Train
+from corpusmill.models import own_code
 from corpusmill.models.dtypes import StoredWeights, float32_products
 from corpusmill.models.layout import MODEL
 from corpusmill.objectives.common.base import Example
@@ -45,13 +46,14 @@ _TOLERANCE, _TOLERANCE_IN_16_BITS = 1e-3, 5e-2
 
 def fit(spec: TrainingSpec, stop: threading.Event, report: Report) -> None:
     ranks = Ranks()
-    if spec.recipe.train:
-        Fitting(spec, spec.recipe.train, ranks, report).run(stop)
-    elif ranks.is_main_process:
-        objective = spec.recipe.objective(spec.task_config)
-        dtype = StoredWeights.in_folder(spec.base).dtype if spec.base else torch.float32
-        export(TrainableModel.dequantized(spec, objective, dtype), spec, [], dtype)
-        write_json(spec.output / SUMMARY, {"curve": []})
+    with own_code.consent_of(spec.recipe.model):
+        if spec.recipe.train:
+            Fitting(spec, spec.recipe.train, ranks, report).run(stop)
+        elif ranks.is_main_process:
+            objective = spec.recipe.objective(spec.task_config)
+            dtype = StoredWeights.in_folder(spec.base).dtype if spec.base else torch.float32
+            export(TrainableModel.dequantized(spec, objective, dtype), spec, [], dtype)
+            write_json(spec.output / SUMMARY, {"curve": []})
 
 
 class Fitting:
@@ -186,7 +188,7 @@ class Fitting:
             model.enable_gradient_checkpointing()
         model.add_adapters()
         for part in model.parts.values():
-            part.config.use_cache = False
+            part.config.get_text_config().use_cache = False
             if self._train.arguments.use_liger_kernel:
                 apply_liger_kernel(part, None)
             if alpha := self._train.arguments.neftune_noise_alpha:

@@ -9,7 +9,7 @@ import transformers
 from transformers.pytorch_utils import Conv1D
 
 from corpusmill.config.training import Lora, Quantize
-from corpusmill.models import hf
+from corpusmill.models import hf, own_code
 from corpusmill.models.dtypes import loading_options
 from corpusmill.models.loading import Loaded, lora_token_options, starting_model
 from corpusmill.models.memory import free_unused_memory
@@ -125,8 +125,8 @@ def _quantization_options(
     compute: torch.dtype,
 ) -> dict[str, Any]:
     with torch.device("meta"):
-        config = transformers.AutoConfig.from_pretrained(base)
-        skeleton = model_spec.auto_class.from_config(config)
+        config = own_code.from_pretrained(transformers.AutoConfig, base)
+        skeleton = own_code.from_config(model_spec.auto_class, config)
     # Heads may be new, or tied to the embeddings, and so must stay in floats.
     heads = [
         name
