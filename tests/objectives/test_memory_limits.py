@@ -65,7 +65,8 @@ def test_a_head_fitted_in_chunks_is_the_same(monkeypatch):
         return model.classifier.weight.detach().clone()
 
     whole = fitted()
-    monkeypatch.setattr(head_fitting, "_LOGITS_AT_ONCE", 3 * 20)
+    monkeypatch.setattr(head_fitting, "_LOGITS_AT_ONCE", 100)
+    monkeypatch.setattr(head_fitting, "_LOGITS_IN_A_CHUNK", 3 * 20)
     assert (fitted() - whole).norm() < 0.01 * whole.norm()
     assert sizes == {50, 20, 10}
 

@@ -18,8 +18,8 @@ _BATCH_TOKENS = 2048
 _L2_PENALTY = 10.0
 _ITERATIONS = 60
 # The loss keeps several copies of its logits, which for all rows and thousands of classes would
-# take more memory than the model.
-_LOGITS_AT_ONCE = 2**22
+# take more memory than the model. Chunks are smaller still, because large ones fragment the heap.
+_LOGITS_AT_ONCE, _LOGITS_IN_A_CHUNK = 2**22, 2**19
 
 
 def skip_unread_positions(model: hf.Model) -> None:
@@ -59,7 +59,9 @@ def fit_last_layer(
         [weight, bias], max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe"
     )
 
-    size = max(1, _LOGITS_AT_ONCE // layer.out_features)
+    size = len(features)
+    if size * layer.out_features > _LOGITS_AT_ONCE:
+        size = max(1, _LOGITS_IN_A_CHUNK // layer.out_features)
     labels = torch.tensor([example["label"] for example in examples])
 
     def objective() -> torch.Tensor:
