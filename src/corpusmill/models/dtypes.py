@@ -71,7 +71,7 @@ def float32_products(model: Any) -> AbstractContextManager[Any]:
     The model then needs no bfloat16 instructions to be fast, and still takes half the memory.
     """
     needed = any(p.is_cpu and p.dtype == torch.bfloat16 for p in model.parameters())
-    return _Float32Products() if needed else nullcontext()
+    return _Float32Products() if needed else nullcontext()  # type: ignore[no-untyped-call]
 
 
 class _Float32Products(TorchDispatchMode):
