@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +8,7 @@ from objectives.toys import DOGS_AND_CATS, falls, paired_texts, recipe_for, tabl
 
 from corpusmill.objectives.common.base import IGNORED
 from corpusmill.objectives.token_detection import TokenDetection
+from corpusmill.training.exporting import examples_to_check
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -49,6 +52,18 @@ def test_a_batch_is_the_sum_of_its_examples_and_trains_every_weight(pair):
     torch.testing.assert_close(loss, alone)
     loss.backward()
     assert [name for name, weights in model.named_parameters() if weights.grad is None] == []
+
+
+def test_the_export_checks_samples_do_not_depend_on_the_generators_logits(pair):
+    task, model, tokenizer, (example, _) = pair
+    encoder = SimpleNamespace(objective=task, sample=lambda *_: [example])
+    batches = [
+        task.collate(each, tokenizer) for each in ([example], examples_to_check(encoder, []))
+    ]
+    before = [model(**batch)[1] for batch in batches]
+    model.generator.get_output_embeddings().bias.data[7] += 10
+    after = [model(**batch)[1] for batch in batches]
+    assert list(map(torch.equal, before, after)) == [False, True]
 
 
 def test_electra_learns_dogs_and_cats_and_exports_both_models(tmp_path, tiny_electra):
