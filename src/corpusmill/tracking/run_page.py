@@ -66,9 +66,8 @@ def _texts(run: Run, status: str, cause: str) -> dict[str, str]:
         _GENERATED: " ".join(map(_short_digest, [name, *description.split("\n\n")])),
     }
     named = run.info.run_name
-    if SWEEP not in tags and (
-        named == tags.get(PREFECT_NAME) or _short_digest(named) in ours_before
-    ):
+    named_by_us = named == tags.get(PREFECT_NAME) or _short_digest(named) in ours_before
+    if named_by_us and SWEEP not in tags:
         texts[MLFLOW_RUN_NAME] = name
     return texts
 

@@ -25,7 +25,6 @@ from corpusmill.training.trainable_model import TrainableModel
 _ADAPTER = "adapter"
 _CHECKED_EXAMPLES = 8
 _DEFAULT_NEW_TOKENS = 256
-# Merging adapters and bfloat16 round differently from the model that was trained.
 # MLflow's client sends a file in one request, and gives up after two minutes.
 _MAX_SHARD_SIZE = "2GB"
 

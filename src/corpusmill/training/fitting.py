@@ -41,6 +41,7 @@ _VALID_ROWS_TO_STOP_EARLY = 2000
 _HEAD_ROWS = 12_000
 _CPU = torch.device("cpu")
 # How far the export's losses may be from the trained model's, absolute plus relative.
+# Merging adapters and 16-bit products round differently from the model that was trained.
 _TOLERANCE, _TOLERANCE_IN_16_BITS = 1e-3, 5e-2
 
 
