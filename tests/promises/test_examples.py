@@ -51,7 +51,8 @@ API_SECTIONS = {
 OTHER_WORDS = {
     ("python.md", "In a notebook"): "train transforms",
     ("python.md", "In your own flows"): (
-        "job.recipe steps data words pieces model scores version promoted reason"
+        "job.recipe steps data words pieces model scores version promoted reason outcome metric "
+        "headline"
     ),
     ("extending.md", "A reader"): "columns format number reader_options",
     ("extending.md", "A transform"): "random random.Random predict",
