@@ -31,6 +31,8 @@ class Holdout(Settings):
     """Maximum number of rows held out per corpus and split. The rest are used for training."""
     group_by: str | None = None
     """Rows with the same value in this role or column stay in one split. By default, the input."""
+    by_time: str | None = Field(default=None, min_length=1)
+    """A column of dates. The newest rows are then the test split, and those before them valid."""
 
     @model_validator(mode="after")
     def _leaves_rows(self) -> Self:
@@ -74,6 +76,13 @@ class Checks(Settings):
     """Remove training rows whose input also occurs in `valid` or `test`."""
 
 
+class Abstain(Settings):
+    """Flag the answers that are too uncertain, by a threshold that is chosen on `valid`."""
+
+    precision: float = Field(gt=0, lt=1)
+    """The fraction of the answers that are given that must be right."""
+
+
 class Evaluate(Settings):
     """How a model is scored."""
 
@@ -85,6 +94,10 @@ class Evaluate(Settings):
     """Maximum tokens to generate. By default, 1.5 times the longest training target, plus 8."""
     answer_pattern: str | None = Field(default=None, min_length=1)
     """For causal-lm: a regular expression whose last match, or its first group, is the answer."""
+    abstain: Abstain | None = None
+    """For text-classification: when the model should not answer."""
+    metrics: list[str] | None = None
+    """More metrics, as `module:function`. Each is given the predictions and the references."""
 
     @field_validator("answer_pattern")
     @classmethod
@@ -103,12 +116,18 @@ class Promote(Settings):
     """The MLflow alias that marks the live version."""
     min: float | None = None
     """The minimum score required; the maximum for a metric where lower is better, such as rmse."""
-    min_gain: float = Field(default=0, ge=0)
-    """The model must beat its rival (the champion, or else the base) by more than this."""
+    min_gain: float = Field(default=0, allow_inf_nan=False)
+    """The gain over its rival that the model must exceed. Below 0, that much loss is allowed."""
     confidence: float = Field(default=0.95, ge=0.5, lt=1)
     """The fraction of paired bootstrap samples that must show that gain."""
     max_corpus_drop: float | None = Field(default=None, ge=0)
     """Maximum drop below the rival's score on any one corpus. By default, 10% of that score."""
+    beat_baseline: bool | None = None
+    """The model must also beat the baseline, such as TF-IDF with a linear model."""
+    must_pass: str | None = None
+    """A file of inputs and answers that must all be right. They are never trained on."""
+    min_class_recall: UnitFraction | None = None
+    """The lowest recall allowed for any class that has enough test rows."""
 
     @field_validator("alias")
     @classmethod

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
+from corpusmill.config.sections import Name
 from corpusmill.config.settings import Settings, UnitFraction, recipe_folder
 from corpusmill.utils.errors import require_extra
 
@@ -64,6 +65,7 @@ def _resolve_folder(name: str, info: ValidationInfo) -> str:
 
 
 ModelName = Annotated[str, Field(min_length=1), AfterValidator(_resolve_folder)]
+_ClassWeight = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class Lora(Settings):
@@ -211,6 +213,10 @@ class Train(Settings):
     """The peak rate. It rises over the warm-up, then falls linearly to 0."""
     batch_size: int | None = Field(default=None, ge=1)
     """The mean number of examples in a step, over all GPUs. Batches have equal token counts."""
+    warm_start: str | None = Field(default=None, pattern=r"^[A-Za-z0-9_-]+$")
+    """An alias of this model to start from. New rows are then mixed with replayed old ones."""
+    class_weights: Literal["balanced"] | dict[Name, _ClassWeight] | None = None
+    """The weight of each class in the loss. `balanced` is the inverse of its frequency."""
     merge: Literal["concat", "pack", "none"] | None = None
     """For language models: chain all text (the default), pack whole rows, or keep rows apart."""
     warmup: float = Field(default=0.1, ge=0, lt=1)

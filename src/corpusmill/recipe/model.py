@@ -22,6 +22,7 @@ from corpusmill.vocab import Vocab, VocabSettings
 _TASK_SETTINGS = (
     *("model.stride", "model.teacher", "train.merge"),
     *("evaluate.beams", "evaluate.max_new_tokens", "evaluate.answer_pattern"),
+    *("train.class_weights", "evaluate.abstain"),
 )
 
 

@@ -221,4 +221,4 @@ class FinetuneStep(Step):
 
 
 def _generation_settings(recipe: Recipe) -> dict[str, Any]:
-    return recipe.evaluate.model_dump(exclude={"metric"})
+    return recipe.evaluate.model_dump(include={"beams", "max_new_tokens", "answer_pattern"})

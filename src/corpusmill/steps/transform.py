@@ -53,7 +53,7 @@ class TransformStep(Step):
             settings={
                 "task": task_settings(recipe),
                 "data": corpora,
-                "holdout": recipe.holdout and recipe.holdout.model_dump(),
+                "holdout": recipe.holdout and recipe.holdout.model_dump(exclude_none=True),
                 "labels": recipe.labels.model_dump(exclude_none=True),
                 "checks": {"remove_overlap": recipe.checks.remove_overlap},
             },
