@@ -1,12 +1,14 @@
 """The sections of a recipe that no other package owns."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints, field_validator, model_validator
+from pydantic import Field, StringConstraints, ValidationInfo, field_validator, model_validator
 
 from corpusmill.config.class_names import map_conflicts
-from corpusmill.config.settings import Settings, UnitFraction
+from corpusmill.config.settings import Settings, UnitFraction, recipe_folder
+from corpusmill.utils.urls import is_url
 
 SPLITS = ("train", "valid", "test")
 # The default test fraction for a corpus with fewer than this many distinct inputs. It falls in
@@ -99,6 +101,26 @@ class Evaluate(Settings):
     metrics: list[str] | None = None
     """More metrics, as `module:function`. Each is given the predictions and the references."""
 
+    @property
+    def custom_metrics(self) -> dict[str, str]:
+        """The entries of `metrics` by name, which is that of the function."""
+        return {target.partition(":")[2]: target for target in self.metrics or ()}
+
+    @field_validator("metric")
+    @classmethod
+    def _without_module(cls, metric: str | None) -> str | None:
+        return metric and metric.rpartition(":")[2]
+
+    @field_validator("metrics")
+    @classmethod
+    def _name_functions(cls, targets: list[str] | None) -> list[str] | None:
+        for target in targets or ():
+            if not re.fullmatch(r"[\w.]+:\w+", target):
+                raise ValueError(f"Write '{target}' as module:function, such as my_metrics:cost.")
+        if len({target.partition(":")[2] for target in targets or ()}) < len(targets or ()):
+            raise ValueError("A metric is named after its function, so their names must differ.")
+        return targets
+
     @field_validator("answer_pattern")
     @classmethod
     def _compiles(cls, pattern: str | None) -> str | None:
@@ -124,10 +146,17 @@ class Promote(Settings):
     """Maximum drop below the rival's score on any one corpus. By default, 10% of that score."""
     beat_baseline: bool | None = None
     """The model must also beat the baseline, such as TF-IDF with a linear model."""
-    must_pass: str | None = None
+    must_pass: str | None = Field(default=None, min_length=1)
     """A file of inputs and answers that must all be right. They are never trained on."""
     min_class_recall: UnitFraction | None = None
     """The lowest recall allowed for any class that has enough test rows."""
+
+    @field_validator("must_pass")
+    @classmethod
+    def _beside_the_recipe(cls, file: str | None, info: ValidationInfo) -> str | None:
+        if file is None or is_url(file):
+            return file
+        return str(recipe_folder(info) / Path(file).expanduser())
 
     @field_validator("alias")
     @classmethod

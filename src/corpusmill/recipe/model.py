@@ -11,6 +11,7 @@ from corpusmill.config.settings import Settings
 from corpusmill.config.training import Model, Train
 from corpusmill.objectives import OBJECTIVES, Objective
 from corpusmill.recipe.corpus import Corpus, Transforms
+from corpusmill.recipe.gate_rules import gate_errors
 from corpusmill.recipe.schedule import Schedule
 from corpusmill.tokenizer.settings import TokenizerSettings
 from corpusmill.transforms.base import parse_transform
@@ -122,11 +123,13 @@ class Recipe(Settings):
         if self.model is None:
             return
         task = self.objective
-        if self.evaluate.metric not in (None, *task.metrics):
+        metrics = [*task.metrics, *self.evaluate.custom_metrics]
+        if self.evaluate.metric not in (None, *metrics):
             yield (
                 f"evaluate.metric: {self.task} has no metric '{self.evaluate.metric}'. "
-                + suggest(str(self.evaluate.metric), task.metrics)
+                + suggest(str(self.evaluate.metric), metrics)
             )
+        yield from gate_errors(self.task, task, self.evaluate, self.promote)
         for dotted in _TASK_SETTINGS:
             section, name = dotted.split(".")
             value = getattr(getattr(self, section), name, None)
