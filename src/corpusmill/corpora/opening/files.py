@@ -148,6 +148,19 @@ class DataFile:
                     digest.update(block)
             return digest.hexdigest()
 
+    @property
+    def is_on_disk(self) -> bool:
+        return self._local is not None
+
+    def digest_of_start(self, size: int) -> str:
+        """The SHA-256 of the first `size` raw bytes, or of all if there are fewer."""
+        digest = hashlib.sha256()
+        with rewording_errors(self.location), self._open_raw() as stream:
+            while block := stream.read(min(size, 1 << 18)):
+                digest.update(block)
+                size -= len(block)
+        return digest.hexdigest()
+
     def needs_copy(self, digest: str) -> bool:
         """Whether the file is remote and its server gives no content hash to detect changes."""
         # A server's hash has the form "field:value", and our own SHA-256 has no colon.

@@ -2,11 +2,13 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -22,6 +24,9 @@ from corpusmill.utils.errors import InputError
 MAX_ROW_CHARACTERS = 16_000_000
 ROW_TOO_LONG = f"the row is over the limit of {MAX_ROW_CHARACTERS:,} characters."
 _BLOCK_CHARACTERS = 1 << 20
+_SKIPPED_BYTES = 1 << 18
+# In these encodings the byte LF always ends a line, and decoding can start after it.
+_SKIPPABLE = re.compile(r"utf-8(-sig)?|ascii|iso8859-\d+|cp125\d")
 # Valid text never decodes to a lone surrogate, so one can mark the bytes that are invalid.
 _INVALID = "\udcff"
 codecs.register_error("corpusmill.mark", lambda error: (_INVALID, getattr(error, "end", 0)))
@@ -42,8 +47,31 @@ class _Rewound(io.RawIOBase):
         return len(data)
 
 
+def can_skip_lines(file: DataFile, encoding: str | None) -> bool:
+    """Whether the functions below can `start` at a later line than the first."""
+    if not _SKIPPABLE.fullmatch(codecs.lookup(encoding or "utf-8").name):
+        return False
+    with file.stream() as stream:
+        return b"\n" in stream.read(_SKIPPED_BYTES)  # Its lines may end in CR otherwise.
+
+
+def _skip_lines(head: bytes, stream: IO[bytes], count: int) -> bytes:
+    """Read past `count` lines without decoding them, and return the bytes read beyond them."""
+    for block in chain([head], iter(lambda: stream.read(_SKIPPED_BYTES), b"")):
+        found = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+        if found >= count:
+            return block.split(b"\n", count)[-1]
+        count -= int(found)
+    return b""
+
+
 def text_blocks(
-    file: DataFile, encoding: str | None, newline: str | None = "\n", *, keep_crlf: bool = False
+    file: DataFile,
+    encoding: str | None,
+    newline: str | None = "\n",
+    *,
+    keep_crlf: bool = False,
+    start: int = 1,
 ) -> Iterator[str]:
     """The text without a BOM and with LF for CRLF. A block ends inside a line only if that is
     over the row limit."""
@@ -51,20 +79,27 @@ def text_blocks(
     with file.stream() as stream:
         head = stream.read(HEAD_BYTES)
         refuse_binary(file, head)
+        unread, codec = head, encoding
+        if start > 1:
+            unread = _skip_lines(head, stream, start - 1)
+            # Past the first line, U+FEFF is text.
+            codec = codecs.lookup(encoding).name.removesuffix("-sig")
         text = io.TextIOWrapper(
-            io.BufferedReader(_Rewound(head, stream), 1 << 18), encoding, newline=newline
+            io.BufferedReader(_Rewound(unread, stream), 1 << 18), codec, newline=newline
         )
         blocks = iter(
             lambda: text.read(_BLOCK_CHARACTERS) + text.readline(MAX_ROW_CHARACTERS + 2), ""
         )
         try:
-            first = next(blocks, "").removeprefix("\ufeff")
-            # UTF-16 without a BOM decodes without an error, to wrong rows.
-            if "\0" in first[:2] or looks_binary(first):
-                raise _encoding_error(file, 1, encoding, head)
-            if "\r" in first and "\n" not in first:  # As Excel saves "CSV (Macintosh)".
-                yield from text_blocks(file, encoding, newline=None)
-                return
+            first = next(blocks, "")
+            if start == 1:
+                first = first.removeprefix("\ufeff")
+                # UTF-16 without a BOM decodes without an error, to wrong rows.
+                if "\0" in first[:2] or looks_binary(first):
+                    raise _encoding_error(file, 1, encoding, head)
+                if "\r" in first and "\n" not in first:  # As Excel saves "CSV (Macintosh)".
+                    yield from text_blocks(file, encoding, newline=None)
+                    return
             for block in filter(None, chain([first], blocks)):
                 yield block if keep_crlf or "\r" not in block else block.replace("\r\n", "\n")
         except UnicodeError:
@@ -92,10 +127,12 @@ def _encoding_error(file: DataFile, line: int, encoding: str, head: bytes) -> In
     return InputError.at(file, line, problem)
 
 
-def _line_blocks(file: DataFile, encoding: str | None, keep_crlf: bool = False) -> Iterator[str]:
+def _line_blocks(
+    file: DataFile, encoding: str | None, keep_crlf: bool, start: int
+) -> Iterator[str]:
     """Blocks of whole lines, each without its final LF."""
-    lines = 0
-    for text in text_blocks(file, encoding, keep_crlf=keep_crlf):
+    lines = start - 1
+    for text in text_blocks(file, encoding, keep_crlf=keep_crlf, start=start):
         block = text.removesuffix("\n")
         lines += block.count("\n") + 1
         # The other lines of a block are shorter than _BLOCK_CHARACTERS.
@@ -104,16 +141,16 @@ def _line_blocks(file: DataFile, encoding: str | None, keep_crlf: bool = False) 
         yield block
 
 
-def line_arrays(file: DataFile, encoding: str | None) -> Iterator[pa.Array]:
-    for block in _line_blocks(file, encoding):
+def line_arrays(file: DataFile, encoding: str | None, start: int = 1) -> Iterator[pa.Array]:
+    for block in _line_blocks(file, encoding, False, start):
         yield pc.split_pattern(pa.array([block], pa.string()), "\n").flatten()
 
 
 def numbered_lines(
-    file: DataFile, encoding: str | None, *, keep_crlf: bool = False
+    file: DataFile, encoding: str | None, *, keep_crlf: bool = False, start: int = 1
 ) -> Iterator[tuple[int, str]]:
-    blocks = _line_blocks(file, encoding, keep_crlf)
-    return enumerate(chain.from_iterable(block.split("\n") for block in blocks), start=1)
+    blocks = _line_blocks(file, encoding, keep_crlf, start)
+    return enumerate(chain.from_iterable(block.split("\n") for block in blocks), start)
 
 
 def whole_text(file: DataFile, encoding: str | None, limit: int, hint: str) -> str:
