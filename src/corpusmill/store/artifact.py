@@ -1,7 +1,6 @@
 """An artifact: an immutable folder, with a manifest that lists the digest of each file."""
 
 import json
-import os
 import shutil
 import stat
 from collections.abc import Iterable, Mapping
@@ -10,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from corpusmill.utils.digests import digest_file, digest_json
+from corpusmill.utils.digests import digest_file, digest_json, link_keeping_digest
 from corpusmill.utils.errors import RunError
 
 MANIFEST = "manifest.json"
@@ -144,6 +143,6 @@ def link_or_copy(source: Path, target: Path) -> None:
     """Hard-link a file if possible. That is safe because artifacts are never modified."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
-        os.link(source, target)
+        link_keeping_digest(source, target)
     except OSError:
         shutil.copyfile(source, target)

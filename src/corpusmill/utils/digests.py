@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 
 from corpusmill.utils.environment import home
@@ -30,25 +31,56 @@ def digest_file(path: Path) -> str:
     if path.stat().st_size < _MIN_CACHED_BYTES:
         return digest_bytes(path.read_bytes())
     stamp = stamp_of(path)
-    cache_file = home() / "digests" / digest_bytes(os.fsencode(path.absolute()))
-    with suppress(OSError, UnicodeDecodeError):
-        cached = cache_file.read_text()
-        if cached.startswith(stamp) and len(cached) == len(stamp) + 64:
-            return cached.removeprefix(stamp)
+    if known := _known_digest(path, stamp):
+        return known
     settled = time.time_ns() - path.stat().st_ctime_ns > _SETTLING_NS
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     # Do not cache a digest that was computed while the file was being written.
     if settled and stamp_of(path) == stamp:
-        with suppress(OSError):
-            cache_file.parent.mkdir(parents=True, exist_ok=True)
-            cache_file.write_text(stamp + digest)
+        _remember(path, stamp, digest)
     return digest
+
+
+def link_keeping_digest(source: Path, target: Path) -> None:
+    """Make a hard link. That changes the file's ctime, which must not cost hashing it again."""
+    before = source.stat()
+    known = _known_digest(source, _stamp(before)) if before.st_size >= _MIN_CACHED_BYTES else None
+    os.link(source, target)
+    after = target.stat()
+    fields = attrgetter("st_ino", "st_size", "st_mtime_ns")
+    if known and fields(after) == fields(before):
+        _remember(target, _stamp(after), known)
+
+
+def _known_digest(path: Path, stamp: str) -> str | None:
+    with suppress(OSError, UnicodeDecodeError):
+        cached = _cache_file(path).read_text()
+        if cached.startswith(stamp) and len(cached) == len(stamp) + 64:
+            return cached.removeprefix(stamp)
+    return None
+
+
+def _remember(path: Path, stamp: str, digest: str) -> None:
+    with suppress(OSError):
+        cache_file = _cache_file(path)
+        cache_file.parent.mkdir(parents=True, exist_ok=True)
+        cache_file.write_text(stamp + digest)
+
+
+def _cache_file(path: Path) -> Path:
+    """Hard links share one. Other files go by path, since some file systems have no inodes."""
+    status = path.stat()
+    name = f"{status.st_dev} {status.st_ino}" if status.st_nlink > 1 else path.absolute()
+    return home() / "digests" / digest_bytes(os.fsencode(name))
 
 
 def stamp_of(path: Path) -> str:
     """A string that changes whenever the file is written, even with the same bytes."""
-    status = path.stat()
+    return _stamp(path.stat())
+
+
+def _stamp(status: os.stat_result) -> str:
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} "
 
 
