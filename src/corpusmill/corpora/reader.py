@@ -39,6 +39,8 @@ class Batch:
     names: Sequence[str]
     column: Callable[[int], Values]
     """The values under `names[position]`. Only the columns in use are asked for."""
+    end: list[int] | None = None
+    """Where a `Resumable` reader can go on from, to give the batches after this one."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from corpusmill.config.languages import Languages
 from corpusmill.config.sections import Labels
+from corpusmill.corpora.bookmarks import Bookmarks
 from corpusmill.corpora.choosing import format_hint, reader_for
 from corpusmill.corpora.columns import GROUP, TASK, ColumnError, locate, select, values_of
 from corpusmill.corpora.converting import conversations
@@ -34,6 +35,7 @@ def read(
     group_by: str | None = None,
     labels: Labels | None = None,
     changed: Counter[str] | None = None,
+    bookmarks: Bookmarks | None = None,
 ) -> Iterator[pa.Table]:
     """The rows of a data source in file order, as tables that are never empty and hold no nulls.
 
@@ -44,20 +46,25 @@ def read(
     request = Request(
         source.options, roles, skipped, languages, group_by, labels=labels, changed=changed
     )
-    yield from agreed(_tables(source, reader_for(source, request)), skipped)
+    yield from agreed(_tables(source, reader_for(source, request), bookmarks), skipped)
 
 
-def _tables(source: DataSource, reader: Reader) -> Iterator[pa.Table]:
+def _tables(source: DataSource, reader: Reader, bookmarks: Bookmarks | None) -> Iterator[pa.Table]:
     builder = None
     try:
         request = reader.request
-        batches = annotation_rows(reader.batches(), request)
+        batches = annotation_rows(
+            bookmarks.batches(reader) if bookmarks else reader.batches(), request
+        )
         if "spans" in request.roles.in_files:
             batches, request = tagged_batches(batches, reader)
         for batch in batches:
             if len(batch.lines):
                 builder = builder or _TableBuilder(batch, request)
-                if table := builder.table(batch):
+                table = builder.table(batch)
+                if bookmarks:
+                    table = bookmarks.add(batch, table, builder.state())
+                if table:
                     yield table
     except ColumnError as error:
         raise reader.fault(None, f"{error}{format_hint(source)}") from None
@@ -100,6 +107,10 @@ class _TableBuilder:
         if "target" in columns and columns["target"].type == STRINGS:
             return one_row_a_target(table, self._request.changed)
         return table
+
+    def state(self) -> object:
+        """All that one batch can change for the later ones."""
+        return self._inline_features, self._converter.state()
 
     def _refuse_columns_missing_from_first_batch(self, batch: Batch) -> None:
         for role in self._request.roles.optional:

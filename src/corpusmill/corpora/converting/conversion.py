@@ -49,6 +49,10 @@ class Converter:
             columns[role] = self._typed(role, values, columns)
         return columns
 
+    def state(self) -> object:
+        """All that one batch can change for the later ones."""
+        return [dict(vars(column)) for column in (self._labels, *self._texts.values())]
+
     def _typed(self, role: str, values: Values, columns: dict[str, pa.Array]) -> pa.Array:
         changed = self._request.changed
         match role:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice, pairwise, takewhile
 from operator import itemgetter
 
@@ -20,20 +21,34 @@ from corpusmill.corpora.reader import (
 
 _MAX_FOOTER_ROWS = 8
 _MAX_PENDING_ROWS = 20_000
+_Chunk = tuple[list[Row], list[int] | None]
+"""Rows and their `Batch.end`: the next row's line, and how many rows were read ahead."""
 
 
 def grid_batches(
-    rows: Callable[[], Iterable[Row]], layout: Layout, reader: Reader, hint: str
+    rows: Callable[..., Iterable[Row]],
+    layout: Layout,
+    reader: Reader,
+    hint: str,
+    after: list[int] | None = None,
 ) -> Iterator[Batch]:
-    """`rows` starts a pass over the table. `hint` is the advice for a row of the wrong width."""
-    for chunk in _without_totals(rows, layout, reader):
+    """`rows` starts a pass over the table. `hint` is the advice for a row of the wrong width.
+
+    To go on `after` the end of a batch, `rows` must take the line to start at.
+    """
+    if after:
+        line, read_ahead = after
+        found = _without_footer(rows(line), rows, layout, reader, read_ahead)
+    else:
+        found = _without_totals(rows, layout, reader)
+    for chunk, end in found:
         cells = list(map(itemgetter(1), chunk))
         # Checking a whole chunk at once is much quicker, and most need nothing else.
         if not (chunk[0][0] > layout.header_line and _are_regular(cells, layout.names)):
             chunk = list(_data_rows(chunk, layout, reader, hint))
             cells = list(map(itemgetter(1), chunk))
         if chunk:
-            yield _batch(list(map(itemgetter(0), chunk)), cells, layout.names)
+            yield replace(_batch(list(map(itemgetter(0), chunk)), cells, layout.names), end=end)
 
 
 def _are_regular(rows: list[list[str]], names: list[str]) -> bool:
@@ -50,7 +65,7 @@ def _batch(lines: Sequence[int], rows: Sequence[list[str]], names: list[str]) ->
 
 def _without_totals(
     rows: Callable[[], Iterable[Row]], layout: Layout, reader: Reader
-) -> Iterator[list[Row]]:
+) -> Iterator[_Chunk]:
     """The rows in chunks, without subtotals and totals."""
     remaining = iter(rows())
     head = list(islice(remaining, RECORDS_IN_A_BATCH))
@@ -59,20 +74,27 @@ def _without_totals(
         lines = totals.subtotal_lines(row for row in rows() if row[0] > layout.header_line)
         if lines:
             reader.skipped[TOTALS] += len(lines)
-            return _without_footer(
-                (row for row in chain(head, remaining) if row[0] not in lines),
-                lambda: (row for row in rows() if row[0] not in lines),
-                layout,
-                reader,
-            )
+        found = _without_footer(
+            (row for row in chain(head, remaining) if row[0] not in lines),
+            lambda: (row for row in rows() if row[0] not in lines),
+            layout,
+            reader,
+        )
+        # An appended row can change which rows are subtotals, so no pass may start midway.
+        return ((chunk, None) for chunk, _ in found)
     return _without_footer(chain(head, remaining), rows, layout, reader)
 
 
 def _without_footer(
-    current: Iterable[Row], rows: Callable[[], Iterable[Row]], layout: Layout, reader: Reader
-) -> Iterator[list[Row]]:
+    current: Iterable[Row],
+    rows: Callable[[], Iterable[Row]],
+    layout: Layout,
+    reader: Reader,
+    read_ahead: int = 0,
+) -> Iterator[_Chunk]:
     """The rows in chunks. Only the last few that are not blank can be totals."""
-    pending: list[Row] = []
+    current = iter(current)
+    pending = list(islice(current, read_ahead))
     for chunk in chunks(current):
         pending += chunk
         filled = (n for n in reversed(range(len(pending))) if "".join(pending[n][1]).strip())
@@ -81,14 +103,14 @@ def _without_footer(
         if len(pending) - start > _MAX_PENDING_ROWS:
             start = len(pending)
         if start and len(chunk) == RECORDS_IN_A_BATCH:
-            yield pending[:start]
-            pending = pending[start:]
+            done, pending = pending[:start], pending[start:]
+            yield done, [pending[0][0], len(pending)] if pending else None
     footer = [row for row in non_blank(pending)[-_MAX_FOOTER_ROWS:] if row[0] > layout.header_line]
     for row in _totals(footer, rows, layout, reader):
         reader.skipped[TOTALS] += 1
         pending.remove(row)
     if pending:
-        yield pending
+        yield pending, None
 
 
 def _totals(
