@@ -17,12 +17,10 @@ from corpusmill.tracking.connection import connect
 from corpusmill.tracking.log_lines import one_line
 from corpusmill.tracking.registry import ModelRegistry
 from corpusmill.tracking.repair import ensure_intact, repair_overwritten
-from corpusmill.tracking.version import Version
+from corpusmill.tracking.version import RECORD_TAG, Version
 from corpusmill.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
-
-_RECORD = "corpusmill.alias."
 
 
 class Alias:
@@ -36,10 +34,10 @@ class Alias:
         model = registry.model()
         if model is None:
             return
-        if text := model.tags.get(_RECORD + name):
+        if text := model.tags.get(RECORD_TAG + name):
             known = self._record = AliasRecord.model_validate_json(text)
             if known.format != AliasRecord().format:
-                raise InputError(f"A newer release wrote {_RECORD}{name}. Upgrade corpusmill.")
+                raise InputError(f"A newer release wrote {RECORD_TAG}{name}. Upgrade corpusmill.")
             self._finish(known, self._last_move(known))
         else:
             known = release_tags.alias_record(registry, model, name, self.holder)
@@ -159,7 +157,7 @@ class Alias:
         record = record.model_copy(update=changes)
         if record != self._record:
             text = record.model_dump_json()
-            connect().set_registered_model_tag(self._registry.name, _RECORD + self.name, text)
+            connect().set_registered_model_tag(self._registry.name, RECORD_TAG + self.name, text)
         self._record = record
 
 
@@ -170,7 +168,7 @@ def open_aliases(registry: ModelRegistry, name: str) -> dict[str, Alias]:
     if model:
         ours = {version.number for version in versions if version.digest}
         others |= {alias for alias, number in model.aliases.items() if int(number) in ours}
-        others |= {tag.removeprefix(_RECORD) for tag in model.tags if tag.startswith(_RECORD)}
+        others |= {tag.removeprefix(RECORD_TAG) for tag in model.tags if tag.startswith(RECORD_TAG)}
     aliases = {name: Alias(registry, name)}
     for other in sorted(others - {name}):
         try:

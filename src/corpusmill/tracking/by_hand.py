@@ -10,7 +10,7 @@ from corpusmill.store import Store
 from corpusmill.tracking.alias import open_aliases
 from corpusmill.tracking.alias_record import MAX_REASON_LENGTH
 from corpusmill.tracking.connection import mlflow_failures
-from corpusmill.tracking.registry import ModelRegistry, unregistered_error
+from corpusmill.tracking.registry import ModelRegistry
 from corpusmill.tracking.repair import ensure_intact, repair_overwritten
 from corpusmill.utils.errors import InputError, suggest
 from corpusmill.utils.urls import redact
@@ -27,7 +27,7 @@ class Promotion(NamedTuple):
 def promote_by_hand(name: str, number: int, alias: str, reason: str | None) -> Promotion:
     """Give a version the alias. An older version than the one that had it pins the alias."""
     _validate(name, alias, reason)
-    registry = ModelRegistry(name, Store.from_environment())
+    registry = ModelRegistry.existing(name, Store.from_environment())
     with registry.lock():
         repair_overwritten(registry)
         version = ensure_intact(registry, registry.version(number))
@@ -41,9 +41,8 @@ def promote_by_hand(name: str, number: int, alias: str, reason: str | None) -> P
 def unpin(name: str, alias: str, reason: str | None) -> bool:
     """Let the gate move the alias again, and return whether it was pinned."""
     _validate(name, alias, reason)
-    registry = ModelRegistry(name, Store.from_environment())
-    if (aliases := registry.aliases()) is None:
-        raise unregistered_error(name)
+    registry = ModelRegistry.existing(name, Store.from_environment())
+    aliases = registry.aliases()
     with registry.lock():
         state = open_aliases(registry, alias)[alias]
         if not state.pinned:

@@ -1,13 +1,14 @@
-"""Reads which version has an alias without importing MLflow, which takes seconds."""
+"""Reads the registry without importing MLflow, which takes seconds."""
 
 import os
 import sqlite3
+from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from corpusmill.tracking.connection import database_uri, registry_uri, tracking_uri
-from corpusmill.tracking.version import Version
+from corpusmill.tracking.version import Version, unregistered_error
 
 _SQLITE = "sqlite:///"
 _TIMEOUT_SECONDS = 3
@@ -17,6 +18,14 @@ class AliasLookup(NamedTuple):
     holder: Version | None
     deleted_experiment: str | None
     """The id of the experiment with the model's name, if it was deleted."""
+
+
+class ModelListing(NamedTuple):
+    versions: list[Version]
+    """Oldest first."""
+    aliases: dict[str, int]
+    tags: dict[str, str]
+    """Those of the registered model."""
 
 
 class _NeedsClientError(Exception):
@@ -29,6 +38,45 @@ def peek(name: str, alias: str) -> AliasLookup | None:
         return AliasLookup(_holder(name, alias), _deleted_experiment(name))
     except _NeedsClientError:
         return None
+
+
+def has_no_registry() -> bool:
+    """Whether the registry is a SQLite file that MLflow's client would have to create."""
+    file = _sqlite_file(registry_uri())
+    return file is not None and not file.exists()
+
+
+def peek_model(name: str) -> ModelListing | None:
+    """All versions of a model in a SQLite registry. None if MLflow's own client is needed."""
+    if not (file := _sqlite_file(registry_uri())):
+        return None
+    try:
+        return _listing(file, name)
+    except _NeedsClientError:
+        return None
+
+
+def _listing(file: Path, name: str) -> ModelListing:
+    names = [each for (each,) in _select(file, "SELECT name FROM registered_models ORDER BY name")]
+    if name not in names:
+        raise unregistered_error(name, names)
+    tags: dict[int, dict[str, str]] = defaultdict(dict)
+    query = "SELECT version, key, value FROM model_version_tags WHERE name = ?"
+    for number, key, value in _select(file, query, name):
+        tags[number][key] = value
+    # MLflow keeps the row of a deleted version, under this stage.
+    query = (
+        "SELECT version, description, creation_time FROM model_versions "
+        "WHERE name = ? AND current_stage != 'Deleted_Internal' ORDER BY version"
+    )
+    versions = [
+        Version(number, tags[number], description=description or "", created=created)
+        for number, description, created in _select(file, query, name)
+    ]
+    query = "SELECT alias, version FROM registered_model_aliases WHERE name = ?"
+    aliases = dict(_select(file, query, name))
+    query = "SELECT key, value FROM registered_model_tags WHERE name = ?"
+    return ModelListing(versions, aliases, dict(_select(file, query, name)))
 
 
 def _holder(name: str, alias: str) -> Version | None:

@@ -1,6 +1,8 @@
 """A recipe's registered model: its versions and their files."""
 
 import json
+import logging
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -14,6 +16,7 @@ from corpusmill.models.layout import MODEL
 from corpusmill.store import Artifact, Key, Store
 from corpusmill.tracking import card_text, decisions, log_lines, logged_models
 from corpusmill.tracking.connection import connect, mlflow_failures
+from corpusmill.tracking.peek import has_no_registry
 from corpusmill.tracking.version import (
     DIGEST,
     KEY,
@@ -21,10 +24,14 @@ from corpusmill.tracking.version import (
     TASK,
     VERDICT,
     Version,
+    erased_version_error,
     foreign_version_error,
+    unregistered_error,
 )
 from corpusmill.tracking.version_files import VersionFiles
 from corpusmill.utils.errors import InputError, suggest
+
+logger = logging.getLogger(__name__)
 
 _FORMAT = "corpusmill.format"
 _ROWS = "corpusmill.rows"
@@ -35,6 +42,17 @@ class ModelRegistry:
         self.name = name
         self._store = store
         self._client = connect()
+
+    @classmethod
+    def existing(cls, name: str, store: Store) -> "ModelRegistry":
+        """The registry of a model that a user has named. A wrong name creates no database."""
+        if has_no_registry():
+            raise unregistered_error(name)
+        registry = cls(name, store)
+        if not name or registry.model() is None:
+            models = all_pages(connect().search_registered_models)
+            raise unregistered_error(name, [model.name for model in models])
+        return registry
 
     def lock(self) -> AbstractContextManager[None]:
         """A lock to hold from reading an alias until moving it, so that runs cannot race."""
@@ -64,6 +82,30 @@ class ModelRegistry:
         hint = f"Its newest are {', '.join(newest)}." if newest else "It has none."
         raise InputError(f"The model {self.name} has no version {number}. {hint}")
 
+    def named(self, reference: str) -> Version:
+        """The version that follows the @ of NAME@ALIAS, NAME@3 or NAME@v3."""
+        aliases = self.aliases() or {}
+        numbered = re.fullmatch(r"[vV]?([0-9]{1,9})", reference)
+        if reference in aliases:
+            holder = self.version(int(aliases[reference]))
+            # An alias may be all digits, and it keeps its meaning. MLflow reserves v3 for versions.
+            if numbered and holder.number != int(numbered[1]):
+                logger.warning(
+                    "%s is the alias of that name, which version %d has. For a version by its "
+                    "number, write %s.",
+                    f"{self.name}@{reference}",
+                    holder.number,
+                    f"{self.name}@v{numbered[1]}",
+                )
+            return holder
+        if numbered:
+            return self.version(int(numbered[1]))
+        hint = suggest(reference, aliases) if aliases else "No version has been promoted yet."
+        raise InputError(
+            f"The model {self.name} has no alias '{reference}'. {hint} A version's number works "
+            f"too: `corpusmill versions {self.name}` lists them."
+        )
+
     def versions(self, tag: str | None = None, value: str = "") -> list[Version]:
         """All versions, or only those whose `tag` has this value, oldest first."""
         # No escaping is needed, because a recipe allows no quote in a name or an alias.
@@ -73,7 +115,8 @@ class ModelRegistry:
 
     def find(self, export: Artifact) -> Version | None:
         """The newest version with the export's files, so a repaired copy before its original."""
-        return next(reversed(self.versions(DIGEST, export.digest(MODEL))), None)
+        same_files = reversed(self.versions(DIGEST, export.digest(MODEL)))
+        return next((version for version in same_files if not version.erased), None)
 
     def add(
         self,
@@ -182,6 +225,8 @@ class ModelRegistry:
         """A version's files, if the store has trained or downloaded them."""
         if version.digest is None:
             raise foreign_version_error(self.name, version.number)
+        if version.erased:
+            raise erased_version_error(self.name, version)
         trained = self._store.find_by_digest("finetune", version.key)
         if trained and trained.digest(MODEL) == version.digest:
             return trained
@@ -202,16 +247,10 @@ class ModelRegistry:
 
 @mlflow_failures()
 def fetch_model(reference: str, store: Store) -> Path:
-    """The local folder of the export that NAME@ALIAS refers to, downloaded if necessary."""
-    name, _, alias = reference.rpartition("@")
-    registry = ModelRegistry(name, store)
-    if version := registry.holder(alias):
-        return registry.export(version).folder / MODEL
-    aliases = registry.aliases()
-    if aliases is None:
-        raise unregistered_error(name)
-    hint = suggest(alias, aliases) if aliases else "No version has been promoted yet."
-    raise InputError(f"The model {name} has no alias '{alias}'. {hint}")
+    """The local folder of the export NAME@ALIAS or NAME@3, downloaded if necessary."""
+    name, _, which = reference.rpartition("@")
+    registry = ModelRegistry.existing(name, store)
+    return registry.export(registry.named(which)).folder / MODEL
 
 
 def all_pages(search: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
@@ -220,10 +259,6 @@ def all_pages(search: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
     while page.token:
         page = search(*arguments, page_token=page.token)
         yield from page
-
-
-def unregistered_error(name: str) -> InputError:
-    return InputError(f"No model named '{name}' is registered. `corpusmill run` registers one.")
 
 
 @contextmanager

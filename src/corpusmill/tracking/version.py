@@ -1,17 +1,21 @@
 """A registered version, as its tags describe it. `plan` reads this, so it imports no MLflow."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from corpusmill.utils.errors import InputError
+from corpusmill.utils.errors import InputError, suggest
 
 DIGEST = "corpusmill.digest"
 KEY = "corpusmill.key"
 ORIGIN = "corpusmill.origin"
 TASK = "corpusmill.task"
 COPY_OF = "corpusmill.copy_of"
+ERASED = "corpusmill.erased"
 VERDICT = "verdict"
+RECORD_TAG = "corpusmill.alias."
+"""With an alias's name after it, the tag of the registered model that holds its `AliasRecord`."""
 
 
 @dataclass(frozen=True)
@@ -22,12 +26,20 @@ class Version:
     description: str = field(default="", compare=False)
     source: str = field(default="", compare=False)
     """The folder that MLflow serves it from."""
+    created: int = field(default=0, compare=False)
+    """When it was registered, in milliseconds since 1970."""
 
     @classmethod
     def of(cls, found: Any) -> Self:
         """Convert MLflow's `ModelVersion`."""
-        description = found.description or ""
-        return cls(int(found.version), dict(found.tags), found.run_id, description, found.source)
+        return cls(
+            int(found.version),
+            dict(found.tags),
+            found.run_id,
+            found.description or "",
+            found.source,
+            found.creation_timestamp,
+        )
 
     @property
     def digest(self) -> str | None:
@@ -43,6 +55,11 @@ class Version:
     def verdict(self) -> str:
         """The last decision about it, in a few words that start with the outcome."""
         return self.tags.get(VERDICT, "")
+
+    @property
+    def erased(self) -> str | None:
+        """The date on which `corpusmill forget` removed its files."""
+        return self.tags.get(ERASED)
 
     @property
     def original(self) -> int:
@@ -61,3 +78,16 @@ def foreign_version_error(name: str, number: int) -> InputError:
         f"Version {number} of {name} was not registered by corpusmill. "
         "Use another `name` or `promote.alias`."
     )
+
+
+def erased_version_error(name: str, version: Version) -> InputError:
+    return InputError(
+        f"Version {version.number} of {name} was erased by `corpusmill forget` on "
+        f"{version.erased}, and only its scores are left. `corpusmill versions {name}` lists the "
+        "others."
+    )
+
+
+def unregistered_error(name: str, registered: Collection[str] = ()) -> InputError:
+    hint = suggest(name, registered) if registered else "`corpusmill run` registers one."
+    return InputError(f"No model named '{name}' is registered. {hint}")
