@@ -1,19 +1,86 @@
-"""The `promote` and `sweep` commands."""
+"""The commands about versions: `versions`, `diff`, `evaluate`, `promote` and `sweep`."""
 
 from typing import Annotated
 
 import typer
 
+from corpusmill.cli.file_options import Columns, CorpusName, Encoding, ReadSettings, user_file
 from corpusmill.cli.options import AsJson, Overrides, RecipeFile
 from corpusmill.cli.terminal import print_json, results, running_flow
 from corpusmill.utils.errors import InputError
 
 app = typer.Typer()
 
+_Name = Annotated[str, typer.Argument(metavar="NAME", help="The recipe's name.")]
+
+
+@app.command()
+def versions(name: _Name, as_json: AsJson = False) -> None:
+    """List a model's versions, with their scores and verdicts."""
+    from corpusmill.tracking.version_list import list_versions
+
+    rows = list_versions(name)
+    if as_json:
+        print_json({"name": name, "versions": rows})
+    else:
+        from corpusmill.cli.history import show_versions
+
+        show_versions(name, rows)
+
+
+@app.command()
+def diff(
+    name: _Name,
+    a: Annotated[str, typer.Argument(metavar="A", help="A version's number or alias.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The version to compare it with.")],
+    on: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Labelled rows; by default the newer one's test rows."),
+    ] = None,
+    columns: Columns = None,
+    corpus: CorpusName = None,
+    encoding: Encoding = None,
+    settings: ReadSettings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare two versions: data, settings and answers."""
+    if on is None and (columns or corpus or encoding or settings):
+        raise InputError("--column, --corpus, --encoding and --set describe a file. Add --on FILE.")
+    from corpusmill.api.history.diffing import diff_versions
+    from corpusmill.cli.history import show_diff
+
+    file = None if on is None else user_file(on, columns, corpus, encoding, settings)
+    outcome = diff_versions(name, a, b, file)
+    if as_json:
+        print_json(outcome)
+    else:
+        show_diff(outcome)
+
+
+@app.command()
+def evaluate(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder, NAME@ALIAS or NAME@3.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="Labelled rows, as for training.")],
+    columns: Columns = None,
+    corpus: CorpusName = None,
+    encoding: Encoding = None,
+    settings: ReadSettings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a model on a file. Registers nothing."""
+    from corpusmill.api.history.evaluating import evaluate_file
+    from corpusmill.cli.history import show_evaluation
+
+    outcome = evaluate_file(model, user_file(file, columns, corpus, encoding, settings))
+    if as_json:
+        print_json(outcome)
+    else:
+        show_evaluation(outcome)
+
 
 @app.command()
 def promote(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The recipe's name.")],
+    name: _Name,
     version: Annotated[
         int | None,
         typer.Argument(metavar="[VERSION]", min=1, max=2**31 - 1, help="The version's number."),

@@ -1,0 +1,46 @@
+"""`corpusmill evaluate`: a model's scores on the rows of a file that it never trained on."""
+
+from typing import Any
+
+from corpusmill.api.history import unseen
+from corpusmill.api.history.models import open_model
+from corpusmill.evaluation.mistakes import find_mistakes
+from corpusmill.evaluation.results import scored
+from corpusmill.evaluation.scores import class_table, summarise
+from corpusmill.evaluation.user_file import UserFile
+from corpusmill.report.content import counted
+from corpusmill.utils.errors import InputError
+from corpusmill.utils.urls import without_secrets
+
+
+def evaluate_file(model_name: str, file: UserFile) -> dict[str, Any]:
+    """What `evaluate --json` prints."""
+    model, file_name = open_model(model_name), without_secrets(file.location)
+    rows, trained_on = unseen.without_training_rows(unseen.read_file(file, model), [model])
+    results = unseen.answer(model, model, rows)
+    if not results:
+        problem = "No row has an answer to score."
+        if trained_on:
+            problem = f"The model trained on all of these {counted(trained_on, 'row')}."
+        raise InputError.at(
+            file_name, None, f"{problem} Give it labelled rows that it has not seen."
+        )
+    objective, kept = model.predictor.config.objective(), scored(results)
+    summary = summarise(objective, results, classes=objective.classes())
+    classes = [row for row in class_table(objective, kept, ()) if row["support"]]
+    mistakes = find_mistakes(objective, kept, rows.locations)
+    return {
+        "model": model_name,
+        "version": model.version.number if model.version else None,
+        "file": file_name,
+        "metric": unseen.deciding_metric(model, objective, kept),
+        **{key: value for key, value in summary.items() if not key.endswith("_by_corpus")},
+        "test_rows": summary["test_rows"] | {"trained_on": trained_on},
+        "skipped": dict(rows.skipped),
+        "classes": sorted(classes, key=lambda row: (row["f1"], -row["support"])),
+        "wrong": len(kept) - mistakes.right_answers,
+        "mistakes": [
+            unseen.describe_row(each.result, rows) | {"prediction": each.result.prediction}
+            for each in mistakes.worst
+        ],
+    }
