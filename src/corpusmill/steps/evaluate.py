@@ -96,7 +96,7 @@ class EvaluateStep(Step):
         self, predictor: Predictor, trained_on: np.ndarray, folder: Path, inputs: Inputs
     ) -> None:
         objective = self.recipe.objective(infer_config(self.job, inputs["transform"]))
-        predictor.objective = objective.as_rival(_with_pattern_of(objective, predictor.objective))
+        predictor.objective = objective.as_rival(with_pattern_of(objective, predictor.objective))
         data = PreparedData(inputs["transform"])
         corpora = data.corpora
         if not objective.is_comparable(predictor.objective):
@@ -200,7 +200,7 @@ def _read_rows(data: PreparedData, split: str, corpus: str) -> pa.Table | None:
     return pa.concat_tables(read_shard(shard.path) for shard in shards) if shards else None
 
 
-def _with_pattern_of(current: Objective, own: Objective) -> Objective:
+def with_pattern_of(current: Objective, own: Objective) -> Objective:
     """A model's own objective, with the `answer_pattern` of the current recipe."""
     pattern = current.task_config["answering"].get("answer_pattern")
     generation = {**own.task_config.get("answering", {}), "answer_pattern": pattern}

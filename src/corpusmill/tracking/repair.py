@@ -62,9 +62,13 @@ def repair_overwritten(registry: ModelRegistry) -> None:
         if version.digest:
             by_folder[version.source].append(version)
     for sharing in by_folder.values():
-        damaged = [version for version in sharing[:-1] if registry.stored(version)]
+        damaged = [version for version in sharing[:-1] if _can_restore(registry, version)]
         for version in damaged:
             ensure_intact(registry, version)
         # The last one may have files left over from the others.
-        if damaged and registry.stored(sharing[-1]):
+        if damaged and _can_restore(registry, sharing[-1]):
             ensure_intact(registry, sharing[-1])
+
+
+def _can_restore(registry: ModelRegistry, version: Version) -> bool:
+    return not version.erased and registry.stored(version) is not None
