@@ -5,6 +5,7 @@ from corpusmill.corpora.formats.text import AlignedReader, plain_text_roles
 from corpusmill.corpora.opening.signatures import refuse_json_or_xml, refuse_markup_table
 from corpusmill.corpora.reader import READERS, Reader, Request
 from corpusmill.corpora.sources import DataSource
+from corpusmill.corpora.sql.result import ResultReader
 from corpusmill.utils.errors import InputError
 
 _PROSE = ("txt", "tex", "md", "markdown", "mdx", "rmd", "qmd")
@@ -13,6 +14,8 @@ _PROSE = ("txt", "tex", "md", "markdown", "mdx", "rmd", "qmd")
 def reader_for(source: DataSource, request: Request) -> Reader:
     if source.roles:
         return AlignedReader(list(zip(source.roles, source.files, strict=True)), request)
+    if source.result:
+        return ResultReader(source.files[0], request)
     name = source.options.format or _format_for_task(source, request)
     return READERS.find(name)(source.files[0], request)
 

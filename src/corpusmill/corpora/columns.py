@@ -13,9 +13,12 @@ from corpusmill.corpora.converting.text_lists import joined, parsed_cells
 from corpusmill.corpora.converting.values import RowError, is_blank, texts
 from corpusmill.corpora.options import Column, Template
 from corpusmill.corpora.reader import Batch, Request, Values
+from corpusmill.data.roles import ID, TIME
 from corpusmill.utils.errors import suggest
 
 GROUP = "_group"
+CARRIED = (GROUP, ID, TIME)
+"""The columns that stay with a row although they fill no role."""
 TASK, ANNOTATION = "_annotated_task", "_annotation"
 """The ids in an annotation tool's export that has a row for each annotation."""
 TOOLS = "_tools"
@@ -86,7 +89,9 @@ class Selection:
 
 
 def select(names: Sequence[str], request: Request) -> Selection:
-    roles, given = request.roles, request.options.columns or {}
+    # The id has no say in which columns the roles get.
+    roles, given = request.roles, dict(request.options.columns or {})
+    id_column = given.pop("id", [])
     for role, column in given.items():
         if role not in roles.in_files:
             raise ColumnError(f"this task has no role '{role}'. {suggest(role, roles.in_files)}")
@@ -94,8 +99,7 @@ def select(names: Sequence[str], request: Request) -> Selection:
             if locate(reference, names) is None:
                 raise ColumnError(
                     f"there is no column {reference!r} for the role '{role}'. {_listing(names)} "
-                    "Correct `columns`; if the file has no header, give positions and set "
-                    "`header: false`."
+                    f"Correct `columns`{_header_hint(request)}."
                 )
     # A column that the recipe gives to one role is not also matched to another by name.
     whole = [column for column in given.values() if not isinstance(column, Template)]
@@ -123,8 +127,7 @@ def select(names: Sequence[str], request: Request) -> Selection:
         example = ", ".join(f"{role}: NAME" for role in missing)
         raise ColumnError(
             f"there is no column for the role {' or '.join(map(repr, missing))}. {_listing(names)} "
-            f"Set `columns: {{{example}}}`; if the file has no header, give positions and set "
-            "`header: false`."
+            f"Set `columns: {{{example}}}`{_header_hint(request)}."
         )
     chosen = {role: given.get(role, role) for role in (*form, *filter(found, roles.optional))}
     if "messages" in roles.allowed:
@@ -141,7 +144,27 @@ def select(names: Sequence[str], request: Request) -> Selection:
                 + _listing(names)
             )
         chosen[GROUP] = group
+    for reference in references(id_column):
+        if locate(reference, names) is None:
+            raise ColumnError(
+                f"there is no column {reference!r} for `columns.id`. {_listing(names)} Correct "
+                "it, or give this split `columns: {id: []}` if it has no ids."
+            )
+        chosen[ID] = id_column
+    if request.by_time is not None:
+        if locate(request.by_time, names) is None:
+            raise ColumnError(
+                f"`holdout.by_time` names '{request.by_time}', which is not a column here. "
+                + _listing(names)
+            )
+        chosen[TIME] = request.by_time
     return Selection(chosen, form)
+
+
+def _header_hint(request: Request) -> str:
+    if request.options.format == "sqlite":
+        return ""
+    return "; if the file has no header, give positions and set `header: false`"
 
 
 def is_flat_export(names: Sequence[str]) -> bool:

@@ -9,6 +9,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    PrivateAttr,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -18,11 +19,14 @@ from pydantic_core import to_jsonable_python
 from corpusmill.config.settings import Settings, recipe_folder
 from corpusmill.corpora.opening.archives import member_at
 from corpusmill.corpora.reader import READERS
+from corpusmill.corpora.sql.statement import check_is_one_select
 from corpusmill.data.roles import ALL_ROLES
 from corpusmill.utils import named_files
 from corpusmill.utils.errors import suggest
 from corpusmill.utils.urls import is_url
 
+QUERY_OPTIONS = ("columns", "empty")
+"""The `ReadOptions` that apply to a query's result too."""
 _PLACEHOLDER = re.compile(r"(\{\{|\}\})|\{([^{}]+)\}")
 
 
@@ -77,7 +81,8 @@ class ReadOptions(Settings):
 
     columns: dict[str, Annotated[Column, BeforeValidator(_column)]] | None = None
     """For each role: a column name, a position from 0, a dotted path or `{template: "..."}`.
-    `label` also takes a list of 0/1 columns, and `[]` leaves an optional role unfilled."""
+    `label` also takes a list of 0/1 columns, and `[]` leaves an optional role unfilled.
+    `id` names a column that identifies a row in reports, and that no model sees."""
     format: str | None = None
     """The reader, such as `tsv`, `jsonl` or `conll`. By default the file's extension decides."""
     header: bool | None = None
@@ -109,7 +114,7 @@ class ReadOptions(Settings):
     @classmethod
     def _known_roles(cls, columns: dict[str, Column] | None) -> dict[str, Column] | None:
         for role, column in (columns or {}).items():
-            if role not in ALL_ROLES:
+            if role not in (*ALL_ROLES, "id"):
                 raise ValueError(
                     f"'{role}' is not a role; write `role: column`. {suggest(role, ALL_ROLES)}"
                 )
@@ -173,10 +178,14 @@ Locations = Annotated[list[Location], BeforeValidator(_as_list)]
 
 
 class Split(ReadOptions):
-    """The files of `train`, `valid` or `test`: `path`, or one line-aligned file for each role."""
+    """The rows of `train`, `valid` or `test`: `path`, `sql`, or a line-aligned file a role."""
 
     path: Locations = Field(default=[])
     """Paths, globs or URLs of files that each hold whole rows."""
+    sql: str | None = None
+    """A SELECT query, whose result is read like a table."""
+    url_env: str | None = None
+    """With `sql`: the name of the environment variable that holds the database's URL."""
     source: Locations = Field(default=[])
     """Line-aligned input texts. Without `target`, they are the targets too."""
     target: Locations = Field(default=[])
@@ -200,18 +209,51 @@ class Split(ReadOptions):
     answers: Locations = Field(default=[])
     """Line-aligned answers, each a span of its passage."""
 
+    _folder: Path | None = PrivateAttr(default=None)
+
+    @property
+    def folder(self) -> Path:
+        """The recipe's folder, where a relative path in the database's URL starts."""
+        return self._folder or Path.cwd()
+
+    @field_validator("sql")
+    @classmethod
+    def _one_select(cls, sql: str | None) -> str | None:
+        if sql is not None:
+            check_is_one_select(sql)
+        return sql
+
+    @field_validator("url_env")
+    @classmethod
+    def _variable_name(cls, name: str | None) -> str | None:
+        if name is not None and not name.isidentifier():
+            raise ValueError(
+                "Give the name of an environment variable, such as TICKETS_DB, without a $. "
+                "The URL goes into that variable, and never into the recipe."
+            )
+        return name
+
     @model_validator(mode="before")
     @classmethod
     def _bare_paths(cls, data: Any) -> Any:
         return {"path": data} if isinstance(data, str | Path | list | tuple) else data
 
     @model_validator(mode="after")
-    def _one_kind_of_files(self) -> Self:
-        if bool(self.path) == bool(self.aligned()):
+    def _one_kind_of_source(self, info: ValidationInfo) -> Self:
+        if bool(self.sql) != bool(self.url_env):
             raise ValueError(
-                "Give either `path`, or line-aligned files such as `source` and `target`. "
-                "The columns of a table go under `columns`."
+                "Give both `sql` and `url_env`, the environment variable with the database's URL."
             )
+        if sum(map(bool, (self.path, self.aligned(), self.sql))) != 1:
+            raise ValueError(
+                "Give either `path`, or line-aligned files such as `source` and `target`, or "
+                "`sql`. The columns of a table go under `columns`."
+            )
+        if self.sql:
+            for name in ReadOptions.model_fields:
+                if name not in QUERY_OPTIONS and getattr(self, name) is not None:
+                    raise ValueError(f"`{name}` is for files, and not for `sql`. Remove it.")
+            self._folder = self._folder or recipe_folder(info)
         return self
 
     def aligned(self) -> dict[str, list[str]]:

@@ -13,7 +13,7 @@ from corpusmill.config.languages import Languages
 from corpusmill.config.sections import Labels
 from corpusmill.corpora.opening.files import DataFile
 from corpusmill.corpora.opening.lines import numbered_lines
-from corpusmill.data.roles import Roles
+from corpusmill.data.roles import Roles, place
 from corpusmill.utils.errors import InputError
 from corpusmill.utils.plugins import Registry
 
@@ -57,6 +57,7 @@ class Request:
     labels: Labels | None = None
     changed: Counter[str] = field(default_factory=Counter)
     """Counts, by reason, what is converted or removed in rows that are kept."""
+    by_time: str | None = None
 
     @property
     def keeps_crlf(self) -> bool:
@@ -75,6 +76,8 @@ class Reader(ABC):
     """What the numbers in `Batch.lines` count."""
     has_class_names: ClassVar[bool] = False
     """Whether a file can name its classes. Its rows then depend on the recipe's `labels`."""
+    find_id: Callable[[int], str | None] | None = None
+    """Gives the `columns.id` of a row that was read lately, by its number."""
 
     def __init__(self, file: DataFile, request: Request) -> None:
         self.file = file
@@ -93,8 +96,10 @@ class Reader(ABC):
 
     def fault(self, number: int | None, problem: str, role: str | None = None) -> InputError:
         """Build an error for a row. With a file for each role, `role` picks one."""
-        where = "" if number is None else f", {self.unit} {number}"
-        return InputError(f"{self.file}{where}: {problem}")
+        if number is None:
+            return InputError(f"{self.file}: {problem}")
+        row_id = self.find_id(number) if self.find_id else None
+        return InputError(f"{self.file}, {place(self.unit, number, row_id)}: {problem}")
 
 
 class RecordReader(Reader):
@@ -113,6 +118,12 @@ def _batch_of_records(numbered: list[tuple[int, Mapping[str, Any]]]) -> Batch:
     names = list(dict.fromkeys(chain.from_iterable(records)))
 
     return Batch(lines, names, lambda position: [row.get(names[position]) for row in records])
+
+
+def batch_of_rows(start: int, names: Sequence[str], rows: Sequence[Sequence[Any]]) -> Batch:
+    """Rows of a database, numbered from `start`."""
+    lines = list(range(start, start + len(rows)))
+    return Batch(lines, names, lambda position: [row[position] for row in rows])
 
 
 def chunks(items: Iterable[Item], size: int = RECORDS_IN_A_BATCH) -> Iterator[list[Item]]:

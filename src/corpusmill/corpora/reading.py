@@ -12,18 +12,20 @@ from corpusmill.config.languages import Languages
 from corpusmill.config.sections import Labels
 from corpusmill.corpora.bookmarks import Bookmarks
 from corpusmill.corpora.choosing import format_hint, reader_for
-from corpusmill.corpora.columns import GROUP, TASK, ColumnError, locate, select, values_of
+from corpusmill.corpora.columns import CARRIED, GROUP, TASK, ColumnError, locate, select, values_of
 from corpusmill.corpora.converting import conversations
 from corpusmill.corpora.converting.agreement import agreed
 from corpusmill.corpora.converting.conversion import Converter
+from corpusmill.corpora.converting.dates import read_dates
 from corpusmill.corpora.converting.features import inline_feature_count, split_features
 from corpusmill.corpora.converting.label_studio import annotation_rows
 from corpusmill.corpora.converting.text_lists import one_row_a_target
 from corpusmill.corpora.converting.values import STRINGS, RowError, is_blank, texts
 from corpusmill.corpora.reader import BLANK, Batch, Reader, Request
+from corpusmill.corpora.row_ids import naming_rows
 from corpusmill.corpora.sources import DataSource
 from corpusmill.corpora.tagging.layouts import tagged_batches
-from corpusmill.data.roles import Roles
+from corpusmill.data.roles import TIME, Roles
 
 
 def read(
@@ -33,18 +35,27 @@ def read(
     *,
     languages: Languages | None = None,
     group_by: str | None = None,
+    by_time: str | None = None,
     labels: Labels | None = None,
     changed: Counter[str] | None = None,
     bookmarks: Bookmarks | None = None,
 ) -> Iterator[pa.Table]:
     """The rows of a data source in file order, as tables that are never empty and hold no nulls.
 
-    Each has a column per role, `_line`, and `_group` if `group_by` is given. Labels may turn into
-    lists midway. Rows that are left out are counted in `skipped`, and conversions in `changed`.
+    Each has a column per role and `_line`; also `_id`, `_group` and `_time` if `columns.id`,
+    `group_by` and `by_time` are given. Labels may turn into lists midway. Rows that are left out
+    are counted in `skipped`, and conversions in `changed`.
     """
     changed = Counter() if changed is None else changed
     request = Request(
-        source.options, roles, skipped, languages, group_by, labels=labels, changed=changed
+        source.options,
+        roles,
+        skipped,
+        languages,
+        group_by,
+        labels=labels,
+        changed=changed,
+        by_time=by_time,
     )
     yield from agreed(_tables(source, reader_for(source, request), bookmarks), skipped)
 
@@ -53,9 +64,8 @@ def _tables(source: DataSource, reader: Reader, bookmarks: Bookmarks | None) -> 
     builder = None
     try:
         request = reader.request
-        batches = annotation_rows(
-            bookmarks.batches(reader) if bookmarks else reader.batches(), request
-        )
+        batches = bookmarks.batches(reader) if bookmarks else reader.batches()
+        batches = naming_rows(annotation_rows(batches, request), reader)
         if "spans" in request.roles.in_files:
             batches, request = tagged_batches(batches, reader)
         for batch in batches:
@@ -98,8 +108,9 @@ class _TableBuilder:
             _check_tag_counts(columns["tokens"], columns["tags"], kept)
         ordered = {role: columns[role] for role in self._request.roles.allowed if role in columns}
         ordered["_line"] = pa.array(batch.lines, pa.int64())
-        if GROUP in columns:
-            ordered[GROUP] = columns[GROUP]
+        ordered |= {name: columns[name] for name in CARRIED if name in columns}
+        if TIME in columns:
+            ordered[TIME] = read_dates(columns[TIME], kept, str(self._request.by_time))
         if TASK in batch.names:
             ordered[TASK] = texts(values_of(TASK, batch, batch), "id")
         table = pa.table(ordered)

@@ -11,8 +11,9 @@ from corpusmill.corpora.opening.archives import member_at
 from corpusmill.corpora.opening.containers import unpack
 from corpusmill.corpora.opening.files import DataFile
 from corpusmill.corpora.opening.globs import expand, has_wildcard_folder, wildcard_values
-from corpusmill.corpora.options import ReadOptions, Split
+from corpusmill.corpora.options import QUERY_OPTIONS, ReadOptions, Split
 from corpusmill.corpora.reader import READERS, Reader, format_of
+from corpusmill.corpora.sql.result import QueryResult, ResultFile, ResultReader
 from corpusmill.utils import named_files
 from corpusmill.utils.digests import digest_file
 from corpusmill.utils.errors import InputError, RunError
@@ -26,7 +27,7 @@ _PLAIN_TEXT = ("text", "paragraphs", "document", None)
 
 
 class DataSource(BaseModel):
-    """One file, or one group of line-aligned files, with the options that it is read with."""
+    """One file, one group of line-aligned files or one query's result, with its read options."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
@@ -39,11 +40,15 @@ class DataSource(BaseModel):
     """For plain text that is sorted into folders, the name of this file's folder."""
     is_one_of_archive: bool = False
     """Whether the recipe names only the archive that holds this file and others."""
+    result: QueryResult | None = None
+    """For a query, its stored rows. `locations` then has only the name that is shown."""
 
     _copies: dict[str, Path] = PrivateAttr(default={})
 
     @property
     def files(self) -> list[DataFile]:
+        if self.result:
+            return [ResultFile(self.locations[0], result=self.result)]
         return [DataFile(each, self._copies.get(each), self.folder) for each in self.locations]
 
     @property
@@ -103,6 +108,8 @@ class DataSource(BaseModel):
             options["one_of_archive"] = True
         if self.folder is not None:
             options["folder"] = self.folder
+        if self.result:
+            options["query"] = {"ordered": self.result.is_ordered}
         return {
             **options,
             "aligned": self.roles,
@@ -120,6 +127,8 @@ class DataSource(BaseModel):
     def _possible_readers(self) -> list[type[Reader]]:
         if self.roles:
             return []
+        if self.result:
+            return [ResultReader]
         by_task = ["text", "tsv", "conll", "fasttext"]
         names = [self.options.format] if self.options.format else by_task
         return [READERS.find(name) for name in names]
@@ -127,12 +136,7 @@ class DataSource(BaseModel):
 
 def resolve(split: Split, defaults: ReadOptions) -> list[DataSource]:
     """The data sources of a split, in the order written; the files of one glob are sorted."""
-    merged: dict[str, Any] = {
-        name: getattr(defaults if getattr(split, name) is None else split, name)
-        for name in ReadOptions.model_fields
-    }
-    if split.columns and defaults.columns:
-        merged["columns"] = defaults.columns | split.columns
+    merged = _merged_options(split, defaults)
     if aligned := split.aligned():
         if split.reader_options:
             raise InputError("Line-aligned files take no `reader_options`. Remove them.")
@@ -162,6 +166,24 @@ def resolve(split: Split, defaults: ReadOptions) -> list[DataSource]:
                 "Remove them, or name your own reader in `format`."
             )
     return sources
+
+
+def query_source(split: Split, defaults: ReadOptions, name: str, result: QueryResult) -> DataSource:
+    """The data source of a split that has `sql`. `name` is the split's, as in tickets.train."""
+    merged = _merged_options(split, defaults)
+    # The format says how cells are converted, which is the same for every database.
+    options = ReadOptions(format="sqlite", **{key: merged[key] for key in QUERY_OPTIONS})
+    return DataSource(locations=[f"{name} from ${split.url_env}"], options=options, result=result)
+
+
+def _merged_options(split: Split, defaults: ReadOptions) -> dict[str, Any]:
+    merged = {
+        name: getattr(defaults if getattr(split, name) is None else split, name)
+        for name in ReadOptions.model_fields
+    }
+    if split.columns and defaults.columns:
+        merged["columns"] = defaults.columns | split.columns
+    return merged
 
 
 def _files(pattern: str, format_name: str | None) -> list[list[str]]:

@@ -14,8 +14,23 @@ ALL_ROLES = (
 SOURCE_ROLES = ("text", "text_pair", "question", "context", "source")
 TARGET_ROLES = ("target",)
 
+ID = "_id"
+"""The row's value in `columns.id`. It goes where `_line` goes, and never to a model."""
+TIME = "_time"
+"""The row's date in `holdout.by_time`. Only ingested shards have it."""
 JOINED_INPUTS = "_inputs"
 """A column of rows that were joined from several rows: the `_input` hash of each of those."""
+
+
+_ID_CHARACTERS = 80
+
+
+def place(unit: str, line: int, row_id: str | None = None) -> str:
+    """Where a row is in its file, such as "line 7" or "row 7 (id 4711)"."""
+    if not row_id:
+        return f"{unit} {line}"
+    shown = row_id if row_id.isprintable() else repr(row_id)
+    return f"{unit} {line} (id {shown[:_ID_CHARACTERS]})"
 
 
 @dataclass(frozen=True)

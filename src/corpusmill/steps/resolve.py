@@ -1,11 +1,13 @@
-"""Resolve: pin a recipe's globs and models to exact files, once a run."""
+"""Resolve: pin a recipe's globs, queries and models to exact files, once a run."""
 
 import logging
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from corpusmill.corpora.sources import DataSource, resolve
+from corpusmill.corpora.sources import DataSource, query_source, resolve
+from corpusmill.corpora.sql.queries import Queries
 from corpusmill.models import own_code
 from corpusmill.models.layout import EXPORT_CONFIG, MODEL, TRAINED_ON, is_export
 from corpusmill.preprocessing.inheritance import inherit
@@ -21,16 +23,20 @@ from corpusmill.utils.errors import InputError
 logger = logging.getLogger(__name__)
 
 
-def resolve_job(recipe: Recipe, *, force: Sequence[str] = (), with_base: bool = True) -> Job:
+def resolve_job(
+    recipe: Recipe, *, force: Sequence[str] = (), with_base: bool = True, store_rows: bool = True
+) -> Job:
+    """Without `store_rows`, a query gives only its digest: enough to plan, but not to run."""
     sources: dict[str, dict[str, list[DataSource]]] = {name: {} for name in recipe.data}
     pinned: dict[str, Any] = {}
     errors = []
-    for name, corpus in recipe.data.items():
-        for split_name, split in corpus.splits.items():
-            try:
-                sources[name][split_name] = resolve(split, corpus)
-            except InputError as error:
-                errors.append(f"data.{name}.{split_name}: {error}")
+    with closing(Queries(store_rows=store_rows)) as queries:
+        for name, corpus in recipe.data.items():
+            for split in corpus.splits:
+                try:
+                    sources[name][split] = _sources(recipe, name, split, queries)
+                except InputError as error:
+                    errors.append(f"data.{name}.{split}: {error}")
     models = _named_models(recipe) if with_base else {}
     trusted = bool(recipe.model and recipe.model.trust_remote_code)
     for key, (model, revision) in models.items():
@@ -45,6 +51,21 @@ def resolve_job(recipe: Recipe, *, force: Sequence[str] = (), with_base: bool = 
         raise InputError("\n".join(errors))
     recipe = inherit(recipe, pinned.get("base") or _base_if_export(recipe), pinned.get("teacher"))
     return Job(recipe=recipe, parts=sources, force=tuple(force), **pinned)
+
+
+def _sources(recipe: Recipe, name: str, split_name: str, queries: Queries) -> list[DataSource]:
+    corpus = recipe.data[name]
+    split = corpus.splits[split_name]
+    if not split.sql:
+        return resolve(split, corpus)
+    makes_documents = split_name != "test" and "docify" in recipe.pipe(name).names
+    # A table for tagging may have one word in each row.
+    result = queries.result(
+        split, joins_rows=makes_documents or "tags" in recipe.objective.roles.allowed
+    )
+    if makes_documents and not result.is_ordered:
+        raise InputError("`docify` joins neighbouring rows. Add an ORDER BY to the query.")
+    return [query_source(split, corpus, f"{name}.{split_name}", result)]
 
 
 def _base_if_export(recipe: Recipe) -> PinnedBase | None:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from corpusmill.corpora.columns import TASK
 from corpusmill.corpora.converting.values import STRINGS
 from corpusmill.corpora.reader import chunks
+from corpusmill.data.roles import ID, TIME
 
 MERGED = "further annotation of a task"
 DISAGREEMENT = "annotations that disagree"
@@ -51,7 +52,7 @@ def _merged(rows: list[_Row], skipped: Counter[str]) -> list[_Row]:
 def _distinct(records: Iterable[_Row]) -> list[_Row]:
     first: dict[str, _Row] = {}
     for record in records:
-        content = {**record, "_line": None}
+        content = {**record, "_line": None, ID: None, TIME: None}
         if (label := record.get("label")) is not None:
             content["label"] = sorted(label) if isinstance(label, list) else [label]
         first.setdefault(repr(content), record)

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from corpusmill.corpora.columns import GROUP, TASK, Selection, tools_column, values_of
+from corpusmill.corpora.columns import CARRIED, TASK, Selection, tools_column, values_of
 from corpusmill.corpora.converting import conversations, label_studio
 from corpusmill.corpora.converting import values as types
 from corpusmill.corpora.converting.label_cells import LabelColumn
@@ -23,7 +23,7 @@ class Converter:
         self._columns = {
             role: column
             for role, column in selection.columns.items()
-            if role == GROUP or not role.startswith("_")
+            if role in CARRIED or not role.startswith("_")
         }
         self._is_doccano = any(names <= set(first.names) for names in _DOCCANO_COLUMNS)
         self._is_chat = "messages" in request.roles.allowed and "text" not in self._columns
@@ -79,7 +79,9 @@ class Converter:
                 return conversations.turns_of(role, values, changed)
             case "target" if self._is_doccano and self._columns[role] == "label":
                 _refuse_joined_targets(values)
-        return types.texts(values, role) if role == GROUP else self._text(role, values)
+        if role in CARRIED:
+            return types.texts(values, role.removeprefix("_"))
+        return self._text(role, values)
 
     def _text(self, role: str, values: Values) -> pa.Array:
         if role not in self._texts:

@@ -36,7 +36,12 @@ def _wanted(first: Batch, request: Request) -> list[str]:
     try:
         select(first.names, request)
     except ColumnError:
-        names = [*request.roles.in_files, *named_columns(request), request.group_by]
+        names = [
+            *request.roles.in_files,
+            *named_columns(request),
+            request.group_by,
+            request.by_time,
+        ]
         return [name for name in names if name and not name.isdecimal()]
     return [role for role in request.roles.optional if role not in (request.options.columns or {})]
 

@@ -4,12 +4,11 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 from corpusmill.corpora.formats.tables.grid import fits
 from corpusmill.corpora.opening.archives import member_at
 from corpusmill.corpora.opening.files import DataFile, side_file
-from corpusmill.corpora.reader import Batch, Reader, chunks
+from corpusmill.corpora.reader import Batch, Reader, batch_of_rows, chunks
 from corpusmill.utils.errors import RunError, suggest
 
 
@@ -26,7 +25,7 @@ class SqliteReader(Reader):
             rows = connection.execute(f"SELECT * FROM {_quoted(table)} NOT INDEXED")
             start = 1
             for chunk in chunks(rows):
-                yield _batch(start, tables[table], chunk)
+                yield batch_of_rows(start, tables[table], chunk)
                 start += len(chunk)
 
     def tables(self) -> dict[str, list[str]]:
@@ -96,8 +95,3 @@ def _tables(connection: sqlite3.Connection) -> dict[str, list[str]]:
         else:
             tables[name] = [column[0] for column in cursor.description]
     return tables
-
-
-def _batch(start: int, names: list[str], rows: list[tuple[Any, ...]]) -> Batch:
-    lines = list(range(start, start + len(rows)))
-    return Batch(lines, names, lambda position: [row[position] for row in rows])

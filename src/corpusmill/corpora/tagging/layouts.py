@@ -10,6 +10,7 @@ from corpusmill.corpora.tagging.sentences import RoleColumns, sentence_batches
 from corpusmill.corpora.tagging.span_records import holds_spans
 from corpusmill.corpora.tagging.span_rows import span_sentences
 from corpusmill.corpora.tagging.word_rows import has_word_rows, holds_lists, word_sentences
+from corpusmill.data.roles import ID, TIME
 
 
 def tagged_batches(batches: Iterator[Batch], reader: Reader) -> tuple[Iterator[Batch], Request]:
@@ -35,9 +36,10 @@ def tagged_batches(batches: Iterator[Batch], reader: Reader) -> tuple[Iterator[B
     else:
         return batches, request
     converted = sentence_batches(sentences, with_tasks=TASK in by_role and "spans" in by_role)
-    options = request.options.model_copy(update={"columns": None})
+    options = request.options.model_copy(update={"columns": {"id": ID} if ID in by_role else None})
     group_by = GROUP if GROUP in by_role else request.group_by
-    return converted, replace(request, options=options, group_by=group_by)
+    by_time = TIME if TIME in by_role else None
+    return converted, replace(request, options=options, group_by=group_by, by_time=by_time)
 
 
 def _has_one_word_a_row(columns: RoleColumns) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from corpusmill.corpora.columns import GROUP, TASK, values_of
+from corpusmill.corpora.columns import CARRIED, TASK, values_of
 from corpusmill.corpora.converting.values import RowError, as_list, texts
 from corpusmill.corpora.options import Column
 from corpusmill.corpora.reader import Batch, Reader, chunks
@@ -14,16 +14,17 @@ class Sentence(NamedTuple):
     line: int
     tokens: list[str]
     tags: list[str]
-    group: str
-    """Its value in `holdout.group_by`."""
+    carried: tuple[str, ...]
+    """Its values for the columns in `CARRIED`."""
     task: Any = None
     """The id of the task in Label Studio, which may have several annotations."""
 
 
 def sentence_batches(sentences: Iterable[Sentence], *, with_tasks: bool) -> Iterator[Batch]:
-    names = ["tokens", "tags", GROUP, TASK] if with_tasks else ["tokens", "tags", GROUP]
+    names = ["tokens", "tags", *CARRIED, TASK] if with_tasks else ["tokens", "tags", *CARRIED]
     for chunk in chunks(sentences):
-        lines, *columns = zip(*chunk, strict=True)
+        lines, tokens, tags, carried, tasks = zip(*chunk, strict=True)
+        columns = [tokens, tags, *zip(*carried, strict=True), tasks]
         yield Batch(lines, names, columns.__getitem__)
 
 
@@ -54,8 +55,10 @@ class RoleColumns:
         except RowError as error:
             raise self._fault(error, batch) from None
 
-    def groups(self, batch: Batch) -> list[str]:
-        return self.texts(GROUP, batch) if GROUP in self.by_role else [""] * len(batch.lines)
+    def carried(self, batch: Batch) -> list[tuple[str, ...]]:
+        empty = [""] * len(batch.lines)
+        columns = (self.texts(name, batch) if name in self.by_role else empty for name in CARRIED)
+        return list(zip(*columns, strict=True))
 
     def optional(self, role: str, batch: Batch) -> list[Any]:
         """The role's values; all None if the file has no column for it."""

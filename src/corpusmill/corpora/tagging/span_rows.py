@@ -26,12 +26,12 @@ def span_sentences(
             columns.lines(batch),
             columns.texts("text", batch),
             columns.values("spans", batch),
-            columns.groups(batch),
+            columns.carried(batch),
             columns.optional(TASK, batch),
             _verdicts(batch, columns),
             strict=True,
         )
-        for line, text, cell, group, task, verdict in rows:
+        for line, text, cell, carried, task, verdict in rows:
             if verdict in ("reject", "ignore"):  # Prodigy keeps these examples in its export.
                 reader.skipped["rejected or ignored example"] += 1
                 continue
@@ -48,7 +48,7 @@ def span_sentences(
             if is_doccano and not spans:
                 changes.add(MAYBE_UNANNOTATED)
             reader.changed.update([FROM_SPANS, *changes])
-            yield Sentence(line, tokens, tags, group, task)
+            yield Sentence(line, tokens, tags, carried, task)
 
 
 def _refuse_path_into_annotations(columns: RoleColumns) -> None:

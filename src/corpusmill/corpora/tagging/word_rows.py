@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from corpusmill.corpora.columns import DOCUMENT, GROUP, SENTENCE
 from corpusmill.corpora.opening.lines import MAX_ROW_CHARACTERS, ROW_TOO_LONG
 from corpusmill.corpora.reader import BLANK, Batch, Reader
+from corpusmill.corpora.sql.result import ResultFile
 from corpusmill.corpora.tagging.sentences import RoleColumns, Sentence
 
 
@@ -17,7 +18,7 @@ class _Word(NamedTuple):
     line: int
     text: str
     tag: str
-    group: str
+    carried: tuple[str, ...]
 
 
 def has_word_rows(tokens: Sequence[Any], tags: Sequence[Any]) -> bool:
@@ -45,6 +46,9 @@ def _is_sentence(words: str, tags: str) -> bool:
 def word_sentences(
     batches: Iterable[Batch], columns: RoleColumns, reader: Reader
 ) -> Iterator[Sentence]:
+    if isinstance(reader.file, ResultFile) and not reader.file.result.is_ordered:
+        problem = "each row has one word, so their order matters. Add an ORDER BY to the query."
+        raise reader.fault(None, problem)
     words = _words(batches, columns, reader)
     head = [word for _, word in zip(columns.first.lines, words, strict=False)]
     _check_boundaries(head, columns, reader)
@@ -58,7 +62,8 @@ def _words(batches: Iterable[Batch], columns: RoleColumns, reader: Reader) -> It
     ids, gaps, next_line = dict.fromkeys(roles, ""), 0, 0
     for batch in batches:
         cells = (columns.texts(role, batch) for role in ("tokens", "tags", *roles))
-        for line, word, tag, *given in zip(columns.lines(batch), *cells, strict=True):
+        rows = zip(columns.lines(batch), columns.carried(batch), *cells, strict=True)
+        for line, (_, *id_and_time), word, tag, *given in rows:
             # An id may be written only in the first row that it applies to.
             ids |= {role: id_ for role, id_ in zip(roles, given, strict=True) if id_.strip()}
             if not (word + tag).strip():
@@ -69,7 +74,8 @@ def _words(batches: Iterable[Batch], columns: RoleColumns, reader: Reader) -> It
             if not tag.strip():
                 raise reader.fault(line, f"{word!r:.80} has no tag. Write O for no entity.", "tags")
             if word.strip():
-                yield _Word((gaps, *ids.values()), line, word, tag, ids.get(GROUP, ""))
+                carried = (ids.get(GROUP, ""), *id_and_time)
+                yield _Word((gaps, *ids.values()), line, word, tag, carried)
             elif reader.options.empty == "error":
                 problem = "'tokens' is empty. Fill it in, or set `empty: skip`."
                 raise reader.fault(line, problem, "tokens")
@@ -101,7 +107,7 @@ def _check_boundaries(head: list[_Word], columns: RoleColumns, reader: Reader) -
 
 def _sentence(words: Iterator[_Word], reader: Reader) -> Sentence:
     first, size = next(words), 0
-    sentence = Sentence(first.line, [], [], first.group)
+    sentence = Sentence(first.line, [], [], first.carried)
     for word in chain([first], words):
         if (size := size + len(word.text)) > MAX_ROW_CHARACTERS:
             raise reader.fault(word.line, f"{ROW_TOO_LONG} Check `columns.sentence_id`.")

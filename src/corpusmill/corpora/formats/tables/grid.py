@@ -65,8 +65,10 @@ def _looks_like_values(cells: list[str], sample: Sequence[Row]) -> bool:
 
 def fits(names: list[str], request: Request) -> bool:
     """Whether these columns fill the task's roles."""
+    roles = {role: each for role, each in (request.options.columns or {}).items() if role != "id"}
+    options = request.options.model_copy(update={"columns": roles})
     try:
-        select(names, replace(request, group_by=None))
+        select(names, replace(request, options=options, group_by=None, by_time=None))
     except ColumnError:
         return False
     return True

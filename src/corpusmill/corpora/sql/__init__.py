@@ -1,0 +1,1 @@
+"""Splits that are SQL queries. A run stores each result once, and its steps read that copy."""
