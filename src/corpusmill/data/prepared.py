@@ -5,6 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from corpusmill.data.roles import ID
+from corpusmill.data.shards import read_shard
 from corpusmill.store import Artifact
 
 DESCRIPTION = "data.json"
@@ -12,6 +14,8 @@ RAW_VALID = "valid-as-read"
 """The folder of the validation rows before the transforms, which a sweep scores."""
 TEST_LINES = "test-lines.parquet"
 """The file and line of each test row. It is outside `test/`, whose digest ignores a moved row."""
+IDS = "ids"
+"""The folder of the rows' ids, apart from the rows so that adding `columns.id` retrains nothing."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,12 @@ class Shard:
     @property
     def path(self) -> Path:
         return self.artifact.fetch(self.name)
+
+    def ids(self) -> list[str] | None:
+        """Each row's value in `columns.id`. None if its file has no such column."""
+        if (name := f"{IDS}/{self.name}") not in self.artifact.files:
+            return None
+        return list(read_shard(self.artifact.fetch(name))[ID].to_pylist())
 
 
 def shard_name(split: str, corpus_number: int, shard_number: int) -> str:

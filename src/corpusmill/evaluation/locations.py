@@ -4,7 +4,7 @@ Scores are cached by the content of the test rows, so they hold no file name or 
 These are looked up in the current run's data, and stay right when a row moves.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from corpusmill.data.prepared import TEST_LINES
 from corpusmill.data.shards import read_shard
@@ -18,6 +18,11 @@ class Location(NamedTuple):
     unit: str
     """What `line` counts: "line", "row" or "record"."""
     line: int
+    id: str | None = None
+    """The row's value in `columns.id`."""
+
+    def fields(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
 
 
 Locations = dict[str, list[Location]]
@@ -37,5 +42,5 @@ def read_locations(job: Job, data: Artifact) -> Locations:
     locations: Locations = {corpus: [] for corpus in names}
     for row in read_shard(data.fetch(TEST_LINES)).to_pylist():
         file, unit = names[row["corpus"]][row["split"]][row["file"]]
-        locations[row["corpus"]].append(Location(file, unit, row["line"]))
+        locations[row["corpus"]].append(Location(file, unit, row["line"], row.get("id")))
     return locations

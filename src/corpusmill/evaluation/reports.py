@@ -28,7 +28,7 @@ def write_predictions(results: Sequence[Result], locations: Locations, folder: P
     (folder / REPORTS).mkdir(parents=True, exist_ok=True)
     with (folder / REPORTS / RESULTS).open("w", encoding="utf-8") as file:
         for result in results:
-            row = vars(result) | locations[result.corpus][result.row]._asdict()
+            row = vars(result) | locations[result.corpus][result.row].fields()
             file.write(json.dumps(row, ensure_ascii=False) + "\n")
 
 
@@ -105,4 +105,5 @@ def _mistake_row(mistake: Mistake) -> dict[str, Any]:
     }
     hidden = {*row, TARGET_IDS}
     row |= {name: value for name, value in result.measures.items() if name not in hidden}
-    return {**row, "corpus": result.corpus, "file": location.file, location.unit: location.line}
+    row |= {"corpus": result.corpus, "file": location.file, location.unit: location.line}
+    return row if location.id is None else {**row, "id": location.id}

@@ -20,6 +20,10 @@ _MIN_HELD_OUT = 5
 
 HashReader = Callable[[], Iterable[np.ndarray]]
 """Yields the split hashes of a corpus's training files, one shard at a time."""
+Limits = Mapping[str, int | list[int]]
+"""For each split, which of a shard's rows to set aside: those below a rank, or these hashes."""
+Dates = dict[str, list[str]]
+"""The first and the last date of each split."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class HeldOut:
     """The distinct hashes that are held out."""
     shared: int
     """How many more would be, if another corpus did not train on them."""
+    dates: Dates | None = None
+    """For a hold-out by time, which has no `candidate_limit`."""
 
 
 def split_hashes(rows: pa.Table, task: type[Objective]) -> np.ndarray:
@@ -64,9 +70,9 @@ def choose(
         for corpus, shards in corpora.items():
             if split in wanted[corpus]:
                 given = wanted[corpus][split]
-                fractions[corpus] = _default_fraction(shards) if given is None else given
+                fractions[corpus] = default_fraction(shards) if given is None else given
                 lowest[corpus] = _lowest_ranks(shards, split, _limit(fractions[corpus]), max_rows)
-        trained = _trained_on_elsewhere(corpora, split, lowest)
+        trained = trained_on_elsewhere(corpora, split, lowest)
         for corpus, fraction in fractions.items():
             ranks, capped = np.unique(lowest[corpus]), len(lowest[corpus]) == max_rows
             limit = _limit(fraction)
@@ -78,10 +84,25 @@ def choose(
     return chosen
 
 
-def are_candidates(hashes: np.ndarray, limits: Mapping[str, int]) -> np.ndarray:
-    """A mask of the rows that rank below the `candidate_limit` of any split."""
-    below = [_ranks(hashes, split) < np.uint64(limit) for split, limit in limits.items()]
-    return np.asarray(np.any(below, axis=0))
+def shard_limits(held_out: Mapping[str, HeldOut], hashes: Callable[[], np.ndarray]) -> Limits:
+    """`hashes` reads the shard's. A shard without new dates has empty limits, and stays cached."""
+    return {
+        split: np.intersect1d(each.hashes, hashes()).tolist()
+        if each.dates
+        else each.candidate_limit
+        for split, each in held_out.items()
+    }
+
+
+def are_candidates(hashes: np.ndarray, limits: Limits) -> np.ndarray:
+    """A mask of the rows that are within the limit of any split."""
+    within = [
+        np.isin(hashes, np.array(limit, np.uint64))
+        if isinstance(limit, list)
+        else _ranks(hashes, split) < np.uint64(limit)
+        for split, limit in limits.items()
+    ]
+    return np.asarray(np.any(within, axis=0))
 
 
 def splits_of(hashes: np.ndarray, held_out: Mapping[str, HeldOut]) -> np.ndarray:
@@ -110,7 +131,7 @@ def is_too_small(corpora: Iterable[HashReader], fractions: Iterable[float | None
     return _count_distinct((hashes for shards in corpora for hashes in shards()), needed) < needed
 
 
-def _default_fraction(shards: HashReader) -> float:
+def default_fraction(shards: HashReader) -> float:
     distinct = _count_distinct(shards(), max(TEST_FRACTIONS))
     fractions = (fraction for size, fraction in TEST_FRACTIONS.items() if distinct < size)
     return next(fractions, SMALLEST_TEST_FRACTION)
@@ -135,7 +156,7 @@ def _lowest_ranks(shards: HashReader, split: str, limit: int, max_rows: int) -> 
     return lowest
 
 
-def _trained_on_elsewhere(
+def trained_on_elsewhere(
     corpora: Mapping[str, HashReader], split: str, own: Mapping[str, np.ndarray]
 ) -> np.ndarray:
     """The ranks that one corpus would hold out and that another corpus would train on."""

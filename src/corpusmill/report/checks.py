@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from corpusmill.config.class_names import fold
 from corpusmill.corpora.reader import NAMED_IDS, UNTRANSLATED
 from corpusmill.corpora.tagging.span_rows import FROM_SPANS
-from corpusmill.report import alignment
+from corpusmill.report import alignment, dates
 from corpusmill.report.content import MAX_NAMED, counted, first_few, percent, shortened, visible
 from corpusmill.report.lengths import truncation
 from corpusmill.report.stats import NOT_DATA, OVERLAP, UNLABELLED, DataStats
@@ -23,6 +23,7 @@ def warnings(stats: DataStats) -> list[str]:
         for check in checks:
             found += check(stats, corpus)
         found += _unlabelled(stats, corpus)
+        found += dates.warnings(stats, corpus)
     if stats.has_classes:
         found += _labels_only_in_test(stats)
         found += _empty_label_lists(stats)

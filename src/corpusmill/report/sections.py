@@ -9,6 +9,7 @@ import numpy as np
 
 from corpusmill.config.sections import SPLITS
 from corpusmill.report.content import Bars, Cell, Histogram, Section, Table, percent, shortened
+from corpusmill.report.dates import dates_table
 from corpusmill.report.lengths import dropped_rows, long_rows, long_rows_tables
 from corpusmill.report.stats import DataStats
 
@@ -31,7 +32,7 @@ def overview(stats: DataStats) -> list[Table]:
     if stats.tokenizer:
         tables += [_tokenizer_overview(stats), *long_rows_tables(stats.tokenizer)]
     renamed = _renamed_labels(stats, _MAX_RENAMED_IN_OVERVIEW)
-    return [*tables, renamed] if renamed.rows else tables
+    return [*tables, *(table for table in (dates_table(stats), renamed) if table.rows)]
 
 
 def all_sections(stats: DataStats) -> list[Section]:
@@ -57,6 +58,7 @@ def _rows(stats: DataStats) -> Section:
                 counters.append([corpus, split, step["name"], ", ".join(counts)])
     tables = [
         _rows_table(stats),
+        dates_table(stats),
         Table("Files", ["Corpus", "Split", "File", "Read"], files, range(3, 4)),
         Table("What the transforms counted", ["Corpus", "Split", "Transform", "Counts"], counters),
     ]

@@ -11,6 +11,7 @@ from corpusmill.corpora.converting.agreement import MERGED
 from corpusmill.corpora.converting.label_studio import UNANNOTATED
 from corpusmill.corpora.reader import BLANK, TOTALS
 from corpusmill.corpora.sources import DataSource
+from corpusmill.data.roles import place
 from corpusmill.objectives.common.label_values import RawLabel
 from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.recipe.job import Job
@@ -28,7 +29,7 @@ NOT_DATA = (BLANK, TOTALS, "line above the header", "repeated header", MERGED)
 class Sample:
     file: str
     place: str
-    """Such as "line 7" or "row 7"."""
+    """Such as "line 7" or "row 7 (id 4711)"."""
     row: dict[str, str]
 
     @property
@@ -71,7 +72,7 @@ class DataStats:
     def file_and_place(self, corpus: str, seen: Mapping[str, Any]) -> tuple[str, str]:
         """For a record with an `origin` and a `line`, such as ("a.xlsx", "row 7")."""
         source = self.source(corpus, seen["origin"])
-        return source.name, f"{source.unit} {seen['line']}"
+        return source.name, place(source.unit, seen["line"], seen.get("id"))
 
     def files(self, corpus: str) -> Iterator[tuple[str, DataSource, dict[str, Any]]]:
         """The split, the source and the reader's counts of each file."""

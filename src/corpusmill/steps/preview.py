@@ -11,6 +11,7 @@ from corpusmill.config.sections import SPLITS
 from corpusmill.corpora.reading import read
 from corpusmill.corpora.sources import DataSource
 from corpusmill.data.prepared import PreparedData
+from corpusmill.data.roles import ID
 from corpusmill.data.shards import read_shard, roles_only
 from corpusmill.recipe import Recipe
 from corpusmill.steps.order import run_until
@@ -21,7 +22,7 @@ from corpusmill.vocab.stored import load_vocab
 
 
 def preview(recipe: Recipe, split: str) -> Iterator[dict[str, Any]]:
-    """A split's rows in file order, by role. Training rows carry the first epoch's noise."""
+    """A split's rows in file order, with any id. Training rows carry the first epoch's noise."""
     if split not in SPLITS:
         raise InputError(f"There is no split '{split}'. {suggest(split, SPLITS)}")
     job = resolve_job(recipe, with_base=False)
@@ -35,6 +36,8 @@ def preview(recipe: Recipe, split: str) -> Iterator[dict[str, Any]]:
         pipe, before = recipe.pipe(corpus, vocab), 0
         for shard in data.shards(split, corpus):
             rows = read_shard(shard.path)
+            if (ids := shard.ids()) is not None:
+                rows = rows.append_column(ID, pa.array(ids, pa.string()))
             positions = before + np.arange(len(rows))
             before += len(rows)
             if split == "train":
@@ -42,7 +45,10 @@ def preview(recipe: Recipe, split: str) -> Iterator[dict[str, Any]]:
                 rows = pipe.noise(rows, seeds).rows
             elif split == "test":
                 rows = pipe.infer(rows)
-            yield from map(without_unset_weights, roles_only(rows).to_pylist())
+            shown = roles_only(rows)
+            if ids is not None:
+                shown = shown.add_column(0, "id", rows[ID])
+            yield from map(without_unset_weights, shown.to_pylist())
 
 
 def first_batch(recipe: Recipe, corpus: str, source: DataSource) -> pa.Table | None:

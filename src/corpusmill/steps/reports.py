@@ -18,7 +18,7 @@ from corpusmill.store import Artifact, Key
 from corpusmill.utils.digests import digest_json
 from corpusmill.utils.plugins import plugin_source_digest
 
-_VERSION = 1
+_VERSION = 2
 
 
 def evaluation_reports(job: Job, inputs: Inputs) -> Artifact | None:

@@ -1,13 +1,13 @@
 """Resolve: pin a recipe's globs, queries and models to exact files, once a run."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any
 
 from corpusmill.corpora.sources import DataSource, query_source, resolve
-from corpusmill.corpora.sql.queries import Queries
+from corpusmill.corpora.sql.queries import Queries, reusing_results
 from corpusmill.models import own_code
 from corpusmill.models.layout import EXPORT_CONFIG, MODEL, TRAINED_ON, is_export
 from corpusmill.preprocessing.inheritance import inherit
@@ -51,6 +51,12 @@ def resolve_job(
         raise InputError("\n".join(errors))
     recipe = inherit(recipe, pinned.get("base") or _base_if_export(recipe), pinned.get("teacher"))
     return Job(recipe=recipe, parts=sources, force=tuple(force), **pinned)
+
+
+def same_rows_as(jobs: Iterable[Job]) -> AbstractContextManager[None]:
+    """A block in which a query that one of these jobs has run is not run again."""
+    splits = (split for job in jobs for corpus in job.parts.values() for split in corpus.values())
+    return reusing_results(source.result for split in splits for source in split if source.result)
 
 
 def _sources(recipe: Recipe, name: str, split_name: str, queries: Queries) -> list[DataSource]:

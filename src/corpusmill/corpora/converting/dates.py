@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from corpusmill.corpora.converting.values import RowError
 
+DATE_LIBRARIES = ("python-dateutil", "dateparser")
 ORDERS = ("day_first", "month_first", "year_first")
 DATES = pa.struct([("separator", pa.string()), *((order, pa.int64()) for order in ORDERS)])
 """Microseconds since 1970 in each order of the fields, or null where that gives no date.
@@ -127,10 +128,10 @@ def _in_english(text: str) -> datetime | None:
     # dateutil would take GMT+0100, as JavaScript writes it, to be an hour behind.
     text = re.sub(r"(GMT|UTC)(?=[+-])|\(.*\)$|(?<=[+-]\d{4}) [A-Z]+$", "", text)
     try:
-        # It fills in what is missing, so two defaults show whether year and month are given.
-        first, second = (
-            parser.parse(text, default, tzinfos=_zone)
-            for default in (datetime(2000, 1, 1), datetime(2004, 3, 1))
+        # It guesses what the text leaves open, so it is asked twice with different guesses.
+        first: datetime = parser.parse(text, default=datetime(2000, 1, 1), tzinfos=_zone)
+        second = parser.parse(
+            text, default=datetime(2004, 3, 1), tzinfos=_zone, dayfirst=not text[:4].isdecimal()
         )
     except (ValueError, OverflowError, KeyError):
         return None

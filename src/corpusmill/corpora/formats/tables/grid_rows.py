@@ -169,6 +169,7 @@ def _data_rows(rows: Iterable[Row], layout: Layout, reader: Reader, hint: str) -
 def _cells_in_use(request: Request, width: int) -> int:
     """The number of cells up to the last one that the recipe names, in a table without a header."""
     columns = (request.options.columns or {}).values()
-    named = [*(each for column in columns for each in references(column)), request.group_by]
+    named = [*(each for column in columns for each in references(column))]
+    named += filter(None, (request.group_by, request.by_time))
     positions = (re.match(r"\d+", str(reference)) for reference in named)
     return max((int(position[0]) + 1 for position in positions if position), default=width)
