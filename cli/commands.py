@@ -68,7 +68,7 @@ def plan(recipe_file: RecipeFile, overrides: Overrides = None, as_json: AsJson =
     from corpusmill.steps.plan import plan as plan_steps
     from corpusmill.steps.resolve import resolve_job
 
-    planned = plan_steps(resolve_job(load_recipe(recipe_file, overrides or ())))
+    planned = plan_steps(resolve_job(load_recipe(recipe_file, overrides or ()), store_rows=False))
     if as_json:
         print_json({"steps": [step._asdict() for step in planned]})
     else:

@@ -10,6 +10,7 @@ from prefect import flow
 
 from corpusmill.flows.final_state import with_final_message
 from corpusmill.flows.mill import mill
+from corpusmill.steps.resolve import same_rows_as
 from corpusmill.steps.variants import Variant
 from corpusmill.tasks import summary, sweeping
 from corpusmill.tasks.endings import ending_by
@@ -47,7 +48,7 @@ def sweep(variants: Sequence[Variant], run_command: Sequence[str]) -> dict[str, 
         summary.show_sweep(job.recipe.name, outcome)
         return outcome
 
-    with job.store.in_use(job.recipe.name):
+    with job.store.in_use(job.recipe.name), same_rows_as(each.job for each in variants):
         return compare()
 
 

@@ -2,12 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import starmap
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from corpusmill.data.shards import RawShard
+from corpusmill.data.prepared import IDS, shard_name
+from corpusmill.data.roles import ID
+from corpusmill.data.shards import RawShard, write_shard
 from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.preprocessing.holdout import HeldOut
 from corpusmill.preprocessing.masks import KEPT, OVERLAP, ShardSplit
@@ -50,6 +54,8 @@ def account_for_holdout(held_out: Mapping[str, Mapping[str, HeldOut]]) -> dict[s
         for split, each in splits.items():
             counts = {"keys": len(each.hashes), "shared": each.shared}
             report[corpus][split] = {"fraction": each.fraction, "capped": each.capped, **counts}
+            if each.dates:
+                report[corpus][split]["dates"] = each.dates
     return report
 
 
@@ -65,11 +71,11 @@ def account_for_labels(
     for shard, labels in shards:
         for label in labels:
             if scheme.is_missing(label.value):
-                seen = {"value": label.value, "origin": shard.origin, "line": label.line}
+                seen = {"value": label.value, **_first_row(label, shard.origin)}
                 missing.setdefault(shard.origin[0], {**seen, "rows": 0})["rows"] += label.rows
                 continue
             for old, new in scheme.renamed_in(label.value):
-                first = {"old": old, "new": new, "origin": shard.origin, "line": label.line}
+                first = {"old": old, "new": new, **_first_row(label, shard.origin)}
                 first["cause"] = "spelling" if scheme.is_respelling(old, new) else "labels.map"
                 renamed.setdefault(old, {**first, "rows": 0})["rows"] += label.rows
             if scheme.rewrite(label.value) is None:
@@ -106,21 +112,44 @@ def first_labels(shards: Sequence[ShardSplit]) -> list[dict[str, Any]]:
     for shard in shards:
         if len(first) >= MAX_LABELS:
             break
-        where = {"split": shard.split, "corpus": shard.corpus, "origin": shard.origin}
-        for value, _, line in shard.stats["labels"]:
-            first.setdefault((shard.split, repr(value)), {"value": value, **where, "line": line})
+        for label in starmap(LabelCount, shard.stats["labels"]):
+            seen = {"value": label.value, "split": shard.split, "corpus": shard.corpus}
+            first.setdefault(
+                (shard.split, repr(label.value)), seen | _first_row(label, shard.origin)
+            )
     return list(first.values())
 
 
+def _first_row(label: LabelCount, origin: tuple[str, int]) -> dict[str, Any]:
+    return {"origin": origin, "line": label.line} | ({"id": label.id} if label.id else {})
+
+
 def lines_of_test_rows(shards: Sequence[ShardSplit]) -> pa.Table:
-    """For each test row, in order: its corpus, its file's `origin`, and its line."""
+    """For each test row, in order: its corpus, its file's `origin`, its line and any id."""
     tables = [_TEST_LINES.empty_table()]
     for shard in shards:
         if shard.split == "test":
             lines = shard.metadata("_line")[shard.drop_reasons == KEPT]
             place = [pa.repeat(value, len(lines)) for value in (shard.corpus, *shard.origin)]
-            tables.append(pa.table([*place, lines], schema=_TEST_LINES))
-    return pa.concat_tables(tables)
+            table = pa.table([*place, lines], schema=_TEST_LINES)
+            if (ids := shard.ids()) is not None:
+                table = table.append_column("id", ids.filter(shard.drop_reasons == KEPT))
+            tables.append(table)
+    return pa.concat_tables(tables, promote_options="default")
+
+
+def write_ids(shards: Sequence[ShardSplit], corpora: Sequence[str], folder: Path) -> None:
+    """Beside each prepared shard whose file has `columns.id`, store the ids of its rows."""
+    numbers: Counter[tuple[str, str]] = Counter()
+    for shard in shards:
+        kept = shard.drop_reasons == KEPT
+        if not kept.any():
+            continue
+        if (ids := shard.ids()) is not None:
+            number = numbers[shard.corpus, shard.split]
+            name = shard_name(shard.split, corpora.index(shard.corpus), number)
+            write_shard(pa.table({ID: ids.filter(kept)}), folder / IDS / name)
+        numbers[shard.corpus, shard.split] += 1
 
 
 def _count(shards: Sequence[ShardSplit], reason: int) -> int:
@@ -134,5 +163,7 @@ def _dropped_for(shards: Sequence[ShardSplit], reason: int) -> dict[str, Any]:
         if len(positions):
             lines = pa.array(shard.metadata("_line")[positions])
             rows = shard.rows().take(positions).append_column("_line", lines)
+            if (ids := shard.ids()) is not None:
+                rows = rows.append_column(ID, ids.take(positions))
             examples += [{**sample, "origin": shard.origin} for sample in samples(rows)]
     return {"rows": _count(shards, reason), "samples": examples}

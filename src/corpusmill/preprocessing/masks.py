@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from corpusmill.data.roles import ID
 from corpusmill.data.shards import count_rows, input_hashes, read_shard
 from corpusmill.data.spilling import partition
 from corpusmill.store import Artifact
@@ -42,6 +43,11 @@ class ShardSplit:
     def metadata(self, name: str) -> np.ndarray:
         """A column of the per-row metadata: `_line`, `_seen` or `_dedupe_POSITION`."""
         return np.asarray(read_shard(self._metadata, [name])[name])
+
+    def ids(self) -> pa.ChunkedArray | None:
+        """Each row's value in `columns.id`. None if its file has no such column."""
+        ids = read_shard(self._metadata, [ID])
+        return ids[ID] if ids.num_columns else None
 
     def rows(self) -> pa.Table:
         return read_shard(self.path)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpusmill.data.hashing import table_hashes
+from corpusmill.data.roles import ID, TIME
 from corpusmill.data.shards import read_shard, roles_only, write_shard
 from corpusmill.objectives import Objective
 from corpusmill.preprocessing import holdout
@@ -28,11 +29,12 @@ def prepare_shard(
     pipe: Pipe,
     shard: Path,
     split: str,
-    limits: Mapping[str, int],
+    limits: holdout.Limits,
     replacements: Replacements,
 ) -> None:
     """Prepare an ingested shard, but set aside the rows that rank below a hold-out limit."""
     rows = relabel(read_shard(shard), replacements)
+    rows = _without(rows, TIME)
     rows = rows.append_column("_input", pa.array(table_hashes(task.input_key(rows))))
     if limits:
         hashes = holdout.split_hashes(rows, task)
@@ -65,7 +67,7 @@ def _write_splits(
             continue
         stats: dict[str, Any] = {"rows": len(rows), "transforms": []}
         if name == "valid":
-            write_shard(rows.drop_columns("_line"), folder / VALID_AS_READ)
+            write_shard(_without(rows, "_line", ID), folder / VALID_AS_READ)
         if name == "test":
             kept, as_model_sees = rows, pipe.infer(rows)
         else:
@@ -76,7 +78,7 @@ def _write_splits(
                 for statistics, dropped in zip(prepared.statistics, prepared.dropped, strict=True)
             ]
         seen = _overlap_hashes(task.input_key(as_model_sees))
-        extra = [c for c in kept.column_names if c.startswith(("_line", "_dedupe_"))]
+        extra = [c for c in kept.column_names if c.startswith(("_line", ID, "_dedupe_"))]
         metadata = kept.select(extra).append_column("_seen", pa.array(seen))
         write_shard(metadata, folder / f"{name}-marks.parquet")
         # Only test keeps `_group`, because scoring resamples its rows by group.
@@ -85,6 +87,10 @@ def _write_splits(
         write_shard(kept.drop_columns(extra), folder / f"{name}.parquet")
         stats_by_split[name] = {**stats, "labels": count_labels(kept)}
     write_json(folder / "account.json", stats_by_split)
+
+
+def _without(rows: pa.Table, *names: str) -> pa.Table:
+    return rows.select([name for name in rows.column_names if name not in names])
 
 
 def _overlap_hashes(key: pa.Table) -> np.ndarray:
@@ -100,7 +106,11 @@ def samples(rows: pa.Table) -> list[dict[str, Any]]:
     """The rows with their line numbers and shortened texts, as examples for the data report."""
     if not len(rows):
         return []
-    return [
+    found = [
         {"line": line, "row": {role: str(cell)[:_SAMPLE_CHARACTERS] for role, cell in row.items()}}
         for line, row in zip(rows["_line"].to_pylist(), roles_only(rows).to_pylist(), strict=True)
     ]
+    if ID in rows.column_names:
+        for sample, row_id in zip(found, rows[ID].to_pylist(), strict=True):
+            sample["id"] = row_id
+    return found

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from corpusmill.config.sections import Labels
 from corpusmill.corpora.converting.values import STRINGS
+from corpusmill.data.roles import ID
 from corpusmill.objectives.common.label_values import RawLabel
 from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.utils.errors import InputError
@@ -20,22 +21,27 @@ Replacements = Sequence[tuple[RawLabel, RawLabel | None]]
 
 
 class LabelCount(NamedTuple):
-    """A distinct label or tag, its number of rows, and the line of the first one."""
+    """A distinct label or tag, its number of rows, and the line and id of the first one."""
 
     value: RawLabel
     rows: int
     line: int
+    id: str | None = None
 
 
 def count_labels(rows: pa.Table) -> list[LabelCount]:
     counts: Counter[Any] = Counter()
     first: dict[Any, int] = {}
     for role in _label_roles(rows):
-        for cell, line in zip(rows[role].to_pylist(), rows["_line"].to_pylist(), strict=True):
+        for position, cell in enumerate(rows[role].to_pylist()):
             for value in dict.fromkeys(cell) if role == "tags" else [hashable(cell)]:
                 counts[value] += 1
-                first.setdefault(value, line)
-    return [LabelCount(_as_read(value), counts[value], line) for value, line in first.items()]
+                first.setdefault(value, position)
+    places = [rows[name] for name in ("_line", ID) if name in rows.column_names]
+    return [
+        LabelCount(_as_read(value), counts[value], *(each[position].as_py() for each in places))
+        for value, position in first.items()
+    ]
 
 
 def scheme_for(settings: Labels, labels: Iterable[LabelCount], *, tags: bool) -> LabelScheme | None:

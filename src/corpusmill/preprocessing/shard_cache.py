@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from corpusmill.corpora.sources import DataSource
 from corpusmill.data.shards import RawShard, cut, digest_rows, read_shard
 from corpusmill.executors.parallel import map_shards
 from corpusmill.objectives.common.label_values import as_label_list, check_beside_lists
@@ -25,6 +26,7 @@ from corpusmill.preprocessing.relabelling import (
     scheme_for,
 )
 from corpusmill.preprocessing.surveying import read_label_counts, read_split_hashes
+from corpusmill.preprocessing.time_holdout import choose_newest
 from corpusmill.recipe import Recipe
 from corpusmill.store import Artifact, Key
 from corpusmill.store.store import Build
@@ -74,7 +76,12 @@ class ShardCache:
         labels = (label for shard in shards for label in self.labels(shard))
         return scheme_for(self._recipe.labels, labels, tags="tags" in roles)
 
-    def choose_held_out(self, raw: Sequence[RawShard]) -> dict[str, dict[str, HeldOut]]:
+    def choose_held_out(
+        self,
+        raw: Sequence[RawShard],
+        sources: Mapping[str, Mapping[str, Sequence[DataSource]]],
+        scratch: Path,
+    ) -> dict[str, dict[str, HeldOut]]:
         """Which training rows to hold out, by corpus and split."""
         wanted = {name: self._recipe.held_out_fractions(name) for name in self._recipe.data}
         if not (self._recipe.holdout and any(wanted.values())):
@@ -91,6 +98,8 @@ class ShardCache:
         fractions = [fraction for splits in wanted.values() for fraction in splits.values()]
         if holdout.is_too_small(draws.values(), fractions):
             return {}
+        if self._recipe.holdout.by_time:
+            return choose_newest(training, sources, draws, wanted, self._recipe.holdout, scratch)
         return holdout.choose(draws, wanted, self._recipe.holdout.max_rows)
 
     def _survey(self, raw: Sequence[RawShard]) -> None:
@@ -135,7 +144,9 @@ class ShardCache:
 
         def prepare_one(shard: RawShard) -> Artifact:
             own = held_out.get(shard.corpus, {}) if shard.origin[0] == "train" else {}
-            limits = {split: each.candidate_limit for split, each in own.items()}
+            limits = holdout.shard_limits(
+                own, lambda: read_split_hashes(self._surveys[shard.digest])
+            )
             return self._prepare(shard, limits, scheme)
 
         done = []
@@ -168,7 +179,7 @@ class ShardCache:
         return map_shards(filter_one, (s for s in splits if (s.drop_reasons == KEPT).any()))
 
     def _prepare(
-        self, shard: RawShard, limits: dict[str, int], scheme: LabelScheme | None
+        self, shard: RawShard, limits: holdout.Limits, scheme: LabelScheme | None
     ) -> Artifact:
         corpus, split = shard.corpus, shard.origin[0]
         settings = {**self._pipe_settings(corpus), "split": split, "limits": limits}

@@ -1,6 +1,6 @@
 """Runs the transform step's per-shard functions on the executor, which may be a cluster."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ from corpusmill.data.shards import read_shard, write_shard
 from corpusmill.executors.parallel import run_locally_or_on_ray
 from corpusmill.objectives import Objective
 from corpusmill.preprocessing import preparing
+from corpusmill.preprocessing.holdout import Limits
 from corpusmill.preprocessing.relabelling import Replacements
 from corpusmill.preprocessing.surveying import survey_shard
 from corpusmill.transforms.pipe import Pipe
@@ -25,7 +26,7 @@ def prepare(
     split: str,
     task: type[Objective],
     pipe: Pipe,
-    limits: Mapping[str, int],
+    limits: Limits,
     replacements: Replacements,
 ) -> None:
     _with_plugins(preparing.prepare_shard, folder, task, pipe, shard, split, limits, replacements)

@@ -108,7 +108,7 @@ class Recipe(Settings):
         for name, corpus in self.data.items():
             for options in (corpus, *corpus.splits.values()):
                 for role in options.columns or ():
-                    if role not in self.objective.roles.in_files:
+                    if role not in (*self.objective.roles.in_files, "id"):
                         yield (
                             f"data.{name}.columns: {self.task} has no role '{role}'. "
                             + suggest(role, self.objective.roles.in_files)

@@ -45,7 +45,8 @@ def infer_config(job: Job, data: Artifact) -> dict[str, Any]:
     for label in data.read_json("labels.json"):
         split, number = label["origin"]
         file = job.parts[label["corpus"]][split][number]
-        seen.append(SeenLabel(label["value"], label["split"], file.name, label["line"], file.unit))
+        where = file.name, label["line"], file.unit, label.get("id")
+        seen.append(SeenLabel(label["value"], label["split"], *where))
     base_config = job.base.config() if job.base else {}
     task_config = job.recipe.objective.infer_config(job.recipe, seen, base_config)
     if _is_from_spans(data):

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from corpusmill.config.class_names import fold
 from corpusmill.corpora.converting.conversations import WEIGHTED_MESSAGES, as_weighted_messages
+from corpusmill.corpora.converting.dates import DATE_LIBRARIES
 from corpusmill.corpora.reading import read
 from corpusmill.corpora.sources import DataSource
 from corpusmill.data.shards import cut, digest_rows, read_shard, roles_only, write_shard
@@ -33,6 +34,7 @@ class IngestStep(Step):
         self._sources = job.parts[corpus]
         self._languages = self.recipe.data[corpus].languages
         self._group_by = self.recipe.holdout.group_by if self.recipe.holdout else None
+        self._by_time = self.recipe.holdout.by_time if self.recipe.holdout else None
         self._digests: dict[str, list[list[tuple[str, str]]]] = {}
         self._option_files = FileWatch()
 
@@ -105,6 +107,8 @@ class IngestStep(Step):
             "languages": self._languages.model_dump() if self._languages else None,
             "holdout": {"group_by": self._group_by},
         }
+        if any(map(self._date_column, sources)):
+            settings["holdout"] = {"group_by": self._group_by, "by_time": self._by_time}
         if any(source.has_class_names() for source in sources):
             labels = self.recipe.labels
             settings["labels"] = {
@@ -114,10 +118,19 @@ class IngestStep(Step):
             }
         return settings
 
+    def _date_column(self, source: DataSource) -> str | None:
+        """Only the files that rows are held out from need dates."""
+        if not (self._by_time and self.recipe.held_out_fractions(self.corpus)):
+            return None
+        train = self._sources["train"]
+        return self._by_time if any(source.locations == s.locations for s in train) else None
+
     def _libraries(self, sources: list[DataSource]) -> list[str]:
         # Its Unicode tables decide where the words of a text with character spans end.
         splitting = ["regex"] if "spans" in self.recipe.objective.roles.in_files else []
-        return ["pyarrow", *splitting, *(name for each in sources for name in each.libraries())]
+        dates = DATE_LIBRARIES if any(map(self._date_column, sources)) else ()
+        readers = (name for each in sources for name in each.libraries())
+        return ["pyarrow", *splitting, *dates, *readers]
 
     def _ingest_file(self, source: DataSource, digests: list[tuple[str, str]]) -> Artifact:
         shards: list[str] = []
@@ -142,6 +155,7 @@ class IngestStep(Step):
             skipped,
             languages=self._languages,
             group_by=self._group_by,
+            by_time=self._date_column(source),
             labels=self.recipe.labels,
             changed=changed,
         )

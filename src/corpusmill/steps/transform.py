@@ -68,7 +68,8 @@ class TransformStep(Step):
     def build(self, folder: Path, inputs: Inputs) -> None:
         raw = list(self._raw_shards(inputs))
         cache = ShardCache(self.recipe, self.cached_shard)
-        scheme, held_out = cache.label_scheme(raw), cache.choose_held_out(raw)
+        scheme = cache.label_scheme(raw)
+        held_out = cache.choose_held_out(raw, self.job.parts, folder.parent)
         prepared = cache.prepare(raw, held_out, scheme)
         splits = [each for shard in prepared for each in shard.splits]
         self._mark_duplicates_and_overlap(splits, folder.parent)
@@ -79,6 +80,7 @@ class TransformStep(Step):
         self._refuse_empty_corpora(corpora)
         self._write_kept_rows(splits, cache, folder)
         write_shard(accounting.lines_of_test_rows(splits), folder / TEST_LINES)
+        accounting.write_ids(splits, list(corpora), folder)
         declared = [self.recipe.pipe(name).specials() for name in corpora]
         write_json(
             folder / DESCRIPTION,

@@ -11,7 +11,7 @@ from ruamel.yaml.error import YAMLError
 from corpusmill.recipe import Recipe, load_recipe
 from corpusmill.recipe.job import Job
 from corpusmill.recipe.limits import check_yaml
-from corpusmill.steps.resolve import resolve_job
+from corpusmill.steps.resolve import resolve_job, same_rows_as
 from corpusmill.utils.errors import InputError
 from corpusmill.utils.urls import redact
 
@@ -41,7 +41,7 @@ def load_variants(path: Path, varied: Sequence[str], overrides: Sequence[str]) -
         raise InputError(
             f"These values make {count:,} variants, and a sweep takes {_MAX_VARIANTS}. Vary less."
         )
-    variants = []
+    variants: list[Variant] = []
     errors: dict[str, str] = {}
     for combination in product(*axes.values()):
         values = dict(zip(axes, combination, strict=True))
@@ -49,7 +49,8 @@ def load_variants(path: Path, varied: Sequence[str], overrides: Sequence[str]) -
         try:
             recipe = load_recipe(path, [*overrides, *own])
             _require_validation(recipe)
-            variants.append(Variant(values, resolve_job(recipe)))
+            with same_rows_as(variant.job for variant in variants):
+                variants.append(Variant(values, resolve_job(recipe)))
         except InputError as error:
             errors.setdefault(str(error), f"With {' '.join(own)}: {error}")
     if errors:

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from corpusmill.config.class_names import Renaming, fold, usual_spellings, with_several_spellings
 from corpusmill.config.sections import Labels
+from corpusmill.data.roles import place
 from corpusmill.objectives.common import label_values
 from corpusmill.objectives.common.label_values import NO_LABEL, Kind, RawLabel, as_number
 from corpusmill.objectives.common.tag_schemes import OUTSIDE, are_prefixed, is_standard, split_tag
@@ -26,9 +27,10 @@ class SeenLabel(NamedTuple):
     line: int
     unit: str = "line"
     """What `line` counts, such as the rows of a Parquet file."""
+    id: str | None = None
 
     def fault(self, problem: str) -> InputError:
-        return InputError(f"{self.file}, {self.unit} {self.line}: {problem}")
+        return InputError(f"{self.file}, {place(self.unit, self.line, self.id)}: {problem}")
 
 
 def without_test_labels(seen: Sequence[SeenLabel]) -> Sequence[SeenLabel]:
