@@ -18,8 +18,13 @@ from corpusmill.utils.errors import InputError
 _BATCH_LINES = 512
 
 
-def predict_lines(model: str, file: Path | None, corpus: str | None, as_json: bool) -> None:
+def predict_lines(
+    model: str, file: Path | None, corpus: str | None, as_json: bool, probabilities: bool = False
+) -> None:
     predictor = Predictor(find_export(model))
+    if probabilities:
+        predictor.add_probabilities()
+        as_json = True
     corpus = predictor.corpus_for(corpus)
     interactive = file is None and sys.stdin.isatty()
     if interactive:
@@ -34,20 +39,29 @@ def predict_lines(model: str, file: Path | None, corpus: str | None, as_json: bo
         inputs = _inputs(stream, file, predictor.shape)
         while batch := list(islice(inputs, 1 if interactive else _BATCH_LINES)):
             answers = iter(predictor.predict((record for _, record in batch if record), corpus))
-            truncated = []
+            truncated, abstained = [], []
             for number, record in batch:
                 answer = next(answers) if record else {"prediction": None}
                 if answer.get("truncated"):
                     truncated.append(str(number))
                 if as_json:
                     print_json(record | answer)
+                elif answer.get("abstain"):
+                    abstained.append(str(number))
+                    print()
                 else:
                     predicted = as_text(answer["prediction"]) if record else ""
                     print(printable(predicted).replace("\n", "\\n"))
             sys.stdout.flush()
             if truncated and not as_json:
-                lines = f"line{'s' if truncated[1:] else ''} {first_few(truncated)}"
+                lines = _lines(truncated)
                 say(f"Truncated: {lines}. --json marks each one.", "Warning: ", "bold yellow")
+            if abstained:
+                say(f"Too unsure to answer: {_lines(abstained)}. --json has the best guess.")
+
+
+def _lines(numbers: list[str]) -> str:
+    return f"line{'s' if numbers[1:] else ''} {first_few(numbers)}"
 
 
 def _inputs(

@@ -9,8 +9,10 @@ from corpusmill.utils.errors import InputError
 
 
 class TrainedModel:
-    def __init__(self, export: Path) -> None:
+    def __init__(self, export: Path, *, probabilities: bool = False) -> None:
         self._predictor = Predictor(export)
+        if probabilities:
+            self._predictor.add_probabilities()
 
     def predict(self, inputs: Iterable[Any], corpus: str | None = None) -> list[dict[str, Any]]:
         """An answer for each input: a text, a list of tokens or messages, or a mapping by role.
@@ -20,9 +22,12 @@ class TrainedModel:
         return self._predictor.predict(inputs, corpus)
 
 
-def load_model(model: str | Path) -> TrainedModel:
-    """The export in a folder, or the registered one named NAME@ALIAS."""
-    return TrainedModel(find_export(model))
+def load_model(model: str | Path, *, probabilities: bool = False) -> TrainedModel:
+    """The export in a folder, or the registered one named NAME@ALIAS.
+
+    With `probabilities`, a classifier's answers also have the probability of every class.
+    """
+    return TrainedModel(find_export(model), probabilities=probabilities)
 
 
 def find_export(model: str | Path) -> Path:

@@ -28,7 +28,9 @@ def findings(
     """`by_class` has a row for each class, the lowest F1 first."""
     pairs = objective.confused_pairs(cases)
     support = {row["class"]: row["support"] for row in by_class}
+    curves = objective.precision_curves(cases)
     return {
+        **({"precision_curves": curves} if curves else {}),
         "deciding_metric": objective.deciding_metric(cases),
         "lower_is_better": sorted(objective.lower_is_better),
         "class_count": len(by_class),

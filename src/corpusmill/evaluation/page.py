@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from corpusmill.evaluation.precision_plot import PrecisionPlot
 from corpusmill.evaluation.scores import caveats
 from corpusmill.objectives.common.explaining import PREDICTION, REFERENCE
 from corpusmill.report.content import counted
@@ -79,7 +80,7 @@ def as_page(
         )
         return [row for row in rows if row.scores[0].value is not None]
 
-    examples = findings["examples"]
+    examples, curves = findings["examples"], findings.get("precision_curves")
     return render(
         "evaluation.html",
         name=name,
@@ -93,6 +94,7 @@ def as_page(
         rows=summary["test_rows"],
         caveats=[*caveats(summary), *_rival_caveats(summary, rival)],
         findings=findings,
+        plot=PrecisionPlot(curves) if curves else None,
         columns=_columns(examples),
         folder=_common_folder([example["file"] for example in examples]),
     )

@@ -9,11 +9,15 @@ from pydantic import BaseModel, Field
 from corpusmill.config.languages import Languages
 from corpusmill.models.layout import EXPORT_CONFIG, is_export
 from corpusmill.objectives import OBJECTIVES, Objective
+from corpusmill.objectives.common.base import CALIBRATION
 from corpusmill.recipe import Recipe
 from corpusmill.store import write_json
 from corpusmill.transforms.pipe import Pipe
 from corpusmill.transforms.shipping import EXPORT_SUBFOLDER
 from corpusmill.utils.errors import InputError
+
+CALIBRATION_FILE = f"{EXPORT_SUBFOLDER}/calibration.json"
+"""Apart from the config, whose digest is in the key of every model that has this one as teacher."""
 
 
 class CorpusConfig(BaseModel, frozen=True):
@@ -30,6 +34,8 @@ class ExportConfig(BaseModel, frozen=True, serialize_by_alias=True):
     """What the objective inferred from the data, such as the label names."""
     max_length: int | None
     corpora: dict[str, CorpusConfig]
+    calibration: dict[str, Any] | None = Field(default=None, exclude=True)
+    """The content of `CALIBRATION_FILE`, if the export has one."""
 
     @classmethod
     def write(
@@ -53,9 +59,9 @@ class ExportConfig(BaseModel, frozen=True, serialize_by_alias=True):
                 f"{model} is not a model that corpusmill exported: it has no {EXPORT_CONFIG}. "
                 "`corpusmill run RECIPE --output DIR` writes one."
             )
-        content = json.loads((model / EXPORT_CONFIG).read_bytes())
-        if content.get("format") != 1:
-            raise InputError(f"{model} was exported by a newer release. Upgrade corpusmill.")
+        content = _read_known_format(model, EXPORT_CONFIG)
+        if (model / CALIBRATION_FILE).is_file():
+            content["calibration"] = _read_known_format(model, CALIBRATION_FILE)
         return cls.model_validate(content)
 
     @property
@@ -64,7 +70,15 @@ class ExportConfig(BaseModel, frozen=True, serialize_by_alias=True):
         return any(other != first for other in others)
 
     def objective(self) -> Objective:
-        return OBJECTIVES.find(self.task)(self.task_config)
+        calibration = {CALIBRATION: self.calibration} if self.calibration else {}
+        return OBJECTIVES.find(self.task)(self.task_config | calibration)
 
     def pipe(self, corpus: str, model: Path) -> Pipe:
         return Pipe.load(self.corpora[corpus].transforms, model / EXPORT_SUBFOLDER, corpus)
+
+
+def _read_known_format(model: Path, name: str) -> dict[str, Any]:
+    content: dict[str, Any] = json.loads((model / name).read_bytes())
+    if content.get("format") != 1:
+        raise InputError(f"{model} was exported by a newer release. Upgrade corpusmill.")
+    return content

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import pyarrow as pa
 
@@ -18,13 +18,14 @@ from corpusmill.models.generation_settings import settings_of
 from corpusmill.models.layout import is_export
 from corpusmill.models.memory import free_unused_memory
 from corpusmill.models.types import ModelBundle, ModelSpec, Module
-from corpusmill.objectives.common.base import Answer
+from corpusmill.objectives.common.base import PROBABILITIES, Answer
 from corpusmill.tokenizer.encoding import length_limit
 from corpusmill.transforms.pipe import Pipe
 from corpusmill.utils.errors import InputError, OutOfScopeError, suggest
 
 logger = logging.getLogger(__name__)
 _Method = Callable[[ModelBundle, pa.Table], list[Answer]]
+T = TypeVar("T")
 
 
 class Predictor:
@@ -39,6 +40,14 @@ class Predictor:
         self.export = export
         self.untuned = untuned
         self._pipes: dict[str, Pipe] = {}
+
+    def add_probabilities(self) -> None:
+        """From now on, give every class's probability in each answer."""
+        if not self.objective.gives_probabilities():
+            raise InputError(
+                "Only a text classifier with classes has a probability for each. Ask without them."
+            )
+        self.objective = type(self.objective)({**self.objective.task_config, PROBABILITIES: True})
 
     def corpus_for(self, corpus: str | None) -> str:
         """The corpus whose prefix and languages to use. Where all agree, any name will do."""
@@ -77,7 +86,10 @@ class Predictor:
         if self.__dict__.pop("_bundle", None) is not None:
             free_unused_memory()
 
-    def _answer(self, method: _Method, rows: pa.Table, corpus: str | None) -> list[Answer]:
+    def run(
+        self, method: Callable[[ModelBundle, pa.Table], T], rows: pa.Table, corpus: str | None
+    ) -> T:
+        """Call `method` with the loaded model, and with raw `rows` after the transforms."""
         corpus = self.corpus_for(corpus)
         if corpus not in self._pipes:
             self._pipes[corpus] = self._pipe_for(corpus)
@@ -85,15 +97,18 @@ class Predictor:
 
         from corpusmill.models.dtypes import float32_products
 
-        pipe = self._pipes[corpus]
         bundle = self._bundle._replace(languages=self.config.corpora[corpus].languages)
-        rows = pipe.infer(rows)
+        rows = self._pipes[corpus].infer(rows)
         with torch.inference_mode(), float32_products(bundle.model):
-            answers = method(bundle, rows)
+            return method(bundle, rows)
+
+    def _answer(self, method: _Method, rows: pa.Table, corpus: str | None) -> list[Answer]:
+        answers = self.run(method, rows, corpus)
         if cut := sum("truncated" in answer for answer in answers):
-            logger.warning("Inputs cut to the model's %d tokens: %d.", bundle.max_length, cut)
+            logger.warning("Inputs cut to the model's %d tokens: %d.", self._bundle.max_length, cut)
         if not self.objective.answers_in_text:
             return answers
+        pipe = self._pipes[self.corpus_for(corpus)]
         texts = pipe.undo([answer["prediction"] for answer in answers])
         return [{**answer, "prediction": text} for answer, text in zip(answers, texts, strict=True)]
 

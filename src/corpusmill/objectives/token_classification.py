@@ -21,6 +21,7 @@ from corpusmill.objectives.common.entities import TagScores, entity_types
 from corpusmill.objectives.common.explaining import Field
 from corpusmill.objectives.common.labels import LabelScheme, SeenLabel, without_test_labels
 from corpusmill.objectives.common.masking import UNSPACED
+from corpusmill.objectives.common.merged_classes import RENAMED_OUTPUTS, MergedClasses
 from corpusmill.objectives.common.per_token import PerToken, model_inputs
 from corpusmill.objectives.common.pretrained_head import head_classes
 from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
@@ -122,6 +123,13 @@ class TokenClassification(PerToken):
     def rename_prediction(self, prediction: Any) -> Any:
         return [self._labels.rename(tag) or OUTSIDE for tag in prediction]
 
+    def as_rival(self, older: Objective) -> Objective:
+        if not isinstance(older, TokenClassification) or older._labels == self._labels:
+            return older
+        # Merged types pool their probability, and that of a dropped type goes to "no entity".
+        renamed = self.rename_prediction(older._classes)
+        return type(older)({**older.task_config, RENAMED_OUTPUTS: renamed})
+
     def is_comparable(self, older: Objective) -> bool:
         has_raw_tags = self._labels.tags == "prefixed" and are_prefixed(older.classes())
         return has_raw_tags or super().is_comparable(older)
@@ -163,10 +171,13 @@ class TokenClassification(PerToken):
 
     def _tag(self, bundle: ModelBundle, rows: list[list[str]]) -> list[list[tuple[str, float]]]:
         """For each word of each row, its most likely tag and that tag's probability."""
+        merged = MergedClasses(self.task_config.get(RENAMED_OUTPUTS, self._classes))
 
         def most_likely(batch: Tensors) -> list[tuple[str, float]]:
-            scores, ids = self.logits(bundle.model, batch).float().softmax(-1).max(-1)
-            return list(zip((self._classes[n] for n in ids.tolist()), scores.tolist(), strict=True))
+            by_output = self.logits(bundle.model, batch).detach().float().softmax(-1)
+            scores = merged.add_up(by_output.cpu().numpy())
+            tags = [merged.names[n] for n in scores.argmax(1)]
+            return list(zip(tags, scores.max(1).tolist(), strict=True))
 
         dummy_tags = [[0] * len(words) for words in rows]
         aligned = self._align(rows, dummy_tags, bundle.tokenizer, bundle.max_length)

@@ -31,6 +31,10 @@ IGNORED = -100
 """The label of a position that adds nothing to the loss."""
 TEACHER_OUTPUTS = "_teacher"
 """The column in which `encode` finds what `teacher_outputs` gave, under distillation."""
+CALIBRATION = "calibration"
+"""The key in a loaded export's task config of what it learnt from the validation rows."""
+PROBABILITIES = "probabilities"
+"""The key in a task config that asks for every class's probability in each answer."""
 
 
 class Objective(ABC):
@@ -193,6 +197,10 @@ class Objective(ABC):
     @abstractmethod
     def predict(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]: ...
 
+    def gives_probabilities(self) -> bool:
+        """Whether `predict` follows `PROBABILITIES`."""
+        return False
+
     def with_offsets(self, answer: Answer, given: Mapping[str, Any]) -> Answer:
         """Add to an answer its place in `given`, the input as it was before the transforms."""
         return answer
@@ -227,6 +235,10 @@ class Objective(ABC):
     def signatures(self, cases: Sequence[Case]) -> dict[str, str]:
         """By metric, the settings that someone needs to reproduce its score."""
         return {}
+
+    def precision_curves(self, cases: Sequence[Case]) -> dict[str, Any] | None:
+        """For the evaluation page, as JSON: how precise the most confident answers are."""
+        return None
 
     # The worst predictions
 

@@ -1,11 +1,11 @@
 """What differs between single-label classification, multi-label classification and regression."""
 
 import math
+from collections.abc import Sequence
 from itertools import product
 from typing import Literal
 
 from corpusmill.models.types import Tensor
-from corpusmill.objectives.common.base import Answer
 from corpusmill.objectives.common.explaining import PREDICTION, REFERENCE, Field, Mark
 from corpusmill.objectives.common.label_values import Kind
 from corpusmill.objectives.common.scoring import Case
@@ -25,30 +25,32 @@ ORDER_OF_ERRORS = {
     "multi": "The rows with the most missed and wrong labels come first.",
     "regression": "The largest errors come first.",
 }
-_RANKED_CLASSES = 5
 
 
-def summed_loss(kind: Kind, logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
+def summed_loss(
+    kind: Kind,
+    logits: Tensor,
+    labels: Tensor,
+    smoothing: float = 0.0,
+    class_weights: Sequence[float] | None = None,
+) -> Tensor:
+    """A class's weight multiplies the loss of the rows that have the class."""
     from torch.nn import functional
 
     if kind == "regression":
         return functional.mse_loss(logits[:, 0], labels, reduction="sum")
+    weights = logits.new_tensor(class_weights) if class_weights else None
     if kind == "multi":
         smoothed = labels * (1 - smoothing) + smoothing / 2
-        return functional.binary_cross_entropy_with_logits(logits, smoothed, reduction="sum")
-    return functional.cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing)
-
-
-def answer(kind: Kind, logits: Tensor, classes: list[str]) -> Answer:
-    if kind == "regression":
-        return {"prediction": float(logits[0])}
-    if kind == "single":
-        scores, ids = logits.softmax(-1).topk(min(_RANKED_CLASSES, len(classes)))
-        best = [[classes[n], score] for n, score in zip(ids.tolist(), scores.tolist(), strict=True)]
-        return {"prediction": best[0][0], "score": best[0][1], "ranking": best}
-    ranked = sorted(zip(logits.sigmoid().tolist(), classes, strict=True), reverse=True)
-    chosen = {name: score for score, name in ranked if score > 0.5}
-    return {"prediction": list(chosen), "scores": list(chosen.values())}
+        by_label = None if weights is None else weights.where(labels > 0, 1)
+        return functional.binary_cross_entropy_with_logits(
+            logits, smoothed, by_label, reduction="sum"
+        )
+    if weights is None:
+        return functional.cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing)
+    # torch's own `weight` would also weigh the smoothing, and pull every row to the rare classes.
+    by_row = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
+    return (by_row * weights[labels]).sum()
 
 
 def is_right(kind: Kind, case: Case) -> bool:

@@ -9,22 +9,32 @@ import numpy as np
 import pyarrow as pa
 
 from corpusmill.config.languages import Languages
-from corpusmill.config.sections import Labels
 from corpusmill.data.roles import Roles
 from corpusmill.models import hf
 from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
 from corpusmill.objectives.common import class_metrics
-from corpusmill.objectives.common.base import TEACHER_OUTPUTS, Answer, Example, Objective
+from corpusmill.objectives.common.base import (
+    CALIBRATION,
+    PROBABILITIES,
+    TEACHER_OUTPUTS,
+    Answer,
+    Example,
+    Objective,
+)
 from corpusmill.objectives.common.batching import inputs_for, pad_inputs, run_in_batches
 from corpusmill.objectives.common.defaults import TrainingDefaults
 from corpusmill.objectives.common.explaining import Field
 from corpusmill.objectives.common.labels import LabelScheme, SeenLabel, without_test_labels
+from corpusmill.objectives.common.merged_classes import RENAMED_OUTPUTS
 from corpusmill.objectives.common.overflow import flag_truncated
 from corpusmill.objectives.common.pretrained_head import classes_of, head_classes, match_classes
 from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
 from corpusmill.objectives.common.sections import RecipeSections
-from corpusmill.objectives.text_classification import label_kinds
+from corpusmill.objectives.text_classification import class_weights, confidence_metrics, label_kinds
+from corpusmill.objectives.text_classification.answers import Classifier
+from corpusmill.objectives.text_classification.calibration import Calibration
 from corpusmill.objectives.text_classification.label_kinds import METRICS, PROBLEM_TYPES
+from corpusmill.objectives.text_classification.settings import check_settings, label_settings
 from corpusmill.tokenizer.token_counts import TokenCounter
 from corpusmill.utils.errors import InputError
 
@@ -36,9 +46,9 @@ class TextClassification(Objective):
     version = 2
     roles = Roles(forms=(("text", "label"),), optional=("text_pair",))
     inputs = ("text", "text_pair")
-    metrics = tuple(dict.fromkeys(name for names in METRICS.values() for name in names))
-    lower_is_better = frozenset({"rmse"})
-    settings = frozenset({"model.teacher"})
+    metrics = (*METRICS["single"], *METRICS["regression"], *confidence_metrics.METRICS)
+    lower_is_better = frozenset({"rmse", "calibration_error"})
+    settings = frozenset({"model.teacher", "train.class_weights", "evaluate.abstain"})
     # Two epochs are enough for a large corpus, because `init_head` has fitted the head.
     defaults = TrainingDefaults(
         steps=700, min_epochs=2, max_epochs=20, learning_rate=4e-5, width_exponent=1.4
@@ -49,13 +59,19 @@ class TextClassification(Objective):
         self._labels = LabelScheme.model_validate(task_config["labels"])
         self._classes: list[str] = task_config["classes"]
         self._ids = {name: number for number, name in enumerate(self._classes)}
+        self._class_weights: list[float] | None = task_config.get(class_weights.CLASS_WEIGHTS)
+        self._classifier = Classifier(
+            is_multi=self._labels.kind == "multi",
+            outputs=task_config.get(RENAMED_OUTPUTS, self._classes),
+            calibration=Calibration.model_validate(task_config.get(CALIBRATION, {})),
+        )
 
     @classmethod
     def infer_config(
         cls, recipe: RecipeSections, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
     ) -> dict[str, Any]:
         values = [label.value for label in without_test_labels(seen)]
-        scheme = LabelScheme.infer(_label_settings(recipe, seen, base_config), values)
+        scheme = LabelScheme.infer(label_settings(recipe, seen, base_config), values)
         scheme.check(seen, closed=bool(recipe.labels.names))
         classes = head_classes(scheme.names, recipe, base_config)
         if scheme.kind == "single" and len(classes) < 2:
@@ -67,14 +83,8 @@ class TextClassification(Objective):
             raise InputError(
                 f"There are more than {_MAX_CLASSES:,} different labels. Check `columns.label`."
             )
-        if recipe.evaluate.metric not in (None, *METRICS[scheme.kind]):
-            raise InputError(
-                f"evaluate.metric: {recipe.evaluate.metric} does not apply to `labels.kind: "
-                f"{scheme.kind}`. Choose from: {', '.join(METRICS[scheme.kind])}."
-            )
+        check_settings(recipe, scheme, classes)
         teacher = recipe.model and recipe.model.teacher
-        if teacher and scheme.kind != "single":
-            raise InputError("model.teacher: Distillation needs one label a row. Remove this key.")
         theirs = classes_of(base_config)
         has_head = len(theirs) == max(1, len(classes)) and match_classes(theirs, classes)
         return {
@@ -86,13 +96,19 @@ class TextClassification(Objective):
         }
 
     def reported_metrics(self) -> tuple[str, ...]:
-        return METRICS[self._labels.kind]
+        if self._labels.kind == "regression":
+            return METRICS["regression"]
+        return (*METRICS[self._labels.kind], *confidence_metrics.METRICS)
 
     def deciding_metric(self, cases: Sequence[Case]) -> str:
         # If one class dominates, always predicting it is almost as accurate as a useful model.
         if self._labels.kind == "single" and class_metrics.is_imbalanced(cases):
             return "f1"
         return super().deciding_metric(cases)
+
+    @property
+    def label_scheme(self) -> LabelScheme:
+        return self._labels
 
     def classes(self) -> list[str]:
         return self._classes
@@ -108,11 +124,18 @@ class TextClassification(Objective):
         return set(older.reported_metrics()) == set(self.reported_metrics())
 
     def as_rival(self, older: Objective) -> Objective:
-        if self._labels.kind != "single" or older.reported_metrics() != METRICS["multi"]:
+        if not isinstance(older, TextClassification) or older._labels == self._labels:
             return older
-        # Where every row has one class, a multi-label model answers with its best one.
-        labels = {**older.task_config["labels"], "kind": "single"}
-        return type(older)({**older.task_config, "labels": labels})
+        config = dict(older.task_config)
+        if (older._labels.kind, self._labels.kind) == ("multi", "single"):
+            # Where every row has one class, a multi-label model answers with its best one.
+            config["labels"] = {**config["labels"], "kind": "single"}
+            config.pop(CALIBRATION, None)
+        # Otherwise it could lose a row by splitting its vote between two merged classes, or by
+        # answering with a class that no row has any more.
+        if any(renamed := [self.rename_class(name) for name in older.classes()]):
+            config[RENAMED_OUTPUTS] = renamed
+        return type(older)(config)
 
     def rename_prediction(self, prediction: Any) -> Any:
         if isinstance(prediction, str) and self._labels.kind == "multi":
@@ -159,8 +182,7 @@ class TextClassification(Objective):
                 f"data's ({', '.join(self._classes[:10])}). Train the teacher on the same labels."
             )
         order = [matched.index(name) for name in self._classes]
-        logits = self._logits(ModelBundle(teacher, tokenizer, None, max_length), rows)
-        return np.stack([row.numpy()[order] for row in logits])
+        return self.logits(ModelBundle(teacher, tokenizer, None, max_length), rows)[:, order]
 
     def _encode_inputs(
         self, rows: pa.Table, tokenizer: hf.Tokenizer, max_length: int
@@ -187,7 +209,9 @@ class TextClassification(Objective):
 
         inputs = {name: value for name, value in batch.items() if name not in ("label", "teacher")}
         logits = model(**inputs).logits.float()
-        loss = label_kinds.summed_loss(self._labels.kind, logits, batch["label"], smoothing)
+        loss = label_kinds.summed_loss(
+            self._labels.kind, logits, batch["label"], smoothing, self._class_weights
+        )
         if "teacher" not in batch:
             return loss
         alpha: float = self.task_config["distillation"]["alpha"]
@@ -208,24 +232,45 @@ class TextClassification(Objective):
             return
         head_fitting.remove_head_dropout(model)
         if sample := examples():
-            loss = partial(label_kinds.summed_loss, self._labels.kind)
+            loss = partial(
+                label_kinds.summed_loss, self._labels.kind, class_weights=self._class_weights
+            )
             head_fitting.fit_last_layer(model, tokenizer, sample, loss)
 
     def predict(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
-        texts = [rows[role] for role in self.inputs_in(rows)]
-        cut_inputs = TokenCounter(bundle.tokenizer).too_long(texts, bundle.max_length)
-        return [
-            flag_truncated(label_kinds.answer(self._labels.kind, logits, self._classes), cut)
-            for logits, cut in zip(self._logits(bundle, rows), cut_inputs, strict=True)
-        ]
+        return self._answers(bundle, rows, self.logits(bundle, rows))
 
-    def _logits(self, bundle: ModelBundle, rows: pa.Table) -> list[Tensor]:
-        def run(examples: list[Example]) -> list[Tensor]:
+    def evaluate(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
+        logits = self.logits(bundle, rows)
+        answers = self._answers(bundle, rows, logits)
+        if self._labels.kind != "regression":
+            confidence = self._classifier.confidence(logits.astype(float)).tolist()
+            for answer, value in zip(answers, confidence, strict=True):
+                answer[confidence_metrics.CONFIDENCE] = value
+        return answers
+
+    def gives_probabilities(self) -> bool:
+        return self._labels.kind != "regression"
+
+    def logits(self, bundle: ModelBundle, rows: pa.Table) -> np.ndarray:
+        """A row for each of `rows`, and a column for each class."""
+
+        def run(examples: list[Example]) -> list[np.ndarray]:
             batch = inputs_for(bundle.model, examples, bundle.tokenizer)
-            return list(bundle.model(**batch).logits.float().cpu())
+            return list(bundle.model(**batch).logits.detach().float().cpu().numpy())
 
         examples = self._encode_inputs(rows, bundle.tokenizer, bundle.max_length)
-        return run_in_batches(examples, _PREDICTION_TOKENS, run)
+        return np.stack(run_in_batches(examples, _PREDICTION_TOKENS, run))
+
+    def _answers(self, bundle: ModelBundle, rows: pa.Table, logits: np.ndarray) -> list[Answer]:
+        if self._labels.kind == "regression":
+            answers = [{"prediction": value} for value in logits[:, 0].tolist()]
+        else:
+            probabilities = self.task_config.get(PROBABILITIES, False)
+            answers = self._classifier.answers(logits.astype(float), probabilities=probabilities)
+        texts = [rows[role] for role in self.inputs_in(rows)]
+        cut_inputs = TokenCounter(bundle.tokenizer).too_long(texts, bundle.max_length)
+        return list(map(flag_truncated, answers, cut_inputs))
 
     def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
         return list(enumerate(map(self._labels.read, rows["label"].to_pylist())))
@@ -233,7 +278,21 @@ class TextClassification(Objective):
     def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
         if self._labels.kind == "regression":
             return class_metrics.regression_scorer(metric, cases)
+        if metric in confidence_metrics.METRICS:
+            return confidence_metrics.scorer(metric, cases, self.are_right(cases), self._learnt())
         return class_metrics.class_scorer(metric, cases)
+
+    def precision_curves(self, cases: Sequence[Case]) -> dict[str, Any] | None:
+        abstention = self._classifier.calibration.abstention
+        if self._labels.kind != "single" and not abstention:
+            return None
+        curves = confidence_metrics.precision_curves(cases, self.are_right(cases), self._learnt())
+        if not curves:
+            return None
+        return {"curves": curves, "abstention": abstention and abstention.model_dump()}
+
+    def _learnt(self) -> list[str]:
+        return list(filter(None, map(self.rename_class, self.trained_classes() or self._classes)))
 
     def trivial_answer(self, cases: Sequence[Case], data: FloorData) -> TrivialAnswer:
         answer: Any
@@ -267,14 +326,3 @@ class TextClassification(Objective):
         if self._labels.kind != "multi":
             return super().confused_pairs(cases)
         return Counter(pair for case in cases for pair in label_kinds.swapped_labels(case))
-
-
-def _label_settings(
-    recipe: RecipeSections, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
-) -> Labels:
-    """Lists mean several classes also if only a test row shows it, or a base that is kept as is."""
-    lengths = {len(label.value) for label in seen if isinstance(label.value, list)}
-    keeps_multi = not recipe.train and base_config.get("problem_type") == PROBLEM_TYPES["multi"]
-    if lengths and (lengths != {1} or keeps_multi) and not recipe.labels.kind:
-        return recipe.labels.model_copy(update={"kind": "multi"})
-    return recipe.labels

@@ -1,0 +1,78 @@
+"""From a classifier's logits to its answers. Only numpy is used, so any runtime can share it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from corpusmill.objectives.common.base import Answer
+from corpusmill.objectives.common.merged_classes import MergedClasses
+from corpusmill.objectives.text_classification.calibration import Calibration
+
+DEFAULT_THRESHOLD = 0.5
+_RANKED_CLASSES = 5
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    return np.asarray(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
+
+
+def log_sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.asarray(-np.logaddexp(0, -logits))
+
+
+class Classifier(NamedTuple):
+    """Every method takes logits with a row for each input and a column for each output."""
+
+    is_multi: bool
+    outputs: Sequence[str | None]
+    """The class of each output. Outputs may share a class, and None is never answered."""
+    calibration: Calibration
+
+    def answers(self, logits: np.ndarray, *, probabilities: bool = False) -> list[Answer]:
+        names, scores = MergedClasses(self.outputs).names, self._probabilities(logits)
+        orders = np.argsort(-scores, axis=1, kind="stable")
+        chosen = self.chosen(logits) if self.is_multi else None
+        answers = []
+        for position, (row, order) in enumerate(zip(scores, orders, strict=True)):
+            answer: Answer = {"prediction": names[order[0]]}
+            if chosen is not None:
+                ids = order[chosen[position, order]]
+                answer = {"prediction": [names[n] for n in ids], "scores": row[ids].tolist()}
+            answer["score"] = float(row[order[0]])
+            answer["ranking"] = [[names[n], float(row[n])] for n in order[:_RANKED_CLASSES]]
+            if probabilities:
+                answer["probabilities"] = {names[n]: float(row[n]) for n in order}
+            answers.append(answer)
+        if abstention := self.calibration.abstention:
+            threshold = np.inf if abstention.threshold is None else abstention.threshold
+            for answer, confidence in zip(answers, self.confidence(logits), strict=True):
+                # Written so that a confidence that is not a number abstains too.
+                answer["abstain"] = not confidence >= threshold
+        return answers
+
+    def confidence(self, logits: np.ndarray) -> np.ndarray:
+        """What abstention goes by. It only orders the inputs, and is no probability."""
+        if self.is_multi:
+            # The log-probability that every class is decided rightly.
+            scaled = self.calibration.scaled(logits)
+            signs = np.where(self._fractions_of_thresholds(logits) > 1, 1, -1)
+            return np.asarray(log_sigmoid(signs * scaled).sum(1))
+        return np.asarray(logits.max(1) - logits.mean(1))
+
+    def chosen(self, logits: np.ndarray) -> np.ndarray:
+        """Multi-label: whether each class is predicted."""
+        # Where merged outputs have equal thresholds, this compares their summed probability.
+        return MergedClasses(self.outputs).add_up(self._fractions_of_thresholds(logits)) > 1
+
+    def _probabilities(self, logits: np.ndarray) -> np.ndarray:
+        merged, scaled = MergedClasses(self.outputs), self.calibration.scaled(logits)
+        if self.is_multi:
+            return np.asarray(np.minimum(1, merged.add_up(np.exp(log_sigmoid(scaled)))))
+        # The probability of a dropped class is shared among the others.
+        kept = np.where([name is not None for name in self.outputs], scaled, -np.inf)
+        return np.asarray(np.minimum(1, merged.add_up(np.exp(log_softmax(kept)))))
+
+    def _fractions_of_thresholds(self, logits: np.ndarray) -> np.ndarray:
+        thresholds = np.array(self.calibration.thresholds or DEFAULT_THRESHOLD)
+        return np.asarray(np.exp(log_sigmoid(self.calibration.scaled(logits))) / thresholds)

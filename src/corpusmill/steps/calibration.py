@@ -1,0 +1,158 @@
+"""The end of the finetune step: calibrating a classifier's export on the validation rows.
+
+It is outside the cached weights, so a change to `evaluate.abstain` trains nothing.
+"""
+
+import logging
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from corpusmill.data.prepared import RAW_VALID, PreparedData
+from corpusmill.data.shards import read_shard, roles_only
+from corpusmill.inference.export_config import CALIBRATION_FILE
+from corpusmill.inference.predictor import Predictor
+from corpusmill.models import own_code
+from corpusmill.models.layout import MODEL, read_trained_on
+from corpusmill.objectives.text_classification import TextClassification
+from corpusmill.objectives.text_classification.abstention import RISK, inputs_needed
+from corpusmill.objectives.text_classification.calibration import Calibration
+from corpusmill.objectives.text_classification.calibration_fitting import fit_calibration
+from corpusmill.recipe.job import Job
+from corpusmill.report.content import counted
+from corpusmill.store import Artifact, Key, write_json
+from corpusmill.utils import progress
+from corpusmill.utils.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_VERSION = 1
+# More inputs would hardly change the result, and their logits are all held in memory.
+_MAX_INPUTS, _MAX_LOGITS = 20_000, 2**24
+_ROWS_IN_A_CHUNK = 512
+
+
+def with_calibration(key: Key, job: Job, data: Artifact) -> Key:
+    """The finetune step's key, with what the calibration depends on."""
+    if not _has_classes(job, key.settings):
+        return key
+    settings = {**key.settings, "calibration": _VERSION}
+    if abstain := job.recipe.evaluate.abstain:
+        settings["evaluate"] = {**settings["evaluate"], "abstain": abstain.model_dump()}
+    inputs = {**key.inputs, "the validation rows": data.digest("valid", RAW_VALID)}
+    return replace(key, settings=settings, inputs=inputs, libraries=[*key.libraries, "scipy"])
+
+
+def check_enough_inputs(job: Job, data: Artifact) -> None:
+    """Refuse a target for `evaluate.abstain` that not even a faultless model could show."""
+    abstain = job.recipe.evaluate.abstain
+    if abstain is None:
+        return
+    needed = inputs_needed(abstain.precision)
+    found = len(np.unique(_valid_hashes(PreparedData(data))))
+    if found >= needed:
+        return
+    lower = ""
+    if found and (reachable := np.floor(100 * RISK ** (1 / found)) / 100) >= 0.5:
+        lower = f", lower the precision to at most {reachable:g}"
+    raise InputError(
+        f"evaluate.abstain: valid is too small for a precision of {abstain.precision:g}. It has "
+        f"{counted(found, 'distinct input')}, and that needs {needed:,} even if every answer is "
+        f"right. Raise `holdout.valid` or give more `valid` rows{lower}, or remove this key."
+    )
+
+
+def calibrate(model: Path, job: Job, data: Artifact) -> None:
+    """Add the calibration to the export in `model`, which is otherwise complete."""
+    predictor, abstain = Predictor(model), job.recipe.evaluate.abstain
+    objective = predictor.objective
+    if not _has_classes(job, objective.task_config):
+        return
+    assert isinstance(objective, TextClassification)
+    classes = [objective.rename_class(name) for name in objective.classes()]
+    limit = min(_MAX_INPUTS, _MAX_LOGITS // len(classes))
+    limit = max(limit, 10 * inputs_needed(abstain.precision) if abstain else 0)
+    chunks = _chosen_rows(PreparedData(data), read_trained_on(model), limit)
+    logits, gold = [np.empty((0, len(classes)))], []
+    with (
+        own_code.consent_of(job.recipe.model),
+        closing(predictor),
+        progress.track("Calibrating", sum(len(rows) for _, rows in chunks)) as show,
+    ):
+        for corpus, rows in chunks:
+            logits.append(predictor.run(objective.logits, rows, corpus))
+            for _, label in objective.cases(rows):
+                names = label if isinstance(label, list) else [label]
+                gold.append(np.array([name in names for name in classes]))
+            show(len(gold), "rows")
+    calibration = fit_calibration(
+        np.concatenate(logits),
+        np.array(gold, bool).reshape(-1, len(classes)),
+        is_multi=objective.label_scheme.kind == "multi",
+        precision=abstain.precision if abstain else None,
+    )
+    write_json(model / CALIBRATION_FILE, calibration.model_dump())
+
+
+def report_calibration(export: Artifact) -> None:
+    """Log what was chosen, and warn if the model will never answer."""
+    name = f"{MODEL}/{CALIBRATION_FILE}"
+    if name not in export.files:
+        return
+    calibration = Calibration.model_validate(export.read_json(name))
+    if not calibration.inputs:
+        logger.info("The scores are not calibrated: valid has too few inputs.")
+    if (abstention := calibration.abstention) is None:
+        return
+    if abstention.threshold is None:
+        logger.warning(
+            "evaluate.abstain: No threshold shows a precision of %g on valid, so the model "
+            "abstains on every input. Either valid is too small for that target (it takes %d "
+            "answers without a mistake, and more with any), or the model is too often wrong. Add "
+            "validation rows, or lower the precision: the evaluation page shows what is in reach.",
+            abstention.precision,
+            inputs_needed(abstention.precision),
+        )
+    else:
+        logger.info(
+            "For a precision of %g, the model answers %d validation inputs, and %d rightly.",
+            abstention.precision,
+            abstention.answered,
+            abstention.right,
+        )
+
+
+def _has_classes(job: Job, task_config: Mapping[str, Any]) -> bool:
+    return issubclass(job.recipe.objective, TextClassification) and bool(task_config["classes"])
+
+
+def _valid_hashes(data: PreparedData) -> np.ndarray:
+    columns = [read_shard(shard.path, ["_input"])["_input"] for shard in data.shards(RAW_VALID)]
+    return np.concatenate([np.empty(0, np.uint64), *map(np.asarray, columns)])
+
+
+def _chosen_rows(
+    data: PreparedData, trained_on: np.ndarray, limit: int
+) -> list[tuple[str, pa.Table]]:
+    """(corpus, rows) in chunks: one raw row of each input that the model did not train on.
+
+    A filter may take hard rows out of the prepared ones, but the model will be asked those too.
+    """
+    hashes = _valid_hashes(data)
+    # These are in the order of the hashes, so the first few are a random sample.
+    distinct, first_rows = np.unique(hashes, return_index=True)
+    is_chosen = np.zeros(len(hashes), bool)
+    is_chosen[first_rows[~np.isin(distinct, trained_on)][:limit]] = True
+    chunks, start = [], 0
+    for shard in data.shards(RAW_VALID):
+        rows = roles_only(read_shard(shard.path))
+        chosen = rows.filter(is_chosen[start : start + len(rows)])
+        start += len(rows)
+        for at in range(0, len(chosen), _ROWS_IN_A_CHUNK):
+            chunks.append((shard.corpus, chosen.slice(at, _ROWS_IN_A_CHUNK)))
+    return chunks
