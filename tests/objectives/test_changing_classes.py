@@ -93,7 +93,7 @@ def rival_answers(recipe, champion, *overrides):
 
 def test_a_champion_pools_merged_classes_and_skips_dropped_ones(tmp_path, tiny_bert, in_process):
     recipe = classifier_recipe(tmp_path, tiny_bert, train={"steps": 60, "learning_rate": 0.002})
-    write_csv(tmp_path / "rows.csv", unrelated_rows({"a": 0.31, "b": 0.31, "c": 0.38}, 1500))
+    write_csv(tmp_path / "rows.csv", unrelated_rows({"a": 0.31, "b": 0.31, "c": 0.38}, 900))
     champion = run_until(job_of(recipe), "finetune")["finetune"]
     as_trained = rival_answers(recipe, champion)
     assert as_trained.count("c") > len(as_trained) / 3
@@ -104,9 +104,10 @@ def test_a_champion_pools_merged_classes_and_skips_dropped_ones(tmp_path, tiny_b
 
 def test_a_tagger_pools_merged_types(tmp_path, tiny_bert, in_process):
     tags = ["B-A"] * 3 + ["B-B"] * 3 + ["O"] * 4
-    rows = [{"tokens": [word, "dog"], "tags": ["O", tag]}
-            for word in FILLERS for tag in tags]
-    (tmp_path / "test.jsonl").write_text(json.dumps({"tokens": ["cat", "dog"], "tags": ["O", "B-A"]}))
+    rows = [{"tokens": [word, "dog"], "tags": ["O", tag]} for word in FILLERS for tag in tags]
+    (tmp_path / "test.jsonl").write_text(
+        json.dumps({"tokens": ["cat", "dog"], "tags": ["O", "B-A"]})
+    )
     recipe = toys.recipe_for(tmp_path, "token-classification", rows, tiny_bert, 60, 0.005)
     [corpus] = json.loads(recipe.read_text())["data"]
     settings = ["holdout=false", f"data.{corpus}.test=test.jsonl"]

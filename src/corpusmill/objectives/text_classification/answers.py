@@ -11,6 +11,10 @@ from corpusmill.objectives.text_classification.calibration import Calibration
 
 DEFAULT_THRESHOLD = 0.5
 _RANKED_CLASSES = 5
+# The calibrated probability is best at finding mix-ups between classes, and the size of the logits
+# (their energy) at finding inputs of no class. A softer softmax does nearly as well at both.
+# Stored thresholds depend on this number.
+_CONFIDENCE_TEMPERATURE = 2
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -53,12 +57,14 @@ class Classifier(NamedTuple):
 
     def confidence(self, logits: np.ndarray) -> np.ndarray:
         """What abstention goes by. It only orders the inputs, and is no probability."""
+        scaled = self.calibration.scaled(logits)
         if self.is_multi:
             # The log-probability that every class is decided rightly.
-            scaled = self.calibration.scaled(logits)
             signs = np.where(self._fractions_of_thresholds(logits) > 1, 1, -1)
             return np.asarray(log_sigmoid(signs * scaled).sum(1))
-        return np.asarray(logits.max(1) - logits.mean(1))
+        # The log-odds of the best class, which unlike a probability never round to a tie.
+        ranked = np.sort(scaled / _CONFIDENCE_TEMPERATURE, axis=1)
+        return np.asarray(ranked[:, -1] - np.logaddexp.reduce(ranked[:, :-1], axis=1))
 
     def chosen(self, logits: np.ndarray) -> np.ndarray:
         """Multi-label: whether each class is predicted."""

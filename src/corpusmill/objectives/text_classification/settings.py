@@ -13,7 +13,10 @@ from corpusmill.utils.errors import InputError
 
 def check_settings(recipe: RecipeSections, scheme: LabelScheme, classes: list[str]) -> None:
     """Refuse the recipe's keys that do not suit these labels."""
-    metric, allowed = recipe.evaluate.metric, [*METRICS[scheme.kind], *recipe.evaluate.custom_metrics]
+    metric, allowed = (
+        recipe.evaluate.metric,
+        [*METRICS[scheme.kind], *recipe.evaluate.custom_metrics],
+    )
     if metric not in (None, *allowed):
         problem = f"does not apply to `labels.kind: {scheme.kind}`"
         if metric in confidence_metrics.METRICS:
