@@ -1,10 +1,10 @@
-"""The `gc` command."""
+"""The commands that delete: `gc` and `forget`."""
 
 from typing import Annotated
 
 import typer
 
-from corpusmill.cli.options import AsJson
+from corpusmill.cli.options import AsJson, Overrides, RecipeFile
 from corpusmill.cli.terminal import print_json, results, say
 
 app = typer.Typer()
@@ -54,3 +54,22 @@ def gc(
     if swept.users:
         say(f"Running now, or a few minutes ago: {', '.join(swept.users)}.")
     say(f"{verb} {decimal(freed) if swept.freed else 'nothing'} in {store.backend.location}.")
+
+
+@app.command()
+def forget(
+    recipe_file: RecipeFile,
+    overrides: Overrides = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List what would go, and remove nothing.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask before removing.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Erase rows that were deleted at the source.
+
+    Removes all that holds them or was trained on them, and keeps the metrics.
+    """
+    from corpusmill.cli.forgetting import forget_rows
+
+    forget_rows(recipe_file, overrides or (), dry_run=dry_run, yes=yes, as_json=as_json)

@@ -107,6 +107,12 @@ def own_prefect_environment() -> dict[str, str]:
     }
 
 
+def has_other_server() -> bool:
+    """Whether Prefect's settings name a server that does not use this home's database."""
+    configured = _configured_url()
+    return bool(configured and not in_own_server.get() and not stack_server(configured))
+
+
 def _existing_server() -> AbstractContextManager[None] | None:
     """A block in which Prefect calls go to the configured server, else to `up`'s, if any."""
     if configured := _configured_url():

@@ -1,8 +1,10 @@
 """What `corpusmill gc` keeps."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from corpusmill.steps import gc_history
+from corpusmill.steps.readings import Readings
 from corpusmill.store import Store
 from corpusmill.store.backend import Item
 from corpusmill.store.sweep import Amount, GcResult, sweep
@@ -22,8 +24,10 @@ def collect_garbage(store: Store, *, dry_run: bool = False) -> GcResult:
         names = {name for request in recent for name in (request.artifact, *request.shares)}
         keys = {name.partition("/")[2] for name in names}
         if not dry_run:
-            for old in {each.record for each in requests} - {each.record for each in recent}:
-                store.backend.remove(old)
+            old = [request for request in requests if request not in recent]
+            _record_rows(store, old)
+            for request in old:
+                store.backend.remove(request.record)
         return {
             "registered models": [item for item in items if _is_registered(item, holdings)],
             "last runs": [item for item in items if item.name in names],
@@ -37,6 +41,13 @@ def collect_garbage(store: Store, *, dry_run: bool = False) -> GcResult:
     if uploads:
         result.freed["unfinished uploads to MLflow"] = Amount(len(uploads), sum(uploads))
     return result
+
+
+def _record_rows(store: Store, requests: Sequence[gc_history.Request]) -> None:
+    """Keep the hashes of ingested rows, by which `forget` knows what the runs had read."""
+    readings = Readings(store)
+    with suppress(OSError):  # On a full disk, freeing room comes first.
+        readings.record(readings.stored(requests))
 
 
 def _is_registered(item: Item, holdings: RegisteredModels) -> bool:

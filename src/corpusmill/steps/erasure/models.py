@@ -1,0 +1,91 @@
+"""Every model that the registry or the store has, with what it is known by and made from."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from corpusmill.models.layout import MODEL, TRAINED_ON
+from corpusmill.recipe.model_files import local_files
+from corpusmill.steps.gc_history import Request
+from corpusmill.steps.readings import stored_file
+from corpusmill.store import Artifact, Store
+from corpusmill.store.artifact import DamagedArtifactError, Manifest
+from corpusmill.tracking.erasure import ERASED, RegisteredVersion, TrackedRun, download_trained_on
+from corpusmill.tracking.runs import TRAINING
+from corpusmill.utils.digests import digest_json
+
+_DIGEST = re.compile(r"[0-9a-f]{64}")
+
+
+@dataclass(eq=False)
+class Model:
+    """One export, which may be in several artifacts and versions."""
+
+    digests: set[str]
+    """All that keys, tags and model cards call it by."""
+    sources: set[str] = field(default_factory=set)
+    """The digests of what it was made from, among them its base, teacher and warm start."""
+    recipes: set[str] = field(default_factory=set)
+    artifacts: list[str] = field(default_factory=list)
+    versions: list[RegisteredVersion] = field(default_factory=list)
+    runs: list[TrackedRun] = field(default_factory=list)
+
+    def trained_on(self, store: Store) -> np.ndarray:
+        for artifact in self.artifacts:
+            with suppress(OSError, ValueError, EOFError, DamagedArtifactError):
+                return np.asarray(np.load(stored_file(store, artifact, f"{MODEL}/{TRAINED_ON}")))
+        for name, version, _ in self.versions:
+            if len(found := download_trained_on(name, version.number)):
+                return found
+        return np.empty(0, np.uint64)
+
+
+def list_models(
+    manifests: Mapping[str, Manifest],
+    requests: Sequence[Request],
+    versions: Sequence[RegisteredVersion],
+    runs: Sequence[TrackedRun],
+) -> list[Model]:
+    """Versions that were erased earlier are left out."""
+    models: dict[str, Model] = {}
+    for name, manifest in manifests.items():
+        if f"{MODEL}/{TRAINED_ON}" in manifest.files:
+            export = Artifact(Path(name), manifest.files)
+            model = models.setdefault(export.digest(MODEL), Model({export.digest(MODEL)}))
+            model.digests |= {export.path.name, export.digest(), *_digests_as_base(export)}
+            model.sources |= set(input_digests(manifest))
+            model.recipes |= {each.recipe for each in requests if each.artifact == name}
+            model.artifacts.append(name)
+    for each in versions:
+        if ERASED not in each.version.tags:
+            digest = str(each.version.digest)
+            model = models.setdefault(digest, Model({digest}))
+            model.digests.add(each.version.key)
+            model.sources |= set(_DIGEST.findall(each.version.description))
+            model.recipes.add(each.name)
+            model.versions.append(each)
+    for model in models.values():
+        registering = {each.version.run_id for each in model.versions}
+        model.runs = [run for run in runs if run.id in registering or made_model(run, model)]
+    return list(models.values())
+
+
+def made_model(run: TrackedRun, model: Model) -> bool:
+    return any(run.tags.get(tag) in model.digests for tag in (TRAINING, "digest.finetune"))
+
+
+def input_digests(manifest: Manifest) -> list[str]:
+    """The digests among a key's inputs. A warm start's has the version's number before it."""
+    return [str(value).rpartition(" ")[2] for value in manifest.key.get("inputs", {}).values()]
+
+
+def _digests_as_base(export: Artifact) -> Iterator[str]:
+    """The `PinnedBase.digest` that it has as a base or a teacher."""
+    files = {name.removeprefix(f"{MODEL}/"): digest for name, digest in export.under(MODEL).items()}
+    for with_code in (False, True):
+        names = [*local_files(list(files), with_code=with_code), TRAINED_ON]
+        yield digest_json({name: files[name] for name in names})

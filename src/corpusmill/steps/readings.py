@@ -1,0 +1,129 @@
+"""What each recipe has read, as hashes without text. `forget` compares them with the source.
+
+The hashes come from the ingested shards. Before gc or `forget` deletes those, it records them.
+"""
+
+import io
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from corpusmill.config.sections import SPLITS
+from corpusmill.data.hashing import row_hashes
+from corpusmill.data.shards import read_shard, roles_only
+from corpusmill.objectives.causal_lm.objective import CausalLM
+from corpusmill.steps.gc_history import Request
+from corpusmill.store import Artifact, Store
+from corpusmill.store.artifact import MANIFEST, DamagedArtifactError
+from corpusmill.store.backend import manifest_or_none
+from corpusmill.utils.digests import digest_json
+
+_FOLDER = "readings"
+_HASHES = "row-hashes"
+# A row whose label or annotation was corrected still has its text, so it is the same row.
+_ANNOTATIONS = ("label", "tags", "spans", "answers", "features", "sentence_id")
+
+
+class Reading(NamedTuple):
+    """One corpus, as one ingest step has read it."""
+
+    recipe: str
+    corpus: str
+    digest: str
+    """That of the ingest artifact, which an MLflow run has as its tag `digest.ingest CORPUS`."""
+    artifact: str
+    settings: dict[str, Any]
+    """Those of the artifact's key: the roles and the read options."""
+    shards: dict[str, str]
+    """The digest of each Parquet file, by its name in the artifact."""
+
+    @property
+    def record(self) -> str:
+        return f"{_FOLDER}/{digest_json([self.recipe, self.corpus, self.artifact])[:32]}.json"
+
+    def hashes_record(self, shard: str) -> str:
+        return f"{_HASHES}/{digest_json([self.recipe, self.shards[shard]])[:32]}.npy"
+
+
+def hash_rows(rows: pa.Table) -> np.ndarray:
+    """Two hashes for each row: of all its texts, and of its input as `trained_on` has it."""
+    texts = [name for name in roles_only(rows).column_names if name not in _ANNOTATIONS]
+    whole = row_hashes(rows, texts)
+    inputs = [name for name in texts if name != "target"]
+    if "messages" in texts:
+        return np.stack([whole, row_hashes(CausalLM.input_key(rows), ["source"])], axis=1)
+    return np.stack([whole, whole if inputs in (texts, []) else row_hashes(rows, inputs)], axis=1)
+
+
+def stored_file(store: Store, artifact: str, name: str) -> Path:
+    """One file of an artifact. This neither marks it as used nor waits for gc."""
+    if store.backend.cache:
+        return store.backend.open(artifact).fetch(name)
+    return store.root / "artifacts" / artifact / name
+
+
+class Readings:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._hashed: dict[str, np.ndarray] = {}
+
+    def stored(self, requests: Iterable[Request]) -> Iterator[Reading]:
+        """The readings of those ingest requests whose artifact is still there."""
+        for request in requests:
+            if not request.artifact.startswith("ingest/"):
+                continue
+            content = self._store.backend.read(f"artifacts/{request.artifact}/{MANIFEST}")
+            if manifest := manifest_or_none(content, request.artifact):
+                files = Artifact(Path(request.artifact), manifest.files)
+                yield Reading(
+                    recipe=request.recipe,
+                    corpus=request.step.removeprefix("ingest "),
+                    digest=files.digest(),
+                    artifact=request.artifact,
+                    settings=dict(manifest.key["settings"]),
+                    shards=files.under(*SPLITS),
+                )
+
+    def recorded(self) -> list[Reading]:
+        found = map(self._store.backend.read_fields, self._store.backend.records(_FOLDER))
+        return [Reading(*(fields[name] for name in Reading._fields)) for fields in found if fields]
+
+    def of_file(self, artifact: str, name: str, digest: str) -> np.ndarray | None:
+        """The `hash_rows` of a stored shard; None if it is gone or damaged."""
+        if digest not in self._hashed:
+            with suppress(OSError, DamagedArtifactError, pa.ArrowInvalid):
+                rows = read_shard(stored_file(self._store, artifact, name))
+                self._hashed[digest] = hash_rows(rows)
+        return self._hashed.get(digest)
+
+    def of_shard(self, reading: Reading, shard: str) -> np.ndarray | None:
+        """The `hash_rows` of a reading's shard, from the shard itself or else from its record."""
+        found = self.of_file(reading.artifact, shard, reading.shards[shard])
+        if found is None and (content := self._store.backend.read(reading.hashes_record(shard))):
+            return np.asarray(np.load(io.BytesIO(content)))
+        return found
+
+    def record(self, readings: Iterable[Reading]) -> None:
+        """Keep the hashes of readings whose shards are about to be deleted."""
+        backend = self._store.backend
+        written = set(backend.records(_HASHES))
+        for reading in readings:
+            for shard in reading.shards:
+                if (record := reading.hashes_record(shard)) not in written:
+                    self.write_hashes(record, self.of_shard(reading, shard))
+                    written.add(record)
+                    self._hashed.pop(reading.shards[shard], None)
+            self.write_reading(reading)
+
+    def write_reading(self, reading: Reading) -> None:
+        self._store.backend.write_fields(reading.record, **reading._asdict())
+
+    def write_hashes(self, record: str, hashes: np.ndarray | None) -> None:
+        if hashes is not None:
+            content = io.BytesIO()
+            np.save(content, hashes)
+            self._store.backend.write(record, content.getvalue())
