@@ -110,11 +110,14 @@ def predict(
         str | None, typer.Option(metavar="NAME", help="Use this corpus's prefix and languages.")
     ] = None,
     as_json: AsJson = False,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="As --json, with every class's probability.")
+    ] = False,
 ) -> None:
     """Answer raw text with a model."""
     from corpusmill.cli.predicting import predict_lines
 
-    predict_lines(model, file, corpus, as_json)
+    predict_lines(model, file, corpus, as_json, probabilities)
 
 
 @app.command()

@@ -34,7 +34,7 @@ from corpusmill.utils.plugins import plugin_source_digest
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 6
+_VERSION = 7
 METRIC_LIBRARIES = ("rouge-score", "sacrebleu", "scikit-learn", "scipy", "seqeval")
 _LIBRARIES = (*METRIC_LIBRARIES, "tokenizers", "torch", "transformers")
 

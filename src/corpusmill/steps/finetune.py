@@ -18,7 +18,9 @@ from corpusmill.objectives.common.labels import SeenLabel
 from corpusmill.recipe import Recipe
 from corpusmill.recipe.job import Job
 from corpusmill.recipe.pinned_base import PinnedBase
+from corpusmill.steps import calibration
 from corpusmill.steps.base import Inputs, Step
+from corpusmill.steps.class_weights import with_class_weights
 from corpusmill.steps.tokenizer import MODEL_TOKENIZER
 from corpusmill.store import Artifact, Key, link_or_copy
 from corpusmill.training import checkpoints
@@ -120,7 +122,8 @@ class FinetuneStep(Step):
         first_release = replace(key, version=1)
         settings = {**key.settings, **_export_config_digests(teacher=self.job.teacher)}
         checkpoint_keys = self._training_key(key), first_release
-        return replace(key, settings=settings, checkpoint_keys=checkpoint_keys)
+        key = replace(key, settings=settings, checkpoint_keys=checkpoint_keys)
+        return calibration.with_calibration(key, self.job, inputs["transform"])
 
     def _full_key(self, inputs: Inputs) -> Key:
         recipe, model = self.recipe, self.recipe.model
@@ -180,6 +183,7 @@ class FinetuneStep(Step):
         store, evaluate = self.job.store, self.recipe.evaluate
         if self.job.base and self.recipe.objective.architecture != "encoder":
             check_settings(self.job.base.folder(), evaluate.beams)
+        calibration.check_enough_inputs(self.job, inputs["transform"])
         training, earlier = self.key(inputs).checkpoint_keys
         trained = self.cached(training, lambda into: self._train(into, inputs))
         # Checkpoints are deleted only after the commit, so a crash before it can still resume.
@@ -193,6 +197,10 @@ class FinetuneStep(Step):
         seen = [input_hashes(shard.path)[0] for shard in shards]
         seen += [read_trained_on(m.folder()) for m in (self.job.base, self.job.teacher) if m]
         write_trained_on(folder / MODEL, np.concatenate([np.empty(0, np.uint64), *seen]))
+        calibration.calibrate(folder / MODEL, self.job, inputs["transform"])
+
+    def check(self, output: Artifact) -> None:
+        calibration.report_calibration(output)
 
     def _train(self, folder: Path, inputs: Inputs) -> None:
         job, store = self.job, self.job.store
@@ -204,7 +212,7 @@ class FinetuneStep(Step):
         del task_config["answering"]
         spec = PortableSpec(
             recipe=self.recipe,
-            task_config=task_config,
+            task_config=with_class_weights(task_config, self.recipe, inputs["transform"]),
             artifacts={step: artifact.name for step, artifact in artifacts.items()},
             tokenizer_subfolder=MODEL_TOKENIZER,
             pinned_base=job.base,

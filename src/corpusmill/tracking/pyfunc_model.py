@@ -24,7 +24,7 @@ class RawTextModel(PythonModel):
             answers = self._model.predict(_inputs(model_input), corpus)
         except InputError as error:  # The server then returns the message without a traceback.
             raise MlflowException.invalid_parameter_value(str(error)) from None
-        return [answer["prediction"] for answer in answers]
+        return [None if answer.get("abstain") else answer["prediction"] for answer in answers]
 
 
 def _inputs(data: Any) -> Any:
