@@ -8,13 +8,15 @@ from typing import Any
 import pyarrow as pa
 
 from corpusmill.config.class_names import fold
+from corpusmill.corpora.bookmarks import DecisionsChangedError
 from corpusmill.corpora.converting.conversations import WEIGHTED_MESSAGES, as_weighted_messages
 from corpusmill.corpora.converting.dates import DATE_LIBRARIES
 from corpusmill.corpora.reading import read
 from corpusmill.corpora.sources import DataSource
-from corpusmill.data.shards import cut, digest_rows, read_shard, roles_only, write_shard
+from corpusmill.data.shards import digest_rows, read_shard, roles_only, write_shard
 from corpusmill.executors.parallel import map_shards, run_locally_or_on_ray
 from corpusmill.recipe.job import Job
+from corpusmill.steps.appending import Earlier, GrowingFile, ShardCutter
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
 from corpusmill.utils import progress
@@ -134,19 +136,32 @@ class IngestStep(Step):
 
     def _ingest_file(self, source: DataSource, digests: list[tuple[str, str]]) -> Artifact:
         shards: list[str] = []
+        growing: GrowingFile | None = None
 
         def build(folder: Path) -> None:
+            nonlocal growing
             with source.unchanged(digests) as pinned:
-                shards.extend(self._write_shards(pinned, folder))
+                growing = GrowingFile(self.job.store, key, pinned)
+                earlier = None if self.forced else growing.earlier()
+                try:
+                    shards.extend(self._write_shards(pinned, folder, growing, earlier))
+                except DecisionsChangedError:
+                    shards.extend(self._write_shards(pinned, folder, growing, None))
             self._option_files.check()
 
         settings = {**self._read_settings([source]), "file": source.fingerprint()}
         libraries = self._libraries([source])
         key = Key("ingest-file", _VERSION, settings, files=digests, libraries=libraries)
-        return self.cached_shard(key, build, shards)
+        artifact = self.cached_shard(key, build, shards)
+        if growing:
+            growing.remember(artifact)
+        return artifact
 
-    def _write_shards(self, source: DataSource, folder: Path) -> list[str]:
+    def _write_shards(
+        self, source: DataSource, folder: Path, growing: GrowingFile, earlier: Earlier | None
+    ) -> list[str]:
         """Read one source into shards, and return the names of their sub-artifacts."""
+        cutter = ShardCutter(earlier.point if earlier else None)
         skipped: Counter[str] = Counter()
         changed: Counter[str] = Counter()
         tables = read(
@@ -158,17 +173,22 @@ class IngestStep(Step):
             by_time=self._date_column(source),
             labels=self.recipe.labels,
             changed=changed,
+            bookmarks=cutter.bookmarks,
         )
-        total, columns, names = 0, [], []
-        for number, (shard, rows) in enumerate(map_shards(self._store_shard, cut(tables))):
-            link_or_copy(shard.fetch("rows.parquet"), folder / "rows" / f"{number:06}.parquet")
+        columns = []
+        names = list(earlier.point.shards) if earlier else []
+        for shard, rows in map_shards(self._store_shard, cutter.shards(tables)):
+            link_or_copy(shard.fetch("rows.parquet"), folder / _shard_file(len(names)))
             names.append(shard.name)
             columns = list(map(_described, roles_only(rows).schema))
-            total += len(rows)
             self._rows_read += len(rows)
             self._show(self._rows_read, "rows")
+        if earlier:
+            for name in map(_shard_file, range(len(earlier.point.shards))):
+                link_or_copy(earlier.artifact.fetch(name), folder / name)
+        growing.save(cutter.resume_point(names), folder)
         account = {
-            "rows": total,
+            "rows": cutter.rows,
             "columns": sorted(columns),
             "skipped": dict(sorted(skipped.items())),
         }
@@ -184,6 +204,10 @@ class IngestStep(Step):
         return self.cached_shard(
             key, lambda folder: run_locally_or_on_ray(_write_rows, folder, rows)
         ), rows
+
+
+def _shard_file(number: int) -> str:
+    return f"rows/{number:06}.parquet"
 
 
 def _described(column: pa.Field) -> str:

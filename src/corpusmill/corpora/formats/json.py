@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
+from corpusmill.corpora.bookmarks import Resumable
 from corpusmill.corpora.formats.json_tables import rows_of
 from corpusmill.corpora.formats.late_keys import with_late_keys
-from corpusmill.corpora.opening.lines import whole_text
+from corpusmill.corpora.opening.lines import numbered_lines, whole_text
 from corpusmill.corpora.reader import BLANK, RECORDS_IN_A_BATCH, Batch, RecordReader
 from corpusmill.utils.errors import InputError
 
@@ -22,19 +24,29 @@ def _record(value: Any) -> dict[str, Any]:
     return {"text": value}
 
 
-class JsonLinesReader(RecordReader):
+class JsonLinesReader(RecordReader, Resumable):
     version = 2
+    _start = 1
+    """The line that the next call of `records` starts at."""
 
     def batches(self) -> Iterator[Batch]:
-        batches = super().batches()
+        batches = self.batches_after([1])
         if first := next(batches, None):
             is_whole_file = len(first.lines) < RECORDS_IN_A_BATCH
-            yield first if is_whole_file else with_late_keys(first, self)
+            first = first if is_whole_file else with_late_keys(first, self)
+            self.decisions = [self.unit, first.names]
+            yield first
             yield from batches
+
+    def batches_after(self, end: list[int]) -> Iterator[Batch]:
+        [self._start] = end
+        for batch in super().batches():
+            # The records of one JSON document have no lines of their own.
+            yield replace(batch, end=[batch.lines[-1] + 1]) if self.unit == "line" else batch
 
     def records(self) -> Records:
         decode = json.JSONDecoder().raw_decode
-        for number, line in self.lines():
+        for number, line in numbered_lines(self.file, self.options.encoding, start=self._start):
             # Most lines are one mapping and nothing else, which this parses faster than `loads`.
             try:
                 value, end = decode(line)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from corpusmill.corpora.bookmarks import Resumable
 from corpusmill.corpora.converting.values import is_blank
 from corpusmill.corpora.opening.files import DataFile
 from corpusmill.corpora.opening.lines import (
@@ -39,17 +40,20 @@ class _PlainTextReader(Reader):
         return {"label": self.file.folder}
 
 
-class LineReader(_PlainTextReader):
+class LineReader(_PlainTextReader, Resumable):
     def batches(self) -> Iterator[Batch]:
-        start = 1
-        for lines in line_arrays(self.file, self.options.encoding):
+        return self.batches_after([1])
+
+    def batches_after(self, end: list[int]) -> Iterator[Batch]:
+        [start] = end
+        for lines in line_arrays(self.file, self.options.encoding, start):
             if start == 1 and self.options.format is None and "target" in self._names:
                 self._refuse_table(lines)
             # With a label, a blank line would count as a row that has lost its text.
             label = {
                 role: pc.if_else(is_blank(lines), "", name) for role, name in self._class.items()
             }
-            yield _batch(start, dict.fromkeys(self._names, lines) | label)
+            yield _batch(start, dict.fromkeys(self._names, lines) | label, [start + len(lines)])
             start += len(lines)
 
     def _refuse_table(self, lines: pa.Array) -> None:
@@ -88,7 +92,7 @@ class DocumentReader(_PlainTextReader, RecordReader):
         yield 1, dict.fromkeys(self._names, text.removesuffix("\n")) | self._class
 
 
-class AlignedReader(Reader):
+class AlignedReader(Resumable):
     """Line n of every file belongs to row n."""
 
     def __init__(self, files: list[tuple[str, DataFile]], request: Request) -> None:
@@ -98,11 +102,25 @@ class AlignedReader(Reader):
     def fault(self, number: int | None, problem: str, role: str | None = None) -> InputError:
         return InputError.at(dict(self._files).get(role or "", self.file), number, problem)
 
+    @property
+    def files(self) -> list[DataFile]:
+        return [file for _, file in self._files]
+
     def batches(self) -> Iterator[Batch]:
         self._check_roles()
-        streams = [line_arrays(file, self.options.encoding) for _, file in self._files]
-        pending = [pa.array([], pa.string()) for _ in streams]
-        start = 1
+        return self.batches_after([1] * (1 + len(self._files)))
+
+    def batches_after(self, end: list[int]) -> Iterator[Batch]:
+        """An `end` is the next line, and for each file the first line of the block that has it."""
+        start, *blocks = end
+        streams = [
+            line_arrays(file, self.options.encoding, block)
+            for file, block in zip(self.files, blocks, strict=True)
+        ]
+        pending = [
+            next(stream, pa.array([], pa.string()))[start - block :]
+            for stream, block in zip(streams, blocks, strict=True)
+        ]
         while True:
             pending = [
                 lines if len(lines) else next(stream, lines)
@@ -111,8 +129,13 @@ class AlignedReader(Reader):
             size = min(map(len, pending))
             if not size:
                 break
-            yield _batch(start, self._by_role([lines[:size] for lines in pending]))
+            columns = self._by_role([lines[:size] for lines in pending])
             pending = [lines[size:] for lines in pending]
+            blocks = [
+                block if len(lines) else start + size
+                for lines, block in zip(pending, blocks, strict=True)
+            ]
+            yield _batch(start, columns, [start + size, *blocks])
             start += size
         if any(map(len, pending)):
             rest = zip(self._files, pending, streams, strict=True)
@@ -147,6 +170,6 @@ class AlignedReader(Reader):
         return columns
 
 
-def _batch(start: int, columns: Mapping[str, pa.Array]) -> Batch:
+def _batch(start: int, columns: Mapping[str, pa.Array], end: list[int]) -> Batch:
     arrays = list(columns.values())
-    return Batch(np.arange(start, start + len(arrays[0])), list(columns), arrays.__getitem__)
+    return Batch(np.arange(start, start + len(arrays[0])), list(columns), arrays.__getitem__, end)

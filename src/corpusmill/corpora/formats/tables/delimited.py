@@ -4,8 +4,10 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
 
+from corpusmill.corpora.bookmarks import Resumable
 from corpusmill.corpora.formats.tables.grid import (
     SAMPLE_ROWS,
     Row,
@@ -17,13 +19,13 @@ from corpusmill.corpora.formats.tables.grid import (
 from corpusmill.corpora.formats.tables.grid_rows import grid_batches
 from corpusmill.corpora.formats.tables.quoting import tsv_quoting
 from corpusmill.corpora.opening.lines import MAX_ROW_CHARACTERS, numbered_lines
-from corpusmill.corpora.reader import Batch, Reader
+from corpusmill.corpora.reader import Batch
 from corpusmill.utils.errors import InputError
 
 Lines = Iterable[tuple[int, str]]
 
 
-class CsvReader(Reader):
+class CsvReader(Resumable):
     version = 3
     delimiters = ",;\t|"
     """The delimiters that are detected. The first is the default."""
@@ -51,13 +53,21 @@ class CsvReader(Reader):
         )
         keep_crlf = quoting != "none" and self.request.keeps_crlf
 
-        def rows() -> Iterator[Row]:
-            return self._rows(self._lines(keep_crlf), delimiter, quoting)
+        def rows(start: int = 1) -> Iterator[Row]:
+            return self._rows(self._lines(keep_crlf, start), delimiter, quoting)
 
-        yield from grid_batches(rows, find_layout(sample, self), self, hint)
+        layout = find_layout(sample, self)
+        self.decisions = [delimiter, self._spaced, quoting, layout]
+        self._grid_batches = partial(grid_batches, rows, layout, self, hint)
+        yield from self._grid_batches()
 
-    def _lines(self, keep_crlf: bool = False) -> Iterator[tuple[int, str]]:
-        lines = numbered_lines(self.file, self.options.encoding, keep_crlf=keep_crlf)
+    def batches_after(self, end: list[int]) -> Iterator[Batch]:
+        return self._grid_batches(end)
+
+    def _lines(self, keep_crlf: bool = False, start: int = 1) -> Iterator[tuple[int, str]]:
+        lines = numbered_lines(self.file, self.options.encoding, keep_crlf=keep_crlf, start=start)
+        if start > 1:
+            return lines
         # Excel's "sep=;" line is not a row.
         first = [line for line in islice(lines, 1) if not re.fullmatch("sep=.\r?", line[1])]
         return chain(first, lines)
