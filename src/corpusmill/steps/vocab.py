@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import product
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ from corpusmill.data.prepared import PreparedData, Shard
 from corpusmill.data.shards import read_shard
 from corpusmill.executors.parallel import map_shards, run_locally_or_on_ray
 from corpusmill.steps.base import Inputs, Step
+from corpusmill.steps.word_sums import WordSum, WordSums
 from corpusmill.store import Artifact, Key, write_json
 from corpusmill.utils import progress
 from corpusmill.utils.digests import digest_file
@@ -20,7 +21,6 @@ from corpusmill.utils.errors import InputError, suggest
 from corpusmill.vocab import Vocab
 from corpusmill.vocab.counting import COUNTS, count_tokens, select_words, without, write_counts
 from corpusmill.vocab.stored import LAYOUT
-from corpusmill.vocab.summing import sum_counts
 from corpusmill.vocab.words import ROLES_WITH_WORDS, SIDES, Words, plain_text
 
 COUNTS_FILE = "counts.parquet"
@@ -40,7 +40,7 @@ class VocabStep(Step):
         settings = self.recipe.vocab
         return Key(
             self.kind,
-            version=3,
+            version=4,
             settings={
                 "vocab": settings.model_dump(mode="json", exclude={"file"}),
                 "corpora": data.corpora,
@@ -55,11 +55,16 @@ class VocabStep(Step):
 
     def build(self, folder: Path, inputs: Inputs) -> None:
         data = PreparedData(inputs["transform"])
-        scratch = folder.parent
         counted = self._count_shards(data)
+        sums = WordSums(self)
+        with_words: dict[tuple[str, str], WordSum] = {}
         with pq.ParquetWriter(folder / COUNTS_FILE, _BY_CORPUS, use_dictionary=_LABELS) as file:
-            for counts in self._sum(counted, data, scratch):
-                file.write_table(counts)
+            for corpus, side in product(counted, SIDES):
+                summed = sums.of_shards([side, corpus], counted[corpus], f"{side}.parquet")
+                for counts in _Total(summed, data.specials()):
+                    with_words[corpus, side] = summed
+                    labels = [pa.repeat(label, len(counts)) for label in (corpus, side)]
+                    file.write_table(pa.table([*labels, *counts.columns], schema=_BY_CORPUS))
         spaces = [shard.read_json(SPACES_FILE) for shards in counted.values() for shard in shards]
         write_json(
             folder / SPACES_FILE,
@@ -68,9 +73,10 @@ class VocabStep(Step):
 
         specials, report = {}, {}
         for name in (*SIDES, "shared"):
-            total = _Total(folder / COUNTS_FILE, [name] if name in SIDES else SIDES, scratch)
-            if name in SIDES and not total.row_groups:
+            own = [each for (_, side), each in with_words.items() if name in (side, "shared")]
+            if name in SIDES and not own:
                 continue
+            total = _Total(sums.of_sums([name], own), data.specials())
             declared = data.specials(name if name in SIDES else None)
             specials[name] = tuple(dict.fromkeys([*self.recipe.vocab.specials, *declared]))
             kept = write_counts(self._words(total, declared), folder / f"{name}.vocab")
@@ -101,17 +107,6 @@ class VocabStep(Step):
                 update(number + 1, "")
         return counted
 
-    def _sum(
-        self, counted: dict[str, list[Artifact]], data: PreparedData, scratch: Path
-    ) -> Iterator[pa.Table]:
-        for corpus, shards in counted.items():
-            for side in SIDES:
-                tables = (read_shard(shard.fetch(f"{side}.parquet")) for shard in shards)
-                for summed in sum_counts(tables, scratch):
-                    if counts := without(summed, data.specials()):
-                        labels = [pa.repeat(label, len(counts)) for label in (corpus, side)]
-                        yield pa.table([*labels, *counts.columns], schema=_BY_CORPUS)
-
     def _counts_of(self, shard: Shard) -> Artifact:
         chosen = self.recipe.vocab.columns
         return self.cached_shard(
@@ -141,22 +136,15 @@ def _count_shard(folder: Path, shard: Path, corpus: str, chosen: Sequence[str]) 
 
 
 class _Total:
-    """Word counts summed over all corpora. Iterating over it fills in `words` and `distinct`."""
+    """A sum without the special tokens. Iterating over it fills in `words` and `distinct`."""
 
-    def __init__(self, counts: Path, sides: Sequence[str], scratch: Path) -> None:
-        self._file, self._scratch = pq.ParquetFile(counts), scratch
+    def __init__(self, summed: WordSum, specials: list[str]) -> None:
+        self._summed, self._specials = summed, specials
         self.words = self.distinct = 0
-        self.row_groups: dict[tuple[str, str], list[int]] = {}
-        for group in range(self._file.num_row_groups):
-            [first] = self._file.read_row_group(group, _LABELS).slice(0, 1).to_pylist()
-            if first["side"] in sides:
-                self.row_groups.setdefault((first["corpus"], first["side"]), []).append(group)
 
     def __iter__(self) -> Iterator[pa.Table]:
-        groups = chain.from_iterable(self.row_groups.values())
-        tables = (self._file.read_row_group(n, COUNTS.names, use_threads=False) for n in groups)
-        summed = tables if len(self.row_groups) == 1 else sum_counts(tables, self._scratch)
-        for counts in summed:
-            self.words += pc.sum(counts["count"]).as_py()
-            self.distinct += len(counts)
-            yield counts
+        for table in self._summed.tables():
+            if counts := without(table, self._specials):
+                self.words += pc.sum(counts["count"]).as_py()
+                self.distinct += len(counts)
+                yield counts

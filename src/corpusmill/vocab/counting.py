@@ -61,13 +61,14 @@ def select_words(tables: Iterable[pa.Table], settings: VocabSettings) -> Iterato
 def write_counts(tables: Iterable[pa.Table], path: Path) -> int:
     """Write `token<TAB>count` lines, and return how many."""
     written = 0
-    with path.open("w", encoding="utf-8", newline="\n") as file:
+    with path.open("wb") as file:
         for batch in (batch for table in tables for batch in table.to_batches(100_000)):
             counts = batch["count"].cast("string")
-            lines = pc.binary_join_element_wise(batch["token"], counts, "\t").to_pylist()
+            lines = pc.binary_join_element_wise(batch["token"], "\t", counts, "\n", "")
             # A first word that starts with U+FEFF would be taken for a byte order mark on reading.
-            if not written and lines and lines[0].startswith("\ufeff"):
-                file.write("\ufeff")
-            file.writelines(line + "\n" for line in lines)
+            if not written and len(lines) and lines[0].as_py().startswith("\ufeff"):
+                file.write("\ufeff".encode())
+            all_lines = pa.ListArray.from_arrays([0, len(lines)], lines)
+            file.write(pc.binary_join(all_lines, "")[0].as_buffer())
             written += len(lines)
     return written

@@ -1,7 +1,7 @@
 """Adding up word counts in bounded memory, however many distinct words there are."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
 
@@ -17,6 +17,7 @@ WORDS_IN_MEMORY = 500_000
 _GROUPS_IN_A_RUN = 64
 # Words with at least this count are sorted in memory. By Zipf's law, about 1 in 64 words are.
 _FREQUENT = 64
+_CHUNK_WORDS = 200_000
 
 
 def sum_counts(tables: Iterable[pa.Table], scratch: Path) -> Iterator[pa.Table]:
@@ -33,6 +34,56 @@ def sum_counts(tables: Iterable[pa.Table], scratch: Path) -> Iterator[pa.Table]:
                 yield pa.concat_tables(chunks).sort_by(MOST_FREQUENT_FIRST)
             else:
                 yield from chunks
+
+
+def small_sum(tables: Iterable[pa.Table]) -> pa.Table | None:
+    """The summed counts in one table, in no order; None if they do not fit in memory."""
+    pending = [COUNTS.empty_table()]
+    for table in tables:
+        pending.append(table)
+        if sum(map(len, pending)) > 2 * WORDS_IN_MEMORY:
+            pending = [merge_counts(pending)]
+            if len(pending[0]) > WORDS_IN_MEMORY:
+                return None
+    return merge_counts(pending)
+
+
+def corrected(summed: Callable[[], Iterable[pa.Table]], change: pa.Table) -> Iterator[pa.Table]:
+    """Add `change`, whose counts may be negative, to a result of `sum_counts`, and keep its order.
+
+    Only the words in `change` move, so this is far quicker than summing again.
+    """
+    change = change.filter(pc.not_equal(change["count"], 0))
+    changed_words = change["token"].combine_chunks()
+    counts, stays = change["count"].to_numpy().copy(), []
+    for table in summed():
+        positions = pc.index_in(table["token"], changed_words)
+        before = table["count"].filter(positions.is_valid())
+        counts[positions.drop_null().to_numpy()] += before.to_numpy()
+        stays.append(positions.is_null())
+    moved = pa.table([changed_words, counts], schema=COUNTS).filter(counts > 0)
+    for table, mask in zip(summed(), stays, strict=True):
+        token, count = table["token"][-1], table["count"][-1]
+        is_tied_before = pc.and_(
+            pc.equal(moved["count"], count), pc.less_equal(moved["token"], token)
+        )
+        is_due = pc.or_(pc.greater(moved["count"], count), is_tied_before)
+        merged = pa.concat_tables([table.filter(mask), moved.filter(is_due)])
+        yield merged.combine_chunks().sort_by(MOST_FREQUENT_FIRST)
+        moved = moved.filter(pc.invert(is_due))
+    yield moved.sort_by(MOST_FREQUENT_FIRST)
+
+
+def in_even_chunks(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """The same rows in chunks of one size, so that equal sums are written as equal bytes."""
+    pending = COUNTS.empty_table()
+    for table in tables:
+        pending = pa.concat_tables([pending, table])
+        while len(pending) >= _CHUNK_WORDS:
+            yield pending.slice(0, _CHUNK_WORDS).combine_chunks()
+            pending = pending.slice(_CHUNK_WORDS)
+    if len(pending):
+        yield pending.combine_chunks()
 
 
 def _alphabetical(tables: Iterable[pa.Table], folder: Path) -> Iterator[pa.Table]:
