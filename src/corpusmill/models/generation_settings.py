@@ -88,11 +88,23 @@ def link_with_clean_settings(base: Path, view: Path, *, trained: bool) -> Path:
 def record_settings(export: Path, beams: int | None, max_new_tokens: int | None) -> None:
     """Write the recipe's settings into an export, so that plain `generate` searches as we do."""
     given = {"num_beams": beams, "max_new_tokens": max_new_tokens}
-    if changes := {name: value for name, value in given.items() if value}:
+    replace_settings(export, {name: value for name, value in given.items() if value})
+
+
+def search_settings(export: Path) -> dict[str, int]:
+    """The present values of the settings that `record_settings` may replace."""
+    path = export / _GENERATION_CONFIG
+    stated = _read(path) if path.is_file() else {}
+    return {name: stated[name] for name in ("num_beams", "max_new_tokens") if stated.get(name)}
+
+
+def replace_settings(export: Path, changes: Mapping[str, int]) -> None:
+    if changes:
         path = export / _GENERATION_CONFIG
-        settings = _read(path)
+        settings = {**_read(path), **changes}
         path.unlink()  # It is a link to the cached weights' own file.
-        write_json(path, settings | changes)
+        # In transformers' own layout, so that undoing a change gives the same bytes again.
+        path.write_text(json.dumps(settings, indent=2, sort_keys=True) + "\n", encoding="utf-8")
 
 
 def _settings_file(model: Path) -> Path:

@@ -10,6 +10,9 @@ MODEL = "model"
 """The sub-folder of an artifact that holds an export."""
 EXPORT_CONFIG = f"{EXPORT_SUBFOLDER}/card.json"
 TRAINED_ON = f"{EXPORT_SUBFOLDER}/trained_on.npy"
+TRAINED_ROWS = f"{EXPORT_SUBFOLDER}/trained_rows.npy"
+"""Hashes of the training rows with their answers, by which a warm start finds the new ones."""
+LINEAGE = f"{EXPORT_SUBFOLDER}/lineage.json"
 
 
 def is_export(model: Path) -> bool:
@@ -17,9 +20,17 @@ def is_export(model: Path) -> bool:
 
 
 def write_trained_on(model: Path, input_hashes: np.ndarray) -> None:
-    input_hashes.sort()  # Sorted in place, because np.unique needs several times the memory.
-    first = np.append(True, input_hashes[1:] != input_hashes[:-1])[: len(input_hashes)]
-    np.save(model / TRAINED_ON, input_hashes[first])
+    _save_distinct(model / TRAINED_ON, input_hashes)
+
+
+def write_trained_rows(model: Path, row_hashes: np.ndarray) -> None:
+    _save_distinct(model / TRAINED_ROWS, row_hashes)
+
+
+def _save_distinct(path: Path, hashes: np.ndarray) -> None:
+    hashes.sort()  # Sorted in place, because np.unique needs several times the memory.
+    first = np.append(True, hashes[1:] != hashes[:-1])[: len(hashes)]
+    np.save(path, hashes[first])
 
 
 def read_trained_on(model: Path) -> np.ndarray:

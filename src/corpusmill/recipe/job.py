@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from corpusmill.corpora.sources import DataSource
 from corpusmill.recipe import Recipe
+from corpusmill.recipe.champion import Champion
 from corpusmill.recipe.pinned_base import PinnedBase
 from corpusmill.store import Store
 
@@ -19,6 +20,8 @@ class Job(BaseModel, frozen=True):
     """The files of each split of each corpus."""
     base: PinnedBase | None = None
     teacher: PinnedBase | None = None
+    champion: Champion | None = None
+    """The version that had the alias `train.warm_start` when the run began."""
     force: tuple[str, ...] = ()
     """The steps to compute even if the store has them."""
     store_folder: Path | None = None

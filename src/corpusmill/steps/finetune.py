@@ -1,38 +1,42 @@
 """The finetune step: train a model on the prepared rows, and export it."""
 
-from collections.abc import Collection
+import logging
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from corpusmill.config.settings import Settings
 from corpusmill.corpora.tagging.span_rows import FROM_SPANS
 from corpusmill.data.prepared import PreparedData
-from corpusmill.data.shards import input_hashes
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.models.generation_settings import check_settings, record_settings
-from corpusmill.models.layout import MODEL, read_trained_on, write_trained_on
+from corpusmill.models.layout import MODEL
 from corpusmill.objectives.common.labels import SeenLabel
 from corpusmill.recipe import Recipe
 from corpusmill.recipe.job import Job
 from corpusmill.recipe.pinned_base import PinnedBase
-from corpusmill.steps import calibration
+from corpusmill.steps import calibration, provenance
 from corpusmill.steps.base import Inputs, Step
+from corpusmill.steps.champion_pinning import remember_champion
 from corpusmill.steps.class_weights import with_class_weights
 from corpusmill.steps.tokenizer import MODEL_TOKENIZER
+from corpusmill.steps.warm_settings import NOT_IN_THE_WEIGHTS
+from corpusmill.steps.warm_start import Start, start_by_data, start_by_settings
 from corpusmill.store import Artifact, Key, link_or_copy
+from corpusmill.store.artifact import MANIFEST
 from corpusmill.training import checkpoints
 from corpusmill.training.child import CurveListener, train_in_child
 from corpusmill.training.spec import PortableSpec
 from corpusmill.utils.plugins import plugin_source_digest
 from corpusmill.vocab.stored import VOCAB_FILES
 
-_VERSION = 2
+logger = logging.getLogger(__name__)
+
+STARTS_FROM = "the version that it starts from"
+"""The label of the champion in the keys of a warm start."""
+_VERSION, _WEIGHTS_VERSION = 3, 2
 _16_BITS = ("bfloat16", "float16")
-# These stay out of the key: like other hardware, they change the weights only by rounding.
-_ONLY_SPEED_AND_MEMORY = {"checkpoint_seconds", "gradient_checkpointing", "compile"}
 # A setting that is None stays out of the key, so adding one retrains no model. These are the
 # exceptions, because stored keys already hold them. Do not extend the list.
 _IN_KEY_EVEN_IF_NONE = {
@@ -117,6 +121,28 @@ class FinetuneStep(Step):
         self._on_curve = on_curve
 
     def key(self, inputs: Inputs) -> Key:
+        cold, champion = self._cold_key(inputs), self.job.champion
+        if champion is None or self.forced:
+            return cold
+        # If this recipe and data made the champion, its own key stands, though the alias has moved.
+        stored = champion.export().read_json(MANIFEST)["key"]
+        own = _starting_from(cold, stored["inputs"].get(STARTS_FROM))
+        if own.name == champion.stored:
+            return own
+        if start_by_settings(self.job).kind == "cold":
+            return cold
+        return _starting_from(cold, f"{champion.version} {champion.digest}")
+
+    def start(self, inputs: Inputs) -> Start:
+        task_config = infer_config(self.job, inputs["transform"])
+        return start_by_data(self.job, inputs, task_config, self._cold_key(inputs))
+
+    def run(self, inputs: Inputs) -> tuple[Artifact, bool]:
+        remember_champion(self.job)
+        return super().run(inputs)
+
+    def _cold_key(self, inputs: Inputs) -> Key:
+        """The same with and without `train.warm_start`, so that a cold start is shared."""
         key = self._full_key(inputs)
         # The first release kept checkpoints under the full key.
         first_release = replace(key, version=1)
@@ -133,7 +159,7 @@ class FinetuneStep(Step):
             "seed": recipe.seed,
             # The base's digest stands for its name and revision.
             "model": _key_settings(model, exclude={"base", "revision"}),
-            "train": recipe.train and _key_settings(recipe.train, exclude=_ONLY_SPEED_AND_MEMORY),
+            "train": recipe.train and _key_settings(recipe.train, exclude=NOT_IN_THE_WEIGHTS),
         }
         settings["evaluate"] = settings.pop("answering")
         digests = {"the tokenizer": inputs["tokenizer"].digest(MODEL_TOKENIZER)}
@@ -177,34 +203,42 @@ class FinetuneStep(Step):
             if self.recipe.train and self.recipe.data[name].splits.keys() != {"test"}
         ]
         settings |= _export_config_digests(teacher=self.job.teacher)
-        return replace(full, step="weights", settings=settings)
+        return replace(full, step="weights", version=_WEIGHTS_VERSION, settings=settings)
 
     def build(self, folder: Path, inputs: Inputs) -> None:
-        store, evaluate = self.job.store, self.recipe.evaluate
+        evaluate, data = self.recipe.evaluate, inputs["transform"]
         if self.job.base and self.recipe.objective.architecture != "encoder":
             check_settings(self.job.base.folder(), evaluate.beams)
-        calibration.check_enough_inputs(self.job, inputs["transform"])
-        training, earlier = self.key(inputs).checkpoint_keys
-        trained = self.cached(training, lambda into: self._train(into, inputs))
-        # Checkpoints are deleted only after the commit, so a crash before it can still resume.
-        for key in (training, earlier):
-            checkpoints.discard(store.checkpoints(key))
-        for name in trained.files:
-            link_or_copy(trained.folder / name, folder / name)
+        calibration.check_enough_inputs(self.job, data)
+        start = self.start(inputs)
+        if start.explanation:
+            logger.info("train.warm_start: %s.", start.explanation)
+        if start.kind == "keep":
+            provenance.keep_champion(folder, self.job)
+        else:
+            trained = self._weights(inputs, warm=start.kind == "warm")
+            for name in trained.files:
+                link_or_copy(trained.folder / name, folder / name)
+            provenance.record(folder, self.job, data, infer_config(self.job, data))
         record_settings(folder / MODEL, evaluate.beams, evaluate.max_new_tokens)
-        write_export_config(folder / MODEL, self.job, inputs["transform"])
-        shards = PreparedData(inputs["transform"]).shards("train") if self.recipe.train else []
-        seen = [input_hashes(shard.path)[0] for shard in shards]
-        seen += [read_trained_on(m.folder()) for m in (self.job.base, self.job.teacher) if m]
-        write_trained_on(folder / MODEL, np.concatenate([np.empty(0, np.uint64), *seen]))
-        calibration.calibrate(folder / MODEL, self.job, inputs["transform"])
+        write_export_config(folder / MODEL, self.job, data)
+        calibration.calibrate(folder / MODEL, self.job, data)
 
     def check(self, output: Artifact) -> None:
         calibration.report_calibration(output)
 
-    def _train(self, folder: Path, inputs: Inputs) -> None:
+    def _weights(self, inputs: Inputs, *, warm: bool) -> Artifact:
+        store = self.job.store
+        keys = (self.key(inputs) if warm else self._cold_key(inputs)).checkpoint_keys
+        trained = self.cached(keys[0], lambda into: self._train(into, inputs, keys, warm=warm))
+        # Checkpoints are deleted only after the commit, so a crash before it can still resume.
+        for key in keys:
+            checkpoints.discard(store.checkpoints(key))
+        return trained
+
+    def _train(self, folder: Path, inputs: Inputs, keys: Sequence[Key], *, warm: bool) -> None:
         job, store = self.job, self.job.store
-        training, earlier = map(store.checkpoints, self.key(inputs).checkpoint_keys)
+        training, *earlier = map(store.checkpoints, keys)
         artifacts = {name: inputs[name] for name in ("transform", "tokenizer")}
         if self._noise_needs_vocab:
             artifacts["vocab"] = inputs["vocab"]
@@ -217,16 +251,26 @@ class FinetuneStep(Step):
             tokenizer_subfolder=MODEL_TOKENIZER,
             pinned_base=job.base,
             pinned_teacher=job.teacher,
+            champion=job.champion if warm else None,
             checkpoints_in_store=training.relative_to(store.root),
             store_folder=job.store_folder,
         )
-        checkpoints.migrate(earlier, training)
+        for folder_of_earlier_key in earlier:
+            checkpoints.migrate(folder_of_earlier_key, training)
         train_in_child(spec.localize(artifacts, folder), self._on_curve)
 
     @property
     def _noise_needs_vocab(self) -> bool:
         pipes = map(self.recipe.pipe, self.recipe.data)
         return bool(self.recipe.train) and any(pipe.needs_vocab for pipe in pipes)
+
+
+def _starting_from(cold: Key, champion: str | None) -> Key:
+    if champion is None:
+        return cold
+    weights = cold.checkpoint_keys[0]
+    weights = replace(weights, inputs={**weights.inputs, STARTS_FROM: champion})
+    return replace(cold, inputs={**cold.inputs, STARTS_FROM: champion}, checkpoint_keys=[weights])
 
 
 def _generation_settings(recipe: Recipe) -> dict[str, Any]:

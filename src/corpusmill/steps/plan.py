@@ -5,7 +5,9 @@ from typing import Literal, NamedTuple
 from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Step
 from corpusmill.steps.champion_checks import check_name
+from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.order import cached_steps
+from corpusmill.steps.warm_start import start_by_settings
 from corpusmill.store import Artifact, Key
 from corpusmill.store.artifact import DamagedArtifactError, MissingArtifactError
 
@@ -25,19 +27,29 @@ def plan(job: Job) -> list[Planned]:
     for step in cached_steps(job):
         if pending := [name for name in step.needs if name not in found]:
             # Its key is not known yet: if the earlier steps give the same output, it stays cached.
-            planned.append(Planned(step.kind, step.name, "waits", f"for {', '.join(pending)}"))
+            reason = f"for {', '.join(pending)}"
+            if isinstance(step, FinetuneStep):
+                reason = _joined(reason, start_by_settings(job).explanation)
+            planned.append(Planned(step.kind, step.name, "waits", reason))
             continue
         key = step.key(found)
         try:
             found[step.name] = job.store.backend.open(key.name)
         except DamagedArtifactError as damage:
-            planned.append(Planned(step.kind, step.name, "compute", _why(step, key, damage)))
+            reason = _why(step, key, damage)
+            if isinstance(step, FinetuneStep):
+                reason = _joined(reason, step.start(found).explanation)
+            planned.append(Planned(step.kind, step.name, "compute", reason))
         else:
             planned.append(Planned(step.kind, step.name, "cached", ""))
     if job.recipe.model:
         reason = f"never cached: compares with {job.recipe.name}@{job.recipe.promote.alias}"
         planned.append(Planned("register", "register", "compute", reason))
     return planned
+
+
+def _joined(*reasons: str) -> str:
+    return "; ".join(filter(None, reasons))
 
 
 def _why(step: Step, key: Key, damage: DamagedArtifactError) -> str:

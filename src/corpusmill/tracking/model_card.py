@@ -10,11 +10,13 @@ import yaml
 from corpusmill.data.prepared import PreparedData
 from corpusmill.evaluation.scores import METRICS
 from corpusmill.models.layout import MODEL
+from corpusmill.models.lineage import Lineage
 from corpusmill.recipe import Recipe
 from corpusmill.recipe.job import Job
 from corpusmill.recipe.pinned_base import PinnedBase
 from corpusmill.store import Artifact
 from corpusmill.store.artifact import MANIFEST
+from corpusmill.transforms.shipping import EXPORT_SUBFOLDER
 from corpusmill.utils.digests import digest_json
 from corpusmill.utils.plugins import plugin_source_digest
 from corpusmill.utils.urls import redact_json
@@ -67,6 +69,7 @@ def model_card(job: Job, artifacts: Mapping[str, Artifact]) -> str:
         "task": job.recipe.task,
         "digest": artifacts["finetune"].digest(MODEL),
         **{role: _model(pinned) for role, pinned in job if isinstance(pinned, PinnedBase)},
+        **_warm_start(artifacts["finetune"]),
         "scores": scores.read_json(METRICS)["metrics"] if scores else {},
         "rows": PreparedData(data).rows if data else {},
         "code": {
@@ -87,6 +90,11 @@ def model_card(job: Job, artifacts: Mapping[str, Artifact]) -> str:
 def _model(pinned: PinnedBase) -> dict[str, str]:
     commit = {"commit": pinned.commit} if pinned.commit else {}
     return {"name": pinned.location, **commit, "digest": pinned.digest}
+
+
+def _warm_start(export: Artifact) -> dict[str, Any]:
+    lineage = Lineage.read(export.fetch(f"{MODEL}/{EXPORT_SUBFOLDER}").parent)
+    return {"warm_start": lineage.parent.model_dump()} if lineage and lineage.parent else {}
 
 
 def _files(job: Job, corpus: str, ingested: Artifact, digests: list[str]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Training batches. Each depends only on its step's number, so a run can resume at any step."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -49,9 +50,16 @@ class CorpusRows:
         self._teacher = teacher
         self._shards = shards
         self._bounds = np.cumsum([0, *map(count_rows, shards)])
+        self._chosen: np.ndarray | None = None
 
     def __len__(self) -> int:
-        return int(self._bounds[-1])
+        return int(self._bounds[-1]) if self._chosen is None else len(self._chosen)
+
+    def only(self, numbers: np.ndarray) -> "CorpusRows":
+        """A corpus of just these rows, which may repeat."""
+        subset = copy.copy(self)
+        subset._chosen = numbers
+        return subset
 
     def take(self, numbers: np.ndarray) -> pa.Table:
         return pa.concat_tables(read_shard(path).take(at) for path, at in self._locate(numbers))
@@ -62,6 +70,9 @@ class CorpusRows:
         if self._teacher is None or not len(rows):
             return rows
         if self.pipe.is_random:
+            return with_outputs(rows, self._teacher.outputs(rows))
+        if self._chosen is not None:
+            # A warm start uses few of each shard's rows, and most of them once.
             return with_outputs(rows, self._teacher.outputs(rows))
         cached = [self._teacher.outputs_for_shard(path)[at] for path, at in self._locate(numbers)]
         return with_outputs(rows, np.concatenate(cached))
@@ -86,6 +97,8 @@ class CorpusRows:
         return with_column(rows, "target", targets)
 
     def _locate(self, numbers: np.ndarray) -> list[tuple[Path, np.ndarray]]:
+        if self._chosen is not None:
+            numbers = self._chosen[numbers]
         cuts = np.searchsorted(numbers, self._bounds)
         shards = zip(self._shards, self._bounds, cuts, cuts[1:], strict=False)
         return [(path, numbers[i:j] - first) for path, first, i, j in shards if i < j]

@@ -38,7 +38,11 @@ def export(
     tokenizer = load_tokenizer(spec.tokenizer, model_max_length=max_length)
     for name, submodel in trained.parts.items():
         if hasattr(submodel, "merge_and_unload"):
-            trained.parts[name] = _save_and_merge_adapter(submodel, folder / _ADAPTER / name)
+            # A warm start's adapter fits only the version that it started from, not the base.
+            if not spec.champion:
+                _save_adapter(submodel, folder / _ADAPTER / name)
+            # peft adds the float32 update in place, so a 16-bit weight is rounded only once.
+            trained.parts[name] = cast(Any, submodel).merge_and_unload()
     model = trained.assemble()
     inherited = getattr(getattr(model, "generation_config", None), "max_new_tokens", None)
     examples = list(sample)
@@ -89,7 +93,7 @@ def _complete_generation_settings(
         settings.eos_token_id = [*ends, end] if ends else end
 
 
-def _save_and_merge_adapter(peft_model: Any, folder: Path) -> hf.Model:
+def _save_adapter(peft_model: Any, folder: Path) -> None:
     config = peft_model.peft_config["default"]
     # Local paths and the order of a set would make equal exports differ.
     config.base_model_name_or_path = None
@@ -97,8 +101,6 @@ def _save_and_merge_adapter(peft_model: Any, folder: Path) -> hf.Model:
     peft_model.config.name_or_path = peft_model.base_model.model.name_or_path = ""
     peft_model.save_pretrained(folder, save_embedding_layers=False)
     (folder / "README.md").unlink(missing_ok=True)  # peft writes an empty model card template.
-    # peft adds the float32 update in place, so a 16-bit weight is rounded only once.
-    return cast(hf.Model, peft_model.merge_and_unload())
 
 
 def examples_to_check(encoder: Encoder, corpora: Sequence[CorpusRows]) -> list[Example]:

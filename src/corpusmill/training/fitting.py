@@ -34,6 +34,7 @@ from corpusmill.training.spec import SUMMARY, Report, StoppedError, TrainingSpec
 from corpusmill.training.teacher import Teacher
 from corpusmill.training.trainable_model import TrainableModel
 from corpusmill.training.used_rows import can_skip_rows, only_used_rows
+from corpusmill.training.warm_run import WarmRun
 from corpusmill.training.weights import Weights, copy_weights, restore_weights, trainable
 from corpusmill.utils.errors import InputError, RunError
 from corpusmill.vocab.stored import load_vocab
@@ -92,10 +93,14 @@ class Fitting:
             batch_size=train.batch_size,
             seed=spec.recipe.seed,
         )
+        self._schedule = Schedule.of(train, model, self._batches.steps_per_epoch)
+        self._steps_per_epoch = self._batches.steps_per_epoch
+        self._warm = WarmRun(spec, train, model, corpora, self._batches) if spec.champion else None
+        if warm := self._warm:
+            self._corpora, self._batches, self._schedule = warm.corpora, warm.batches, warm.schedule
         lengths = list(map(objective.length, self._batches.sample))
         self._memory_plan = budget.plan(lengths, self._batches.batch_size)
         self._valid = self._validation_examples()
-        self._schedule = Schedule.of(train, model, self._batches.steps_per_epoch)
         found = checkpoints.latest_valid(spec.checkpoints)
         self._checkpoint = found[0] if found else None
 
@@ -112,7 +117,8 @@ class Fitting:
         """The summary, the losses that the export must match, and any weights it may need."""
         started = time.monotonic()
         module = self._starting_model()
-        with self._fewest_embedding_rows(module), self._faster_layers(module):
+        prior = self._warm.prior_corrected(module) if self._warm else nullcontext()
+        with self._fewest_embedding_rows(module), self._faster_layers(module), prior:
             runner = self._loss_runner(module)
             summary = self._optimise(runner, stop)
             summary["seconds"] = round(time.monotonic() - started, 1)
@@ -197,7 +203,10 @@ class Fitting:
         if self._spec.base:
             assembled = model.assemble()
             with self._faster_layers(assembled), autocast(ranks.device, self._precision.compute):
-                self._objective.init_head(assembled, model.tokenizer, self._head_examples)
+                if self._warm:
+                    self._warm.init_head(assembled, self._head_examples)
+                else:
+                    self._objective.init_head(assembled, model.tokenizer, self._head_examples)
         if self._train.gradient_checkpointing:
             model.enable_gradient_checkpointing()
         elif self._memory_plan.checkpointing and model.supports_gradient_checkpointing:
@@ -261,13 +270,14 @@ class Fitting:
         return {
             "steps": loop.state.step,
             "exported_step": loop.exported_step,
-            "epochs": round(loop.state.step / self._batches.steps_per_epoch, 2),
+            "epochs": round(loop.state.step / self._steps_per_epoch, 2),
             "batch_size": self._batches.batch_size,
             "learning_rate": schedule.learning_rate,
             "device": ranks.device.type,
             "ranks": ranks.count,
             "precision": NAMES[self._precision.compute],
             "resumed_from_step": resumed_step,
+            **(self._warm.summary() if self._warm else {}),
             "curve": loop.state.curve,
         }
 

@@ -7,10 +7,13 @@ from typing import Any
 from pydantic import BaseModel
 
 from corpusmill.data.prepared import PreparedData
-from corpusmill.models.generation_settings import link_with_clean_settings
+from corpusmill.models.generation_settings import link_with_clean_settings, replace_settings
+from corpusmill.models.lineage import Lineage
 from corpusmill.recipe import Recipe
+from corpusmill.recipe.champion import Champion
 from corpusmill.recipe.pinned_base import PinnedBase
 from corpusmill.store import Artifact, Store
+from corpusmill.tokenizer.limits import Lengths
 
 SUMMARY = "training.json"
 
@@ -33,6 +36,8 @@ class PortableSpec(BaseModel, frozen=True):
     """Where the model's tokenizer is within its artifact."""
     pinned_base: PinnedBase | None
     pinned_teacher: PinnedBase | None
+    champion: Champion | None = None
+    """For a warm start. Its weights and tokenizer then take the place of the base's."""
     checkpoints_in_store: Path
     """The folder for checkpoints, relative to the store's root."""
     store_folder: Path | None
@@ -51,15 +56,22 @@ class PortableSpec(BaseModel, frozen=True):
         )
         scratch = output.with_name("scratch")
         scratch.mkdir()
-        base = self.pinned_base.folder() if self.pinned_base else None
-        if base:
-            base = link_with_clean_settings(base, scratch / "base", trained=bool(self.recipe.train))
+        tokenizer, base = artifacts["tokenizer"].fetch(self.tokenizer_subfolder), None
+        if start := self.champion or self.pinned_base:
+            trained = bool(self.recipe.train)
+            base = link_with_clean_settings(start.folder(), scratch / "base", trained=trained)
+        if self.champion and base:
+            Lengths.load(tokenizer).save(base)
+            tokenizer = base
+            # The `evaluate` settings of the champion's recipe must not be handed down.
+            if lineage := Lineage.read(base):
+                replace_settings(base, lineage.generation)
         return TrainingSpec(
             **dict(self),
             train=train,
             valid=valid,
             vocab=artifacts["vocab"].folder if "vocab" in artifacts else None,
-            tokenizer=artifacts["tokenizer"].fetch(self.tokenizer_subfolder),
+            tokenizer=tokenizer,
             base=base,
             teacher=self.pinned_teacher.folder() if self.pinned_teacher else None,
             checkpoints=self.store.root / self.checkpoints_in_store,
@@ -77,6 +89,7 @@ class TrainingSpec(PortableSpec, frozen=True):
     vocab: Path | None
     tokenizer: Path
     base: Path | None
+    """The model that training starts from; None for a new one from `model.config`."""
     teacher: Path | None
     checkpoints: Path
     scratch: Path

@@ -20,6 +20,7 @@ from corpusmill.objectives.common.base import Objective
 from corpusmill.tokenizer.limits import Lengths
 from corpusmill.training.precision import Precision
 from corpusmill.training.spec import TrainingSpec
+from corpusmill.training.warm_head import HeadChange
 from corpusmill.training.weights import trainable
 from corpusmill.utils.errors import InputError
 
@@ -52,12 +53,16 @@ class TrainableModel:
                 model_spec.auto_class,
                 spec.tokenizer,
                 base=base,
-                config=settings.config and settings.config | self.lengths.config,
+                config=None if base else (settings.config or {}) | self.lengths.config,
                 **options,
             )
             if settings.quantize:
                 _disable_cpu_repacking(self._loaded[name].model)
         self.parts = {name: each.model for name, each in self._loaded.items()}
+        self.head_change = None
+        if spec.champion and spec.base:
+            self.head_change = HeadChange(spec.base, spec.task_config)
+            self.head_change.apply(self.last.model)
 
     @property
     def last(self) -> Loaded:

@@ -1,0 +1,77 @@
+"""Looks up the version that `train.warm_start` names, once a run, so that all steps agree on it."""
+
+import logging
+
+from corpusmill.models.layout import MODEL
+from corpusmill.recipe import Recipe
+from corpusmill.recipe.champion import Champion
+from corpusmill.recipe.job import Job
+from corpusmill.store import Store
+from corpusmill.tracking.connection import mlflow_address
+from corpusmill.tracking.peek import peek
+from corpusmill.tracking.reachability import check_reachable
+from corpusmill.tracking.refusals import refusal
+from corpusmill.utils.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_NOTE = "warm start"
+
+
+def warm_start_alias(recipe: Recipe) -> str | None:
+    return recipe.train.warm_start if recipe.model and recipe.train else None
+
+
+def pin_champion(recipe: Recipe) -> Champion | None:
+    """None if the recipe asks for no warm start, or there is no version to start from."""
+    if not (alias := warm_start_alias(recipe)):
+        return None
+    store = Store.from_environment()
+    try:
+        return _holder(recipe.name, alias, store)
+    except InputError:
+        raise
+    except Exception as error:
+        if refused := refusal(error, mlflow_address()):
+            raise refused from None
+        # Training must not need MLflow. An older version is still a valid starting point.
+        last = _remembered(recipe.name, alias, store)
+        logger.warning(
+            "Could not look up %s@%s in MLflow at %s (%s). %s",
+            *(recipe.name, alias, mlflow_address(), type(error).__name__),
+            f"Using version {last.version}, as the last run did." if last else "Starting cold.",
+        )
+        return last
+
+
+def remember_champion(job: Job) -> None:
+    """Note the job's champion, for a later run that cannot reach MLflow."""
+    if alias := warm_start_alias(job.recipe):
+        value = job.champion.model_dump() if job.champion else None
+        job.store.write_note(_NOTE, job.recipe.name, alias, value=value)
+
+
+def _holder(name: str, alias: str, store: Store) -> Champion | None:
+    # MLflow takes seconds to import, so it is used only if `peek` or the store cannot answer.
+    seen = peek(name, alias)
+    if seen and seen.holder is None:
+        return None
+    version = seen.holder if seen else None
+    export = store.find_by_digest("finetune", version.key) if version and version.key else None
+    if not (version and export and export.digest(MODEL) == version.digest):
+        from corpusmill.tracking.registry import ModelRegistry
+
+        check_reachable()
+        registry = ModelRegistry(name, store)
+        if (version := registry.holder(alias)) is None:
+            return None
+        export = registry.export(version)
+    return Champion(version=version.original, digest=export.digest(MODEL), stored=export.name)
+
+
+def _remembered(name: str, alias: str, store: Store) -> Champion | None:
+    if not (note := store.read_note(_NOTE, name, alias)):
+        return None
+    champion = Champion.model_validate(note)
+    export = store.find_by_digest(*champion.stored.split("/"))
+    return champion if export and export.digest(MODEL) == champion.digest else None

@@ -1,0 +1,72 @@
+"""Writes into an export what it was trained on and what it started from."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from corpusmill.data.prepared import PreparedData
+from corpusmill.data.shards import input_hashes
+from corpusmill.models.generation_settings import replace_settings, search_settings
+from corpusmill.models.layout import (
+    MODEL,
+    TRAINED_ON,
+    TRAINED_ROWS,
+    read_trained_on,
+    write_trained_on,
+    write_trained_rows,
+)
+from corpusmill.models.lineage import Lineage, Parent
+from corpusmill.recipe.job import Job
+from corpusmill.steps.warm_settings import corpus_digests, setting_digests
+from corpusmill.store import Artifact, link_or_copy, write_json
+from corpusmill.training.row_identity import row_hashes
+from corpusmill.training.spec import SUMMARY
+from corpusmill.transforms.shipping import EXPORT_SUBFOLDER
+
+
+def record(folder: Path, job: Job, data: Artifact, task_config: Mapping[str, Any]) -> None:
+    """`folder` holds the weights and the summary of a training run."""
+    model, summary = folder / MODEL, json.loads((folder / SUMMARY).read_bytes())
+    (model / EXPORT_SUBFOLDER).mkdir(exist_ok=True)
+    shards = PreparedData(data).shards("train") if job.recipe.train else []
+    seen = [input_hashes(shard.path)[0] for shard in shards]
+    seen += [read_trained_on(each.folder()) for each in (job.base, job.teacher) if each]
+    parent = None
+    if job.champion and "warm_start_version" in summary:
+        seen.append(read_trained_on(job.champion.config_folder()))
+        parent = Parent(
+            version=job.champion.version,
+            digest=job.champion.digest,
+            new_rows=summary["new_rows"],
+            replayed_rows=summary["replayed_rows"],
+        )
+    write_trained_on(model, np.concatenate([np.empty(0, np.uint64), *seen]))
+    if shards:
+        objective = job.recipe.objective(task_config)
+        hashes = [row_hashes(shard.path, objective) for shard in shards]
+        write_trained_rows(model, np.concatenate(hashes))
+        Lineage(
+            settings=setting_digests(job),
+            corpora=corpus_digests(job),
+            generation=search_settings(model),
+            parent=parent,
+        ).write(model)
+
+
+def keep_champion(folder: Path, job: Job) -> None:
+    """Fill `folder` with the champion as training left it, without what its recipe added later."""
+    assert job.champion
+    export = job.champion.export()
+    for name in export.under(MODEL, SUMMARY):
+        inner = name.removeprefix(f"{MODEL}/")
+        if not inner.startswith(f"{EXPORT_SUBFOLDER}/") or inner in (TRAINED_ON, TRAINED_ROWS):
+            link_or_copy(export.fetch(name), folder / name)
+    if SUMMARY not in export.files:  # A version that was downloaded from MLflow has none.
+        write_json(folder / SUMMARY, {"curve": []})
+    lineage = Lineage.read(job.champion.config_folder())
+    assert lineage
+    lineage.write(folder / MODEL)
+    replace_settings(folder / MODEL, lineage.generation)

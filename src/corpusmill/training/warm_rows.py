@@ -1,0 +1,86 @@
+"""Applies the rules of `replay` to a run's shards."""
+
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from corpusmill.data.shards import count_rows, read_shard
+from corpusmill.objectives import Objective
+from corpusmill.objectives.common.labels import LabelScheme
+from corpusmill.training.replay import Budget, draw_rows
+from corpusmill.training.row_identity import KnownRows, class_names, label_scheme
+from corpusmill.training.spec import TrainingSpec
+
+
+class WarmRows:
+    """The same for every rank and every attempt, so a checkpoint need not hold the choice."""
+
+    def __init__(
+        self,
+        spec: TrainingSpec,
+        objective: Objective,
+        cold_epochs: float,
+        cold_steps: int,
+        *,
+        new_classes: bool,
+    ) -> None:
+        assert spec.champion and spec.base
+        shards = {name: paths for name, paths in spec.train.items() if paths}
+        paths = list(chain(*shards.values()))
+        sizes = [sum(map(count_rows, each)) for each in shards.values()]
+        known = KnownRows(spec.base)
+        is_new = np.concatenate([known.are_new(path, objective) for path in paths])
+        new, old = int(is_new.sum()), int((~is_new).sum())
+        self.budget = Budget.of(new, old, cold_epochs, cold_steps, new_classes=new_classes)
+        groups = np.repeat(np.arange(len(sizes)), sizes)
+        self._classes = _RowClasses(paths, label_scheme(objective.task_config), objective)
+        groups = groups * (len(self._classes.totals) + 1) + self._classes.rarest(len(groups))
+        given = [spec.recipe.data[name].weight for name in shards]
+        weights = np.ones(len(groups))
+        if any(given):
+            weights = np.repeat(np.divide([weight or 1 for weight in given], sizes), sizes)
+        # The version is in the seed, so that each warm start in a row replays other rows.
+        random = np.random.default_rng([spec.recipe.seed, spec.champion.version])
+        self._counts = draw_rows(is_new, groups, weights, self.budget, random)
+        if not known.has_answers:
+            # Any old row may have been relabelled, so none can be left out.
+            self._counts = self._counts.clip(min=1)
+        self.new_rows = int(np.count_nonzero(self._counts[is_new]))
+        self.replayed_rows = int(np.count_nonzero(self._counts[~is_new]))
+        by_corpus = zip(shards, np.split(self._counts, np.cumsum(sizes)[:-1]), strict=True)
+        self.numbers = {name: np.repeat(np.arange(len(c)), c) for name, c in by_corpus if c.any()}
+        """For each corpus, the ascending numbers of the rows to train on, with repeats."""
+
+    def class_fractions(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each class, the fraction of rows that have it: in this mix, and in all the data."""
+        classes, counts = self._classes, self._counts
+        drawn = np.bincount(classes.ids, counts[classes.rows], len(classes.totals))
+        return drawn / counts.sum(), classes.totals / len(counts)
+
+
+class _RowClasses:
+    """Every pair of a row and one of its classes. There are none for a task without classes."""
+
+    def __init__(
+        self, shards: Sequence[Path], scheme: LabelScheme | None, objective: Objective
+    ) -> None:
+        names = objective.task_config["classes"] if scheme else []
+        id_of = {name: number for number, name in enumerate(names)}
+        ids, lengths = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+        if scheme:
+            for shard in shards:
+                by_row = [dict.fromkeys(each) for each in class_names(read_shard(shard), scheme)]
+                ids.append(np.fromiter((id_of[name] for row in by_row for name in row), np.int64))
+                lengths.append(np.fromiter(map(len, by_row), np.int64))
+        self.ids, per_row = np.concatenate(ids), np.concatenate(lengths)
+        self.rows = np.repeat(np.arange(len(per_row)), per_row)
+        self.totals = np.bincount(self.ids, minlength=len(names))
+
+    def rarest(self, count: int) -> np.ndarray:
+        """For each of the `count` rows, the rank of its rarest class, from 0 for the rarest."""
+        rank_of = np.argsort(np.argsort(self.totals, kind="stable"))
+        ranks = np.full(count, len(self.totals))
+        np.minimum.at(ranks, self.rows, rank_of[self.ids])
+        return ranks
