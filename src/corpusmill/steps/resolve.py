@@ -15,6 +15,7 @@ from corpusmill.recipe import Recipe
 from corpusmill.recipe.job import Job
 from corpusmill.recipe.model_files import local_files
 from corpusmill.recipe.pinned_base import PinnedBase
+from corpusmill.steps.champion_pinning import pin_champion
 from corpusmill.steps.hub_pinning import pin_on_hub
 from corpusmill.store import Store
 from corpusmill.utils.digests import digest_json
@@ -50,6 +51,8 @@ def resolve_job(
     if errors:
         raise InputError("\n".join(errors))
     recipe = inherit(recipe, pinned.get("base") or _base_if_export(recipe), pinned.get("teacher"))
+    if with_base:
+        pinned["champion"] = pin_champion(recipe)
     return Job(recipe=recipe, parts=sources, force=tuple(force), **pinned)
 
 
