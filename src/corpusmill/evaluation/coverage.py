@@ -20,6 +20,15 @@ def lost_classes(new: ExportConfig, champion: ExportConfig, name: str) -> Iterat
         )
 
 
+def renamed_classes(new: ExportConfig, champion: ExportConfig, name: str) -> Iterator[str]:
+    """This is no loss. It tells the user that a rejection leaves the old class names live."""
+    objective = new.objective()
+    old = [each for each in champion.objective().classes() if objective.rename_class(each) != each]
+    if old:
+        shown = first_few([f"'{visible(shortened(each, 60))}'" for each in old])
+        yield f"The comparison renames the answers of {name}, which in use still answers {shown}."
+
+
 def lost_languages(new: ExportConfig, champion: ExportConfig, name: str) -> Iterator[str]:
     """A corpus that was removed from the recipe does not count: it was dropped on purpose."""
     pairs = [corpus.languages for corpus in new.corpora.values()]

@@ -1,35 +1,52 @@
 """The promotion gate: a candidate must measurably beat the trivial answer and its rival.
 
-The trivial answer (the floor) is a baseline such as the most frequent class. The rival is the
+The trivial answer (the floor) needs no learning, such as the most frequent class. The rival is the
 version that has the alias or, for a first model, the untuned base.
 """
 
 from collections.abc import Sequence
+from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from corpusmill.config.sections import Promote
-from corpusmill.evaluation.results import (
-    Result,
-    comparable,
-    count_units,
-    positions_by_corpus,
-    scored,
-    units_of,
-)
-from corpusmill.evaluation.scores import MIN_UNITS, RESAMPLES, resamples, scorer_of
+from corpusmill.evaluation.comparison import Comparison
+from corpusmill.evaluation.custom_metrics import NO_METRICS, CustomMetrics
+from corpusmill.evaluation.results import Result, positions_by_corpus, scored
+from corpusmill.evaluation.scores import MIN_UNITS, scorer_of, sign_of
 from corpusmill.objectives import Objective
-from corpusmill.report.content import counted
+from corpusmill.report.content import counted, first_few, shortened, visible
 
 _DEFAULT_CORPUS_DROP = 0.1
+
+
+class Fault(StrEnum):
+    """Why a version was rejected, in at most 19 characters that hold no text from the data."""
+
+    NO_TEST_ROWS = "no test rows"
+    NO_UNSEEN_ROWS = "no unseen test rows"
+    TOO_FEW_ROWS = "too few test rows"
+    NO_SCORE = "no finite score"
+    NEVER_ANSWERS = "always abstains"
+    BELOW_MIN = "misses promote.min"
+    BELOW_TRIVIAL = "not above trivial"
+    BELOW_BASELINE = "not above baseline"
+    LOW_RECALL = "low class recall"
+    MUST_PASS = "fails must-pass"
+    NO_GAIN = "no clear gain"
+    MAY_BE_WORSE = "may be worse"
+    WORSE_SETTINGS = "worse settings"
+    WORSE_ON_A_CORPUS = "worse on one corpus"
+    LOST_ROWS = "lost training rows"
+    COVERS_LESS = "covers less"
+    NOT_COMPARABLE = "not comparable"
 
 
 class Verdict(NamedTuple):
     passed: bool
     reason: str
-    fault: str = ""
-    """Why it failed, in at most 19 characters that hold no text from the data."""
+    fault: Fault | None = None
     change: float | None = None
     """Its score minus the rival's, if the two were compared."""
 
@@ -47,95 +64,155 @@ def judge(
     *,
     floor: ScoredModel | None,
     rival: ScoredModel | None,
+    baseline: ScoredModel | None = None,
+    same_weights: bool = False,
+    custom: CustomMetrics = NO_METRICS,
 ) -> Verdict:
-    """Judge the candidate's `results`. The first rule that it fails gives the reason."""
+    """Judge the candidate's `results`. The first rule that it fails gives the reason.
+
+    `same_weights` says that it differs from the rival only in how it answers, as in its beams.
+    """
     if not results:
-        return Verdict(False, "There are no test rows to score it on.", "no test rows")
+        return Verdict(False, "There are no test rows to score it on.", Fault.NO_TEST_ROWS)
     if not (unseen := scored(results)):
         reason = "It trained on every test row, so nothing shows that it works."
-        return Verdict(False, reason, "no unseen test rows")
-    sign = -1 if metric in objective.lower_is_better else 1
-    score = scorer_of(objective, metric, unseen)(np.arange(len(unseen)))
+        return Verdict(False, reason, Fault.NO_UNSEEN_ROWS)
+    if all(result.measures.get("abstain") for result in unseen):
+        return Verdict(False, "It abstains on every test row.", Fault.NEVER_ANSWERS)
+    sign = sign_of(objective, metric, custom)
+    score = scorer_of(objective, metric, unseen, custom)(np.arange(len(unseen)))
     if not np.isfinite(score):
         reason = f"Its {metric} is {score}, so nothing shows that it works."
-        return Verdict(False, reason, "no finite score")
+        return Verdict(False, reason, Fault.NO_SCORE)
     if rules.min is not None and sign * score < sign * rules.min:
         reason = f"Its {metric} of {score:.4g} misses promote.min, {rules.min:g}."
-        return Verdict(False, reason, "misses promote.min")
+        return Verdict(False, reason, Fault.BELOW_MIN)
+    recall = _class_recall(objective, unseen, rules.min_class_recall)
+    if not recall.passed:
+        return recall
+
+    def against(name: str, other: ScoredModel) -> _Rules:
+        comparison = Comparison(objective, metric, results, other.results, custom)
+        return _Rules(comparison, name, rules.confidence)
+
     verdict = Verdict(True, f"Its {metric} is {score:.4g}, and it has no rival.")
     if floor:
-        trivial = floor._replace(name=f"the trivial answer ({floor.name})")
-        comparison = _Comparison(objective, metric, results, trivial)
-        verdict = comparison.overall(rules.confidence, 0, "not above trivial")
-    if not (verdict.passed and rival):
-        return verdict
-    comparison = _Comparison(objective, metric, results, rival)
-    verdict = comparison.overall(rules.confidence, rules.min_gain, "no clear gain")
-    if verdict.passed:
-        verdict = comparison.corpus_drop(rules.max_corpus_drop) or verdict
-    return verdict._replace(change=comparison.change())
+        verdict = against(f"the trivial answer ({floor.name})", floor).beats(Fault.BELOW_TRIVIAL)
+    if verdict.passed and baseline and rules.beat_baseline:
+        verdict = against(f"the baseline ({baseline.name})", baseline).beats(Fault.BELOW_BASELINE)
+    if verdict.passed and rival:
+        versus = against(rival.name, rival)
+        verdict = versus.replaces(rules, same_weights)._replace(change=versus.change(metric))
+    if verdict.passed and recall.reason:
+        return verdict._replace(reason=f"{verdict.reason} {recall.reason}")
+    return verdict
 
 
-class _Comparison:
-    """Compares two models on the rows that both answered and neither trained on."""
+def _class_recall(objective: Objective, results: Sequence[Result], limit: float | None) -> Verdict:
+    """If it passes, the reason counts the classes that had too few rows to be checked, if any."""
+    if limit is None:
+        return Verdict(True, "")
+    rows = objective.class_scores([result.case for result in results])
+    checked = [row for row in rows if row["support"] >= MIN_UNITS]
+    if low := sorted((row for row in checked if row["recall"] < limit), key=lambda r: r["recall"]):
+        shown = [
+            f"'{visible(shortened(row['class'], 60))}' "
+            f"({round(row['recall'] * row['support']):,} of {row['support']:,} found)"
+            for row in low
+        ]
+        reason = f"Its recall misses promote.min_class_recall, {limit:g}, for {first_few(shown)}."
+        return Verdict(False, reason, Fault.LOW_RECALL)
+    classes = {*objective.classes(), *(row["class"] for row in rows if row["support"])}
+    if len(checked) == len(classes):
+        return Verdict(True, "")
+    return Verdict(
+        True,
+        f"promote.min_class_recall checked {len(checked):,} of {len(classes):,} classes: a class "
+        f"needs {MIN_UNITS} test examples for that.",
+    )
 
-    def __init__(
-        self, objective: Objective, metric: str, results: Sequence[Result], other: ScoredModel
-    ) -> None:
-        self._metric, self._name = metric, other.name
-        self._sign = -1 if metric in objective.lower_is_better else 1
-        self._results, other_results = comparable(results, other.results)
-        self._units = units_of(self._results)
-        self._unit_count = count_units(self._results)
-        if self._unit_count >= MIN_UNITS:
-            self._new = scorer_of(objective, metric, self._results)
-            self._old = scorer_of(objective, metric, other_results)
 
-    def change(self) -> float | None:
-        if self._unit_count < MIN_UNITS:
+class _Rules:
+    """The rules that compare the candidate with one other model, and the wording of each."""
+
+    def __init__(self, comparison: Comparison, other: str, confidence: float) -> None:
+        self._comparison, self._other, self._confidence = comparison, other, confidence
+        unit = "group" if any(result.group for result in comparison.results) else "input"
+        self._evidence = counted(comparison.unit_count, f"test {unit}")
+
+    def change(self, metric: str) -> float | None:
+        compared = self._comparison
+        if not compared.is_possible or compared.metric != metric:
             return None
-        everything = np.arange(len(self._results))
-        return self._new(everything) - self._old(everything)
+        return compared.new(compared.everything) - compared.old(compared.everything)
 
-    def overall(self, confidence: float, min_gain: float, fault: str) -> Verdict:
-        """A paired bootstrap: both models are scored on each sample. `fault` names a loss."""
-        unit = "group" if any(result.group for result in self._results) else "input"
-        evidence = counted(self._unit_count, f"test {unit}")
-        if self._unit_count < MIN_UNITS:
-            return Verdict(
-                False,
-                f"It can be compared with {self._name} on only {evidence}, and that needs "
-                f"{MIN_UNITS} distinct ones that no model in the comparison trained on.",
-                "too few test rows",
-            )
-        everything = np.arange(len(self._results))
-        wins = sum(self._gain(sample) > min_gain for sample in resamples(self._units)) / RESAMPLES
-        margin = f" by more than {min_gain:g}" if min_gain else ""
+    def beats(self, fault: Fault, margin: float = 0) -> Verdict:
+        if not self._comparison.is_possible:
+            return self._too_few_rows()
+        outcome = f"better by more than {margin:g}" if margin else "better"
+        return self._needs(self._comparison.fraction_better(margin), outcome, fault)
+
+    def replaces(self, rules: Promote, same_weights: bool) -> Verdict:
+        if not self._comparison.is_possible:
+            return self._too_few_rows()
+        loss = max(0, -rules.min_gain)
+        if same_weights:
+            verdict = self._not_measurably_worse(loss)
+        elif loss:
+            fraction = self._comparison.fraction_within(loss)
+            verdict = self._needs(fraction, f"at most {loss:g} worse", Fault.MAY_BE_WORSE)
+        else:
+            verdict = self.beats(Fault.NO_GAIN, rules.min_gain)
+        return (self._corpus_drop(rules.max_corpus_drop) or verdict) if verdict.passed else verdict
+
+    def _needs(self, fraction: float, outcome: str, fault: Fault) -> Verdict:
+        passed = fraction >= self._confidence
         return Verdict(
-            wins >= confidence,
-            f"Its {self._metric} is {self._scores(everything)} on {evidence}: better{margin} in "
-            f"{wins:.1%} of resamples, where {confidence:.0%} are needed.",
-            "" if wins >= confidence else fault,
+            passed,
+            f"Its {self._scores(self._comparison.everything)} on {self._evidence}: {outcome} in "
+            f"{fraction:.1%} of resamples, where {self._confidence:.0%} are needed.",
+            None if passed else fault,
         )
 
-    def corpus_drop(self, limit: float | None) -> Verdict | None:
+    def _not_measurably_worse(self, loss: float) -> Verdict:
+        worse = 1 - self._comparison.fraction_within(loss)
+        passed = worse < self._confidence
+        margin = f" by more than {loss:g}" if loss else ""
+        return Verdict(
+            passed,
+            f"It has the weights of {self._other} with other answer settings, so it must only "
+            f"not be measurably worse. Its {self._scores(self._comparison.everything)} on "
+            f"{self._evidence}: worse{margin} in {worse:.1%} of resamples, where "
+            f"{self._confidence:.0%} or more rule it out.",
+            None if passed else Fault.WORSE_SETTINGS,
+        )
+
+    def _too_few_rows(self) -> Verdict:
+        return Verdict(
+            False,
+            f"It can be compared with {self._other} on only {self._evidence}, and that needs "
+            f"{MIN_UNITS} distinct ones that no model in the comparison trained on.",
+            Fault.TOO_FEW_ROWS,
+        )
+
+    def _corpus_drop(self, limit: float | None) -> Verdict | None:
         """A failed verdict if the candidate is much worse on one of several corpora, else None."""
-        corpora = positions_by_corpus(self._results)
+        compared = self._comparison
+        corpora = positions_by_corpus(compared.results)
         for corpus, positions in corpora.items():
-            if len(corpora) == 1 or len(np.unique(self._units[positions])) < MIN_UNITS:
+            if len(corpora) == 1 or len(np.unique(compared.units[positions])) < MIN_UNITS:
                 continue
-            allowed = _DEFAULT_CORPUS_DROP * abs(self._old(positions)) if limit is None else limit
-            if -self._gain(positions) > allowed:
+            default = _DEFAULT_CORPUS_DROP * abs(compared.old(positions))
+            allowed = default if limit is None else limit
+            if -compared.gain(positions) > allowed:
                 return Verdict(
                     False,
-                    f"On {corpus} its {self._metric} is {self._scores(positions)}, a loss of more "
-                    f"than {allowed:.3g} (promote.max_corpus_drop).",
-                    "worse on one corpus",
+                    f"On {corpus} its {self._scores(positions)}, a loss of more than "
+                    f"{allowed:.3g} (promote.max_corpus_drop).",
+                    Fault.WORSE_ON_A_CORPUS,
                 )
         return None
 
-    def _gain(self, positions: np.ndarray) -> float:
-        return self._sign * (self._new(positions) - self._old(positions))
-
     def _scores(self, positions: np.ndarray) -> str:
-        return f"{self._new(positions):.4g} against {self._old(positions):.4g} for {self._name}"
+        new, old = self._comparison.new(positions), self._comparison.old(positions)
+        return f"{self._comparison.metric} is {new:.4g} against {old:.4g} for {self._other}"

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from corpusmill.evaluation.custom_metrics import NO_METRICS, CustomMetrics
 from corpusmill.evaluation.results import Result, count_units, scored, units_of
-from corpusmill.evaluation.scores import interval, scorer_of
+from corpusmill.evaluation.scores import interval, scorer_of, sign_of
 from corpusmill.objectives import Objective
 from corpusmill.utils.errors import InputError
 
@@ -20,7 +21,10 @@ class RankedModel(NamedTuple):
 
 
 def rank(
-    objective: Objective, metric: str, models: Sequence[Sequence[Result]]
+    objective: Objective,
+    metric: str,
+    models: Sequence[Sequence[Result]],
+    custom: CustomMetrics = NO_METRICS,
 ) -> list[RankedModel]:
     """Best first, on the inputs that all answered and none trained on. Ties keep their order."""
     unseen = [scored(results) for results in models]
@@ -34,8 +38,8 @@ def rank(
     ranking = []
     for position, answered in enumerate(unseen):
         results = [r for r in answered if (r.corpus, r.input_hash) in shared]
-        score, everything = scorer_of(objective, metric, results), np.arange(len(results))
+        score, everything = scorer_of(objective, metric, results, custom), np.arange(len(results))
         bounds = interval(score, units_of(results), everything)
         ranking.append(RankedModel(position, score(everything), bounds, count_units(results)))
-    sign = 1 if metric in objective.lower_is_better else -1
+    sign = -sign_of(objective, metric, custom)
     return sorted(ranking, key=lambda each: (np.isnan(each.score), sign * each.score))

@@ -1,10 +1,11 @@
 """The metrics over a model's results, with their bootstrap intervals."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from corpusmill.evaluation.custom_metrics import NO_METRICS, CustomMetrics
 from corpusmill.evaluation.results import (
     Result,
     count_units,
@@ -23,8 +24,18 @@ MIN_UNITS = 10
 """The fewest distinct inputs, or groups, that a confidence interval or a comparison needs."""
 
 
-def scorer_of(objective: Objective, metric: str, results: Sequence[Result]) -> Scorer:
-    return objective.scorer(metric, [result.case for result in results])
+def scorer_of(
+    objective: Objective, metric: str, results: Sequence[Result], custom: CustomMetrics = NO_METRICS
+) -> Scorer:
+    cases = [result.case for result in results]
+    return custom[metric].scorer(cases) if metric in custom else objective.scorer(metric, cases)
+
+
+def sign_of(objective: Objective, metric: str, custom: CustomMetrics = NO_METRICS) -> int:
+    """-1 if a lower score is better, else 1."""
+    if metric in custom:
+        return -1 if custom[metric].lower_is_better else 1
+    return -1 if metric in objective.lower_is_better else 1
 
 
 def resamples(units: np.ndarray) -> Iterator[np.ndarray]:
@@ -44,6 +55,8 @@ def interval(score: Scorer, units: np.ndarray, positions: np.ndarray) -> list[fl
     if len(np.unique(units[positions])) < MIN_UNITS:
         return None
     scores = [score(positions[sample]) for sample in resamples(units[positions])]
+    if np.isnan(scores).all():
+        return None
     return [float(end) for end in np.nanquantile(scores, [0.025, 0.975], method="nearest")]
 
 
@@ -56,30 +69,66 @@ def summarise(
 ) -> dict[str, Any]:
     """The content of metrics.json. `classes` are those that the model can predict."""
     kept = scored(results, overlap_allowed=overlap_allowed)
-    cases, units = [result.case for result in kept], units_of(kept)
+    cases = [result.case for result in kept]
     metrics = objective.reported_metrics() if kept else ()
-    scorers = {metric: objective.scorer(metric, cases) for metric in metrics}
-
-    def measure(positions: np.ndarray) -> tuple[dict[str, float], dict[str, list[float] | None]]:
-        # A metric is NaN on rows that it does not apply to, as exact_match is on plain text.
-        scores = {metric: score(positions) for metric, score in scorers.items()}
-        scores = {metric: score for metric, score in scores.items() if not np.isnan(score)}
-        return scores, {metric: interval(scorers[metric], units, positions) for metric in scores}
-
-    overall, corpora = measure(np.arange(len(kept))), positions_by_corpus(kept)
-    by_corpus = {c: measure(at) if len(corpora) > 1 else overall for c, at in corpora.items()}
     by_class = class_table(objective, kept, classes)
     tested = [row for row in by_class if row["support"]]
     return {
-        "metrics": overall[0],
-        "metrics_by_corpus": {corpus: scores for corpus, (scores, _) in by_corpus.items()},
-        "intervals": overall[1],
-        "intervals_by_corpus": {corpus: intervals for corpus, (_, intervals) in by_corpus.items()},
+        **_measure({metric: objective.scorer(metric, cases) for metric in metrics}, kept),
         "signatures": objective.signatures(cases) if kept else {},
         "test_rows": _count_rows(results, kept),
         "untested_classes": [row["class"] for row in by_class if not row["support"]],
         "unpredicted_classes": [row["class"] for row in tested if not row["predicted"]],
     }
+
+
+def with_custom_metrics(
+    summary: Mapping[str, Any], kept: Sequence[Result], custom: CustomMetrics
+) -> dict[str, Any]:
+    """Add to a summary the user's own metrics on `kept`, the results that it scored."""
+    cases, extended = [result.case for result in kept], dict(summary)
+    if not cases:
+        return extended
+    added = _measure({name: metric.scorer(cases) for name, metric in custom.items()}, kept)
+    for kind in ("metrics", "intervals"):
+        by_corpus = f"{kind}_by_corpus"
+        extended[kind] = summary[kind] | added[kind]
+        extended[by_corpus] = {c: summary[by_corpus][c] | s for c, s in added[by_corpus].items()}
+    return extended
+
+
+def point_scores(
+    objective: Objective, kept: Sequence[Result], custom: CustomMetrics
+) -> dict[str, Any]:
+    """`metrics` and `metrics_by_corpus` alone, which need no bootstrap."""
+    metrics = [*objective.reported_metrics(), *custom]
+    return _points({metric: scorer_of(objective, metric, kept, custom) for metric in metrics}, kept)
+
+
+def _points(scorers: Mapping[str, Scorer], kept: Sequence[Result]) -> dict[str, Any]:
+    def scores_at(positions: np.ndarray) -> dict[str, float]:
+        # A metric is NaN on rows that it does not apply to, as exact_match is on plain text.
+        scores = {metric: score(positions) for metric, score in scorers.items()}
+        return {metric: score for metric, score in scores.items() if not np.isnan(score)}
+
+    overall, corpora = scores_at(np.arange(len(kept))), positions_by_corpus(kept)
+    by_corpus = {c: scores_at(at) if len(corpora) > 1 else overall for c, at in corpora.items()}
+    return {"metrics": overall, "metrics_by_corpus": by_corpus}
+
+
+def _measure(scorers: Mapping[str, Scorer], kept: Sequence[Result]) -> dict[str, Any]:
+    """The scores and their intervals, overall and by corpus."""
+    points, units, corpora = _points(scorers, kept), units_of(kept), positions_by_corpus(kept)
+
+    def intervals_at(positions: np.ndarray, metrics: Iterable[str]) -> dict[str, Any]:
+        return {metric: interval(scorers[metric], units, positions) for metric in metrics}
+
+    overall = intervals_at(np.arange(len(kept)), points["metrics"])
+    by_corpus = {
+        corpus: intervals_at(corpora[corpus], scores) if len(corpora) > 1 else overall
+        for corpus, scores in points["metrics_by_corpus"].items()
+    }
+    return {**points, "intervals": overall, "intervals_by_corpus": by_corpus}
 
 
 def class_table(

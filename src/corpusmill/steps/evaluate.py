@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +12,28 @@ import pyarrow as pa
 
 from corpusmill.data.prepared import PreparedData
 from corpusmill.data.shards import read_shard
+from corpusmill.evaluation.custom_metrics import load_metrics, metric_settings
 from corpusmill.evaluation.results import (
+    RESULTS,
     Result,
     answer_rows,
     propagate_trained_on,
+    read_results,
+    scored,
     write_results,
 )
-from corpusmill.evaluation.scores import METRICS, caveats, summarise
+from corpusmill.evaluation.scores import METRICS, caveats, summarise, with_custom_metrics
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.inference.predictor import Predictor
 from corpusmill.inference.scorers import Scorers
 from corpusmill.models import own_code
 from corpusmill.models.layout import MODEL, TRAINED_ON, read_trained_on
 from corpusmill.objectives import Objective
+from corpusmill.recipe import Recipe
 from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.finetune import infer_config, objective_settings, write_export_config
-from corpusmill.store import Artifact, Key, write_json
+from corpusmill.store import Artifact, Key, link_or_copy, write_json
 from corpusmill.utils import progress
 from corpusmill.utils.errors import OutOfScopeError
 from corpusmill.utils.plugins import plugin_source_digest
@@ -43,7 +49,8 @@ class EvaluateStep(Step):
     """Scores the run's own export.
 
     The key holds only the model and the test set, so the scores stay cached when the model
-    becomes the champion and is the rival of a later run.
+    becomes the champion and is the rival of a later run. With `evaluate.metrics`, the result
+    without them is a sub-artifact, so that adding or editing a metric runs no model.
     """
 
     kind = "evaluate"
@@ -51,6 +58,24 @@ class EvaluateStep(Step):
     split, split_label = "test", "the test rows"
 
     def key(self, inputs: Inputs) -> Key:
+        key = self._answers_key(inputs)
+        return replace(key, settings={**key.settings, **self._metric_settings()})
+
+    def build(self, folder: Path, inputs: Inputs) -> None:
+        if not self._metric_settings():
+            return self._answer(folder, inputs)
+        answers = self.cached(self._answers_key(inputs), lambda into: self._answer(into, inputs))
+        link_or_copy(answers.fetch(RESULTS), folder / RESULTS)
+        kept = scored(read_results(folder), overlap_allowed=not self.recipe.checks.remove_overlap)
+        custom = load_metrics(self.recipe.evaluate)
+        summary = with_custom_metrics(answers.read_json(METRICS), kept, custom)
+        return write_json(folder / METRICS, summary)
+
+    def _metric_settings(self) -> dict[str, Any]:
+        # Only the test rows get scores in this step.
+        return metric_settings(self.recipe.evaluate) if self.split == "test" else {}
+
+    def _answers_key(self, inputs: Inputs) -> Key:
         export = self._export(inputs)
         # An export only names its transforms, so the key includes the installed code's version.
         model = without_weights(export)
@@ -58,7 +83,7 @@ class EvaluateStep(Step):
         transforms = {c: config.pipe(c, model).fingerprint("fixed") for c in config.corpora}
         return self._key(inputs, {"transforms": transforms}, {"the model": export.digest(MODEL)})
 
-    def build(self, folder: Path, inputs: Inputs) -> None:
+    def _answer(self, folder: Path, inputs: Inputs) -> None:
         model = self._export(inputs).folder / MODEL
         with own_code.consent_of(self.recipe.model), closing(Predictor(model)) as predictor:
             self._score(predictor, read_trained_on(model), folder, inputs)
@@ -71,10 +96,10 @@ class EvaluateStep(Step):
         return inputs["finetune"]
 
     def _key(self, inputs: Inputs, settings: dict[str, Any], digests: dict[str, str]) -> Key:
-        data, objective = inputs["transform"], self.recipe.objective
+        data = inputs["transform"]
         task_config = infer_config(self.job, data)
         settings = {
-            "task": [self.recipe.task, objective.version, plugin_source_digest(objective)],
+            "task": task_version(self.recipe),
             "corpora": PreparedData(data).corpora,
             # The recipe's settings that apply to every model, so that their scores compare.
             "scored as": {
@@ -105,7 +130,7 @@ class EvaluateStep(Step):
         results = []
         with closing(Scorers(predictor, self.recipe.model)) as scorers:
             for corpus in corpora:
-                if (rows := _read_rows(data, self.split, corpus)) is None:
+                if (rows := read_rows(data, self.split, corpus)) is None:
                     continue
                 with progress.track(f"{self.name.capitalize()}: {corpus}", len(rows)) as show:
                     try:
@@ -151,17 +176,17 @@ class RivalStep(EvaluateStep):
     def name(self) -> str:
         return f"evaluate {self.rival}"
 
-    def key(self, inputs: Inputs) -> Key:
+    def _answers_key(self, inputs: Inputs) -> Key:
         if self.champion:
-            return super().key(inputs)
+            return super()._answers_key(inputs)
         assert self.job.base and self.recipe.model
         settings = objective_settings(self.job, inputs["transform"])
         settings["max_length"] = self.recipe.model.max_length
         return self._key(inputs, settings, {"the base model": self.job.base.digest})
 
-    def build(self, folder: Path, inputs: Inputs) -> None:
+    def _answer(self, folder: Path, inputs: Inputs) -> None:
         if self.champion:
-            return super().build(folder, inputs)
+            return super()._answer(folder, inputs)
         config_only = folder.with_name("export-config")
         write_export_config(config_only, self.job, inputs["transform"])
         assert self.job.base
@@ -185,17 +210,12 @@ class RivalStep(EvaluateStep):
         logger.warning("The comparison leaves out %s: %s", corpus, error)
 
 
-def check_references(job: Job, data: Artifact) -> None:
-    """Refuse test rows that could not be scored, before any training."""
-    if job.recipe.model is None or not job.recipe.evaluate.answer_pattern:
-        return
-    objective, prepared = job.recipe.objective(infer_config(job, data)), PreparedData(data)
-    for corpus in prepared.corpora:
-        if (rows := _read_rows(prepared, "test", corpus)) is not None:
-            objective.check_references(corpus, rows)
+def task_version(recipe: Recipe) -> list[Any]:
+    """For cache keys: the task, and the version of its code."""
+    return [recipe.task, recipe.objective.version, plugin_source_digest(recipe.objective)]
 
 
-def _read_rows(data: PreparedData, split: str, corpus: str) -> pa.Table | None:
+def read_rows(data: PreparedData, split: str, corpus: str) -> pa.Table | None:
     shards = data.shards(split, corpus)
     return pa.concat_tables(read_shard(shard.path) for shard in shards) if shards else None
 
@@ -214,3 +234,13 @@ def without_weights(export: Artifact) -> Path:
 
 def export_config(export: Artifact) -> ExportConfig:
     return ExportConfig.read(without_weights(export))
+
+
+def check_references(job: Job, data: Artifact) -> None:
+    """Refuse test rows that could not be scored, before any training."""
+    if job.recipe.model is None or not job.recipe.evaluate.answer_pattern:
+        return
+    objective, prepared = job.recipe.objective(infer_config(job, data)), PreparedData(data)
+    for corpus in prepared.corpora:
+        if (rows := read_rows(prepared, "test", corpus)) is not None:
+            objective.check_references(corpus, rows)

@@ -3,16 +3,14 @@
 import math
 from typing import Literal, NamedTuple
 
-from corpusmill.data.prepared import PreparedData
-from corpusmill.evaluation import coverage
-from corpusmill.evaluation.gate import ScoredModel, Verdict, judge
+from corpusmill.evaluation.advice import advice_for
 from corpusmill.evaluation.results import read_results, scored
 from corpusmill.evaluation.scores import METRICS
 from corpusmill.recipe.job import Job
 from corpusmill.steps import champion_checks
 from corpusmill.steps.base import Inputs
 from corpusmill.steps.evaluate import RivalStep, export_config
-from corpusmill.steps.floor import score_floor
+from corpusmill.steps.judging import judge_export, step_for_rival
 from corpusmill.tracking import decisions
 from corpusmill.tracking.alias import Alias, sync_alias
 from corpusmill.tracking.alias_history import alias_option, unpin_command
@@ -37,6 +35,8 @@ class Registration(NamedTuple):
     """The metric that the gate decides by."""
     headline: str
     """One short line with the score and the outcome. It holds no text from the data."""
+    advice: str = ""
+    """After a rejection, what the user can do next, if there is an obvious step."""
 
 
 class _Scores:
@@ -67,7 +67,7 @@ def rival_step(job: Job) -> RivalStep | None:
     with champion_checks.unless_mlflow_is_down("the rival"):
         check_reachable()
         registry = ModelRegistry(job.recipe.name, job.store)
-        return _rival_step(job, registry, registry.holder(job.recipe.promote.alias))
+        return step_for_rival(job, registry, registry.holder(job.recipe.promote.alias))
     return None
 
 
@@ -81,7 +81,7 @@ def register(job: Job, inputs: Inputs, mlflow_run_id: str) -> Registration:
             alias = sync_alias(registry, job.recipe.promote.alias)
             if (holder := alias.holder) and holder.digest == version.digest:
                 return _has_alias(alias, holder, scores, mlflow_run_id)
-            verdict = _judge(job, inputs, registry, holder, scores.metric)
+            verdict = judge_export(job, inputs, registry, holder, scores.metric)
             obstacles = _obstacles(job, alias, version, alias.withdrawn_as(export, origin))
             if verdict.passed and not obstacles:
                 version = ensure_intact(registry, registry.version(version.number), export)
@@ -92,7 +92,7 @@ def register(job: Job, inputs: Inputs, mlflow_run_id: str) -> Registration:
         if verdict.passed and not obstacles:
             alias.move(version, "by the gate", verdict.reason, score=score, run_id=mlflow_run_id)
             return _has_alias(alias, version, scores, mlflow_run_id)
-        number = version.number
+        number, advice = version.number, ""
         outcome: Outcome = "pinned" if obstacles else "rejected"
         if obstacles:
             gate = f"The gate would {'have' if verdict.passed else 'not have'} promoted it:"
@@ -102,13 +102,14 @@ def register(job: Job, inputs: Inputs, mlflow_run_id: str) -> Registration:
             headline = f"{score}: a rollback keeps version {number} from being the {alias.name}"
         else:
             reason = verdict.reason
+            advice = advice_for(verdict.fault, _promote_command(job, version))
             short = decisions.verdict("Rejected", alias.name, f": {verdict.fault}")
             headline = f"{score}: version {number} is rejected ({verdict.fault})"
         repeats = not registry.record_verdict(number, short, reason)
     if repeats and version.run_id != mlflow_run_id:
         outcome = "unchanged"
         headline = f"{scores.text()}, unchanged: version {number} is still not the {alias.name}"
-    return Registration(number, False, reason, outcome, scores.metric, headline)
+    return Registration(number, False, reason, outcome, scores.metric, headline, advice)
 
 
 def _has_alias(alias: Alias, holder: Version, scores: _Scores, run_id: str) -> Registration:
@@ -141,7 +142,7 @@ def _obstacles(job: Job, alias: Alias, version: Version, withdrawn: int | None) 
         unpin = unpin_command(name, alias.name)
         obstacles.append(f"A rollback has pinned {alias.name}{place}; `{unpin}` ends the pin.")
     if withdrawn:
-        promote = f"corpusmill promote {name} {version.number}{alias_option(alias.name)}"
+        promote = _promote_command(job, version)
         obstacles.append(
             f"The alias was taken from version {withdrawn} by hand, and the data and settings are "
             f"the same. If you want it live, run `{promote}`."
@@ -149,47 +150,6 @@ def _obstacles(job: Job, alias: Alias, version: Version, withdrawn: int | None) 
     return obstacles
 
 
-def _rival_step(job: Job, registry: ModelRegistry, holder: Version | None) -> RivalStep | None:
-    if holder is None:
-        return RivalStep(job, None) if job.base else None
-    export = registry.export(holder)
-    champion_checks.check_task(job, export_config(export).task)
-    return RivalStep(job, export)
-
-
-def _judge(
-    job: Job, inputs: Inputs, registry: ModelRegistry, holder: Version | None, metric: str
-) -> Verdict:
-    # The flow has cached these scores, unless the alias has moved since or MLflow was down.
-    step = _rival_step(job.model_copy(update={"force": ()}), registry, holder)
-    name = f"version {holder.number}" if holder else "the untuned base"
-    config = export_config(inputs["finetune"])
-    if holder and step and step.champion:
-        # Checked before training too, but MLflow may have been down then.
-        if problem := champion_checks.shrinkage(job, inputs["transform"], holder):
-            return Verdict(False, problem.replace("\n", " "), "lost training rows")
-        champion = export_config(step.champion)
-        corpora = [corpus for corpus, rows in registry.training_rows(holder).items() if rows]
-        lost = [
-            *coverage.lost_classes(config, champion, name),
-            *coverage.lost_languages(config, champion, name),
-            *coverage.lost_corpora(job.recipe, PreparedData(inputs["transform"]), corpora, name),
-        ]
-        if lost:
-            return Verdict(False, " ".join(lost), "covers less")
-
-    results = read_results(inputs["evaluate"].folder)
-    floor = rival = None
-    if trivial := score_floor(job, inputs):
-        floor = ScoredModel(trivial.read_json(METRICS)["name"], read_results(trivial.folder))
-    # A rival has no results if it lacks the languages. For a base, that is no obstacle.
-    if step and (rival_results := read_results(step.run(inputs)[0].folder)):
-        rival = ScoredModel(name, rival_results)
-    elif holder and results:
-        return Verdict(
-            False,
-            f"It cannot be compared with {name}, which has other corpora or another kind of "
-            "label. Use `corpusmill promote` if you want it live.",
-            "not comparable",
-        )
-    return judge(config.objective(), metric, job.recipe.promote, results, floor=floor, rival=rival)
+def _promote_command(job: Job, version: Version) -> str:
+    option = alias_option(job.recipe.promote.alias)
+    return f"corpusmill promote {job.recipe.name} {version.number}{option}"

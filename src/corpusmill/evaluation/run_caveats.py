@@ -1,0 +1,25 @@
+"""Reads the scores of a run, in the form that `run --json` has them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from corpusmill.evaluation.must_pass import must_pass_caveats
+from corpusmill.evaluation.scores import caveats
+
+
+def distinct_baseline(scores: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """The baseline, unless it is the trivial answer, which is not shown twice."""
+    baseline: Mapping[str, Any] | None = scores.get("baseline")
+    return None if baseline == scores.get("floor") else baseline
+
+
+def run_caveats(scores: Mapping[str, Any]) -> Iterator[str]:
+    """The warnings about the test rows, the baseline and the must-pass rows."""
+    if scores["test_rows"]:
+        yield from caveats(scores)
+    if (scores.get("baseline") or {}).get("beaten") is False:
+        yield (
+            "The model does not clearly beat the baseline. With `promote.beat_baseline`, such a "
+            "model does not go live."
+        )
+    yield from must_pass_caveats(scores.get("must_pass"))

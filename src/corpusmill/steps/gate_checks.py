@@ -1,0 +1,123 @@
+"""Refuses, before any training, the gate's rules and the metrics that the data cannot meet."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from corpusmill.data.prepared import PreparedData
+from corpusmill.evaluation.baselines import LEARNT_BASELINES
+from corpusmill.evaluation.custom_metrics import load_metrics
+from corpusmill.objectives import Objective
+from corpusmill.objectives.common.scoring import Case, FloorData
+from corpusmill.preprocessing.must_pass import MUST_PASS, MUST_PASS_LINES
+from corpusmill.recipe.gate_rules import TASKS_WITH_BASELINE
+from corpusmill.recipe.job import Job
+from corpusmill.report.content import counted, shortened, visible
+from corpusmill.steps.evaluate import read_rows
+from corpusmill.steps.finetune import infer_config
+from corpusmill.store import Artifact
+from corpusmill.utils.errors import InputError, suggest
+from corpusmill.utils.urls import without_secrets
+
+logger = logging.getLogger(__name__)
+
+_Fault = Callable[[int, str], InputError]
+"""From a must-pass row's position and its problem to the error."""
+
+
+def check_gate(job: Job, data: Artifact) -> None:
+    recipe, prepared = job.recipe, PreparedData(data)
+    rules, settings = recipe.promote, recipe.evaluate
+    if recipe.model is None:
+        return
+    if rules.beat_baseline and recipe.task in LEARNT_BASELINES and not prepared.rows["train"]:
+        raise InputError(
+            "promote.beat_baseline: The baseline learns from training rows, and there are none. "
+            "Give a corpus `train` files, or remove this key."
+        )
+    needs_recall = rules.min_class_recall is not None
+    if not (needs_recall or rules.must_pass or settings.metrics or settings.answer_pattern):
+        return
+    objective = recipe.objective(infer_config(job, data))
+    if needs_recall and not objective.classes():
+        raise InputError("promote.min_class_recall: These labels have no classes. Remove this key.")
+    for key, value in (
+        ("promote.must_pass", rules.must_pass),
+        ("evaluate.metrics", settings.metrics),
+    ):
+        if value and recipe.task == "causal-lm" and not settings.answer_pattern:
+            raise InputError(
+                f"{key}: A language model generates no answers to score without "
+                "`evaluate.answer_pattern`. Set that, such as '(?s).+' for the whole response."
+            )
+    for corpus in prepared.corpora:
+        if (rows := read_rows(prepared, "test", corpus)) is not None:
+            objective.check_references(corpus, rows)
+            _try_metrics(job, objective, rows)
+        if (rows := read_rows(prepared, MUST_PASS, corpus)) is not None:
+            _check_must_pass(job, objective, prepared, rows)
+
+
+def _try_metrics(job: Job, objective: Objective, rows: pa.Table) -> None:
+    """Call each custom metric on the trivial answer, where that needs no tokenizer."""
+    metrics = load_metrics(job.recipe.evaluate)
+    if not metrics or job.recipe.task not in TASKS_WITH_BASELINE:
+        return
+    found = objective.cases(rows)
+    inputs = rows.select(objective.inputs_in(rows)).take([row for row, _ in found]).to_pylist()
+    cases = [Case(None, reference, {}) for _, reference in found]
+    if trivial := objective.trivial_answer(cases, FloorData(inputs, lambda: np.empty(0))):
+        for metric in metrics.values():
+            metric.scorer(trivial.cases)(np.arange(len(cases)))
+
+
+def _check_must_pass(job: Job, objective: Objective, data: PreparedData, rows: pa.Table) -> None:
+    """Raise InputError at the first row that no model of this recipe could get right."""
+    file = without_secrets(str(job.recipe.promote.must_pass))
+    places = data.artifact.read_json(MUST_PASS_LINES)
+
+    def fault(row: int, problem: str) -> InputError:
+        return InputError(f"{file}, {places['unit']} {places['lines'][row]}: {problem}")
+
+    if missing := [role for role in data.inputs if role not in rows.column_names]:
+        raise InputError.at(file, None, f"The model also needs '{missing[0]}'. Add that column.")
+    if "label" in rows.column_names and not objective.classes():
+        raise InputError(
+            "promote.must_pass: A predicted number is never exactly right. Remove this key, and "
+            "set `promote.min` instead."
+        )
+    if places["dropped"]:
+        dropped = counted(places["dropped"], "row")
+        logger.warning("%s: Left out, as the recipe drops their label: %s.", file, dropped)
+    if objective.classes():
+        _check_classes(objective, rows, fault)
+    elif job.recipe.evaluate.answer_pattern:
+        _check_pattern(objective, rows, fault)
+
+
+def _check_classes(objective: Objective, rows: pa.Table, fault: _Fault) -> None:
+    known = objective.classes()
+    first: dict[int, Any] = {}
+    for row, input_hash in enumerate(rows["_input"].to_pylist()):
+        try:
+            [(_, reference)] = objective.cases(rows.slice(row, 1))
+        except InputError as error:
+            raise fault(row, str(error)) from None
+        for each in objective.class_scores([Case(reference, reference, {})]):
+            if (name := each["class"]) not in known:
+                shown, hint = visible(shortened(name, 60)), suggest(name, known)
+                raise fault(row, f"The training data has no class '{shown}'. {hint}")
+        if first.setdefault(input_hash, reference) != reference:
+            raise fault(row, "An earlier row has this input with another answer. Remove one.")
+
+
+def _check_pattern(objective: Objective, rows: pa.Table, fault: _Fault) -> None:
+    references = dict(objective.cases(rows))
+    for row in range(len(rows)):
+        reference = references.get(row, "")
+        ideal = Case(reference[-1] if reference else "", reference, {})
+        if not objective.are_right([ideal])[0]:
+            raise fault(row, "`evaluate.answer_pattern` finds no answer in its last response.")

@@ -1,0 +1,42 @@
+"""All the scores of a run: the model's, and those that it is shown beside."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from corpusmill.evaluation.baselines import LEARNT_BASELINES
+from corpusmill.evaluation.scores import METRICS
+from corpusmill.recipe.gate_rules import TASKS_WITH_BASELINE
+from corpusmill.recipe.job import Job
+from corpusmill.steps.base import Inputs
+from corpusmill.steps.baseline import COMPARISON, BaselineStep
+from corpusmill.steps.floor import FloorStep
+from corpusmill.steps.must_pass import must_pass_outcome
+
+_NO_SCORES: dict[str, Any] = {
+    **{key: {} for key in ("metrics", "metrics_by_corpus", "intervals", "intervals_by_corpus")},
+    **{"signatures": {}, "test_rows": {}, "untested_classes": [], "unpredicted_classes": []},
+}
+
+
+def run_scores(job: Job, inputs: Inputs, rival: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """That part of `run --json`. `rival` has its `name`, and the content of its metrics.json."""
+    artifact = FloorStep(job).find_or_build(inputs)
+    floor = artifact.read_json(METRICS) if artifact else None
+    is_trivial = job.recipe.task in TASKS_WITH_BASELINE and job.recipe.task not in LEARNT_BASELINES
+    return {
+        **(inputs["evaluate"].read_json(METRICS) if "evaluate" in inputs else _NO_SCORES),
+        "rival": rival,
+        "floor": floor,
+        "baseline": floor if is_trivial else _learnt_baseline(job, inputs),
+        "must_pass": must_pass_outcome(job, inputs),
+    }
+
+
+def _learnt_baseline(job: Job, inputs: Inputs) -> dict[str, Any] | None:
+    """`beaten` is None if there are too few test rows to tell."""
+    if (baseline := BaselineStep(job).find_or_build(inputs)) is None:
+        return None
+    beaten = None
+    if COMPARISON in baseline.files:
+        beaten = baseline.read_json(COMPARISON)["better"] >= job.recipe.promote.confidence
+    return {**baseline.read_json(METRICS), "beaten": beaten}
