@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from corpusmill.evaluation.page import Decision, Rival
+from corpusmill.evaluation.page import Decision
 from corpusmill.flows.outcome import Finished
 from corpusmill.report import DataReport
 from corpusmill.steps.reports import evaluation_page
@@ -24,11 +24,10 @@ def save_pages(finished: Finished) -> list[Path]:
 def _pages(finished: Finished) -> Iterator[tuple[str, str]]:
     job, outcome = finished.job, finished.outcome
     artifacts = artifacts_of(outcome["steps"])
-    rival = Rival(outcome["rival"]["name"], outcome["rival"]) if outcome["rival"] else None
     decision = None
     if outcome["outcome"]:
         decision = Decision(outcome["outcome"], outcome["headline"], outcome["reason"])
-    if page := evaluation_page(job, artifacts, rival=rival, decision=decision):
+    if page := evaluation_page(job, artifacts, outcome, decision):
         yield "evaluation.html", page
     if data := artifacts.get("transform"):
         report = DataReport(job, data, artifacts.get("vocab"), artifacts.get("tokenizer"))

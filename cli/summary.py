@@ -12,8 +12,9 @@ from corpusmill.cli.pages import save_pages
 from corpusmill.cli.report import report_view
 from corpusmill.cli.tables import state_cell, table
 from corpusmill.cli.terminal import printable, results
+from corpusmill.evaluation.must_pass import failure_table
+from corpusmill.evaluation.run_caveats import run_caveats
 from corpusmill.evaluation.score_table import Rival, score_notes, score_table
-from corpusmill.evaluation.scores import caveats
 from corpusmill.flows.outcome import Finished
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.report import DataReport
@@ -27,6 +28,10 @@ def show_run(finished: Finished, output: Path | None = None) -> None:
     show_data_and_steps(finished)
     if outcome["metrics"]:
         show_scores(outcome, rival and (rival["name"], rival))
+    if outcome["must_pass"] and outcome["must_pass"]["failures"]:
+        failures = failure_table(outcome["must_pass"])
+        _line(f"{printable(failures.title)}:", "")
+        results.print(table(failures.headers, ([str(c) for c in row] for row in failures.rows)), "")
     show_next(finished, output)
 
 
@@ -43,7 +48,7 @@ def show_scores(outcome: Mapping[str, Any], rival: Rival | None) -> None:
     scores = score_table(outcome, rival)
     rows = ([str(cell) for cell in row] for row in scores.rows)
     results.print(table(scores.headers, rows, numbers_from=scores.figures.start), "")
-    if notes := [*score_notes(outcome, rival), *caveats(outcome)]:
+    if notes := [*score_notes(outcome, rival), *run_caveats(outcome)]:
         results.print(Text(printable(" ".join(notes))), "")
 
 
@@ -63,6 +68,8 @@ def show_next(finished: Finished, output: Path | None = None) -> None:
         _line(f"Version {version} is registered, but not promoted. ", outcome["reason"], "bold")
     else:
         _line("", outcome["reason"], "")
+    if outcome["advice"]:
+        _line("", outcome["advice"], "")
     results.print()
     if model := outcome["model"]:
         config = ExportConfig.read(Path(model))

@@ -11,7 +11,7 @@ from corpusmill.store import Store
 from corpusmill.tasks.execution import Ref
 from corpusmill.tasks.links import open_run
 from corpusmill.tasks.routing import on_gpu_pool
-from corpusmill.tasks.steps import register_with_card
+from corpusmill.tasks.steps import evaluate_must_pass, register_with_card
 
 
 def run_steps(job: Job, until: str | None, gpu_deployment: str | None) -> None:
@@ -42,9 +42,10 @@ def train_and_score(job: Job, data: Ref, vocab: Ref, tokenizer: Ref, *, score: b
     model = tasks.finetune(job, data, vocab, tokenizer)
     if not score:
         return [model]
+    must_pass = evaluate_must_pass(job, data, model) if job.recipe.promote.must_pass else None
     scores = tasks.evaluate(job, data, model)
     rival = tasks.evaluate_rival(job, data)
-    return [model, scores, rival] if rival else [model, scores]
+    return [step for step in (model, must_pass, scores, rival) if step]
 
 
 @recipe_flow

@@ -7,15 +7,15 @@ from typing import Any
 
 from corpusmill import tasks
 from corpusmill.data.prepared import PreparedData
-from corpusmill.evaluation.scores import METRICS, caveats
+from corpusmill.evaluation.run_caveats import run_caveats
 from corpusmill.models.layout import MODEL
 from corpusmill.recipe.job import Job
 from corpusmill.report import DataReport
-from corpusmill.steps.floor import score_floor
 from corpusmill.store import Artifact
 from corpusmill.tasks.endings import ending_by
 from corpusmill.tasks.execution import Ref, artifacts_of, recording_steps
 from corpusmill.tasks.links import open_run
+from corpusmill.tasks.steps import Published, publish_with_scores
 from corpusmill.tracking.reachability import check_reachable
 
 
@@ -43,46 +43,33 @@ def run_and_publish(job: Job, run_steps: Callable[[], None]) -> Finished:
                 tasks.publish.fn(job, list(steps.values()), status, cause)
             raise
     finished = list(steps.values())
-    return Finished(job, _outcome(job, finished, tasks.publish(job, finished)))
+    return Finished(job, _outcome(job, finished, publish_with_scores(job, finished)))
 
 
-def _outcome(job: Job, finished: Sequence[Ref], mlflow_run_id: str) -> dict[str, Any]:
+def _outcome(job: Job, finished: Sequence[Ref], published: Published) -> dict[str, Any]:
     artifacts = artifacts_of(finished)
     refs: list[dict[str, Any]] = [dict(ref) for ref in finished]
-    data, model, scores = map(artifacts.get, ("transform", "finetune", "evaluate"))
-    floor = score_floor(job, artifacts)
-    rivals = (
-        {"name": ref["rival"], **artifacts[ref["name"]].read_json(METRICS)}
-        for ref in refs
-        if "rival" in ref
-    )
-    no_scores: dict[str, Any] = {
-        **{key: {} for key in ("metrics", "metrics_by_corpus", "intervals", "intervals_by_corpus")},
-        **{"signatures": {}, "test_rows": {}, "untested_classes": [], "unpredicted_classes": []},
-    }
+    data, model = map(artifacts.get, ("transform", "finetune"))
     return {
         "steps": [{field: ref[field] for field in Ref.__annotations__} for ref in refs],
         "rows": PreparedData(data).rows if data else {},
-        **(scores.read_json(METRICS) if scores else no_scores),
-        "rival": next(rivals, None),
-        "floor": floor.read_json(METRICS) if floor else None,
-        "warnings": _warnings(job, artifacts),
+        **published.scores,
+        "warnings": [*_data_warnings(job, artifacts), *run_caveats(published.scores)],
         "model": str(model.folder / MODEL) if model else None,
-        "mlflow_run_id": mlflow_run_id,
+        "mlflow_run_id": published.mlflow_run_id,
         "version": refs[-1].get("version"),
         "promoted": refs[-1].get("promoted", False),
         "reason": refs[-1].get("reason", f"The run ended after the {refs[-1]['step']} step."),
+        "advice": refs[-1].get("advice") or None,
         "outcome": refs[-1].get("outcome"),
         "metric": refs[-1].get("metric"),
         "headline": refs[-1].get("headline", f"ended after the {refs[-1]['step']} step"),
     }
 
 
-def _warnings(job: Job, artifacts: Mapping[str, Artifact]) -> list[str]:
-    warnings = []
-    if data := artifacts.get("transform"):
-        report = DataReport(job, data, artifacts.get("vocab"), artifacts.get("tokenizer"))
-        warnings += report.warnings()
-    if scores := artifacts.get("evaluate"):
-        warnings += caveats(scores.read_json(METRICS))
-    return warnings
+def _data_warnings(job: Job, artifacts: Mapping[str, Artifact]) -> list[str]:
+    if (data := artifacts.get("transform")) is None:
+        return []
+    return list(
+        DataReport(job, data, artifacts.get("vocab"), artifacts.get("tokenizer")).warnings()
+    )

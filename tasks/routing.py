@@ -20,6 +20,7 @@ from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.champion_checks import check_before_training
 from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.finetune import FinetuneStep
+from corpusmill.steps.must_pass import MustPassStep
 from corpusmill.steps.register import rival_step
 from corpusmill.store import Key, Store, write_json
 from corpusmill.tasks import execution
@@ -108,7 +109,10 @@ def _is_all_stored(job: Job, inputs: Inputs, score: bool) -> bool:
 
     if not stored(FinetuneStep(job)):
         return False
-    return not score or (stored(EvaluateStep(job)) and stored(rival_step(job)))
+    if not score:
+        return True
+    must_pass = MustPassStep(job) if job.recipe.promote.must_pass else None
+    return stored(must_pass) and stored(EvaluateStep(job)) and stored(rival_step(job))
 
 
 def _store_job(job: Job) -> str:

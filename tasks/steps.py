@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from contextlib import nullcontext, suppress
+from typing import Any, NamedTuple
 
-from corpusmill.evaluation.page import Decision, Rival
+from corpusmill.evaluation.page import Decision
 from corpusmill.evaluation.scores import METRICS
 from corpusmill.recipe import Recipe
 from corpusmill.recipe.job import Job
@@ -13,10 +14,11 @@ from corpusmill.steps import register as registering
 from corpusmill.steps.champion_checks import check_before_training
 from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.finetune import FinetuneStep
-from corpusmill.steps.floor import score_floor
 from corpusmill.steps.ingest import IngestStep
+from corpusmill.steps.must_pass import MustPassStep
 from corpusmill.steps.reports import evaluation_page, evaluation_reports
 from corpusmill.steps.resolve import resolve_job
+from corpusmill.steps.run_scores import run_scores
 from corpusmill.steps.tokenizer import TokenizerStep
 from corpusmill.steps.transform import TransformStep
 from corpusmill.steps.vocab import VocabStep
@@ -29,6 +31,7 @@ from corpusmill.tracking.connection import mlflow_failures
 from corpusmill.tracking.model_card import has_all_data
 from corpusmill.tracking.publisher import LiveCurve, Publisher
 from corpusmill.tracking.registry import ModelRegistry
+from corpusmill.utils.errors import InputError
 
 
 class RivalRef(Ref):
@@ -43,6 +46,13 @@ class Registered(Ref):
     outcome: str
     metric: str
     headline: str
+    advice: str
+
+
+class Published(NamedTuple):
+    mlflow_run_id: str
+    scores: dict[str, Any]
+    """As `run_scores` gives them."""
 
 
 @retried(2, 10)
@@ -89,6 +99,11 @@ def evaluate(job: Job, data: Ref, model: Ref) -> Ref:
     return execute(EvaluateStep(job), data, model)
 
 
+@retried(2, 15, run_name="evaluate must-pass")
+def evaluate_must_pass(job: Job, data: Ref, model: Ref) -> Ref:
+    return execute(MustPassStep(job), data, model)
+
+
 @retried(2, 15, run_name="evaluate rival")
 def evaluate_rival(job: Job, data: Ref) -> RivalRef | None:
     """Score the version that holds the alias, else the untuned base, if there is one."""
@@ -129,6 +144,7 @@ def register_with_card(job: Job, finished: Sequence[Ref]) -> Registered:
         outcome=outcome.outcome,
         metric=outcome.metric,
         headline=outcome.headline,
+        advice=outcome.advice,
     )
     record(ref)
     publisher.tag(outcome._asdict())  # At once, so that a run killed from here on shows it.
@@ -137,16 +153,27 @@ def register_with_card(job: Job, finished: Sequence[Ref]) -> Registered:
 
 
 @retried(2, 15)
-@mlflow_failures()
 def publish(job: Job, finished: Sequence[Ref], status: str = "FINISHED", cause: str = "") -> str:
     """Copy the steps' reports to Prefect and MLflow, end the MLflow run, and return its id."""
+    return publish_with_scores.fn(job, finished, status, cause).mlflow_run_id
+
+
+@retried(2, 15, run_name="publish")
+@mlflow_failures()
+def publish_with_scores(
+    job: Job, finished: Sequence[Ref], status: str = "FINISHED", cause: str = ""
+) -> Published:
+    """`publish`, which also returns the scores that it has gathered."""
     artifacts = artifacts_of(finished)
     if data := artifacts.get("transform"):
         report = DataReport(job, data, artifacts.get("vocab"), artifacts.get("tokenizer"))
         attach(job.recipe.name, "data", report.markdown(), "What happened to the data")
     publisher = Publisher(job, *Owner.current(), artifacts, failed=status != "FINISHED")
     link_runs(job, publisher)
-    _publish_results(job, publisher, finished, with_card=True)
+    scores = {}
+    # What failed the run, such as a custom metric, may fail here again.
+    with suppress(InputError) if status != "FINISHED" else nullcontext():
+        scores = _publish_results(job, publisher, finished, with_card=True)
     tags: dict[str, Any] = {f"state.{ref['name']}": ref["state"] for ref in finished}
     if status == "FINISHED" and finished:
         tags["headline"] = f"ended after the {finished[-1]['step']} step"
@@ -155,7 +182,7 @@ def publish(job: Job, finished: Sequence[Ref], status: str = "FINISHED", cause: 
     publisher.tag(tags)
     publisher.compare_with_earlier_runs(_last_if_cached(finished) if status == "FINISHED" else None)
     publisher.set_status(status, cause)
-    return publisher.run_id
+    return Published(publisher.run_id, scores)
 
 
 def _last_if_cached(finished: Sequence[Ref]) -> str | None:
@@ -166,21 +193,19 @@ def _last_if_cached(finished: Sequence[Ref]) -> str | None:
 
 def _publish_results(
     job: Job, publisher: Publisher, finished: Sequence[Ref], *, with_card: bool
-) -> None:
+) -> dict[str, Any]:
     artifacts = artifacts_of(finished)
     refs: list[dict[str, Any]] = [dict(ref) for ref in finished]
-    rival = next((ref for ref in refs if "rival" in ref), None)
-    rival_scores = artifacts[rival["name"]] if rival else None
-    floor, reports = score_floor(job, artifacts), evaluation_reports(job, artifacts)
-    publisher.publish(
-        artifacts, rival=rival_scores, floor=floor, reports=reports, with_card=with_card
+    rivals = (
+        {"name": ref["rival"], **artifacts[ref["name"]].read_json(METRICS)}
+        for ref in refs
+        if "rival" in ref
     )
+    scores = run_scores(job, artifacts, next(rivals, None))
+    reports = evaluation_reports(job, artifacts)
+    publisher.publish(artifacts, scores=scores, reports=reports, with_card=with_card)
     verdict = next((ref for ref in refs if "outcome" in ref), None)
-    page = evaluation_page(
-        job,
-        artifacts,
-        rival=Rival(rival["rival"], artifacts[rival["name"]].read_json(METRICS)) if rival else None,
-        decision=Decision(*(verdict[field] for field in Decision._fields)) if verdict else None,
-    )
-    if page:
+    decision = Decision(*(verdict[field] for field in Decision._fields)) if verdict else None
+    if page := evaluation_page(job, artifacts, scores, decision):
         publisher.log_evaluation_page(page)
+    return scores

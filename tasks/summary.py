@@ -9,6 +9,7 @@ from typing import Any
 
 from prefect.runtime import flow_run
 
+from corpusmill.evaluation.must_pass import must_pass_summary
 from corpusmill.evaluation.score_table import score_cell, score_notes, score_table
 from corpusmill.recipe.job import Job
 from corpusmill.report.content import Cell, Table, counted, shortened, visible
@@ -39,10 +40,14 @@ def show_outcome(job: Job, outcome: Mapping[str, Any]) -> None:
         blocks, card = [escaped(outcome["reason"])], []
         if outcome["version"]:
             card.append(outcome["reason"])
+        if outcome["advice"]:
+            blocks.append(escaped(outcome["advice"]))
         if outcome["metrics"]:
             rival = outcome["rival"] and (outcome["rival"]["name"], outcome["rival"])
             notes = " ".join(score_notes(outcome, rival))
             blocks += ["## Scores", _markdown(score_table(outcome, rival)), escaped(notes)]
+        if must_pass := outcome["must_pass"]:
+            blocks += ["## Must-pass rows", escaped(must_pass_summary(must_pass))]
         if outcome["rows"]:
             changes = data_changes(job, artifacts_of(outcome["steps"]))
             blocks += ["## Data", *_data_blocks(outcome["rows"], changes)]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from corpusmill.evaluation.custom_metrics import load_metrics
 from corpusmill.evaluation.ranking import RankedModel, rank
 from corpusmill.evaluation.reports import as_table
 from corpusmill.evaluation.results import read_results, scored
@@ -44,7 +45,7 @@ def rank_variants(job: Job, variants: Sequence[Sequence[Ref]]) -> tuple[str, lis
     objective = export_config(artifacts["finetune"]).objective()
     cases = [result.case for result in scored(models[0])]
     metric = job.recipe.evaluate.metric or objective.deciding_metric(cases)
-    return metric, rank(objective, metric, models)
+    return metric, rank(objective, metric, models, load_metrics(job.recipe.evaluate))
 
 
 @retried(2, 15, run_name="publish sweep")

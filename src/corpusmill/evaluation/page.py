@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from corpusmill.evaluation.must_pass import failure_table, must_pass_summary
 from corpusmill.evaluation.precision_plot import PrecisionPlot
-from corpusmill.evaluation.scores import caveats
+from corpusmill.evaluation.run_caveats import distinct_baseline, run_caveats
 from corpusmill.objectives.common.explaining import PREDICTION, REFERENCE
 from corpusmill.report.content import counted
 from corpusmill.report.rendering import render
@@ -57,20 +58,27 @@ def as_page(
     findings: Mapping[str, Any],
     *,
     metric: str | None = None,
+    lower_is_better: Sequence[str] = (),
     floor: Summary | None = None,
     rival: Rival | None = None,
     decision: Decision | None = None,
 ) -> str:
-    """One page that needs no script and no other file. `metric` is the recipe's, if it has one."""
+    """One page that needs no script and no other file. `metric` is the recipe's, if it has one.
+
+    `summary` may also have the `baseline` and the `must_pass` of a run. `lower_is_better` names
+    such metrics of the recipe's own.
+    """
     metric = metric or findings["deciding_metric"]
     models = [("This model", "", summary)]
     if rival and rival.summary["metrics"]:
         which = "the untuned base" if rival.name == "base" else f"the {rival.name} before this run"
         models.append(("Rival", which, rival.summary))
+    if baseline := distinct_baseline(summary):
+        models.append(("Baseline", baseline["name"], baseline))
     if floor:
         models.append(("Floor", floor["name"], floor))
     metrics = sorted(summary["metrics"], key=lambda each: each != metric)
-    corpora = list(summary["metrics_by_corpus"])
+    corpora, must_pass = list(summary["metrics_by_corpus"]), summary.get("must_pass")
 
     def score_rows(corpora: Sequence[str | None]) -> list[_ScoreRow]:
         rows = (
@@ -92,7 +100,9 @@ def as_page(
         corpus_count=len(corpora),
         max_corpora=_MAX_CORPORA,
         rows=summary["test_rows"],
-        caveats=[*caveats(summary), *_rival_caveats(summary, rival)],
+        caveats=[*run_caveats(summary), *_rival_caveats(summary, rival)],
+        lower_is_better=[*findings["lower_is_better"], *lower_is_better],
+        must_pass=must_pass and (must_pass_summary(must_pass), failure_table(must_pass)),
         findings=findings,
         plot=PrecisionPlot(curves) if curves else None,
         columns=_columns(examples),

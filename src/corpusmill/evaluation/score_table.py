@@ -1,8 +1,9 @@
-"""A model's scores beside those of its rival and of the trivial answer."""
+"""A model's scores beside those of its rival, the baseline and the trivial answer."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from corpusmill.evaluation.run_caveats import distinct_baseline
 from corpusmill.report.content import Table, counted
 
 Rival = tuple[str, Mapping[str, Any]]
@@ -12,7 +13,8 @@ Rival = tuple[str, Mapping[str, Any]]
 def score_table(outcome: Mapping[str, Any], rival: Rival | None) -> Table:
     """One row a metric, because five translation metrics would not fit a terminal as columns."""
     floor = outcome["floor"] and ("trivial", outcome["floor"])
-    models = [model for model in (floor, rival, ("new", outcome)) if model]
+    baseline = (learnt := distinct_baseline(outcome)) and ("baseline", learnt)
+    models = [model for model in (floor, baseline, rival, ("new", outcome)) if model]
 
     def find(scores: Mapping[str, Any], kind: str, corpus: str | None, metric: str) -> Any:
         return (scores[f"{kind}_by_corpus"].get(corpus, {}) if corpus else scores[kind]).get(metric)
@@ -39,10 +41,13 @@ def score_table(outcome: Mapping[str, Any], rival: Rival | None) -> Table:
 
 
 def score_notes(outcome: Mapping[str, Any], rival: Rival | None) -> list[str]:
-    """What a reader of the table must know about the other two models."""
+    """What a reader of the table must know about the other models."""
     notes = []
     if floor := outcome["floor"]:
         notes.append(f"The trivial answer is {floor['name']}.")
+    if baseline := distinct_baseline(outcome):
+        rows = counted(baseline["training_rows"], "training row")
+        notes.append(f"The baseline is {baseline['name']}, from {rows}.")
     if rival and (seen := rival[1]["test_rows"]["trained_on"]):
         rows = counted(seen, "test row")
         notes.append(f"The {rival[0]} trained on {rows}, which its scores and the gate leave out.")

@@ -14,7 +14,7 @@ from corpusmill.data.roles import ID
 from corpusmill.data.shards import RawShard, write_shard
 from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.preprocessing.holdout import HeldOut
-from corpusmill.preprocessing.masks import KEPT, OVERLAP, ShardSplit
+from corpusmill.preprocessing.masks import IN_MUST_PASS, KEPT, OVERLAP, ShardSplit
 from corpusmill.preprocessing.preparing import samples
 from corpusmill.preprocessing.relabelling import MAX_LABELS, LabelCount
 
@@ -39,10 +39,12 @@ def account_for_split(shards: Sequence[ShardSplit], transforms: Sequence[str]) -
         step = {"name": name, "dropped": statistics.pop("dropped", 0) + duplicates["rows"]}
         examples += duplicates["samples"]
         steps.append({**step, "statistics": dict(statistics), "samples": examples[:_SAMPLES]})
+    must_pass = _dropped_for(shards, IN_MUST_PASS)
     return {
         "arrived": sum(shard.stats["rows"] for shard in shards),
         "transforms": steps,
         "overlap": _dropped_for(shards, OVERLAP),
+        **({"must_pass": must_pass} if must_pass["rows"] else {}),
         "rows": _count(shards, KEPT),
     }
 
@@ -95,6 +97,7 @@ def why_none_is_left(corpus: dict[str, Any]) -> str:
     for step in train["transforms"]:
         lost[f"were dropped by {step['name']}"] += step["dropped"]
     lost["are also in valid or test"] = overlap = train["overlap"]["rows"]
+    lost["are also in promote.must_pass"] = train.get("must_pass", {}).get("rows", 0)
     causes = ", ".join(f"{count:,} {cause}" for cause, count in (+lost).items())
     hint = "Loosen the filters."
     if not train["arrived"]:

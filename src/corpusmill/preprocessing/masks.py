@@ -13,7 +13,7 @@ from corpusmill.data.shards import count_rows, input_hashes, read_shard
 from corpusmill.data.spilling import partition
 from corpusmill.store import Artifact
 
-KEPT, OVERLAP = -1, -2
+KEPT, OVERLAP, IN_MUST_PASS = -1, -2, -3
 """A row's drop reason is one of these, or the position of the `dedupe` that dropped it."""
 HASHES_IN_MEMORY = 1_000_000
 # Each bucket is an open file, and macOS allows a process only 256.
@@ -108,6 +108,16 @@ def mark_overlap(shards: Sequence[ShardSplit]) -> None:
                 nearest = known[np.minimum(np.searchsorted(known, hashes), len(known) - 1)]
                 overlaps = (nearest == hashes) & (shard.drop_reasons[rows] == KEPT)
                 shard.drop_reasons[rows[overlaps]] = OVERLAP
+
+
+def mark_must_pass(shards: Sequence[ShardSplit], as_read: np.ndarray, as_seen: np.ndarray) -> None:
+    """Mark training rows whose input has one of these hashes, before or after the transforms."""
+    for shard in shards:
+        if shard.split == "train":
+            for hashes_of, known in ((_inputs_as_read, as_read), (_inputs_as_seen, as_seen)):
+                hashes, rows = hashes_of(shard)
+                found = np.isin(hashes, known) & (shard.drop_reasons[rows] == KEPT)
+                shard.drop_reasons[rows[found]] = IN_MUST_PASS
 
 
 def _inputs_as_read(shard: ShardSplit) -> tuple[np.ndarray, np.ndarray]:

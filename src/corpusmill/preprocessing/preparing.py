@@ -77,7 +77,7 @@ def _write_splits(
                 {"statistics": dict(statistics), "samples": samples(dropped)}
                 for statistics, dropped in zip(prepared.statistics, prepared.dropped, strict=True)
             ]
-        seen = _overlap_hashes(task.input_key(as_model_sees))
+        seen = overlap_hashes(task.input_key(as_model_sees))
         extra = [c for c in kept.column_names if c.startswith(("_line", ID, "_dedupe_"))]
         metadata = kept.select(extra).append_column("_seen", pa.array(seen))
         write_shard(metadata, folder / f"{name}-marks.parquet")
@@ -93,7 +93,7 @@ def _without(rows: pa.Table, *names: str) -> pa.Table:
     return rows.select([name for name in rows.column_names if name not in names])
 
 
-def _overlap_hashes(key: pa.Table) -> np.ndarray:
+def overlap_hashes(key: pa.Table) -> np.ndarray:
     """Hash the inputs. A pair with an empty second text gets the hash of its first text alone."""
     hashes = table_hashes(key)
     if "text_pair" in key.column_names and pa.types.is_string(key["text_pair"].type):

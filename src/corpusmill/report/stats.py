@@ -111,6 +111,11 @@ class DataStats:
         overlap = counts["overlap"]
         hint = "Give `valid` and `test` rows of their own"
         yield Removal(split, OVERLAP, overlap["rows"], hint, samples(overlap))
+        if removed := counts.get("must_pass"):
+            hint = "Keep `promote.must_pass` to a few critical rows"
+            yield Removal(
+                split, "also in promote.must_pass", removed["rows"], hint, samples(removed)
+            )
         too_long = dropped_rows(self.tokenizer, corpus, split)
         yield Removal(split, "target too long", too_long, "Raise `model.max_length`")
 

@@ -234,13 +234,3 @@ def without_weights(export: Artifact) -> Path:
 
 def export_config(export: Artifact) -> ExportConfig:
     return ExportConfig.read(without_weights(export))
-
-
-def check_references(job: Job, data: Artifact) -> None:
-    """Refuse test rows that could not be scored, before any training."""
-    if job.recipe.model is None or not job.recipe.evaluate.answer_pattern:
-        return
-    objective, prepared = job.recipe.objective(infer_config(job, data)), PreparedData(data)
-    for corpus in prepared.corpora:
-        if (rows := read_rows(prepared, "test", corpus)) is not None:
-            objective.check_references(corpus, rows)

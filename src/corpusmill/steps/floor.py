@@ -11,11 +11,10 @@ from corpusmill.models.pretrained import load_tokenizer
 from corpusmill.objectives import Objective
 from corpusmill.objectives.common.base import IGNORED
 from corpusmill.objectives.common.scoring import FloorData
-from corpusmill.recipe.job import Job
 from corpusmill.steps.after_scoring import AfterScoringStep, sample_rows
 from corpusmill.steps.base import Inputs
 from corpusmill.steps.evaluate import export_config
-from corpusmill.store import Artifact, Key
+from corpusmill.store import Key
 
 _VERSION = 2
 # About two million tokens. More would hardly improve a unigram model.
@@ -49,7 +48,3 @@ def _token_counts(objective: Objective, inputs: Inputs) -> np.ndarray:
             ids = np.asarray(example.get("labels", example["input_ids"]), np.int64)
             np.add.at(counts, ids[ids != IGNORED], 1)
     return counts
-
-
-def score_floor(job: Job, inputs: Inputs) -> Artifact | None:
-    return FloorStep(job).find_or_build(inputs)

@@ -5,6 +5,7 @@ from corpusmill.steps.base import Step
 from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.ingest import IngestStep
+from corpusmill.steps.must_pass import MustPassStep
 from corpusmill.steps.tokenizer import TokenizerStep
 from corpusmill.steps.transform import TransformStep
 from corpusmill.steps.vocab import VocabStep
@@ -30,7 +31,10 @@ def cached_steps(job: Job) -> list[Step]:
     steps: list[Step] = [IngestStep(job, corpus) for corpus in job.recipe.data]
     steps += [TransformStep(job), VocabStep(job), TokenizerStep(job)]
     if job.recipe.model:
-        steps += [FinetuneStep(job), EvaluateStep(job)]
+        steps.append(FinetuneStep(job))
+        if job.recipe.promote.must_pass:
+            steps.append(MustPassStep(job))
+        steps.append(EvaluateStep(job))
     return steps
 
 

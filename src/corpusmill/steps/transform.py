@@ -12,13 +12,14 @@ from corpusmill.data.prepared import DESCRIPTION, RAW_VALID, TEST_LINES, shard_n
 from corpusmill.data.shards import RawShard, write_shard
 from corpusmill.preprocessing import accounting, masks
 from corpusmill.preprocessing.masks import ShardSplit
+from corpusmill.preprocessing.must_pass import MustPassFile
 from corpusmill.preprocessing.preparing import VALID_AS_READ
 from corpusmill.preprocessing.shard_cache import LIBRARIES, VERSION, ShardCache, task_settings
 from corpusmill.recipe.job import Job
 from corpusmill.report import DataReport
 from corpusmill.report.profile import write_profile
 from corpusmill.steps.base import Inputs, Step
-from corpusmill.steps.evaluate import check_references
+from corpusmill.steps.gate_checks import check_gate
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
 from corpusmill.transforms.base import files_of
 from corpusmill.utils.errors import InputError
@@ -35,6 +36,7 @@ class TransformStep(Step):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.needs = tuple(f"ingest {corpus}" for corpus in self.recipe.data)
+        self._must_pass = MustPassFile(job)
 
     def key(self, inputs: Inputs) -> Key:
         recipe = self.recipe
@@ -56,8 +58,10 @@ class TransformStep(Step):
                 "holdout": recipe.holdout and recipe.holdout.model_dump(exclude_none=True),
                 "labels": recipe.labels.model_dump(exclude_none=True),
                 "checks": {"remove_overlap": recipe.checks.remove_overlap},
+                **self._must_pass.settings(),
             },
             inputs={f"the rows of {name}": inputs[f"ingest {name}"].digest() for name in corpora},
+            files=self._must_pass.digests,
             libraries=LIBRARIES,
         )
 
@@ -73,6 +77,7 @@ class TransformStep(Step):
         prepared = cache.prepare(raw, held_out, scheme)
         splits = [each for shard in prepared for each in shard.splits]
         self._mark_duplicates_and_overlap(splits, folder.parent)
+        self._must_pass.set_aside(scheme, splits, folder)
         corpora = {name: self._count_rows(name, splits, inputs) for name in self.recipe.data}
         for name, corpus in corpora.items():
             labels = ((shard, cache.labels(shard)) for shard in raw if shard.corpus == name)
@@ -109,7 +114,7 @@ class TransformStep(Step):
         for warning in report.warnings():
             logger.warning("%s", warning)
         report.enforce()
-        check_references(self.job, output)
+        check_gate(self.job, output)
 
     def _raw_shards(self, inputs: Inputs) -> Iterator[RawShard]:
         for corpus in self.recipe.data:

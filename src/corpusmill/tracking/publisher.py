@@ -18,6 +18,7 @@ from mlflow.utils.mlflow_tags import (
 
 from corpusmill.data.prepared import PreparedData
 from corpusmill.evaluation.reports import REPORTS
+from corpusmill.evaluation.run_caveats import distinct_baseline
 from corpusmill.evaluation.scores import METRICS
 from corpusmill.recipe.job import Job
 from corpusmill.report import DataReport
@@ -80,12 +81,11 @@ class Publisher:
         self,
         artifacts: Mapping[str, Artifact],
         *,
-        rival: Artifact | None = None,
-        floor: Artifact | None = None,
+        scores: Mapping[str, Any] | None = None,
         reports: Artifact | None = None,
         with_card: bool = True,
     ) -> None:
-        """`artifacts` are those of the steps that have finished, by step name."""
+        """`artifacts` are those of the finished steps, and `scores` is their `run_scores`."""
         if self._read_only:
             return
         self._publish_settings()
@@ -97,17 +97,16 @@ class Publisher:
             self.log_curve((point["step"], point["values"]) for point in training.pop("curve"))
             self.tag({f"training.{name}": value for name, value in training.items()})
         if "evaluate" in artifacts:
-            self._log_metrics(artifacts["evaluate"], "")
-            signatures = artifacts["evaluate"].read_json(METRICS)["signatures"]
+            summary = artifacts["evaluate"].read_json(METRICS)
+            self._log_metrics(summary, "")
+            signatures = summary["signatures"]
             self.tag({f"signature.{name}": text for name, text in signatures.items()})
             if "finetune" in artifacts:
                 self._link_model(artifacts)
         if reports:
             self._publish_reports(reports)
-        if rival:
-            self._log_metrics(rival, "rival.")
-        if floor:
-            self._log_metrics(floor, "floor.")
+        if scores:
+            self._publish_comparisons(scores)
         if "finetune" in artifacts and with_card:
             self._publish_card(artifacts)
 
@@ -195,8 +194,18 @@ class Publisher:
                 destination = Path(name).parent.name or "reports/tokenizer"
                 self._client.log_artifact(self.run_id, str(tokenizer.folder / name), destination)
 
-    def _log_metrics(self, scores: Artifact, prefix: str) -> None:
-        summary = scores.read_json(METRICS)
+    def _publish_comparisons(self, scores: Mapping[str, Any]) -> None:
+        others = {name: scores[name] for name in ("rival", "floor")}
+        for name, summary in (others | {"baseline": distinct_baseline(scores)}).items():
+            if summary:
+                self._log_metrics(summary, f"{name}.")
+        if must_pass := scores["must_pass"]:
+            counts = {"must_pass.rows": must_pass["rows"]}
+            counts["must_pass.failures"] = len(must_pass["failures"])
+            self.log_curve([(0, counts)], self._start_time)
+            self._client.log_dict(self.run_id, must_pass, f"{REPORTS}/must_pass.json")
+
+    def _log_metrics(self, summary: Mapping[str, Any], prefix: str) -> None:
         values = {f"{prefix}{name}": value for name, value in summary["metrics"].items()}
         if len(summary["metrics_by_corpus"]) > 1:
             for corpus, metrics in summary["metrics_by_corpus"].items():
