@@ -24,7 +24,7 @@ DAYS = [date(2026, 1, 1) + timedelta(days) for days in range(100)]
 
 
 def prepared(folder, rows, *overrides, train="rows.csv", **holdout):
-    """`rows` are (text, date) or (text, date, customer). Gives each split's texts, and the report."""
+    """Each split's texts, and the report. A row is (text, date) or (text, date, customer)."""
     if rows is not None:
         write_csv(folder / "rows.csv", [(r[0], "a", r[1], r[-1]) for r in rows], HEADER)
     settings = {"by_time": "day", "valid": 0.1, "test": 0.1, **holdout}

@@ -11,7 +11,7 @@ from corpusmill.steps.preview import preview
 def start(tmp_path):
     """Writes the starter recipe into a folder of its own, loads it and reads its first corpus.
 
-    `rows` are the reader's first rows, and `preview()` gives all training rows.
+    `rows` are the reader's first rows, and `preview()` gives the roles of all training rows.
     """
 
     def start(data, **wishes):
@@ -25,7 +25,9 @@ def start(tmp_path):
             recipe=recipe,
             corpus=next(iter(recipe.data.values())),
             rows=trial.first_rows(recipe),
-            preview=lambda: list(preview(recipe, "train")),
+            preview=lambda: [
+                {k: v for k, v in row.items() if k != "id"} for row in preview(recipe, "train")
+            ],
             text=starter.text,
             comments=" ".join(line[1:].strip() for line in lines if line[:1] == "#"),
         )

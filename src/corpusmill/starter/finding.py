@@ -16,10 +16,11 @@ SPLIT_WORDS = {"valid": ("valid", "validation", "val", "dev"), "test": ("test",)
 _LANGUAGE_SUFFIX = re.compile(r"(.+\.)(?!md|py|sh|po|gz|xz)[a-z]{2}(\.(?:gz|bz2|xz|zst))?")
 _SOURCE_WORD = re.compile(r"(?<![a-z])(src|source)(?![a-z])")
 _TRAIN = re.compile(r"(?<![a-z])(train|TRAIN)|Train")
-_NOT_DATA = re.compile(r"[._~].*|(readme|licen[cs]e)\b.*|.*\.(md|ya?ml)", re.IGNORECASE)
+_DOCUMENTATION = re.compile(r"(readme|licen[cs]e)\b.*", re.IGNORECASE)
+_NOT_DATA = re.compile(rf"[._~].*|{_DOCUMENTATION.pattern}|.*\.(md|ya?ml)", re.IGNORECASE)
 _MAX_LISTED = 8
 
-Files = dict[str, str]
+Files = dict[str, str | list[str]]
 """A split's `path`, or its line-aligned files by role."""
 
 
@@ -32,7 +33,7 @@ class Start:
 
 def start_from(location: str) -> Start:
     if splits := splits_in(location):
-        files = {split: {"path": path} for split, path in splits.items()}
+        files: dict[str, Files] = {split: {"path": path} for split, path in splits.items()}
         return Start(files.pop("train" if "train" in files else next(iter(files))), files)
     if is_url(location) or not Path(location).is_dir() or saved_dataset_files(Path(location)):
         return Start({"path": location})
@@ -57,7 +58,11 @@ def _in_folder(folder: Path) -> Start:
     endings = Counter("".join(file.suffixes[-2:]) for file in named_train or files)
     has_splits = with_train or any(re.search("test|dev|val", file.name.lower()) for file in files)
     if len(endings) == 1 and (named_train or not (has_splits or folders)):
-        return Start({"path": str(folder / f"{'train' if named_train else ''}*{min(endings)}")})
+        pattern = f"{'train' if named_train else ''}*{min(endings)}"
+        if any(_DOCUMENTATION.fullmatch(file.name) for file in folder.glob(pattern)):
+            # No glob leaves out README.txt and nothing else.
+            return Start({"path": list(map(str, files))})
+        return Start({"path": str(folder / pattern)})
     names = ", ".join(entry.name for entry in (with_train or entries)[:_MAX_LISTED])
     problem = f"name the file in this folder to train on: {names}." if names else "it has no files."
     raise InputError.at(folder, None, problem)
@@ -82,13 +87,13 @@ def aligned_targets(location: str) -> list[Path]:
 def neighbours(train: Files, split: str) -> Iterator[Files]:
     """Files that are named like `train`, with a word for this split in place of "train"."""
     for word in SPLIT_WORDS[split]:
-        renamed = {key: _renamed(location, word) for key, location in train.items()}
+        renamed: Files = {key: _renamed(location, word) for key, location in train.items()}
         if all(renamed.values()):
             yield renamed
 
 
-def _renamed(location: str, word: str) -> str:
-    if is_url(location):
+def _renamed(location: str | list[str], word: str) -> str:
+    if isinstance(location, list) or is_url(location):
         return ""
     path = Path(location)
     # The split is in the last name that is not a wildcard, as in train/*/*.txt.

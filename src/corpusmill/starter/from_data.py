@@ -10,6 +10,7 @@ from typing import Any
 from corpusmill.corpora.opening.archives import member_at
 from corpusmill.corpora.options import ReadOptions
 from corpusmill.recipe import Recipe, parse_recipe
+from corpusmill.recipe.gate_rules import TASKS_WITH_BASELINE
 from corpusmill.recipe.loading import apply_override
 from corpusmill.starter import refusals, trial
 from corpusmill.starter.choosing import Wishes, as_flags, choose, left_out, other_tasks, pick
@@ -25,6 +26,7 @@ from corpusmill.starter.finding import (
 from corpusmill.starter.label_settings import label_settings
 from corpusmill.starter.matching import Evidence, Reading
 from corpusmill.starter.model_choice import model_settings
+from corpusmill.starter.row_id import id_column
 from corpusmill.starter.sampling import Sample, sample_of
 from corpusmill.starter.writing import Starter, comment, document, name_from, path_from, section
 from corpusmill.utils.errors import InputError, suggest
@@ -37,6 +39,7 @@ _COMMENTS = {
     "lacks.",
     "model": "A small, mostly English model that trains on a CPU. Any Hugging Face name or folder "
     "works here.",
+    "promote": "A model goes live only if it also beats a baseline that takes seconds to train.",
 }
 
 
@@ -47,7 +50,10 @@ def recipe_for_data(location: str, folder: Path, wishes: Wishes) -> Starter:
 class _Draft:
     def __init__(self, location: str, folder: Path, wishes: Wishes) -> None:
         self._shown = without_secrets(location)
-        self._location, self._folder, self._wishes = location, folder, wishes
+        self._location, self._folder = location, folder
+        roles = {role: names for role, names in wishes.columns.items() if role != "id"}
+        self._wishes = replace(wishes, columns=roles)
+        self._given_id = next(iter(wishes.columns.get("id", ())), None)
         self._name = name_from(name_of(location))
         self._notes: list[str] = []
         self._options: dict[str, Any] = {"encoding": wishes.encoding} if wishes.encoding else {}
@@ -75,10 +81,15 @@ class _Draft:
         rows = self._training_rows(content, corpus)
         content |= model_settings(reading.task, rows)
         task = self._recipe(content).task
+        if task in TASKS_WITH_BASELINE:
+            content["promote"] = {"beat_baseline": True}
+        names = reading.names
+        if "path" in train and self._add_id(content, corpus, id_column(sample.columns, reading)):
+            names = {"id": [corpus["columns"]["id"]], **names}
         unused = left_out(reading, sample.columns) if "path" in train else []
         text = document(self._sections(self._overridden(content), unused, corpus))
         shown = rows[:_ROWS_SHOWN]
-        return Starter(text, task, reading.layout, reading.names, shown, unused, self._notes)
+        return Starter(text, task, reading.layout, names, shown, unused, self._notes)
 
     def _training_rows(self, content: dict[str, Any], corpus: dict[str, Any]) -> list[trial.Row]:
         """If the recipe works only without the splits that were found by name, they are removed."""
@@ -94,6 +105,20 @@ class _Draft:
         if not rows:
             raise InputError.at(self._shown, None, "no row is complete. Name another file.")
         return rows
+
+    def _add_id(self, content: dict[str, Any], corpus: dict[str, Any], found: str | None) -> bool:
+        """A column that was only found, and not asked for, is left out if some file lacks it."""
+        if not (name := self._given_id or found):
+            return False
+        with_id = corpus | {"columns": {"id": name, **corpus.get("columns", {})}}
+        try:
+            trial.read_every_file(self._recipe(content | {"data": {self._name: with_id}}))
+        except InputError:
+            if self._given_id:
+                raise
+            return False
+        corpus.update(with_id)
+        return True
 
     def _overridden(self, content: dict[str, Any]) -> dict[str, Any]:
         changed = dict(content)
@@ -113,6 +138,7 @@ class _Draft:
         is_lines = options.get("format") == "text" and wishes.task in (None, "seq2seq")
         if (
             is_lines
+            and isinstance(files["path"], str)
             and set(wishes.columns) <= {"target"}
             and (targets := aligned_targets(files["path"]))
         ):
@@ -178,8 +204,11 @@ class _Draft:
         self._notes.append(why)
         return {"labels": settings}
 
-    def _as_setting(self, files: Files) -> str | dict[str, str]:
-        paths = {key: self._relative(location) for key, location in files.items()}
+    def _as_setting(self, files: Files) -> Any:
+        paths = {
+            key: self._relative(each) if isinstance(each, str) else list(map(self._relative, each))
+            for key, each in files.items()
+        }
         return paths.get("path", paths)
 
     def _relative(self, location: str) -> str:

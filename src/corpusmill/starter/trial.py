@@ -26,6 +26,14 @@ def training_rows(recipe: Recipe) -> list[Row]:
     return list(islice(preview(recipe, "train"), _ROWS)) if is_small(recipe) else first_rows(recipe)
 
 
+def read_every_file(recipe: Recipe) -> None:
+    """Raises InputError if the first rows of any file do not suit the recipe."""
+    name, corpus = next(iter(recipe.data.items()))
+    for split in corpus.splits:
+        for source in sources_of(recipe, split):
+            first_batch(recipe, name, source)
+
+
 def is_small(recipe: Recipe) -> bool:
     size = 0
     for split in next(iter(recipe.data.values())).splits:

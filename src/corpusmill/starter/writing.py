@@ -26,7 +26,7 @@ class Starter:
     columns: dict[str, list[str]] = field(default_factory=dict)
     """The file's columns for each role."""
     rows: list[dict[str, Any]] = field(default_factory=list)
-    """The first training rows, as `preview` gives them."""
+    """The first training rows, as the model gets them."""
     left_out: list[str] = field(default_factory=list)
     """The columns of text that have no role."""
     notes: list[str] = field(default_factory=list)
