@@ -8,6 +8,7 @@ from rich.text import Text
 
 from corpusmill.cli.tables import as_text, table
 from corpusmill.cli.terminal import printable, results
+from corpusmill.data.roles import place
 from corpusmill.evaluation.score_table import score_cell
 from corpusmill.report.content import counted, shortened, visible
 from corpusmill.tracking.alias_history import unpin_command
@@ -93,7 +94,7 @@ def show_diff(outcome: _Row) -> None:
         _line("\nA version has no model card, so their files and settings cannot be compared.")
     else:
         _line("\nThe settings are the same.")
-    source = outcome["on"] or f"the test rows of version {outcome['newer']}"
+    source = outcome["on"] or f"the test split of version {outcome['newer']}"
     _heading(f"Scores on {counted(outcome['test_rows']['scored'], 'row')} of {source}")
     scores = [
         [
@@ -157,8 +158,7 @@ def _examples(title: str, rows: Sequence[_Row], total: int, answers: Mapping[str
 
     def cells(row: _Row) -> Iterator[str]:
         file = row["file"].rpartition("/")[2]
-        where = f"{file}, {row['unit']} {row['line']}"
-        yield where if row.get("id") is None else f"id {row['id']}\n{where}"
+        yield f"{file}, {place(row['unit'], row['line'], row.get('id'))}"
         yield "\n".join(map(_cell, row["input"].values()))
         yield from (_cell(row[key]) for key in ("reference", *answers))
 

@@ -40,8 +40,10 @@ def month(tmp_path_factory, tiny_bert):
         patch.setenv("CORPUSMILL_HOME", str(folder / "home"))
         patch.setattr(finetune, "train_in_child", train_here)
         for week, settings in weeks:
-            write_csv(folder / "tickets.csv", week, ("message", "queue"))
-            tickets = {"train": "tickets.csv", "columns": {"text": "message", "label": "queue"}}
+            numbered = [(f"T{number}", *row) for number, row in enumerate(week)]
+            write_csv(folder / "tickets.csv", numbered, ("ticket", "message", "queue"))
+            columns = {"id": "ticket", "text": "message", "label": "queue"}
+            tickets = {"train": "tickets.csv", "columns": columns}
             recipe = write_recipe(
                 folder,
                 name="router",

@@ -16,8 +16,8 @@ from corpusmill.evaluation.user_file import UserFile
 
 @pytest.fixture
 def fresh_file(router, tmp_path):
-    rows = [*router.fresh, *router.rows[:40]]
-    return write_csv(tmp_path / "fresh.csv", rows, ("message", "queue"))
+    rows = [(*row, f"N{number}") for number, row in enumerate([*router.fresh, *router.rows[:40]])]
+    return write_csv(tmp_path / "fresh.csv", rows, ("message", "queue", "ticket"))
 
 
 def test_it_names_the_changes_and_the_rows_that_they_fixed(router, capsys):
@@ -42,6 +42,7 @@ def test_it_names_the_changes_and_the_rows_that_they_fixed(router, capsys):
     for row in outcome["fixed"]:
         assert row["file"] == str(router.folder / "tickets.csv")
         assert router.rows[row["line"] - 2][0] == row["input"]["text"]
+        assert row["id"] == f"T{row['line'] - 2}"
         assert row["a"] != row["b"] == row["reference"]
     show_diff(outcome)
     shown = capsys.readouterr().out
@@ -59,7 +60,8 @@ def test_on_a_file_it_finds_what_broke_and_leaves_out_what_either_trained_on(rou
     assert counts["trained_on"] > 20 and counts["scored"] + counts["trained_on"] == 240
     with fresh_file.open() as file:
         lines = list(csv.reader(file))
-    assert all(lines[row["line"] - 1][0] == row["input"]["text"] for row in outcome["broken"])
+    for row in outcome["broken"]:
+        assert lines[row["line"] - 1] == [row["input"]["text"], row["reference"], row["id"]]
 
 
 def test_a_merge_is_fair_in_either_order(router, tmp_path):

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from corpusmill.corpora.converting.values import STRINGS
+from corpusmill.corpora.sources import DataSource
 from corpusmill.data.hashing import table_hashes
+from corpusmill.data.roles import ID
 from corpusmill.evaluation.locations import Location, Locations
 from corpusmill.evaluation.user_file import ModelFileReader, Rows, UserFile, label_scheme
 from corpusmill.inference.export_config import ExportConfig
@@ -38,10 +40,10 @@ def read_labelled(
     for rows in ModelFileReader(config, recipe, corpus).tables(file, skipped):
         table = _relabelled(rows, scheme) if scheme else rows.table
         skipped[_DROPPED] += len(rows.table) - len(table)
-        name, unit = rows.source.name, rows.source.unit
-        locations += [Location(name, unit, line) for line in table["_line"].to_pylist()]
+        locations += _locations(rows.source, table)
         hashes = table_hashes(objective.input_key(table))
-        tables.append(table.drop_columns("_line").append_column("_input", pa.array(hashes)))
+        table = table.drop_columns([name for name in ("_line", ID) if name in table.column_names])
+        tables.append(table.append_column("_input", pa.array(hashes)))
     if not locations:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in (+skipped).items())
         problem = f"There are no rows to score{f' (left out: {reasons})' if reasons else ''}."
@@ -49,11 +51,21 @@ def read_labelled(
     return LabelledRows({corpus: _joined(tables, scheme, file)}, {corpus: locations}, +skipped)
 
 
+def _locations(source: DataSource, table: pa.Table) -> list[Location]:
+    name, unit = source.name, source.unit
+    ids = table[ID].to_pylist() if ID in table.column_names else [None] * len(table)
+    places = zip(table["_line"].to_pylist(), ids, strict=True)
+    return [Location(name, unit, line, row_id) for line, row_id in places]
+
+
 def _relabelled(rows: Rows, scheme: LabelScheme) -> pa.Table:
     labels = count_labels(rows.table)
     table = relabel(rows.table, replacements_for(scheme, labels, labels))
     name, unit = rows.source.name, rows.source.unit
-    seen = [SeenLabel(each.value, "test", name, each.line, unit) for each in count_labels(table)]
+    seen = [
+        SeenLabel(each.value, "test", name, each.line, unit, each.id)
+        for each in count_labels(table)
+    ]
     scheme.check(seen, closed=False)
     return table
 

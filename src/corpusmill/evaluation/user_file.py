@@ -29,6 +29,9 @@ from corpusmill.utils.errors import InputError
 # These describe one kind of file, so they carry over only to a file with the same extension.
 _LAYOUT_OPTIONS = set(ReadOptions.model_fields) - {"columns", "encoding", "empty"}
 
+_Options = dict[str, Any]
+"""Keys of a recipe's split."""
+
 
 @dataclass(frozen=True)
 class UserFile:
@@ -49,7 +52,7 @@ class Rows(NamedTuple):
 class _Reading(NamedTuple):
     """One way to read the file."""
 
-    options: dict[str, Any]
+    options: _Options
     group_by: str | None
 
 
@@ -105,21 +108,18 @@ class ModelFileReader:
 
     def _readings(self, file: UserFile, extension: str, roles: Roles) -> list[_Reading]:
         """From the most like the recipe's to the plainest."""
-        by_name, by_position = [], []
-        for own in self._recipe_options():
-            columns = {r: c for r, c in own.get("columns", {}).items() if r in roles.in_files}
-            is_like = any(DataFile(path).extension == extension for path in own.get("path", ()))
-            layout = {key: own[key] for key in _LAYOUT_OPTIONS & set(own) if is_like}
-            # Positions fit any table, so a header that names the roles must come before them.
-            if own.get("header") is False or any(type(c) is int for c in columns.values()):
-                by_position += [{**layout, "columns": columns}] if is_like else []
-                continue
-            for some, options in product(_subsets(columns), (layout, {})):
-                by_name.append({**options, "columns": some})
-        candidates = sorted(by_name, key=lambda each: -len(each["columns"]))
+        corpora = self._recipe.get("data", {})
+        in_order = sorted(corpora, key=lambda name: name != self._corpus)
+        splits = [_split_options(corpora[name]) for name in in_order]
+        candidates, by_position = [], []
+        for of_corpus in splits:
+            by_name, positional = _candidates(of_corpus, extension, roles)
+            candidates += by_name
+            by_position += positional
+        # Positions fit any table, so a header that names the roles must come before them.
         candidates += [{"columns": {}}, *by_position]
         # UTF-8 comes first, because most other encodings would accept its bytes too.
-        encodings = dict.fromkeys([None, *(own.get("encoding") for own in self._recipe_options())])
+        encodings = dict.fromkeys([None, *(own.get("encoding") for own in chain(*splits))])
         group_by = (self._recipe.get("holdout") or {}).get("group_by")
         readings: list[_Reading] = []
         for encoding, options, group in product(encodings, candidates, (group_by, None)):
@@ -129,15 +129,6 @@ class ModelFileReader:
             if reading not in readings:
                 readings.append(reading)
         return readings
-
-    def _recipe_options(self) -> Iterator[dict[str, Any]]:
-        """The read options of each split of the recipe, those of the file's corpus first."""
-        corpora = self._recipe.get("data", {})
-        for name in sorted(corpora, key=lambda name: name != self._corpus):
-            corpus = corpora[name]
-            for split in filter(None, map(corpus.get, ("test", "valid", "train"))):
-                columns = corpus.get("columns", {}) | split.get("columns", {})
-                yield {**corpus, **split, "columns": columns}
 
     def _sources(self, file: UserFile, options: Mapping[str, Any]) -> list[DataSource]:
         # Beside line-aligned files, as in `--set target=FILE`, the location is the model's input.
@@ -176,6 +167,31 @@ def _label_settings(config: ExportConfig) -> Labels | None:
         return None
     names = None if scheme.notation == "name" else scheme.positions or scheme.names
     return Labels.model_construct(kind=scheme.kind, names=names, map=scheme.map)
+
+
+def _split_options(corpus: Mapping[str, Any]) -> list[_Options]:
+    """The settings of each split of a recipe's corpus, with those that it takes from the corpus."""
+    return [
+        {**corpus, **split, "columns": corpus.get("columns", {}) | split.get("columns", {})}
+        for split in filter(None, map(corpus.get, ("test", "valid", "train")))
+    ]
+
+
+def _candidates(
+    splits: list[_Options], extension: str, roles: Roles
+) -> tuple[list[_Options], list[_Options]]:
+    """The options to try for a corpus: those with columns by name, and those by position."""
+    by_name, by_position = [], []
+    for split in splits:
+        columns = {r: c for r, c in split["columns"].items() if r in (*roles.in_files, "id")}
+        is_like = any(DataFile(path).extension == extension for path in split.get("path", ()))
+        layout = {key: split[key] for key in _LAYOUT_OPTIONS & set(split) if is_like}
+        if split.get("header") is not False and not any(type(c) is int for c in columns.values()):
+            for some, options in product(_subsets(columns), (layout, {})):
+                by_name.append({**options, "columns": some})
+        elif is_like:
+            by_position.append({**layout, "columns": columns})
+    return sorted(by_name, key=lambda each: -len(each["columns"])), by_position
 
 
 def _subsets(columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:

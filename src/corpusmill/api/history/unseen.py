@@ -110,7 +110,7 @@ def deciding_metric(model: NamedModel, objective: Objective, results: Sequence[R
 
 def describe_row(result: Result, rows: LabelledRows) -> dict[str, Any]:
     """Where a result's row is, its input and its reference."""
-    location = rows.locations[result.corpus][result.row]._asdict()
+    location = rows.locations[result.corpus][result.row].fields()
     return {
         "corpus": result.corpus,
         **location,
