@@ -83,6 +83,10 @@ class MustPassFile:
         places = {"format": 1, "unit": source.unit, "lines": lines, "dropped": dropped}
         write_json(folder / MUST_PASS_LINES, places)
 
+    def tables(self) -> list[pa.Table]:
+        """Its rows as they were read."""
+        return self._read()[1] if self._location else []
+
     def _read(self) -> tuple[_Reading, list[pa.Table]]:
         """The first reading that finds its columns."""
         errors = []
