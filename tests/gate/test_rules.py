@@ -74,8 +74,9 @@ def test_recall_is_checked_for_entity_types():
 
 def test_an_abstained_answer_does_not_pass():
     results = results_of([("a", "a")], abstain=True)
-    [failure] = check_answers(CLASSIFIER, results, "rows.csv", "line", [7])["failures"]
-    assert (failure["line"], failure["abstain"]) == (7, True)
+    places = {"unit": "line", "lines": [7], "ids": ["T-1"]}
+    [failure] = check_answers(CLASSIFIER, results, "rows.csv", places)["failures"]
+    assert (failure["line"], failure["id"], failure["abstain"]) == (7, "T-1", True)
 
 
 def test_where_a_metric_is_undefined_for_the_trivial_answer_the_tasks_own_decides():

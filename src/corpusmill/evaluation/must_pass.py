@@ -16,13 +16,17 @@ _CELL_LENGTH = 200
 
 
 def check_answers(
-    objective: Objective, results: Sequence[Result], file: str, unit: str, lines: Sequence[int]
+    objective: Objective, results: Sequence[Result], file: str, places: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """An answer on which the model abstains is not right, whatever its prediction."""
+    """An answer on which the model abstains is not right, whatever its prediction.
+
+    `places` has the `lines` of the rows, their `ids` if they have any, and the `unit` of a line.
+    """
     are_right = objective.are_right([result.case for result in results])
     failures = [
         {
-            "line": lines[result.row],
+            "line": places["lines"][result.row],
+            **({"id": places["ids"][result.row]} if places["ids"] else {}),
             "input": result.input,
             "reference": result.reference,
             "prediction": result.prediction,
@@ -33,7 +37,7 @@ def check_answers(
     ]
     return {
         "file": file,
-        "unit": unit,
+        "unit": places["unit"],
         "rows": len(results),
         "trained_on": sum(result.trained_on for result in results),
         "failures": failures,
@@ -63,8 +67,8 @@ def failure_table(outcome: Outcome) -> Table:
     failures = outcome["failures"]
     rows: list[list[Cell]] = [
         [
-            str(failure["line"]),
-            _text(list(failure["input"].values())),
+            str(failure["line"]) + (f" (id {failure['id']})" if "id" in failure else ""),
+            " | ".join(map(_text, failure["input"].values())),
             _text(failure["reference"]),
             _text(failure["prediction"]) + (" (abstains)" if failure["abstain"] else ""),
         ]
@@ -78,6 +82,6 @@ def failure_table(outcome: Outcome) -> Table:
 
 def _text(value: Any) -> str:
     if isinstance(value, list):
-        return shortened(" | ".join(map(_text, value)), _CELL_LENGTH)
+        return shortened(" ".join(map(_text, value)), _CELL_LENGTH)
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return shortened(text, _CELL_LENGTH)

@@ -19,7 +19,7 @@ def run_caveats(scores: Mapping[str, Any]) -> Iterator[str]:
         yield from caveats(scores)
     if (scores.get("baseline") or {}).get("beaten") is False:
         yield (
-            "The model does not clearly beat the baseline. With `promote.beat_baseline`, such a "
-            "model does not go live."
+            "The model does not clearly beat the baseline. `promote.beat_baseline: true` keeps "
+            "such a model from going live."
         )
     yield from must_pass_caveats(scores.get("must_pass"))

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from corpusmill.corpora.reading import read
 from corpusmill.corpora.sources import DataSource, resolve
 from corpusmill.data.hashing import table_hashes
 from corpusmill.data.prepared import shard_name
+from corpusmill.data.roles import ID
 from corpusmill.data.shards import roles_only, write_shard
 from corpusmill.objectives.common.label_values import as_label_list
 from corpusmill.objectives.common.labels import LabelScheme
@@ -70,6 +72,7 @@ class MustPassFile:
             problem = "It has no rows with an answer. Add some, or remove `promote.must_pass`."
             raise InputError.at(source.name, None, problem)
         task, lines = self._recipe.objective, rows["_line"].to_pylist()
+        ids = rows[ID].to_pylist() if ID in rows.column_names else None
         rows = roles_only(rows)
         as_read = table_hashes(task.input_key(rows))
         as_seen = [
@@ -80,8 +83,8 @@ class MustPassFile:
         name = shard_name(MUST_PASS, list(self._recipe.data).index(corpus), 0)
         write_shard(rows.append_column("_input", pa.array(as_read)), folder / name)
         dropped = sum(map(len, tables)) - len(rows)
-        places = {"format": 1, "unit": source.unit, "lines": lines, "dropped": dropped}
-        write_json(folder / MUST_PASS_LINES, places)
+        places = {"format": 1, "unit": source.unit, "lines": lines, "ids": ids}
+        write_json(folder / MUST_PASS_LINES, {**places, "dropped": dropped})
 
     def tables(self) -> list[pa.Table]:
         """Its rows as they were read."""
@@ -108,7 +111,7 @@ class MustPassFile:
         roles = " or ".join(", ".join(form) for form in self._recipe.objective.roles.forms)
         raise InputError(
             f"promote.must_pass: Give this file the columns of a corpus, or a header that names "
-            f"the roles: {roles}.\n{errors[0]}"
+            f"the roles: {roles}.\n{errors[-1]}"
         )
 
     def _relabelled(self, tables: list[pa.Table], scheme: LabelScheme | None) -> pa.Table:
@@ -141,12 +144,16 @@ class MustPassFile:
         for corpus, splits in self._job.parts.items():
             for first, *_ in splits.values():
                 options = first.options.model_dump(exclude_none=True)
-                columns = {r: c for r, c in options.pop("columns", {}).items() if r != "id"}
+                with_id = options.pop("columns", {})
+                columns = {role: column for role, column in with_id.items() if role != "id"}
                 # A delimiter or a sheet says nothing about another kind of file.
                 own = options if first.files[0].extension == extension else {}
                 # UTF-8 comes first, because most other encodings would accept its bytes too.
                 layouts = [own | {"encoding": None}, {}, own]
-                readings = [(corpus, each | {"columns": columns or None}) for each in layouts]
+                readings = [
+                    (corpus, layout | {"columns": chosen or None})
+                    for layout, chosen in product(layouts, (with_id, columns))
+                ]
                 if options.get("header") is False or any(type(c) is int for c in columns.values()):
                     by_position += readings
                 else:

@@ -43,4 +43,4 @@ def must_pass_outcome(job: Job, inputs: Inputs) -> dict[str, Any] | None:
     answers, _ = step.run({name: inputs[name] for name in step.needs})
     places = inputs["transform"].read_json(MUST_PASS_LINES)
     objective, results = export_config(inputs["finetune"]).objective(), read_results(answers.folder)
-    return check_answers(objective, results, without_secrets(file), places["unit"], places["lines"])
+    return check_answers(objective, results, without_secrets(file), places)
