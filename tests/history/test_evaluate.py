@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,7 @@ from corpusmill.evaluation.labelled_rows import read_labelled
 from corpusmill.evaluation.user_file import UserFile
 
 ROWS = [("a red plum", "fruit"), ("the café dog", "animal")]
+NAMED_COLUMNS = {"columns": {"text": "message", "label": "queue"}}
 
 
 def read_rows(router, path, recipe=None, **flags):
@@ -130,6 +132,23 @@ def test_a_file_that_cannot_be_scored_is_refused_with_the_cause(router, tmp_path
         evaluate_file("router@2", UserFile(str(tmp_path / "rows.csv")))
 
 
+def test_the_recipes_own_metrics_are_scored_where_they_can_be_imported(router, caplog):
+    def with_metric(target):
+        settings = {"evaluate": {"metrics": [target], "metric": target.partition(":")[2]}}
+        return replace(open_model("router@2"), card={"settings": settings})
+
+    model = with_metric("sklearn.metrics:zero_one_loss")
+    rows = unseen.read_file(UserFile(str(router.folder / "tickets.csv"), NAMED_COLUMNS), model)
+    results = unseen.answer(model, model, rows)[:9]
+    right = [replace(result, prediction=result.reference) for result in results]
+    wrong = [replace(result, prediction="none") for result in results]
+    scores = paired_scores(model.predictor.objective, wrong, right, model.custom_metrics)
+    assert model.deciding_metric(results) == "zero_one_loss"
+    assert (scores["zero_one_loss"]["change"], scores["zero_one_loss"]["interval"]) == (-1, None)
+    assert with_metric("gone:cost").deciding_metric(results) != "cost"
+    assert "'gone:cost'" in caplog.text and "PYTHONPATH" in caplog.text
+
+
 def test_training_rows_alone_give_no_score(router, tmp_path):
     data = router.runs[2]["transform"]
     rows = read_shard(data.fetch(next(iter(data.under("train"))))).to_pylist()
@@ -175,7 +194,7 @@ def test_an_export_of_each_task_is_scored_and_compared(task, stored_exports, tmp
     model = open_model(folder)
     results = unseen.answer(model, model, unseen.read_file(file, model))
     objective = model.predictor.config.objective()
-    scores = paired_scores(objective, results, results)
+    scores = paired_scores(objective, results, results, {})
     assert {metric: row["b"] for metric, row in scores.items()} == outcome["metrics"]
     assert all(row["interval"] == [0, 0] for row in scores.values())
     assert not any(row_changes(objective, results, results).values())

@@ -42,6 +42,7 @@ def test_the_command_lists_every_version_and_imports_no_slow_library(router):
     process = corpusmill("versions", "router", "--json", python_flags=["-X", "importtime"])
     rows = json.loads(process.stdout)["versions"]
     assert [row["version"] for row in rows] == [1, 2, 3]
+    assert rows[2]["verdict"].startswith("Promoted: f1") and rows[2]["metric"] == "f1"
     for row, run in zip(rows, router.runs, strict=True):
         assert row["rows"] == run["transform"].read_json("data.json")["rows"]
         assert row["score"] == run["evaluate"].read_json("metrics.json")["metrics"][row["metric"]]

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from corpusmill.evaluation.custom_metrics import CustomMetrics
 from corpusmill.evaluation.results import Result, units_of
-from corpusmill.evaluation.scores import interval, scorer_of
+from corpusmill.evaluation.scores import interval, scorer_of, sign_of
 from corpusmill.objectives import Objective
 from corpusmill.objectives.common.scoring import Scorer
 
@@ -15,12 +16,12 @@ _SAME_ERROR = 1e-5
 
 
 def paired_scores(
-    objective: Objective, a: Sequence[Result], b: Sequence[Result]
+    objective: Objective, a: Sequence[Result], b: Sequence[Result], custom: CustomMetrics
 ) -> dict[str, dict[str, Any]]:
     """By metric, both scores, and b minus a with its 95% interval from a paired bootstrap."""
     units, everything, scores = units_of(a), np.arange(len(a)), {}
-    for metric in objective.reported_metrics():
-        score_a, score_b = scorer_of(objective, metric, a), scorer_of(objective, metric, b)
+    for metric in (*objective.reported_metrics(), *custom):
+        score_a, score_b = (scorer_of(objective, metric, each, custom) for each in (a, b))
         change = _difference(score_a, score_b)
         if np.isnan(change(everything)):
             continue  # The metric does not apply to these rows.
@@ -30,7 +31,7 @@ def paired_scores(
             "b": score_b(everything),
             "change": change(everything),
             "interval": bounds,
-            "better": _better(bounds, lower_is_better=metric in objective.lower_is_better),
+            "better": _better(bounds, sign_of(objective, metric, custom)),
         }
     return scores
 
@@ -85,11 +86,11 @@ def _difference(score_a: Scorer, score_b: Scorer) -> Scorer:
     return lambda positions: score_b(positions) - score_a(positions)
 
 
-def _better(bounds: Sequence[float] | None, *, lower_is_better: bool) -> str | None:
+def _better(bounds: Sequence[float] | None, sign: int) -> str | None:
     """The better model, "a" or "b", if the interval of the change leaves out zero."""
     if bounds is None or bounds[0] <= 0 <= bounds[1]:
         return None
-    return "b" if (bounds[0] > 0) != lower_is_better else "a"
+    return "b" if sign * bounds[0] > 0 else "a"
 
 
 def _largest(sizes: np.ndarray, chosen: np.ndarray) -> list[int]:

@@ -68,7 +68,9 @@ def _class_changes(a: NamedModel, b: NamedModel, newer: NamedModel) -> dict[str,
 def _settings(model: NamedModel) -> dict[str, Any]:
     # A name such as NAME@champion may have stood for other weights.
     beside_recipe = {
-        key: model.card[key] for key in ("base", "teacher", "code") if key in model.card
+        key: model.card[key]
+        for key in ("base", "teacher", "warm_start", "code")
+        if key in model.card
     }
     return dict(_flattened(model.recipe | beside_recipe))
 

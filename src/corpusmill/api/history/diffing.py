@@ -21,9 +21,8 @@ from corpusmill.utils.urls import without_secrets
 def diff_versions(name: str, first: str, second: str, file: UserFile | None) -> dict[str, Any]:
     """What `diff --json` prints. Every change goes from `first`, or "a", to `second`, or "b"."""
     store = Store.from_environment()
-    hint = (
-        f"Give labelled rows with `corpusmill diff {shlex.join([name, first, second])} --on FILE`."
-    )
+    command = shlex.join(["corpusmill", "diff", name, first, second])
+    hint = f"Give labelled rows that neither trained on, with `{command} --on FILE`."
     with store.in_use(f"diff {name}"):
         with mlflow_failures():
             registry = ModelRegistry.existing(name, store)
@@ -73,7 +72,9 @@ def _compare(
     a: NamedModel, b: NamedModel, newer: NamedModel, all_rows: LabelledRows, hint: str
 ) -> dict[str, Any]:
     rows, trained_on = unseen.without_training_rows(all_rows, [a, b])
-    answers_a, answers_b = unseen.answer(a, newer, rows), unseen.answer(b, newer, rows)
+    answers_a = unseen.answer(a, newer, rows)
+    a.predictor.close()  # The two may not fit into memory together.
+    answers_b = unseen.answer(b, newer, rows)
     results_a, results_b = comparable(answers_a, answers_b)
     if not results_a:
         raise InputError(f"No row is new to both {a.name} and {b.name}. {hint}")
@@ -92,8 +93,8 @@ def _compare(
             "copies": min(len(answers_a), len(answers_b)) - len(results_a),
         },
         "skipped": dict(rows.skipped),
-        "metric": unseen.deciding_metric(newer, objective, results_a),
-        "scores": paired_scores(objective, results_a, results_b),
+        "metric": newer.deciding_metric(results_a),
+        "scores": paired_scores(objective, results_a, results_b, newer.custom_metrics),
         "classes": class_changes(objective, results_a, results_b),
         **{change: list(map(described, positions)) for change, positions in changed.items()},
     }

@@ -6,7 +6,7 @@ from corpusmill.api.history import unseen
 from corpusmill.api.history.models import open_model
 from corpusmill.evaluation.mistakes import find_mistakes
 from corpusmill.evaluation.results import scored
-from corpusmill.evaluation.scores import class_table, summarise
+from corpusmill.evaluation.scores import class_table, summarise, with_custom_metrics
 from corpusmill.evaluation.user_file import UserFile
 from corpusmill.report.content import counted
 from corpusmill.utils.errors import InputError
@@ -27,13 +27,14 @@ def evaluate_file(model_name: str, file: UserFile) -> dict[str, Any]:
         )
     objective, kept = model.predictor.config.objective(), scored(results)
     summary = summarise(objective, results, classes=objective.classes())
+    summary = with_custom_metrics(summary, kept, model.custom_metrics)
     classes = [row for row in class_table(objective, kept, ()) if row["support"]]
     mistakes = find_mistakes(objective, kept, rows.locations)
     return {
         "model": model_name,
         "version": model.version.number if model.version else None,
         "file": file_name,
-        "metric": unseen.deciding_metric(model, objective, kept),
+        "metric": model.deciding_metric(kept),
         **{key: value for key, value in summary.items() if not key.endswith("_by_corpus")},
         "test_rows": summary["test_rows"] | {"trained_on": trained_on},
         "skipped": dict(rows.skipped),

@@ -1,5 +1,7 @@
 """A model that a user names on the command line, with its model card."""
 
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,14 +10,20 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from corpusmill.api.trained_model import find_export
+from corpusmill.config.sections import Evaluate
+from corpusmill.evaluation.custom_metrics import NO_METRICS, CustomMetrics, load_metrics
+from corpusmill.evaluation.results import Result
 from corpusmill.inference.predictor import Predictor
 from corpusmill.models.layout import MODEL
 from corpusmill.store import Store
 from corpusmill.tracking.connection import mlflow_failures
 from corpusmill.tracking.version import Version
+from corpusmill.utils.errors import InputError
 
 if TYPE_CHECKING:
     from corpusmill.tracking.registry import ModelRegistry
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,25 @@ class NamedModel:
     @property
     def recipe(self) -> dict[str, Any]:
         return self.card.get("settings") or {}
+
+    @cached_property
+    def custom_metrics(self) -> CustomMetrics:
+        """The recipe's `evaluate.metrics`, whose code is no part of a version."""
+        try:
+            return load_metrics(Evaluate(metrics=self.recipe.get("evaluate", {}).get("metrics")))
+        except InputError as error:
+            cause = str(error).partition(" Put its module")[0]
+            logger.warning(
+                "%s To score the recipe's own metrics, add its folder to PYTHONPATH.", cause
+            )
+            return NO_METRICS
+
+    def deciding_metric(self, results: Sequence[Result]) -> str:
+        objective = self.predictor.config.objective()
+        named = self.recipe.get("evaluate", {}).get("metric")
+        if named in (*objective.reported_metrics(), *self.custom_metrics):
+            return str(named)
+        return objective.deciding_metric([result.case for result in results])
 
 
 def open_model(model: str) -> NamedModel:

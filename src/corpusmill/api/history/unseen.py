@@ -16,7 +16,6 @@ from corpusmill.evaluation.results import Result, answer_rows
 from corpusmill.evaluation.user_file import UserFile
 from corpusmill.inference.scorers import Scorers
 from corpusmill.models.layout import read_trained_on
-from corpusmill.objectives import Objective
 from corpusmill.objectives.common.scoring import Case
 from corpusmill.report.content import first_few, shortened, visible
 from corpusmill.steps.evaluate import with_pattern_of
@@ -79,7 +78,7 @@ def answer(model: NamedModel, judge: NamedModel, rows: LabelledRows) -> list[Res
     objective = config.objective()
     predictor.objective = objective.as_rival(with_pattern_of(objective, predictor.objective))
     results: list[Result] = []
-    with closing(predictor), closing(Scorers(predictor, None)) as scorers:
+    with closing(Scorers(predictor, None)) as scorers:
         for corpus, table in rows.tables.items():
             languages = config.corpora[judge.predictor.corpus_for(corpus)].languages
             with progress.track(f"Scoring {model.name}", len(table)) as show:
@@ -99,13 +98,6 @@ def answer(model: NamedModel, judge: NamedModel, rows: LabelledRows) -> list[Res
                         raise InputError(f"{model.name} cannot answer: {error}") from None
                     logger.warning("The comparison leaves out %s: %s", corpus, error)
     return results
-
-
-def deciding_metric(model: NamedModel, objective: Objective, results: Sequence[Result]) -> str:
-    named = model.recipe.get("evaluate", {}).get("metric")
-    if named in objective.reported_metrics():
-        return str(named)
-    return objective.deciding_metric([result.case for result in results])
 
 
 def describe_row(result: Result, rows: LabelledRows) -> dict[str, Any]:
