@@ -39,8 +39,13 @@ def origin_digest(job: Job, artifacts: Mapping[str, Artifact]) -> str | None:
     if not has_all_data(job, artifacts):
         return None
     ingested = [artifacts[f"ingest {corpus}"] for corpus in job.recipe.data]
+    recipe = job.recipe
+    if recipe.train:
+        # Data that made a model worth withdrawing is no better after another kind of start.
+        cold = recipe.train.model_copy(update={"warm_start": None})
+        recipe = recipe.model_copy(update={"train": cold})
     # Defaults are left out, so that a key which a later release adds changes nothing.
-    settings = job.recipe.model_dump(
+    settings = recipe.model_dump(
         mode="json", exclude_defaults=True, exclude={"promote", "schedule"}
     )
     return digest_json(

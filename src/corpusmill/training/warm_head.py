@@ -58,23 +58,23 @@ class HeadChange:
         raise KeyError(f"The weights in {self._champion} lack {name}.")
 
 
-@contextmanager
-def prior_corrected(
-    model: torch.nn.Module, in_mix: np.ndarray, in_data: np.ndarray, *, multi_label: bool
-) -> Iterator[None]:
-    """While training, add the log of each class's excess in the mix to its logit.
+def prior_offsets(in_mix: np.ndarray, in_data: np.ndarray, *, multi_label: bool) -> torch.Tensor:
+    """The log of each class's excess in the mix, given the fractions of rows that have it.
 
-    A new class fills far more of the mix than of the data. The added term explains that excess,
-    so the weights do not learn it, and the class does not take over its neighbours' rows. This is
-    logit adjustment (Menon et al., 2021).
+    A new class fills far more of the mix than of the data. Added to the logits in training, this
+    term explains that excess, so the weights do not learn it and the class does not take over its
+    neighbours' rows. This is logit adjustment (Menon et al., 2021).
     """
     fractions = torch.tensor(np.stack([in_mix, in_data])).float().clamp(1e-9, 1 - 1e-6)
     logs = fractions.logit() if multi_label else fractions.log()
-    offsets = torch.where(torch.tensor(in_mix > 0), logs[0] - logs[1], 0)
+    return torch.where(torch.tensor(in_mix > 0), logs[0] - logs[1], 0)
 
-    def adjust(module: torch.nn.Module, _: Any, output: Any) -> None:
+
+@contextmanager
+def offset_in_training(model: torch.nn.Module, offsets: torch.Tensor) -> Iterator[None]:
+    def add(module: torch.nn.Module, _: Any, output: Any) -> None:
         if module.training:
             output.logits = output.logits + offsets.to(output.logits.device)
 
-    with model.register_forward_hook(adjust):
+    with model.register_forward_hook(add):
         yield

@@ -4,22 +4,23 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cached_property
+from typing import cast
 
 import torch
 
 from corpusmill.config.training import Train
 from corpusmill.models import hf
 from corpusmill.objectives.common.base import Example
+from corpusmill.objectives.common.label_values import Kind
 from corpusmill.objectives.text_classification import TextClassification, label_kinds
 from corpusmill.objectives.text_classification.class_weights import CLASS_WEIGHTS
-from corpusmill.objectives.text_classification.head_fitting import remove_head_dropout
 from corpusmill.objectives.text_classification.new_classes import fit_outputs
 from corpusmill.training.batches import Batches, CorpusRows, Encoder
 from corpusmill.training.optimization import Schedule
 from corpusmill.training.spec import TrainingSpec
 from corpusmill.training.trainable_model import TrainableModel
-from corpusmill.training.warm_head import prior_corrected
+from corpusmill.training.warm_head import offset_in_training, prior_offsets
 from corpusmill.training.warm_rows import WarmRows
 
 _VALIDATIONS = 2
@@ -67,17 +68,28 @@ class WarmRun:
     def init_head(self, module: hf.Model, examples: Callable[[], list[Example]]) -> None:
         """Like `Objective.init_head`, but only the outputs of new and merged classes are fitted."""
         objective, tokenizer = self._model.objective, self._model.tokenizer
-        objective.init_head(module, tokenizer, list)
-        if isinstance(objective, TextClassification) and self._to_fit and (sample := examples()):
-            remove_head_dropout(module)
-            weights = objective.task_config.get(CLASS_WEIGHTS)
-            kind = objective.label_scheme.kind
-            loss = partial(label_kinds.summed_loss, kind, class_weights=weights)
-            fit_outputs(module, tokenizer, sample, loss, self._to_fit)
+        objective.init_head(module, tokenizer, list)  # Without examples, it fits nothing.
+        offsets = self._offsets
+        if offsets is None or not self._to_fit or not (sample := examples()):
+            return
+        kind, weights = self._label_kind, objective.task_config.get(CLASS_WEIGHTS)
+
+        def loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+            return label_kinds.summed_loss(kind, logits + offsets, labels, class_weights=weights)
+
+        fit_outputs(module, tokenizer, sample, loss, self._to_fit)
 
     def prior_corrected(self, module: torch.nn.Module) -> AbstractContextManager[None]:
+        return nullcontext() if self._offsets is None else offset_in_training(module, self._offsets)
+
+    @property
+    def _label_kind(self) -> Kind:
+        return cast(Kind, self._model.objective.task_config["labels"]["kind"])
+
+    @cached_property
+    def _offsets(self) -> torch.Tensor | None:
+        """None unless each row as a whole has classes."""
         objective = self._model.objective
         if not (isinstance(objective, TextClassification) and objective.classes()):
-            return nullcontext()
-        multi_label = objective.label_scheme.kind == "multi"
-        return prior_corrected(module, *self._rows.class_fractions(), multi_label=multi_label)
+            return None
+        return prior_offsets(*self._rows.class_fractions(), multi_label=self._label_kind == "multi")
