@@ -59,8 +59,12 @@ def fit_last_layer(
     tokenizer: hf.Tokenizer,
     examples: Sequence[Example],
     summed_loss: Callable[..., torch.Tensor],
+    only: Sequence[int] = (),
 ) -> None:
-    """`summed_loss` takes rows of logits, and their `labels`."""
+    """`summed_loss` takes rows of logits, and their `labels`.
+
+    With `only`, a correction to just those outputs is fitted, and the rest of the layer stays.
+    """
     layer = [module for module in model.modules() if isinstance(module, torch.nn.Linear)][-1]
     if layer.out_features != model.config.num_labels:
         return
@@ -70,9 +74,12 @@ def fit_last_layer(
     scale = (features - centre).square().mean(0).sqrt()
     # An almost constant feature would get a huge weight, which would blow up once it changes.
     scale = scale.clamp(min=max(float(scale.mean()) / 2, 1e-4))
+    if only:
+        with torch.no_grad():
+            logits_before = layer(features.to(layer.weight)).float().cpu()
     features = (features - centre) / scale
-    weight = torch.zeros(layer.weight.shape, requires_grad=True)
-    bias = torch.zeros(layer.out_features, requires_grad=layer.bias is not None)
+    weight = torch.zeros(len(only) or layer.out_features, layer.in_features, requires_grad=True)
+    bias = torch.zeros(len(weight), requires_grad=layer.bias is not None)
     solver = torch.optim.LBFGS(
         [weight, bias], max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe"
     )
@@ -87,7 +94,10 @@ def fit_last_layer(
         total = torch.zeros(())
         for start in range(0, len(features), size):
             rows = slice(start, start + size)
-            loss = summed_loss(features[rows] @ weight.T + bias, labels=labels[rows])
+            logits = features[rows] @ weight.T + bias
+            if only:
+                logits = logits_before[rows].index_add(1, torch.tensor(only), logits)
+            loss = summed_loss(logits, labels=labels[rows])
             if start == 0:
                 loss = loss + _L2_PENALTY * weight.square().sum()
             (loss / len(features)).backward()
@@ -98,9 +108,11 @@ def fit_last_layer(
         solver.step(objective)
         offset = (weight / scale) @ centre
     with torch.no_grad():
-        layer.weight.copy_(weight / scale)
-        if layer.bias is not None:
-            layer.bias.copy_(bias - offset)
+        for parameter, fitted in ((layer.weight, weight / scale), (layer.bias, bias - offset)):
+            if parameter is not None and only:
+                parameter[list(only)] += fitted.to(parameter)
+            elif parameter is not None:
+                parameter.copy_(fitted)
 
 
 @torch.no_grad()
