@@ -14,6 +14,7 @@ from corpusmill.flows.forgetting import Erasure
 from corpusmill.recipe import Recipe, load_recipe
 from corpusmill.report.content import counted
 from corpusmill.steps.erasure.plan import Plan
+from corpusmill.steps.readings import MUST_PASS_ROWS
 from corpusmill.utils.errors import InputError
 
 
@@ -56,8 +57,9 @@ def _show_plan(erasure: Erasure, recipe: Recipe, *, beside_json: bool) -> None:
     if erasure.is_resumed:
         say("An earlier erasure did not finish, and this one goes on with it.")
     if plan.rows:
+        read = {*recipe.data, MUST_PASS_ROWS}
         corpora = ", ".join(
-            f"{count:,} of {corpus}{'' if corpus in recipe.data else ' (no longer in the recipe)'}"
+            f"{count:,} of {corpus}{'' if corpus in read else ' (no longer in the recipe)'}"
             for corpus, count in plan.rows_by_corpus.items()
         )
         where = f": {corpora}" if corpora else ""

@@ -17,6 +17,7 @@ from workshop import labelled_rows, write_recipe
 from corpusmill import InputError, load_model
 from corpusmill.cli.commands import app
 from corpusmill.flows import erased_runs, prefect_server
+from corpusmill.flows.embedded import _wait_until_recorded
 from corpusmill.steps import finetune
 from corpusmill.steps.erasure import removing
 from corpusmill.store.disk import Disk
@@ -57,16 +58,10 @@ def project(private_home, tmp_path, tiny_bert, monkeypatch):
         task="text-classification",
         data={"things": {split: f"{split}.jsonl" for split in PLANTED}},
         model={"base": tiny_bert},
-        train={"steps": 100, "learning_rate": 0.005},
+        train={"steps": 100, "learning_rate": 0.005, "warm_start": "champion"},
     )
     with prefect_server():  # It keeps the database open throughout, as `up` does.
         yield SimpleNamespace(folder=tmp_path, recipe=recipe, home=private_home)
-
-
-def wait_until_recorded():
-    from corpusmill.flows.embedded import _wait_until_recorded
-
-    _wait_until_recorded()
 
 
 def places(home, text):
@@ -88,7 +83,7 @@ def test_erased_text_is_nowhere_and_the_champion_still_answers(project, monkeypa
     [failed] = [run for run in erasure.all_runs() if not run.finished]
     client.delete_run(failed.id)
     shutil.copy(home / "mlflow/mlflow.db", home / "mlflow/mlflow.0123abcd.db")
-    wait_until_recorded()
+    _wait_until_recorded()
     assert places(home, FAULTY) == {"mlflow", "prefect"}
     assert places(home, PLANTED["test"]) == {"mlflow", "reports", "store"}
     assert places(home, PLANTED["valid"]) >= {"store"}
@@ -103,10 +98,11 @@ def test_erased_text_is_nowhere_and_the_champion_still_answers(project, monkeypa
     assert files_with(home, "zqx") == before
     assert "zqx" not in command("forget", recipe, "--yes").output.lower()
     assert files_with(home, *words) == []
-    assert load_model("trial@champion").predict(["the old horse"])[0]["label"] == "animal"
+    assert load_model("trial@champion").predict(["the old horse"])[0]["prediction"] == "animal"
     assert client.get_run(failed.id).info.lifecycle_stage == "deleted"
 
     # The champion has trained on this one. Only hashes show that now, as the shards are gone.
+    # A warm start would keep its weights, so the refusal must ask for a cold one.
     write_splits(project.folder)
     with pytest.raises(InputError, match="trial@champion is version 1") as refusal:
         command("forget", recipe, "--yes")
@@ -114,7 +110,7 @@ def test_erased_text_is_nowhere_and_the_champion_still_answers(project, monkeypa
     *replacing, again = [line for line in str(refusal.value).split("\n") if line.startswith("  ")]
     for line in replacing:
         command(*shlex.split(line)[1:])
-    wait_until_recorded()
+    _wait_until_recorded()
     stops = [
         (erasure, "tag_version"),
         (Disk, "free"),
@@ -143,8 +139,8 @@ def test_erased_text_is_nowhere_and_the_champion_still_answers(project, monkeypa
     with closing(sqlite3.connect(home / "prefect/prefect.db")) as database:
         assert database.execute("SELECT count(*) FROM flow_run").fetchone() == (3,)
         assert database.execute("SELECT count(DISTINCT flow_run_id) FROM log").fetchone() == (1,)
-    assert load_model("trial@champion").predict(["the old horse"])[0]["label"] == "animal"
+    assert load_model("trial@champion").predict(["the old horse"])[0]["prediction"] == "animal"
     steps = as_json("run", recipe)["steps"]
     assert [step["name"] for step in steps if step["state"] == "computed"] == ["register"]
-    wait_until_recorded()
+    _wait_until_recorded()
     assert files_with(home, "zqx") == []

@@ -16,11 +16,15 @@ from corpusmill.config.sections import SPLITS
 from corpusmill.data.hashing import row_hashes
 from corpusmill.data.shards import read_shard, roles_only
 from corpusmill.objectives.causal_lm.objective import CausalLM
+from corpusmill.preprocessing.must_pass import MUST_PASS
 from corpusmill.steps.gc_history import Request
 from corpusmill.store import Artifact, Store
 from corpusmill.store.artifact import MANIFEST, DamagedArtifactError
 from corpusmill.store.backend import manifest_or_none
 from corpusmill.utils.digests import digest_json
+
+MUST_PASS_ROWS = "promote.must_pass"
+"""In the place of a corpus's name."""
 
 _FOLDER = "readings"
 _HASHES = "row-hashes"
@@ -29,12 +33,12 @@ _ANNOTATIONS = ("label", "tags", "spans", "answers", "features", "sentence_id")
 
 
 class Reading(NamedTuple):
-    """One corpus, as one ingest step has read it."""
+    """One corpus as an ingest step has read it, or the must-pass rows of a transform step."""
 
     recipe: str
     corpus: str
     digest: str
-    """That of the ingest artifact, which an MLflow run has as its tag `digest.ingest CORPUS`."""
+    """That of the artifact, which an MLflow run has as a tag, such as `digest.ingest CORPUS`."""
     artifact: str
     settings: dict[str, Any]
     """Those of the artifact's key: the roles and the read options."""
@@ -72,20 +76,23 @@ class Readings:
         self._hashed: dict[str, np.ndarray] = {}
 
     def stored(self, requests: Iterable[Request]) -> Iterator[Reading]:
-        """The readings of those ingest requests whose artifact is still there."""
+        """The readings of those requests whose artifact is still there."""
         for request in requests:
-            if not request.artifact.startswith("ingest/"):
+            step, _, corpus = request.step.partition(" ")
+            if step not in ("ingest", "transform"):
                 continue
             content = self._store.backend.read(f"artifacts/{request.artifact}/{MANIFEST}")
-            if manifest := manifest_or_none(content, request.artifact):
-                files = Artifact(Path(request.artifact), manifest.files)
+            if (manifest := manifest_or_none(content, request.artifact)) is None:
+                continue
+            files = Artifact(Path(request.artifact), manifest.files)
+            if shards := files.under(*SPLITS) if corpus else files.under(MUST_PASS):
                 yield Reading(
                     recipe=request.recipe,
-                    corpus=request.step.removeprefix("ingest "),
+                    corpus=corpus or MUST_PASS_ROWS,
                     digest=files.digest(),
                     artifact=request.artifact,
-                    settings=dict(manifest.key["settings"]),
-                    shards=files.under(*SPLITS),
+                    settings=dict(manifest.key["settings"]) if corpus else {},
+                    shards=shards,
                 )
 
     def recorded(self) -> list[Reading]:
@@ -95,7 +102,7 @@ class Readings:
     def of_file(self, artifact: str, name: str, digest: str) -> np.ndarray | None:
         """The `hash_rows` of a stored shard; None if it is gone or damaged."""
         if digest not in self._hashed:
-            with suppress(OSError, DamagedArtifactError, pa.ArrowInvalid):
+            with suppress(OSError, DamagedArtifactError, pa.ArrowException):
                 rows = read_shard(stored_file(self._store, artifact, name))
                 self._hashed[digest] = hash_rows(rows)
         return self._hashed.get(digest)

@@ -26,10 +26,10 @@ from corpusmill.tracking.connection import (
 )
 from corpusmill.tracking.logged_models import MODEL_ID
 from corpusmill.tracking.model_card import MODEL_CARD
+from corpusmill.tracking.peek import has_no_registry
 from corpusmill.tracking.registry import ModelRegistry, all_pages
-from corpusmill.tracking.version import Version
+from corpusmill.tracking.version import ERASED, Version
 
-ERASED = "corpusmill.erased"
 _WITHOUT_TEXT = ("recipe.json", MODEL_CARD)
 _ERASED_CAUSE = "The cause was erased, because it may have quoted a deleted row."
 
@@ -43,9 +43,12 @@ class TrackedRun(NamedTuple):
     deleted: bool
 
     @property
-    def corpora(self) -> set[str]:
-        """The digests of its ingested corpora."""
-        return {value for name, value in self.tags.items() if name.startswith("digest.ingest ")}
+    def readings(self) -> set[str]:
+        """The digests of its ingested corpora, and of the artifact with its must-pass rows."""
+        tags = {name for name in self.tags if name.startswith("digest.ingest ")}
+        if tags and "promote.must_pass" in self.params:
+            tags |= self.tags.keys() & {"digest.transform"}
+        return {self.tags[name] for name in tags}
 
     @property
     def flow_run(self) -> str:
@@ -60,6 +63,8 @@ class RegisteredVersion(NamedTuple):
 
 def all_runs() -> list[TrackedRun]:
     """corpusmill's runs in every experiment. A deleted run still has its files, so it counts."""
+    if has_no_registry() and tracking_uri() == registry_uri():
+        return []
     client = connect()
     names = {e.experiment_id: e.name for e in all_pages(client.search_experiments, ViewType.ALL)}
     query = f"tags.`{runs.FLOW_RUN}` IS NOT NULL"
@@ -78,6 +83,8 @@ def all_runs() -> list[TrackedRun]:
 
 def all_versions() -> list[RegisteredVersion]:
     """The versions that corpusmill has registered under any name, oldest first."""
+    if has_no_registry():
+        return []
     client = connect()
     aliases = {model.name: model.aliases for model in all_pages(client.search_registered_models)}
     versions = []
@@ -105,7 +112,7 @@ def remove_version_files(name: str, version: Version, store: Store) -> None:
     registry = ModelRegistry(name, store)
     # Release 0.1.0 could write a later version over this one, and those files must stay.
     for other in registry.versions():
-        shares_folder = other.source == version.source and ERASED not in other.tags
+        shares_folder = other.source == version.source and not other.erased
         if shares_folder and registry.files(other).match(other.digest):
             return
     _empty(_files_of_version(name, version.number))
@@ -139,7 +146,7 @@ def sqlite_files() -> list[Path]:
     """The SQLite databases that hold the runs and the registry."""
     databases = {database_uri(tracking_uri()), database_uri(registry_uri())}
     own = (uri for uri in databases if uri and uri.startswith("sqlite"))
-    return sorted(Path(str(make_url(uri).database)) for uri in own)
+    return sorted(filter(Path.exists, (Path(str(make_url(uri).database)) for uri in own)))
 
 
 def is_all_in_sqlite() -> bool:
@@ -161,10 +168,8 @@ def _logged_models(run_id: str) -> dict[str, str]:
     experiment = run.info.artifact_uri.rpartition(f"/{run_id}/")[0]
     outputs = run.outputs.model_outputs if run.outputs else []
     folders = {each.model_id: f"{experiment}/models/{each.model_id}/artifacts" for each in outputs}
-    for model in all_pages(partial(client.search_logged_models, [run.info.experiment_id])):
-        if model.source_run_id == run_id:
-            folders[model.model_id] = model.artifact_location
-    return folders
+    found = client.search_logged_models([run.info.experiment_id], f"source_run_id = '{run_id}'")
+    return folders | {model.model_id: model.artifact_location for model in found}
 
 
 @contextmanager

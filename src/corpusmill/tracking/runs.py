@@ -14,7 +14,7 @@ from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 from corpusmill.tracking import logged_models
 from corpusmill.tracking.connection import connect
 from corpusmill.tracking.run_page import PREFECT_NAME, SWEEP, set_status
-from corpusmill.tracking.version import Version
+from corpusmill.tracking.version import ERASED, Version
 
 FLOW_RUN = "prefect.flow_run_id"
 ATTEMPT = "prefect.attempt"
@@ -53,6 +53,8 @@ def find_run(
 ) -> tuple[Run | None, bool]:
     """The run whose parameters and digest tags match, if any, and whether it is read-only."""
     for run in runs:
+        if ERASED in run.data.tags:  # A later `forget` would pass over what is added to it.
+            continue
         tags, has_version = run.data.tags, _has_version(run)
         read_only = run.info.status == "FINISHED" and (has_version or "version" in tags)
         compared = digests

@@ -14,7 +14,7 @@ from corpusmill.steps.gc_history import Request
 from corpusmill.steps.readings import stored_file
 from corpusmill.store import Artifact, Store
 from corpusmill.store.artifact import DamagedArtifactError, Manifest
-from corpusmill.tracking.erasure import ERASED, RegisteredVersion, TrackedRun, download_trained_on
+from corpusmill.tracking.erasure import RegisteredVersion, TrackedRun, download_trained_on
 from corpusmill.tracking.runs import TRAINING
 from corpusmill.utils.digests import digest_json
 
@@ -61,7 +61,7 @@ def list_models(
             model.recipes |= {each.recipe for each in requests if each.artifact == name}
             model.artifacts.append(name)
     for each in versions:
-        if ERASED not in each.version.tags:
+        if not each.version.erased:
             digest = str(each.version.digest)
             model = models.setdefault(digest, Model({digest}))
             model.digests.add(each.version.key)

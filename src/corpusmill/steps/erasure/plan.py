@@ -7,7 +7,13 @@ from typing import Self
 from pydantic import BaseModel, Field
 
 from corpusmill.report.content import counted
-from corpusmill.steps.erasure.stored import item_path, items_to_remove
+from corpusmill.steps.erasure.source import read_must_pass
+from corpusmill.steps.erasure.stored import (
+    current_queries,
+    item_path,
+    items_to_remove,
+    outdated_queries,
+)
 from corpusmill.steps.erasure.survey import Survey
 from corpusmill.store import Store
 from corpusmill.tracking.erasure import is_all_in_sqlite
@@ -70,14 +76,20 @@ def make_plan(survey: Survey) -> Plan:
         and request.artifact not in survey.manifests
         for request in survey.requests
     )
-    if stopped or unfinished_ingest or not plan.is_empty:
+    has_old_query = current_queries(survey.job) and outdated_queries(survey)
+    if stopped or unfinished_ingest or has_old_query or not plan.is_empty:
         plan.stored &= set(map(item_path, survey.items))
         plan.stored |= set(map(item_path, items_to_remove(survey)))
     return plan
 
 
 def warnings_of(survey: Survey) -> Iterator[str]:
-    """About other recipes, whose sources only their own `forget` can judge."""
+    """About the sources from which a run may bring an erased row back."""
+    if count := int(survey.erased.among(read_must_pass(survey.job)).sum()):
+        yield (
+            f"The file of promote.must_pass still has {counted(count, 'such row')}. Delete there "
+            "too, or the next run stores the text again."
+        )
     for recipe, inputs in sorted(survey.other_sources.items()):
         yield (
             f"The recipe {recipe} still has {counted(len(inputs), 'such row')}, from a source of "
@@ -85,8 +97,8 @@ def warnings_of(survey: Survey) -> Iterator[str]:
         )
     for recipe in sorted(survey.same_source - {survey.name}) if survey.erased.count else ():
         yield (
-            f"The recipe {recipe} reads the same source. If it reads other columns, run "
-            "`corpusmill forget` on it too."
+            f"The recipe {recipe} reads the same files or database. See that it no longer gets "
+            "these rows, and if it reads other columns, run `corpusmill forget` on it too."
         )
 
 

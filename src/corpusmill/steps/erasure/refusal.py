@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from corpusmill.recipe import Recipe
 from corpusmill.steps.erasure.plan import Plan
 from corpusmill.tracking.alias_history import alias_option
-from corpusmill.tracking.erasure import ERASED, RegisteredVersion
+from corpusmill.tracking.erasure import RegisteredVersion
 
 
 def live_versions(plan: Plan, versions: Sequence[RegisteredVersion]) -> list[RegisteredVersion]:
@@ -28,13 +28,13 @@ def refusal(
     ]
     lines.append(
         "Nothing was removed. Replace it with a model that never saw these rows. The gate may find "
-        "no gain in that model, so promote it by hand:"
+        "no gain in that model, so promote it by hand, under the number that its run reports:"
     )
     for name in dict.fromkeys(each.name for each in live):
         own = [each for each in versions if each.name == name]
         newest = own[-1]
         number = newest.version.number
-        if _is_erased(plan, newest) or ERASED in newest.version.tags:
+        if _is_erased(plan, newest) or newest.version.erased:
             number += 1
             lines.append(f"  {_cold_run(name, recipe, arguments)}")
         lines += [

@@ -12,7 +12,6 @@ from corpusmill.store import Store
 from corpusmill.store.backend import StorageBackend
 from corpusmill.store.users import User
 from corpusmill.tracking import erasure
-from corpusmill.tracking.erasure import ERASED
 from corpusmill.tracking.registry import ModelRegistry
 from corpusmill.utils.compacting import compact
 from corpusmill.utils.environment import home
@@ -42,7 +41,7 @@ def erase_in_store(survey: Survey, plan: Plan) -> list[str]:
             if (
                 each.name,
                 each.version.number,
-            ) in plan.versions and ERASED not in each.version.tags:
+            ) in plan.versions and not each.version.erased:
                 erasure.tag_version(each.name, each.version.number, plan.date)
         _record_other_rows(survey)
         theirs = in_use - _of_recipes(survey, plan)
@@ -62,7 +61,7 @@ def erase_in_mlflow(plan: Plan, store: Store) -> None:
     for name, version, _ in erasure.all_versions():
         if (name, version.number) in plan.versions:
             erasure.remove_version_files(name, version, store)
-        elif ERASED not in version.tags:
+        elif not version.erased:
             kept.append(version)
     for run in erasure.all_runs():
         if run.id in plan.runs:
@@ -74,8 +73,8 @@ def erase_in_mlflow(plan: Plan, store: Store) -> None:
 
 
 def erase_in_home(plan: Plan) -> None:
-    for recipe in plan.recipes:
-        if (pages := home() / "reports" / recipe).exists():
+    for pages in home().glob("reports/*"):
+        if pages.name in plan.recipes:
             shutil.rmtree(pages)
     # A server or worker appends to its log, so that can be emptied while it runs.
     for log in [*home().glob("logs/*.log"), *home().glob("prefect/*.log")]:

@@ -11,8 +11,13 @@ from corpusmill.models.layout import read_trained_on
 from corpusmill.recipe.job import Job
 from corpusmill.steps.erasure.hash_set import HashSet
 from corpusmill.steps.erasure.models import Model
-from corpusmill.steps.erasure.source import layouts_of_reading, layouts_of_run, read_present
-from corpusmill.steps.readings import Reading, Readings
+from corpusmill.steps.erasure.source import (
+    layouts_of_reading,
+    layouts_of_run,
+    read_must_pass,
+    read_present,
+)
+from corpusmill.steps.readings import MUST_PASS_ROWS, Reading, Readings
 from corpusmill.tracking.erasure import TrackedRun
 from corpusmill.utils.errors import InputError
 
@@ -42,12 +47,12 @@ def find_erased(
         model
         for model in models
         if job.recipe.name in model.recipes
-        and not any(run.corpora and run.corpora <= known for run in model.runs)
+        and not any(run.readings and run.readings <= known for run in model.runs)
     ]
     layouts = [layout for reading in readings for layout in layouts_of_reading(reading)]
     for model in without_reading:
         layouts += [layout for run in model.runs for layout in layouts_of_run(run.params)]
-    present = read_present(job, layouts)
+    present, must_pass = read_present(job, layouts), HashSet([read_must_pass(job)[:, 0]])
 
     read: dict[str, list[np.ndarray]] = defaultdict(list)
     gone: dict[str, list[np.ndarray]] = defaultdict(list)
@@ -55,7 +60,10 @@ def find_erased(
     for (corpus, _), place in shards.items():
         if (found := hashes.of_shard(*place)) is not None:
             read[corpus].append(found[:, 0])
-            gone[corpus].append(found[~present.rows.has(found[:, 0])])
+            remains = present.rows.has(found[:, 0])
+            if corpus == MUST_PASS_ROWS:
+                remains |= must_pass.has(found[:, 0])
+            gone[corpus].append(found[~remains])
     erased = np.concatenate([np.empty((0, 2), np.uint64), *(h for c in gone for h in gone[c])])
     losses = {c: (len(HashSet(h[:, 0] for h in gone[c])), len(HashSet(read[c]))) for c in gone}
 

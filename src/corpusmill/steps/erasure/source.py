@@ -16,9 +16,10 @@ from corpusmill.corpora.reading import read
 from corpusmill.corpora.sources import DataSource
 from corpusmill.data.hashing import table_hashes
 from corpusmill.data.roles import Roles
+from corpusmill.preprocessing.must_pass import MustPassFile
 from corpusmill.recipe.job import Job
 from corpusmill.steps.erasure.hash_set import HashSet
-from corpusmill.steps.readings import Reading, hash_rows
+from corpusmill.steps.readings import MUST_PASS_ROWS, Reading, hash_rows
 from corpusmill.utils import progress
 from corpusmill.utils.errors import InputError
 
@@ -42,6 +43,8 @@ class PresentRows(NamedTuple):
 
 
 def layouts_of_reading(reading: Reading) -> Iterator[Layout]:
+    if reading.corpus == MUST_PASS_ROWS:
+        return
     forms, optional = reading.settings["roles"]
     roles = Roles(tuple(map(tuple, forms)), tuple(optional))
     pair = reading.settings.get("languages")
@@ -109,6 +112,12 @@ def read_present(job: Job, earlier: Iterable[Layout]) -> PresentRows:
     return PresentRows(HashSet(rows), HashSet([*rows, *inputs]))
 
 
+def read_must_pass(job: Job) -> np.ndarray:
+    """The `hash_rows` of the file that `promote.must_pass` names."""
+    hashes = map(hash_rows, MustPassFile(job).tables())
+    return np.concatenate([np.empty((0, 2), np.uint64), *hashes])
+
+
 def _completed(job: Job, corpus: str, layout: Layout) -> Layout:
     """The layout, with the recipe's roles and languages where it has none of its own."""
     now, roles = job.recipe.objective.roles, layout.roles
@@ -119,7 +128,10 @@ def _completed(job: Job, corpus: str, layout: Layout) -> Layout:
 
 
 def _with_options(source: DataSource, options: Mapping[str, Any]) -> DataSource:
-    changed = ReadOptions.model_validate({**source.options.model_dump(), **options})
+    merged = {**source.options.model_dump(), **options}
+    if options.get("columns"):  # An id is no part of a hash, and its column may be gone.
+        merged["columns"] = {role: each for role, each in merged["columns"].items() if role != "id"}
+    changed = ReadOptions.model_validate(merged)
     return source.model_copy(update={"options": changed})
 
 

@@ -7,17 +7,29 @@ an affected recipe keeps only the artifacts whose key shows that all their input
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from corpusmill.config.settings import Settings
+import numpy as np
+
+from corpusmill.corpora.sql.result import ROWS
+from corpusmill.evaluation.locations import source_names
+from corpusmill.evaluation.results import RESULTS
+from corpusmill.evaluation.scores import METRICS
+from corpusmill.preprocessing.must_pass import MustPassFile
+from corpusmill.recipe.job import Job
+from corpusmill.steps.erasure.hash_set import HashSet
 from corpusmill.steps.erasure.models import input_digests
 from corpusmill.steps.erasure.survey import Survey
+from corpusmill.steps.vocab import COUNTS_FILE, SPACES_FILE
 from corpusmill.store import Artifact, Store
 from corpusmill.store.artifact import Manifest
 from corpusmill.store.backend import Item
 from corpusmill.store.cache import Cache
-from corpusmill.utils.digests import digest_file
+from corpusmill.utils.digests import digest_file, digest_json
 from corpusmill.utils.errors import RunError
+from corpusmill.vocab.stored import VOCAB_FILES
 
 _MODEL_LABELS = ("the base model", "the teacher")
+# A key with another group of files only has its artifact computed again after an erasure.
+_READ_TOGETHER = (VOCAB_FILES, (COUNTS_FILE, SPACES_FILE), (RESULTS, METRICS))
 
 
 def item_path(item: Item) -> str:
@@ -40,6 +52,28 @@ def items_to_remove(survey: Survey) -> list[Item]:
     return [item for item in survey.items if item.name not in staying[item.kind]]
 
 
+def current_queries(job: Job) -> set[str]:
+    splits = (split for corpus in job.parts.values() for split in corpus.values())
+    return {source.result.artifact for split in splits for source in split if source.result}
+
+
+def outdated_queries(survey: Survey) -> set[str]:
+    """The stored results of queries that have a row which the recipe's queries no longer give.
+
+    They hold every selected column, and rows that no run has ingested.
+    """
+    stored = {name for name in survey.manifests if name.startswith("query/")}
+    current = current_queries(survey.job)
+
+    def rows_of(name: str) -> np.ndarray | None:
+        hashes = survey.hashes.of_file(name, ROWS, survey.manifests[name].files[ROWS])
+        return None if hashes is None else hashes[:, 0]
+
+    present = HashSet(rows for name in current if (rows := rows_of(name)) is not None)
+    older = {name: rows_of(name) for name in stored - current}
+    return {name for name, rows in older.items() if rows is None or len(present.missing(rows))}
+
+
 def _clean_artifacts(survey: Survey) -> set[str]:
     manifests = survey.manifests
     affected = {digest for model in survey.affected_models for digest in model.digests}
@@ -57,16 +91,23 @@ def _clean_artifacts(survey: Survey) -> set[str]:
     for manifest in manifests.values():
         inputs = manifest.key.get("inputs", {})
         trusted |= {inputs[label] for label in _MODEL_LABELS if label in inputs} - affected
-    trusted |= survey.clean_shards
-    user_files = _digests_of_files(survey.job.recipe)
+    # The first is the digest of a split that has no rows.
+    trusted |= {digest_json({}), digest_json(source_names(survey.job)), *survey.clean_shards}
+    outdated = outdated_queries(survey)
+    with_erased_rows = {reading.artifact for reading in survey.affected_readings}
+    user_files = _digests_of_files(survey.job)
 
     def is_clean(name: str) -> bool:
         step, manifest = name.partition("/")[0], manifests[name]
         if step.startswith("ingest"):
             data = (digest for file, digest in manifest.files.items() if not file.endswith(".json"))
             return all(digest in survey.clean_shards for digest in data)
+        if step == "query":
+            return name not in outdated
         if step == "job":  # It has settings and the names of files.
             return True
+        if name in with_erased_rows:
+            return False
         inputs = input_digests(manifest)
         has_clean_inputs = bool(inputs) and trusted.issuperset(inputs)
         return has_clean_inputs and user_files.issuperset(manifest.key.get("files", ()))
@@ -85,14 +126,14 @@ def _digests_of_parts(name: str, manifest: Manifest) -> list[str]:
     """The digests by which a later key may refer to an artifact, or to a part of it."""
     artifact = Artifact(Path(name), manifest.files)
     parts = {file.partition("/")[0] for file in manifest.files}
-    # The last is that of a split without rows.
-    whole = [artifact.digest(), artifact.path.name, Artifact(Path(name), {}).digest()]
-    return [*manifest.files.values(), *map(artifact.digest, parts), *whole]
+    groups = [(), *((part,) for part in parts), *_READ_TOGETHER]
+    return [*manifest.files.values(), *(artifact.digest(*group) for group in groups)]
 
 
-def _digests_of_files(recipe: Settings) -> set[str]:
-    sections = (section for _, section in recipe if isinstance(section, Settings))
-    return {digest_file(file) for section in sections for file in section.files().values()}
+def _digests_of_files(job: Job) -> set[str]:
+    """Those of the files that the recipe names beside its data."""
+    files = [*job.recipe.vocab.files().values(), *job.recipe.tokenizer.files().values()]
+    return {*map(digest_file, files), *(digest for _, digest in MustPassFile(job).digests)}
 
 
 def _with_sub_artifacts(roots: Iterable[str], manifests: Mapping[str, Manifest]) -> set[str]:

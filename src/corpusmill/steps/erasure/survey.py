@@ -1,5 +1,6 @@
 """Follows the erased rows into readings, models and MLflow runs, under every recipe's name."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -12,8 +13,9 @@ from corpusmill.steps.erasure.models import Model, list_models, made_model
 from corpusmill.steps.erasure.rows import find_erased, parents_of
 from corpusmill.steps.readings import Reading, Readings
 from corpusmill.tracking import erasure, run_page
-from corpusmill.tracking.erasure import ERASED, TrackedRun
+from corpusmill.tracking.erasure import TrackedRun
 from corpusmill.tracking.unfinished_runs import FALLBACK_EXPERIMENT
+from corpusmill.tracking.version import ERASED
 
 
 class Survey:
@@ -61,7 +63,9 @@ class Survey:
         files: dict[str, set[str]] = defaultdict(set)
         for recipe, corpus in {(reading.recipe, reading.corpus) for reading in self.readings}:
             last = self.store.read_note("last key", recipe, f"ingest {corpus}") or {}
-            files[recipe] |= set(last.get("paths", ()))
+            # A query's name is "CORPUS.SPLIT from $VARIABLE", and the variable names its database.
+            paths = (path.rpartition(" from $")[2] for path in last.get("paths", ()))
+            files[recipe] |= set(map(os.path.normpath, paths))
         return {self.name} | {recipe for recipe in files if files[recipe] & files[self.name]}
 
     def _check_readings(self) -> None:
@@ -88,7 +92,7 @@ class Survey:
         self.other_sources = {recipe: HashSet(parts) for recipe, parts in elsewhere.items()}
 
     def _erased_inputs_of(self, run: TrackedRun) -> HashSet:
-        found = (self._erased_inputs.get((run.experiment, digest)) for digest in run.corpora)
+        found = (self._erased_inputs.get((run.experiment, digest)) for digest in run.readings)
         return HashSet(each.values for each in found if each)
 
     def _is_affected(self, model: Model) -> bool:
@@ -102,7 +106,11 @@ class Survey:
             return True
         # If a row's target was edited, its input is still in the source, and in clean models too.
         by_run = [self._erased_inputs_of(run) for run in model.runs]
-        if any(trained_on.has(inputs.values).any() for inputs in by_run):
+        # Without a run, nothing says what the model's rows were read from.
+        suspects = by_run or [
+            inputs for (name, _), inputs in self._erased_inputs.items() if name in model.recipes
+        ]
+        if any(trained_on.has(inputs.values).any() for inputs in suspects):
             return True
         # `trained_on` tells nothing if only the tokenizer was trained, or if a plug-in task has
         # inputs of its own. Such a model stays once a run without the rows has given it again.
@@ -112,15 +120,22 @@ class Survey:
         shards = (
             self.hashes.of_shard(reading, shard)
             for reading in self.readings
-            if reading.digest in run.corpora
+            if reading.digest in run.readings
             for shard in reading.shards
         )
         return any(trained_on.has(each.ravel()).any() for each in shards if each is not None)
 
     def _with_descendants(self, models: list[Model]) -> list[Model]:
         for parent in models:  # The list grows, so grandchildren are reached too.
-            models += [m for m in self.models if m not in models and m.sources & parent.digests]
+            models += [m for m in self.models if m not in models and self._descends(m, parent)]
         return models
+
+    def _descends(self, model: Model, parent: Model) -> bool:
+        """A warm start that fell back to a cold one may name a parent, but inherits nothing."""
+        if not model.sources & parent.digests:
+            return False
+        trained_on = HashSet([model.trained_on(self.store)])
+        return bool(trained_on.has(parent.trained_on(self.store)).all())
 
     def _affected_runs(self) -> list[TrackedRun]:
         runs = [run for run in self.runs if ERASED not in run.tags]
@@ -143,5 +158,5 @@ class Survey:
             # Nothing shows which rows these runs have met. An error may quote any of them.
             has_data = "digest.transform" in run.tags
             yield not run.finished and not has_data
-            yield has_data and not run.corpora
-            yield any((self.name, digest) not in self._erased_inputs for digest in run.corpora)
+            yield has_data and not run.readings
+            yield any((self.name, digest) not in self._erased_inputs for digest in run.readings)
