@@ -17,6 +17,7 @@ from corpusmill.data.prepared import PreparedData
 from corpusmill.preprocessing import time_holdout
 from corpusmill.report import DataReport
 from corpusmill.steps.order import run_until
+from corpusmill.steps.preview import preview
 from corpusmill.utils.errors import InputError
 
 HEADER = ("text", "label", "day", "customer")
@@ -153,6 +154,14 @@ def test_the_last_shard_and_other_files_decide_the_order(tmp_path, monkeypatch):
     assert prepared(tmp_path, None, train="?.csv")[0] == NEWEST
     splits, _ = prepared(tmp_path, None, "data.things.test=undated.csv", train="?.csv")
     assert splits["valid"] == texts(90, 100)
+
+
+def test_texts_with_spans(tmp_path):
+    rows = [{"text": f"row {n}", "spans": [], "day": str(day)} for n, day in enumerate(DAYS)]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    data, holdout = {"things": {"train": "a.jsonl"}}, {"by_time": "day", "test": 0.02}
+    job = job_of(write_recipe(tmp_path, task="token-classification", data=data, holdout=holdout))
+    assert [row["tokens"][1] for row in preview(job.recipe, "test")] == ["98", "99"]
 
 
 def test_max_rows_keeps_the_newest(tmp_path):

@@ -21,7 +21,8 @@ from corpusmill.utils.errors import InputError, RunError, require_extra
 _ROWS_IN_A_FETCH = 1000
 _CONNECT_SECONDS = 20
 _SQLITE_BUSY_SECONDS = 10
-_EXAMPLES = "postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:///tickets.db"
+# A user and a password inside an example URL would be taken out of the message as secrets.
+_EXAMPLES = "sqlite:///tickets.db or postgresql://HOST/DATABASE with USER:PASSWORD@ before HOST"
 # Drivers give no error code for a failed connection, so their words must tell.
 _REFUSALS = {
     "authentication|password|access denied|login failed|pg_hba|role .* does not exist": (
@@ -78,8 +79,8 @@ class Database:
 
     def _malformed(self) -> InputError:
         return InputError(
-            f"${self._variable} holds no database URL. Write it as {_EXAMPLES}, with %40 for an "
-            "@ in the password."
+            f"${self._variable} holds no database URL. Write it as {_EXAMPLES}. In a password, "
+            "write %40 for @."
         )
 
     def _engine(self, folder: Path) -> Engine:
