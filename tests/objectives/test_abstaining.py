@@ -126,6 +126,15 @@ def test_too_few_distinct_valid_inputs_stop_the_run_before_training(recipe, tmp_
         run(recipe, ABSTAIN, f"data.things.valid={copies}")
 
 
+def test_valid_rows_of_no_class_count_as_wrong_answers(recipe, tmp_path, monkeypatch):
+    monkeypatch.setattr(finetune, "train_in_child", train_here)
+    rows = labelled_rows(700)[500:]
+    rows += [(text, "weather") for text, _ in labelled_rows(900)[700:]]
+    valid = f"data.things.valid={write_csv(tmp_path / 'valid.csv', rows)}"
+    calibration = ExportConfig.read(export(recipe, ABSTAIN, valid, "train.steps=30")).calibration
+    assert calibration["inputs"] == 200 and calibration["abstention"]["threshold"] is None
+
+
 def test_a_base_passes_on_no_calibration(recipe, tmp_path, monkeypatch):
     base = export(recipe, ABSTAIN)
     pinned = [PinnedBase.in_folder(folder) for folder in (base, export(recipe))]

@@ -74,7 +74,12 @@ def calibrate(model: Path, job: Job, data: Artifact) -> None:
     if not _has_classes(job, objective.task_config):
         return
     assert isinstance(objective, TextClassification)
+    is_multi = objective.label_scheme.kind == "multi"
     classes = [objective.rename_class(name) for name in objective.classes()]
+    if not is_multi:
+        # The rows of a class that only valid has are wrong answers, but no temperature cures them.
+        learnt = set(objective.learnt_classes())
+        classes = [name if name in learnt else None for name in classes]
     limit = min(_MAX_INPUTS, _MAX_LOGITS // len(classes))
     limit = max(limit, 10 * inputs_needed(abstain.precision) if abstain else 0)
     chunks = _chosen_rows(PreparedData(data), read_trained_on(model), limit)
@@ -93,7 +98,7 @@ def calibrate(model: Path, job: Job, data: Artifact) -> None:
     calibration = fit_calibration(
         np.concatenate(logits),
         np.array(gold, bool).reshape(-1, len(classes)),
-        is_multi=objective.label_scheme.kind == "multi",
+        is_multi=is_multi,
         precision=abstain.precision if abstain else None,
     )
     write_json(model / CALIBRATION_FILE, calibration.model_dump())

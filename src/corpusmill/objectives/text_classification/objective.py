@@ -279,19 +279,24 @@ class TextClassification(Objective):
         if self._labels.kind == "regression":
             return class_metrics.regression_scorer(metric, cases)
         if metric in confidence_metrics.METRICS:
-            return confidence_metrics.scorer(metric, cases, self.are_right(cases), self._learnt())
+            return confidence_metrics.scorer(
+                metric, cases, self.are_right(cases), self.learnt_classes()
+            )
         return class_metrics.class_scorer(metric, cases)
 
     def precision_curves(self, cases: Sequence[Case]) -> dict[str, Any] | None:
         abstention = self._classifier.calibration.abstention
         if self._labels.kind != "single" and not abstention:
             return None
-        curves = confidence_metrics.precision_curves(cases, self.are_right(cases), self._learnt())
+        curves = confidence_metrics.precision_curves(
+            cases, self.are_right(cases), self.learnt_classes()
+        )
         if not curves:
             return None
         return {"curves": curves, "abstention": abstention and abstention.model_dump()}
 
-    def _learnt(self) -> list[str]:
+    def learnt_classes(self) -> list[str]:
+        """The classes that had training rows, after `labels.map`. Any other is out of scope."""
         return list(filter(None, map(self.rename_class, self.trained_classes() or self._classes)))
 
     def trivial_answer(self, cases: Sequence[Case], data: FloorData) -> TrivialAnswer:
