@@ -1,5 +1,6 @@
-# 150 intents, and a model that says when it should not answer. The second corpus has only
-# questions that fit no intent, so its out_of_scope_recall is the fraction that the model declines.
+# 150 intents, and a model that says when it should not answer. The precision holds on `intents`,
+# whose rows are like those of valid. No question in `other` fits an intent, and
+# out_of_scope_recall is the fraction of them that the model declines.
 # Data: CLINC150 by Larson et al. (CC BY 3.0), from github.com/clinc/oos-eval.
 name: clinc150
 task: text-classification
