@@ -35,24 +35,24 @@ class RawShard(NamedTuple):
 def cut(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """Regroup rows into shards. Appending rows does not move the boundaries of earlier shards."""
     pending: list[pa.Table] = []
+    pending_rows = pending_bytes = 0
     for table in tables:
         if pending and table.schema != pending[0].schema:  # Labels can turn into lists.
             yield pa.concat_tables(pending)
-            pending = []
+            pending, pending_rows, pending_bytes = [], 0, 0
         pending.append(table)
-        while sum(map(len, pending)) >= SHARD_ROWS or _too_large(pending):
+        pending_rows += len(table)
+        pending_bytes += table.nbytes
+        while pending_rows >= SHARD_ROWS or pending_bytes > 2 * _SHARD_BYTES:
             rows = pa.concat_tables(pending)
             size = min(SHARD_ROWS, len(rows))
             while size > 1 and rows.slice(0, size).nbytes > _SHARD_BYTES:
                 size //= 2
             yield rows.slice(0, size)
             pending = [rows.slice(size)] if size < len(rows) else []
-    if sum(map(len, pending)):
+            pending_rows, pending_bytes = len(rows) - size, sum(each.nbytes for each in pending)
+    if pending_rows:
         yield pa.concat_tables(pending)
-
-
-def _too_large(tables: list[pa.Table]) -> bool:
-    return bool(sum(table.nbytes for table in tables) > 2 * _SHARD_BYTES)
 
 
 def digest_rows(rows: pa.Table) -> str:

@@ -1,6 +1,6 @@
 """Marks duplicates, and training rows that overlap valid or test. It reads only row hashes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import pyarrow as pa
 from corpusmill.data.roles import ID
 from corpusmill.data.shards import count_rows, input_hashes, read_shard
 from corpusmill.data.spilling import partition
+from corpusmill.executors.parallel import map_shards
 from corpusmill.store import Artifact
 
 KEPT, OVERLAP, IN_MUST_PASS = -1, -2, -3
@@ -79,35 +80,60 @@ def mark_duplicates(shards: Sequence[tuple[ShardSplit, int]], scratch: Path) -> 
     starts = np.cumsum([0, *(len(shard.drop_reasons) for shard, _ in shards)])
     buckets = min(int(starts[-1]) // HASHES_IN_MEMORY + 1, _MAX_BUCKETS)
 
-    def hashed() -> Iterator[tuple[pa.Table, np.ndarray]]:
-        for (shard, position), start in zip(shards, starts, strict=False):
-            kept = np.flatnonzero(shard.drop_reasons == KEPT)
-            hashes = shard.metadata(f"_dedupe_{position}")[kept]
-            table = pa.table({"hash": hashes, "row": start + kept})
-            yield table, (hashes % buckets).astype(np.uint8)
+    def hashed(number: int) -> tuple[pa.Table, np.ndarray]:
+        shard, position = shards[number]
+        kept = np.flatnonzero(shard.drop_reasons == KEPT)
+        hashes = shard.metadata(f"_dedupe_{position}")[kept]
+        table = pa.table({"hash": hashes, "row": starts[number] + kept})
+        return table, (hashes % buckets).astype(np.uint8)
 
-    for _, tables in partition(hashed(), scratch):
+    for _, tables in partition(map_shards(hashed, range(len(shards))), scratch):
         bucket = pa.concat_tables(tables)
-        firsts = np.unique(bucket["hash"].to_numpy(), return_index=True)[1]
-        repeats = np.delete(bucket["row"].to_numpy(), firsts)
+        repeats = bucket["row"].to_numpy()[_repeats(bucket["hash"].to_numpy())]
         by_shard = np.split(repeats, np.searchsorted(repeats, starts[1:-1]))
         for (shard, position), start, rows in zip(shards, starts, by_shard, strict=False):
             shard.drop_reasons[rows - start] = position
 
 
+def _repeats(hashes: np.ndarray) -> np.ndarray:
+    """The positions of the hashes that also occur earlier, in ascending order."""
+    # A plain sort is many times quicker than the stable one that finds first occurrences.
+    ordered = np.sort(hashes)
+    repeated = _HashSet(ordered[1:][ordered[1:] == ordered[:-1]]).positions_in(hashes)
+    return np.delete(repeated, np.unique(hashes[repeated], return_index=True)[1])
+
+
+class _HashSet:
+    """A table of the hashes' top bits rules out most others before the slower binary search."""
+
+    _BITS = 20
+
+    def __init__(self, hashes: np.ndarray) -> None:
+        self._sorted = np.sort(hashes)
+        self._occurs = np.zeros(1 << self._BITS, bool)
+        self._occurs[self._top_bits(hashes)] = True
+
+    def positions_in(self, hashes: np.ndarray) -> np.ndarray:
+        """The positions of those `hashes` that are in the set."""
+        possible = np.flatnonzero(self._occurs[self._top_bits(hashes)])
+        nearest = np.searchsorted(self._sorted, hashes[possible]).clip(max=len(self._sorted) - 1)
+        return np.asarray(possible[self._sorted[nearest] == hashes[possible]])
+
+    def _top_bits(self, hashes: np.ndarray) -> np.ndarray:
+        return (hashes >> np.uint64(64 - self._BITS)).view(np.int64)
+
+
 def mark_overlap(shards: Sequence[ShardSplit]) -> None:
     """Mark training rows whose input is held out, as it was read or as the model would see it."""
     held_out = [shard for shard in shards if shard.split != "train"]
+    training = [shard for shard in shards if shard.split == "train"]
     if not held_out:
         return
     for hashes_of in (_inputs_as_read, _inputs_as_seen):
-        known = np.unique(np.concatenate([hashes_of(shard)[0] for shard in held_out]))
-        for shard in shards:
-            if shard.split == "train" and len(known):
-                hashes, rows = hashes_of(shard)
-                nearest = known[np.minimum(np.searchsorted(known, hashes), len(known) - 1)]
-                overlaps = (nearest == hashes) & (shard.drop_reasons[rows] == KEPT)
-                shard.drop_reasons[rows[overlaps]] = OVERLAP
+        known = _HashSet(np.concatenate([hashes_of(shard)[0] for shard in held_out]))
+        for shard, (hashes, rows) in zip(training, map_shards(hashes_of, training), strict=True):
+            overlaps = rows[known.positions_in(hashes)]
+            shard.drop_reasons[overlaps[shard.drop_reasons[overlaps] == KEPT]] = OVERLAP
 
 
 def mark_must_pass(shards: Sequence[ShardSplit], as_read: np.ndarray, as_seen: np.ndarray) -> None:

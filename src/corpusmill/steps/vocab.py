@@ -57,37 +57,54 @@ class VocabStep(Step):
         data = PreparedData(inputs["transform"])
         counted = self._count_shards(data)
         sums = WordSums(self)
-        with_words: dict[tuple[str, str], WordSum] = {}
-        with pq.ParquetWriter(folder / COUNTS_FILE, _BY_CORPUS, use_dictionary=_LABELS) as file:
-            for corpus, side in product(counted, SIDES):
-                summed = sums.of_shards([side, corpus], counted[corpus], f"{side}.parquet")
-                for counts in _Total(summed, data.specials()):
-                    with_words[corpus, side] = summed
-                    labels = [pa.repeat(label, len(counts)) for label in (corpus, side)]
-                    file.write_table(pa.table([*labels, *counts.columns], schema=_BY_CORPUS))
+        with_words = self._write_counts(folder / COUNTS_FILE, counted, sums, data.specials())
         spaces = [shard.read_json(SPACES_FILE) for shards in counted.values() for shard in shards]
         write_json(
             folder / SPACES_FILE,
             {side: sorted({space for found in spaces for space in found[side]}) for side in SIDES},
         )
 
-        specials, report = {}, {}
-        for name in (*SIDES, "shared"):
-            own = [each for (_, side), each in with_words.items() if name in (side, "shared")]
-            if name in SIDES and not own:
-                continue
-            total = _Total(sums.of_sums([name], own), data.specials())
-            declared = data.specials(name if name in SIDES else None)
-            specials[name] = tuple(dict.fromkeys([*self.recipe.vocab.specials, *declared]))
-            kept = write_counts(self._words(total, declared), folder / f"{name}.vocab")
-            report[name] = {
+        names = [*(side for side in SIDES if with_words[side]), "shared"]
+        declared = {name: data.specials(name if name in SIDES else None) for name in names}
+        specials = {
+            name: tuple(dict.fromkeys([*self.recipe.vocab.specials, *declared[name]]))
+            for name in names
+        }
+
+        def write_vocab(name: str) -> dict[str, int]:
+            total = _Total(sums.of_sums([name], with_words[name]), data.specials())
+            kept = write_counts(self._words(total, declared[name]), folder / f"{name}.vocab")
+            return {
                 "words": total.words,
                 "distinct_words": total.distinct,
                 "vocabulary": kept + len(specials[name]),
             }
+
+        report = dict(zip(names, map_shards(write_vocab, names), strict=True))
         write_json(folder / _REPORT, report)
         layout = self.recipe.vocab.model_dump(include={"shared", "special_first"})
         write_json(folder / LAYOUT, {"format": 1, **layout, "specials": specials})
+
+    def _write_counts(
+        self, path: Path, counted: dict[str, list[Artifact]], sums: WordSums, specials: list[str]
+    ) -> dict[str, list[WordSum]]:
+        """Write the counts of each corpus and side. Returns the sums that each vocabulary adds."""
+
+        def sum_of(group: tuple[str, str]) -> WordSum:
+            corpus, side = group
+            return sums.of_shards([side, corpus], counted[corpus], f"{side}.parquet")
+
+        groups = list(product(counted, SIDES))
+        with_words: dict[str, list[WordSum]] = {name: [] for name in (*SIDES, "shared")}
+        with pq.ParquetWriter(path, _BY_CORPUS, use_dictionary=_LABELS) as file:
+            for (corpus, side), summed in zip(groups, map_shards(sum_of, groups), strict=True):
+                for counts in (total := _Total(summed, specials)):
+                    labels = [pa.repeat(label, len(counts)) for label in (corpus, side)]
+                    file.write_table(pa.table([*labels, *counts.columns], schema=_BY_CORPUS))
+                if total.distinct:
+                    with_words[side].append(summed)
+                    with_words["shared"].append(summed)
+        return with_words
 
     def _words(self, total: Iterable[pa.Table], declared: list[str]) -> Iterable[pa.Table]:
         """The vocabulary's words, in Arrow: as a `Vocab`, millions would take gigabytes."""

@@ -1,5 +1,6 @@
 """Sums of the shards' word counts. After a small change, the last sum is corrected."""
 
+import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -46,6 +47,8 @@ class WordSums:
 
     def __init__(self, step: Step) -> None:
         self._step, self._store = step, step.job.store
+        self._memory = threading.Lock()
+        """Sums may be corrected side by side. One from scratch needs more memory, so it waits."""
 
     def of_shards(self, name: Sequence[str], shards: Sequence[Artifact], file: str) -> WordSum:
         parts = [Part(shard.name, file, shard.files[file]) for shard in shards]
@@ -65,12 +68,10 @@ class WordSums:
             last = None if self._step.forced else self._store.read_note(*subject)
             counts = self._corrected(last, parts) if last else None
             if counts is None:
-                counts = sum_counts(tables, folder.parent)
-            with pq.ParquetWriter(
-                folder / _SUM, COUNTS, use_dictionary=False, compression="lz4"
-            ) as file:
-                for chunk in in_even_chunks(counts):
-                    file.write_table(chunk)
+                with self._memory:
+                    _write_sum(sum_counts(tables, folder.parent), folder / _SUM)
+            else:
+                _write_sum(counts, folder / _SUM)
             write_json(folder / _PARTS, parts)
 
         key = Key("count-sum", _VERSION, inputs={"the counts": digest_json(parts)})
@@ -99,6 +100,12 @@ class WordSums:
 
     def _find(self, name: str) -> Artifact | None:
         return self._store.find_by_digest(*name.split("/"))
+
+
+def _write_sum(counts: Iterable[pa.Table], path: Path) -> None:
+    with pq.ParquetWriter(path, COUNTS, use_dictionary=False, compression="lz4") as file:
+        for chunk in in_even_chunks(counts):
+            file.write_table(chunk)
 
 
 def _multiplied(counts: pa.Table, factor: int) -> pa.Table:

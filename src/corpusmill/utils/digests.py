@@ -28,51 +28,51 @@ def digest_json(value: object) -> str:
 
 def digest_file(path: Path) -> str:
     """SHA-256 of a file, cached until its ctime changes. Unlike mtime, that cannot be set back."""
-    if path.stat().st_size < _MIN_CACHED_BYTES:
+    status = path.stat()
+    if status.st_size < _MIN_CACHED_BYTES:
         return digest_bytes(path.read_bytes())
-    stamp = stamp_of(path)
-    if known := _known_digest(path, stamp):
+    if known := _known_digest(path, status):
         return known
-    settled = time.time_ns() - path.stat().st_ctime_ns > _SETTLING_NS
+    settled = time.time_ns() - status.st_ctime_ns > _SETTLING_NS
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     # Do not cache a digest that was computed while the file was being written.
-    if settled and stamp_of(path) == stamp:
-        _remember(path, stamp, digest)
+    if settled and stamp_of(path) == _stamp(status):
+        _remember(path, status, digest)
     return digest
 
 
 def link_keeping_digest(source: Path, target: Path) -> None:
     """Make a hard link. That changes the file's ctime, which must not cost hashing it again."""
     before = source.stat()
-    known = _known_digest(source, _stamp(before)) if before.st_size >= _MIN_CACHED_BYTES else None
+    known = _known_digest(source, before) if before.st_size >= _MIN_CACHED_BYTES else None
     os.link(source, target)
     after = target.stat()
     fields = attrgetter("st_ino", "st_size", "st_mtime_ns")
     if known and fields(after) == fields(before):
-        _remember(target, _stamp(after), known)
+        _remember(target, after, known)
 
 
-def _known_digest(path: Path, stamp: str) -> str | None:
+def _known_digest(path: Path, status: os.stat_result) -> str | None:
+    stamp = _stamp(status)
     with suppress(OSError, UnicodeDecodeError):
-        cached = _cache_file(path).read_text()
+        cached = _cache_file(path, status).read_bytes().decode()
         if cached.startswith(stamp) and len(cached) == len(stamp) + 64:
             return cached.removeprefix(stamp)
     return None
 
 
-def _remember(path: Path, stamp: str, digest: str) -> None:
+def _remember(path: Path, status: os.stat_result, digest: str) -> None:
     with suppress(OSError):
-        cache_file = _cache_file(path)
+        cache_file = _cache_file(path, status)
         cache_file.parent.mkdir(parents=True, exist_ok=True)
-        cache_file.write_text(stamp + digest)
+        cache_file.write_text(_stamp(status) + digest)
 
 
-def _cache_file(path: Path) -> Path:
+def _cache_file(path: Path, status: os.stat_result) -> Path:
     """Hard links share one. Other files go by path, since some file systems have no inodes."""
-    status = path.stat()
     name = f"{status.st_dev} {status.st_ino}" if status.st_nlink > 1 else path.absolute()
-    return home() / "digests" / digest_bytes(os.fsencode(name))
+    return home().joinpath("digests", digest_bytes(os.fsencode(name)))
 
 
 def stamp_of(path: Path) -> str:

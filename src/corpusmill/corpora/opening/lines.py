@@ -58,10 +58,10 @@ def can_skip_lines(file: DataFile, encoding: str | None) -> bool:
 def _skip_lines(head: bytes, stream: IO[bytes], count: int) -> bytes:
     """Read past `count` lines without decoding them, and return the bytes read beyond them."""
     for block in chain([head], iter(lambda: stream.read(_SKIPPED_BYTES), b"")):
-        found = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+        found = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
         if found >= count:
             return block.split(b"\n", count)[-1]
-        count -= int(found)
+        count -= found
     return b""
 
 
