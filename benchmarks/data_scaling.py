@@ -1,5 +1,7 @@
 """Time and peak memory of the data steps as a corpus grows, and what appending 1% costs.
 
+It fails unless the run after the append writes the same files as a run with an empty store.
+
 python benchmarks/data_scaling.py --data DATA
 """
 
@@ -7,6 +9,7 @@ import argparse
 import json
 import multiprocessing
 import resource
+import shutil
 import sys
 import tempfile
 from collections import Counter
@@ -30,6 +33,8 @@ class Measured(NamedTuple):
     timing: Timing
     peak_gb: float
     """Of the process so far."""
+    digest: str
+    """Of all the files of the step's result."""
 
 
 def measure(data: Path, folder: Path, transforms: list[Any]) -> dict[str, Measured]:
@@ -38,9 +43,10 @@ def measure(data: Path, folder: Path, transforms: list[Any]) -> dict[str, Measur
         pairs.warm_up(data, Path(scratch), transforms)
     measured = {}
     for step in STEPS:
-        timing, _ = timed(partial(pairs.prepare, folder, transforms, holdout=True, until=step))
+        timing, done = timed(partial(pairs.prepare, folder, transforms, holdout=True, until=step))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        measured[step] = Measured(timing, peak * (1 if sys.platform == "darwin" else 1024) / 1e9)
+        peak_gb = peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+        measured[step] = Measured(timing, peak_gb, list(done.values())[-1].digest())
     return measured
 
 
@@ -52,6 +58,14 @@ def in_new_process(data: Path, folder: Path, transforms: list[Any]) -> dict[str,
 
 def in_all(measured: dict[str, Measured]) -> Timing:
     return Timing(*map(sum, zip(*(step.timing for step in measured.values()), strict=True)))
+
+
+def described(measured: dict[str, Measured]) -> list[str]:
+    return [
+        f"  {step}: {timing.seconds:.1f} s, {timing.cpu_seconds:.1f} CPU s, "
+        f"peak by then {peak_gb:.2f} GB"
+        for step, (timing, peak_gb, _) in measured.items()
+    ]
 
 
 def sizes(folder: Path) -> str:
@@ -77,9 +91,10 @@ def main() -> None:
     options = parser.parse_args()
     pairs.use_two_cores()
     print(
-        "| Pairs | Seconds | CPU seconds | Peak GB | After appending 1% | Row-wise output redone |"
+        "| Pairs | Seconds | CPU seconds | Peak GB | After appending 1% | Of the first run "
+        "| Row-wise output redone |"
     )
-    print("|--:|--:|--:|--:|--:|---|")
+    print("|--:|--:|--:|--:|--:|--:|---|")
     details = []
     with tempfile.TemporaryDirectory() as models:
         transforms: list[Any] = ["normalize", "dedupe"]
@@ -94,19 +109,22 @@ def main() -> None:
                 steps = in_new_process(options.data, folder, transforms)
                 first, peak = in_all(steps), steps["vocab"].peak_gb
                 details.append(f"{size:,} pairs: {sizes(folder)}")
-                details += [
-                    f"  {step}: {timing.seconds:.1f} s, {timing.cpu_seconds:.1f} CPU s, "
-                    f"peak by then {peak_gb:.2f} GB"
-                    for step, (timing, peak_gb) in steps.items()
-                ]
+                details += described(steps)
                 before = bytes_built(folder)
                 pairs.append_pairs(options.data, folder, range(size, size + size // 100))
-                second = in_all(in_new_process(options.data, folder, transforms))
-                redone = bytes_built(folder) - before
+                appended = in_new_process(options.data, folder, transforms)
+                second, redone = in_all(appended), bytes_built(folder) - before
+                details += ["After appending 1%:", *described(appended)]
+                shutil.rmtree(folder / "store")
+                fresh = in_new_process(options.data, folder, transforms)
+                if unequal := [s for s in STEPS if appended[s].digest != fresh[s].digest]:
+                    sys.exit(f"{size:,} pairs: a fresh run differs in {', '.join(unequal)}.")
+                details.append("  A fresh run on the longer files gives the same bytes.")
             detail = ", ".join(f"{kind} {redone[kind] / before[kind]:.1%}" for kind in +before)
             print(
                 f"| {size:,} | {first.seconds:.1f} | {first.cpu_seconds:.1f} | {peak:.2f} "
-                f"| {second.seconds:.1f} s | {redone.total() / before.total():.1%} ({detail}) |"
+                f"| {second.seconds:.1f} s | {second.seconds / first.seconds:.1%} "
+                f"| {redone.total() / before.total():.1%} ({detail}) |"
             )
     print("", *details, sep="\n")
 
