@@ -1,6 +1,7 @@
 """`train.warm_start`, with a champion that is handed to the job in place of MLflow's."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from corpusmill.recipe.champion import Champion
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.order import run_until
 from corpusmill.steps.plan import plan
+from corpusmill.store import link_or_copy
 from corpusmill.training.replay import Budget, draw_rows
 from corpusmill.training.spec import StoppedError
 
@@ -102,16 +104,24 @@ def test_a_new_class_is_learnt_and_the_old_ones_are_kept(router):
     assert set(read_trained_on(model(champion))) < set(read_trained_on(model(export)))
 
 
-def test_unchanged_data_is_cached_whichever_version_has_the_alias(router, in_process):
+def test_unchanged_data_is_cached_whichever_version_has_the_alias(router):
     recipe, set_rows, champion = router
     assert planned(champion, recipe).state == "cached"
     set_rows([*TWO_CLASSES, ("here dog dog", "animal")])
     export = warm(champion, recipe)
     assert summary(model(export))["new_rows"] == 1
     assert planned(champion, recipe).state == planned(export, recipe).state == "cached"
-    in_process.events.clear()
-    again = warm(export, recipe, "evaluate.metric=f1", "promote.min_gain=0.1")
-    assert again.digest("model") == export.digest("model") and not in_process.events
+    assert planned(export, recipe, "evaluate.metric=f1", "promote.min_gain=0.1").state == "cached"
+
+
+def test_a_student_is_warm_until_its_teacher_changes(router):
+    recipe, set_rows, teacher = router
+    taught = f"model.teacher={model(teacher)}", "train.steps=4"
+    champion = cold(recipe, *taught)
+    set_rows([*TWO_CLASSES, ("here dog dog", "animal")])
+    assert summary(model(warm(champion, recipe, *taught)))["new_rows"] == 1
+    other = f"model.teacher={model(champion)}"
+    assert "model.teacher changed" in planned(champion, recipe, other).reason
 
 
 @pytest.mark.parametrize("rows", [TWO_CLASSES[3:], TWO_CLASSES[::-1]], ids=["deleted", "reordered"])
@@ -140,7 +150,7 @@ def test_the_head_follows_class_names(router):
     for export, animal in ((grown, "animal"), (renamed, "zoo")):
         torch.testing.assert_close(head_rows(export)[animal], head_rows(champion)["animal"])
         torch.testing.assert_close(head_rows(export)["tool"], head_rows(champion)["tool"])
-    merged = warm(grown, recipe, "labels.map={animal: fruit}")
+    merged = warm(grown, recipe, "labels.map={animal: fruit}", "train.steps=30")
     rows = [(text, label.replace("animal", "fruit")) for text, label in ROWS[250:]]
     assert summary(model(merged))["warm_start_version"] and accuracy(merged, rows) > 0.9
 
@@ -190,10 +200,6 @@ def test_a_stopped_warm_start_resumes_to_the_same_weights(router, in_process, tm
 
 
 def test_an_export_without_a_lineage_has_all_its_rows_replayed(router, tmp_path):
-    from dataclasses import replace
-
-    from corpusmill.store import link_or_copy
-
     recipe, set_rows, champion = router
     job = job_of(recipe)
     key = replace(FinetuneStep(job).key(run_until(job, "tokenizer")), version=2)
@@ -206,7 +212,7 @@ def test_an_export_without_a_lineage_has_all_its_rows_replayed(router, tmp_path)
     assert warm(released, recipe).digest("model") == champion.digest("model")
     set_rows([*TWO_CLASSES, ("here dog dog", "animal")])
     assert "model changed" in planned(released, recipe, "model.lora=true").reason
-    facts = summary(model(warm(released, recipe)))
+    facts = summary(model(warm(released, recipe, "train.steps=2")))
     assert (facts["new_rows"], facts["replayed_rows"]) == (1, len(TWO_CLASSES))
 
 

@@ -1,6 +1,6 @@
 """Applies the rules of `replay` to a run's shards."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -12,6 +12,8 @@ from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.training.replay import Budget, draw_rows
 from corpusmill.training.row_identity import KnownRows, class_names, label_scheme
 from corpusmill.training.spec import TrainingSpec
+
+_MAX_PARTS = 32
 
 
 class WarmRows:
@@ -49,9 +51,20 @@ class WarmRows:
             self._counts = self._counts.clip(min=1)
         self.new_rows = int(np.count_nonzero(self._counts[is_new]))
         self.replayed_rows = int(np.count_nonzero(self._counts[~is_new]))
-        by_corpus = zip(shards, np.split(self._counts, np.cumsum(sizes)[:-1]), strict=True)
-        self.numbers = {name: np.repeat(np.arange(len(c)), c) for name, c in by_corpus if c.any()}
-        """For each corpus, the ascending numbers of the rows to train on, with repeats."""
+        self._sizes = dict(zip(shards, sizes, strict=True))
+
+    def parts(self) -> Iterator[tuple[str, np.ndarray]]:
+        """The rows to train on, as pairs of a corpus and ascending row numbers.
+
+        A row's repeats go into different parts. Otherwise a language model would get them in one
+        block, and learn to copy.
+        """
+        ends = np.cumsum(list(self._sizes.values()))
+        for corpus, counts in zip(self._sizes, np.split(self._counts, ends[:-1]), strict=True):
+            rows = np.flatnonzero(counts)
+            parts = min(_MAX_PARTS, counts.max())
+            for part in range(parts):
+                yield corpus, np.repeat(rows, (counts[rows] + part) // parts)
 
     def class_fractions(self) -> tuple[np.ndarray, np.ndarray]:
         """For each class, the fraction of rows that have it: in this mix, and in all the data."""

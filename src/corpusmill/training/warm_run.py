@@ -15,7 +15,7 @@ from corpusmill.objectives.common.base import Example
 from corpusmill.objectives.common.label_values import Kind
 from corpusmill.objectives.text_classification import TextClassification, label_kinds
 from corpusmill.objectives.text_classification.class_weights import CLASS_WEIGHTS
-from corpusmill.objectives.text_classification.new_classes import fit_outputs
+from corpusmill.objectives.text_classification.head_fitting import fit_last_layer
 from corpusmill.training.batches import Batches, CorpusRows, Encoder
 from corpusmill.training.optimization import Schedule
 from corpusmill.training.spec import TrainingSpec
@@ -45,7 +45,7 @@ class WarmRun:
         self._rows = rows = WarmRows(
             spec, model.objective, epochs, cold.steps, new_classes=bool(self._to_fit)
         )
-        self.corpora = [corpora[name].only(numbers) for name, numbers in rows.numbers.items()]
+        self.corpora = [corpora[name].only(numbers) for name, numbers in rows.parts()]
         encoder = Encoder(model.objective, model.tokenizer, model.max_length)
         self.batches = Batches(
             self.corpora, None, encoder, batch_size=cold_batches.batch_size, seed=spec.recipe.seed
@@ -77,7 +77,7 @@ class WarmRun:
         def loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
             return label_kinds.summed_loss(kind, logits + offsets, labels, class_weights=weights)
 
-        fit_outputs(module, tokenizer, sample, loss, self._to_fit)
+        fit_last_layer(module, tokenizer, sample, loss, only=self._to_fit)
 
     def prior_corrected(self, module: torch.nn.Module) -> AbstractContextManager[None]:
         return nullcontext() if self._offsets is None else offset_in_training(module, self._offsets)
