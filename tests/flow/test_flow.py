@@ -119,6 +119,8 @@ def test_mlflow_has_the_run_and_a_model_that_takes_raw_text(first_run, rerun, mo
     assert len(run.data.tags["digest.ingest things"]) == 64
     assert run.data.metrics["accuracy"] == first_run.outcome["metrics"]["accuracy"]
     assert run.data.metrics["floor.accuracy"] == first_run.outcome["floor"]["metrics"]["accuracy"]
+    baseline = first_run.outcome["baseline"]
+    assert run.data.metrics["baseline.accuracy"] == baseline["metrics"]["accuracy"] > 0.9
     assert run.data.metrics["rival.accuracy"] == first_run.outcome["rival"]["metrics"]["accuracy"]
     curve = sorted(client.get_metric_history(run_id, "train_loss"), key=lambda point: point.step)
     assert [point.step for point in curve] == list(range(2, 121, 2))

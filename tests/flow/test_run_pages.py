@@ -63,9 +63,10 @@ def test_a_run_ends_with_its_outcome_and_a_summary(client, first_run, tmp_path, 
     assert "version 2 is rejected" in " ".join(shown.description.split())
     assert outcome["mlflow_run_id"] in shown.description
     low, high = outcome["intervals"]["accuracy"]
-    scores = [each["metrics"]["accuracy"] for each in (outcome["floor"], outcome["rival"], outcome)]
+    others = outcome["floor"], outcome["baseline"], outcome["rival"]
+    scores = [each["metrics"]["accuracy"] for each in (*others, outcome)]
     cells = " | ".join(f"{score:.3f}" for score in scores)
-    assert "| trivial | champion | new | 95% interval |" in shown.data
+    assert "| trivial | baseline | champion | new | 95% interval |" in shown.data
     assert f"| accuracy | {cells} | {low:.3f} to {high:.3f} |" in shown.data
     # The first run read the same rows.csv from another folder.
     assert "Since version 1, 1 file changed." in shown.data

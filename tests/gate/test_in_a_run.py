@@ -236,7 +236,12 @@ def test_a_translators_baseline_is_its_trivial_answer_and_is_shown_once(tmp_path
             {"source": "And now?", "target": "Who knows."},
             "line 2: `evaluate.answer_pattern` finds no answer",
         ),
-        ("text-classification", {"text": "a", "label": 0.5}, {"text": "b", "label": 1.5}, "number"),
+        (
+            "text-classification",
+            {"text": "ab", "label": 0.5},
+            {"text": "b", "label": 1.5},
+            "exactly",
+        ),
     ],
 )
 def test_other_tasks_refuse_rows_that_cannot_pass(tmp_path, tiny_bert, task, good, bad, message):
