@@ -8,6 +8,7 @@ from typing import Any
 
 from corpusmill.steps.tokenizer import MODEL_TOKENIZER, TRAINED_TOKENIZER
 from corpusmill.store import Artifact, write_json
+from corpusmill.store.store import downloaded
 from corpusmill.utils.errors import InputError
 
 # Lists what we copied, so that the next run replaces those files and no others.
@@ -38,9 +39,9 @@ def copy_result(outcome: Mapping[str, Any], folder: Path) -> None:
 
 def _result_files(outcome: Mapping[str, Any]) -> dict[str, Path]:
     if outcome["model"]:
-        return _files(Artifact.of(Path(outcome["model"])))
+        return _files(Artifact.of(downloaded(outcome["model"])))
     steps = outcome["steps"]
-    artifacts = [Artifact.open(Path(step["path"])) for step in steps]
+    artifacts = [Artifact.open(downloaded(step["path"])) for step in steps]
     if steps[-1]["step"] == "ingest":
         return {
             f"{number:03}/{name}": path

@@ -8,7 +8,7 @@ from corpusmill.flows.final_state import with_final_message
 from corpusmill.flows.mill import train_and_score
 from corpusmill.flows.recipe_flow import recipe_folder
 from corpusmill.store import Store
-from corpusmill.tasks.execution import Ref
+from corpusmill.tasks.execution import Ref, recording_steps
 from corpusmill.tasks.links import Owner
 from corpusmill.tasks.progress_bars import progress_bar
 from corpusmill.tasks.routing import gpu_run_name, load_job, write_results
@@ -26,6 +26,7 @@ def gpu_work(job: str, inputs: list[Ref], score: bool, owner_id: str, owner_name
     with (
         Store.from_environment().in_use(gpu_run_name(owner_name)),
         owner.active(),
+        recording_steps(),
     ):
         write_results(train_and_score(load_job(job), *inputs, score=score))
     return f"The model is {'trained and scored' if score else 'trained'}. See the parent run."

@@ -8,9 +8,9 @@ from typing import Any
 from corpusmill import tasks
 from corpusmill.data.prepared import PreparedData
 from corpusmill.evaluation.run_caveats import run_caveats
-from corpusmill.models.layout import MODEL
 from corpusmill.recipe.job import Job
 from corpusmill.report import DataReport
+from corpusmill.steps.evaluate import without_weights
 from corpusmill.store import Artifact
 from corpusmill.tasks.endings import ending_by
 from corpusmill.tasks.execution import Ref, artifacts_of, recording_steps
@@ -55,7 +55,7 @@ def _outcome(job: Job, finished: Sequence[Ref], published: Published) -> dict[st
         "rows": PreparedData(data).rows if data else {},
         **published.scores,
         "warnings": [*_data_warnings(job, artifacts), *run_caveats(published.scores)],
-        "model": str(model.folder / MODEL) if model else None,
+        "model": str(without_weights(model)) if model else None,
         "mlflow_run_id": published.mlflow_run_id,
         "version": refs[-1].get("version"),
         "promoted": refs[-1].get("promoted", False),

@@ -106,12 +106,14 @@ def retried(
 def execute(step: Step, *upstream: Ref) -> Ref:
     started = time.monotonic()
     output, computed = step.run(artifacts_of(upstream))
+    # Our flows open artifacts through the store. A user's own may read the files at this path.
+    path = output.folder if _recorded.get(None) is None else output.path
     ref = Ref(
         step=step.kind,
         name=step.name,
         state="computed" if computed else "cached",
         seconds=round(time.monotonic() - started, 2),
-        path=str(output.folder),
+        path=str(path),
     )
     record(ref)  # Before the check, so that a report that fails it is still published.
     step.check(output)

@@ -7,10 +7,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from in_process import train_here
 from scaling.servers import free_ports
 from workshop import classifier_recipe, job_of, labelled_rows, write_csv, write_recipe
 
-from corpusmill import InputError, load_recipe
+from corpusmill import InputError, load_model, load_recipe
+from corpusmill.flows import prefect_server
+from corpusmill.flows.mill import mill
+from corpusmill.steps import finetune
 from corpusmill.steps.order import run_until
 from corpusmill.steps.plan import plan
 from corpusmill.steps.preview import preview
@@ -238,3 +242,22 @@ def test_a_server_that_never_answers_is_given_up(monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_ports(1)[0]}")
     with pytest.raises(RunError, match="does not answer"):
         Store.from_environment()
+
+
+def test_a_cached_run_on_a_new_worker_downloads_no_rows_and_no_weights(
+    new_worker, tmp_path, tiny_bert, monkeypatch
+):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    monkeypatch.setattr(finetune, "train_in_child", train_here)
+    recipe = classifier_recipe(tmp_path, tiny_bert)
+    with prefect_server():
+        mill(load_recipe(recipe))
+        fresh = new_worker()
+        outcome = mill(load_recipe(recipe)).outcome
+    assert {step["state"] for step in outcome["steps"][:-1]} == {"cached"}
+    fetched = [file for file in fresh.root.glob("artifacts/**/*") if file.is_file()]
+    folders = {file.parent.name for file in fetched}
+    assert not folders & {"train", "valid", "test"}
+    assert not [file for file in fetched if file.suffix == ".safetensors"]
+    # The folder that the run names still works, because its files come when they are needed.
+    assert load_model(outcome["model"]).predict(["a text"])

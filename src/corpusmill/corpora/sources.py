@@ -1,6 +1,7 @@
 """Resolving a recipe's split into data sources, each of which is read and cached as a unit."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
@@ -63,7 +64,10 @@ class DataSource(BaseModel):
 
     def digests(self) -> list[tuple[str, str]]:
         """Each file's name and a digest of its content."""
-        return [(str(file), file.digest()) for file in self.files]
+        files = self.files
+        with ThreadPoolExecutor() as threads:  # Line-aligned files are hashed side by side.
+            digests = threads.map(DataFile.digest, files) if files[1:] else [files[0].digest()]
+            return list(zip(map(str, files), digests, strict=True))
 
     @contextmanager
     def unchanged(self, digests: Sequence[tuple[str, str]]) -> Iterator[Self]:
