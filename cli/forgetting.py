@@ -57,24 +57,36 @@ def _show_plan(erasure: Erasure, recipe: Recipe, *, beside_json: bool) -> None:
     if erasure.is_resumed:
         say("An earlier erasure did not finish, and this one goes on with it.")
     if plan.rows:
-        read = {*recipe.data, MUST_PASS_ROWS}
-        corpora = ", ".join(
-            f"{count:,} of {corpus}{'' if corpus in read else ' (no longer in the recipe)'}"
-            for corpus, count in plan.rows_by_corpus.items()
-        )
-        where = f": {corpora}" if corpora else ""
-        say(f"The source no longer has {counted(plan.rows, 'row')} that runs have read{where}.")
+        say(_missing_rows(plan, recipe))
+        has_query = any(s.sql for corpus in recipe.data.values() for s in corpus.splits.values())
+        left_out = "that the query no longer selects" if has_query else "that an export left out"
+        say(f"That counts deleted rows, and also any whose text was edited or {left_out}.")
     else:
-        say("No row is known to be deleted, but these may have one that no record lists.")
+        say(
+            "The source has the text of every row that runs are known to have read. But a failed "
+            "run, an older result of a query or an old report may still show a deleted row."
+        )
     console = messages if beside_json else results
     console.print(table(["Where", "What goes"], _table_rows(plan)))
+
+
+def _missing_rows(plan: Plan, recipe: Recipe) -> str:
+    in_recipe = {*recipe.data, MUST_PASS_ROWS}
+    corpora = ", ".join(
+        f"{count:,} from {corpus}{'' if corpus in in_recipe else ' (no longer in the recipe)'}"
+        for corpus, count in plan.rows_by_corpus.items()
+    )
+    return (
+        f"The source lacks {plan.rows:,} of the {counted(plan.rows_read, 'row')} that runs have "
+        f"read{f': {corpora}' if corpora else ''}."
+    )
 
 
 def _table_rows(plan: Plan) -> Iterator[tuple[str, str]]:
     for name in sorted({name for name, _ in plan.versions}):
         numbers = [str(number) for each, number in sorted(plan.versions) if each == name]
         versions = f"version{'s' if numbers[1:] else ''} {', '.join(numbers)}"
-        yield "Registry", f"the files of {name}, {versions}"
+        yield "Registry", f"the weights and other files of {name}, {versions}"
     if plan.stored:
         steps = ", ".join(f"{step} ({count:,})" for step, count in _by_step(plan).items())
         yield "Store", f"{counted(len(plan.stored), 'folder')}: {steps}"
@@ -95,6 +107,7 @@ def _as_json(erasure: Erasure, dry_run: bool) -> dict[str, Any]:
     return {
         "dry_run": dry_run,
         "rows": plan.rows,
+        "rows_read": plan.rows_read,
         "rows_by_corpus": plan.rows_by_corpus,
         "versions": [{"name": name, "version": number} for name, number in sorted(plan.versions)],
         "store": sorted(plan.stored),

@@ -147,7 +147,7 @@ def erase_on_server(ids: Sequence[str]) -> None:
     from prefect.exceptions import ObjectNotFound
 
     with reporting_refusal(), get_client(sync_client=True) as client:
-        for id in ids:
+        for id in filter(_ID.fullmatch, ids):
             own = ArtifactFilter.model_validate({"flow_run_id": {"any_": [id]}})
             while artifacts := client.read_artifacts(artifact_filter=own):
                 for artifact in artifacts:

@@ -24,8 +24,8 @@ class Erasure:
         self._survey = survey = Survey(resolve_job(recipe, with_base=False))
         self.is_resumed = Plan.unfinished(survey.store, recipe.name) is not None
         self.plan = make_plan(survey)
-        self._on_server = erased_runs.runs_on_server() if has_other_server() else []
-        self.plan.flow_runs |= self._affected([*erased_runs.runs_in_home(), *self._on_server])
+        on_server = erased_runs.runs_on_server() if has_other_server() else []
+        self.plan.flow_runs |= self._affected([*erased_runs.runs_in_home(), *on_server])
         self.refusal = refusal(self.plan, survey.versions, recipe, arguments)
         self.warnings = list(warnings_of(survey))
         self.out_of_reach = list(out_of_reach(survey.store))
@@ -48,8 +48,8 @@ class Erasure:
         running = removing.erase_in_store(self._survey, plan)
         # Prefect comes first, because a run copies the failures that it finds there to MLflow.
         erased_runs.erase_in_home(sorted(plan.flow_runs))
-        if on_server := [run.id for run in self._on_server if run.id in plan.flow_runs]:
-            erased_runs.erase_on_server(on_server)
+        if has_other_server():
+            erased_runs.erase_on_server(sorted(plan.flow_runs))
         removing.erase_in_mlflow(plan, store)
         removing.erase_in_home(plan)
         if running:
@@ -69,4 +69,5 @@ class Erasure:
             unknown = run.id not in known or run.attempts > 1
             if run.recipe in plan.recipes and unknown and (plan.rows or run.has_failed):
                 affected.add(run.id)
-        return {run.id for run in runs if run.id in affected or run.owner in affected}
+        # A flow run that somebody has deleted is not listed, but has left its artifacts and events.
+        return affected | {run.id for run in runs if run.owner in affected}

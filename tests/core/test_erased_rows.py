@@ -120,6 +120,18 @@ def test_a_stored_query_goes_even_if_no_run_has_ingested_the_row(
     assert files_with(private_home, WORD) == []
     assert not erasure_of(recipe).has_work
 
+    # Another recipe's results are no reason for an erasure, and it may still select a row.
+    data = {"things": {"train": query | {"sql": "SELECT * FROM tickets WHERE label != 'tool'"}}}
+    other = recipe_for(tmp_path / "other", [], "other", data=data)
+    run(other)
+    assert not erasure_of(recipe).has_work
+    erasure = erasure_of(
+        recipe, "data.things.train.sql=SELECT * FROM tickets WHERE label != 'fruit'"
+    )
+    assert erasure.plan.recipes == {"trial"}
+    erasure.carry_out()
+    assert {step.state for step in plan(job_of(other))[:3]} == {"cached"}
+
 
 def test_must_pass_rows_count_too(tmp_path, private_home, tiny_bert):
     settings = {"model": {"base": tiny_bert}, "promote": {"must_pass": "critical.csv"}}
@@ -150,6 +162,32 @@ def test_another_source_stays_and_is_named(tmp_path, private_home):
     assert {step.state for step in plan(job_of(other))} == {"cached"}
     erasure_of(recipe_for(tmp_path / "other", ROWS[:30], "other")).carry_out()
     assert files_with(private_home, WORD) == []
+
+
+def test_a_recipe_that_still_reads_a_file_keeps_its_results(tmp_path, private_home):
+    write_csv(tmp_path / "acme.csv", [SECRET])
+    data = {"things": {"train": "rows.csv"}, "acme": {"train": "acme.csv"}}
+    run(recipe_for(tmp_path, ROWS, data=data))
+    data = {"acme": {"train": "../acme.csv"}}
+    other = recipe_for(tmp_path / "other", [], "other", data=data)
+    run(other)
+    erasure = erasure_of(recipe_for(tmp_path, ROWS))
+    assert (erasure.plan.rows, erasure.plan.recipes) == (1, {"trial"})
+    assert "other still has 1 such row" in erasure.warnings[0]
+    (tmp_path / "acme.csv").unlink()
+    erasure_of(tmp_path / "recipe.yaml").carry_out()
+    assert files_with(private_home, WORD) == []
+
+
+def test_a_row_that_came_back_is_erased_again_after_gc(tmp_path, private_home, monkeypatch):
+    monkeypatch.setattr(users, "GRACE_SECONDS", -1)
+    run(recipe_for(tmp_path, [*ROWS, SECRET]), "ingest")
+    erasure_of(recipe_for(tmp_path, ROWS)).carry_out()
+    for rows in ([*ROWS, SECRET], ROWS[:50], ROWS):
+        run(recipe := recipe_for(tmp_path, rows), "ingest")
+    collect_garbage(Store.from_environment())
+    assert files_with(private_home, WORD) == []
+    assert erasure_of(recipe).plan.rows == 1
 
 
 def test_a_running_flow_keeps_its_work(tmp_path, private_home):

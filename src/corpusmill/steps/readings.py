@@ -4,7 +4,7 @@ The hashes come from the ingested shards. Before gc or `forget` deletes those, i
 """
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,6 +28,8 @@ MUST_PASS_ROWS = "promote.must_pass"
 
 _FOLDER = "readings"
 _HASHES = "row-hashes"
+# These lack the erased rows. They are kept apart, as a restored source gives the whole shard again.
+_REMAINING_HASHES = "remaining-row-hashes"
 # A row whose label or annotation was corrected still has its text, so it is the same row.
 _ANNOTATIONS = ("label", "tags", "spans", "answers", "features", "sentence_id")
 
@@ -49,8 +51,8 @@ class Reading(NamedTuple):
     def record(self) -> str:
         return f"{_FOLDER}/{digest_json([self.recipe, self.corpus, self.artifact])[:32]}.json"
 
-    def hashes_record(self, shard: str) -> str:
-        return f"{_HASHES}/{digest_json([self.recipe, self.shards[shard]])[:32]}.npy"
+    def hashes_record(self, shard: str, folder: str = _HASHES) -> str:
+        return f"{folder}/{digest_json([self.recipe, self.shards[shard]])[:32]}.npy"
 
 
 def hash_rows(rows: pa.Table) -> np.ndarray:
@@ -68,6 +70,13 @@ def stored_file(store: Store, artifact: str, name: str) -> Path:
     if store.backend.cache:
         return store.backend.open(artifact).fetch(name)
     return store.root / "artifacts" / artifact / name
+
+
+def hashes_of_file(store: Store, artifact: str, name: str) -> np.ndarray | None:
+    """The `hash_rows` of a stored Parquet file; None if it is gone or damaged."""
+    with suppress(OSError, DamagedArtifactError, pa.ArrowException):
+        return hash_rows(read_shard(stored_file(store, artifact, name)))
+    return None
 
 
 class Readings:
@@ -99,38 +108,50 @@ class Readings:
         found = map(self._store.backend.read_fields, self._store.backend.records(_FOLDER))
         return [Reading(*(fields[name] for name in Reading._fields)) for fields in found if fields]
 
-    def of_file(self, artifact: str, name: str, digest: str) -> np.ndarray | None:
-        """The `hash_rows` of a stored shard; None if it is gone or damaged."""
-        if digest not in self._hashed:
-            with suppress(OSError, DamagedArtifactError, pa.ArrowException):
-                rows = read_shard(stored_file(self._store, artifact, name))
-                self._hashed[digest] = hash_rows(rows)
-        return self._hashed.get(digest)
-
     def of_shard(self, reading: Reading, shard: str) -> np.ndarray | None:
         """The `hash_rows` of a reading's shard, from the shard itself or else from its record."""
-        found = self.of_file(reading.artifact, shard, reading.shards[shard])
-        if found is None and (content := self._store.backend.read(reading.hashes_record(shard))):
-            return np.asarray(np.load(io.BytesIO(content)))
-        return found
+        digest = reading.shards[shard]
+        if digest in self._hashed:
+            return self._hashed[digest]
+        if (found := hashes_of_file(self._store, reading.artifact, shard)) is not None:
+            self._hashed[digest] = found
+            return found
+        for folder in (_HASHES, _REMAINING_HASHES):
+            if content := self._store.backend.read(reading.hashes_record(shard, folder)):
+                return np.asarray(np.load(io.BytesIO(content)))
+        return None
 
     def record(self, readings: Iterable[Reading]) -> None:
         """Keep the hashes of readings whose shards are about to be deleted."""
-        backend = self._store.backend
-        written = set(backend.records(_HASHES))
+        written = set(self._store.backend.records(_HASHES))
         for reading in readings:
             for shard in reading.shards:
-                if (record := reading.hashes_record(shard)) not in written:
-                    self.write_hashes(record, self.of_shard(reading, shard))
-                    written.add(record)
-                    self._hashed.pop(reading.shards[shard], None)
-            self.write_reading(reading)
+                record = reading.hashes_record(shard)
+                if record not in written:
+                    hashes = hashes_of_file(self._store, reading.artifact, shard)
+                    if hashes is not None:
+                        self._write_hashes(record, hashes)
+                        written.add(record)
+            self._write_reading(reading)
 
-    def write_reading(self, reading: Reading) -> None:
+    def record_without(
+        self, readings: Iterable[Reading], is_erased: Callable[[np.ndarray], np.ndarray]
+    ) -> None:
+        """Like `record`, but keep no hash of an erased row."""
+        written = set()
+        for reading in readings:
+            for shard in reading.shards:
+                record = reading.hashes_record(shard, _REMAINING_HASHES)
+                if record not in written and (hashes := self.of_shard(reading, shard)) is not None:
+                    self._write_hashes(record, hashes[~is_erased(hashes)])
+                    self._store.backend.remove(reading.hashes_record(shard))
+                    written.add(record)
+            self._write_reading(reading)
+
+    def _write_reading(self, reading: Reading) -> None:
         self._store.backend.write_fields(reading.record, **reading._asdict())
 
-    def write_hashes(self, record: str, hashes: np.ndarray | None) -> None:
-        if hashes is not None:
-            content = io.BytesIO()
-            np.save(content, hashes)
-            self._store.backend.write(record, content.getvalue())
+    def _write_hashes(self, record: str, hashes: np.ndarray) -> None:
+        content = io.BytesIO()
+        np.save(content, hashes)
+        self._store.backend.write(record, content.getvalue())

@@ -1,14 +1,16 @@
 """What `corpusmill forget` needs of MLflow: every run and version, and removing their files."""
 
+import io
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
-from mlflow.entities import ViewType
+from mlflow.entities import Run, ViewType
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_ARTIFACTS
@@ -28,15 +30,17 @@ from corpusmill.tracking.logged_models import MODEL_ID
 from corpusmill.tracking.model_card import MODEL_CARD
 from corpusmill.tracking.peek import has_no_registry
 from corpusmill.tracking.registry import ModelRegistry, all_pages
-from corpusmill.tracking.version import ERASED, Version
+from corpusmill.tracking.unfinished_runs import FALLBACK_EXPERIMENT
+from corpusmill.tracking.version import DIGEST, ERASED, KEY, Version
 
+_TRAINED_ON = f"artifacts/{MODEL}/{TRAINED_ON}"
 _WITHOUT_TEXT = ("recipe.json", MODEL_CARD)
 _ERASED_CAUSE = "The cause was erased, because it may have quoted a deleted row."
 
 
 class TrackedRun(NamedTuple):
     id: str
-    experiment: str
+    recipe: str
     tags: Mapping[str, str]
     params: Mapping[str, str]
     finished: bool
@@ -62,7 +66,7 @@ class RegisteredVersion(NamedTuple):
 
 
 def all_runs() -> list[TrackedRun]:
-    """corpusmill's runs in every experiment. A deleted run still has its files, so it counts."""
+    """corpusmill's runs, newest first. A deleted run still has its files, so it counts."""
     if has_no_registry() and tracking_uri() == registry_uri():
         return []
     client = connect()
@@ -71,7 +75,7 @@ def all_runs() -> list[TrackedRun]:
     return [
         TrackedRun(
             id=run.info.run_id,
-            experiment=names[run.info.experiment_id],
+            recipe=_recipe_of(run, names[run.info.experiment_id]),
             tags=run.data.tags,
             params=run.data.params,
             finished=run.info.status == "FINISHED",
@@ -81,27 +85,73 @@ def all_runs() -> list[TrackedRun]:
     ]
 
 
+def _recipe_of(run: Run, experiment: str) -> str:
+    """Somebody may have renamed the experiment. A run that failed early has no parameters."""
+    if experiment == FALLBACK_EXPERIMENT:
+        experiment = run.data.tags.get(run_page.PREFECT_NAME, "").partition(" ")[0]
+    return str(run.data.params.get("name", experiment))
+
+
 def all_versions() -> list[RegisteredVersion]:
-    """The versions that corpusmill has registered under any name, oldest first."""
+    """The versions that have an export's files, under any name, oldest first."""
     if has_no_registry():
         return []
     client = connect()
     aliases = {model.name: model.aliases for model in all_pages(client.search_registered_models)}
+    found = [(each.name, Version.of(each)) for each in all_pages(client.search_model_versions)]
+    ours = [version for _, version in found if version.digest]
     versions = []
-    for found in all_pages(client.search_model_versions):
-        own = [a for a, to in aliases.get(found.name, {}).items() if int(to) == int(found.version)]
-        if (version := Version.of(found)).digest:
-            versions.append(RegisteredVersion(found.name, version, sorted(own)))
+    for name, registered in found:
+        if (version := _with_tags_of_original(registered, ours)).digest:
+            own = [a for a, to in aliases.get(name, {}).items() if int(to) == version.number]
+            versions.append(RegisteredVersion(name, version, sorted(own)))
     return sorted(versions, key=lambda each: (each.name, each.version.number))
 
 
-def download_trained_on(name: str, number: int) -> np.ndarray:
-    """A version's `trained_on`, without its weights. It is empty if the files are lost."""
-    files, path = _files_of_version(name, number), f"artifacts/{MODEL}/{TRAINED_ON}"
-    if path not in [file.path for file in files.list_artifacts(path.rpartition("/")[0])]:
-        return np.empty(0, np.uint64)
-    with TemporaryDirectory(prefix="corpusmill-") as folder:
-        return np.asarray(np.load(files.download_artifacts(path, folder)))
+def _with_tags_of_original(version: Version, ours: Collection[Version]) -> Version:
+    """A version that somebody has registered by hand from one of our runs has the same files."""
+    if version.digest:
+        return version
+    for original in ours:
+        if version.source == original.source or version.run_id == original.run_id:
+            tags = {DIGEST: str(original.digest), KEY: original.key}
+            return replace(version, tags=version.tags | tags)
+    return version
+
+
+def folder_of_version(name: str, number: int) -> str:
+    return str(connect().get_model_version_download_uri(name, str(number)))
+
+
+def model_folders(run_id: str) -> list[str]:
+    """The folders of the models that a run has uploaded. Deleting a version leaves its folder."""
+    run_folder = connect().get_run(run_id).info.artifact_uri
+    # Release 0.1.0 kept a version's files in its run's folder.
+    inner = [file.path for file in _repository(run_folder).list_artifacts() if file.is_dir]
+    folders = [f"{run_folder}/{name}" for name in inner if name.startswith(MODEL)]
+    folders += _logged_models(run_id).values()
+    return [folder for folder in folders if _has_file(_repository(folder), _TRAINED_ON)]
+
+
+def download_trained_on(folder: str) -> np.ndarray:
+    """A model's `trained_on`, without its weights. It is empty if the files are lost."""
+    content = _download(folder, _TRAINED_ON)
+    return np.asarray(np.load(io.BytesIO(content))) if content else np.empty(0, np.uint64)
+
+
+def download_card(folder: str) -> str:
+    return _download(folder, MODEL_CARD).decode(errors="replace")
+
+
+def _download(folder: str, path: str) -> bytes:
+    if not _has_file(files := _repository(folder), path):
+        return b""
+    with TemporaryDirectory(prefix="corpusmill-") as temporary:
+        return Path(files.download_artifacts(path, temporary)).read_bytes()
+
+
+def _has_file(files: ArtifactRepository, path: str) -> bool:
+    return path in [file.path for file in files.list_artifacts(path.rpartition("/")[0] or None)]
 
 
 def tag_version(name: str, number: int, date: str) -> None:
@@ -115,7 +165,7 @@ def remove_version_files(name: str, version: Version, store: Store) -> None:
         shares_folder = other.source == version.source and not other.erased
         if shares_folder and registry.files(other).match(other.digest):
             return
-    _empty(_files_of_version(name, version.number))
+    _empty(_repository(folder_of_version(name, version.number)))
 
 
 def erase_run(run_id: str, kept: Collection[Version], date: str, *, deleted: bool) -> None:
@@ -180,10 +230,6 @@ def _writable(run_id: str, deleted: bool) -> Iterator[None]:
     yield
     if deleted:
         connect().delete_run(run_id)
-
-
-def _files_of_version(name: str, number: int) -> ArtifactRepository:
-    return _repository(connect().get_model_version_download_uri(name, str(number)))
 
 
 def _repository(uri: str) -> ArtifactRepository:

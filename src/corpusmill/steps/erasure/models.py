@@ -1,4 +1,4 @@
-"""Every model that the registry or the store has, with what it is known by and made from."""
+"""Every model that MLflow or the store has, with what it is known by and made from."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,11 +14,14 @@ from corpusmill.steps.gc_history import Request
 from corpusmill.steps.readings import stored_file
 from corpusmill.store import Artifact, Store
 from corpusmill.store.artifact import DamagedArtifactError, Manifest
-from corpusmill.tracking.erasure import RegisteredVersion, TrackedRun, download_trained_on
+from corpusmill.tracking import erasure
+from corpusmill.tracking.erasure import RegisteredVersion, TrackedRun
 from corpusmill.tracking.runs import TRAINING
 from corpusmill.utils.digests import digest_json
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
+_OWN_DIGEST = re.compile(r"^digest: '?([0-9a-f]{64})", re.MULTILINE)
+_MODEL_TAGS = (TRAINING, "digest.finetune")
 
 
 @dataclass(eq=False)
@@ -33,15 +36,18 @@ class Model:
     artifacts: list[str] = field(default_factory=list)
     versions: list[RegisteredVersion] = field(default_factory=list)
     runs: list[TrackedRun] = field(default_factory=list)
+    folder: str | None = None
+    """Where MLflow still has its files, if somebody has deleted its version."""
 
     def trained_on(self, store: Store) -> np.ndarray:
         for artifact in self.artifacts:
             with suppress(OSError, ValueError, EOFError, DamagedArtifactError):
                 return np.asarray(np.load(stored_file(store, artifact, f"{MODEL}/{TRAINED_ON}")))
         for name, version, _ in self.versions:
-            if len(found := download_trained_on(name, version.number)):
+            folder = erasure.folder_of_version(name, version.number)
+            if len(found := erasure.download_trained_on(folder)):
                 return found
-        return np.empty(0, np.uint64)
+        return erasure.download_trained_on(self.folder) if self.folder else np.empty(0, np.uint64)
 
 
 def list_models(
@@ -57,7 +63,7 @@ def list_models(
             export = Artifact(Path(name), manifest.files)
             model = models.setdefault(export.digest(MODEL), Model({export.digest(MODEL)}))
             model.digests |= {export.path.name, export.digest(), *_digests_as_base(export)}
-            model.sources |= set(input_digests(manifest))
+            model.sources |= set(input_digests(_weights_of(manifest, manifests)))
             model.recipes |= {each.recipe for each in requests if each.artifact == name}
             model.artifacts.append(name)
     for each in versions:
@@ -68,14 +74,39 @@ def list_models(
             model.sources |= set(_DIGEST.findall(each.version.description))
             model.recipes.add(each.name)
             model.versions.append(each)
-    for model in models.values():
+    known = {digest for model in models.values() for digest in model.digests}
+    registered = {each.version.run_id for each in versions}
+    unlisted = [
+        model
+        for run in runs
+        if "version" in run.tags and run.id not in registered and known.isdisjoint(_model_tags(run))
+        for model in _deleted_versions(run)
+    ]
+    for model in (*models.values(), *unlisted):
         registering = {each.version.run_id for each in model.versions}
         model.runs = [run for run in runs if run.id in registering or made_model(run, model)]
-    return list(models.values())
+    return [*models.values(), *unlisted]
+
+
+def _weights_of(export: Manifest, manifests: Mapping[str, Manifest]) -> Manifest:
+    """An export's key names the champion even if training started cold. That of its weights not."""
+    weights = (manifests.get(name) for name in export.sub_artifacts if name.startswith("weights/"))
+    return next(filter(None, weights), export)
+
+
+def _deleted_versions(run: TrackedRun) -> Iterator[Model]:
+    for folder in erasure.model_folders(run.id):
+        card = erasure.download_card(folder)
+        digests = {*_model_tags(run), *_OWN_DIGEST.findall(card)}
+        yield Model(digests, set(_DIGEST.findall(card)), {run.recipe}, folder=folder)
+
+
+def _model_tags(run: TrackedRun) -> list[str]:
+    return [run.tags[tag] for tag in _MODEL_TAGS if tag in run.tags]
 
 
 def made_model(run: TrackedRun, model: Model) -> bool:
-    return any(run.tags.get(tag) in model.digests for tag in (TRAINING, "digest.finetune"))
+    return not model.digests.isdisjoint(_model_tags(run))
 
 
 def input_digests(manifest: Manifest) -> list[str]:

@@ -7,13 +7,9 @@ from typing import Self
 from pydantic import BaseModel, Field
 
 from corpusmill.report.content import counted
+from corpusmill.steps.erasure.queries import outdated_queries
 from corpusmill.steps.erasure.source import read_must_pass
-from corpusmill.steps.erasure.stored import (
-    current_queries,
-    item_path,
-    items_to_remove,
-    outdated_queries,
-)
+from corpusmill.steps.erasure.stored import item_path, items_to_remove
 from corpusmill.steps.erasure.survey import Survey
 from corpusmill.store import Store
 from corpusmill.tracking.erasure import is_all_in_sqlite
@@ -25,6 +21,8 @@ class Plan(BaseModel):
     recipe: str
     date: str = Field(default_factory=lambda: datetime.now(UTC).date().isoformat())
     rows: int = 0
+    rows_read: int = 0
+    """All distinct rows that the recipe's runs are known to have read."""
     rows_by_corpus: dict[str, int] = {}
     recipes: set[str] = set()
     """Those that lose anything."""
@@ -62,6 +60,7 @@ def make_plan(survey: Survey) -> Plan:
     plan = stopped or Plan(recipe=survey.name)
     if survey.erased.count > plan.rows:
         plan.rows, plan.rows_by_corpus = survey.erased.count, survey.erased.by_corpus
+        plan.rows_read = survey.erased.read
     plan.recipes |= {survey.name, *survey.affected_recipes()}
     plan.versions |= {
         (each.name, each.version.number)
@@ -76,10 +75,10 @@ def make_plan(survey: Survey) -> Plan:
         and request.artifact not in survey.manifests
         for request in survey.requests
     )
-    has_old_query = current_queries(survey.job) and outdated_queries(survey)
-    if stopped or unfinished_ingest or has_old_query or not plan.is_empty:
+    queries = outdated_queries(survey)
+    if stopped or unfinished_ingest or queries.any_is_ours or not plan.is_empty:
         plan.stored &= set(map(item_path, survey.items))
-        plan.stored |= set(map(item_path, items_to_remove(survey)))
+        plan.stored |= set(map(item_path, items_to_remove(survey, queries.artifacts)))
     return plan
 
 
@@ -92,14 +91,16 @@ def warnings_of(survey: Survey) -> Iterator[str]:
         )
     for recipe, inputs in sorted(survey.other_sources.items()):
         yield (
-            f"The recipe {recipe} still has {counted(len(inputs), 'such row')}, from a source of "
-            "its own. Delete there too, and run `corpusmill forget` on that recipe."
+            f"The recipe {recipe} still has {counted(len(inputs), 'such row')}, from another "
+            "query or other files. See that its source has lost them too, and run "
+            "`corpusmill forget` on that recipe."
         )
-    for recipe in sorted(survey.same_source - {survey.name}) if survey.erased.count else ():
-        yield (
-            f"The recipe {recipe} reads the same files or database. See that it no longer gets "
-            "these rows, and if it reads other columns, run `corpusmill forget` on it too."
-        )
+    if survey.erased.count:
+        for recipe in sorted(survey.shared.recipes - survey.other_sources.keys()):
+            yield (
+                f"The recipe {recipe} reads the same files or database. If it reads other columns "
+                "or rows, run `corpusmill forget` on that recipe too."
+            )
 
 
 def out_of_reach(store: Store) -> Iterator[str]:

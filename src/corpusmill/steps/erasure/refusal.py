@@ -44,7 +44,18 @@ def refusal(
             for alias in each.aliases
         ]
     lines.append(f"  {shlex.join(['corpusmill', 'forget', *arguments])}")
+    for key, parent in _parents(recipe).items():
+        if any(name == parent.rpartition("@")[0] for name, _ in plan.versions):
+            lines.append(f"{key} is {parent}, which must not be a version that saw these rows.")
     return "\n".join(lines)
+
+
+def _parents(recipe: Recipe) -> dict[str, str]:
+    """The base and the teacher by their key. A new model inherits what those have learnt."""
+    if recipe.model is None:
+        return {}
+    teacher = recipe.model.teacher
+    return {"model.base": recipe.model.base or "", "model.teacher": teacher.base if teacher else ""}
 
 
 def _cold_run(name: str, recipe: Recipe, arguments: Sequence[str]) -> str:

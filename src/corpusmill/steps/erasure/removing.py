@@ -37,13 +37,10 @@ def erase_in_store(survey: Survey, plan: Plan) -> list[str]:
         in_use = {item_path(item) for item in items if item.used >= since} & plan.stored
         _refuse_if_outdated(survey, plan, users, in_use)
         plan.save(store)
-        for each in erasure.all_versions():
-            if (
-                each.name,
-                each.version.number,
-            ) in plan.versions and not each.version.erased:
-                erasure.tag_version(each.name, each.version.number, plan.date)
-        _record_other_rows(survey)
+        for name, version, _ in erasure.all_versions():
+            if (name, version.number) in plan.versions and not version.erased:
+                erasure.tag_version(name, version.number, plan.date)
+        survey.hashes.record_without(survey.affected_readings, survey.erased.among)
         theirs = in_use - _of_recipes(survey, plan)
         doomed = plan.stored - theirs
         remove_items(store, items, doomed)
@@ -122,16 +119,6 @@ def _of_recipes(survey: Survey, plan: Plan) -> set[str]:
     }
     keys = {name.partition("/")[2] for name in names}
     return {f"artifacts/{name}" for name in names} | {f"checkpoints/{key}" for key in keys}
-
-
-def _record_other_rows(survey: Survey) -> None:
-    """Keep the hashes of the rows that are not erased, for a later erasure of any of those."""
-    for reading in survey.affected_readings:
-        for shard in reading.shards:
-            if (hashes := survey.hashes.of_shard(reading, shard)) is not None:
-                others = hashes[~survey.erased.among(hashes)]
-                survey.hashes.write_hashes(reading.hashes_record(shard), others)
-        survey.hashes.write_reading(reading)
 
 
 def _drop_requests(survey: Survey, plan: Plan, left: set[str]) -> None:

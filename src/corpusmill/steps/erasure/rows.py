@@ -31,6 +31,8 @@ class ErasedRows(NamedTuple):
     """Their inputs that no row has any more. That leaves out a row whose target was edited."""
     count: int
     by_corpus: dict[str, int]
+    read: int
+    """The number of distinct rows that are known to have been read, erased or not."""
 
     def among(self, hashes: np.ndarray) -> np.ndarray:
         """For each row of `hash_rows`, whether it is erased."""
@@ -76,7 +78,9 @@ def find_erased(
     # The first release knew a conversation by all its turns, so a row's hash counts as an input.
     inputs = HashSet([present.inputs.missing(erased.ravel()), lost])
     by_corpus = {corpus: count for corpus, (count, _) in losses.items() if count}
-    return ErasedRows(rows, inputs, len(rows) + len(only_in_models), by_corpus)
+    all_read = len(HashSet(shard for corpus in read.values() for shard in corpus))
+    all_read = max(all_read + len(only_in_models), len(trained_on))
+    return ErasedRows(rows, inputs, len(rows) + len(only_in_models), by_corpus, all_read)
 
 
 def parents_of(run: TrackedRun) -> Iterator[str]:

@@ -7,15 +7,11 @@ an affected recipe keeps only the artifacts whose key shows that all their input
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-import numpy as np
-
-from corpusmill.corpora.sql.result import ROWS
 from corpusmill.evaluation.locations import source_names
 from corpusmill.evaluation.results import RESULTS
 from corpusmill.evaluation.scores import METRICS
 from corpusmill.preprocessing.must_pass import MustPassFile
 from corpusmill.recipe.job import Job
-from corpusmill.steps.erasure.hash_set import HashSet
 from corpusmill.steps.erasure.models import input_digests
 from corpusmill.steps.erasure.survey import Survey
 from corpusmill.steps.vocab import COUNTS_FILE, SPACES_FILE
@@ -36,7 +32,7 @@ def item_path(item: Item) -> str:
     return f"{item.kind}/{item.name}"
 
 
-def items_to_remove(survey: Survey) -> list[Item]:
+def items_to_remove(survey: Survey, outdated_queries: Collection[str]) -> list[Item]:
     """The affected artifacts and checkpoints, and the leftovers that no recipe accounts for."""
     recipes = survey.affected_recipes()
     unrelated = {
@@ -46,32 +42,12 @@ def items_to_remove(survey: Survey) -> list[Item]:
         for name in (request.artifact, *request.shares)
     }
     kept = _with_sub_artifacts(unrelated, survey.manifests) | _clean_artifacts(survey)
+    queries = {name for name in survey.manifests if name.startswith("query/")}
+    kept |= queries.difference(outdated_queries)
     kept -= {name for model in survey.affected_models for name in model.artifacts}
     checkpoints = {name.partition("/")[2] for name in unrelated}
     staying = {"artifacts": kept, "checkpoints": checkpoints, "attempts": set()}
     return [item for item in survey.items if item.name not in staying[item.kind]]
-
-
-def current_queries(job: Job) -> set[str]:
-    splits = (split for corpus in job.parts.values() for split in corpus.values())
-    return {source.result.artifact for split in splits for source in split if source.result}
-
-
-def outdated_queries(survey: Survey) -> set[str]:
-    """The stored results of queries that have a row which the recipe's queries no longer give.
-
-    They hold every selected column, and rows that no run has ingested.
-    """
-    stored = {name for name in survey.manifests if name.startswith("query/")}
-    current = current_queries(survey.job)
-
-    def rows_of(name: str) -> np.ndarray | None:
-        hashes = survey.hashes.of_file(name, ROWS, survey.manifests[name].files[ROWS])
-        return None if hashes is None else hashes[:, 0]
-
-    present = HashSet(rows for name in current if (rows := rows_of(name)) is not None)
-    older = {name: rows_of(name) for name in stored - current}
-    return {name for name, rows in older.items() if rows is None or len(present.missing(rows))}
 
 
 def _clean_artifacts(survey: Survey) -> set[str]:
@@ -93,7 +69,6 @@ def _clean_artifacts(survey: Survey) -> set[str]:
         trusted |= {inputs[label] for label in _MODEL_LABELS if label in inputs} - affected
     # The first is the digest of a split that has no rows.
     trusted |= {digest_json({}), digest_json(source_names(survey.job)), *survey.clean_shards}
-    outdated = outdated_queries(survey)
     with_erased_rows = {reading.artifact for reading in survey.affected_readings}
     user_files = _digests_of_files(survey.job)
 
@@ -102,8 +77,6 @@ def _clean_artifacts(survey: Survey) -> set[str]:
         if step.startswith("ingest"):
             data = (digest for file, digest in manifest.files.items() if not file.endswith(".json"))
             return all(digest in survey.clean_shards for digest in data)
-        if step == "query":
-            return name not in outdated
         if step == "job":  # It has settings and the names of files.
             return True
         if name in with_erased_rows:

@@ -1,20 +1,18 @@
 """Follows the erased rows into readings, models and MLflow runs, under every recipe's name."""
 
-import os
 from collections import defaultdict
-from collections.abc import Iterator
 
 import numpy as np
 
 from corpusmill.recipe.job import Job
 from corpusmill.steps import gc_history
 from corpusmill.steps.erasure.hash_set import HashSet
-from corpusmill.steps.erasure.models import Model, list_models, made_model
+from corpusmill.steps.erasure.models import Model, input_digests, list_models, made_model
+from corpusmill.steps.erasure.other_recipes import shared_sources
 from corpusmill.steps.erasure.rows import find_erased, parents_of
 from corpusmill.steps.readings import Reading, Readings
 from corpusmill.tracking import erasure, run_page
 from corpusmill.tracking.erasure import TrackedRun
-from corpusmill.tracking.unfinished_runs import FALLBACK_EXPERIMENT
 from corpusmill.tracking.version import ERASED
 
 
@@ -37,72 +35,93 @@ class Survey:
         own = [reading for reading in self.readings if reading.recipe == self.name]
         self.erased = find_erased(job, self.hashes, own, self.models)
 
-        self.same_source = self._recipes_with_our_source()
+        self.shared = shared_sources(job, self.readings, self.runs)
         self.clean_shards: set[str] = set()
         """The digests of the ingested shards that hold no erased row."""
         self.affected_readings: list[Reading] = []
-        self.other_sources: dict[str, HashSet] = {}
-        """The erased inputs that each other recipe has read from a source of its own."""
+        self.other_sources: dict[str, HashSet] = defaultdict(HashSet)
+        """The erased inputs that each other recipe has from a source that may still hold them."""
         self._erased_inputs: dict[tuple[str, str], HashSet] = {}
         """By recipe and digest, for each reading whose rows are all known."""
         self._check_readings()
-        self.affected_models = self._with_descendants(list(filter(self._is_affected, self.models)))
+        self.affected_models: list[Model] = []
+        if self.erased.count:
+            self._check_models_from_other_stores()
+            trained = list(filter(self._is_affected, self.models))
+            self.affected_models = self._with_descendants(trained)
         self.affected_runs = self._affected_runs()
 
     def affected_recipes(self) -> set[str]:
         """The recipes whose stored results must each be shown to be free of the erased rows."""
         of_models = {name for model in self.affected_models for name in model.recipes}
         recipes = of_models | {reading.recipe for reading in self.affected_readings}
-        # A run that was killed in training has no model yet, but has a checkpoint.
+        # A run that built on such a model may have left a tokenizer or a checkpoint, and no model.
+        digests = {digest for model in self.affected_models for digest in model.digests}
+        for request in self.requests:
+            manifest = self.manifests.get(request.artifact)
+            if manifest and digests.intersection(input_digests(manifest)):
+                recipes.add(request.recipe)
         for run in self.runs:
             if any(parent.rpartition("@")[0] in of_models for parent in parents_of(run)):
-                recipes.add(run.experiment)
+                recipes.add(run.recipe)
         return recipes
 
-    def _recipes_with_our_source(self) -> set[str]:
-        files: dict[str, set[str]] = defaultdict(set)
-        for recipe, corpus in {(reading.recipe, reading.corpus) for reading in self.readings}:
-            last = self.store.read_note("last key", recipe, f"ingest {corpus}") or {}
-            # A query's name is "CORPUS.SPLIT from $VARIABLE", and the variable names its database.
-            paths = (path.rpartition(" from $")[2] for path in last.get("paths", ()))
-            files[recipe] |= set(map(os.path.normpath, paths))
-        return {self.name} | {recipe for recipe in files if files[recipe] & files[self.name]}
-
     def _check_readings(self) -> None:
-        elsewhere: dict[str, list[np.ndarray]] = defaultdict(list)
+        by_shard: dict[str, np.ndarray | None] = {}
+        with_erased_rows = set()
         for reading in self.readings:
             if reading.recipe != self.name and not self.erased.count:
                 continue
             inputs, complete = [], True
             for shard, digest in reading.shards.items():
-                if digest in self.clean_shards:
-                    continue
-                if (hashes := self.hashes.of_shard(reading, shard)) is None:
+                record = reading.hashes_record(shard)
+                if by_shard.get(record) is None:
+                    by_shard[record] = self._erased_inputs_in(reading, shard)
+                if (found := by_shard[record]) is None:
                     complete = False
-                elif (erased := self.erased.among(hashes)).any():
-                    inputs.append(hashes[erased, 1])
+                elif len(found):
+                    inputs.append(found)
+                    with_erased_rows.add(digest)
                 else:
                     self.clean_shards.add(digest)
-            if inputs and reading.recipe not in self.same_source:
-                elsewhere[reading.recipe] += inputs
+            if inputs and (reading.recipe, reading.corpus) not in self.shared.corpora:
+                self._add_other_source(reading.recipe, inputs)
             elif inputs or complete:
                 self._erased_inputs[reading.recipe, reading.digest] = HashSet(inputs)
                 if inputs:
                     self.affected_readings.append(reading)
-        self.other_sources = {recipe: HashSet(parts) for recipe, parts in elsewhere.items()}
+        # One recipe's record of a shard may lack rows that only it has erased so far.
+        self.clean_shards -= with_erased_rows
+
+    def _erased_inputs_in(self, reading: Reading, shard: str) -> np.ndarray | None:
+        """None if the shard is gone without a record."""
+        hashes = self.hashes.of_shard(reading, shard)
+        return None if hashes is None else hashes[self.erased.among(hashes), 1]
+
+    def _check_models_from_other_stores(self) -> None:
+        """Others may share MLflow, and a common text alone does not show that it was our row."""
+        known = {self.name, *(reading.recipe for reading in self.readings)}
+        for model in self.models:
+            parents = (parent for run in model.runs for parent in parents_of(run))
+            if model.recipes & known or any("@" in parent for parent in parents):
+                continue
+            trained_on = model.trained_on(self.store)
+            if len(found := trained_on[self.erased.inputs.has(trained_on)]):
+                for recipe in model.recipes:
+                    self._add_other_source(recipe, [found])
+
+    def _add_other_source(self, recipe: str, inputs: list[np.ndarray]) -> None:
+        self.other_sources[recipe] = HashSet([self.other_sources[recipe].values, *inputs])
 
     def _erased_inputs_of(self, run: TrackedRun) -> HashSet:
-        found = (self._erased_inputs.get((run.experiment, digest)) for digest in run.readings)
+        found = (self._erased_inputs.get((run.recipe, digest)) for digest in run.readings)
         return HashSet(each.values for each in found if each)
 
     def _is_affected(self, model: Model) -> bool:
-        if not self.erased.count:
-            return False
+        """Whether it was trained on an erased row. `_descends` finds the other affected models."""
         trained_on = HashSet([model.trained_on(self.store)])
-        deleted = self.erased.inputs.values
-        for recipe in model.recipes & self.other_sources.keys():
-            deleted = self.other_sources[recipe].missing(deleted)
-        if trained_on.has(deleted).any():
+        deleted = self.erased.inputs.values[trained_on.has(self.erased.inputs.values)]
+        if len(deleted) and len(self._from_other_sources(model).missing(deleted)):
             return True
         # If a row's target was edited, its input is still in the source, and in clean models too.
         by_run = [self._erased_inputs_of(run) for run in model.runs]
@@ -115,6 +134,16 @@ class Survey:
         # `trained_on` tells nothing if only the tokenizer was trained, or if a plug-in task has
         # inputs of its own. Such a model stays once a run without the rows has given it again.
         return bool(by_run) and all(by_run) and not self._knows_rows_of(model.runs[0], trained_on)
+
+    def _from_other_sources(self, model: Model) -> HashSet:
+        """The erased inputs that the model, or one that it builds on, may have from elsewhere."""
+        ancestors = [model]
+        for each in ancestors:  # The list grows, so grandparents are reached too.
+            ancestors += [m for m in self.models if m not in ancestors and each.sources & m.digests]
+        recipes = {recipe for each in ancestors for recipe in each.recipes}
+        return HashSet(
+            inputs.values for recipe, inputs in self.other_sources.items() if recipe in recipes
+        )
 
     def _knows_rows_of(self, run: TrackedRun, trained_on: HashSet) -> bool:
         shards = (
@@ -131,32 +160,36 @@ class Survey:
         return models
 
     def _descends(self, model: Model, parent: Model) -> bool:
-        """A warm start that fell back to a cold one may name a parent, but inherits nothing."""
+        """A model that builds on another also inherits its `trained_on`."""
         if not model.sources & parent.digests:
             return False
         trained_on = HashSet([model.trained_on(self.store)])
         return bool(trained_on.has(parent.trained_on(self.store)).all())
 
     def _affected_runs(self) -> list[TrackedRun]:
+        # An earlier erasure has left a run only the files of the models that were clean then.
         runs = [run for run in self.runs if ERASED not in run.tags]
-        affected = [run for run in runs if any(self._reasons(run))]
+        affected = [run for run in self.runs if self._has_affected_model(run)]
+        affected += [run for run in runs if run not in affected and self._may_show_a_row(run)]
         # A sweep's own run has no data, but its table has the errors of its variants.
         sweeps = {run.tags.get(run_page.SWEEP) for run in affected}
         return affected + [run for run in runs if run.id in sweeps and run not in affected]
 
-    def _reasons(self, run: TrackedRun) -> Iterator[bool]:
-        """Each of the ways in which a run can be affected."""
-        yield bool(self._erased_inputs_of(run))
-        for model in self.affected_models:
-            yield made_model(run, model) or run.tags.get("digest.base") in model.digests
-            yield any(each.version.run_id == run.id for each in model.versions)
-        flow_run_name = run.tags.get(run_page.PREFECT_NAME, "")
-        misplaced = run.experiment == FALLBACK_EXPERIMENT and flow_run_name.split()[:1] == [
-            self.name
-        ]
-        if run.experiment == self.name or misplaced:
-            # Nothing shows which rows these runs have met. An error may quote any of them.
-            has_data = "digest.transform" in run.tags
-            yield not run.finished and not has_data
-            yield has_data and not run.readings
-            yield any((self.name, digest) not in self._erased_inputs for digest in run.readings)
+    def _has_affected_model(self, run: TrackedRun) -> bool:
+        return any(
+            made_model(run, model)
+            or run.tags.get("digest.base") in model.digests
+            or any(each.version.run_id == run.id for each in model.versions)
+            for model in self.affected_models
+        )
+
+    def _may_show_a_row(self, run: TrackedRun) -> bool:
+        if self._erased_inputs_of(run):
+            return True
+        if run.recipe != self.name:
+            return False
+        if "digest.transform" not in run.tags and not run.finished:
+            return True  # Its error may quote a row that was never stored.
+        if "digest.transform" in run.tags and not run.readings:
+            return True
+        return any((self.name, digest) not in self._erased_inputs for digest in run.readings)
