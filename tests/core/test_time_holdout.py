@@ -72,6 +72,10 @@ def parsed(text):
         "Thu Dec 31 2026 19:00:00 GMT+0100 (Central European Standard Time)",
         *("31-DEC-26 18:00", "31. Dezember 2026 18:00", "18:00 31/12/2026", "20261231180000"),
         *("1798740000", "1798740000000", "1798740000000000000", "1.79874e+09", "46387.75"),
+        *("46387,75", "Thu 31/12/2026 18:00", "Donnerstag, 31.12.2026 18:00 Uhr"),
+        *("31.12.2026 18.00", "31-DEC-26 06.00.00.000000 PM", "12/31/26 6:00\u202fPM"),
+        *("01.01.2027 02:00 SGT", "31.12.2026 19:00 MEZ", "2026-12-31 13:00 America/New_York"),
+        *("2026-12-31T19:00+01:00[Europe/Berlin]", "31/Dec/2026:18:00:00 +0000"),
     ],
 )
 def test_spellings_of_one_moment(text):
@@ -92,6 +96,9 @@ def test_spellings_of_one_moment(text):
         "2026-13-01",
         "03/04",
         "3,4,2026",
+        "2026-12-31 18:00 XYZ",
+        "2026-12-31 18:00 Europe/Nowhere",
+        "13/01/2026 - 14/01/2026",
     ],
 )
 def test_what_is_no_date(text):
@@ -143,6 +150,22 @@ def test_typed_dates(tmp_path):
 def test_dates_that_cannot_be_trusted(tmp_path, dates, message):
     with pytest.raises(InputError, match=f"rows.csv, {message}"):
         prepared(tmp_path, list(zip(texts(60), dates * 20, strict=True)))
+
+
+def test_two_digit_years_first_in_a_file_for_each_day(tmp_path):
+    for day in ("26-12-30", "26-12-31", "27-01-01"):
+        write_csv(tmp_path / f"{day}.csv", [(f"{day} {n}", "a", day, "") for n in range(9)], HEADER)
+    with pytest.raises(InputError, match="26 December 2030 or 30 December 2026"):
+        prepared(tmp_path, None, train="*.csv")
+
+
+def test_dates_that_a_spreadsheet_has_swapped(tmp_path):
+    cells = [f"{day:%d/%m/%Y}" if day.day > 12 else f"{day:%Y-%d-%m}" for day in DAYS]
+    with pytest.raises(InputError, match=r"line 14: .* a spreadsheet has swapped"):
+        prepared(tmp_path, list(zip(texts(100), cells, strict=True)))
+    cells = [f"{day:%d/%m/%Y}" if day > date(2026, 3, 12) else str(day) for day in DAYS[:90]]
+    splits, _ = prepared(tmp_path, list(zip(texts(90), cells, strict=True)))
+    assert splits["test"] == texts(81, 90)
 
 
 def test_the_last_shard_and_other_files_decide_the_order(tmp_path, monkeypatch):

@@ -20,6 +20,8 @@ from corpusmill.data.shards import RawShard, read_shard
 from corpusmill.utils.errors import InputError
 
 _DAY, _MONTH, _YEAR = ORDERS
+# Fewer dates than this may all fall on the first 12 days of a month by chance.
+_MIN_CONVERTED_DATES = 5
 _Row = tuple[RawShard, int]
 
 
@@ -31,7 +33,8 @@ class _Spelling:
     proofs: dict[str, _Row] = field(default_factory=dict)
     """For the day and the month, a row that is a date only with that one first."""
     ambiguous: _Row | None = None
-    spans: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    extremes: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    """For each order, the earliest and the latest time of each shard."""
     may_be_year_first: bool = True
 
     def add(self, shard: RawShard, positions: np.ndarray, dates: pa.StructArray) -> None:
@@ -45,40 +48,33 @@ class _Spelling:
         self.may_be_year_first &= not dates.field(_YEAR).null_count
         for order in ORDERS:
             if dates.field(order).null_count < len(dates):
-                self.spans[order] += pc.min_max(dates.field(order)).as_py().values()
-
-    def looks_year_first(self, order: str) -> bool:
-        """26-12-30 and 26-12-31 are more likely a day apart than a year."""
-        if not (self.may_be_year_first and self.spans[order]):
-            return False
-        return bool(np.ptp(self.spans[_YEAR]) < np.ptp(self.spans[order]))
+                self.extremes[order] += pc.min_max(dates.field(order)).as_py().values()
 
 
 def time_reader(
     shards: Sequence[RawShard], sources: Sequence[DataSource], column: str
 ) -> Callable[[RawShard], np.ndarray]:
     """For a corpus's train files: a function that gives the microseconds of a shard's rows."""
-    spellings = _spellings(shards)
     month_first: dict[int, list[str]] = defaultdict(list)
-    for (file, separator), spelling in spellings.items():
-        proofs = spelling.proofs or {
-            order: row
-            for (_, other), each in spellings.items()
-            if other == separator
-            for order, row in each.proofs.items()
-        }
-        if spelling.ambiguous and len(proofs) != 1:
-            rows = [_where(row, sources) for row in proofs.values()]
-            reason = "No date that is spelled like it has a day above 12, which would tell"
-            if rows:
-                reason = f"The dates in {' and in '.join(rows)} have different orders"
-            raise _ambiguous(spelling.ambiguous, sources, column, (_DAY, _MONTH), reason)
-        order = next(iter(proofs), _DAY)
-        if spelling.looks_year_first(order):
-            reason = "The years have only two digits"
-            raise _ambiguous(spelling.first, sources, column, (order, _YEAR), reason)
-        if order == _MONTH:
-            month_first[file].append(separator)
+    for separator, by_file in _spellings(shards).items():
+        in_all_files = list(by_file.values())
+        all_proofs = {order: row for each in in_all_files for order, row in each.proofs.items()}
+        # A file for each day shows only together with the others that the year comes first.
+        all_look_year_first = _look_year_first(in_all_files, next(iter(all_proofs), _DAY))
+        for file, spelling in by_file.items():
+            proofs = spelling.proofs or all_proofs
+            if spelling.ambiguous and len(proofs) != 1:
+                reason = _why_undecided([_where(row, sources) for row in proofs.values()])
+                raise _ambiguous(spelling.ambiguous, sources, column, (_DAY, _MONTH), reason)
+            order = next(iter(proofs), _DAY)
+            if all_look_year_first or _look_year_first([spelling], order):
+                reason = "The years have only two digits"
+                raise _ambiguous(spelling.first, sources, column, (order, _YEAR), reason)
+            if spelling.proofs and not spelling.ambiguous:
+                own = (shard for shard in shards if shard.origin[1] == file)
+                _refuse_swapped_by_spreadsheet(own, _where(spelling.first, sources), column)
+            if order == _MONTH:
+                month_first[file].append(separator)
 
     def times(shard: RawShard) -> np.ndarray:
         dates = _dates(shard)
@@ -94,33 +90,69 @@ def _dates(shard: RawShard) -> pa.StructArray:
     return read_shard(shard.path, [TIME])[TIME].combine_chunks()
 
 
-def _spellings(shards: Iterable[RawShard]) -> dict[tuple[int, str], _Spelling]:
-    """By the position of the file, and the separator."""
-    found: dict[tuple[int, str], _Spelling] = {}
+def _spellings(shards: Iterable[RawShard]) -> dict[str, dict[int, _Spelling]]:
+    """By the separator, and the position of the file."""
+    found: dict[str, dict[int, _Spelling]] = defaultdict(dict)
     for shard in shards:
         dates = _dates(shard)
         for separator in filter(None, pc.unique(dates.field("separator")).to_pylist()):
             positions = np.flatnonzero(pc.equal(dates.field("separator"), separator))
             new = _Spelling((shard, int(positions[0])))
-            spelling = found.setdefault((shard.origin[1], separator), new)
+            spelling = found[separator].setdefault(shard.origin[1], new)
             spelling.add(shard, positions, dates.take(positions))
     return found
 
 
+def _look_year_first(spellings: Sequence[_Spelling], order: str) -> bool:
+    """26-12-30 and 26-12-31 are more likely a day apart than a year."""
+    as_given = [time for each in spellings for time in each.extremes[order]]
+    if not (as_given and all(each.may_be_year_first for each in spellings)):
+        return False
+    year_first = [time for each in spellings for time in each.extremes[_YEAR]]
+    return bool(np.ptp(year_first) < np.ptp(as_given))
+
+
+def _refuse_swapped_by_spreadsheet(shards: Iterable[RawShard], where: str, column: str) -> None:
+    """For a file in which each date such as 13/04/2026 has a day above 12.
+
+    A spreadsheet that expects the other order leaves those as text. It converts the rest to
+    dates, with day and month swapped, so none of these has a day above 12.
+    """
+    converted = set()
+    for shard in shards:
+        dates = _dates(shard)
+        times = dates.field(_DAY).filter(pc.equal(dates.field("separator"), ""))
+        converted |= set(pc.unique(times.cast(pa.timestamp("us")).cast(pa.date32())).to_pylist())
+    if len(converted) >= _MIN_CONVERTED_DATES and all(date.day <= 12 for date in converted):
+        raise InputError(
+            f"{where}: the dates in '{column}' are ambiguous. Those spelled like this one all have "
+            "a day above 12, and the others never do, as when a spreadsheet has swapped their day "
+            "and month. Export them again with the year first, as in 2026-12-31."
+        )
+
+
+def _why_undecided(proofs: Sequence[str]) -> str:
+    if proofs:
+        return f"The dates in {' and in '.join(proofs)} have different orders"
+    return "No date that is spelled like it has a day above 12, which would tell"
+
+
 def _where(row: _Row, sources: Sequence[DataSource]) -> str:
     shard, position = row
-    source, [cells] = sources[shard.origin[1]], read_shard(shard.path).take([position]).to_pylist()
+    source = sources[shard.origin[1]]
+    [cells] = read_shard(shard.path).take([position]).to_pylist()
     return f"{source.name}, {place(source.unit, cells['_line'], cells.get(ID))}"
 
 
 def _ambiguous(
     row: _Row, sources: Sequence[DataSource], column: str, orders: Sequence[str], reason: str
 ) -> InputError:
-    readings = _dates(row[0])[row[1]].as_py()
+    shard, position = row
+    readings = _dates(shard)[position].as_py()
     times = (readings[order] for order in orders if readings[order] is not None)
     days = [EPOCH + timedelta(microseconds=time) for time in times]
     return InputError(
         f"{_where(row, sources)}: the date in '{column}' is ambiguous: it could be "
         f"{' or '.join(f'{day.day} {day:%B %Y}' for day in days)}. {reason}. "
-        f"Write the dates with the year first, as in {days[0]:%Y-%m-%d}."
+        "Write the dates with a four-digit year first, as in 2026-12-31."
     )

@@ -5,12 +5,12 @@ A date such as 03/04/2026 has several readings. All are kept, as only the whole 
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from corpusmill.corpora.converting.values import RowError
 
@@ -26,8 +26,11 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _Readings = tuple[str, int | None, int | None, int | None]
 _THREE_NUMBERS = re.compile(r"(?<![\d:.+/-])(\d\d?)([./ -]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])\.?")
 _YEAR_FIRST = re.compile(r"(\d{4})([./ -]) ?(\d\d?)\2 ?(\d\d?)(?!\d)\.?")
-_NUMBER = re.compile(r"\d+(\.\d+)?([eE]\+?\d+)?")
+_NUMBER = re.compile(r"\d+([.,]\d+)?([eE]\+?\d+)?")
 _WORD = re.compile(r"[^\W\d]{3,}|[^\x00-\x7f]")
+# A time after the date that is written 18.30 or 18.30.00, as in Oracle and in Finland.
+_DOTTED_TIME = re.compile(r"([^:]*\d,? +)(\d\d?\.\d\d(?:\.\d\d)?)((?:\.\d+)?(?: .*)?)")
+_ZONE_NAME = re.compile(r"(.*?)[ \[]([A-Z][a-z]+(?:/[A-Z][\w+-]+)+)\]?")
 _DIGITS_ONLY = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 # The range of a plain number, the seconds in its unit, and its value on 1 January 1970.
 _COUNTS = (
@@ -35,11 +38,9 @@ _COUNTS = (
     (2.4e6, 2.5e6, 86_400, 2_440_587.5),  # Julian days, as in SQLite
     *((1e8 * scale, 1e10 * scale, 1 / scale, 0) for scale in (1, 1e3, 1e6, 1e9)),  # Unix time
 )
-_ZONE_HOURS = {
-    **{"UTC": 0, "GMT": 0, "Z": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2},
-    **{"EET": 2, "EEST": 3, "MSK": 3, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11},
-    **{"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7},
-}
+_MAX_CHARACTERS = 100
+# A time of day is parsed after this date, whose day no parser can take for a month.
+_ANY_DAY = date(2000, 1, 15)
 
 
 def read_dates(cells: pa.Array, kept: pa.Array, name: str) -> pa.Array:
@@ -50,11 +51,12 @@ def read_dates(cells: pa.Array, kept: pa.Array, name: str) -> pa.Array:
             columns = [pa.repeat("", len(cells)), *[times] * len(ORDERS)]
             return pa.StructArray.from_arrays(columns, fields=list(DATES))
     dates: list[_Readings | None] = [None] * len(cells)
-    texts = pc.utf8_trim_whitespace(cells).to_pylist()
+    texts = cells.to_pylist()
     for index in np.flatnonzero(kept).tolist():
-        dates[index] = _readings(texts[index])
+        text = " ".join(texts[index].split())  # Spreadsheets put a no-break space before PM.
+        dates[index] = _readings(text) if len(text) <= _MAX_CHARACTERS else None
         if dates[index] is None:
-            found = f"holds {texts[index]!r:.80}, which is no date" if texts[index] else "is empty"
+            found = f"holds {text!r:.80}, which is no date" if text else "is empty"
             raise RowError(
                 index,
                 f"'{name}' {found}, and `holdout.by_time` needs a date in every row. Write one "
@@ -65,49 +67,74 @@ def read_dates(cells: pa.Array, kept: pa.Array, name: str) -> pa.Array:
 
 @lru_cache(4096)
 def _readings(text: str) -> _Readings | None:
+    text, zone = _split_zone_name(text)
+    if dotted := _DOTTED_TIME.fullmatch(text):
+        text = dotted[1] + dotted[2].replace(".", ":") + dotted[3]
     if found := _YEAR_FIRST.match(text):
         year, _, month, day = found.groups()
-        time = _microseconds(_with_time(year, month, day, text[found.end() :]))
+        moment = _with_time(year, month, day, text[found.end() :])
     elif found := _THREE_NUMBERS.search(text):
-        first, separator, second, last = found.groups()
-        rest = f"{text[: found.start()]} {text[found.end() :]}"
-        by_day = _microseconds(_with_time(last, second, first, rest))
-        by_month = _microseconds(_with_time(last, first, second, rest))
-        by_year = None
-        if len(first) == len(last) == 2:
-            by_year = _microseconds(_with_time(first, second, last, rest))
-        is_date = by_day is not None or by_month is not None
-        return (separator, by_day, by_month, by_year) if is_date else None
+        return _in_each_order(found, zone)
+    elif _NUMBER.fullmatch(text):
+        moment = _from_number(text)
     else:
-        time = _microseconds(_from_number(text) if _NUMBER.fullmatch(text) else _from_words(text))
+        moment = _from_words(text)
+    time = _microseconds(moment, zone)
     return None if time is None else ("", time, time, time)
 
 
-def _microseconds(moment: datetime | None) -> int | None:
+def _split_zone_name(text: str) -> tuple[str, tzinfo]:
+    """The text without a name such as Europe/Berlin at its end, and that zone or else UTC."""
+    if found := _ZONE_NAME.fullmatch(text):
+        with suppress(ZoneInfoNotFoundError, OSError):
+            return found[1], ZoneInfo(found[2])
+    return text, UTC
+
+
+def _in_each_order(found: re.Match[str], zone: tzinfo) -> _Readings | None:
+    first, separator, second, last = found.groups()
+    rest = f"{found.string[: found.start()]} {found.string[found.end() :]}"
+    by_day = _microseconds(_with_time(last, second, first, rest), zone)
+    by_month = _microseconds(_with_time(last, first, second, rest), zone)
+    if by_day is None and by_month is None:
+        return None
+    by_year = None
+    if len(first) == len(last) == 2:
+        by_year = _microseconds(_with_time(first, second, last, rest), zone)
+    return separator, by_day, by_month, by_year
+
+
+def _microseconds(moment: datetime | None, zone: tzinfo) -> int | None:
     if moment is None:
         return None
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
+    return (moment.replace(tzinfo=moment.tzinfo or zone) - EPOCH) // timedelta(microseconds=1)
 
 
 def _with_time(year: str, month: str, day: str, rest: str) -> datetime | None:
     """`rest` is what else the text has: a time of day, a zone or a weekday."""
     try:
         full_year = int(year) if len(year) == 4 else datetime.strptime(year, "%y").year
-        date = datetime(full_year, int(month), int(day)).date()
-    except ValueError:
+        days_later = date(full_year, int(month), int(day)) - _ANY_DAY
+        moment = _on_any_day(rest)
+        return moment + days_later if moment else None
+    except (ValueError, OverflowError):
         return None
-    text = f"{date} {rest.strip().removeprefix('T').strip(' ,')}".strip()
-    with suppress(ValueError):
-        return datetime.fromisoformat(text)
-    moment = _in_english(text)
-    return moment if moment and moment.date() == date else None
+
+
+@lru_cache(86_400)
+def _on_any_day(time_of_day: str) -> datetime | None:
+    """Apart from its date, a time of day recurs, so the slow parsers see few texts."""
+    time_of_day = re.sub(r"^[T_](?=\d)", "", time_of_day.strip(" ,"))
+    moment = _from_words(f"{_ANY_DAY} {time_of_day}".strip())
+    # Conversion to UTC may give the day before or after. Any other comes from a second date.
+    return moment if moment and abs((moment.date() - _ANY_DAY).days) <= 1 else None
 
 
 def _from_number(text: str) -> datetime | None:
     if text.isdecimal() and len(text) in _DIGITS_ONLY and text.startswith(("19", "20")):
         with suppress(ValueError):
             return datetime.strptime(text, _DIGITS_ONLY[len(text)])
-    number = float(text)
+    number = float(text.replace(",", "."))
     for low, high, seconds, at_epoch in _COUNTS:
         if low <= number < high:
             return EPOCH + timedelta(seconds=round((number - at_epoch) * seconds, 3))
@@ -127,22 +154,31 @@ def _in_english(text: str) -> datetime | None:
 
     # dateutil would take GMT+0100, as JavaScript writes it, to be an hour behind.
     text = re.sub(r"(GMT|UTC)(?=[+-])|\(.*\)$|(?<=[+-]\d{4}) [A-Z]+$", "", text)
+    text = re.sub(r"(?<=\d{4}):", " ", text)  # As in a web server's 31/Dec/2026:18:00:00.
     try:
         # It guesses what the text leaves open, so it is asked twice with different guesses.
         first: datetime = parser.parse(text, default=datetime(2000, 1, 1), tzinfos=_zone)
         second = parser.parse(
             text, default=datetime(2004, 3, 1), tzinfos=_zone, dayfirst=not text[:4].isdecimal()
         )
-    except (ValueError, OverflowError, KeyError):
+    except (ValueError, OverflowError):
         return None
     return first if first == second else None
 
 
-def _zone(name: str | None, offset: int | None) -> timezone:
-    """Never this machine's own zone, which dateutil would use for a name that it knows."""
-    if offset is None:
-        offset = 3600 * _ZONE_HOURS[name] if name else 0
-    return timezone(timedelta(seconds=offset))
+@lru_cache
+def _zone(abbreviation: str | None, offset: int | None) -> timezone | None:
+    """dateutil knows only this machine's own abbreviations, and dateparser knows them all."""
+    if offset is not None:
+        return timezone(timedelta(seconds=offset))
+    if abbreviation is None:
+        return None
+    import dateparser
+
+    moment = dateparser.parse(f"{_ANY_DAY} 12:00 {abbreviation}", languages=["en"])
+    if moment is None or moment.tzinfo is None:
+        raise ValueError(f"{abbreviation} is no time zone.")
+    return timezone(moment.utcoffset())
 
 
 def _in_any_language(text: str) -> datetime | None:
