@@ -65,7 +65,7 @@ def _estimate(recipe: "Recipe") -> tuple[list["Need"], list["Finding"]]:
     from corpusmill.training.footprint import UnknownModelError
 
     try:
-        job = resolve_job(recipe)
+        job = resolve_job(recipe, store_rows=False)
         needs = data_needs(job)
         if recipe.model:
             needs += model_needs(job, torch.device(choose_device()))

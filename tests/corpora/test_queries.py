@@ -114,11 +114,11 @@ def test_a_job_keeps_its_rows_when_the_database_changes(fill, tmp_path):
     report = DataReport(job, run_until(job, "transform")["transform"])
     assert report.overview()[0].rows[0][:2] == ["tickets", 120]
     assert "tickets.db" not in job.model_dump_json() + report.html()
-    assert data_needs(job)[0].disk > 0
 
 
 def test_planning_stores_no_rows(fill, tmp_path):
-    plan(resolve_job(load_recipe(recipe(tmp_path)), store_rows=False))
+    job = resolve_job(load_recipe(recipe(tmp_path)), store_rows=False)
+    assert plan(job) and data_needs(job)[0].disk > 0
     assert not list(Store.from_environment().root.rglob("*.parquet"))
 
 
@@ -136,8 +136,9 @@ def test_cells_of_mixed_types(fill, tmp_path):
         ("3", "é", "b"),
     ]
     fill([(1, "a", "b"), (9, b"\xff", "b")])
-    with pytest.raises(InputError, match=r"TICKETS_DB, row 2 \(id 9\): 'text' is not UTF-8"):
-        read(tmp_path, QUERY)
+    for sql in (QUERY, "SELECT id, CAST(message AS TEXT) AS message, queue FROM tickets"):
+        with pytest.raises(InputError, match=r"TICKETS_DB, row 2 \(id 9\): 'text' is not UTF-8"):
+            read(tmp_path, sql)
 
 
 def test_words_in_rows_keep_their_order_or_are_refused(fill, tmp_path):
@@ -177,6 +178,7 @@ def test_a_bad_query_is_named_and_changes_nothing(fill, tmp_path, sql, message):
         ("", "TICKETS_DB is not set"),
         ("hunter2", "holds no database URL"),
         ("postgresql://me:a@hunter2@127.0.0.1/db", "%40"),
+        ("postgresql://me:a@127.0.0.1/hunter2@127.0.0.1/db", "%40"),
         ("sqlite:///hunter2.db", "no SQLite file"),
         ("sqlite:///recipe.yaml", "not a database"),
         ("hunter2://me:hunter2@127.0.0.1/db", "does not know the kind"),

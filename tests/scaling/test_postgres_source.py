@@ -99,6 +99,8 @@ def test_failures_say_whether_to_try_again_and_hide_the_url(
     for url, sql, kind, message in [
         (f"{address}/support", "SELECT mesage FROM tickets", InputError, "meant .*tickets.message"),
         (f"{address}/support", ending, RunError, "closed the connection"),
+        (f"{address}/support", "SELECT date '20260-01-01'", InputError, "cannot read: year 20260"),
+        (f"{address}/support?sslmode=require", QUERY, InputError, "SSL options"),
         (f"{address}/hunter2", QUERY, InputError, "is not on its server"),
         (f"{address}/support?hunter2=1", QUERY, InputError, "has an option"),
         (f"mill:hunter2@{server}/support", QUERY, InputError, "refused the user or the password"),

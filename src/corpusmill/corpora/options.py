@@ -114,9 +114,9 @@ class ReadOptions(Settings):
     @classmethod
     def _known_roles(cls, columns: dict[str, Column] | None) -> dict[str, Column] | None:
         for role, column in (columns or {}).items():
-            if role not in (*ALL_ROLES, "id"):
+            if role not in (known := (*ALL_ROLES, "id")):
                 raise ValueError(
-                    f"'{role}' is not a role; write `role: column`. {suggest(role, ALL_ROLES)}"
+                    f"'{role}' is not a role; write `role: column`. {suggest(role, known)}"
                 )
             if isinstance(column, list) and column and role != "label":
                 raise ValueError(

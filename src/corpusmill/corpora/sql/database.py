@@ -8,6 +8,7 @@ import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,8 @@ _REFUSALS = {
         "refused the user or the password"
     ),
     "database .* does not exist|unknown database": "is not on its server",
+    "permission denied for database": "is closed to that user",
+    "certificate|does not support ssl": "cannot be reached with these SSL options",
     "invalid (dsn|.*option|.*value)|unexpected keyword": "has an option that its driver refuses",
 }
 # SQLSTATE: a lost connection, a conflict, a lack of resources, a lock, a shutdown or a timeout.
@@ -61,6 +64,11 @@ class Database:
                 yield list(result.keys()), iter(result)
         except SQLAlchemyError as error:
             raise self._query_error(error) from None
+        except (ValueError, OverflowError) as error:  # Such as a date with a five-digit year.
+            raise InputError(
+                f"{self._name} gave a value that its driver cannot read: {error!s:.200}. "
+                "Correct it there, or leave its row or column out of `sql`."
+            ) from None
 
     def _read_url(self) -> URL:
         if not (text := os.environ.get(self._variable, "").strip()):
@@ -73,7 +81,8 @@ class Database:
             url = sqlalchemy.make_url(text)
         except (ArgumentError, ValueError):
             raise self._malformed() from None
-        if "@" in (url.host or ""):
+        # After an @ in the password, the rest of it would be taken for the host.
+        if url.password and "@" in f"{url.host}{url.database}":
             raise self._malformed()
         return url
 
@@ -85,12 +94,8 @@ class Database:
 
     def _engine(self, folder: Path) -> Engine:
         if self._url.get_backend_name() == "sqlite":
-            uri = f"{self._sqlite_file(folder).as_uri()}?mode=ro"
-            return sqlalchemy.create_engine(
-                "sqlite://",
-                creator=lambda: sqlite3.connect(uri, _SQLITE_BUSY_SECONDS, uri=True),
-                poolclass=NullPool,
-            )
+            connect = partial(_open_sqlite, self._sqlite_file(folder))
+            return sqlalchemy.create_engine("sqlite://", creator=connect, poolclass=NullPool)
         url = self._url
         if url.get_backend_name() in ("postgresql", "postgres"):
             url = _with_postgres_driver(url)
@@ -158,6 +163,20 @@ class Database:
         return InputError(
             f"{self._name} refused the query: {said:.300}. Correct `sql`, which may only read."
         )
+
+
+def _open_sqlite(file: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(f"{file.as_uri()}?mode=ro", _SQLITE_BUSY_SECONDS, uri=True)
+    connection.text_factory = _text_or_bytes
+    return connection
+
+
+def _text_or_bytes(cell: bytes) -> str | bytes:
+    """SQLite stores text that is not UTF-8 too. The reader refuses it, and can name its row."""
+    try:
+        return cell.decode()
+    except UnicodeDecodeError:
+        return cell
 
 
 def _with_postgres_driver(url: URL) -> URL:
