@@ -11,7 +11,7 @@ from corpusmill.objectives.common.scoring import Case
 from corpusmill.objectives.text_classification import confidence_metrics
 from corpusmill.objectives.text_classification.abstention import choose_threshold, inputs_needed
 from corpusmill.objectives.text_classification.answers import Classifier
-from corpusmill.objectives.text_classification.calibration import Calibration
+from corpusmill.objectives.text_classification.calibration import Abstention, Calibration
 from corpusmill.objectives.text_classification.calibration_fitting import fit_calibration
 
 
@@ -93,6 +93,19 @@ def test_the_precision_holds_on_new_rows_in_95_of_100_samples(rows, slope):
         assert np.mean(coverages) > 0.4
 
 
+def test_the_precision_holds_where_the_rows_of_a_group_fail_together():
+    random, groups = np.random.default_rng(0), np.arange(1500) // 15
+    passed = {"by input": 0, "by group": 0}
+    for _ in range(200):
+        # Every threshold just misses the target.
+        confidence, is_right = random.random(1500), (random.random(100) < 0.899)[groups]
+        passed["by input"] += choose_threshold(confidence, is_right, 0.9).answered > 0
+        passed["by group"] += choose_threshold(confidence, is_right, 0.9, groups).answered > 0
+    assert passed["by group"] / 200 < 0.07 and passed["by input"] / 200 > 0.2
+    independent = random.random(1500) < 0.95
+    assert choose_threshold(confidence, independent, 0.9, groups).answered == 1500
+
+
 @pytest.mark.parametrize("precision", [0.8, 0.95, 0.99])
 def test_the_number_of_inputs_that_is_named_is_exactly_enough(precision):
     needed = inputs_needed(precision)
@@ -147,6 +160,14 @@ def test_merged_classes_answer_with_their_summed_probability(outputs):
         assert answer["probabilities"] == pytest.approx({n: p / total for n, p in sums.items()})
 
 
+def test_a_split_vote_between_merged_classes_is_no_reason_to_abstain():
+    abstention = Abstention(precision=0.9, threshold=1.0, answered=50, right=50)
+    logits, calibration = np.array([[5.0, 5.0, 0.0]]), Calibration(abstention=abstention)
+    assert Classifier(False, ["a", "b", "c"], calibration).answers(logits)[0]["abstain"]
+    for outputs in (["a", "a", "c"], ["a", None, "c"]):
+        assert not Classifier(False, outputs, calibration).answers(logits)[0]["abstain"]
+
+
 def test_a_merged_multi_label_class_is_predicted_by_its_sum():
     logits = np.log([[0.3 / 0.7, 0.3 / 0.7, 9]])
     [answer] = Classifier(True, ["ab", "ab", None], Calibration()).answers(logits)
@@ -162,7 +183,9 @@ def test_the_metrics_by_hand():
     def score(metric, rows=6):
         return confidence_metrics.scorer(metric, cases, right, ["a", "b"])(np.arange(rows))
 
-    assert score("calibration_error") == pytest.approx(4 / 6 * 0.4 + 2 / 6 * 0.1)
+    assert score("calibration_error") == pytest.approx(3 / 4 * (0.9 - 2 / 3) + 1 / 4 * 0.6)
     assert score("coverage") == 4 / 6
     assert score("selective_accuracy") == score("out_of_scope_recall") == 0.5
+    assert score("in_scope_selective_accuracy") == 2 / 3
     assert np.isnan(score("out_of_scope_recall", rows=4))
+    assert np.isnan(score("in_scope_selective_accuracy", rows=4))

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from corpusmill.data.hashing import row_hashes
 from corpusmill.data.prepared import RAW_VALID, PreparedData
 from corpusmill.data.shards import read_shard, roles_only
 from corpusmill.inference.export_config import CALIBRATION_FILE
@@ -27,11 +28,13 @@ from corpusmill.recipe.job import Job
 from corpusmill.report.content import counted
 from corpusmill.store import Artifact, Key, write_json
 from corpusmill.utils import progress
+from corpusmill.utils.digests import digest_bytes
 from corpusmill.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 1
+_VERSION = 2
+_NOTE = "inputs in valid and test"
 # More inputs would hardly change the result, and their logits are all held in memory.
 _MAX_INPUTS, _MAX_LOGITS = 20_000, 2**24
 _ROWS_IN_A_CHUNK = 512
@@ -45,6 +48,8 @@ def with_calibration(key: Key, job: Job, data: Artifact) -> Key:
     if abstain := job.recipe.evaluate.abstain:
         settings["evaluate"] = {**settings["evaluate"], "abstain": abstain.model_dump()}
     inputs = {**key.inputs, "the validation rows": data.digest("valid", RAW_VALID)}
+    if shared := _digest_of_tested_inputs(job, data):
+        inputs["the inputs in both valid and test"] = shared
     return replace(key, settings=settings, inputs=inputs, libraries=[*key.libraries, "scipy"])
 
 
@@ -54,16 +59,19 @@ def check_enough_inputs(job: Job, data: Artifact) -> None:
     if abstain is None:
         return
     needed = inputs_needed(abstain.precision)
-    found = len(np.unique(_valid_hashes(PreparedData(data))))
+    tested = _tested_inputs(job, PreparedData(data))
+    found = len(np.setdiff1d(_input_hashes(PreparedData(data), RAW_VALID), tested))
     if found >= needed:
         return
+    beside = f" beside {len(tested):,} that are in test too" if len(tested) else ""
     lower = ""
     if found and (reachable := np.floor(100 * RISK ** (1 / found)) / 100) >= 0.5:
         lower = f", lower the precision to at most {reachable:g}"
     raise InputError(
         f"evaluate.abstain: valid is too small for a precision of {abstain.precision:g}. It has "
-        f"{counted(found, 'distinct input')}, and that needs {needed:,} even if every answer is "
-        f"right. Raise `holdout.valid` or give more `valid` rows{lower}, or remove this key."
+        f"{counted(found, 'distinct input')}{beside}, and that needs {needed:,} even if every "
+        f"answer is right. Raise `holdout.valid` or give more `valid` rows{lower}, or remove this "
+        "key."
     )
 
 
@@ -82,15 +90,20 @@ def calibrate(model: Path, job: Job, data: Artifact) -> None:
         classes = [name if name in learnt else None for name in classes]
     limit = min(_MAX_INPUTS, _MAX_LOGITS // len(classes))
     limit = max(limit, 10 * inputs_needed(abstain.precision) if abstain else 0)
-    chunks = _chosen_rows(PreparedData(data), read_trained_on(model), limit)
-    logits, gold = [np.empty((0, len(classes)))], []
+    left_out = np.concatenate([read_trained_on(model), _tested_inputs(job, PreparedData(data))])
+    chunks = _chosen_rows(PreparedData(data), left_out, limit)
+    logits, gold, groups = [np.empty((0, len(classes)))], [], []
     with (
         own_code.consent_of(job.recipe.model),
         closing(predictor),
         progress.track("Calibrating", sum(len(rows) for _, rows in chunks)) as show,
     ):
         for corpus, rows in chunks:
-            logits.append(predictor.run(objective.logits, rows, corpus))
+            logits.append(predictor.run(objective.logits, roles_only(rows), corpus))
+            # A file of valid rows need not have the column of `holdout.group_by`.
+            groups += list(
+                row_hashes(rows, ["_group" if "_group" in rows.schema.names else "_input"])
+            )
             for _, label in objective.cases(rows):
                 names = label if isinstance(label, list) else [label]
                 gold.append(np.array([name in names for name in classes]))
@@ -100,6 +113,7 @@ def calibrate(model: Path, job: Job, data: Artifact) -> None:
         np.array(gold, bool).reshape(-1, len(classes)),
         is_multi=is_multi,
         precision=abstain.precision if abstain else None,
+        groups=np.array(groups) if job.recipe.holdout and job.recipe.holdout.group_by else None,
     )
     write_json(model / CALIBRATION_FILE, calibration.model_dump())
 
@@ -111,7 +125,7 @@ def report_calibration(export: Artifact) -> None:
         return
     calibration = Calibration.model_validate(export.read_json(name))
     if not calibration.inputs:
-        logger.info("The scores are not calibrated: valid has too few inputs.")
+        logger.info("The scores are not calibrated: valid has too few inputs of its own.")
     if (abstention := calibration.abstention) is None:
         return
     if abstention.threshold is None:
@@ -136,26 +150,47 @@ def _has_classes(job: Job, task_config: Mapping[str, Any]) -> bool:
     return issubclass(job.recipe.objective, TextClassification) and bool(task_config["classes"])
 
 
-def _valid_hashes(data: PreparedData) -> np.ndarray:
-    columns = [read_shard(shard.path, ["_input"])["_input"] for shard in data.shards(RAW_VALID)]
+def _input_hashes(data: PreparedData, split: str) -> np.ndarray:
+    columns = [read_shard(shard.path, ["_input"])["_input"] for shard in data.shards(split)]
     return np.concatenate([np.empty(0, np.uint64), *map(np.asarray, columns)])
 
 
+def _tested_inputs(job: Job, data: PreparedData) -> np.ndarray:
+    """The inputs of valid that test has too. A fit to them would flatter the test scores."""
+    if not job.recipe.checks.remove_overlap:
+        return np.empty(0, np.uint64)
+    return np.intersect1d(_input_hashes(data, RAW_VALID), _input_hashes(data, "test"))
+
+
+def _digest_of_tested_inputs(job: Job, data: Artifact) -> str | None:
+    """None if there are none, so that editing the other test rows changes no key."""
+    if not job.recipe.checks.remove_overlap:
+        return None
+    # The answer is noted, because a cached run on an object store must not download the rows.
+    rows, note = data.digest(RAW_VALID, "test"), job.store.read_note(_NOTE, job.recipe.name)
+    if not note or note["rows"] != rows:
+        tested = _tested_inputs(job, PreparedData(data))
+        note = {"rows": rows, "digest": digest_bytes(tested.tobytes()) if len(tested) else None}
+        job.store.write_note(_NOTE, job.recipe.name, value=note)
+    digest: str | None = note["digest"]
+    return digest
+
+
 def _chosen_rows(
-    data: PreparedData, trained_on: np.ndarray, limit: int
+    data: PreparedData, left_out: np.ndarray, limit: int
 ) -> list[tuple[str, pa.Table]]:
-    """(corpus, rows) in chunks: one raw row of each input that the model did not train on.
+    """(corpus, rows) in chunks: one raw row of each validation input that is not `left_out`.
 
     A filter may take hard rows out of the prepared ones, but the model will be asked those too.
     """
-    hashes = _valid_hashes(data)
+    hashes = _input_hashes(data, RAW_VALID)
     # These are in the order of the hashes, so the first few are a random sample.
     distinct, first_rows = np.unique(hashes, return_index=True)
     is_chosen = np.zeros(len(hashes), bool)
-    is_chosen[first_rows[~np.isin(distinct, trained_on)][:limit]] = True
+    is_chosen[first_rows[~np.isin(distinct, left_out)][:limit]] = True
     chunks, start = [], 0
     for shard in data.shards(RAW_VALID):
-        rows = roles_only(read_shard(shard.path))
+        rows = read_shard(shard.path)
         chosen = rows.filter(is_chosen[start : start + len(rows)])
         start += len(rows)
         for at in range(0, len(chosen), _ROWS_IN_A_CHUNK):

@@ -19,8 +19,15 @@ class MergedClasses:
 
     def add_up(self, by_output: np.ndarray) -> np.ndarray:
         """A column for each of `names`: the sum of its outputs' columns."""
+        return self._combine(np.add, 0, by_output)
+
+    def pool_logits(self, by_output: np.ndarray) -> np.ndarray:
+        """Logits whose softmax shares the probability of dropped outputs among `names`."""
+        return self._combine(np.logaddexp, -np.inf, by_output)
+
+    def _combine(self, operation: np.ufunc, start: float, by_output: np.ndarray) -> np.ndarray:
         if self._is_unchanged:
             return by_output
-        sums = np.zeros((len(by_output), len(self.names)), by_output.dtype)
-        np.add.at(sums.T, self._ids, by_output.T[self._kept])
-        return sums
+        by_class = np.full((len(by_output), len(self.names)), start, by_output.dtype)
+        operation.at(by_class.T, self._ids, by_output.T[self._kept])
+        return by_class

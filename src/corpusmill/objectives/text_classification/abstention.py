@@ -24,17 +24,22 @@ def inputs_needed(precision: float, risk: float = RISK) -> int:
     return math.ceil(math.log(risk) / math.log(precision))
 
 
-def choose_threshold(confidence: np.ndarray, is_right: np.ndarray, precision: float) -> Abstention:
-    """Each position is one distinct validation input."""
-    from scipy.stats import binom
+def choose_threshold(
+    confidence: np.ndarray, is_right: np.ndarray, precision: float, groups: np.ndarray | None = None
+) -> Abstention:
+    """Each position is one distinct validation input. `groups` has its `holdout.group_by`."""
+    from scipy.special import betainc
 
     order = np.argsort(-confidence, kind="stable")
     order = order[np.isfinite(confidence[order])]
     ranked, right = confidence[order], np.cumsum(is_right[order])
     # A threshold cannot separate inputs of equal confidence.
     sizes = np.flatnonzero(np.diff(ranked, append=-np.inf)) + 1
-    p_values = binom.sf(right[sizes - 1] - 1, sizes, precision)
-    starts = _starts(len(ranked), precision)
+    hits = right[sizes - 1]
+    effect = 1.0 if groups is None else _design_effect(is_right, groups)
+    # The binomial's upper tail, in the form that also takes counts that are not whole.
+    p_values = betainc(hits / effect, (sizes - hits) / effect + 1, precision)
+    starts = [size * effect for size in _starts(int(len(ranked) / effect), precision)]
     new_risk = RISK / len(starts)
     answered, risk = 0, 0.0
     for size, p_value in zip(sizes.tolist(), p_values.tolist(), strict=True):
@@ -56,8 +61,21 @@ def choose_threshold(confidence: np.ndarray, is_right: np.ndarray, precision: fl
     )
 
 
+def _design_effect(is_right: np.ndarray, groups: np.ndarray) -> float:
+    """How many inputs give the evidence of one, where the mistakes cluster in groups.
+
+    It is the variance of the accuracy with groups as the units, over that with inputs as the units.
+    """
+    distinct, group_of_input = np.unique(groups, return_inverse=True)
+    if len(distinct) < 2 or is_right.all() or not is_right.any():
+        return 1.0
+    residuals = is_right - is_right.mean()
+    by_group = np.bincount(group_of_input, residuals)
+    return max(1.0, float(len(by_group) * by_group.var(ddof=1) / np.square(residuals).sum()))
+
+
 def _starts(inputs: int, precision: float) -> list[int]:
-    """The numbers of answers at which the tests start. They must not depend on the labels."""
+    """The numbers of answers at which the tests start, fixed before any test is seen."""
     last = _LAST_START * inputs
     for count in range(_MAX_STARTS, 1, -1):
         first = inputs_needed(precision, RISK / count)

@@ -63,7 +63,8 @@ class Classifier(NamedTuple):
             signs = np.where(self._fractions_of_thresholds(logits) > 1, 1, -1)
             return np.asarray(log_sigmoid(signs * scaled).sum(1))
         # The log-odds of the best class, which unlike a probability never round to a tie.
-        ranked = np.sort(scaled / _CONFIDENCE_TEMPERATURE, axis=1)
+        pooled = MergedClasses(self.outputs).pool_logits(scaled)
+        ranked = np.sort(pooled / _CONFIDENCE_TEMPERATURE, axis=1)
         return np.asarray(ranked[:, -1] - np.logaddexp.reduce(ranked[:, :-1], axis=1))
 
     def chosen(self, logits: np.ndarray) -> np.ndarray:
@@ -75,9 +76,7 @@ class Classifier(NamedTuple):
         merged, scaled = MergedClasses(self.outputs), self.calibration.scaled(logits)
         if self.is_multi:
             return np.asarray(np.minimum(1, merged.add_up(np.exp(log_sigmoid(scaled)))))
-        # The probability of a dropped class is shared among the others.
-        kept = np.where([name is not None for name in self.outputs], scaled, -np.inf)
-        return np.asarray(np.minimum(1, merged.add_up(np.exp(log_softmax(kept)))))
+        return np.asarray(np.exp(log_softmax(merged.pool_logits(scaled))))
 
     def _fractions_of_thresholds(self, logits: np.ndarray) -> np.ndarray:
         thresholds = np.array(self.calibration.thresholds or DEFAULT_THRESHOLD)

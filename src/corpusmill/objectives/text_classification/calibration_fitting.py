@@ -20,9 +20,14 @@ _FOLDS = 5
 
 
 def fit_calibration(
-    logits: np.ndarray, gold: np.ndarray, *, is_multi: bool, precision: float | None
+    logits: np.ndarray,
+    gold: np.ndarray,
+    *,
+    is_multi: bool,
+    precision: float | None,
+    groups: np.ndarray | None = None,
 ) -> Calibration:
-    """`precision` is the target of `evaluate.abstain`, if there is one."""
+    """`precision` is the target of `evaluate.abstain`, and `groups` has each input's group."""
     calibration = _fit_multi(logits, gold) if is_multi else _fit_single(logits, gold)
     if precision is None:
         return calibration
@@ -31,7 +36,7 @@ def fit_calibration(
     else:
         confidence = _classifier(False, logits, calibration).confidence(logits)
         is_right = gold[np.arange(len(gold)), logits.argmax(1)]
-    abstention = choose_threshold(confidence, is_right, precision)
+    abstention = choose_threshold(confidence, is_right, precision, groups)
     return calibration.model_copy(update={"abstention": abstention})
 
 

@@ -7,7 +7,13 @@ import numpy as np
 
 from corpusmill.objectives.common.scoring import Case, Scorer
 
-METRICS = ("calibration_error", "coverage", "selective_accuracy", "out_of_scope_recall")
+METRICS = (
+    "calibration_error",
+    "coverage",
+    "selective_accuracy",
+    "in_scope_selective_accuracy",
+    "out_of_scope_recall",
+)
 CONFIDENCE = "confidence"
 """The key in `Case.measures` of what abstention goes by."""
 _BINS = 15
@@ -21,14 +27,20 @@ def scorer(
     needed = "score" if metric == "calibration_error" else "abstain"
     if not all(needed in case.measures for case in cases):
         return lambda at: float("nan")
+    out_of_scope = _are_out_of_scope(cases, classes)
     if metric == "calibration_error":
-        return _calibration_error(cases)
+        # A score divides the probability among the model's classes, so it presumes that one fits.
+        return _calibration_error(cases, ~out_of_scope)
     answered = np.array([not case.measures["abstain"] for case in cases], bool)
     if metric == "coverage":
         return _mean_among(answered, np.ones(len(cases), bool))
     if metric == "selective_accuracy":
         return _mean_among(np.array(is_right, bool), answered)
-    return _mean_among(~answered, _are_out_of_scope(cases, classes))
+    if metric == "out_of_scope_recall":
+        return _mean_among(~answered, out_of_scope)
+    in_scope = _mean_among(np.array(is_right, bool), answered & ~out_of_scope)
+    # Without out-of-scope rows it would only repeat `selective_accuracy`.
+    return lambda at: in_scope(at) if out_of_scope[at].any() else float("nan")
 
 
 def precision_curves(
@@ -60,12 +72,19 @@ def _curve(confidence: np.ndarray, right: np.ndarray, answered: np.ndarray) -> d
     return {"rows": rows, "points": points, "chosen": chosen}
 
 
-def _calibration_error(cases: Sequence[Case]) -> Scorer:
+def _calibration_error(cases: Sequence[Case], counts: np.ndarray) -> Scorer:
     """The expected calibration error (ECE) of `score`, over bins of equal width."""
     scores = np.array([case.measures["score"] for case in cases], float)
     gaps = scores - np.array([_best_class(case) in _gold(case) for case in cases])
     bins = np.minimum(np.nan_to_num(scores) * _BINS, _BINS - 1).astype(int)
-    return lambda at: float(np.abs(np.bincount(bins[at], gaps[at])).sum() / len(at))
+
+    def score(at: np.ndarray) -> float:
+        at = at[counts[at]]
+        if not len(at):
+            return float("nan")
+        return float(np.abs(np.bincount(bins[at], gaps[at])).sum() / len(at))
+
+    return score
 
 
 def _best_class(case: Case) -> str:
