@@ -72,6 +72,8 @@ def show_evaluation(outcome: _Row) -> None:
     ]
     results.print("")
     results.print(table(["Metric", "Score", "95% interval"], scores, numbers_from=1))
+    for warning in outcome["warnings"]:
+        _line(f"\n{warning}")
     weakest = [
         [row["class"], f"{row['support']:,}"]
         + [score_cell(row[name]) for name in ("precision", "recall", "f1")]
@@ -80,7 +82,13 @@ def show_evaluation(outcome: _Row) -> None:
     ]
     headers = ["Class", "Rows", "Precision", "Recall", "F1"]
     _section("Weakest classes", headers, weakest, _ROWS_SHOWN, numbers_from=1)
-    _examples("Worst mistakes", outcome["mistakes"], outcome["wrong"], {"prediction": "Prediction"})
+    mistakes = [
+        {**row, "prediction": f"{_cell(row['prediction'])} (abstains)"}
+        if row.get("abstain")
+        else row
+        for row in outcome["mistakes"][:_ROWS_SHOWN]
+    ]
+    _examples("Worst mistakes", mistakes, outcome["wrong"], {"prediction": "Prediction"})
 
 
 def show_diff(outcome: _Row) -> None:

@@ -82,8 +82,8 @@ def evaluate(
 def promote(
     name: _Name,
     version: Annotated[
-        int | None,
-        typer.Argument(metavar="[VERSION]", min=1, max=2**31 - 1, help="The version's number."),
+        str | None,
+        typer.Argument(metavar="[VERSION]", help="A number or alias; or write NAME@3."),
     ] = None,
     alias: Annotated[str, typer.Option(metavar="NAME", help="The alias to move.")] = "champion",
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why; kept in MLflow.")] = None,
@@ -92,6 +92,8 @@ def promote(
     ] = False,
 ) -> None:
     """Move an alias by hand. A rollback pins it."""
+    if "@" in name and version is None:
+        name, _, version = name.rpartition("@")
     if version is None and not unpin:
         raise InputError("Give the VERSION to promote, or --unpin to end a rollback's pin.")
     from corpusmill.tracking import by_hand
@@ -99,9 +101,10 @@ def promote(
 
     reference, lines = f"{name}@{alias}", []
     if version is not None:
-        move = by_hand.promote_by_hand(name, version, alias, reason)
-        if move.version != version:
-            lines.append(f"Version {version} is damaged, and {move.version} is its restored copy.")
+        number = _version_number(name, version.removeprefix(f"{name}@"))
+        move = by_hand.promote_by_hand(name, number, alias, reason)
+        if move.version != number:
+            lines.append(f"Version {number} is damaged, and {move.version} is its restored copy.")
         if move.before == move.version:
             lines.append(f"Version {move.version} is already {reference}.")
         else:
@@ -117,6 +120,17 @@ def promote(
         state = "is no longer" if was_pinned else "was not"
         lines.append(f"{reference} {state} pinned: the gate decides at the next run.")
     results.print("\n".join(lines), soft_wrap=True)
+
+
+def _version_number(name: str, version: str) -> int:
+    from corpusmill.store import Store
+    from corpusmill.tracking.connection import mlflow_failures
+    from corpusmill.tracking.registry import ModelRegistry
+
+    # In `promote`, digits have always meant a version, even if an alias is spelt so.
+    reference = f"v{version}" if version.isdecimal() else version
+    with mlflow_failures():
+        return ModelRegistry.existing(name, Store.from_environment()).named(reference).number
 
 
 @app.command()

@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 from workshop import classifier_recipe, corpusmill, job_of
 
 from corpusmill import InputError, load_model
 from corpusmill.api.history.diffing import diff_versions
 from corpusmill.api.trained_model import find_export
+from corpusmill.cli.commands import app
 from corpusmill.cli.history import show_versions
 from corpusmill.store import Store
 from corpusmill.tracking import version_list
@@ -101,6 +103,12 @@ def test_a_number_works_wherever_an_alias_does(router, tmp_path):
         load_model("router@9")
     with pytest.raises(InputError, match=r"no alias 'champ'\. Did you mean 'champion'"):
         load_model("router@champ")
+
+
+@pytest.mark.parametrize("words", [["router@3"], ["router", "v3"], ["router", "champion"]])
+def test_promote_takes_a_version_in_every_spelling(router, words):
+    process = CliRunner().invoke(app, ["promote", *words])
+    assert "Version 3 is already router@champion." in process.stdout
 
 
 def test_an_alias_of_digits_keeps_its_meaning_and_says_so(router, caplog):

@@ -9,7 +9,10 @@ from in_process import train_here
 from workshop import FILLERS, job_of, labelled_rows, write_csv, write_recipe
 
 from corpusmill import InputError, load_model
+from corpusmill.api.history.evaluating import evaluate_file
+from corpusmill.cli.history import show_evaluation
 from corpusmill.cli.predicting import predict_lines
+from corpusmill.evaluation.user_file import UserFile
 from corpusmill.inference.export_config import CALIBRATION_FILE, ExportConfig
 from corpusmill.recipe.pinned_base import PinnedBase
 from corpusmill.steps import finetune
@@ -126,10 +129,44 @@ def test_too_few_distinct_valid_inputs_stop_the_run_before_training(recipe, tmp_
         run(recipe, ABSTAIN, f"data.things.valid={copies}")
 
 
+def test_nothing_is_fitted_on_inputs_that_test_has_too(recipe, tmp_path):
+    def fitted_on(test_rows):
+        test = f"data.things.test={write_csv(tmp_path / 'test.csv', test_rows)}"
+        return run(recipe, test, until="finetune")["finetune"]
+
+    def inputs(artifact):
+        return ExportConfig.read(artifact.folder / "model").calibration["inputs"]
+
+    rows = labelled_rows(900)
+    apart = fitted_on(rows[700:])
+    assert inputs(fitted_on(rows[650:])) == inputs(apart) - 50
+    assert fitted_on(rows[800:]).name == apart.name
+    with pytest.raises(InputError, match=r"0 distinct inputs beside \d+ that are in test too"):
+        run(recipe, ABSTAIN, f"data.things.test={recipe.parent / 'valid.csv'}")
+
+
+def test_evaluate_says_when_and_why_the_precision_no_longer_holds(recipe, tmp_path, capsys):
+    model, fresh = str(export(recipe, ABSTAIN)), labelled_rows(1000)[900:]
+
+    def evaluated(rows):
+        return evaluate_file(model, UserFile(str(write_csv(tmp_path / "week.csv", rows))))
+
+    assert evaluated(fresh)["warnings"] == []
+    [warning] = evaluated([(text, "tool") for text, _ in fresh])["warnings"]
+    assert "asks for 90.0%" in warning and "unlike those of valid" in warning
+    outcome = evaluated(fresh[:50] + [(text, "weather") for text, _ in fresh[50:]])
+    assert outcome["metrics"]["in_scope_selective_accuracy"] >= 0.9
+    show_evaluation(outcome)
+    assert "classes that it has not learnt" in capsys.readouterr().out
+    outcome = evaluated(vague_rows(20, ["weather"], 6))
+    declined = [row["abstain"] for row in outcome["mistakes"]]
+    assert outcome["metrics"]["out_of_scope_recall"] == sum(declined) / len(declined) > 0.5
+
+
 def test_valid_rows_of_no_class_count_as_wrong_answers(recipe, tmp_path, monkeypatch):
     monkeypatch.setattr(finetune, "train_in_child", train_here)
     rows = labelled_rows(700)[500:]
-    rows += [(text, "weather") for text, _ in labelled_rows(900)[700:]]
+    rows += [(text, "weather") for text, _ in labelled_rows(1100)[900:]]
     valid = f"data.things.valid={write_csv(tmp_path / 'valid.csv', rows)}"
     calibration = ExportConfig.read(export(recipe, ABSTAIN, valid, "train.steps=30")).calibration
     assert calibration["inputs"] == 200 and calibration["abstention"]["threshold"] is None

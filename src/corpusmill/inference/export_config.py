@@ -69,6 +69,12 @@ class ExportConfig(BaseModel, frozen=True, serialize_by_alias=True):
         first, *others = self.corpora.values()
         return any(other != first for other in others)
 
+    @property
+    def target_precision(self) -> float | None:
+        """The precision of `evaluate.abstain`, if the model abstains."""
+        abstention = (self.calibration or {}).get("abstention")
+        return abstention["precision"] if abstention else None
+
     def objective(self) -> Objective:
         calibration = {CALIBRATION: self.calibration} if self.calibration else {}
         return OBJECTIVES.find(self.task)(self.task_config | calibration)

@@ -4,8 +4,9 @@ from typing import Any
 
 from corpusmill.api.history import unseen
 from corpusmill.api.history.models import open_model
+from corpusmill.evaluation.missed_precision import missed_precision
 from corpusmill.evaluation.mistakes import find_mistakes
-from corpusmill.evaluation.results import scored
+from corpusmill.evaluation.results import Result, scored
 from corpusmill.evaluation.scores import class_table, summarise, with_custom_metrics
 from corpusmill.evaluation.user_file import UserFile
 from corpusmill.report.content import counted
@@ -30,6 +31,7 @@ def evaluate_file(model_name: str, file: UserFile) -> dict[str, Any]:
     summary = with_custom_metrics(summary, kept, model.custom_metrics)
     classes = [row for row in class_table(objective, kept, ()) if row["support"]]
     mistakes = find_mistakes(objective, kept, rows.locations)
+    warning = missed_precision(summary, model.predictor.config.target_precision)
     return {
         "model": model_name,
         "version": model.version.number if model.version else None,
@@ -41,7 +43,14 @@ def evaluate_file(model_name: str, file: UserFile) -> dict[str, Any]:
         "classes": sorted(classes, key=lambda row: (row["f1"], -row["support"])),
         "wrong": len(kept) - mistakes.right_answers,
         "mistakes": [
-            unseen.describe_row(each.result, rows) | {"prediction": each.result.prediction}
-            for each in mistakes.worst
+            unseen.describe_row(each.result, rows) | _answer(each.result) for each in mistakes.worst
         ],
+        "warnings": [warning] if warning else [],
     }
+
+
+def _answer(result: Result) -> dict[str, Any]:
+    answer = {"prediction": result.prediction}
+    if "abstain" in result.measures:
+        answer["abstain"] = result.measures["abstain"]
+    return answer

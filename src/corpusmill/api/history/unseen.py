@@ -43,7 +43,9 @@ def read_file(file: UserFile, model: NamedModel) -> LabelledRows:
         references = [reference for _, reference in objective.cases(rows.tables[corpus])]
         found = objective.class_scores([Case(each, each, {}) for each in references])
         unknown = [row["class"] for row in found if row["class"] not in known]
-        if unknown and len(unknown) == len(found):
+        # A file of out-of-scope rows, under one label, shows how often a model declines them.
+        is_out_of_scope = len(found) == 1 and config.target_precision is not None
+        if unknown and len(unknown) == len(found) and not is_out_of_scope:
             raise InputError.at(
                 without_secrets(file.location),
                 None,
