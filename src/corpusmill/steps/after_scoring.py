@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from corpusmill.data.prepared import Shard
 from corpusmill.data.shards import read_shard
@@ -19,8 +20,6 @@ from corpusmill.objectives.common.scoring import Case
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.evaluate import METRIC_LIBRARIES, task_version
 from corpusmill.store import Artifact, Key, write_json
-
-_SAMPLED_SHARDS = 16
 
 
 class AfterScoringStep(Step):
@@ -74,18 +73,22 @@ class AfterScoringStep(Step):
 
 
 def sample_rows(
-    shards: Sequence[Shard], max_bytes: int, max_rows: int | None = None
-) -> Iterator[tuple[str, pa.Table]]:
-    """A random sample, always the same, of evenly spaced shards. Each part names its corpus."""
-    chosen = shards[:: len(shards) // _SAMPLED_SHARDS + 1]
-    # The sizes come first, so that a small shard and a large one give the same fraction.
-    sizes = np.array([(len(t), t.nbytes) for t in (read_shard(each.path) for each in chosen)])
-    if not len(sizes):
+    shards: Sequence[Shard], *, max_shards: int, max_bytes: int, max_rows: int | None = None
+) -> Iterator[pa.Table]:
+    """The same random fraction of each shard, or of evenly spaced ones if there are too many."""
+    chosen = shards[:: len(shards) // max_shards + 1]
+    footers = [pq.read_metadata(shard.path) for shard in chosen]
+    total_rows = sum(footer.num_rows for footer in footers)
+    total_bytes = sum(
+        footer.row_group(number).total_byte_size
+        for footer in footers
+        for number in range(footer.num_row_groups)
+    )
+    if not total_rows:
         return
-    total_rows, total_bytes = sizes.sum(axis=0)
     fraction = min(max_bytes / total_bytes, (max_rows or total_rows) / total_rows)
     random = np.random.default_rng(0)
     for shard in chosen:
         rows = read_shard(shard.path)
         kept = random.permutation(len(rows))[: int(np.ceil(fraction * len(rows)))]
-        yield shard.corpus, rows.take(np.sort(kept))
+        yield rows.take(np.sort(kept))

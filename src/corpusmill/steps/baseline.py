@@ -26,6 +26,8 @@ _VERSION = 1
 _LIBRARIES = ("numpy", "regex", "scikit-learn", "scipy")
 # These keep the fit to seconds, however large the corpus is.
 _SAMPLE_ROWS, _SAMPLE_BYTES = 20_000, 4 << 20
+# Rows are often sorted or filed by class, so a shard that is skipped may be a class that is missed.
+_SAMPLE_SHARDS = 2000
 
 
 class BaselineStep(AfterScoringStep):
@@ -84,7 +86,12 @@ class BaselineStep(AfterScoringStep):
         tests = {c: rows for c in data.corpora if (rows := read_rows(data, "test", c)) is not None}
         tested = np.concatenate([rows["_input"].to_numpy() for rows in tests.values()])
         samples, references = [], []
-        for _, rows in sample_rows(data.shards("train"), _SAMPLE_BYTES, _SAMPLE_ROWS):
+        for rows in sample_rows(
+            data.shards("train"),
+            max_shards=_SAMPLE_SHARDS,
+            max_bytes=_SAMPLE_BYTES,
+            max_rows=_SAMPLE_ROWS,
+        ):
             # Even with `remove_overlap: false`, the baseline must not have seen a test row.
             rows = rows.filter(~np.isin(rows["_input"].to_numpy(), tested))
             samples.append(rows.select(data.inputs))

@@ -18,7 +18,7 @@ from corpusmill.store import Key
 
 _VERSION = 2
 # About two million tokens. More would hardly improve a unigram model.
-_COUNTED_BYTES = 8 << 20
+_COUNTED_BYTES, _COUNTED_SHARDS = 8 << 20, 16
 
 
 class FloorStep(AfterScoringStep):
@@ -43,7 +43,8 @@ def _token_counts(objective: Objective, inputs: Inputs) -> np.ndarray:
     """How often each token id is a target, in a sample of the training rows."""
     tokenizer = load_tokenizer(inputs["finetune"].fetch(MODEL))
     counts = np.zeros(len(tokenizer), np.int64)
-    for _, sample in sample_rows(PreparedData(inputs["transform"]).shards("train"), _COUNTED_BYTES):
+    shards = PreparedData(inputs["transform"]).shards("train")
+    for sample in sample_rows(shards, max_shards=_COUNTED_SHARDS, max_bytes=_COUNTED_BYTES):
         for example in objective.encode(sample, tokenizer, None, tokenizer.model_max_length):
             ids = np.asarray(example.get("labels", example["input_ids"]), np.int64)
             np.add.at(counts, ids[ids != IGNORED], 1)
