@@ -23,10 +23,11 @@ def check_answers(
     `places` has the `lines` of the rows, their `ids` if they have any, and the `unit` of a line.
     """
     are_right = objective.are_right([result.case for result in results])
+    ids = places["ids"]
     failures = [
         {
             "line": places["lines"][result.row],
-            **({"id": places["ids"][result.row]} if places["ids"] else {}),
+            **({"id": ids[result.row]} if ids and ids[result.row] else {}),
             "input": result.input,
             "reference": result.reference,
             "prediction": result.prediction,

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from corpusmill.corpora.columns import ColumnError
 from corpusmill.corpora.converting.values import RowError
 from corpusmill.corpora.options import ReadOptions, Split
+from corpusmill.corpora.reader import BLANK
 from corpusmill.corpora.reading import read
 from corpusmill.corpora.sources import DataSource, resolve
 from corpusmill.data.hashing import table_hashes
@@ -66,7 +68,7 @@ class MustPassFile:
         """Write its rows into `folder`, and mark the training rows that have the same input."""
         if not self._location:
             return
-        (corpus, source), tables = self._read()
+        (corpus, source), tables, left_out = self._read()
         rows = self._relabelled(tables, scheme)
         if not len(rows):
             problem = "It has no rows with an answer. Add some, or remove `promote.must_pass`."
@@ -82,32 +84,36 @@ class MustPassFile:
         masks.mark_must_pass(splits, as_read, np.concatenate(as_seen))
         name = shard_name(MUST_PASS, list(self._recipe.data).index(corpus), 0)
         write_shard(rows.append_column("_input", pa.array(as_read)), folder / name)
-        dropped = sum(map(len, tables)) - len(rows)
+        left_out["label that the recipe drops"] = sum(map(len, tables)) - len(rows)
+        del left_out[BLANK]
         places = {"format": 1, "unit": source.unit, "lines": lines, "ids": ids}
-        write_json(folder / MUST_PASS_LINES, {**places, "dropped": dropped})
+        write_json(folder / MUST_PASS_LINES, {**places, "left_out": dict(+left_out)})
 
     def tables(self) -> list[pa.Table]:
         """Its rows as they were read."""
         return self._read()[1] if self._location else []
 
-    def _read(self) -> tuple[_Reading, list[pa.Table]]:
-        """The first reading that finds its columns."""
+    def _read(self) -> tuple[_Reading, list[pa.Table], Counter[str]]:
+        """The first reading that finds its columns, its rows, and the skipped rows by cause."""
         errors = []
         for reading in self._readings:
+            skipped: Counter[str] = Counter()
             try:
                 with reading.source.unchanged(self.digests) as source:
                     tables = read(
                         source,
                         self._recipe.objective.roles,
-                        Counter(),
+                        skipped,
                         languages=self._recipe.data[reading.corpus].languages,
                         labels=self._recipe.labels,
                     )
-                    return reading, list(tables)
+                    return reading, list(tables), skipped
             except InputError as error:
                 if isinstance(error.__context__, RowError):  # The columns fit, and a cell is bad.
-                    raise
+                    raise _unreadable(error) from None
                 errors.append(error)
+        if broken := [each for each in errors if not isinstance(each.__context__, ColumnError)]:
+            raise _unreadable(broken[0])
         roles = " or ".join(", ".join(form) for form in self._recipe.objective.roles.forms)
         raise InputError(
             f"promote.must_pass: Give this file the columns of a corpus, or a header that names "
@@ -172,3 +178,8 @@ class MustPassFile:
         if len(sources) > 1:
             raise InputError(f"promote.must_pass: It names {len(sources)} files. Name only one.")
         return sources[0]
+
+
+def _unreadable(error: InputError) -> InputError:
+    """A reader's hint may name an option, such as `encoding`, that only a corpus can have."""
+    return InputError(f"{error}\npromote.must_pass takes no options, so correct the file itself.")

@@ -24,8 +24,12 @@ def gate_errors(
             f"promote.beat_baseline: {task} has no baseline. Remove this key; the model must "
             "still beat the trivial answer."
         )
-    if promote.must_pass and task in _TASKS_WITHOUT_ANSWERS:
-        yield f"promote.must_pass: {task} has no right or wrong answers. Remove this key."
+    for key, value in (
+        ("promote.must_pass", promote.must_pass),
+        ("evaluate.metrics", evaluate.metrics),
+    ):
+        if value and task in _TASKS_WITHOUT_ANSWERS:
+            yield f"{key}: {task} has no right or wrong answers. Remove this key."
     has_classes = {"label", "tags"} & set(objective.roles.allowed)
     if promote.min_class_recall is not None and not has_classes:
         yield f"promote.min_class_recall: {task} has no classes. Remove this key."

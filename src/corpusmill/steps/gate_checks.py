@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from corpusmill.data.prepared import PreparedData
 from corpusmill.evaluation.baselines import LEARNT_BASELINES
-from corpusmill.evaluation.custom_metrics import load_metrics
+from corpusmill.evaluation.custom_metrics import CustomMetric, load_metrics
 from corpusmill.objectives import Objective
 from corpusmill.objectives.common.scoring import Case, FloorData
 from corpusmill.preprocessing.must_pass import MUST_PASS, MUST_PASS_LINES
@@ -69,9 +69,30 @@ def _try_metrics(job: Job, objective: Objective, rows: pa.Table) -> None:
     found = objective.cases(rows)
     inputs = rows.select(objective.inputs_in(rows)).take([row for row, _ in found]).to_pylist()
     cases = [Case(None, reference, {}) for _, reference in found]
-    if trivial := objective.trivial_answer(cases, FloorData(inputs, lambda: np.empty(0))):
-        for metric in metrics.values():
-            metric.scorer(trivial.cases)(np.arange(len(cases)))
+    trivial = objective.trivial_answer(cases, FloorData(inputs, lambda: np.empty(0)))
+    assert trivial
+    for name, metric in metrics.items():
+        score = metric.scorer(trivial.cases)(np.arange(len(cases)))
+        if name == job.recipe.evaluate.metric:
+            _check_direction(name, metric, score, _perfect(job.recipe.task, cases))
+
+
+def _perfect(task: str, cases: list[Case]) -> list[Case]:
+    if task not in ("question-answering", "seq2seq"):
+        return [case._replace(prediction=case.reference) for case in cases]
+    # A reference is the list of right texts, which is empty for a question without an answer.
+    return [case._replace(prediction=next(iter(case.reference), "")) for case in cases]
+
+
+def _check_direction(name: str, metric: CustomMetric, trivial: float, perfect: list[Case]) -> None:
+    """With the direction of its metric wrong, the gate would promote only the worst models."""
+    best = metric.scorer(perfect)(np.arange(len(perfect)))
+    if best > trivial if metric.lower_is_better else best < trivial:
+        raise InputError(
+            f"evaluate.metric: {metric.target} gives perfect answers {best:.4g} and the trivial "
+            f"answer {trivial:.4g}, but {'lower' if metric.lower_is_better else 'higher'} counts "
+            f"as better. Add `{name}.lower_is_better = {not metric.lower_is_better}` to its module."
+        )
 
 
 def _check_must_pass(job: Job, objective: Objective, data: PreparedData, rows: pa.Table) -> None:
@@ -89,9 +110,8 @@ def _check_must_pass(job: Job, objective: Objective, data: PreparedData, rows: p
             "promote.must_pass: A predicted number is never exactly right. Remove this key, and "
             "set `promote.min` instead."
         )
-    if places["dropped"]:
-        dropped = counted(places["dropped"], "row")
-        logger.warning("%s: Left out, as the recipe drops their label: %s.", file, dropped)
+    for cause, count in places["left_out"].items():
+        logger.warning("%s: The gate leaves out %s: %s.", file, counted(count, "row"), cause)
     if objective.classes():
         _check_classes(objective, rows, fault)
     elif job.recipe.evaluate.answer_pattern:
