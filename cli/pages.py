@@ -26,7 +26,7 @@ def _pages(finished: Finished) -> Iterator[tuple[str, str]]:
     artifacts = artifacts_of(outcome["steps"])
     decision = None
     if outcome["outcome"]:
-        decision = Decision(outcome["outcome"], outcome["headline"], outcome["reason"])
+        decision = Decision(*(outcome[field] or "" for field in Decision._fields))
     if page := evaluation_page(job, artifacts, outcome, decision):
         yield "evaluation.html", page
     if data := artifacts.get("transform"):

@@ -86,6 +86,15 @@ def test_a_model_that_only_equals_the_baseline_is_told_so_and_can_be_kept_out(re
     assert sorted(one_home.glob("store/artifacts/baseline-answers/*/*")) == fitted
 
 
+def test_the_baseline_learns_from_every_file(recipe):
+    """With a file for each class, a sample of the files would leave classes out."""
+    for number in range(17):
+        write_csv(recipe.with_name(f"part-{number:02}.csv"), TRAIN[number::17], COLUMNS)
+    outcome = run(recipe, "data.things.train=part-*.csv", "train.steps=1", to_the_gate=False)
+    assert len(PreparedData(outcome.done["transform"]).shards("train")) == 17
+    assert outcome.scores["baseline"]["training_rows"] == len(TRAIN)
+
+
 def test_must_pass_rows_decide_and_editing_them_trains_nothing(recipe):
     run(recipe, to_the_gate=False)
     file, rule = recipe.with_name("critical.csv"), "promote.must_pass=critical.csv"
@@ -102,6 +111,9 @@ def test_must_pass_rows_decide_and_editing_them_trains_nothing(recipe):
     assert moved.computed == ["transform"] and moved.verdict.reason.endswith("line 4.")
     write_csv(file, [("dog cat horse", "Animal")], COLUMNS)
     assert run(recipe, rule).verdict.promoted
+    write_csv(file, [("dog cat horse", "tool")])
+    live = run(recipe, rule).verdict
+    assert live.headline.endswith("stays the champion (fails must-pass)") and live.advice
 
 
 def test_must_pass_inputs_leave_the_training_rows_and_no_other_split(recipe):
@@ -136,12 +148,13 @@ def test_must_pass_inputs_leave_the_training_rows_and_no_other_split(recipe):
         ("text,label\ndog,animal\npear,friut\n", r"line 3: .* 'friut'\. Did you mean 'fruit'"),
         ("message,queue\ndog,animal\npear,\n", "line 3.*'label' is empty"),
         ("text,label\ndog,animal\ndog,tool\n", "line 3: An earlier row has this input"),
+        ("message,queue\ncaf\udce9,animal\n", r"^\S+critical.csv, line 2.*UTF-8"),
         ("text,answer\ndog,animal\n", "a header that names the roles: text, label"),
     ],
 )
 def test_a_faulty_must_pass_file_is_refused_before_training(recipe, content, message):
     if content:
-        recipe.with_name("critical.csv").write_text(content)
+        recipe.with_name("critical.csv").write_text(content, errors="surrogateescape")
     with pytest.raises(InputError, match=message):
         run_until(job_of(recipe, "promote.must_pass=critical.csv"), "transform", check=True)
 
@@ -181,11 +194,16 @@ def test_a_custom_metric_decides_and_adding_it_runs_no_model(recipe, monkeypatch
         ("unary", "def own(pairs): return 1", "a function of two lists"),
         ("raising", "def own(p, r):\n return 1 / 0", r"ZeroDivisionError.*gate_raising.py, line 2"),
         ("mapping", "def own(p, r): return {}", "returned a value of type dict"),
+        (
+            "upside_down",
+            "def own(p, r): return sum(a != b for a, b in zip(p, r))",
+            "perfect answers 0 .* Add `own.lower_is_better = True`",
+        ),
     ],
 )
 def test_a_faulty_metric_is_refused_before_training(recipe, name, source, message):
     recipe.with_name(f"gate_{name}.py").write_text(source)
-    job = job_of(recipe, f"evaluate.metrics=[gate_{name}:own]")
+    job = job_of(recipe, f"evaluate.metrics=[gate_{name}:own]", "evaluate.metric=own")
     with pytest.raises(InputError, match=message):
         run_until(job, "transform", check=True)
 

@@ -7,8 +7,15 @@ _ADVICE = {
     Fault.NO_TEST_ROWS: _MORE_TEST_ROWS,
     Fault.NO_UNSEEN_ROWS: "Give a corpus `test` files with new rows.",
     Fault.TOO_FEW_ROWS: _MORE_TEST_ROWS,
-    Fault.NO_SCORE: "If the loss curve diverged, lower `train.learning_rate`.",
+    Fault.NO_SCORE: (
+        "If the loss curve diverged, lower `train.learning_rate`. If the metric is your own, "
+        "check where it returns NaN."
+    ),
     Fault.NEVER_ANSWERS: "Lower `evaluate.abstain.precision`, or add validation rows.",
+    Fault.ANSWERS_FEWER: (
+        "Add validation rows, which allow a lower threshold. To put it live anyway, run "
+        "`{promote}`."
+    ),
     Fault.BELOW_TRIVIAL: (
         "Check the worst predictions for wrong labels, and add rows or train for longer."
     ),
@@ -25,12 +32,13 @@ _ADVICE = {
         "one live anyway, run `{promote}`."
     ),
     Fault.MAY_BE_WORSE: (
-        "More test rows make the comparison surer. To put it live anyway, run `{promote}`."
+        "Raise `holdout.test` to narrow the comparison, or lower `promote.min_gain` to allow that "
+        "loss. To put this one live anyway, run `{promote}`."
     ),
-    Fault.WORSE_SETTINGS: "Undo the change under `evaluate`, or accept the loss with `{promote}`.",
+    Fault.WORSE_SETTINGS: "To accept that loss, lower `promote.min_gain` or run `{promote}`.",
 }
 
 
-def advice_for(fault: Fault | None, promote_command: str) -> str:
+def advice_for(fault: Fault | None, promote_command: str = "") -> str:
     """Empty where there is no obvious step, or where the verdict's reason names it."""
     return _ADVICE.get(fault, "").format(promote=promote_command) if fault else ""

@@ -29,19 +29,21 @@ class Comparison:
 
         For example, the precision of a class is undefined for a model that never predicts it.
         """
-        self.results, others = comparable(results, others)
+        self.results, self.others = comparable(results, others)
         self.units = units_of(self.results)
         self.unit_count = count_units(self.results)
         self.everything = np.arange(len(self.results))
-        self.metric = metric
+        self.metric, self.uses_other_metric = metric, False
         if not self.is_possible:
             return
-        self.old = scorer_of(objective, metric, others, custom)
+        self.old = scorer_of(objective, metric, self.others, custom)
         if np.isnan(self.old(self.everything)):
             self.metric = objective.deciding_metric([result.case for result in self.results])
-            self.old = scorer_of(objective, self.metric, others)
+            self.uses_other_metric = self.metric != metric
+            self.old = scorer_of(objective, self.metric, self.others)
         self.new = scorer_of(objective, self.metric, self.results, custom)
         self._sign = sign_of(objective, self.metric, custom)
+        self._is_custom = self.metric in custom
 
     @property
     def is_possible(self) -> bool:
@@ -52,6 +54,10 @@ class Comparison:
         """It is positive where the first model is better, also if a lower score is better."""
         return self._sign * (self.new(positions) - self.old(positions))
 
+    def loses_at_most(self, loss: float) -> bool:
+        """On the rows as they are, without resampling."""
+        return self.gain(self.everything) >= -loss - _ROUNDING
+
     def fraction_better(self, margin: float = 0) -> float:
         """The fraction of the resamples with a gain of more than `margin`."""
         return float(np.mean(self._gains > margin))
@@ -60,6 +66,15 @@ class Comparison:
         """The fraction of the resamples with a loss of at most `loss`."""
         return float(np.mean(self._gains >= -loss - _ROUNDING))
 
+    def fraction_undefined(self) -> float:
+        """The fraction of the resamples on which either model has no score."""
+        return float(np.mean(np.isnan(self._gains)))
+
+    def largest_loss(self, confidence: float) -> float:
+        """The loss that this fraction of the resamples stay within. NaN if any is undefined."""
+        return float(np.quantile(-self._gains, confidence, method="inverted_cdf"))
+
     @cached_property
     def _gains(self) -> np.ndarray:
-        return np.array([self.gain(sample) for sample in resamples(self.units)])
+        samples = resamples(self.units, is_custom=self._is_custom)
+        return np.array([self.gain(sample) for sample in samples])

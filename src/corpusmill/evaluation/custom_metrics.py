@@ -34,11 +34,9 @@ class CustomMetric:
         return bool(getattr(self.function, "lower_is_better", False))
 
     def scorer(self, cases: Sequence[Case]) -> Scorer:
-        def score(positions: np.ndarray) -> float:
-            chosen = [cases[position] for position in positions.tolist()]
-            return self._call([c.prediction for c in chosen], [c.reference for c in chosen])
-
-        return score
+        predictions = np.fromiter((case.prediction for case in cases), object, len(cases))
+        references = np.fromiter((case.reference for case in cases), object, len(cases))
+        return lambda at: self._call(predictions[at].tolist(), references[at].tolist())
 
     def _call(self, predictions: list[Any], references: list[Any]) -> float:
         try:

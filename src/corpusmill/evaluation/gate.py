@@ -16,9 +16,11 @@ from corpusmill.evaluation.custom_metrics import NO_METRICS, CustomMetrics
 from corpusmill.evaluation.results import Result, positions_by_corpus, scored
 from corpusmill.evaluation.scores import MIN_UNITS, scorer_of, sign_of
 from corpusmill.objectives import Objective
+from corpusmill.objectives.common.scoring import Case
 from corpusmill.report.content import counted, first_few, shortened, visible
 
 _DEFAULT_CORPUS_DROP = 0.1
+_MAX_COVERAGE_DROP = 0.5
 
 
 class Fault(StrEnum):
@@ -29,6 +31,7 @@ class Fault(StrEnum):
     TOO_FEW_ROWS = "too few test rows"
     NO_SCORE = "no finite score"
     NEVER_ANSWERS = "always abstains"
+    ANSWERS_FEWER = "abstains too often"
     BELOW_MIN = "misses promote.min"
     BELOW_TRIVIAL = "not above trivial"
     BELOW_BASELINE = "not above baseline"
@@ -66,11 +69,13 @@ def judge(
     rival: ScoredModel | None,
     baseline: ScoredModel | None = None,
     same_weights: bool = False,
+    keep_coverage: bool = False,
     custom: CustomMetrics = NO_METRICS,
 ) -> Verdict:
     """Judge the candidate's `results`. The first rule that it fails gives the reason.
 
     `same_weights` says that it differs from the rival only in how it answers, as in its beams.
+    `keep_coverage` says that the rival abstains too, and for no lower a precision.
     """
     if not results:
         return Verdict(False, "There are no test rows to score it on.", Fault.NO_TEST_ROWS)
@@ -102,7 +107,10 @@ def judge(
         verdict = against(f"the baseline ({baseline.name})", baseline).beats(Fault.BELOW_BASELINE)
     if verdict.passed and rival:
         versus = against(rival.name, rival)
-        verdict = versus.replaces(rules, same_weights)._replace(change=versus.change(metric))
+        verdict = versus.replaces(rules, same_weights)
+        if verdict.passed and keep_coverage:
+            verdict = versus.coverage_drop() or verdict
+        verdict = verdict._replace(change=versus.change())
     if verdict.passed and recall.reason:
         return verdict._replace(reason=f"{verdict.reason} {recall.reason}")
     return verdict
@@ -112,7 +120,7 @@ def _class_recall(objective: Objective, results: Sequence[Result], limit: float 
     """If it passes, the reason counts the classes that had too few rows to be checked, if any."""
     if limit is None:
         return Verdict(True, "")
-    rows = objective.class_scores([result.case for result in results])
+    rows = objective.class_scores(_with_abstentions_found(objective, results))
     checked = [row for row in rows if row["support"] >= MIN_UNITS]
     if low := sorted((row for row in checked if row["recall"] < limit), key=lambda r: r["recall"]):
         shown = [
@@ -132,6 +140,19 @@ def _class_recall(objective: Objective, results: Sequence[Result], limit: float 
     )
 
 
+def _with_abstentions_found(objective: Objective, results: Sequence[Result]) -> list[Case]:
+    """On a class without training rows, abstaining is the right answer, so it counts as found."""
+    learnt = set(map(objective.rename_class, objective.trained_classes() or objective.classes()))
+    cases = []
+    for result in results:
+        case = result.case
+        gold = case.reference if isinstance(case.reference, list) else [case.reference]
+        if case.measures.get("abstain") and learnt.isdisjoint(gold):
+            case = case._replace(prediction=case.reference)
+        cases.append(case)
+    return cases
+
+
 class _Rules:
     """The rules that compare the candidate with one other model, and the wording of each."""
 
@@ -140,9 +161,9 @@ class _Rules:
         unit = "group" if any(result.group for result in comparison.results) else "input"
         self._evidence = counted(comparison.unit_count, f"test {unit}")
 
-    def change(self, metric: str) -> float | None:
+    def change(self) -> float | None:
         compared = self._comparison
-        if not compared.is_possible or compared.metric != metric:
+        if not compared.is_possible or compared.uses_other_metric:
             return None
         return compared.new(compared.everything) - compared.old(compared.everything)
 
@@ -155,35 +176,65 @@ class _Rules:
     def replaces(self, rules: Promote, same_weights: bool) -> Verdict:
         if not self._comparison.is_possible:
             return self._too_few_rows()
+        if self._comparison.uses_other_metric:
+            # These limits are in the units of the recipe's metric, and mean nothing in another.
+            rules = rules.model_copy(update={"min_gain": 0, "max_corpus_drop": None})
         loss = max(0, -rules.min_gain)
         if same_weights:
-            verdict = self._not_measurably_worse(loss)
+            verdict = self._same_weights(loss)
         elif loss:
-            fraction = self._comparison.fraction_within(loss)
-            verdict = self._needs(fraction, f"at most {loss:g} worse", Fault.MAY_BE_WORSE)
+            verdict = self._loses_at_most(loss)
         else:
             verdict = self.beats(Fault.NO_GAIN, rules.min_gain)
         return (self._corpus_drop(rules.max_corpus_drop) or verdict) if verdict.passed else verdict
 
-    def _needs(self, fraction: float, outcome: str, fault: Fault) -> Verdict:
-        passed = fraction >= self._confidence
+    def coverage_drop(self) -> Verdict | None:
+        """A failed verdict if the candidate answers far fewer rows, else None.
+
+        The scores ignore abstention, so they would not show a threshold that is much too strict.
+        """
+        new, old = (
+            sum(result.measures.get("abstain") is False for result in results)
+            for results in (self._comparison.results, self._comparison.others)
+        )
+        if old < MIN_UNITS or new >= (1 - _MAX_COVERAGE_DROP) * old:
+            return None
+        rows = counted(len(self._comparison.results), "test row")
         return Verdict(
-            passed,
-            f"Its {self._scores(self._comparison.everything)} on {self._evidence}: {outcome} in "
-            f"{fraction:.1%} of resamples, where {self._confidence:.0%} are needed.",
-            None if passed else fault,
+            False,
+            f"It answers {new:,} of {rows} and abstains on the rest, where {self._other} answers "
+            f"{old:,}. That is a loss of more than {_MAX_COVERAGE_DROP:.0%}.",
+            Fault.ANSWERS_FEWER,
         )
 
-    def _not_measurably_worse(self, loss: float) -> Verdict:
-        worse = 1 - self._comparison.fraction_within(loss)
-        passed = worse < self._confidence
-        margin = f" by more than {loss:g}" if loss else ""
+    def _needs(self, fraction: float, outcome: str, fault: Fault) -> Verdict:
+        reason = (
+            f"Its {self._scores(self._comparison.everything)} on {self._evidence}: {outcome} in "
+            f"{fraction:.1%} of resamples, where {100 * self._confidence:g}% are needed."
+        )
+        if fraction >= self._confidence:
+            return Verdict(True, reason)
+        if undefined := self._comparison.fraction_undefined():
+            reason += f" In {undefined:.1%} the metric is NaN, which counts against it."
+        return Verdict(False, reason, fault)
+
+    def _loses_at_most(self, loss: float) -> Verdict:
+        fraction = self._comparison.fraction_within(loss)
+        verdict = self._needs(fraction, f"at most {loss:g} worse", Fault.MAY_BE_WORSE)
+        possible = self._comparison.largest_loss(self._confidence)
+        if verdict.passed or not np.isfinite(possible):
+            return verdict
+        return verdict._replace(reason=f"{verdict.reason} It may be up to {possible:.3g} worse.")
+
+    def _same_weights(self, loss: float) -> Verdict:
+        # A significance test would let a worse model through whenever there are few test rows.
+        passed = self._comparison.loses_at_most(loss)
+        limit = f"at most {loss:g} worse" if loss else "no worse"
         return Verdict(
             passed,
-            f"It has the weights of {self._other} with other answer settings, so it must only "
-            f"not be measurably worse. Its {self._scores(self._comparison.everything)} on "
-            f"{self._evidence}: worse{margin} in {worse:.1%} of resamples, where "
-            f"{self._confidence:.0%} or more rule it out.",
+            f"It has the weights of {self._other} with other answer settings, so its score must "
+            f"only be {limit}. Its {self._scores(self._comparison.everything)} on "
+            f"{self._evidence}.",
             None if passed else Fault.WORSE_SETTINGS,
         )
 

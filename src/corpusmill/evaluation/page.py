@@ -25,6 +25,7 @@ class Decision(NamedTuple):
     outcome: str
     headline: str
     reason: str
+    advice: str = ""
 
 
 class Rival(NamedTuple):

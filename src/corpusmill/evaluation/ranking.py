@@ -39,7 +39,7 @@ def rank(
     for position, answered in enumerate(unseen):
         results = [r for r in answered if (r.corpus, r.input_hash) in shared]
         score, everything = scorer_of(objective, metric, results, custom), np.arange(len(results))
-        bounds = interval(score, units_of(results), everything)
+        bounds = interval(score, units_of(results), everything, is_custom=metric in custom)
         ranking.append(RankedModel(position, score(everything), bounds, count_units(results)))
     sign = -sign_of(objective, metric, custom)
     return sorted(ranking, key=lambda each: (np.isnan(each.score), sign * each.score))

@@ -20,6 +20,9 @@ from corpusmill.report.content import counted, first_few, shortened, visible
 
 METRICS = "metrics.json"
 RESAMPLES = 1000
+# A user's metric may call scikit-learn, which takes a tenth of a second for 10,000 rows. So it gets
+# fewer resamples once these would hold more than this many rows in all.
+_MAX_CUSTOM_ROWS, _MIN_CUSTOM_RESAMPLES = 2_000_000, 200
 MIN_UNITS = 10
 """The fewest distinct inputs, or groups, that a confidence interval or a comparison needs."""
 
@@ -38,23 +41,29 @@ def sign_of(objective: Objective, metric: str, custom: CustomMetrics = NO_METRIC
     return -1 if metric in objective.lower_is_better else 1
 
 
-def resamples(units: np.ndarray) -> Iterator[np.ndarray]:
+def resamples(units: np.ndarray, *, is_custom: bool = False) -> Iterator[np.ndarray]:
     """Yield the row positions of each bootstrap sample. A unit's rows are drawn together.
 
     The seed is fixed, so that equal results give identical files and verdicts.
     """
     distinct, unit_of_row = np.unique(units, return_inverse=True)
     random, positions = np.random.default_rng(0), np.arange(len(units))
-    for _ in range(RESAMPLES):
+    count = RESAMPLES
+    if is_custom:
+        count = min(RESAMPLES, max(_MIN_CUSTOM_RESAMPLES, _MAX_CUSTOM_ROWS // len(units)))
+    for _ in range(count):
         drawn = random.integers(len(distinct), size=len(distinct))
         yield np.repeat(positions, np.bincount(drawn, minlength=len(distinct))[unit_of_row])
 
 
-def interval(score: Scorer, units: np.ndarray, positions: np.ndarray) -> list[float] | None:
+def interval(
+    score: Scorer, units: np.ndarray, positions: np.ndarray, *, is_custom: bool = False
+) -> list[float] | None:
     """The 2.5th to 97.5th percentile of the bootstrap scores of the results at `positions`."""
     if len(np.unique(units[positions])) < MIN_UNITS:
         return None
-    scores = [score(positions[sample]) for sample in resamples(units[positions])]
+    samples = resamples(units[positions], is_custom=is_custom)
+    scores = [score(positions[sample]) for sample in samples]
     if np.isnan(scores).all():
         return None
     return [float(end) for end in np.nanquantile(scores, [0.025, 0.975], method="nearest")]
@@ -89,7 +98,8 @@ def with_custom_metrics(
     cases, extended = [result.case for result in kept], dict(summary)
     if not cases:
         return extended
-    added = _measure({name: metric.scorer(cases) for name, metric in custom.items()}, kept)
+    scorers = {name: metric.scorer(cases) for name, metric in custom.items()}
+    added = _measure(scorers, kept, is_custom=True)
     for kind in ("metrics", "intervals"):
         by_corpus = f"{kind}_by_corpus"
         extended[kind] = summary[kind] | added[kind]
@@ -116,12 +126,14 @@ def _points(scorers: Mapping[str, Scorer], kept: Sequence[Result]) -> dict[str, 
     return {"metrics": overall, "metrics_by_corpus": by_corpus}
 
 
-def _measure(scorers: Mapping[str, Scorer], kept: Sequence[Result]) -> dict[str, Any]:
+def _measure(
+    scorers: Mapping[str, Scorer], kept: Sequence[Result], *, is_custom: bool = False
+) -> dict[str, Any]:
     """The scores and their intervals, overall and by corpus."""
     points, units, corpora = _points(scorers, kept), units_of(kept), positions_by_corpus(kept)
 
     def intervals_at(positions: np.ndarray, metrics: Iterable[str]) -> dict[str, Any]:
-        return {metric: interval(scorers[metric], units, positions) for metric in metrics}
+        return {m: interval(scorers[m], units, positions, is_custom=is_custom) for m in metrics}
 
     overall = intervals_at(np.arange(len(kept)), points["metrics"])
     by_corpus = {

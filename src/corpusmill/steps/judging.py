@@ -4,6 +4,7 @@ from pathlib import Path
 
 from corpusmill.data.prepared import PreparedData
 from corpusmill.evaluation import coverage
+from corpusmill.evaluation.baselines import LEARNT_BASELINES
 from corpusmill.evaluation.custom_metrics import load_metrics
 from corpusmill.evaluation.gate import Fault, ScoredModel, Verdict, judge
 from corpusmill.evaluation.must_pass import must_pass_summary
@@ -54,22 +55,27 @@ def judge_export(
             "label. Use `corpusmill promote` if you want it live.",
             Fault.NOT_COMPARABLE,
         )
-    rules = job.recipe.promote
+    rules, config, baseline = job.recipe.promote, export_config(inputs["finetune"]), None
+    needs_baseline = rules.beat_baseline and job.recipe.task in LEARNT_BASELINES
+    if needs_baseline:
+        baseline = _scored_model(BaselineStep(job).find_or_build(inputs))
     verdict = judge(
-        export_config(inputs["finetune"]).objective(),
+        config.objective(),
         metric,
         rules,
         results,
         floor=_scored_model(FloorStep(job).find_or_build(inputs)),
-        baseline=_scored_model(BaselineStep(job).find_or_build(inputs)),
+        baseline=baseline,
         rival=rival,
         same_weights=champion is not None and _has_same_weights(inputs["finetune"], champion),
+        keep_coverage=champion is not None and _asks_for_no_more_precision(job, champion),
         custom=load_metrics(job.recipe.evaluate),
     )
-    if champion and verdict.fault == Fault.NO_GAIN:
-        renamed = coverage.renamed_classes(
-            export_config(inputs["finetune"]), export_config(champion), name
-        )
+    if verdict.passed and needs_baseline and baseline is None:
+        reason = "There is no baseline to beat, because every training row is a test row too."
+        return Verdict(False, reason, Fault.NOT_COMPARABLE)
+    if champion and verdict.fault in (Fault.NO_GAIN, Fault.MAY_BE_WORSE):
+        renamed = coverage.renamed_classes(config, export_config(champion), name)
         return verdict._replace(reason=" ".join([verdict.reason, *renamed]))
     if verdict.passed and must_pass:
         return verdict._replace(reason=f"{verdict.reason} {must_pass_summary(must_pass)}")
@@ -98,6 +104,13 @@ def _scored_model(scores: Artifact | None) -> ScoredModel | None:
     if scores is None:
         return None
     return ScoredModel(scores.read_json(METRICS)["name"], read_results(scores.folder))
+
+
+def _asks_for_no_more_precision(job: Job, champion: Artifact) -> bool:
+    """Whether both abstain, and the recipe's target is no higher than the champion's was."""
+    ours = job.recipe.evaluate.abstain
+    theirs = (export_config(champion).calibration or {}).get("abstention")
+    return bool(ours and theirs and ours.precision <= theirs["precision"])
 
 
 def _has_same_weights(export: Artifact, champion: Artifact) -> bool:

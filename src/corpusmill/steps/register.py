@@ -4,6 +4,8 @@ import math
 from typing import Literal, NamedTuple
 
 from corpusmill.evaluation.advice import advice_for
+from corpusmill.evaluation.gate import Fault
+from corpusmill.evaluation.must_pass import must_pass_summary
 from corpusmill.evaluation.results import read_results, scored
 from corpusmill.evaluation.scores import METRICS
 from corpusmill.recipe.job import Job
@@ -11,6 +13,7 @@ from corpusmill.steps import champion_checks
 from corpusmill.steps.base import Inputs
 from corpusmill.steps.evaluate import RivalStep, export_config
 from corpusmill.steps.judging import judge_export, step_for_rival
+from corpusmill.steps.must_pass import must_pass_outcome
 from corpusmill.tracking import decisions
 from corpusmill.tracking.alias import Alias, sync_alias
 from corpusmill.tracking.alias_history import alias_option, unpin_command
@@ -80,7 +83,8 @@ def register(job: Job, inputs: Inputs, mlflow_run_id: str) -> Registration:
         while True:
             alias = sync_alias(registry, job.recipe.promote.alias)
             if (holder := alias.holder) and holder.digest == version.digest:
-                return _has_alias(alias, holder, scores, mlflow_run_id)
+                registration = _has_alias(alias, holder, scores, mlflow_run_id)
+                return _with_must_pass_failures(registration, job, inputs)
             verdict = judge_export(job, inputs, registry, holder, scores.metric)
             obstacles = _obstacles(job, alias, version, alias.withdrawn_as(export, origin))
             if verdict.passed and not obstacles:
@@ -121,6 +125,18 @@ def _has_alias(alias: Alias, holder: Version, scores: _Scores, run_id: str) -> R
     reason = f"The model is unchanged: version {number} is already the {alias.name}."
     headline = f"{scores.text()}, unchanged: version {number} stays the {alias.name}"
     return Registration(number, False, reason, "unchanged", scores.metric, headline)
+
+
+def _with_must_pass_failures(registration: Registration, job: Job, inputs: Inputs) -> Registration:
+    """The champion keeps its alias if it fails a row that was added later, but the run says so."""
+    must_pass = must_pass_outcome(job, inputs)
+    if not (must_pass and must_pass["failures"]):
+        return registration
+    return registration._replace(
+        reason=f"{registration.reason} {must_pass_summary(must_pass)}",
+        headline=f"{registration.headline} ({Fault.MUST_PASS})",
+        advice=advice_for(Fault.MUST_PASS),
+    )
 
 
 def _add(
