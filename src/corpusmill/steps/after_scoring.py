@@ -90,5 +90,5 @@ def sample_rows(
     random = np.random.default_rng(0)
     for shard in chosen:
         rows = read_shard(shard.path)
-        kept = random.permutation(len(rows))[: int(np.ceil(fraction * len(rows)))]
+        kept = random.permutation(len(rows))[: max(1, int(fraction * len(rows)))]
         yield rows.take(np.sort(kept))
