@@ -1,5 +1,6 @@
 """The commands about versions: `versions`, `diff`, `evaluate`, `promote` and `sweep`."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -19,6 +20,7 @@ def versions(name: _Name, as_json: AsJson = False) -> None:
     """List a model's versions, with their scores and verdicts."""
     from corpusmill.tracking.version_list import list_versions
 
+    name = name.partition("@")[0]
     rows = list_versions(name)
     if as_json:
         print_json({"name": name, "versions": rows})
@@ -128,7 +130,7 @@ def _version_number(name: str, version: str) -> int:
     from corpusmill.tracking.registry import ModelRegistry
 
     # In `promote`, digits have always meant a version, even if an alias is spelt so.
-    reference = f"v{version}" if version.isdecimal() else version
+    reference = f"v{version}" if re.fullmatch("[0-9]{1,9}", version) else version
     with mlflow_failures():
         return ModelRegistry.existing(name, Store.from_environment()).named(reference).number
 

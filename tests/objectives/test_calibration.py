@@ -174,6 +174,17 @@ def test_a_merged_multi_label_class_is_predicted_by_its_sum():
     assert (answer["prediction"], answer["scores"]) == (["ab"], [pytest.approx(0.6)])
 
 
+def test_merging_costs_a_model_with_low_thresholds_no_f1():
+    random = np.random.default_rng(0)
+    logits = random.normal(-4, 1.5, (8000, 10))
+    gold = random.random(logits.shape) < expit(logits)
+    calibration = fit_calibration(logits[:3000], gold[:3000], is_multi=True, precision=None)
+    as_shipped = Classifier(True, list("abcdefghij"), calibration).chosen(logits).any(1)
+    merged = Classifier(True, ["any"] * 10, calibration).chosen(logits)[:, 0]
+    assert merged[as_shipped].all() and merged.mean() < as_shipped.mean() + 0.1
+    assert f1_score(gold.any(1), merged) >= f1_score(gold.any(1), as_shipped)
+
+
 def test_the_metrics_by_hand():
     rows = [("a", 0.9, False), ("a", 0.9, False), ("b", 0.9, False), ("a", 0.4, True)]
     rows += [("new", 0.4, True), ("new", 0.9, False)]

@@ -222,6 +222,7 @@ def _with_flags(error: InputError) -> InputError:
     message = re.sub(r"Set `columns: \{(.*?)\}`", as_columns, str(error))
     message = message.replace(" Paths are relative to the recipe.", "")
     message = message.replace("`columns`", "`--column`")
+    message = re.sub(r"^columns: (.*); write `role: column`", r"--column: \1", message)
     message = re.sub(r"`encoding: ([\w-]+)`", r"`--encoding \1`", message)
     options = "|".join(ReadOptions.model_fields)
     return InputError(re.sub(rf"`({options}): ([^`]+)`", r"`--set \1=\2`", message))

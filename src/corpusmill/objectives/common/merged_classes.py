@@ -21,6 +21,9 @@ class MergedClasses:
         """A column for each of `names`: the sum of its outputs' columns."""
         return self._combine(np.add, 0, by_output)
 
+    def largest(self, by_output: np.ndarray) -> np.ndarray:
+        return self._combine(np.maximum, -np.inf, by_output)
+
     def pool_logits(self, by_output: np.ndarray) -> np.ndarray:
         """Logits whose softmax shares the probability of dropped outputs among `names`."""
         return self._combine(np.logaddexp, -np.inf, by_output)

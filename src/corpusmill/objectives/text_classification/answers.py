@@ -60,7 +60,7 @@ class Classifier(NamedTuple):
         scaled = self.calibration.scaled(logits)
         if self.is_multi:
             # The log-probability that every class is decided rightly.
-            signs = np.where(self._fractions_of_thresholds(logits) > 1, 1, -1)
+            signs = np.where(np.exp(log_sigmoid(scaled)) > self._thresholds(), 1, -1)
             return np.asarray(log_sigmoid(signs * scaled).sum(1))
         # The log-odds of the best class, which unlike a probability never round to a tie.
         pooled = MergedClasses(self.outputs).pool_logits(scaled)
@@ -69,8 +69,13 @@ class Classifier(NamedTuple):
 
     def chosen(self, logits: np.ndarray) -> np.ndarray:
         """Multi-label: whether each class is predicted."""
-        # Where merged outputs have equal thresholds, this compares their summed probability.
-        return MergedClasses(self.outputs).add_up(self._fractions_of_thresholds(logits)) > 1
+        merged, thresholds = MergedClasses(self.outputs), self._thresholds()
+        by_output = np.exp(log_sigmoid(self.calibration.scaled(logits)))
+        # A merged class is predicted if one of its outputs is, or if their sum makes it likely.
+        # The low thresholds of rare classes would let a sum pass far too often.
+        limits = merged.largest(np.maximum(thresholds, DEFAULT_THRESHOLD)[None])
+        any_output = merged.largest(by_output - thresholds) > 0
+        return np.asarray(any_output | (merged.add_up(by_output) > limits))
 
     def _probabilities(self, logits: np.ndarray) -> np.ndarray:
         merged, scaled = MergedClasses(self.outputs), self.calibration.scaled(logits)
@@ -78,6 +83,5 @@ class Classifier(NamedTuple):
             return np.asarray(np.minimum(1, merged.add_up(np.exp(log_sigmoid(scaled)))))
         return np.asarray(np.exp(log_softmax(merged.pool_logits(scaled))))
 
-    def _fractions_of_thresholds(self, logits: np.ndarray) -> np.ndarray:
-        thresholds = np.array(self.calibration.thresholds or DEFAULT_THRESHOLD)
-        return np.asarray(np.exp(log_sigmoid(self.calibration.scaled(logits))) / thresholds)
+    def _thresholds(self) -> np.ndarray:
+        return np.array(self.calibration.thresholds or [DEFAULT_THRESHOLD] * len(self.outputs))
