@@ -74,7 +74,12 @@ def parsed(text):
         *("1798740000", "1798740000000", "1798740000000000000", "1.79874e+09", "46387.75"),
         *("46387,75", "Thu 31/12/2026 18:00", "Donnerstag, 31.12.2026 18:00 Uhr"),
         *("31.12.2026 18.00", "31-DEC-26 06.00.00.000000 PM", "12/31/26 6:00\u202fPM"),
-        *("01.01.2027 02:00 SGT", "31.12.2026 19:00 MEZ", "2026-12-31 13:00 America/New_York"),
+        *(
+            "01.01.2027 02:00 SGT",
+            "31 Dec 2026 23:30 IST",
+            "31.12.2026 19:00 MEZ",
+            "2026-12-31 13:00 America/New_York",
+        ),
         *("2026-12-31T19:00+01:00[Europe/Berlin]", "31/Dec/2026:18:00:00 +0000"),
     ],
 )
@@ -160,7 +165,7 @@ def test_two_digit_years_first_in_a_file_for_each_day(tmp_path):
 
 
 def test_dates_that_a_spreadsheet_has_swapped(tmp_path):
-    cells = [f"{day:%d/%m/%Y}" if day.day > 12 else f"{day:%Y-%d-%m}" for day in DAYS]
+    cells = [f"{day:%d/%m/%Y}" if day.day > 12 else f"{day:%Y-%d-%m} 09:30" for day in DAYS]
     with pytest.raises(InputError, match=r"line 14: .* a spreadsheet has swapped"):
         prepared(tmp_path, list(zip(texts(100), cells, strict=True)))
     cells = [f"{day:%d/%m/%Y}" if day > date(2026, 3, 12) else str(day) for day in DAYS[:90]]

@@ -162,7 +162,7 @@ def test_words_in_rows_keep_their_order_or_are_refused(fill, tmp_path):
         ("WITH old AS (SELECT 1) DELETE FROM tickets RETURNING *", "readonly database"),
         ("SELECT nope FROM tickets", "no such column: nope. Correct `sql`"),
         ("SELECT id, message FROM tickets", "no column 'queue'.*: 'id', 'message'"),
-        (f"{QUERY} WHERE id < 0", "no rows"),
+        (f"{QUERY} WHERE id < 0", "result has no rows. Check `sql`"),
     ],
 )
 def test_a_bad_query_is_named_and_changes_nothing(fill, tmp_path, sql, message):
@@ -199,6 +199,7 @@ def test_a_bad_url_is_never_shown(fill, tmp_path, monkeypatch, url, message):
         ({"url_env": "postgresql://me:hunter2@127.0.0.1/db"}, "name of an environment variable"),
         ({"url_env": None}, "both `sql` and `url_env`"),
         ({"path": "rows.csv"}, "Give either"),
+        ({"path": "postgresql://me:hunter2@127.0.0.1/db"}, "a database's URL. .* url_env"),
         ({"table": "tickets"}, "`table` is for files"),
     ],
 )

@@ -11,6 +11,7 @@ from corpusmill.report import DataReport
 from corpusmill.steps.finetune import infer_config
 from corpusmill.steps.order import run_until
 from corpusmill.steps.preview import preview
+from corpusmill.steps.reports import evaluation_page, evaluation_reports
 from corpusmill.utils.errors import InputError
 
 ROWS = [(f"T-{number}", *row) for number, row in enumerate(labelled_rows(150))]
@@ -48,6 +49,20 @@ def test_each_row_keeps_its_own_id(tmp_path):
     assert all(list(texts)[each.line - 2] == each.id for each in located)
     page = DataReport(job, data).html()
     assert "(id copy " in page and "line 161 (id &lt;odd&gt;)" in page
+
+
+def test_predictions_and_mistakes_have_the_id_as_written(tmp_path, tiny_bert):
+    rows = [(f"{number:04}", *row[1:]) for number, row in enumerate(ROWS)]
+    file = recipe(tmp_path, rows, model={"base": str(tiny_bert)}, train={"steps": 1})
+    job = job_of(file, WITH_ID)
+    done = run_until(job, "evaluate")
+    reports = evaluation_reports(job, done)
+    lines = reports.fetch("reports/predictions.jsonl").read_text().splitlines()
+    table = reports.read_json("reports/worst.json")
+    worst = [dict(zip(table["columns"], cells, strict=True)) for cells in table["data"]]
+    for found in (list(map(json.loads, lines)), worst):
+        assert found and all(each["id"] == rows[each["line"] - 2][0] for each in found)
+    assert f"id <bdi>{worst[0]['id']}</bdi>" in evaluation_page(job, done)
 
 
 def test_errors_about_a_row_give_its_id(tmp_path):

@@ -28,6 +28,7 @@ from corpusmill.utils.urls import is_url
 QUERY_OPTIONS = ("columns", "empty")
 """The `ReadOptions` that apply to a query's result too."""
 _PLACEHOLDER = re.compile(r"(\{\{|\}\})|\{([^{}]+)\}")
+_DATABASE_URL = re.compile(r"(sqlite|postgres|postgresql|mysql|mariadb|mssql|oracle)(\+\w+)?://")
 
 
 class Template(Settings):
@@ -159,6 +160,11 @@ class ReadOptions(Settings):
 
 
 def _absolute(location: str, info: ValidationInfo) -> str:
+    if _DATABASE_URL.match(location):
+        raise ValueError(
+            "This is a database's URL. Put it into an environment variable, and write "
+            '{sql: "SELECT ...", url_env: VARIABLE}.'
+        )
     location = location.removeprefix("file://")
     if member := member_at(location):
         return f"{location.partition('::')[0]}::{_absolute(member.archive, info)}"

@@ -72,6 +72,8 @@ def _sources(recipe: Recipe, name: str, split_name: str, queries: Queries) -> li
     result = queries.result(
         split, joins_rows=makes_documents or "tags" in recipe.objective.roles.allowed
     )
+    if not result.size:
+        raise InputError(f"The query's result has no rows. Check `sql`, and ${split.url_env}.")
     if makes_documents and not result.is_ordered:
         raise InputError("`docify` joins neighbouring rows. Add an ORDER BY to the query.")
     return [query_source(split, corpus, f"{name}.{split_name}", result)]

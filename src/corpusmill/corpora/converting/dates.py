@@ -173,6 +173,8 @@ def _zone(abbreviation: str | None, offset: int | None) -> timezone | None:
         return timezone(timedelta(seconds=offset))
     if abbreviation is None:
         return None
+    if abbreviation == "IST":  # Nearly always India's, but dateparser takes it for Israel's.
+        return timezone(timedelta(hours=5, minutes=30))
     import dateparser
 
     moment = dateparser.parse(f"{_ANY_DAY} 12:00 {abbreviation}", languages=["en"])

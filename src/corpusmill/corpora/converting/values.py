@@ -68,7 +68,8 @@ def converted(
         for row in zip(*map(as_list, columns), strict=True):
             results.append(convert(*row))
     except UnicodeDecodeError:
-        raise RowError(len(results), f"'{name}' is not UTF-8 text. Correct the file.") from None
+        problem = f"'{name}' is not UTF-8 text. Correct the row, or convert the column to text."
+        raise RowError(len(results), problem) from None
     except ValueError as error:
         raise RowError(len(results), f"'{name}' {error}", name) from None
     try:
