@@ -53,7 +53,7 @@ def run(
     if output:
         copy_result(finished.outcome, output)
     if as_json:
-        print_json(finished.outcome)
+        print_json(finished.for_caller())
     else:
         from corpusmill.cli.summary import show_run
 

@@ -24,7 +24,7 @@ def run_demo(overrides: Sequence[str], as_json: bool) -> None:
         finished = run_flow(recipe, origin="from the command line")
     outcome = finished.outcome
     if as_json:
-        print_json(outcome)
+        print_json(finished.for_caller())
         return
     # Imported late because it imports Prefect, which the run does while its server starts.
     from corpusmill.cli import summary

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from corpusmill.models.layout import MODEL
 from corpusmill.steps.tokenizer import MODEL_TOKENIZER, TRAINED_TOKENIZER
-from corpusmill.store import Artifact, write_json
-from corpusmill.store.store import downloaded
+from corpusmill.store import Artifact, Store, write_json
 from corpusmill.utils.errors import InputError
 
 # Lists what we copied, so that the next run replaces those files and no others.
@@ -38,10 +38,11 @@ def copy_result(outcome: Mapping[str, Any], folder: Path) -> None:
 
 
 def _result_files(outcome: Mapping[str, Any]) -> dict[str, Path]:
+    store, steps = Store.from_environment(), outcome["steps"]
     if outcome["model"]:
-        return _files(Artifact.of(downloaded(outcome["model"])))
-    steps = outcome["steps"]
-    artifacts = [Artifact.open(downloaded(step["path"])) for step in steps]
+        export = store.open(next(step["path"] for step in steps if step["step"] == "finetune"))
+        return _files(Artifact.of(export.fetch(MODEL)))
+    artifacts = [store.open(step["path"]) for step in steps]
     if steps[-1]["step"] == "ingest":
         return {
             f"{number:03}/{name}": path
@@ -60,4 +61,5 @@ def _result_files(outcome: Mapping[str, Any]) -> dict[str, Path]:
 
 
 def _files(artifact: Artifact) -> dict[str, Path]:
-    return {name: artifact.folder / name for name in artifact.files}
+    folder = artifact.folder
+    return {name: folder / name for name in artifact.files}

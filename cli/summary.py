@@ -15,7 +15,7 @@ from corpusmill.cli.terminal import printable, results
 from corpusmill.evaluation.must_pass import failure_table
 from corpusmill.evaluation.run_caveats import run_caveats
 from corpusmill.evaluation.score_table import Rival, score_notes, score_table
-from corpusmill.flows.outcome import Finished
+from corpusmill.flows.outcome import Finished, products
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.report import DataReport
 from corpusmill.store import Store
@@ -71,14 +71,7 @@ def show_next(finished: Finished, output: Path | None = None) -> None:
     if outcome["advice"]:
         _line("", outcome["advice"], "")
     results.print()
-    if model := outcome["model"]:
-        config = ExportConfig.read(Path(model))
-        which = ["--corpus", next(iter(config.corpora))] if config.corpora_differ else []
-        words = ["corpusmill", "predict", alias if is_live else str(output or model)]
-        _line("Model    ", str(output or model))
-        _line("Try it   ", shlex.join(words + which))
-    elif product := output or outcome["steps"][-1]["path"]:
-        _line("Result   ", str(product))
+    _show_product(outcome, output, alias if is_live else None)
     for file in save_pages(finished):
         _line("Report   ", file.as_uri())
     stack, uri = running_stack(), redact(tracking_uri())
@@ -94,6 +87,18 @@ def show_next(finished: Finished, output: Path | None = None) -> None:
         _line("MLflow   ", uri)
     if not any(pages.values()):
         _line("Browse   ", "corpusmill up")
+
+
+def _show_product(outcome: Mapping[str, Any], output: Path | None, live_alias: str | None) -> None:
+    model, folder = outcome["model"], output
+    if folder is None and products(outcome)[-1].is_local:
+        folder = Path(model or outcome["steps"][-1]["path"])
+    place = str(folder or "in S3. `run --output DIR` downloads it.")
+    _line("Model    " if model else "Result   ", place)
+    if model and (name := live_alias or folder):
+        config = ExportConfig.read(Path(model))
+        which = ["--corpus", next(iter(config.corpora))] if config.corpora_differ else []
+        _line("Try it   ", shlex.join(["corpusmill", "predict", str(name), *which]))
 
 
 def _line(label: str, text: str, style: str = "bold") -> None:

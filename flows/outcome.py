@@ -11,7 +11,7 @@ from corpusmill.evaluation.run_caveats import run_caveats
 from corpusmill.recipe.job import Job
 from corpusmill.report import DataReport
 from corpusmill.steps.evaluate import without_weights
-from corpusmill.store import Artifact
+from corpusmill.store import Artifact, Store
 from corpusmill.tasks.endings import ending_by
 from corpusmill.tasks.execution import Ref, artifacts_of, recording_steps
 from corpusmill.tasks.links import open_run
@@ -24,9 +24,34 @@ class Finished:
     job: Job
     """Lists the files as they were when the run began. The reports refer to them by position."""
     outcome: dict[str, Any]
+    """With a store in S3, the folders that it names may lack files."""
+
+    def for_caller(self) -> dict[str, Any]:
+        """The outcome for `run --json` and `train`, whose callers may open its folders."""
+        return with_complete_folders(self.outcome)
 
     def artifact(self, name: str) -> Artifact | None:
         return artifacts_of(ref for ref in self.outcome["steps"] if ref["name"] == name).get(name)
+
+
+def products(outcome: Mapping[str, Any]) -> list[Artifact]:
+    """What a run was for: its model, else the results of its last kind of step."""
+    kind = "finetune" if outcome["model"] else outcome["steps"][-1]["step"]
+    return list(artifacts_of(ref for ref in outcome["steps"] if ref["step"] == kind).values())
+
+
+def with_complete_folders(outcome: Mapping[str, Any]) -> dict[str, Any]:
+    """Download the run's products from S3. Other steps keep a `path` only if all files are here."""
+    if Store.from_environment().backend.cache is None:
+        return dict(outcome)
+    downloaded = [product.folder for product in products(outcome)]
+    paths = {
+        name: str(artifact.path)
+        for name, artifact in artifacts_of(outcome["steps"]).items()
+        if artifact.path in downloaded or artifact.is_local
+    }
+    steps = [{**ref, "path": paths.get(ref["name"])} for ref in outcome["steps"]]
+    return {**outcome, "steps": steps}
 
 
 def run_and_publish(job: Job, run_steps: Callable[[], None]) -> Finished:

@@ -31,7 +31,7 @@ def train(
         recipe = parse_recipe(recipe)
     elif not isinstance(recipe, Recipe):
         recipe = load_recipe(recipe)
-    return run_flow(recipe, until, force, origin="from Python").outcome
+    return run_flow(recipe, until, force, origin="from Python").for_caller()
 
 
 def run_flow(

@@ -10,6 +10,7 @@ from prefect import flow
 
 from corpusmill.flows.final_state import with_final_message
 from corpusmill.flows.mill import mill
+from corpusmill.flows.outcome import with_complete_folders
 from corpusmill.steps.resolve import same_rows_as
 from corpusmill.steps.variants import Variant
 from corpusmill.tasks import summary, sweeping
@@ -80,6 +81,7 @@ def _ranked(
     for place, ranked_model in enumerate(ranking, start=1):
         variant, run = done[ranked_model.position]
         row = {"rank": place, "score": ranked_model.score, "interval": ranked_model.interval}
+        run = with_complete_folders(run)
         row |= {key: run[key] for key in ("model", "mlflow_run_id", "steps")}
         rows.append({"values": variant.values, **blank, **row})
     rows += [

@@ -106,8 +106,10 @@ def retried(
 def execute(step: Step, *upstream: Ref) -> Ref:
     started = time.monotonic()
     output, computed = step.run(artifacts_of(upstream))
-    # Our flows open artifacts through the store. A user's own may read the files at this path.
-    path = output.folder if _recorded.get(None) is None else output.path
+    # Only our own flows record their steps, and they download a file from S3 when they need it.
+    # A user's flow may read the folder directly, so it must be complete.
+    is_our_flow = _recorded.get(None) is not None
+    path = output.path if is_our_flow else output.folder
     ref = Ref(
         step=step.kind,
         name=step.name,

@@ -5,15 +5,19 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from in_process import train_here
 from scaling.servers import free_ports
 from workshop import classifier_recipe, job_of, labelled_rows, write_csv, write_recipe
 
-from corpusmill import InputError, load_model, load_recipe
-from corpusmill.flows import prefect_server
-from corpusmill.flows.mill import mill
+from corpusmill import InputError, load_recipe
+from corpusmill.cli.output import copy_result
+from corpusmill.cli.summary import show_run
+from corpusmill.flows import prefect_server, train
+from corpusmill.flows.outcome import with_complete_folders
+from corpusmill.flows.running import run_flow
 from corpusmill.steps import finetune
 from corpusmill.steps.order import run_until
 from corpusmill.steps.plan import plan
@@ -244,20 +248,41 @@ def test_a_server_that_never_answers_is_given_up(monkeypatch):
         Store.from_environment()
 
 
-def test_a_cached_run_on_a_new_worker_downloads_no_rows_and_no_weights(
-    new_worker, tmp_path, tiny_bert, monkeypatch
+def test_a_cached_run_downloads_rows_and_weights_only_for_a_caller(
+    new_worker, tmp_path, tiny_bert, monkeypatch, capsys
 ):
+    from transformers import AutoModelForSequenceClassification
+
+    def downloads(worker, pattern):
+        return sorted(file.name for file in worker.root.glob(f"artifacts/**/{pattern}"))
+
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     monkeypatch.setattr(finetune, "train_in_child", train_here)
-    recipe = classifier_recipe(tmp_path, tiny_bert)
+    recipe = classifier_recipe(tmp_path, tiny_bert, train={"steps": 40, "learning_rate": 0.01})
     with prefect_server():
-        mill(load_recipe(recipe))
-        fresh = new_worker()
-        outcome = mill(load_recipe(recipe)).outcome
-    assert {step["state"] for step in outcome["steps"][:-1]} == {"cached"}
-    fetched = [file for file in fresh.root.glob("artifacts/**/*") if file.is_file()]
-    folders = {file.parent.name for file in fetched}
-    assert not folders & {"train", "valid", "test"}
-    assert not [file for file in fetched if file.suffix == ".safetensors"]
-    # The folder that the run names still works, because its files come when they are needed.
-    assert load_model(outcome["model"]).predict(["a text"])
+        first = train(recipe)
+        worker = new_worker()
+        finished = run_flow(load_recipe(recipe), origin="in a test")
+    assert all(step["path"] for step in first["steps"][:-1])
+    assert {step["state"] for step in finished.outcome["steps"][:-1]} == {"cached"}
+    show_run(finished)
+    assert "`run --output DIR` downloads it" in capsys.readouterr().out
+    assert downloads(worker, "0*.parquet") == downloads(worker, "*.safetensors") == []
+
+    outcome = finished.for_caller()
+    AutoModelForSequenceClassification.from_pretrained(outcome["model"])
+    assert downloads(worker, "0*.parquet") == []
+    paths = {step["step"]: step["path"] for step in outcome["steps"]}
+    assert paths["finetune"] and paths["ingest"] is paths["transform"] is None
+    for path in filter(None, paths.values()):
+        Artifact.open(Path(path))  # It raises if a file is missing.
+
+    new_worker()
+    copy_result(finished.outcome, tmp_path / "copy")
+    assert Artifact.of(Path(first["model"])).files.items() <= (
+        Artifact.of(tmp_path / "copy").files.items()
+    )
+
+    until_transform = {"model": None, "steps": finished.outcome["steps"][:2]}
+    rows = Path(with_complete_folders(until_transform)["steps"][-1]["path"])
+    assert Artifact.open(rows).under("train")

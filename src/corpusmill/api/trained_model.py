@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from corpusmill.inference.predictor import Predictor
-from corpusmill.store.store import Store, downloaded
 from corpusmill.utils.errors import InputError
 
 
@@ -34,12 +33,13 @@ def load_model(model: str | Path, *, probabilities: bool = False) -> TrainedMode
 def find_export(model: str | Path) -> Path:
     """The folder itself, or that of the registered model named NAME@ALIAS."""
     if Path(model).is_dir():
-        return downloaded(model)
+        return Path(model)
     if "@" not in str(model):
         raise InputError(
             f"There is no folder {model}. Give an export's folder, or a registered model with its "
             f"alias, as in {Path(model).name}@champion."
         )
+    from corpusmill.store import Store
     from corpusmill.tracking.registry import fetch_model
 
     return fetch_model(str(model), Store.from_environment())

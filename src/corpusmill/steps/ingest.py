@@ -84,8 +84,9 @@ class IngestStep(Step):
                 "Name the roles under `columns`, or make them separate corpora."
             )
         for split, number, shards in files:
+            local = shards.folder
             for name, digest in shards.under("rows").items():
-                path = shards.fetch(name)
+                path = local / name
                 path = self._as_messages(path, digest) if forms_differ else path
                 link_or_copy(path, folder / split / f"{number:06}-{Path(name).name}")
         self._option_files.check()
@@ -184,8 +185,9 @@ class IngestStep(Step):
             self._rows_read += len(rows)
             self._show(self._rows_read, "rows")
         if earlier:
+            local = earlier.artifact.folder
             for name in map(_shard_file, range(len(earlier.point.shards))):
-                link_or_copy(earlier.artifact.fetch(name), folder / name)
+                link_or_copy(local / name, folder / name)
         growing.save(cutter.resume_point(names), folder)
         account = {
             "rows": cutter.rows,

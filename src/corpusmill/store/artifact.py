@@ -99,6 +99,11 @@ class Artifact:
         """`path`, after downloading all files if the store is remote."""
         return self.path
 
+    @property
+    def is_local(self) -> bool:
+        """Whether all files are under `path` already."""
+        return True
+
     def fetch(self, name: str) -> Path:
         """The local path of one file or subfolder. Nothing else is downloaded."""
         return self.path / name

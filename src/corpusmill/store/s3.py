@@ -33,6 +33,12 @@ class RemoteArtifact(Artifact):
         self.backend.fetch(self, dict(self.files))
         return self.path
 
+    @property
+    def is_local(self) -> bool:
+        # The cache may hold an older result of the same key, from before a `--force` elsewhere.
+        is_current = self.backend.cache.read(_manifest_of(self.name)) == self.manifest
+        return is_current and all((self.path / name).is_file() for name in self.files)
+
     def fetch(self, name: str) -> Path:
         files = {name: self.files[name]} if name in self.files else self.under(name)
         self.backend.fetch(self, files)

@@ -145,18 +145,6 @@ class Store:
         return self.in_use("a library call", linger=True)
 
 
-def downloaded(path: Path | str) -> Path:
-    """A folder that a run has named, with all its files. A cached run on S3 downloads few."""
-    absolute = Path(path).absolute()
-    if not absolute.is_relative_to(home() / "cache"):
-        return Path(path)
-    store = Store.from_environment()
-    match Path(os.path.relpath(absolute, store.root)).parts:
-        case ("artifacts", step, key, *inner) if artifact := store.find_by_digest(step, key):
-            return artifact.fetch("/".join(inner)) if inner else artifact.folder
-    return Path(path)
-
-
 def _backend(location: str) -> StorageBackend:
     if "://" not in location:
         return Disk(Path(location).expanduser().absolute())
