@@ -5,10 +5,13 @@ with the target lengths a few rows away, and not with those of their own rows.
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+
+from corpusmill.executors.parallel import map_shards
 
 _LARGEST_OFFSET = 16
 _OFFSETS = np.arange(-_LARGEST_OFFSET, _LARGEST_OFFSET + 1)
@@ -31,20 +34,23 @@ class Drift(NamedTuple):
 
 def find_drift(shards: Iterable[np.ndarray]) -> list[Drift]:
     """Each shard of one file has three rows: line numbers, source lengths and target lengths."""
-    found: list[Drift] = []
-    carried = np.empty((3, 0), dtype=np.int64)
-    for shard in shards:
-        rows = np.concatenate([carried, shard], axis=1)
-        found += _drifts(*rows)
-        carried = rows[:, -_CARRIED_ROWS:]
+    found = map_shards(lambda rows: list(_drifts(*rows)), _overlapping(shards))
     joined: list[Drift] = []
-    for drift in sorted(found):
+    for drift in sorted(chain.from_iterable(found)):
         last = joined[-1] if joined else None
         if last and last.offset == drift.offset and drift.first_line <= last.last_line + _WINDOW:
             joined[-1] = last._replace(last_line=max(last.last_line, drift.last_line))
         else:
             joined.append(drift)
     return joined
+
+
+def _overlapping(shards: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Each shard behind the last rows of the one before, so that no window is missed."""
+    rows = np.empty((3, 0), dtype=np.int64)
+    for shard in shards:
+        rows = np.concatenate([rows[:, -_CARRIED_ROWS:], shard], axis=1)
+        yield rows
 
 
 def _drifts(lines: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> Iterator[Drift]:

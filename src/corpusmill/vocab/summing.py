@@ -62,16 +62,29 @@ def corrected(summed: Callable[[], Iterable[pa.Table]], change: pa.Table) -> Ite
         counts[positions.drop_null().to_numpy()] += before.to_numpy()
         stays.append(positions.is_null())
     moved = pa.table([changed_words, counts], schema=COUNTS).filter(counts > 0)
+    moved = moved.sort_by(MOST_FREQUENT_FIRST)
     for table, mask in zip(summed(), stays, strict=True):
-        token, count = table["token"][-1], table["count"][-1]
-        is_tied_before = pc.and_(
-            pc.equal(moved["count"], count), pc.less_equal(moved["token"], token)
-        )
-        is_due = pc.or_(pc.greater(moved["count"], count), is_tied_before)
-        merged = pa.concat_tables([table.filter(mask), moved.filter(is_due)])
-        yield merged.combine_chunks().sort_by(MOST_FREQUENT_FIRST)
-        moved = moved.filter(pc.invert(is_due))
-    yield moved.sort_by(MOST_FREQUENT_FIRST)
+        if kept := table.filter(mask):
+            # The moved words that follow all of this table's wait for a later one.
+            [due] = _insertion_points(moved, kept.slice(len(kept) - 1))
+            inserted, moved = moved.slice(0, due), moved.slice(due)
+            points = _insertion_points(kept, inserted)
+            order = np.insert(np.arange(len(kept)), points, len(kept) + np.arange(due))
+            yield pa.concat_tables([kept, inserted]).take(order)
+    yield moved
+
+
+def _insertion_points(ordered: pa.Table, words: pa.Table) -> np.ndarray:
+    """For each of `words`, how many rows of `ordered` precede it. Arrow has no `searchsorted`."""
+    low, high = np.zeros(len(words), np.int64), np.full(len(words), len(ordered))
+    while (is_open := low < high).any():
+        middle = (low + high) // 2
+        probes = ordered.take(np.minimum(middle, len(ordered) - 1))
+        lead = probes["count"].to_numpy() - words["count"].to_numpy()
+        wins_tie = pc.less(probes["token"], words["token"]).to_numpy()
+        precedes = is_open & ((lead > 0) | ((lead == 0) & wins_tie))
+        low, high = np.where(precedes, middle + 1, low), np.where(precedes, high, middle)
+    return low
 
 
 def in_even_chunks(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
