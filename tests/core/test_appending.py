@@ -4,10 +4,14 @@ import gzip
 import json
 import os
 import random
+import shutil
 from collections import Counter
 from itertools import count
 
+import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from workshop import job_of, write_recipe
 
 from corpusmill import InputError
@@ -16,10 +20,14 @@ from corpusmill.corpora.formats import json as json_format
 from corpusmill.corpora.formats.tables import grid_rows
 from corpusmill.corpora.opening import lines
 from corpusmill.data import shards
-from corpusmill.steps import appending, word_sums
+from corpusmill.steps import appending, gc_history, word_sums
 from corpusmill.steps.ingest import IngestStep
 from corpusmill.steps.order import run_until
+from corpusmill.store import Store, users
+from corpusmill.store.sweep import sweep
+from corpusmill.utils import digests
 from corpusmill.vocab import summing
+from corpusmill.vocab.counting import COUNTS
 
 BATCH = 12
 WORDS = ["card", "lost", "Überweisung", "\ufeffmark", "fee", "日本", "pin", "a\rb", "why", "late"]
@@ -32,6 +40,9 @@ def work(monkeypatch):
     monkeypatch.setattr(lines, "_BLOCK_CHARACTERS", 200)
     monkeypatch.setattr(lines, "_SKIPPED_BYTES", 300)
     monkeypatch.setattr(appending, "_HEAD_BYTES", 20)
+    monkeypatch.setattr(digests, "_MIN_CACHED_BYTES", 1500)
+    monkeypatch.setattr(digests, "_BLOCK_BYTES", 256)
+    monkeypatch.setattr(digests, "_SNAPSHOT_BYTES", 512)
     monkeypatch.setattr(summing, "_CHUNK_WORDS", 30)
     monkeypatch.setattr(reader.chunks, "__defaults__", (BATCH,))
     for module in (grid_rows, json_format):
@@ -166,6 +177,93 @@ def test_any_change_is_ingested_as_by_a_fresh_run(tmp_path, monkeypatch, results
                 file.write_bytes(content + b"\n" * (file.suffix != ".gz"))
 
 
+@pytest.mark.parametrize("kind", ["aligned", "text", "csv", "jsonl"])
+def test_a_file_that_ends_at_any_byte_is_read_as_by_a_fresh_run(tmp_path, results, kind):
+    """It may be cut inside a CRLF, a character or a quoted cell, and may shrink again."""
+    corpus = Corpus(tmp_path, kind, 0)
+    corpus.newline = "\r\n"
+    corpus.append(110)
+    file = corpus.files[0]
+    start = file.stat().st_size
+    results(corpus, "ingest")
+    corpus.append(40)
+    whole = file.read_bytes()
+    inside = [whole.find(mark, start) + 1 for mark in (b"\r\n", "Ü".encode(), b'"')]
+    for size in [*sorted(filter(None, inside)), len(whole) - 1, len(whole), start - 99, len(whole)]:
+        file.write_bytes(whole[:size])
+        assert results(corpus, "ingest") == results(corpus, "ingest", fresh=True)
+
+
+def test_an_edit_is_seen_beside_an_append_and_under_the_old_size_and_time(tmp_path, results):
+    corpus = Corpus(tmp_path, "text", 0)
+    corpus.append(100)
+    results(corpus, "ingest")
+    for appended in (0, 5):
+        before = corpus.files[0].stat()
+        corpus.edit()
+        if appended:
+            corpus.append(appended)
+        os.utime(corpus.files[0], ns=(before.st_atime_ns, before.st_mtime_ns))
+        assert results(corpus, "ingest") == results(corpus, "ingest", fresh=True)
+
+
+def test_rows_that_were_read_with_other_options_are_not_kept(tmp_path, results):
+    corpus = Corpus(tmp_path, "csv", 0)
+    corpus.append(100)
+    results(corpus, "ingest")
+    corpus.append(5)
+    data = {"things": {"train": "rows.csv", "columns": {"text": "text", "label": "size"}}}
+    corpus.recipe = write_recipe(tmp_path, task="text-classification", data=data)
+    assert results(corpus, "ingest") == results(corpus, "ingest", fresh=True)
+
+
+def test_an_append_stays_cheap_after_a_failed_run_and_gc(tmp_path, monkeypatch, results, work):
+    corpus = Corpus(tmp_path, "text", 0)
+    corpus.append(200)
+    results(corpus, "vocab")
+    corpus.append(30)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(appending.GrowingFile, "save", lambda *_: 1 / 0)
+        results(corpus, "vocab")
+    monkeypatch.setattr(users, "GRACE_SECONDS", 0)
+    store = Store.from_environment()
+    last = {request.artifact for request in gc_history.read_requests(store)}
+
+    def last_runs(items):
+        return {"last runs": [item for item in items if item.name in last]}
+
+    assert sweep(store.backend, last_runs, dry_run=False).freed
+    expected = results(corpus, "vocab", fresh=True)
+    work.clear()
+    assert results(corpus, "vocab") == expected
+    assert work["_store_shard"] <= 4 and not work["sum_counts"]
+
+
+@pytest.mark.parametrize("lost", ["ingest-file", "count"])
+def test_an_append_does_without_results_that_were_deleted(tmp_path, results, lost):
+    corpus = Corpus(tmp_path, "text", 0)
+    corpus.append(110)
+    results(corpus, "vocab")
+    shutil.rmtree(tmp_path / "used" / "artifacts" / lost)
+    corpus.append(5)
+    assert results(corpus, "vocab") == results(corpus, "vocab", fresh=True)
+
+
+@given(*[st.lists(st.sampled_from([*WORDS, "z", "é", "\U0001f600"]), max_size=150)] * 3)
+def test_a_corrected_sum_is_the_sum_of_the_new_counts(kept, gone, added):
+    def ordered(words):
+        counts = sorted(Counter(words).items(), key=lambda pair: (-pair[1], pair[0]))
+        return [{"token": token, "count": number} for token, number in counts]
+
+    before = pa.Table.from_pylist(ordered(kept + gone), COUNTS)
+    difference = Counter(added)
+    difference.subtract(gone)
+    change = pa.table([list(difference), list(difference.values())], schema=COUNTS)
+    chunks = [before.slice(start, 3) for start in range(0, len(before), 3)]
+    after = pa.concat_tables(summing.corrected(lambda: chunks, change))
+    assert after.to_pylist() == ordered(kept + added)
+
+
 @pytest.mark.parametrize("kind", FORMATS)
 def test_an_append_reads_only_the_end_and_an_edit_all(tmp_path, results, work, kind):
     corpus = Corpus(tmp_path, kind, 0)
@@ -205,7 +303,7 @@ def test_lines_that_change_how_distant_ones_are_read(tmp_path, results, kind, ea
 @pytest.mark.parametrize("kind", ["aligned", "csv"])
 def test_later_steps_match_a_fresh_run_and_correct_their_sums(tmp_path, results, work, kind):
     corpus = Corpus(tmp_path, kind, 1)
-    corpus.append(300)
+    corpus.append(200)
     results(corpus, "vocab")
     for change in (lambda: corpus.append(10), corpus.edit, lambda: corpus.append(30)):
         change()

@@ -103,6 +103,15 @@ def test_a_remembered_digest_does_not_survive_a_write(tmp_path, private_home, mo
     assert digests.digest_file(path) != before
 
 
+def test_a_new_result_is_not_hashed_again_but_a_write_to_it_is_seen(store, monkeypatch):
+    artifact, _ = store.ensure(KEY, writing("a" * 200_000))
+    with monkeypatch.context() as patch:
+        patch.delattr(digests, "_hash_with_snapshots")
+        assert store.find(KEY)
+    (artifact.folder / "data.txt").write_text("b" * 200_000)
+    assert store.find(KEY) is None
+
+
 def test_a_key_holds_content_and_not_paths():
     def key(*files):
         return Key("step", 1, files=files)

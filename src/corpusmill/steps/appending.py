@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from corpusmill.corpora.bookmarks import Bookmark, Bookmarks
+from corpusmill.corpora.opening.files import DataFile
 from corpusmill.corpora.sources import DataSource
 from corpusmill.data.shards import cut
 from corpusmill.store import Artifact, Key, Store, write_json
@@ -18,7 +19,7 @@ _FORMAT = 1
 _NOTE = "last read"
 # Files are recognized by their first bytes, so an export may have a new name every night.
 _HEAD_BYTES = 4096
-# See `Resumable`.
+# Appended bytes can extend the last row, or show that a table's last rows were no totals.
 _UNSTABLE_BATCHES = 2
 
 
@@ -69,7 +70,11 @@ class ShardCutter:
                     self._progress.append((len(self.bookmarks.passed), self._shards, self.rows))
 
     def resume_point(self, names: Sequence[str]) -> ResumePoint | None:
-        """Where the next pass can start. `names` are those of all the file's shards."""
+        """Where the next pass can start. `names` are those of all the file's shards.
+
+        A shard may end inside a batch. The pass then starts at the bookmark before that batch,
+        and drops the rows that the kept shards hold.
+        """
         passed = self.bookmarks.passed
         for batches, shards, rows in reversed(self._progress):
             if batches <= len(passed) - _UNSTABLE_BATCHES and passed[batches - 1]:
@@ -87,7 +92,7 @@ class GrowingFile:
         self._is_possible = not key.settings["file"].get("reader_source") and all(
             file.is_on_disk for file in source.files
         )
-        heads = [file.digest_of_start(_HEAD_BYTES) for file in source.files if self._is_possible]
+        heads = self._start_digests([_HEAD_BYTES] * len(source.files)) if self._is_possible else []
         self._subject = _NOTE, self._settings(), *heads
 
     def earlier(self) -> Earlier | None:
@@ -99,10 +104,8 @@ class GrowingFile:
         saved = artifact.read_json(_FILE)
         if saved["format"] != _FORMAT or saved["settings"] != self._settings():
             return None
-        pairs = zip(self._source.files, saved["files"], strict=True)
-        with ThreadPoolExecutor() as threads:
-            digests = [threads.submit(file.digest_of_start, size) for file, (size, _) in pairs]
-        if [each.result() for each in digests] != [digest for _, digest in saved["files"]]:
+        sizes, digests = zip(*saved["files"], strict=True)
+        if self._start_digests(sizes) != list(digests):
             return None
         point = ResumePoint(saved["shards"], saved["rows"], Bookmark(**saved["bookmark"]))
         return Earlier(artifact, point)
@@ -124,6 +127,12 @@ class GrowingFile:
         """Let the next run find this result. Until it is stored, a retry needs the earlier one."""
         if _FILE in artifact.files:
             self._store.write_note(*self._subject, value=self._key.digest)
+
+    def _start_digests(self, sizes: Sequence[int]) -> list[str]:
+        """For each file, the digest of that many of its first bytes."""
+        wholes = [digest for _, digest in self._key.files]
+        with ThreadPoolExecutor() as threads:
+            return list(threads.map(DataFile.digest_of_start, self._source.files, sizes, wholes))
 
     def _settings(self) -> str:
         return replace(self._key, files=()).digest

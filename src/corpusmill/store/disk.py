@@ -17,6 +17,7 @@ from corpusmill.store.backend import (
     log_waiting,
     manifest_or_none,
 )
+from corpusmill.utils.digests import remember_digest
 
 
 class Disk(StorageBackend):
@@ -95,6 +96,8 @@ class Disk(StorageBackend):
             if existing := self.find(name):
                 return existing
             raise
+        for file, digest in sealed.files.items():
+            remember_digest(final / file, digest)
         return Artifact(final, sealed.files)
 
     def has_checkpoint(self, key_digest: str) -> bool:

@@ -16,6 +16,11 @@ from corpusmill.utils.errors import RunError
 _SETTLING_NS = 2_000_000_000
 # Below this size, hashing is no slower than looking the digest up.
 _MIN_CACHED_BYTES = 1 << 17
+_BLOCK_BYTES = 1 << 18
+_SNAPSHOT_BYTES = 128 * _BLOCK_BYTES
+
+_snapshots: dict[str, list["hashlib._Hash"]] = {}
+"""By the digest of a file that this process has hashed, the state after each `_SNAPSHOT_BYTES`."""
 
 
 def digest_bytes(data: bytes) -> str:
@@ -33,13 +38,56 @@ def digest_file(path: Path) -> str:
         return digest_bytes(path.read_bytes())
     if known := _known_digest(path, status):
         return known
-    settled = time.time_ns() - status.st_ctime_ns > _SETTLING_NS
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    settled = _is_settled(status)
+    digest = _hash_with_snapshots(path)
     # Do not cache a digest that was computed while the file was being written.
     if settled and stamp_of(path) == _stamp(status):
         _remember(path, status, digest)
     return digest
+
+
+def _is_settled(status: os.stat_result) -> bool:
+    """Whether the file is so old that a write would now give it another timestamp."""
+    has_whole_seconds = status.st_ctime_ns % 1_000_000_000 == 0
+    wait = _SETTLING_NS if has_whole_seconds else _SETTLING_NS // 4
+    return time.time_ns() - status.st_ctime_ns > wait
+
+
+def _hash_with_snapshots(path: Path) -> str:
+    state, snapshots = hashlib.sha256(), []
+    with path.open("rb") as file:
+        while block := file.read(_BLOCK_BYTES):
+            state.update(block)
+            if file.tell() == (len(snapshots) + 1) * _SNAPSHOT_BYTES:
+                snapshots.append(state.copy())
+    if snapshots:
+        _snapshots[state.hexdigest()] = snapshots
+    return state.hexdigest()
+
+
+def digest_start(path: Path, size: int, whole_digest: str) -> str:
+    """SHA-256 of the first `size` bytes of the file whose own is `whole_digest`.
+
+    If this process has hashed the whole file, little of it is read again.
+    """
+    passed = _snapshots.get(whole_digest, [])[: size // _SNAPSHOT_BYTES]
+    state = passed[-1].copy() if passed else hashlib.sha256()
+    with path.open("rb") as file:
+        file.seek(len(passed) * _SNAPSHOT_BYTES)
+        while block := file.read(min(size - file.tell(), _BLOCK_BYTES)):
+            state.update(block)
+    return state.hexdigest()
+
+
+def remember_digest(path: Path, digest: str) -> None:
+    """Cache the digest of a file that we have just written, so that no later run hashes it."""
+    with suppress(OSError):
+        status = path.stat()
+        # Somebody else may write to a file that has another link.
+        if status.st_size >= _MIN_CACHED_BYTES and status.st_nlink == 1:
+            # With an earlier mtime, even a write within this tick of the clock changes the stamp.
+            os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns - _SETTLING_NS))
+            _remember(path, path.stat(), digest)
 
 
 def link_keeping_digest(source: Path, target: Path) -> None:
@@ -66,6 +114,9 @@ def _remember(path: Path, status: os.stat_result, digest: str) -> None:
     with suppress(OSError):
         cache_file = _cache_file(path, status)
         cache_file.parent.mkdir(parents=True, exist_ok=True)
+        cache_file.unlink(
+            missing_ok=True
+        )  # ext4 flushes a file that is overwritten, which is slow.
         cache_file.write_text(_stamp(status) + digest)
 
 

@@ -19,7 +19,7 @@ from typing import IO, Any
 from urllib.parse import unquote
 
 from corpusmill.corpora.opening.archives import Archive, member_at, open_archive
-from corpusmill.utils.digests import digest_file, digest_json, stamp_of
+from corpusmill.utils.digests import digest_file, digest_json, digest_start, stamp_of
 from corpusmill.utils.errors import InputError
 from corpusmill.utils.urls import is_url, is_web_url, without_secrets
 
@@ -152,14 +152,11 @@ class DataFile:
     def is_on_disk(self) -> bool:
         return self._local is not None
 
-    def digest_of_start(self, size: int) -> str:
-        """The SHA-256 of the first `size` raw bytes, or of all if there are fewer."""
-        digest = hashlib.sha256()
-        with rewording_errors(self.location), self._open_raw() as stream:
-            while block := stream.read(min(size, 1 << 18)):
-                digest.update(block)
-                size -= len(block)
-        return digest.hexdigest()
+    def digest_of_start(self, size: int, whole_digest: str) -> str:
+        """The SHA-256 of up to `size` raw bytes at the start of a file that is on disk."""
+        assert self._local
+        with rewording_errors(self.location):
+            return digest_start(self._local, size, whole_digest)
 
     def needs_copy(self, digest: str) -> bool:
         """Whether the file is remote and its server gives no content hash to detect changes."""
