@@ -17,6 +17,7 @@ LABELLED = [{"text": text, "label": label} for text, label in labelled_rows(60)]
 NEW_BERT = {"model_type": "bert", "hidden_size": 16, "num_hidden_layers": 1}
 NEW_BERT |= {"num_attention_heads": 2, "intermediate_size": 16}
 FROM_CONFIG = {"model": {"config": NEW_BERT}, "tokenizer": {"mode": "replace", "size": 60}}
+XLM_R = {**FROM_CONFIG, "model": {"config": {**NEW_BERT, "model_type": "xlm-roberta"}}}
 CASES = {
     "tagging": ("token-classification", toys.tagged_rows(60), {}),
     "questions": ("question-answering", toys.questions(60), {}),
@@ -24,6 +25,9 @@ CASES = {
     "a new model": ("masked-lm", toys.paired_texts(60), FROM_CONFIG),
     "lora": ("causal-lm", toys.instructions(60), {"model": {"lora": True}}),
     "lora with a head": ("text-classification", LABELLED, {"model": {"lora": True}}),
+    # XLM-R's head has two layers, and comes before its body.
+    "a head of two layers": ("text-classification", LABELLED, XLM_R),
+    "several labels": ("text-classification", LABELLED, {"labels": {"kind": "multi"}}),
 }
 
 
@@ -57,6 +61,7 @@ def test_it_starts_from_the_champion(case, tmp_path, tiny_bert, monkeypatch):
             for folder in (first.folder / "model", export)
         )
         assert len(now) == len(then) + 1
-        for name in ("classifier.weight", "classifier.bias"):
+        layer = "classifier" if "classifier.bias" in after else "classifier.out_proj"
+        for name in (f"{layer}.weight", f"{layer}.bias"):
             after[name] = after[name][[now[label] for label in sorted(then, key=then.get)]]
     torch.testing.assert_close(after, before)

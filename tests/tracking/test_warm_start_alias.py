@@ -16,6 +16,7 @@ from corpusmill.tracking.by_hand import promote_by_hand
 from corpusmill.tracking.connection import connect
 from corpusmill.tracking.model_card import model_card, origin_digest
 from corpusmill.tracking.publisher import Publisher
+from corpusmill.tracking.version import ERASED
 
 
 def test_the_nights_of_one_model(tmp_path, tiny_bert, monkeypatch):
@@ -55,6 +56,10 @@ def test_the_nights_of_one_model(tmp_path, tiny_bert, monkeypatch):
     for version in (2, 1):
         promote_by_hand("trial", version, "champion", None)
         assert job_of(recipe).champion.version == version and planned().state == "cached"
+
+    # The store still has this version's files, as after an erasure that was stopped.
+    connect().set_model_version_tag("trial", "1", ERASED, "2026-01-01")
+    assert job_of(recipe).champion is None
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
     assert FinetuneStep(job_of(recipe)).key(artifacts).name == artifacts["finetune"].name

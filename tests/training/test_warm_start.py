@@ -1,6 +1,7 @@
 """`train.warm_start`, with a champion that is handed to the job in place of MLflow's."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -12,12 +13,17 @@ from trained_models import summary, translator_recipe, weights
 from workshop import classifier_recipe, job_of, labelled_rows, translated_rows, write_csv
 
 from corpusmill import load_model
+from corpusmill.data.prepared import PreparedData
+from corpusmill.data.shards import input_hashes
+from corpusmill.inference.predictor import Predictor
 from corpusmill.models.layout import LINEAGE, TRAINED_ROWS, read_trained_on
 from corpusmill.models.lineage import Lineage
 from corpusmill.recipe.champion import Champion
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.order import run_until
 from corpusmill.steps.plan import plan
+from corpusmill.steps.trained_inputs import trained_inputs
+from corpusmill.steps.variants import load_variants
 from corpusmill.store import link_or_copy
 from corpusmill.training.replay import Budget, draw_rows
 from corpusmill.training.spec import StoppedError
@@ -124,6 +130,53 @@ def test_a_student_is_warm_until_its_teacher_changes(router):
     assert "model.teacher changed" in planned(champion, recipe, other).reason
 
 
+def test_a_lopsided_mix_does_not_pull_a_student_away_from_its_teacher(router, tmp_path):
+    recipe, set_rows, trained = router
+    copy = shutil.copytree(model(trained), tmp_path / "copy", copy_function=shutil.copyfile)
+    config = json.loads((copy / "config.json").read_text())
+    config |= {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+    (copy / "config.json").write_text(json.dumps(config))
+    settings = *FROZEN, f"model={{base: {copy}, teacher: {{base: {copy}, alpha: 1}}}}"
+    champion = cold(recipe, *settings)
+    set_rows([*TWO_CLASSES, *((f"{'dog ' * n}cat", "animal") for n in range(2, 22))])
+    curve = summary(model(warm(champion, recipe, *settings)))["curve"]
+    assert max(point["values"]["train_loss"] for point in curve) < 1e-5
+
+
+def test_a_row_that_an_ancestor_trained_on_is_in_no_validation_loss(router, tmp_path):
+    recipe, set_rows, champion = router
+    set_rows([*TWO_CLASSES, ("here dog dog", "animal")])
+    losses = []
+    for valid in ([("dog dog dog", "tool")], [("dog dog dog", "tool"), *TWO_CLASSES[:5]]):
+        write_csv(tmp_path / "valid.csv", valid)
+        export = warm(champion, recipe, *FROZEN, "data.things.valid=valid.csv")
+        losses.append(summary(model(export))["curve"][-1]["values"]["valid_loss"])
+    assert losses[0] == pytest.approx(losses[1])
+
+
+def test_a_row_is_known_in_any_spelling_that_the_transforms_undo(router, tmp_path):
+    recipe, set_rows, _ = router
+    settings = *FROZEN, "transforms=[lowercase]"
+    champion = cold(recipe, *settings)
+    set_rows([*TWO_CLASSES, ("here dog dog", "animal")])
+    text, label = TWO_CLASSES[0]
+    write_csv(tmp_path / "test.csv", [(text.upper(), label), ("DOG DOG DOG", "animal")])
+    done = run_until(job_from(champion, recipe, *settings, "data.things.test=test.csv"), "evaluate")
+    assert summary(model(done["finetune"]))["new_rows"] == 1
+    data = PreparedData(done["transform"])
+    known = trained_inputs(Predictor(model(done["finetune"])), data, "test")
+    assert np.isin(input_hashes(data.shards("test")[0].path)[0], known).tolist() == [True, False]
+
+
+def test_a_sweep_starts_cold_unless_it_names_the_key(tmp_path, tiny_bert):
+    recipe = classifier_recipe(tmp_path, tiny_bert, train={"warm_start": "champion"})
+    [variant] = load_variants(recipe, ["seed=1"], [])
+    assert variant.job.recipe.train.warm_start is None and variant.label == "seed=1"
+    assert variant.overrides == ["seed=1", "train.warm_start=null"]
+    [variant] = load_variants(recipe, ["seed=1"], [WARM])
+    assert variant.job.recipe.train.warm_start == "champion"
+
+
 @pytest.mark.parametrize("rows", [TWO_CLASSES[3:], TWO_CLASSES[::-1]], ids=["deleted", "reordered"])
 def test_without_new_rows_the_champion_is_exported_again(router, in_process, rows):
     recipe, set_rows, champion = router
@@ -142,7 +195,7 @@ def test_a_relabelled_row_is_new(router):
 
 def test_the_head_follows_class_names(router):
     recipe, set_rows, champion = router
-    set_rows(ROWS[:250])
+    set_rows([*TWO_CLASSES, *[row for row in ROWS[:250] if row[1] == "fruit"][:50]])
     grown = warm(champion, recipe, *FROZEN)
     assert list(head_rows(grown)) == ["animal", "fruit", "tool"]
     renamed = warm(grown, recipe, *FROZEN, "labels.map={animal: zoo, fruit: null}")
@@ -202,7 +255,7 @@ def test_a_stopped_warm_start_resumes_to_the_same_weights(router, in_process, tm
 def test_an_export_without_a_lineage_has_all_its_rows_replayed(router, tmp_path):
     recipe, set_rows, champion = router
     job = job_of(recipe)
-    key = replace(FinetuneStep(job).key(run_until(job, "tokenizer")), version=2)
+    key = replace(FinetuneStep(job).key(run_until(job, "tokenizer")), version=1)
 
     def as_released(folder):
         for name in champion.files.keys() - {f"model/{LINEAGE}", f"model/{TRAINED_ROWS}"}:

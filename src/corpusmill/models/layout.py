@@ -10,6 +10,8 @@ MODEL = "model"
 """The sub-folder of an artifact that holds an export."""
 EXPORT_CONFIG = f"{EXPORT_SUBFOLDER}/card.json"
 TRAINED_ON = f"{EXPORT_SUBFOLDER}/trained_on.npy"
+TRANSFORMED_INPUTS = f"{EXPORT_SUBFOLDER}/transformed_inputs.npy"
+"""Like `TRAINED_ON`, but after the transforms. An export without transforms has none."""
 TRAINED_ROWS = f"{EXPORT_SUBFOLDER}/trained_rows.npy"
 """Hashes of the training rows with their answers, by which a warm start finds the new ones."""
 LINEAGE = f"{EXPORT_SUBFOLDER}/lineage.json"
@@ -21,6 +23,10 @@ def is_export(model: Path) -> bool:
 
 def write_trained_on(model: Path, input_hashes: np.ndarray) -> None:
     _save_distinct(model / TRAINED_ON, input_hashes)
+
+
+def write_transformed_inputs(model: Path, input_hashes: np.ndarray) -> None:
+    _save_distinct(model / TRANSFORMED_INPUTS, input_hashes)
 
 
 def write_trained_rows(model: Path, row_hashes: np.ndarray) -> None:
@@ -35,5 +41,12 @@ def _save_distinct(path: Path, hashes: np.ndarray) -> None:
 
 def read_trained_on(model: Path) -> np.ndarray:
     """Hashes of the inputs that a model trained on, so that no comparison scores it on them."""
-    path = model / TRAINED_ON
+    return _load(model / TRAINED_ON)
+
+
+def read_transformed_inputs(model: Path) -> np.ndarray:
+    return _load(model / TRANSFORMED_INPUTS)
+
+
+def _load(path: Path) -> np.ndarray:
     return np.load(path) if path.is_file() else np.empty(0, dtype=np.uint64)

@@ -1,6 +1,7 @@
 """Looks up the version that `train.warm_start` names, once a run, so that all steps agree on it."""
 
 import logging
+from typing import TYPE_CHECKING
 
 from corpusmill.models.layout import MODEL
 from corpusmill.recipe import Recipe
@@ -12,6 +13,9 @@ from corpusmill.tracking.peek import peek
 from corpusmill.tracking.reachability import check_reachable
 from corpusmill.tracking.refusals import refusal
 from corpusmill.utils.errors import InputError
+
+if TYPE_CHECKING:
+    from corpusmill.tracking.registry import ModelRegistry
 
 logger = logging.getLogger(__name__)
 
@@ -52,21 +56,26 @@ def remember_champion(job: Job) -> None:
 
 
 def _holder(name: str, alias: str, store: Store) -> Champion | None:
-    # MLflow takes seconds to import, so it is used only if `peek` or the store cannot answer.
     seen = peek(name, alias)
-    if seen and seen.holder is None:
+    version = seen.holder if seen else _registry(name, store).holder(alias)
+    if version is None:
         return None
-    version = seen.holder if seen else None
-    export = store.find_by_digest("finetune", version.key) if version and version.key else None
-    if not (version and export and export.digest(MODEL) == version.digest):
-        from corpusmill.tracking.registry import ModelRegistry
-
-        check_reachable()
-        registry = ModelRegistry(name, store)
-        if (version := registry.holder(alias)) is None:
-            return None
-        export = registry.export(version)
+    if version.erased:
+        # An erasure that was stopped may have left its files, and they must not be handed down.
+        logger.warning("%s@%s is version %d, which was erased.", name, alias, version.number)
+        return None
+    export = store.find_by_digest("finetune", version.key) if version.key else None
+    if not export or export.digest(MODEL) != version.digest:
+        export = _registry(name, store).export(version)
     return Champion(version=version.original, digest=export.digest(MODEL), stored=export.name)
+
+
+def _registry(name: str, store: Store) -> "ModelRegistry":
+    # MLflow takes seconds to import, so it is used only if `peek` or the store cannot answer.
+    from corpusmill.tracking.registry import ModelRegistry
+
+    check_reachable()
+    return ModelRegistry(name, store)
 
 
 def _remembered(name: str, alias: str, store: Store) -> Champion | None:

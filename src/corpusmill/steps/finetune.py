@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 STARTS_FROM = "the version that it starts from"
 """The label of the champion in the keys of a warm start."""
-_VERSION, _WEIGHTS_VERSION = 3, 2
+_VERSION = 2
 _16_BITS = ("bfloat16", "float16")
 # A setting that is None stays out of the key, so adding one retrains no model. These are the
 # exceptions, because stored keys already hold them. Do not extend the list.
@@ -203,7 +203,7 @@ class FinetuneStep(Step):
             if self.recipe.train and self.recipe.data[name].splits.keys() != {"test"}
         ]
         settings |= _export_config_digests(teacher=self.job.teacher)
-        return replace(full, step="weights", version=_WEIGHTS_VERSION, settings=settings)
+        return replace(full, step="weights", settings=settings)
 
     def build(self, folder: Path, inputs: Inputs) -> None:
         evaluate, data = self.recipe.evaluate, inputs["transform"]

@@ -1,22 +1,26 @@
 """Writes into an export what it was trained on and what it started from."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from corpusmill.data.prepared import PreparedData
-from corpusmill.data.shards import input_hashes
+from corpusmill.data.hashing import table_hashes
+from corpusmill.data.prepared import PreparedData, Shard
+from corpusmill.data.shards import input_hashes, read_shard
 from corpusmill.models.generation_settings import replace_settings, search_settings
 from corpusmill.models.layout import (
     MODEL,
     TRAINED_ON,
     TRAINED_ROWS,
+    TRANSFORMED_INPUTS,
     read_trained_on,
+    read_transformed_inputs,
     write_trained_on,
     write_trained_rows,
+    write_transformed_inputs,
 )
 from corpusmill.models.lineage import Lineage, Parent
 from corpusmill.recipe.job import Job
@@ -25,6 +29,8 @@ from corpusmill.store import Artifact, link_or_copy, write_json
 from corpusmill.training.row_identity import row_hashes
 from corpusmill.training.spec import SUMMARY
 from corpusmill.transforms.shipping import EXPORT_SUBFOLDER
+
+_RECORDS = (TRAINED_ON, TRAINED_ROWS, TRANSFORMED_INPUTS)
 
 
 def record(folder: Path, job: Job, data: Artifact, task_config: Mapping[str, Any]) -> None:
@@ -48,6 +54,7 @@ def record(folder: Path, job: Job, data: Artifact, task_config: Mapping[str, Any
         objective = job.recipe.objective(task_config)
         hashes = [row_hashes(shard.path, objective) for shard in shards]
         write_trained_rows(model, np.concatenate(hashes))
+        _record_transformed_inputs(model, job, shards, is_warm=parent is not None)
         Lineage(
             settings=setting_digests(job),
             corpora=corpus_digests(job),
@@ -56,13 +63,28 @@ def record(folder: Path, job: Job, data: Artifact, task_config: Mapping[str, Any
         ).write(model)
 
 
+def _record_transformed_inputs(
+    model: Path, job: Job, shards: Sequence[Shard], *, is_warm: bool
+) -> None:
+    recipe = job.recipe
+    hashes = [
+        table_hashes(recipe.objective.input_key(read_shard(shard.path)))
+        for shard in shards
+        if recipe.pipe(shard.corpus).for_inference().transforms
+    ]
+    if job.champion and is_warm:
+        hashes.append(read_transformed_inputs(job.champion.config_folder()))
+    if any(map(len, hashes)):
+        write_transformed_inputs(model, np.concatenate(hashes))
+
+
 def keep_champion(folder: Path, job: Job) -> None:
     """Fill `folder` with the champion as training left it, without what its recipe added later."""
     assert job.champion
     export = job.champion.export()
     for name in export.under(MODEL, SUMMARY):
         inner = name.removeprefix(f"{MODEL}/")
-        if not inner.startswith(f"{EXPORT_SUBFOLDER}/") or inner in (TRAINED_ON, TRAINED_ROWS):
+        if not inner.startswith(f"{EXPORT_SUBFOLDER}/") or inner in _RECORDS:
             link_or_copy(export.fetch(name), folder / name)
     if SUMMARY not in export.files:  # A version that was downloaded from MLflow has none.
         write_json(folder / SUMMARY, {"curve": []})

@@ -11,6 +11,7 @@ from ruamel.yaml.error import YAMLError
 from corpusmill.recipe import Recipe, load_recipe
 from corpusmill.recipe.job import Job
 from corpusmill.recipe.limits import check_yaml
+from corpusmill.steps.champion_pinning import warm_start_alias
 from corpusmill.steps.resolve import resolve_job, same_rows_as
 from corpusmill.utils.errors import InputError
 from corpusmill.utils.urls import redact
@@ -22,14 +23,16 @@ class Variant(NamedTuple):
     values: dict[str, str]
     """By dotted key, as they were written."""
     job: Job
+    implied: Sequence[str] = ()
+    """Overrides that the sweep has added, and that a run needs to get the same model."""
 
     @property
     def overrides(self) -> list[str]:
-        return [f"{key}={value}" for key, value in self.values.items()]
+        return [*(f"{key}={value}" for key, value in self.values.items()), *self.implied]
 
     @property
     def label(self) -> str:
-        return redact(" ".join(self.overrides))
+        return redact(" ".join(f"{key}={value}" for key, value in self.values.items()))
 
 
 def load_variants(path: Path, varied: Sequence[str], overrides: Sequence[str]) -> list[Variant]:
@@ -49,8 +52,13 @@ def load_variants(path: Path, varied: Sequence[str], overrides: Sequence[str]) -
         try:
             recipe = load_recipe(path, [*overrides, *own])
             _require_validation(recipe)
+            implied = []
+            # Variants like the champion would have its head start, and the others would not.
+            if warm_start_alias(recipe) and "warm_start" not in " ".join([*overrides, *own]):
+                implied = ["train.warm_start=null"]
+                recipe = load_recipe(path, [*overrides, *own, *implied])
             with same_rows_as(variant.job for variant in variants):
-                variants.append(Variant(values, resolve_job(recipe)))
+                variants.append(Variant(values, resolve_job(recipe), implied))
         except InputError as error:
             errors.setdefault(str(error), f"With {' '.join(own)}: {error}")
     if errors:

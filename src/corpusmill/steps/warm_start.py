@@ -10,6 +10,7 @@ from corpusmill.data.shards import input_hashes
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.models.layout import read_trained_on
 from corpusmill.models.lineage import Lineage
+from corpusmill.objectives import Objective
 from corpusmill.recipe.job import Job
 from corpusmill.steps import warm_settings
 from corpusmill.steps.base import Inputs
@@ -17,7 +18,7 @@ from corpusmill.steps.champion_pinning import warm_start_alias
 from corpusmill.steps.warm_tokenizer import tokenizer_obstacle
 from corpusmill.store import Key
 from corpusmill.store.artifact import MANIFEST
-from corpusmill.training.row_identity import KnownRows
+from corpusmill.training.row_identity import KnownRows, are_among, label_scheme
 
 # A warm start cannot unlearn a row. This bounds how much of a model can rest on deleted ones.
 _MAX_DELETED_FRACTION = 0.25
@@ -41,8 +42,11 @@ def start_by_settings(job: Job) -> Start:
     if "finetune" in job.force:
         return cold("finetune is forced")
     if not job.champion:
-        return cold(f"no version of {job.recipe.name} is known to have the alias {alias}")
+        return cold(f"no version of {job.recipe.name} with the alias {alias} is available")
     version = job.champion.version
+    assert job.recipe.model
+    if job.recipe.model.quantize:
+        return cold(f"rounding version {version} to 4 bits would erase what its adapters learnt")
     lineage = Lineage.read(job.champion.config_folder())
     if lineage and (changes := list(warm_settings.changes_that_need_a_cold_start(job, lineage))):
         return cold(f"since version {version}, {' and '.join(changes)}")
@@ -53,7 +57,7 @@ def start_by_data(job: Job, inputs: Inputs, task_config: Mapping[str, Any], cold
     """The final decision. It reads every training row."""
     if (start := start_by_settings(job)).kind == "cold":
         return start
-    assert job.champion and job.recipe.model
+    assert job.champion
     name, model = f"version {job.champion.version}", job.champion.config_folder()
     data, config = PreparedData(inputs["transform"]), ExportConfig.read(model)
     lineage = Lineage.read(model)
@@ -68,19 +72,19 @@ def start_by_data(job: Job, inputs: Inputs, task_config: Mapping[str, Any], cold
     are_new = {shard: known.are_new(shard.path, objective) for shard in data.shards("train")}
     new = sum(int(mask.sum()) for mask in are_new.values())
     deleted, learnt = _deleted_inputs(job, data)
-    drops_a_class = None in map(objective.rename_class, config.objective().classes())
-    if deleted > _MAX_DELETED_FRACTION * learnt and not drops_a_class:
+    if deleted > _MAX_DELETED_FRACTION * learnt:
         return cold(f"{deleted:,} of the {learnt:,} inputs that {name} trained on are gone")
     remark = ""
     if deleted:
         remark = f"; only a cold start unlearns the deleted rows ({deleted:,})"
     changed = warm_settings.optimisation_changes(job, lineage) if lineage else []
-    if lineage and not new and config.task_config.get("classes") == task_config.get("classes"):
+    has_same_classes = _classes(config.objective()) == _classes(objective)
+    if lineage and not new and has_same_classes:
         if changed:
             return cold(f"no row is new, and since {name}, {' and '.join(changed)} changed")
         return Start("keep", f"no row is new, so the weights of {name} are kept{remark}")
-    if job.recipe.model.quantize:
-        return cold(f"rounding {name} to 4 bits would erase what its adapters learnt")
+    if not has_same_classes and not label_scheme(objective):
+        return cold(f"the classes changed since {name}, and the head of this task cannot follow")
     if obstacle := tokenizer_obstacle(job, inputs["tokenizer"], are_new):
         return cold(f"{name} {obstacle}")
     if changed:
@@ -100,12 +104,18 @@ def _obstacle_without_lineage(job: Job, name: str, cold_key: Key) -> str | None:
     if changes := warm_settings.changes_since_earlier_release(cold_key, then):
         return f"since {name}, {' and '.join(changes)}"
     if then["inputs"]["the training rows"] == cold_key.inputs["the training rows"]:
-        return f"{name} was one on the same rows, whose weights are reused if nothing else changed"
+        # The cold start's cached weights are this version's, unless another setting has changed.
+        return f"{name} comes from an earlier release, and was trained on the same rows"
     return None
 
 
 def _label_kind(task_config: Mapping[str, Any]) -> tuple[Any, Any]:
     return task_config.get("labels", {}).get("kind"), task_config.get("prefixed")
+
+
+def _classes(objective: Objective) -> list[str]:
+    """For a tagger these are its tags, where `classes()` has only the entity types."""
+    return objective.task_config["classes"] if label_scheme(objective) else objective.classes()
 
 
 def _deleted_inputs(job: Job, data: PreparedData) -> tuple[int, int]:
@@ -114,6 +124,7 @@ def _deleted_inputs(job: Job, data: PreparedData) -> tuple[int, int]:
     learnt = read_trained_on(job.champion.config_folder())
     for pinned in (job.base, job.teacher):
         if pinned:
-            learnt = np.setdiff1d(learnt, read_trained_on(pinned.config_folder()))
+            learnt = learnt[~are_among(learnt, read_trained_on(pinned.config_folder()))]
     present = np.concatenate([input_hashes(shard.path)[0] for shard in data.shards("train")])
-    return int(np.count_nonzero(~np.isin(learnt, present))), len(learnt)
+    present.sort()
+    return int(np.count_nonzero(~are_among(learnt, present))), len(learnt)

@@ -56,7 +56,7 @@ class CorpusRows:
         return int(self._bounds[-1]) if self._chosen is None else len(self._chosen)
 
     def only(self, numbers: np.ndarray) -> "CorpusRows":
-        """A corpus of just these rows, which may repeat."""
+        """A corpus of just these rows. Their numbers ascend, and may repeat."""
         subset = copy.copy(self)
         subset._chosen = numbers
         return subset
@@ -69,10 +69,8 @@ class CorpusRows:
         rows = self.pipe.noise(self.take(numbers), seeds).rows
         if self._teacher is None or not len(rows):
             return rows
-        if self.pipe.is_random:
-            return with_outputs(rows, self._teacher.outputs(rows))
-        if self._chosen is not None:
-            # A warm start uses few of each shard's rows, and most of them once.
+        # A cache of whole shards is no use with noise, or if only a few of their rows are chosen.
+        if self.pipe.is_random or self._chosen is not None:
             return with_outputs(rows, self._teacher.outputs(rows))
         cached = [self._teacher.outputs_for_shard(path)[at] for path, at in self._locate(numbers)]
         return with_outputs(rows, np.concatenate(cached))

@@ -30,6 +30,7 @@ from corpusmill.training.new_rows import NewRowBoost
 from corpusmill.training.optimization import Schedule
 from corpusmill.training.precision import NAMES, Precision
 from corpusmill.training.ranks import Ranks
+from corpusmill.training.row_identity import unseen_rows
 from corpusmill.training.spec import SUMMARY, Report, StoppedError, TrainingSpec
 from corpusmill.training.teacher import Teacher
 from corpusmill.training.trainable_model import TrainableModel
@@ -98,6 +99,8 @@ class Fitting:
         self._warm = WarmRun(spec, train, model, corpora, self._batches) if spec.champion else None
         if warm := self._warm:
             self._corpora, self._batches, self._schedule = warm.corpora, warm.batches, warm.schedule
+            if teacher and warm.offsets is not None:
+                teacher.offsets = warm.offsets.numpy()
         lengths = list(map(objective.length, self._batches.sample))
         self._memory_plan = budget.plan(lengths, self._batches.batch_size)
         self._valid = self._validation_examples()
@@ -176,8 +179,14 @@ class Fitting:
         return exported_losses(self._model, self._spec, self._corpora, device)
 
     def _validation_examples(self) -> list[Example]:
-        corpora = list(_open_corpora(self._spec, self._spec.valid).values())
-        train = self._train
+        spec, train = self._spec, self._train
+        by_name = _open_corpora(spec, spec.valid)
+        corpora = list(by_name.values())
+        if self._warm:
+            assert spec.base
+            # An earlier version may have trained on rows that are in valid today.
+            unseen = {name: unseen_rows(spec.base, spec.valid[name]) for name in by_name}
+            corpora = [by_name[name].only(rows) for name, rows in unseen.items() if len(rows)]
         size = _VALID_ROWS_TO_STOP_EARLY if train.early_stopping else _VALID_ROWS
         examples = self._encoder.sample(corpora, size)[: 4 * size]
         if examples or not (train.early_stopping or train.arguments.schedules_by_validation):

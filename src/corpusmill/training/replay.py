@@ -57,10 +57,8 @@ def draw_rows(
     `groups` has a number for each row's corpus and class. Old rows are drawn in proportion to
     their `weights`, evenly over the groups, and no group is left out.
     """
-    counts = np.zeros(len(is_new), np.int64)
-    shuffled = random.permutation(len(is_new))
-    by_group = shuffled[np.argsort(groups[shuffled], kind="stable")]
-    new, old = by_group[is_new[by_group]], by_group[~is_new[by_group]]
+    counts = np.zeros(len(is_new), np.int32)
+    new, old = _shuffled_within_groups(is_new, groups, random)
     counts[new] = _spread(budget.new, weights[new], random)
     counts[old] = _spread(budget.old, weights[old], random)
     for rows in np.split(old, np.flatnonzero(np.diff(groups[old])) + 1):
@@ -69,9 +67,22 @@ def draw_rows(
     return counts
 
 
+def _shuffled_within_groups(
+    is_new: np.ndarray, groups: np.ndarray, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of the new rows and of the old ones, group after group."""
+    rows = random.permutation(np.arange(len(is_new), dtype=np.int32))
+    rows = rows[np.argsort(groups[rows], kind="stable")]
+    return rows[is_new[rows]], rows[~is_new[rows]]
+
+
 def _spread(total: int, weights: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Systematic sampling: every run of neighbouring rows gets its due, to within one draw."""
     if not len(weights):
-        return np.empty(0, np.int64)
+        return np.empty(0, np.int32)
+    # In place, because there is a number for each row of the corpus.
     ends = np.cumsum(weights)
-    return np.diff(np.floor(ends / ends[-1] * total + random.random()), prepend=0).astype(np.int64)
+    ends /= ends[-1]
+    ends *= total
+    ends += random.random()
+    return np.diff(np.floor(ends, out=ends), prepend=0).astype(np.int32)

@@ -1,6 +1,6 @@
 """What makes a training row the same as one that a model has learnt: its input and its answer."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,17 @@ from corpusmill.data.shards import count_rows, input_hashes, read_shard
 from corpusmill.models.layout import TRAINED_ROWS, read_trained_on
 from corpusmill.objectives import Objective
 from corpusmill.objectives.common.labels import LabelScheme
+from corpusmill.objectives.text_classification import TextClassification
+from corpusmill.objectives.token_classification import TokenClassification
 from corpusmill.preprocessing.relabelling import LABEL_ROLES, hashable
 
 
-def label_scheme(task_config: Mapping[str, Any]) -> LabelScheme | None:
-    """None for a task that has no classes."""
-    if not task_config.get("classes") or "labels" not in task_config:
-        return None
-    return LabelScheme.model_validate(task_config["labels"])
+def label_scheme(objective: Objective) -> LabelScheme | None:
+    """None unless the task is a classifier or tagger of ours, with an output for each class."""
+    config = objective.task_config
+    if isinstance(objective, TextClassification | TokenClassification) and config["classes"]:
+        return LabelScheme.model_validate(config["labels"])
+    return None
 
 
 def class_names(rows: pa.Table, scheme: LabelScheme) -> list[list[str]]:
@@ -42,7 +45,7 @@ def row_hashes(shard: Path, objective: Objective) -> np.ndarray:
     # With the hash of the raw input, a known row is sure to be in the model's `trained_on`.
     wanted = (*objective.roles.allowed, "_input", JOINED_INPUTS)
     columns = {name: rows[name] for name in wanted if name in rows.column_names}
-    if scheme := label_scheme(objective.task_config):
+    if scheme := label_scheme(objective):
         # By name, because the class that a position stands for depends on the recipe.
         names = pa.array(class_names(rows, scheme), pa.list_(pa.string()))
         columns |= {role: names for role in LABEL_ROLES if role in columns}
@@ -59,13 +62,22 @@ class KnownRows:
 
     def are_new(self, shard: Path, objective: Objective) -> np.ndarray:
         if self.has_answers:
-            return ~self._contains(row_hashes(shard, objective))
+            return ~are_among(row_hashes(shard, objective), self._hashes)
         hashes, rows = input_hashes(shard)
-        return np.isin(np.arange(count_rows(shard)), rows[~self._contains(hashes)])
+        return np.isin(np.arange(count_rows(shard)), rows[~are_among(hashes, self._hashes)])
 
-    def _contains(self, hashes: np.ndarray) -> np.ndarray:
-        # The known hashes are sorted. `np.isin` would sort them again for every shard.
-        if not len(self._hashes):
-            return np.zeros(len(hashes), bool)
-        places = np.searchsorted(self._hashes, hashes).clip(max=len(self._hashes) - 1)
-        return np.asarray(self._hashes[places] == hashes)
+
+def unseen_rows(model: Path, shards: Sequence[Path]) -> np.ndarray:
+    """The numbers, counted across the shards, of the rows with no input that a model trained on."""
+    trained_on, are_seen = read_trained_on(model), []
+    for shard in shards:
+        hashes, rows = input_hashes(shard)
+        are_seen.append(np.isin(np.arange(count_rows(shard)), rows[are_among(hashes, trained_on)]))
+    return np.flatnonzero(~np.concatenate(are_seen))
+
+
+def are_among(hashes: np.ndarray, ascending: np.ndarray) -> np.ndarray:
+    """Like `np.isin`, which would sort both again and take several times their memory."""
+    if not len(ascending):
+        return np.zeros(len(hashes), bool)
+    return np.asarray(ascending.take(np.searchsorted(ascending, hashes), mode="clip") == hashes)

@@ -40,6 +40,8 @@ class Teacher:
         self._scratch = scratch
         self._pipes: dict[str, Pipe] = {}
         self._cached: dict[Path, Path] = {}
+        self.offsets: np.ndarray | None = None
+        """What is added to the student's logits in training. Ours need it too, to be comparable."""
 
     @torch.inference_mode()
     def outputs(self, rows: pa.Table) -> np.ndarray:
@@ -47,7 +49,8 @@ class Teacher:
         if TEACHER_CORPUS in rows.column_names:
             rows = self._through_own_transforms(rows)
         with float32_products(self._model):
-            return self._objective.teacher_outputs(self._model, self._tokenizer, rows, limit)
+            outputs = self._objective.teacher_outputs(self._model, self._tokenizer, rows, limit)
+        return outputs if self.offsets is None else outputs + self.offsets
 
     def _through_own_transforms(self, rows: pa.Table) -> pa.Table:
         corpus = rows[TEACHER_CORPUS][0].as_py()

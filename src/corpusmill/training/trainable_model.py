@@ -61,7 +61,7 @@ class TrainableModel:
         self.parts = {name: each.model for name, each in self._loaded.items()}
         self.head_change = None
         if spec.champion and spec.base:
-            self.head_change = HeadChange(spec.base, spec.task_config)
+            self.head_change = HeadChange(spec.base, objective)
             self.head_change.apply(self.last.model)
 
     @property

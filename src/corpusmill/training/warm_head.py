@@ -1,6 +1,6 @@
 """Carrying a champion's classification head over to the classes of today's data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,29 +11,31 @@ from safetensors import safe_open
 
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.models import hf
+from corpusmill.models.head import output_layer
+from corpusmill.objectives import Objective
 from corpusmill.training.row_identity import label_scheme
 
 
 class HeadChange:
     """Matches classes by name, through `labels.map`. It is empty for a task without classes."""
 
-    def __init__(self, champion: Path, task_config: Mapping[str, Any]) -> None:
+    def __init__(self, champion: Path, objective: Objective) -> None:
         self._champion = champion
         self._sources: list[list[int]] = []
         """For each of our classes, the champion's outputs that become it."""
         self.to_fit: list[int] = []
         """Our classes that the champion never learnt, or that merge several of its own."""
-        if not (scheme := label_scheme(task_config)):
+        if not (scheme := label_scheme(objective)):
             return
-        theirs = ExportConfig.read(champion).task_config
+        ours, theirs = objective.task_config, ExportConfig.read(champion).task_config
         learnt = set(theirs.get("trained_classes") or theirs["classes"])
         sources: dict[str | None, list[int]] = {}
         for number, name in enumerate(theirs["classes"]):
             sources.setdefault(scheme.rename(name), []).append(number)
-        for number, name in enumerate(task_config["classes"]):
+        for number, name in enumerate(ours["classes"]):
             self._sources.append(sources.get(name, []))
             is_learnt = [theirs["classes"][each] in learnt for each in self._sources[-1]]
-            if is_learnt != [True] and name in task_config["trained_classes"]:
+            if is_learnt != [True] and name in ours["trained_classes"]:
                 self.to_fit.append(number)
 
     @torch.no_grad()
@@ -41,8 +43,7 @@ class HeadChange:
         """A merged class starts as the mean of its parts, and a new one as the mean of all."""
         if not self._sources:
             return
-        layers = [each for each in model.named_modules() if isinstance(each[1], torch.nn.Linear)]
-        layer_name, layer = layers[-1]
+        layer_name, layer = output_layer(model)
         for name, parameter in layer.named_parameters(prefix=layer_name):
             old = self._stored(name).float()
             rows = [(old[numbers] if numbers else old).mean(0) for numbers in self._sources]

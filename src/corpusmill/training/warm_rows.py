@@ -8,7 +8,6 @@ import numpy as np
 
 from corpusmill.data.shards import count_rows, read_shard
 from corpusmill.objectives import Objective
-from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.training.replay import Budget, draw_rows
 from corpusmill.training.row_identity import KnownRows, class_names, label_scheme
 from corpusmill.training.spec import TrainingSpec
@@ -36,16 +35,16 @@ class WarmRows:
         is_new = np.concatenate([known.are_new(path, objective) for path in paths])
         new, old = int(is_new.sum()), int((~is_new).sum())
         self.budget = Budget.of(new, old, cold_epochs, cold_steps, new_classes=new_classes)
-        groups = np.repeat(np.arange(len(sizes)), sizes)
-        self._classes = _RowClasses(paths, label_scheme(objective.task_config), objective)
+        groups = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+        self._classes = _RowClasses(paths, objective)
         groups = groups * (len(self._classes.totals) + 1) + self._classes.rarest(len(groups))
         given = [spec.recipe.data[name].weight for name in shards]
-        weights = np.ones(len(groups))
+        self._weights = np.broadcast_to(1.0, len(groups))
         if any(given):
-            weights = np.repeat(np.divide([weight or 1 for weight in given], sizes), sizes)
+            self._weights = np.repeat(np.divide([weight or 1 for weight in given], sizes), sizes)
         # The version is in the seed, so that each warm start in a row replays other rows.
         random = np.random.default_rng([spec.recipe.seed, spec.champion.version])
-        self._counts = draw_rows(is_new, groups, weights, self.budget, random)
+        self._counts = draw_rows(is_new, groups, self._weights, self.budget, random)
         if not known.has_answers:
             # Any old row may have been relabelled, so none can be left out.
             self._counts = self._counts.clip(min=1)
@@ -67,33 +66,35 @@ class WarmRows:
                 yield corpus, np.repeat(rows, (counts[rows] + part) // parts)
 
     def class_fractions(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each class, the fraction of rows that have it: in this mix, and in all the data."""
-        classes, counts = self._classes, self._counts
-        drawn = np.bincount(classes.ids, counts[classes.rows], len(classes.totals))
-        return drawn / counts.sum(), classes.totals / len(counts)
+        """For each class, the fraction of rows that have it: in this mix, and in a cold start."""
+        return self._classes.fractions(self._counts), self._classes.fractions(self._weights)
 
 
 class _RowClasses:
     """Every pair of a row and one of its classes. There are none for a task without classes."""
 
-    def __init__(
-        self, shards: Sequence[Path], scheme: LabelScheme | None, objective: Objective
-    ) -> None:
+    def __init__(self, shards: Sequence[Path], objective: Objective) -> None:
+        scheme = label_scheme(objective)
         names = objective.task_config["classes"] if scheme else []
         id_of = {name: number for number, name in enumerate(names)}
-        ids, lengths = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+        ids, lengths = [np.empty(0, np.int32)], [np.empty(0, np.int32)]
         if scheme:
             for shard in shards:
                 by_row = [dict.fromkeys(each) for each in class_names(read_shard(shard), scheme)]
-                ids.append(np.fromiter((id_of[name] for row in by_row for name in row), np.int64))
-                lengths.append(np.fromiter(map(len, by_row), np.int64))
+                ids.append(np.fromiter((id_of[name] for row in by_row for name in row), np.int32))
+                lengths.append(np.fromiter(map(len, by_row), np.int32))
         self.ids, per_row = np.concatenate(ids), np.concatenate(lengths)
-        self.rows = np.repeat(np.arange(len(per_row)), per_row)
+        self.rows = np.repeat(np.arange(len(per_row), dtype=np.int32), per_row)
         self.totals = np.bincount(self.ids, minlength=len(names))
+
+    def fractions(self, weights: np.ndarray) -> np.ndarray:
+        """For each class, the fraction of the rows' total weight that the rows with it have."""
+        by_class = np.bincount(self.ids, weights[self.rows], len(self.totals))
+        return np.asarray(by_class / weights.sum())
 
     def rarest(self, count: int) -> np.ndarray:
         """For each of the `count` rows, the rank of its rarest class, from 0 for the rarest."""
-        rank_of = np.argsort(np.argsort(self.totals, kind="stable"))
-        ranks = np.full(count, len(self.totals))
+        rank_of = np.argsort(np.argsort(self.totals, kind="stable")).astype(np.int32)
+        ranks = np.full(count, len(self.totals), np.int32)
         np.minimum.at(ranks, self.rows, rank_of[self.ids])
         return ranks

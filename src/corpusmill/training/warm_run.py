@@ -69,7 +69,7 @@ class WarmRun:
         """Like `Objective.init_head`, but only the outputs of new and merged classes are fitted."""
         objective, tokenizer = self._model.objective, self._model.tokenizer
         objective.init_head(module, tokenizer, list)  # Without examples, it fits nothing.
-        offsets = self._offsets
+        offsets = self.offsets
         if offsets is None or not self._to_fit or not (sample := examples()):
             return
         kind, weights = self._label_kind, objective.task_config.get(CLASS_WEIGHTS)
@@ -80,15 +80,15 @@ class WarmRun:
         fit_last_layer(module, tokenizer, sample, loss, only=self._to_fit)
 
     def prior_corrected(self, module: torch.nn.Module) -> AbstractContextManager[None]:
-        return nullcontext() if self._offsets is None else offset_in_training(module, self._offsets)
+        return nullcontext() if self.offsets is None else offset_in_training(module, self.offsets)
 
     @property
     def _label_kind(self) -> Kind:
         return cast(Kind, self._model.objective.task_config["labels"]["kind"])
 
     @cached_property
-    def _offsets(self) -> torch.Tensor | None:
-        """None unless each row as a whole has classes."""
+    def offsets(self) -> torch.Tensor | None:
+        """What is added to the logits in training. None unless each row as a whole has classes."""
         objective = self._model.objective
         if not (isinstance(objective, TextClassification) and objective.classes()):
             return None
