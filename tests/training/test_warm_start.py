@@ -252,7 +252,7 @@ def test_a_stopped_warm_start_resumes_to_the_same_weights(router, in_process, tm
     assert resumed.digest("model") == whole["finetune"].digest("model")
 
 
-def test_an_export_without_a_lineage_has_all_its_rows_replayed(router, tmp_path):
+def test_an_export_without_a_lineage_gives_a_cold_start(router, tmp_path):
     recipe, set_rows, champion = router
     job = job_of(recipe)
     key = replace(FinetuneStep(job).key(run_until(job, "tokenizer")), version=1)
@@ -262,11 +262,9 @@ def test_an_export_without_a_lineage_has_all_its_rows_replayed(router, tmp_path)
             link_or_copy(champion.fetch(name), folder / name)
 
     released, _ = job.store.ensure(key, as_released)
-    assert warm(released, recipe).digest("model") == champion.digest("model")
     set_rows([*TWO_CLASSES, ("here dog dog", "animal")])
-    assert "model changed" in planned(released, recipe, "model.lora=true").reason
-    facts = summary(model(warm(released, recipe, "train.steps=2")))
-    assert (facts["new_rows"], facts["replayed_rows"]) == (1, len(TWO_CLASSES))
+    assert "comes from an earlier release" in planned(released, recipe).reason
+    assert warm(released, recipe, "train.steps=2").name == cold(recipe, "train.steps=2").name
 
 
 def test_the_champions_tokenizer_stays_with_its_weights(tmp_path, tiny_t5, in_process):

@@ -134,8 +134,7 @@ class FinetuneStep(Step):
         return _starting_from(cold, f"{champion.version} {champion.digest}")
 
     def start(self, inputs: Inputs) -> Start:
-        task_config = infer_config(self.job, inputs["transform"])
-        return start_by_data(self.job, inputs, task_config, self._cold_key(inputs))
+        return start_by_data(self.job, inputs, infer_config(self.job, inputs["transform"]))
 
     def run(self, inputs: Inputs) -> tuple[Artifact, bool]:
         remember_champion(self.job)

@@ -8,7 +8,6 @@ from pydantic_core import to_jsonable_python
 from corpusmill.config.settings import Settings
 from corpusmill.models.lineage import Lineage
 from corpusmill.recipe.job import Job
-from corpusmill.store import Key
 from corpusmill.utils.digests import digest_file, digest_json
 from corpusmill.utils.plugins import plugin_source_digest
 
@@ -21,7 +20,6 @@ _OPTIMISATION = {
     *("train.weight_decay", "train.early_stopping", "train.precision", "train.fsdp"),
     "train.arguments",
 }
-_MODEL_INPUTS = ("the base model", "the teacher", "the tokenizer")
 
 
 def setting_digests(job: Job) -> dict[str, str]:
@@ -75,21 +73,6 @@ def changes_that_need_a_cold_start(job: Job, lineage: Lineage) -> Iterator[str]:
 def optimisation_changes(job: Job, lineage: Lineage) -> list[str]:
     changed = _changed(lineage.settings, setting_digests(job))
     return [name for name in changed if name in _OPTIMISATION]
-
-
-def changes_since_earlier_release(now: Key, then: Mapping[str, Any]) -> list[str]:
-    """For an export without a lineage, from the description of the key that it is stored under."""
-
-    def digests(key: Mapping[str, Any]) -> dict[str, str]:
-        settings, inputs = key["settings"], key["inputs"]
-        train = {f"train.{name}": value for name, value in (settings["train"] or {}).items()}
-        return _digests(
-            {name: settings[name] for name in ("task", "model", "data")}
-            | {name: value for name, value in train.items() if name not in _OPTIMISATION}
-            | {name: inputs.get(name) for name in _MODEL_INPUTS}
-        )
-
-    return [f"{name} changed" for name in _changed(digests(then), digests(now.description))]
 
 
 def _digests(values: Mapping[str, Any]) -> dict[str, str]:

@@ -16,8 +16,6 @@ from corpusmill.steps import warm_settings
 from corpusmill.steps.base import Inputs
 from corpusmill.steps.champion_pinning import warm_start_alias
 from corpusmill.steps.warm_tokenizer import tokenizer_obstacle
-from corpusmill.store import Key
-from corpusmill.store.artifact import MANIFEST
 from corpusmill.training.row_identity import KnownRows, are_among, label_scheme
 
 # A warm start cannot unlearn a row. This bounds how much of a model can rest on deleted ones.
@@ -48,12 +46,14 @@ def start_by_settings(job: Job) -> Start:
     if job.recipe.model.quantize:
         return cold(f"rounding version {version} to 4 bits would erase what its adapters learnt")
     lineage = Lineage.read(job.champion.config_folder())
-    if lineage and (changes := list(warm_settings.changes_that_need_a_cold_start(job, lineage))):
+    if lineage is None:
+        return cold(f"version {version} was not trained, or comes from an earlier release")
+    if changes := list(warm_settings.changes_that_need_a_cold_start(job, lineage)):
         return cold(f"since version {version}, {' and '.join(changes)}")
     return Start("warm", f"warm start from version {version}, if there are new rows")
 
 
-def start_by_data(job: Job, inputs: Inputs, task_config: Mapping[str, Any], cold_key: Key) -> Start:
+def start_by_data(job: Job, inputs: Inputs, task_config: Mapping[str, Any]) -> Start:
     """The final decision. It reads every training row."""
     if (start := start_by_settings(job)).kind == "cold":
         return start
@@ -61,8 +61,7 @@ def start_by_data(job: Job, inputs: Inputs, task_config: Mapping[str, Any], cold
     name, model = f"version {job.champion.version}", job.champion.config_folder()
     data, config = PreparedData(inputs["transform"]), ExportConfig.read(model)
     lineage = Lineage.read(model)
-    if lineage is None and (obstacle := _obstacle_without_lineage(job, name, cold_key)):
-        return cold(obstacle)
+    assert lineage
     if _label_kind(config.task_config) != _label_kind(task_config):
         return cold(f"{name} has another kind of label")
     if config.inputs != data.inputs:
@@ -77,9 +76,9 @@ def start_by_data(job: Job, inputs: Inputs, task_config: Mapping[str, Any], cold
     remark = ""
     if deleted:
         remark = f"; only a cold start unlearns the deleted rows ({deleted:,})"
-    changed = warm_settings.optimisation_changes(job, lineage) if lineage else []
+    changed = warm_settings.optimisation_changes(job, lineage)
     has_same_classes = _classes(config.objective()) == _classes(objective)
-    if lineage and not new and has_same_classes:
+    if not new and has_same_classes:
         if changed:
             return cold(f"no row is new, and since {name}, {' and '.join(changed)} changed")
         return Start("keep", f"no row is new, so the weights of {name} are kept{remark}")
@@ -91,22 +90,6 @@ def start_by_data(job: Job, inputs: Inputs, task_config: Mapping[str, Any], cold
         remark += f"; the change to {' and '.join(changed)} applies from this run on"
     rows = sum(map(len, are_new.values()))
     return Start("warm", f"warm start from {name}, with {new:,} of {rows:,} rows new{remark}")
-
-
-def _obstacle_without_lineage(job: Job, name: str, cold_key: Key) -> str | None:
-    """An earlier release recorded a model's settings only in its key in the store."""
-    assert job.champion
-    then = job.champion.export().read_json(MANIFEST)["key"]
-    if then["step"] != cold_key.step:
-        return f"{name} does not record how it was trained"
-    if not then["settings"]["train"]:
-        return f"{name} was not trained"
-    if changes := warm_settings.changes_since_earlier_release(cold_key, then):
-        return f"since {name}, {' and '.join(changes)}"
-    if then["inputs"]["the training rows"] == cold_key.inputs["the training rows"]:
-        # The cold start's cached weights are this version's, unless another setting has changed.
-        return f"{name} comes from an earlier release, and was trained on the same rows"
-    return None
 
 
 def _label_kind(task_config: Mapping[str, Any]) -> tuple[Any, Any]:

@@ -56,15 +56,10 @@ class KnownRows:
     """The rows that an export was trained on."""
 
     def __init__(self, model: Path) -> None:
-        self.has_answers = (model / TRAINED_ROWS).is_file()
-        """False for an export of an earlier release, which recorded only its inputs."""
-        self._hashes = np.load(model / TRAINED_ROWS) if self.has_answers else read_trained_on(model)
+        self._hashes = np.load(model / TRAINED_ROWS)
 
     def are_new(self, shard: Path, objective: Objective) -> np.ndarray:
-        if self.has_answers:
-            return ~are_among(row_hashes(shard, objective), self._hashes)
-        hashes, rows = input_hashes(shard)
-        return np.isin(np.arange(count_rows(shard)), rows[~are_among(hashes, self._hashes)])
+        return ~are_among(row_hashes(shard, objective), self._hashes)
 
 
 def unseen_rows(model: Path, shards: Sequence[Path]) -> np.ndarray:

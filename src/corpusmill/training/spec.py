@@ -64,8 +64,9 @@ class PortableSpec(BaseModel, frozen=True):
             Lengths.load(tokenizer).save(base)
             tokenizer = base
             # The `evaluate` settings of the champion's recipe must not be handed down.
-            if lineage := Lineage.read(base):
-                replace_settings(base, lineage.generation)
+            lineage = Lineage.read(base)
+            assert lineage
+            replace_settings(base, lineage.generation)
         return TrainingSpec(
             **dict(self),
             train=train,

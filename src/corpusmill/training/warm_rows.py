@@ -45,9 +45,6 @@ class WarmRows:
         # The version is in the seed, so that each warm start in a row replays other rows.
         random = np.random.default_rng([spec.recipe.seed, spec.champion.version])
         self._counts = draw_rows(is_new, groups, self._weights, self.budget, random)
-        if not known.has_answers:
-            # Any old row may have been relabelled, so none can be left out.
-            self._counts = self._counts.clip(min=1)
         self.new_rows = int(np.count_nonzero(self._counts[is_new]))
         self.replayed_rows = int(np.count_nonzero(self._counts[~is_new]))
         self._sizes = dict(zip(shards, sizes, strict=True))
