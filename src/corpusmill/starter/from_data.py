@@ -143,8 +143,8 @@ class _Draft:
             and (targets := aligned_targets(files["path"]))
         ):
             reading = Reading("line-aligned files", "seq2seq", Evidence.STATED, {})
-            aligned = {"source": files["path"], "target": str(self._aligned_target(targets))}
-            return aligned, reading, self._options
+            target = str(self._aligned_target(targets))
+            return {"source": files["path"], "target": target}, reading, self._options
         if not wishes.columns:
             refusals.refuse_preferences(sample, self._shown)
         by_name = {
