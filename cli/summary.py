@@ -47,7 +47,10 @@ def show_data_and_steps(finished: Finished) -> None:
 def show_scores(outcome: Mapping[str, Any], rival: Rival | None) -> None:
     scores = score_table(outcome, rival)
     rows = ([str(cell) for cell in row] for row in scores.rows)
-    results.print(table(scores.headers, rows, numbers_from=scores.figures.start), "")
+    shown = table(scores.headers, rows, numbers_from=scores.figures.start)
+    # With four models in 80 columns, a name such as calibration_error would be split in two.
+    shown.collapse_padding = shown.columns[1].no_wrap = True
+    results.print(shown, "")
     if notes := [*score_notes(outcome, rival), *run_caveats(outcome)]:
         results.print(Text(printable(" ".join(notes))), "")
 

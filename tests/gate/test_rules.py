@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from rich.console import Console
 
 from corpusmill import InputError
+from corpusmill.cli import summary
 from corpusmill.config.sections import Promote
 from corpusmill.evaluation.custom_metrics import CustomMetric
 from corpusmill.evaluation.gate import Fault, ScoredModel, judge
@@ -184,3 +186,16 @@ def test_a_rule_that_cannot_apply_is_refused_with_the_recipe(task, settings, mes
     recipe = {"name": "x", "task": task, "data": {"a": {"train": "a.csv"}}, "model": "some/model"}
     with pytest.raises(InputError, match=message):
         parse_recipe(recipe | settings)
+
+
+def test_the_scores_of_four_models_fit_80_columns(monkeypatch, capsys):
+    scores = dict.fromkeys(("accuracy", "selective_accuracy"), 0.5)
+    intervals = dict.fromkeys(scores, (0.4, 0.6))
+    counts = ("trained_on", "scored_though_trained_on", "copies", "truncated")
+    model = {"metrics": scores, "metrics_by_corpus": {"tickets": scores}, "intervals": intervals}
+    model |= {"intervals_by_corpus": {"tickets": intervals}, "test_rows": dict.fromkeys(counts, 0)}
+    model |= {"untested_classes": [], "unpredicted_classes": [], "training_rows": 9}
+    others = {name: model | {"name": name} for name in ("floor", "baseline")}
+    monkeypatch.setattr(summary, "results", Console(width=80))
+    summary.show_scores(model | others, ("champion", model))
+    assert re.search(r"selective_accuracy( +0.500){4} +0.400 to 0.600", capsys.readouterr().out)

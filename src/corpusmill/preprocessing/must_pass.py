@@ -116,8 +116,8 @@ class MustPassFile:
             raise _unreadable(broken[0])
         roles = " or ".join(", ".join(form) for form in self._recipe.objective.roles.forms)
         raise InputError(
-            f"promote.must_pass: Give this file the columns of a corpus, or a header that names "
-            f"the roles: {roles}.\n{errors[-1]}"
+            f"{_unreadable(errors[-1])} Give it the columns of a corpus, or a header that names "
+            f"the roles: {roles}."
         )
 
     def _relabelled(self, tables: list[pa.Table], scheme: LabelScheme | None) -> pa.Table:
