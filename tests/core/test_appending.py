@@ -155,7 +155,7 @@ def results(tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 3))))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("kind", FORMATS)
 def test_any_change_is_ingested_as_by_a_fresh_run(tmp_path, monkeypatch, results, kind, seed):
     corpus = Corpus(tmp_path, kind, seed)

@@ -258,12 +258,12 @@ def test_a_cached_run_downloads_rows_and_weights_only_for_a_caller(
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     monkeypatch.setattr(finetune, "train_in_child", train_here)
-    recipe = classifier_recipe(tmp_path, tiny_bert, train={"steps": 40, "learning_rate": 0.01})
+    recipe = classifier_recipe(tmp_path, tiny_bert)
     with prefect_server():
         first = train(recipe)
         worker = new_worker()
         finished = run_flow(load_recipe(recipe), origin="in a test")
-    assert all(step["path"] for step in first["steps"][:-1])
+    assert first["promoted"] and all(step["path"] for step in first["steps"][:-1])
     assert {step["state"] for step in finished.outcome["steps"][:-1]} == {"cached"}
     show_run(finished)
     assert "`run --output DIR` downloads it" in capsys.readouterr().out
