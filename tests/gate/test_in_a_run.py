@@ -11,6 +11,7 @@ from workshop import job_of, labelled_rows, write_csv, write_recipe
 
 from corpusmill import InputError, load_model
 from corpusmill.data.prepared import PreparedData
+from corpusmill.evaluation import gate
 from corpusmill.evaluation.run_caveats import run_caveats
 from corpusmill.evaluation.score_table import score_table
 from corpusmill.steps import finetune
@@ -226,6 +227,13 @@ def test_adding_abstention_goes_live_and_so_does_removing_it(recipe):
     assert (undone.version, undone.outcome) == (1, "promoted")
     # The gate's move to an older version is no rollback, and pins nothing.
     assert run(recipe, "evaluate.abstain={precision: 0.9}").verdict.promoted
+
+
+def test_coverage_may_fall_only_for_a_higher_precision(recipe, monkeypatch):
+    monkeypatch.setattr(gate, "_MAX_COVERAGE_DROP", -1)  # No model answers twice as many rows.
+    assert run(recipe, "evaluate.abstain={precision: 0.9}").verdict.promoted
+    assert "abstains too often" in run(recipe, "evaluate.abstain={precision: 0.8}").verdict.headline
+    assert run(recipe, "evaluate.abstain={precision: 0.91}").verdict.promoted
 
 
 def test_a_translators_baseline_is_its_trivial_answer_and_is_shown_once(tmp_path, tiny_t5):
