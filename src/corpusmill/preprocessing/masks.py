@@ -120,7 +120,7 @@ class _HashSet:
         return np.asarray(possible[self._sorted[nearest] == hashes[possible]])
 
     def _top_bits(self, hashes: np.ndarray) -> np.ndarray:
-        return (hashes >> np.uint64(64 - self._BITS)).view(np.int64)
+        return np.asarray(hashes >> np.uint64(64 - self._BITS)).view(np.int64)
 
 
 def mark_overlap(shards: Sequence[ShardSplit]) -> None:

@@ -54,7 +54,8 @@ def _is_settled(status: os.stat_result) -> bool:
 
 
 def _hash_with_snapshots(path: Path) -> str:
-    state, snapshots = hashlib.sha256(), []
+    state = hashlib.sha256()
+    snapshots: list[hashlib._Hash] = []
     with path.open("rb") as file:
         while block := file.read(_BLOCK_BYTES):
             state.update(block)
