@@ -219,6 +219,8 @@ class _Rules:
         return Verdict(False, reason, fault)
 
     def _loses_at_most(self, loss: float) -> Verdict:
+        if (better := self.beats(Fault.NO_GAIN)).passed:
+            return better
         fraction = self._comparison.fraction_within(loss)
         verdict = self._needs(fraction, f"at most {loss:g} worse", Fault.MAY_BE_WORSE)
         possible = self._comparison.largest_loss(self._confidence)

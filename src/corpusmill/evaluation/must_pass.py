@@ -49,7 +49,7 @@ def must_pass_summary(outcome: Outcome) -> str:
     """It names lines and quotes no row, because the registry keeps a verdict's reason."""
     rows, failures = counted(outcome["rows"], "must-pass row"), outcome["failures"]
     if not failures:
-        return f"It passes {'all ' if outcome['rows'] > 1 else 'the '}{rows}."
+        return f"It passes the {rows}."
     lines = first_few([str(failure["line"]) for failure in failures])
     unit = outcome["unit"] + ("s" if failures[1:] else "")
     return f"It fails {len(failures):,} of {rows}: {outcome['file']}, {unit} {lines}."
