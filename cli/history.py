@@ -167,7 +167,7 @@ def _examples(title: str, rows: Sequence[_Row], total: int, answers: Mapping[str
     def cells(row: _Row) -> Iterator[str]:
         file = row["file"].rpartition("/")[2]
         yield f"{file}, {place(row['unit'], row['line'], row.get('id'))}"
-        yield "\n".join(map(_cell, row["input"].values()))
+        yield "\n".join(_cell(value, separator=" ") for value in row["input"].values())
         yield from (_cell(row[key]) for key in ("reference", *answers))
 
     headers = ["Where", "Input", "Reference", *answers.values()]
@@ -198,11 +198,11 @@ def _line(text: str) -> None:
     results.print(printable(text), soft_wrap=True)
 
 
-def _cell(value: Any) -> str:
+def _cell(value: Any, separator: str = ", ") -> str:
     if isinstance(value, float):
         return f"{value:.4g}"
     if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
-        value = " ".join(value)
+        value = separator.join(value)
     return "" if value is None else visible(shortened(as_text(value), _CELL_CHARACTERS))
 
 
