@@ -1,6 +1,7 @@
 # 150 intents, and a model that says when it should not answer. The precision holds on `intents`,
-# whose rows are like those of valid. No question in `other` fits an intent, and
-# out_of_scope_recall is the fraction of them that the model declines.
+# whose rows are like those of valid: see in_scope_selective_accuracy. No question in `other` fits
+# an intent. out_of_scope_recall is the fraction of those that the model declines, and each that it
+# answers counts as wrong in selective_accuracy.
 # Data: CLINC150 by Larson et al. (CC BY 3.0), from github.com/clinc/oos-eval.
 name: clinc150
 task: text-classification

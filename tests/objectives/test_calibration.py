@@ -8,7 +8,7 @@ from scipy.special import expit, softmax
 from sklearn.metrics import f1_score
 
 from corpusmill.objectives.common.scoring import Case
-from corpusmill.objectives.text_classification import confidence_metrics
+from corpusmill.objectives.text_classification import TextClassification, confidence_metrics
 from corpusmill.objectives.text_classification.abstention import choose_threshold, inputs_needed
 from corpusmill.objectives.text_classification.answers import Classifier
 from corpusmill.objectives.text_classification.calibration import Abstention, Calibration
@@ -114,6 +114,11 @@ def test_the_number_of_inputs_that_is_named_is_exactly_enough(precision):
         assert chosen.answered == answered
 
 
+def test_a_few_hundred_inputs_allow_for_a_mistake():
+    is_right = np.arange(300) != 50
+    assert choose_threshold(-np.arange(300.0), is_right, 0.97).answered == 300
+
+
 def test_one_confident_mistake_does_not_silence_the_model():
     is_right = np.arange(600) >= 3
     assert choose_threshold(-np.arange(600.0), is_right, 0.97).answered == 600
@@ -183,6 +188,13 @@ def test_merging_costs_a_model_with_low_thresholds_no_f1():
     merged = Classifier(True, ["any"] * 10, calibration).chosen(logits)[:, 0]
     assert merged[as_shipped].all() and merged.mean() < as_shipped.mean() + 0.1
     assert f1_score(gold.any(1), merged) >= f1_score(gold.any(1), as_shipped)
+
+
+def test_the_trivial_answer_is_a_class_that_a_model_can_learn():
+    config = {"labels": {"kind": "single", "names": ["a", "b"]}, "classes": ["a", "b"]}
+    cases = [Case(None, gold, {}) for gold in ["new", "new", "new", "b", "b", "a"]]
+    trivial = TextClassification(config).trivial_answer(cases, None)
+    assert {case.prediction for case in trivial.cases} == {"b"}
 
 
 def test_the_metrics_by_hand():

@@ -80,6 +80,21 @@ def _starts(inputs: int, precision: float) -> list[int]:
     for count in range(_MAX_STARTS, 1, -1):
         first = inputs_needed(precision, RISK / count)
         if first * count <= last:
-            return [round(size) for size in np.linspace(first, last, count)]
-    # Few inputs leave room for one start. Halfway, it may still allow for a mistake.
-    return [max(inputs_needed(precision), inputs // 2)]
+            sizes = np.linspace(first, last, count)
+            return [_nearest_step(size, inputs, precision, RISK / count) for size in sizes]
+    # Few inputs leave room for one start.
+    return [_nearest_step(inputs / 2, inputs, precision, RISK)]
+
+
+def _nearest_step(size: float, inputs: int, precision: float, risk: float) -> int:
+    """The nearest number of answers at which the test allows for one more mistake.
+
+    Between two of these, more answers only give more chances to fail.
+    """
+    from scipy.stats import nbinom
+
+    # At the target precision, the n-th mistake comes later than `steps[n - 1]` with chance `risk`.
+    mistakes = np.arange(1, inputs * (1 - precision) + 2)
+    steps = mistakes + nbinom.isf(risk, mistakes, 1 - precision)
+    steps = steps[steps <= inputs]
+    return int(steps[np.abs(steps - size).argmin()]) if len(steps) else inputs

@@ -1,6 +1,7 @@
 """The metrics of a classifier's scores and of its abstention."""
 
 from collections.abc import Collection, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -38,9 +39,9 @@ def scorer(
         return _mean_among(np.array(is_right, bool), answered)
     if metric == "out_of_scope_recall":
         return _mean_among(~answered, out_of_scope)
-    in_scope = _mean_among(np.array(is_right, bool), answered & ~out_of_scope)
+    accuracy = _mean_among(np.array(is_right, bool), answered & ~out_of_scope)
     # Without out-of-scope rows it would only repeat `selective_accuracy`.
-    return lambda at: in_scope(at) if out_of_scope[at].any() else float("nan")
+    return lambda at: accuracy(at) if out_of_scope[at].any() else float("nan")
 
 
 def precision_curves(
@@ -49,10 +50,10 @@ def precision_curves(
     """A curve for all rows and, if some are out of scope, another for the rest."""
     if not all(CONFIDENCE in case.measures for case in cases):
         return []
-    in_scope = ~_are_out_of_scope(cases, classes)
+    out_of_scope = _are_out_of_scope(cases, classes)
     subsets = {"all": np.arange(len(cases))}
-    if in_scope.any() and not in_scope.all():
-        subsets["in scope"] = np.flatnonzero(in_scope)
+    if out_of_scope.any() and not out_of_scope.all():
+        subsets["in scope"] = np.flatnonzero(~out_of_scope)
     confidence = np.array([case.measures[CONFIDENCE] for case in cases], float)
     answered = np.array([case.measures.get("abstain") is False for case in cases])
     right = np.array(is_right, bool)
@@ -60,6 +61,10 @@ def precision_curves(
         {"name": name, **_curve(confidence[at], right[at], answered[at])}
         for name, at in subsets.items()
     ]
+
+
+def in_scope(cases: Sequence[Case], classes: Collection[str]) -> list[Case]:
+    return list(compress(cases, ~_are_out_of_scope(cases, classes)))
 
 
 def _curve(confidence: np.ndarray, right: np.ndarray, answered: np.ndarray) -> dict[str, Any]:

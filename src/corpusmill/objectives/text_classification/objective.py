@@ -304,7 +304,9 @@ class TextClassification(Objective):
         if self._labels.kind == "regression":
             name, answer = "the mean", float(np.mean([case.reference for case in cases]))
         else:
-            name, answer = "the most frequent class", class_metrics.most_frequent_label(cases)
+            # An out-of-scope class is no answer that any model could give.
+            learnt = confidence_metrics.in_scope(cases, self.learnt_classes()) or cases
+            name, answer = "the most frequent class", class_metrics.most_frequent_label(learnt)
         return TrivialAnswer(name, [Case(answer, case.reference, {}) for case in cases])
 
     def are_right(self, cases: Sequence[Case]) -> list[bool]:
