@@ -17,6 +17,15 @@ from corpusmill.steps.erasure.plan import Plan
 from corpusmill.steps.readings import MUST_PASS_ROWS
 from corpusmill.utils.errors import InputError
 
+# By how the name of a step or folder starts.
+_STORE_CONTENTS = {
+    "rows": ("query", "ingest", "transform", "survey", "holdout", "masked", "profile"),
+    "word counts and tokenizers": ("count", "vocab", "tokenizer", "fitted-tokenizer"),
+    "models": ("weights", "finetune", "registered", "checkpoints"),
+    "predictions and reports": ("evaluate", "validate", "baseline", "floor", "reports"),
+    "unfinished work": ("attempts",),
+}
+
 
 def forget_rows(
     recipe_file: Path, overrides: Sequence[str], *, dry_run: bool, yes: bool, as_json: bool
@@ -88,8 +97,9 @@ def _table_rows(plan: Plan) -> Iterator[tuple[str, str]]:
         versions = f"version{'s' if numbers[1:] else ''} {', '.join(numbers)}"
         yield "Registry", f"the weights and other files of {name}, {versions}"
     if plan.stored:
-        steps = ", ".join(f"{step} ({count:,})" for step, count in _by_step(plan).items())
-        yield "Store", f"{counted(len(plan.stored), 'folder')}: {steps}"
+        contents = Counter(map(_content_of, sorted(plan.stored))).most_common()
+        kinds = ", ".join(f"{content} ({count:,})" for content, count in contents)
+        yield "Store", f"{counted(len(plan.stored), 'folder')}: {kinds}"
     if plan.runs:
         yield "MLflow", f"the reports, other files and errors of {counted(len(plan.runs), 'run')}"
     if plan.flow_runs:
@@ -97,9 +107,10 @@ def _table_rows(plan: Plan) -> Iterator[tuple[str, str]]:
     yield "Home", "saved report pages, server logs, and old copies of MLflow's database"
 
 
-def _by_step(plan: Plan) -> Counter[str]:
-    paths = (path.removeprefix("artifacts/") for path in plan.stored)
-    return Counter(sorted(path.partition("/")[0] for path in paths))
+def _content_of(path: str) -> str:
+    step = path.removeprefix("artifacts/").partition("/")[0]
+    found = (content for content, starts in _STORE_CONTENTS.items() if step.startswith(starts))
+    return next(found, "other results")
 
 
 def _as_json(erasure: Erasure, dry_run: bool) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from corpusmill.steps.gc import collect_garbage
 from corpusmill.steps.order import run_until
 from corpusmill.steps.plan import plan
 from corpusmill.store import Store, users
+from corpusmill.tracking.publisher import Publisher
 from corpusmill.utils.errors import RunError
 
 WORD = "zqxcustomer"
@@ -98,9 +99,10 @@ def test_a_source_that_is_mostly_gone_erases_nothing(tmp_path):
         erasure_of(recipe)
 
 
-def test_a_stored_query_goes_even_if_no_run_has_ingested_the_row(
-    tmp_path, private_home, monkeypatch
-):
+@pytest.fixture
+def tickets(tmp_path, monkeypatch):
+    """Runs a statement on the database that $TICKETS names, once for each row."""
+
     def execute(statement, rows=((),)):
         with closing(sqlite3.connect(tmp_path / "tickets.db")) as database, database:
             database.executemany(statement, rows)
@@ -108,29 +110,47 @@ def test_a_stored_query_goes_even_if_no_run_has_ingested_the_row(
     with closing(sqlite3.connect(tmp_path / "tickets.db")) as database:
         database.execute("CREATE TABLE tickets (text, label)")
     monkeypatch.setenv("TICKETS", f"sqlite:///{tmp_path / 'tickets.db'}")
-    query = {"sql": "SELECT text, label FROM tickets", "url_env": "TICKETS"}
-    recipe = recipe_for(tmp_path, [], data={"things": {"train": query}})
     execute("INSERT INTO tickets VALUES (?, ?)", ROWS)
-    run(recipe)
-    execute("INSERT INTO tickets VALUES (?, ?)", [SECRET])
+    return execute
+
+
+def query_recipe(folder, name="trial", where=""):
+    query = {"sql": f"SELECT text, label FROM tickets {where}", "url_env": "TICKETS"}
+    return recipe_for(folder / name, [], name, data={"things": {"train": query}})
+
+
+def test_a_stored_query_goes_even_if_no_run_has_ingested_the_row(tmp_path, private_home, tickets):
+    run(recipe := query_recipe(tmp_path))
+    tickets("INSERT INTO tickets VALUES (?, ?)", [SECRET])
     assert not erasure_of(recipe).has_work
     assert files_with(private_home, WORD)
-    execute("DELETE FROM tickets WHERE text = ?", [SECRET[:1]])
+    tickets("DELETE FROM tickets WHERE text = ?", [SECRET[:1]])
     erasure_of(recipe).carry_out()
     assert files_with(private_home, WORD) == []
     assert not erasure_of(recipe).has_work
 
-    # Another recipe's results are no reason for an erasure, and it may still select a row.
-    data = {"things": {"train": query | {"sql": "SELECT * FROM tickets WHERE label != 'tool'"}}}
-    other = recipe_for(tmp_path / "other", [], "other", data=data)
-    run(other)
+
+def test_only_a_recipe_with_the_same_query_loses_its_results(tmp_path, private_home, tickets):
+    tickets("INSERT INTO tickets VALUES (?, ?)", [SECRET])
+    where = "WHERE label != 'tool'"
+    for name, own in {"trial": where, "twin": where, "wider": ""}.items():
+        job = job_of(query_recipe(tmp_path, name, own))
+        artifacts = run_until(job, "ingest")
+        publisher = Publisher(job, name, name, artifacts)
+        publisher.publish(artifacts)
+        publisher.set_status("FINISHED")
+    recipe = tmp_path / "trial/recipe.yaml"
     assert not erasure_of(recipe).has_work
-    erasure = erasure_of(
-        recipe, "data.things.train.sql=SELECT * FROM tickets WHERE label != 'fruit'"
-    )
-    assert erasure.plan.recipes == {"trial"}
+
+    tickets("UPDATE tickets SET label = 'tool' WHERE text = ?", [SECRET[:1]])
+    erasure = erasure_of(recipe)
+    assert erasure.plan.recipes == {"trial", "twin"}
+    assert "wider still has 1 such row" in erasure.warnings[0]
     erasure.carry_out()
-    assert {step.state for step in plan(job_of(other))[:3]} == {"cached"}
+    tickets("DELETE FROM tickets WHERE text = ?", [SECRET[:1]])
+    assert files_with(private_home, WORD)
+    erasure_of(tmp_path / "wider/recipe.yaml").carry_out()
+    assert files_with(private_home, WORD) == []
 
 
 def test_must_pass_rows_count_too(tmp_path, private_home, tiny_bert):

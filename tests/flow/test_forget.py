@@ -11,6 +11,7 @@ import pytest
 from byte_search import files_with
 from flow_runs import Killed, kill
 from in_process import train_here
+from prefect import get_client
 from typer.testing import CliRunner
 from workshop import labelled_rows, write_recipe
 
@@ -26,6 +27,7 @@ from corpusmill.tracking.connection import connect
 
 PLANTED = {"train": "zqxtrainer", "valid": "zqxvalidus", "test": "zqxtestius"}
 FAULTY = "zqxfaulty"
+ALL_WORDS = [FAULTY, *PLANTED.values()]
 
 
 def command(*arguments):
@@ -84,18 +86,20 @@ def test_erased_text_is_nowhere_and_the_champion_still_answers(project, monkeypa
     client.delete_run(failed.id)
     shutil.copy(home / "mlflow/mlflow.db", home / "mlflow/mlflow.0123abcd.db")
     _wait_until_recorded()
+    with get_client(sync_client=True) as prefect:  # This leaves the flow run's artifacts.
+        prefect.delete_flow_run(first.flow_run)
     assert places(home, FAULTY) == {"mlflow", "prefect"}
     assert places(home, PLANTED["test"]) == {"mlflow", "reports", "store"}
     assert places(home, PLANTED["valid"]) >= {"store"}
 
     # No model has trained on these three rows, so the champion stays.
     write_splits(project.folder, "train")
-    words, before = [FAULTY, PLANTED["valid"], PLANTED["test"]], files_with(home, "zqx")
+    words, before = [FAULTY, PLANTED["valid"], PLANTED["test"]], files_with(home, *ALL_WORDS)
     listed = as_json("forget", recipe, "--dry-run")
     assert (listed["rows"], listed["versions"], listed["refusal"]) == (2, [], None)
     with pytest.raises(InputError, match="Add --yes"):
         command("forget", recipe)
-    assert files_with(home, "zqx") == before
+    assert files_with(home, *ALL_WORDS) == before
     assert "zqx" not in command("forget", recipe, "--yes").output.lower()
     assert files_with(home, *words) == []
     assert load_model("trial@champion").predict(["the old horse"])[0]["prediction"] == "animal"
@@ -125,7 +129,7 @@ def test_erased_text_is_nowhere_and_the_champion_still_answers(project, monkeypa
             patch.setattr(owner, name, kill)
             command("forget", recipe, "--yes")
     command(*shlex.split(again)[1:], "--yes")
-    assert files_with(home, "zqx") == []
+    assert files_with(home, *ALL_WORDS) == []
     assert "Nothing to erase" in command("forget", recipe).output
 
     erased, champion = erasure.all_versions()
@@ -137,10 +141,12 @@ def test_erased_text_is_nowhere_and_the_champion_still_answers(project, monkeypa
     assert client.get_run(first.id).data.params == first.params
     assert client.list_artifacts(champion.version.run_id, "reports")
     with closing(sqlite3.connect(home / "prefect/prefect.db")) as database:
-        assert database.execute("SELECT count(*) FROM flow_run").fetchone() == (3,)
-        assert database.execute("SELECT count(DISTINCT flow_run_id) FROM log").fetchone() == (1,)
+        assert database.execute("SELECT count(*) FROM flow_run").fetchone() == (2,)
+        for table in ("log", "artifact"):
+            runs = database.execute(f"SELECT DISTINCT flow_run_id FROM {table}").fetchall()
+            assert len(runs) == 1
     assert load_model("trial@champion").predict(["the old horse"])[0]["prediction"] == "animal"
     steps = as_json("run", recipe)["steps"]
     assert [step["name"] for step in steps if step["state"] == "computed"] == ["register"]
     _wait_until_recorded()
-    assert files_with(home, "zqx") == []
+    assert files_with(home, *ALL_WORDS) == []

@@ -89,7 +89,7 @@ def list_models(
 
 
 def _weights_of(export: Manifest, manifests: Mapping[str, Manifest]) -> Manifest:
-    """An export's key names the champion even if training started cold. That of its weights not."""
+    """An export's key may name the champion after a cold start. Its weights' key does not."""
     weights = (manifests.get(name) for name in export.sub_artifacts if name.startswith("weights/"))
     return next(filter(None, weights), export)
 

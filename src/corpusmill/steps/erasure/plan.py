@@ -60,7 +60,7 @@ def make_plan(survey: Survey) -> Plan:
     plan = stopped or Plan(recipe=survey.name)
     if survey.erased.count > plan.rows:
         plan.rows, plan.rows_by_corpus = survey.erased.count, survey.erased.by_corpus
-        plan.rows_read = survey.erased.read
+    plan.rows_read = max(plan.rows_read, survey.erased.read)
     plan.recipes |= {survey.name, *survey.affected_recipes()}
     plan.versions |= {
         (each.name, each.version.number)

@@ -44,6 +44,7 @@ def refusal(
             for alias in each.aliases
         ]
     lines.append(f"  {shlex.join(['corpusmill', 'forget', *arguments])}")
+    lines.append("An alias that nothing uses any more can be deleted in MLflow instead.")
     for key, parent in _parents(recipe).items():
         if any(name == parent.rpartition("@")[0] for name, _ in plan.versions):
             lines.append(f"{key} is {parent}, which must not be a version that saw these rows.")
