@@ -7,6 +7,7 @@ edited directly. That keeps the list of runs. On another server, the runs themse
 import json
 import re
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import count
@@ -14,15 +15,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import UUID
 
-from corpusmill.flows.embedded import prefect_home
+from corpusmill.flows.embedded import in_own_server, prefect_home
 from corpusmill.flows.refusals import reporting_refusal
 from corpusmill.utils.compacting import compact, opened
+from corpusmill.utils.loopback import running_stack
 
 if TYPE_CHECKING:
     from prefect.client.orchestration import SyncPrefectClient
 
 _ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _PAGE_SIZE = 200
+# A server stores events and the states of tasks in batches, every 5 seconds.
+_SECONDS_UNTIL_STORED = 15
 # Events repeat a state's message, and automations keep copies of events.
 _EVENT_TABLES = (
     *("events", "automation_bucket", "automation_held_event"),
@@ -39,6 +43,10 @@ _STARTED_RUNS = """
     )
 """
 _OF_RUNS = "flow_run_id IN (SELECT value FROM json_each(:runs))"
+_SECONDS_SINCE_LAST_STATE = (
+    "SELECT (julianday('now') - julianday(max(timestamp))) * 86400 FROM flow_run_state"
+    f" WHERE {_OF_RUNS}"
+)
 _REMOVALS = (
     f"UPDATE flow_run_state SET message = NULL, data = NULL, result_artifact_id = NULL"
     f" WHERE {_OF_RUNS}",
@@ -89,6 +97,10 @@ def erase_in_home(ids: Sequence[str]) -> None:
         return
     runs = {"runs": json.dumps(ids)}
     with opened(database) as connection:
+        # The last events of a run that has just ended would be written after their deletion.
+        [(age,)] = connection.execute(_SECONDS_SINCE_LAST_STATE, runs)
+        if age is not None and (in_own_server.get() or running_stack()):
+            time.sleep(max(0, _SECONDS_UNTIL_STORED - abs(age)))
         connection.execute("BEGIN IMMEDIATE")
         parts = " UNION ".join(
             f"SELECT id FROM {t} WHERE {_OF_RUNS}" for t in ("artifact", "task_run")

@@ -60,6 +60,7 @@ def project(private_home, tmp_path, tiny_bert, monkeypatch):
         task="text-classification",
         data={"things": {split: f"{split}.jsonl" for split in PLANTED}},
         model={"base": tiny_bert},
+        tokenizer={"mode": "replace", "type": "word"},  # The export then has each training word.
         train={"steps": 100, "learning_rate": 0.005, "warm_start": "champion"},
     )
     with prefect_server():  # It keeps the database open throughout, as `up` does.
