@@ -7,10 +7,8 @@ from corpusmill.models import hf
 
 def output_layer(model: hf.Model) -> tuple[str, torch.nn.Linear]:
     """The linear layer that gives the logits, and its name."""
+    layers = [(n, each) for n, each in model.named_modules() if isinstance(each, torch.nn.Linear)]
     # XLM-R and CamemBERT declare their head before their body, so it is not the last layer of all.
-    body = set(model.base_model.modules()) if model.base_model is not model else set()
-    return [
-        (name, module)
-        for name, module in model.named_modules()
-        if isinstance(module, torch.nn.Linear) and module not in body
-    ][-1]
+    body = set(model.base_model.modules())
+    in_head = [(name, layer) for name, layer in layers if layer not in body]
+    return (in_head or layers)[-1]
