@@ -39,20 +39,23 @@ def test_it_starts_from_the_champion(case, tmp_path, tiny_bert, monkeypatch):
     model = settings.get("model", {})
     settings = {**settings, "model": model if "config" in model else {**model, "base": base}}
 
-    def job(rows, rate):
-        return job_of(toys.recipe_for(tmp_path, task, rows, base, 2, rate, **settings))
+    def job(rows, rate, steps=2):
+        return job_of(toys.recipe_for(tmp_path, task, rows, base, steps, rate, **settings))
 
     # Its last rows bring a new class, which sorts before the known ones.
     rows = sorted(rows, key=lambda row: "animal" in json.dumps(row))
     old = [row for row in rows[:50] if "animal" not in json.dumps(row)]
     first = run_until(job(old, 0.01), "finetune")["finetune"]
-    second = job(rows, 1e-12)
+    # A warm start is shorter than a cold one only with few new rows, and beyond 30 steps.
+    second = job([*old, *rows[-5:]], 1e-12, 60) if case == "tagging" else job(rows, 1e-12)
     train = second.recipe.train.model_copy(update={"warm_start": "champion"})
     champion = Champion(version=7, digest=first.digest("model"), stored=first.name)
     recipe = second.recipe.model_copy(update={"train": train})
     second = second.model_copy(update={"recipe": recipe, "champion": champion})
     export = run_until(second, "finetune")["finetune"].folder / "model"
     assert summary(export)["warm_start_version"] == 7
+    if case == "tagging":  # Its new tags start unfitted, so they need the whole rate.
+        assert summary(export)["steps"] < 60 and summary(export)["learning_rate"] == 1e-12
     assert not (export / "adapter").exists()
     before, after = weights(first.folder / "model"), weights(export)
     if task.endswith("classification"):

@@ -51,7 +51,11 @@ class WarmRun:
             self.corpora, None, encoder, batch_size=cold_batches.batch_size, seed=spec.recipe.seed
         )
         steps = self.batches.steps_per_epoch
-        rate = cold.learning_rate * rows.budget.rate_fraction
+        rate = cold.learning_rate
+        # New outputs that `init_head` cannot fit have as far to go as in a cold start.
+        has_unfitted_outputs = self._to_fit and (self.offsets is None or train.fsdp)
+        if not has_unfitted_outputs:
+            rate *= rows.budget.rate_fraction
         own = train.model_copy(update={"steps": steps, "learning_rate": rate})
         self.schedule = Schedule.of(own, model, steps)
         if not (train.early_stopping or train.arguments.schedules_by_validation):
