@@ -34,7 +34,7 @@ def tokenizer_obstacle(
     stated = job.champion.export().read_json(f"{MODEL}/tokenizer_config.json")
     if Lengths.load(folder).max_length > (limit := stated["model_max_length"]):
         return f"takes at most {limit} tokens, and the rows have grown longer"
-    texts = []
+    texts: list[str] = []
     for shard, mask in are_new.items():
         if mask.any():
             rows = roles_only(read_shard(shard.path)).filter(mask)

@@ -85,4 +85,4 @@ def _spread(total: int, weights: np.ndarray, random: np.random.Generator) -> np.
     ends /= ends[-1]
     ends *= total
     ends += random.random()
-    return np.diff(np.floor(ends, out=ends), prepend=0).astype(np.int32)
+    return np.asarray(np.diff(np.floor(ends, out=ends), prepend=0), np.int32)
