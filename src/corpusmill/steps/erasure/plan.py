@@ -58,8 +58,8 @@ def make_plan(survey: Survey) -> Plan:
     """What the survey has found, and what an erasure that was stopped has yet to remove."""
     stopped = Plan.unfinished(survey.store, survey.name)
     plan = stopped or Plan(recipe=survey.name)
-    if survey.erased.count > plan.rows:
-        plan.rows, plan.rows_by_corpus = survey.erased.count, survey.erased.by_corpus
+    if survey.erased.total > plan.rows:
+        plan.rows, plan.rows_by_corpus = survey.erased.total, survey.erased.by_corpus
     plan.rows_read = max(plan.rows_read, survey.erased.read)
     plan.recipes |= {survey.name, *survey.affected_recipes()}
     plan.versions |= {
@@ -95,7 +95,7 @@ def warnings_of(survey: Survey) -> Iterator[str]:
             "query or other files. See that its source has lost them too, and run "
             "`corpusmill forget` on that recipe."
         )
-    if survey.erased.count:
+    if survey.erased.total:
         for recipe in sorted(survey.shared.recipes - survey.other_sources.keys()):
             yield (
                 f"The recipe {recipe} reads the same files or database. If it reads other columns "

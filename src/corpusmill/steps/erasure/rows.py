@@ -29,14 +29,14 @@ class ErasedRows(NamedTuple):
     rows: HashSet
     inputs: HashSet
     """Their inputs that no row has any more. That leaves out a row whose target was edited."""
-    count: int
+    total: int
     by_corpus: dict[str, int]
     read: int
     """The number of distinct rows that are known to have been read, erased or not."""
 
     def among(self, hashes: np.ndarray) -> np.ndarray:
         """For each row of `hash_rows`, whether it is erased."""
-        return self.rows.has(hashes[:, 0]) | self.inputs.has(hashes[:, 1])
+        return np.asarray(self.rows.has(hashes[:, 0]) | self.inputs.has(hashes[:, 1]))
 
 
 def find_erased(

@@ -45,7 +45,7 @@ class Survey:
         """By recipe and digest, for each reading whose rows are all known."""
         self._check_readings()
         self.affected_models: list[Model] = []
-        if self.erased.count:
+        if self.erased.total:
             self._check_models_from_other_stores()
             trained = list(filter(self._is_affected, self.models))
             self.affected_models = self._with_descendants(trained)
@@ -70,7 +70,7 @@ class Survey:
         by_shard: dict[str, np.ndarray | None] = {}
         with_erased_rows = set()
         for reading in self.readings:
-            if reading.recipe != self.name and not self.erased.count:
+            if reading.recipe != self.name and not self.erased.total:
                 continue
             inputs, complete = [], True
             for shard, digest in reading.shards.items():
