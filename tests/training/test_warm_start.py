@@ -13,16 +13,13 @@ from trained_models import summary, translator_recipe, weights
 from workshop import classifier_recipe, job_of, labelled_rows, translated_rows, write_csv
 
 from corpusmill import load_model
-from corpusmill.data.prepared import PreparedData
-from corpusmill.data.shards import input_hashes
-from corpusmill.inference.predictor import Predictor
+from corpusmill.evaluation.results import read_results
 from corpusmill.models.layout import LINEAGE, TRAINED_ROWS, read_trained_on
 from corpusmill.models.lineage import Lineage
 from corpusmill.recipe.champion import Champion
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.order import run_until
 from corpusmill.steps.plan import plan
-from corpusmill.steps.trained_inputs import trained_inputs
 from corpusmill.steps.variants import load_variants
 from corpusmill.store import link_or_copy
 from corpusmill.training.replay import Budget, draw_rows
@@ -163,9 +160,7 @@ def test_a_row_is_known_in_any_spelling_that_the_transforms_undo(router, tmp_pat
     write_csv(tmp_path / "test.csv", [(text.upper(), label), ("DOG DOG DOG", "animal")])
     done = run_until(job_from(champion, recipe, *settings, "data.things.test=test.csv"), "evaluate")
     assert summary(model(done["finetune"]))["new_rows"] == 1
-    data = PreparedData(done["transform"])
-    known = trained_inputs(Predictor(model(done["finetune"])), data, "test")
-    assert np.isin(input_hashes(data.shards("test")[0].path)[0], known).tolist() == [True, False]
+    assert [result.trained_on for result in read_results(done["evaluate"].folder)] == [True, False]
 
 
 def test_a_sweep_starts_cold_unless_it_names_the_key(tmp_path, tiny_bert):

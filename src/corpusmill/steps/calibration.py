@@ -19,13 +19,14 @@ from corpusmill.data.shards import read_shard, roles_only
 from corpusmill.inference.export_config import CALIBRATION_FILE
 from corpusmill.inference.predictor import Predictor
 from corpusmill.models import own_code
-from corpusmill.models.layout import MODEL, read_trained_on
+from corpusmill.models.layout import MODEL
 from corpusmill.objectives.text_classification import TextClassification
 from corpusmill.objectives.text_classification.abstention import RISK, inputs_needed
 from corpusmill.objectives.text_classification.calibration import Calibration
 from corpusmill.objectives.text_classification.calibration_fitting import fit_calibration
 from corpusmill.recipe.job import Job
 from corpusmill.report.content import counted
+from corpusmill.steps.trained_inputs import trained_inputs
 from corpusmill.store import Artifact, Key, write_json
 from corpusmill.utils import progress
 from corpusmill.utils.digests import digest_bytes
@@ -90,7 +91,8 @@ def calibrate(model: Path, job: Job, data: Artifact) -> None:
         classes = [name if name in learnt else None for name in classes]
     limit = min(_MAX_INPUTS, _MAX_LOGITS // len(classes))
     limit = max(limit, 10 * inputs_needed(abstain.precision) if abstain else 0)
-    left_out = np.concatenate([read_trained_on(model), _tested_inputs(job, PreparedData(data))])
+    trained_on = trained_inputs(predictor, PreparedData(data), RAW_VALID)
+    left_out = np.concatenate([trained_on, _tested_inputs(job, PreparedData(data))])
     chunks = _chosen_rows(PreparedData(data), left_out, limit)
     logits, gold, groups = [np.empty((0, len(classes)))], [], []
     with (

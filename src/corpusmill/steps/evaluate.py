@@ -33,6 +33,7 @@ from corpusmill.recipe import Recipe
 from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.finetune import infer_config, objective_settings, write_export_config
+from corpusmill.steps.trained_inputs import trained_inputs
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
 from corpusmill.utils import progress
 from corpusmill.utils.errors import OutOfScopeError
@@ -86,7 +87,8 @@ class EvaluateStep(Step):
     def _answer(self, folder: Path, inputs: Inputs) -> None:
         model = self._export(inputs).folder / MODEL
         with own_code.consent_of(self.recipe.model), closing(Predictor(model)) as predictor:
-            self._score(predictor, read_trained_on(model), folder, inputs)
+            trained_on = trained_inputs(predictor, PreparedData(inputs["transform"]), self.split)
+            self._score(predictor, trained_on, folder, inputs)
 
     def check(self, output: Artifact) -> None:
         for caveat in caveats(output.read_json(METRICS)):

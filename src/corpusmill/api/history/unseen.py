@@ -15,7 +15,7 @@ from corpusmill.evaluation.labelled_rows import LabelledRows, read_labelled
 from corpusmill.evaluation.results import Result, answer_rows
 from corpusmill.evaluation.user_file import UserFile
 from corpusmill.inference.scorers import Scorers
-from corpusmill.models.layout import read_trained_on
+from corpusmill.models.layout import read_trained_on, read_transformed_inputs
 from corpusmill.objectives.common.scoring import Case
 from corpusmill.report.content import first_few, shortened, visible
 from corpusmill.steps.evaluate import with_pattern_of
@@ -121,7 +121,7 @@ def _trained_on(model: NamedModel, corpus: str, table: pa.Table) -> np.ndarray:
     with suppress(OutOfScopeError):
         pipe = config.pipe(model.predictor.corpus_for(corpus), model.folder)
         keys.append(objective.input_key(pipe.infer(roles_only(table))))
-    trained_on = read_trained_on(model.folder)
+    trained_on = np.append(read_trained_on(model.folder), read_transformed_inputs(model.folder))
     return np.asarray(np.any([np.isin(table_hashes(key), trained_on) for key in keys], axis=0))
 
 

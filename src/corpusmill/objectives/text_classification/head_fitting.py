@@ -10,6 +10,7 @@ import torch
 
 from corpusmill.models import hf
 from corpusmill.models.blocks import is_in_a_block
+from corpusmill.models.head import output_layer
 from corpusmill.models.types import Module
 from corpusmill.objectives.common.base import Example
 from corpusmill.objectives.common.batching import inputs_for, run_in_batches
@@ -65,7 +66,7 @@ def fit_last_layer(
 
     With `only`, a correction to just those outputs is fitted, and the rest of the layer stays.
     """
-    layer = [module for module in model.modules() if isinstance(module, torch.nn.Linear)][-1]
+    _, layer = output_layer(model)
     if layer.out_features != model.config.num_labels:
         return
     features = _features(model, layer, tokenizer, examples)
