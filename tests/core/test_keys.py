@@ -32,6 +32,8 @@ DATA_CHANGES = [
     "holdout.test=0.2",
     "holdout.max_rows=5",
     "holdout.group_by=topic",
+    "holdout.by_time=day",
+    "data.a.columns={id: topic}",
     "checks.remove_overlap=false",
     "transforms=[dedupe]",
     "transforms=[lowercase, dedupe]",
@@ -96,11 +98,17 @@ NO_EFFECT = [
     "checks.max_shrink=0.9",
     "checks.alignment=false",
     "train.checkpoint_seconds=0",
+    "train.warm_start=champion",  # No version has the alias.
     "evaluate.metric=bleu",
     "promote.min=1",
     "schedule=6h",
 ]
 ONLY_ROUNDING = ["train.gradient_checkpointing=true", "train.compile=true"]
+
+
+def write_dated(path, rows):
+    dated = [(*row, f"2026-01-{1 + number % 28:02}") for number, row in enumerate(rows)]
+    write_csv(path, dated, ("source", "target", "topic", "day"))
 
 
 @pytest.fixture(scope="module")
@@ -110,9 +118,9 @@ def corpora(tmp_path_factory):
     rows = [(*pair, number % 150) for number, pair in enumerate(translated_rows(300))]
     rows += [*rows[:9], *((source.title(), target, 0) for source, target, _ in rows[:9])]
     rows += [("dog 2024", "", 1), ('"old" 2024', "alt 2024", 2)]
-    write_csv(folder / "a.csv", rows, ("source", "target", "topic"))
+    write_dated(folder / "a.csv", rows)
     others = [(*row, number) for number, row in enumerate([*labelled_rows(60), rows[0][:2]])]
-    write_csv(folder / "b.csv", others, ("source", "target", "topic"))
+    write_dated(folder / "b.csv", others)
     (folder / "words.txt").write_text("dog\nkatze\n")
     sentencepiece.SentencePieceTrainer.train(
         input=folder / "b.csv", model_prefix=folder / "pieces", vocab_size=50, minloglevel=2
@@ -187,4 +195,8 @@ def test_no_setting_of_these_steps_is_left_untried():
         for key in sections[path]["properties"]
         if f"{path}.{key}=" not in tried and f"{path}={{{key}:" not in tried
     ]
-    assert untried == ["train.merge", "evaluate.answer_pattern"]  # A translator takes neither.
+    # A translator takes none of the first four, and a metric is computed from stored predictions.
+    assert set(untried) == {
+        *("train.merge", "train.class_weights", "evaluate.answer_pattern", "evaluate.abstain"),
+        "evaluate.metrics",
+    }
