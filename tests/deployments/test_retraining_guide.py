@@ -91,14 +91,15 @@ def test_four_weeks_of_a_ticket_router(reader, stack):
     number, first = champion(stack)
     assert number == 1 and "training.warm_start_version" not in first.tags
     assert first.metrics["accuracy"] > first.metrics["baseline.accuracy"] > 0.5
-    assert first.metrics["selective_accuracy"] > first.metrics["accuracy"]
-    assert "abstain" in json.loads(output.splitlines()[-1])
+    assert output.splitlines()[-1] in ("card_arrival", "card_delivery_estimate")
 
     output = reader.reads("Week 2: more rows and a new class")
     number, second = champion(stack)
     assert (number, second.tags["training.warm_start_version"]) == (2, "1")
     assert second.metrics["accuracy"] > second.metrics["rival.accuracy"]
+    assert second.metrics["selective_accuracy"] > second.metrics["accuracy"]
     assert "apple_pay_or_google_pay" in output
+    assert json.loads(output.splitlines()[-1])["abstain"] is True
 
     reader.reads("Week 3: two classes merged")
     number, third = champion(stack)
