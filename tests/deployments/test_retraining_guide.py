@@ -17,7 +17,7 @@ GUIDE = [block for block in blocks("sh", "yaml") if block.page.name == "retraini
 
 
 class Reader:
-    """Types the guide's blocks in their order. A folder and variables outlast a block, as in a shell."""
+    """Types the guide's blocks in order. The folder and the variables outlast a block."""
 
     def __init__(self, clone, environment):
         self.folder, self.environment, self.left = clone, environment, list(GUIDE)
@@ -28,6 +28,7 @@ class Reader:
             (self.folder / "recipe.yaml").write_text(block.code)
             return ""
         output, _, variables = self.shell(f"{block.code}\nprintf '\\0'; env -0").partition("\0")
+        print(output)
         self.environment = dict(each.split("=", 1) for each in variables.split("\0") if each)
         self.folder = Path(self.environment["PWD"])
         return output
@@ -114,7 +115,7 @@ def test_four_weeks_of_a_ticket_router(reader, stack):
     assert files_with(stack.home, *erased) == []
     assert output.splitlines()[-1] == "card_delivery_estimate"
     assert champion(stack)[0] == 4
-    assert champion_of_week_1_metrics(stack) == first.metrics
+    assert metrics_of_erased_version(stack, 1) == first.metrics
 
     reader.reads("Every night")
     assert not reader.left
@@ -124,7 +125,7 @@ def test_four_weeks_of_a_ticket_router(reader, stack):
     assert files_with(stack.home, *erased) == []
 
 
-def champion_of_week_1_metrics(stack):
-    version = stack.mlflow.get_model_version("router", "1")
+def metrics_of_erased_version(stack, number):
+    version = stack.mlflow.get_model_version("router", str(number))
     assert "corpusmill.erased" in version.tags
     return stack.mlflow.get_run(version.run_id).data.metrics
