@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, softmax
 from sklearn.metrics import f1_score
 
+from corpusmill.evaluation.scores import interval
 from corpusmill.objectives.common.scoring import Case
 from corpusmill.objectives.text_classification import TextClassification, confidence_metrics
 from corpusmill.objectives.text_classification.abstention import choose_threshold, inputs_needed
@@ -212,3 +213,15 @@ def test_the_metrics_by_hand():
     assert score("in_scope_selective_accuracy") == 2 / 3
     assert np.isnan(score("out_of_scope_recall", rows=4))
     assert np.isnan(score("in_scope_selective_accuracy", rows=4))
+
+
+@pytest.mark.parametrize("true_error", [0, 0.2])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_interval_of_the_calibration_error_has_the_measured_and_the_true_one(true_error, seed):
+    random, rows = np.random.default_rng(seed), np.arange(400)
+    scores = random.uniform(0.3, 1, len(rows))
+    right = random.random(len(rows)) < scores - true_error
+    cases = [Case("a", "a" if r else "b", {"score": s}) for s, r in zip(scores, right, strict=True)]
+    error = confidence_metrics.scorer("calibration_error", cases, right, ["a", "b"])
+    low, high = interval(error, rows, rows)
+    assert low <= true_error <= high and low < error(rows) < high and high - low < 0.2

@@ -57,6 +57,8 @@ def test_the_nights_of_one_model(tmp_path, tiny_bert, monkeypatch):
         promote_by_hand("trial", version, "champion", None)
         assert job_of(recipe).champion.version == version and planned().state == "cached"
 
+    assert job_of(recipe, "train.warm_start=v2").champion.version == 2
+
     # The store still has this version's files, as after an erasure that was stopped.
     connect().set_model_version_tag("trial", "1", ERASED, "2026-01-01")
     assert job_of(recipe).champion is None

@@ -214,7 +214,7 @@ class Train(Settings):
     batch_size: int | None = Field(default=None, ge=1)
     """The mean number of examples in a step, over all GPUs. Batches have equal token counts."""
     warm_start: str | None = Field(default=None, pattern=r"^[A-Za-z0-9_-]+$")
-    """An alias of this model to start from. New rows are then mixed with replayed old ones."""
+    """An alias of this model, or a version such as `v3`, to go on training from."""
     class_weights: Literal["balanced"] | dict[Name, _ClassWeight] | None = None
     """The weight of each class in the loss. `balanced` is the inverse of its frequency."""
     merge: Literal["concat", "pack", "none"] | None = None

@@ -15,7 +15,7 @@ from corpusmill.evaluation.results import (
 )
 from corpusmill.objectives import Objective
 from corpusmill.objectives.common.class_metrics import class_row
-from corpusmill.objectives.common.scoring import Scorer
+from corpusmill.objectives.common.scoring import AbsoluteSum, Scorer
 from corpusmill.report.content import counted, first_few, shortened, visible
 
 METRICS = "metrics.json"
@@ -59,10 +59,12 @@ def resamples(units: np.ndarray, *, is_custom: bool = False) -> Iterator[np.ndar
 def interval(
     score: Scorer, units: np.ndarray, positions: np.ndarray, *, is_custom: bool = False
 ) -> list[float] | None:
-    """The 2.5th to 97.5th percentile of the bootstrap scores of the results at `positions`."""
+    """The 95% bootstrap interval of the results at `positions`."""
     if len(np.unique(units[positions])) < MIN_UNITS:
         return None
     samples = resamples(units[positions], is_custom=is_custom)
+    if isinstance(score, AbsoluteSum):
+        return score.interval(positions, (positions[sample] for sample in samples))
     scores = [score(positions[sample]) for sample in samples]
     if np.isnan(scores).all():
         return None

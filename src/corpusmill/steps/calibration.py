@@ -109,7 +109,7 @@ def calibrate(model: Path, job: Job, data: Artifact) -> None:
             for _, label in objective.cases(rows):
                 names = label if isinstance(label, list) else [label]
                 gold.append(np.array([name in names for name in classes]))
-            show(len(gold), "rows")
+            show(len(gold), "")
     calibration = fit_calibration(
         np.concatenate(logits),
         np.array(gold, bool).reshape(-1, len(classes)),
@@ -141,9 +141,11 @@ def report_calibration(export: Artifact) -> None:
         )
     else:
         logger.info(
-            "For a precision of %g, the model answers %d validation inputs, and %d rightly.",
+            "For a precision of %g, the model answers %d of %d validation inputs, and gets %d "
+            "right.",
             abstention.precision,
             abstention.answered,
+            calibration.inputs,
             abstention.right,
         )
 

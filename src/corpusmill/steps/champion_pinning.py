@@ -12,6 +12,7 @@ from corpusmill.tracking.connection import mlflow_address
 from corpusmill.tracking.peek import peek
 from corpusmill.tracking.reachability import check_reachable
 from corpusmill.tracking.refusals import refusal
+from corpusmill.tracking.version import NUMBERED
 from corpusmill.utils.errors import InputError
 
 if TYPE_CHECKING:
@@ -58,6 +59,8 @@ def remember_champion(job: Job) -> None:
 def _holder(name: str, alias: str, store: Store) -> Champion | None:
     seen = peek(name, alias)
     version = seen.holder if seen else _registry(name, store).holder(alias)
+    if version is None and NUMBERED.fullmatch(alias):
+        version = _registry(name, store).named(alias)
     if version is None:
         return None
     if version.erased:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -20,6 +19,7 @@ from corpusmill.tracking.peek import has_no_registry
 from corpusmill.tracking.version import (
     DIGEST,
     KEY,
+    NUMBERED,
     ORIGIN,
     TASK,
     VERDICT,
@@ -49,7 +49,8 @@ class ModelRegistry:
         if has_no_registry():
             raise unregistered_error(name)
         registry = cls(name, store)
-        if not name or registry.model() is None:
+        # MLflow refuses to look up a name with one of these characters.
+        if not name or set(name) & set("/:") or registry.model() is None:
             models = all_pages(connect().search_registered_models)
             raise unregistered_error(name, [model.name for model in models])
         return registry
@@ -85,7 +86,7 @@ class ModelRegistry:
     def named(self, reference: str) -> Version:
         """The version that follows the @ of NAME@ALIAS, NAME@3 or NAME@v3."""
         aliases = self.aliases() or {}
-        numbered = re.fullmatch(r"[vV]?([0-9]{1,9})", reference)
+        numbered = NUMBERED.fullmatch(reference)
         if reference in aliases:
             holder = self.version(int(aliases[reference]))
             # An alias may be all digits, and it keeps its meaning. MLflow reserves v3 for versions.

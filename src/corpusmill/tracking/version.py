@@ -16,6 +16,8 @@ ERASED = "corpusmill.erased"
 VERDICT = "verdict"
 RECORD_TAG = "corpusmill.alias."
 """With an alias's name after it, the tag of the registered model that holds its `AliasRecord`."""
+NUMBERED = re.compile(r"[vV]?([0-9]{1,9})")
+"""A version in the place of an alias, as in NAME@3 and NAME@v3."""
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,9 @@ def _settings(model: NamedModel) -> dict[str, Any]:
         for key in ("base", "teacher", "warm_start", "code")
         if key in model.card
     }
-    return dict(_flattened(model.recipe | beside_recipe))
+    settings = dict(_flattened(model.recipe | beside_recipe))
+    settings.pop("warm_start.digest", None)  # The version's number says the same.
+    return settings
 
 
 def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

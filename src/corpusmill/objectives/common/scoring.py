@@ -1,6 +1,6 @@
 """What a metric is computed from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +35,25 @@ class FloorData(NamedTuple):
     """The input of each case, by role."""
     token_counts: Callable[[], np.ndarray]
     """How often each token id is a training target. Calling it loads the tokenizer."""
+
+
+class AbsoluteSum(NamedTuple):
+    """A scorer that adds up the absolute values of several terms, as calibration error does.
+
+    Noise can only raise such a score, so the percentiles of its bootstrap are no interval for it.
+    """
+
+    terms: Callable[[np.ndarray], np.ndarray]
+
+    def __call__(self, at: np.ndarray) -> float:
+        return float(np.abs(self.terms(at)).sum())
+
+    def interval(self, at: np.ndarray, samples: Iterable[np.ndarray]) -> list[float]:
+        """The score cannot be further from the truth than its terms are, taken together."""
+        terms = self.terms(at)
+        distances = [np.abs(self.terms(sample) - terms).sum() for sample in samples]
+        margin = float(np.nanquantile(distances, 0.95))
+        return [max(0.0, self(at) - margin), min(1.0, self(at) + margin)]
 
 
 def ratio(counts: ArrayLike, totals: ArrayLike) -> Scorer:

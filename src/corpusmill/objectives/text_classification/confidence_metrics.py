@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from corpusmill.objectives.common.scoring import Case, Scorer
+from corpusmill.objectives.common.scoring import AbsoluteSum, Case, Scorer
 
 METRICS = (
     "calibration_error",
@@ -83,13 +83,13 @@ def _calibration_error(cases: Sequence[Case], counts: np.ndarray) -> Scorer:
     gaps = scores - np.array([_best_class(case) in _gold(case) for case in cases])
     bins = np.minimum(np.nan_to_num(scores) * _BINS, _BINS - 1).astype(int)
 
-    def score(at: np.ndarray) -> float:
+    def gap_by_bin(at: np.ndarray) -> np.ndarray:
         at = at[counts[at]]
         if not len(at):
-            return float("nan")
-        return float(np.abs(np.bincount(bins[at], gaps[at])).sum() / len(at))
+            return np.full(_BINS, np.nan)
+        return np.bincount(bins[at], gaps[at], minlength=_BINS) / len(at)
 
-    return score
+    return AbsoluteSum(gap_by_bin)
 
 
 def _best_class(case: Case) -> str:
