@@ -12,6 +12,7 @@ import sqlite3
 import sys
 from contextlib import closing
 from datetime import datetime, timedelta
+from pathlib import Path
 
 TICKETS_BY_WEEK = {1: 1500, 2: 1500, 3: 400, 4: 100}
 FIRST_DAY = datetime(2026, 3, 2)
@@ -22,7 +23,7 @@ ERASED_CUSTOMER = 17  # In week 4.
 
 
 def rows_of_week(path, week):
-    with open(path, encoding="utf-8", newline="") as file:
+    with Path(path).open(encoding="utf-8", newline="") as file:
         rows = [(row["text"], row["category"]) for row in csv.DictReader(file)]
     random.Random(0).shuffle(rows)  # The file is grouped by label.
     start = sum(TICKETS_BY_WEEK[earlier] for earlier in range(1, week))

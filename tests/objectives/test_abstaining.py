@@ -189,3 +189,11 @@ def test_a_newer_calibration_is_refused(recipe, tmp_path):
     (model / CALIBRATION_FILE).write_text('{"format": 2}')
     with pytest.raises(InputError, match="newer release"):
         load_model(model)
+
+
+def test_a_run_warns_when_the_test_rows_miss_the_precision(recipe, tmp_path, caplog):
+    run(recipe, ABSTAIN)
+    assert "asks for 90.0%" not in caplog.text
+    rows = [(text, "tool") for text, _ in labelled_rows(1000)[900:]]
+    run(recipe, ABSTAIN, f"data.things.test={tmp_path / write_csv(tmp_path / 'test.csv', rows)}")
+    assert "asks for 90.0%" in caplog.text
