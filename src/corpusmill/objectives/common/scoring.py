@@ -1,6 +1,7 @@
 """What a metric is computed from."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +38,8 @@ class FloorData(NamedTuple):
     """How often each token id is a training target. Calling it loads the tokenizer."""
 
 
-class AbsoluteSum(NamedTuple):
+@dataclass(frozen=True)
+class AbsoluteSum:
     """A scorer that adds up the absolute values of several terms, as calibration error does.
 
     Noise can only raise such a score, so the percentiles of its bootstrap are no interval for it.
