@@ -1,6 +1,6 @@
 """Writes an archive of exports, a store and a registered version, for later releases to open.
 
-    python tests/promises/keep_samples.py NAME
+    python tests/promises/keep_samples.py formats-N
 
 Run it once when a stored format gets a new version. A file in samples/ is never written again.
 The JSON samples beside the archives are copies of an alias's tag, a login and a deployment.

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import pytest
 from pydantic import BaseModel, ConfigDict
 
 Scores = dict[str, float]
@@ -88,3 +89,15 @@ class Gc(Shape):
 
 def assert_shape(output, command):
     {"run": Run, "plan": Plan, "sweep": Sweep, "gc": Gc}[command].model_validate(output)
+
+
+def assert_holds(today, then):
+    """Today's answer may have more keys, and other rounding."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_holds(today[key], value)
+    elif isinstance(then, list):
+        for ours, theirs in zip(today, then, strict=True):
+            assert_holds(ours, theirs)
+    else:
+        assert today == (pytest.approx(then, abs=1e-3) if isinstance(then, float) else then)

@@ -11,7 +11,7 @@ from pkgutil import resolve_name
 import mlflow
 import numpy as np
 import pytest
-from promises.shapes import assert_shape
+from promises.shapes import assert_holds, assert_shape
 from workshop import corpusmill, job_of
 
 from corpusmill import InputError, load_model
@@ -32,7 +32,7 @@ from corpusmill.utils.errors import RunError
 from corpusmill.utils.login import stack_login
 
 SAMPLES = Path(__file__).with_name("samples")
-ARCHIVES = sorted(SAMPLES.glob("*.tar.xz"))
+ARCHIVES = sorted(SAMPLES.glob("formats-*.tar.xz"))
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.name.partition(".")[0])
@@ -61,18 +61,6 @@ def registered(sample, expected):
     client.create_registered_model("things")
     client.create_model_version("things", f"{run.artifact_uri}/model", run.run_id, expected["tags"])
     client.set_registered_model_alias("things", "champion", "1")
-
-
-def assert_holds(today, then):
-    """Today's answer may have more keys, and other rounding."""
-    if isinstance(then, dict):
-        for key, value in then.items():
-            assert_holds(today[key], value)
-    elif isinstance(then, list):
-        for ours, theirs in zip(today, then, strict=True):
-            assert_holds(ours, theirs)
-    else:
-        assert today == (pytest.approx(then, abs=1e-3) if isinstance(then, float) else then)
 
 
 def test_an_export_of_each_task_gives_the_answers_that_it_gave(sample):
