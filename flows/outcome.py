@@ -7,7 +7,6 @@ from typing import Any
 
 from corpusmill import tasks
 from corpusmill.data.prepared import PreparedData
-from corpusmill.evaluation.missed_precision import missed_target
 from corpusmill.evaluation.run_caveats import run_caveats
 from corpusmill.recipe.job import Job
 from corpusmill.report import DataReport
@@ -80,11 +79,7 @@ def _outcome(job: Job, finished: Sequence[Ref], published: Published) -> dict[st
         "steps": [{field: ref[field] for field in Ref.__annotations__} for ref in refs],
         "rows": PreparedData(data).rows if data else {},
         **published.scores,
-        "warnings": [
-            *_data_warnings(job, artifacts),
-            *run_caveats(published.scores),
-            *missed_target(published.scores, job.recipe),
-        ],
+        "warnings": [*_data_warnings(job, artifacts), *run_caveats(published.scores)],
         "model": str(without_weights(model)) if model else None,
         "mlflow_run_id": published.mlflow_run_id,
         "version": refs[-1].get("version"),

@@ -191,9 +191,10 @@ def test_a_newer_calibration_is_refused(recipe, tmp_path):
         load_model(model)
 
 
-def test_a_run_warns_when_the_test_rows_miss_the_precision(recipe, tmp_path, caplog):
-    run(recipe, ABSTAIN)
-    assert "asks for 90.0%" not in caplog.text
-    rows = [(text, "tool") for text, _ in labelled_rows(1000)[900:]]
-    run(recipe, ABSTAIN, f"data.things.test={tmp_path / write_csv(tmp_path / 'test.csv', rows)}")
-    assert "asks for 90.0%" in caplog.text
+def test_a_run_warns_when_the_test_rows_miss_the_precision(recipe, tmp_path):
+    def page(*overrides):
+        return evaluation_page(job_in(recipe, *overrides), run(recipe, *overrides))
+
+    assert "asks for 90.0%" not in page(ABSTAIN)
+    write_csv(tmp_path / "test.csv", [(text, "tool") for text, _ in labelled_rows(1000)[900:]])
+    assert "asks for 90.0%" in page(ABSTAIN, f"data.things.test={tmp_path / 'test.csv'}")

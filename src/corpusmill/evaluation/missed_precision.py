@@ -3,15 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from corpusmill.recipe import Recipe
-
-
-def missed_target(summary: Mapping[str, Any], recipe: Recipe) -> list[str]:
-    """The warning of a run, if the recipe has a target and the test rows miss it."""
-    abstain = recipe.evaluate.abstain
-    warning = abstain and summary["test_rows"] and missed_precision(summary, abstain.precision)
-    return [warning] if warning else []
-
 
 def missed_precision(summary: Mapping[str, Any], target: float | None) -> str | None:
     """None unless the whole interval is below `target`. `summary` is as in metrics.json."""

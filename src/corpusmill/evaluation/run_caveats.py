@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from corpusmill.evaluation.missed_precision import missed_precision
 from corpusmill.evaluation.must_pass import must_pass_caveats
 from corpusmill.evaluation.scores import caveats
 
@@ -14,9 +15,11 @@ def distinct_baseline(scores: Mapping[str, Any]) -> Mapping[str, Any] | None:
 
 
 def run_caveats(scores: Mapping[str, Any]) -> Iterator[str]:
-    """The warnings about the test rows, the baseline and the must-pass rows."""
+    """The warnings about the test rows, the precision, the baseline and the must-pass rows."""
     if scores["test_rows"]:
         yield from caveats(scores)
+        if missed := missed_precision(scores, scores.get("target_precision")):
+            yield missed
     if (scores.get("baseline") or {}).get("beaten") is False:
         yield (
             "The model does not clearly beat the baseline. `promote.beat_baseline: true` keeps "

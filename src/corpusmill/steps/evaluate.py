@@ -13,7 +13,6 @@ import pyarrow as pa
 from corpusmill.data.prepared import PreparedData
 from corpusmill.data.shards import read_shard
 from corpusmill.evaluation.custom_metrics import load_metrics, metric_settings
-from corpusmill.evaluation.missed_precision import missed_target
 from corpusmill.evaluation.results import (
     RESULTS,
     Result,
@@ -92,8 +91,7 @@ class EvaluateStep(Step):
             self._score(predictor, trained_on, folder, inputs)
 
     def check(self, output: Artifact) -> None:
-        summary = output.read_json(METRICS)
-        for caveat in (*caveats(summary), *missed_target(summary, self.recipe)):
+        for caveat in caveats(output.read_json(METRICS)):
             logger.warning("%s", caveat)
 
     def _export(self, inputs: Inputs) -> Artifact:

@@ -22,6 +22,7 @@ def run_scores(job: Job, inputs: Inputs, rival: Mapping[str, Any] | None = None)
     """That part of `run --json`. `rival` has its `name`, and the content of its metrics.json."""
     artifact = FloorStep(job).find_or_build(inputs)
     floor = artifact.read_json(METRICS) if artifact else None
+    abstain = job.recipe.evaluate.abstain
     is_trivial = job.recipe.task in TASKS_WITH_BASELINE and job.recipe.task not in LEARNT_BASELINES
     return {
         **(inputs["evaluate"].read_json(METRICS) if "evaluate" in inputs else _NO_SCORES),
@@ -29,6 +30,7 @@ def run_scores(job: Job, inputs: Inputs, rival: Mapping[str, Any] | None = None)
         "floor": floor,
         "baseline": floor if is_trivial else _learnt_baseline(job, inputs),
         "must_pass": must_pass_outcome(job, inputs),
+        "target_precision": abstain.precision if abstain else None,
     }
 
 
