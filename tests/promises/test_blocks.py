@@ -92,5 +92,7 @@ def test_a_command_line_is_accepted(block, words, tmp_path):
     name, *arguments = words
     typer.main.get_command(app).commands[name].make_context(name, list(arguments))
     overrides = [value for flag, value in pairwise(arguments) if flag == "--set"]
+    if name in ("evaluate", "diff", "predict"):  # Their `--set` gives a file's read options.
+        overrides = [f"data.rows.{override}" for override in overrides]
     if overrides:
         assert_valid_for_some_task(tmp_path, {}, overrides)

@@ -35,7 +35,13 @@ for side in ("encoder", "decoder"):
 # The sections whose text or tables name Python objects. A name is looked up in the section's own
 # block `b`, and then in the objects that the function gives. A function stands for its parameters.
 API_SECTIONS = {
-    ("python.md", "Python"): lambda b: [b.model, b.train, b.model.predict],
+    ("python.md", "Python"): lambda b: [
+        b.model,
+        b.train,
+        b.model.predict,
+        corpusmill,
+        corpusmill.load_model,
+    ],
     ("python.md", "In a notebook"): lambda b: [corpusmill, corpusmill.finetune],
     ("python.md", "In your own flows"): lambda b: [b.tasks],
     ("extending.md", "A reader"): lambda b: [corpora, b.reader, next(b.reader.batches())],
