@@ -25,7 +25,7 @@ from corpusmill.flows.recipe_flow import RECIPE_FOLDER
 from corpusmill.flows.refusals import reporting_refusal
 from corpusmill.recipe import Recipe, load_recipe
 from corpusmill.utils.errors import InputError, RunError
-from corpusmill.utils.urls import redact
+from corpusmill.utils.urls import redact_json
 
 # Without a pull step, a worker copies its whole working directory for every run.
 _NOTHING_TO_PULL = [{"prefect.deployments.steps.set_working_directory": {"directory": "."}}]
@@ -154,5 +154,5 @@ def _secret_keys(value: Any, key: str = "") -> Iterator[str]:
         items = value.items() if isinstance(value, dict) else enumerate(value)
         for name, inner in items:
             yield from _secret_keys(inner, f"{key}.{name}".removeprefix("."))
-    elif isinstance(value, str) and redact(value) != value:
+    elif redact_json(value, key.rpartition(".")[2]) != value:
         yield key

@@ -6,7 +6,7 @@ from workshop import job_of
 from corpusmill import InputError, Recipe, load_recipe
 from corpusmill.demo import write_demo
 from corpusmill.steps.resolve import resolve_job
-from corpusmill.utils.urls import redact
+from corpusmill.utils.urls import redact, redact_json
 
 SMALLEST = "name: trial\ntask: seq2seq\ndata:\n  pairs: {train: pairs.csv}\nmodel: some/model\n"
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.yaml"))
@@ -144,3 +144,10 @@ def test_the_demo_is_an_ordinary_recipe_with_its_data_beside_it(tmp_path):
 )
 def test_credentials_in_urls_are_removed(text, expected):
     assert redact(text) == expected
+
+
+def test_sql_is_shown_as_written_except_for_a_login():
+    plain = "SELECT * FROM t WHERE a='https://x.example/?a=b' OR b IN ('ftp://x','a@b.example')"
+    assert redact_json({"train": {"sql": plain}}) == {"train": {"sql": plain}}
+    linked = {"sql": "SELECT * FROM dblink('postgresql://me:it''s@host/db', 'TABLE t')"}
+    assert redact_json(linked) == {"sql": "SELECT * FROM dblink('postgresql://host/db', 'TABLE t')"}
