@@ -213,7 +213,7 @@ def test_more_new_tokens_than_the_model_can_write_are_refused(tmp_path, task, co
         checked(recipe, "tokenizer.mode=replace", "model.max_length=97")
 
 
-def test_a_translation_is_flagged_if_its_input_or_output_was_cut(tmp_path, tiny_t5):
+def test_a_translation_is_flagged_if_its_input_or_output_was_cut(tmp_path, tiny_t5, caplog):
     rows = [(words(n, "cat"), "katze") for n in range(1, 16)] + [("dog", words(6, "hund"))] * 15
     model, train = {"base": tiny_t5, "max_length": 16}, {"steps": 40, "learning_rate": 0.01}
     recipe = translator(tmp_path, tiny_t5, rows, model=model, train=train)
@@ -225,6 +225,11 @@ def test_a_translation_is_flagged_if_its_input_or_output_was_cut(tmp_path, tiny_
             {"prediction": "katze", "truncated": True},
             {"prediction": "hund hund", "truncated": True},
         ]
+    assert "Rows whose input or output was cut at the token limit: 2." in caplog.messages
+
+    caplog.clear()
+    untuned = Predictor(export_of(recipe, *settings), untuned=tiny_t5)
+    assert untuned.predict(texts)[1]["truncated"] and "cut" not in caplog.text
 
 
 def test_an_end_token_that_the_limit_forced_is_no_end(tiny_t5):

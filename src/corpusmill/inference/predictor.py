@@ -104,13 +104,21 @@ class Predictor:
 
     def _answer(self, method: _Method, rows: pa.Table, corpus: str | None) -> list[Answer]:
         answers = self.run(method, rows, corpus)
-        if cut := sum("truncated" in answer for answer in answers):
-            logger.warning("Inputs cut to the model's %d tokens: %d.", self._bundle.max_length, cut)
+        # An untuned base seldom ends its output, which says nothing about the user's model or rows.
+        if not self.untuned:
+            self._warn_of_truncation(answers)
         if not self.objective.answers_in_text:
             return answers
         pipe = self._pipes[self.corpus_for(corpus)]
         texts = pipe.undo([answer["prediction"] for answer in answers])
         return [{**answer, "prediction": text} for answer, text in zip(answers, texts, strict=True)]
+
+    def _warn_of_truncation(self, answers: list[Answer]) -> None:
+        cut = sum("truncated" in answer for answer in answers)
+        if cut and self.objective.answers_in_text:
+            logger.warning("Rows whose input or output was cut at the token limit: %d.", cut)
+        elif cut:
+            logger.warning("Inputs cut to the model's %d tokens: %d.", self._bundle.max_length, cut)
 
     def _pipe_for(self, corpus: str) -> Pipe:
         if self.untuned and is_export(self.untuned):
