@@ -15,8 +15,10 @@ from corpusmill.recipe.job import Job
 from corpusmill.report.content import Cell, Table, counted, shortened, visible
 from corpusmill.report.rendering import escaped, table_lines
 from corpusmill.steps.data_changes import DataChanges, data_changes
+from corpusmill.store import Artifact
 from corpusmill.tasks.artifacts import attach
 from corpusmill.tasks.execution import artifacts_of, cause_of, never_failing
+from corpusmill.tracking.model_card import warm_start_of
 
 _CARD_WIDTH = 38
 _MAX_CARD_LENGTH = 600
@@ -51,6 +53,8 @@ def show_outcome(job: Job, outcome: Mapping[str, Any]) -> None:
         if outcome["rows"]:
             changes = data_changes(job, artifacts_of(outcome["steps"]))
             blocks += ["## Data", *_data_blocks(outcome["rows"], changes)]
+        if outcome["model"] and job.recipe.train and job.recipe.train.warm_start:
+            blocks += ["## Training", _start_of(artifacts_of(outcome["steps"])["finetune"])]
         if warnings := outcome["warnings"]:
             blocks += ["## Warnings", "\n".join(f"- {escaped(warning)}" for warning in warnings)]
             card.append(f"The summary has {counted(len(warnings), 'warning')}.")
@@ -111,6 +115,15 @@ def _data_blocks(rows: Mapping[str, int], changes: DataChanges | None) -> Iterat
         yield _markdown(Table("", headers, files, figures=range(3, 5)))
     if len(changes.files) > _MAX_FILES:
         yield f"These are the first {_MAX_FILES}."
+
+
+def _start_of(export: Artifact) -> str:
+    if not (start := warm_start_of(export).get("warm_start")):
+        return "The model comes from a cold start."
+    return (
+        f"The model comes from a warm start from version {start['version']}, with "
+        f"{counted(start['new_rows'], 'new row')} and {start['replayed_rows']:,} replayed."
+    )
 
 
 def _markdown(table: Table) -> str:

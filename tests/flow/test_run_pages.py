@@ -53,7 +53,8 @@ def test_a_run_ends_with_its_outcome_and_a_summary(client, first_run, tmp_path, 
     assert first.state.message.endswith("version 1 is the champion")
 
     data = {"things": {"train": "*.csv"}}
-    recipe = classifier_recipe(tmp_path, tiny_bert, data=data)
+    warm = {"steps": 120, "learning_rate": 0.005, "warm_start": "champion"}
+    recipe = classifier_recipe(tmp_path, tiny_bert, data=data, train=warm)
     write_csv(tmp_path / "<b>|new.csv", labelled_rows(200, seed=1))
     outcome = train(recipe)
     run = newest_run(client)
@@ -69,6 +70,7 @@ def test_a_run_ends_with_its_outcome_and_a_summary(client, first_run, tmp_path, 
     assert "| trivial | baseline | champion | new | 95% interval |" in shown.data
     assert f"| accuracy | {cells} | {low:.3f} to {high:.3f} |" in shown.data
     # The first run read the same rows.csv from another folder.
+    assert "The model comes from a warm start from version 1, with" in shown.data
     assert "Since version 1, 1 file changed." in shown.data
     assert r"/\<b\>\|new\.csv | new | 200 |" in shown.data
 

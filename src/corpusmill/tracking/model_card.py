@@ -74,7 +74,7 @@ def model_card(job: Job, artifacts: Mapping[str, Artifact]) -> str:
         "task": job.recipe.task,
         "digest": artifacts["finetune"].digest(MODEL),
         **{role: _model(pinned) for role, pinned in job if isinstance(pinned, PinnedBase)},
-        **_warm_start(artifacts["finetune"]),
+        **warm_start_of(artifacts["finetune"]),
         "scores": scores.read_json(METRICS)["metrics"] if scores else {},
         "rows": PreparedData(data).rows if data else {},
         "code": {
@@ -97,7 +97,8 @@ def _model(pinned: PinnedBase) -> dict[str, str]:
     return {"name": pinned.location, **commit, "digest": pinned.digest}
 
 
-def _warm_start(export: Artifact) -> dict[str, Any]:
+def warm_start_of(export: Artifact) -> dict[str, Any]:
+    """The card's entry `warm_start`. A model that started cold has none."""
     lineage = Lineage.read(export.fetch(f"{MODEL}/{EXPORT_SUBFOLDER}").parent)
     return {"warm_start": lineage.parent.model_dump()} if lineage and lineage.parent else {}
 
