@@ -22,7 +22,7 @@ def run_caveats(scores: Mapping[str, Any]) -> Iterator[str]:
             yield missed
     if (scores.get("baseline") or {}).get("beaten") is False:
         yield (
-            "The model does not clearly beat the baseline. `promote.beat_baseline: true` keeps "
-            "such a model from going live."
+            "The model does not clearly beat the baseline. Under `promote.beat_baseline: true`, "
+            "such a model does not go live."
         )
     yield from must_pass_caveats(scores.get("must_pass"))
