@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from corpusmill.cli import cleaning, doctor, serving, versions
+from corpusmill.cli import cleaning, doctor, file_options, serving, versions
 from corpusmill.cli.options import AsJson, Overrides, RecipeFile
 from corpusmill.cli.terminal import print_json, running_flow
 
@@ -103,21 +103,34 @@ def preview(
 def predict(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder, or NAME@ALIAS.")],
     file: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[FILE]", help="A table, or one input a line; by default standard input."
+        ),
+    ] = None,
+    output: Annotated[
         Path | None,
-        typer.Argument(metavar="[FILE]", help="One input a line; by default standard input."),
+        typer.Option(metavar="FILE", help="Write a .csv, .tsv, .jsonl, .parquet or .xlsx file."),
     ] = None,
-    corpus: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Use this corpus's prefix and languages.")
-    ] = None,
+    columns: file_options.Columns = None,
+    corpus: file_options.CorpusName = None,
+    encoding: file_options.Encoding = None,
+    settings: file_options.ReadSettings = None,
     as_json: AsJson = False,
     probabilities: Annotated[
-        bool, typer.Option("--probabilities", help="As --json, with every class's probability.")
+        bool, typer.Option("--probabilities", help="Give every class's probability too.")
     ] = False,
 ) -> None:
-    """Answer raw text with a model."""
-    from corpusmill.cli.predicting import predict_lines
+    """Answer raw text with a model: lines, or every row of a table."""
+    if file is None and output is None and not (columns or encoding or settings):
+        from corpusmill.cli.predicting import predict_lines
 
-    predict_lines(model, file, corpus, as_json, probabilities)
+        predict_lines(model, None, corpus, as_json, probabilities)
+    else:
+        from corpusmill.cli.predicting_files import predict_file
+
+        given = file_options.user_file(file or "", columns, corpus, encoding, settings)
+        predict_file(model, given, output, as_json, probabilities)
 
 
 @app.command()

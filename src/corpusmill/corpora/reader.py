@@ -58,11 +58,20 @@ class Request:
     changed: Counter[str] = field(default_factory=Counter)
     """Counts, by reason, what is converted or removed in rows that are kept."""
     by_time: str | None = None
+    verbatim: bool = False
+    """Whether the rows are to be written out again. Their values then stay as they are stored,
+    and rows that have nothing to learn from stay too."""
 
     @property
     def keeps_crlf(self) -> bool:
         """Character spans count a CRLF inside a cell as two, and may have no text to check."""
-        return "spans" in self.roles.in_files
+        return self.verbatim or "spans" in self.roles.in_files
+
+
+class TypedText(str):
+    """The text of a worksheet's cell that holds another `value`, such as a number or a date."""
+
+    value: Any
 
 
 class Reader(ABC):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -76,6 +77,35 @@ def _tables(source: DataSource, reader: Reader, bookmarks: Bookmarks | None) -> 
                     table = bookmarks.add(batch, table, builder.state())
                 if table:
                     yield table
+    except ColumnError as error:
+        raise reader.fault(None, f"{error}{format_hint(source)}") from None
+    except RowError as error:
+        raise reader.fault(int(batch.lines[error.index]), str(error), error.role) from None
+
+
+def read_verbatim(
+    source: DataSource, roles: Roles, left_out: Counter[str], languages: Languages | None
+) -> Iterator[tuple[Batch, pa.Table | None]]:
+    """Each batch with all of its columns as they are stored, and its roles as `read` gives them.
+
+    The table lacks the rows in which a required role is empty, and its `_line` is the position in
+    the batch. It is None for a batch without rows, which only tells the columns.
+    """
+    options = source.options.model_copy(update={"empty": "keep"})
+    request = Request(options, roles, left_out, languages, every_column=True, verbatim=True)
+    reader = reader_for(source, request)
+    skipping = options.model_copy(update={"empty": "skip"})
+    for_roles = replace(request, options=skipping, skipped=Counter())
+    builder = None
+    try:
+        for batch in reader.batches():
+            if not len(batch.lines):
+                select(batch.names, request)
+                yield batch, None
+                continue
+            by_position = replace(batch, lines=list(range(len(batch.lines))))
+            builder = builder or _TableBuilder(by_position, for_roles)
+            yield batch, builder.table(by_position)
     except ColumnError as error:
         raise reader.fault(None, f"{error}{format_hint(source)}") from None
     except RowError as error:

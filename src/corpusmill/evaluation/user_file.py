@@ -5,7 +5,7 @@ The file is read in place: nothing of it is written to the store.
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, combinations, product
 from typing import Any, NamedTuple
@@ -18,7 +18,8 @@ from corpusmill.corpora.columns import ColumnError
 from corpusmill.corpora.converting.values import RowError
 from corpusmill.corpora.opening.files import DataFile
 from corpusmill.corpora.options import ReadOptions, Split
-from corpusmill.corpora.reading import read
+from corpusmill.corpora.reader import Batch
+from corpusmill.corpora.reading import read, read_verbatim
 from corpusmill.corpora.sources import DataSource, resolve
 from corpusmill.data.roles import Roles
 from corpusmill.inference.export_config import ExportConfig
@@ -63,19 +64,47 @@ class ModelFileReader:
         """`recipe` is `settings` of the model card, or empty. `corpus` is one of the model's."""
         self._config, self._recipe, self._corpus = config, recipe, corpus
         self._task_roles = config.objective().roles
+        self._languages = config.corpora[corpus].languages
 
     def tables(
         self, file: UserFile, skipped: Counter[str], roles: Roles | None = None
     ) -> Iterator[Rows]:
         """Stream the rows, and count those left out. By default, `roles` are all the task's."""
         roles = roles or self._task_roles
-        sources, group_by = self._choose(file, roles)
+        sources, group_by = self._choose(
+            file, roles, lambda source, group_by: self._read(source, roles, group_by, Counter())
+        )
         for source in sources:
             try:
                 for table in self._read(source, roles, group_by, skipped):
                     yield Rows(source, table)
             except InputError as error:
                 raise _with_flags(error) from None
+
+    def verbatim_sources(self, file: UserFile, roles: Roles) -> list[DataSource]:
+        """The data sources for `verbatim`, with the options under which they fill `roles`."""
+
+        def tables(source: DataSource, _: str | None) -> Iterator[pa.Table]:
+            batches = read_verbatim(source, roles, Counter(), self._languages)
+            return (table for _, table in batches if table is not None)
+
+        return self._choose(file, roles, tables)[0]
+
+    def verbatim(
+        self, source: DataSource, roles: Roles, left_out: Counter[str]
+    ) -> Iterator[tuple[Batch, pa.Table | None]]:
+        """Stream every row with every column, as `corpora.reading.read_verbatim` does."""
+        try:
+            yield from read_verbatim(source, roles, left_out, self._languages)
+        except InputError as error:
+            raise _with_flags(error) from None
+
+    def named_columns(self) -> list[str]:
+        """The names of all columns that the recipe gives a role."""
+        corpora = self._recipe.get("data", {}).values()
+        splits = [split for corpus in corpora for split in _split_options(corpus)]
+        columns = [column for split in splits for column in split["columns"].values()]
+        return [column for column in columns if isinstance(column, str)]
 
     def _read(
         self, source: DataSource, roles: Roles, group_by: str | None, skipped: Counter[str]
@@ -84,19 +113,24 @@ class ModelFileReader:
             source,
             roles,
             skipped,
-            languages=self._config.corpora[self._corpus].languages,
+            languages=self._languages,
             group_by=group_by,
             labels=_label_settings(self._config),
         )
 
-    def _choose(self, file: UserFile, roles: Roles) -> tuple[list[DataSource], str | None]:
+    def _choose(
+        self,
+        file: UserFile,
+        roles: Roles,
+        tables_of: Callable[[DataSource, str | None], Iterator[pa.Table]],
+    ) -> tuple[list[DataSource], str | None]:
         """The first reading that gives the first rows all the roles that the model needs."""
-        first = self._sources(file, file.options)[0]
+        first = self.sources(file, file.options)[0]
         errors: list[tuple[_Reading, InputError]] = []
         for reading in self._readings(file, first.files[0].extension, roles):
             try:
-                sources = self._sources(file, reading.options)
-                tables = self._read(sources[0], roles, reading.group_by, Counter())
+                sources = self.sources(file, reading.options)
+                tables = tables_of(sources[0], reading.group_by)
                 if (table := next(tables, None)) is not None:
                     self._check_optional_inputs(sources[0], table, roles)
                 return sources, reading.group_by
@@ -130,7 +164,8 @@ class ModelFileReader:
                 readings.append(reading)
         return readings
 
-    def _sources(self, file: UserFile, options: Mapping[str, Any]) -> list[DataSource]:
+    def sources(self, file: UserFile, options: Mapping[str, Any]) -> list[DataSource]:
+        """The files that the location names, each with these keys of a recipe's split."""
         # Beside line-aligned files, as in `--set target=FILE`, the location is the model's input.
         is_aligned = any(role in options for role in self._task_roles.allowed)
         role = next(iter(self._config.inputs), "path") if is_aligned else "path"

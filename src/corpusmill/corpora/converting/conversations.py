@@ -179,9 +179,10 @@ def _conversation(row: dict[str, list[Message]]) -> list[Message]:
     earlier = [*system, *row.get("history", [])]
     if "messages" in row:
         return [*map(_not_learnt, earlier), *own]
-    if [turn["role"] for turn in own[-1:] + row["target"][:1]] == ["assistant"] * 2:
+    target = row.get("target", [])  # A prompt to answer has none.
+    if [turn["role"] for turn in own[-1:] + target[:1]] == ["assistant"] * 2:
         raise ValueError("ends with the assistant's turn. Move that text to the target's start.")
-    return [*map(_not_learnt, [*earlier, *own]), *row["target"]]
+    return [*map(_not_learnt, [*earlier, *own]), *target]
 
 
 def _not_learnt(message: Message) -> Message:

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import IO, Any, ClassVar
 
 import numpy as np
@@ -59,6 +60,10 @@ class ColumnarReader(Reader):
     def _batches(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[Batch]:
         used = self._used(schema)
         features = class_labels.features_of(schema)
+        if self.request.verbatim:
+            features = {}
+            # A table without rows has its columns too.
+            batches = chain([pa.RecordBatch.from_pylist([], schema)], batches)
         features = {name: features[name] for name in used if name in features}
         answers = self._used(schema, ("label", "tags", "target"))
         labelled = [name for name in answers if name in features]
@@ -93,7 +98,7 @@ class ColumnarReader(Reader):
             if name not in batch.schema.names:
                 return pa.repeat(self.file.partitions[name], len(lines))
             values = batch.column(name)
-            if pa.types.is_dictionary(values.type):
+            if pa.types.is_dictionary(values.type) and not self.request.verbatim:
                 # Polars stores categories as string views, which pyarrow cannot look up.
                 kinds = values.dictionary
                 kinds = kinds.cast(pa.string()) if kinds.type == pa.string_view() else kinds

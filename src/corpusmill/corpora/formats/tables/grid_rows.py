@@ -1,8 +1,10 @@
 """Code common to CSV files and worksheets: which rows are data, and checking their widths."""
 
 import re
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice, pairwise, takewhile
 from operator import itemgetter
 
@@ -36,6 +38,9 @@ def grid_batches(
 
     To go on `after` the end of a batch, `rows` must take the line to start at.
     """
+    if reader.request.verbatim:
+        yield _batch([], [], layout.names)  # A table without rows has its columns too.
+        rows = partial(_without_blank_end, rows, len(layout.names))
     if after:
         line, read_ahead = after
         found = _without_footer(rows(line), rows, layout, reader, read_ahead)
@@ -49,6 +54,18 @@ def grid_batches(
             cells = list(map(itemgetter(1), chunk))
         if chunk:
             yield replace(_batch(list(map(itemgetter(0), chunk)), cells, layout.names), end=end)
+
+
+def _without_blank_end(rows: Callable[[], Iterable[Row]], width: int) -> Iterator[Row]:
+    """The rows, of the blank ones only those with a cell for each column and a row below them."""
+    blank_lines = array("q")
+    for row in rows():
+        if "".join(row[1]).strip():
+            yield from ((line, [""] * width) for line in blank_lines)
+            del blank_lines[:]
+            yield row
+        elif max(len(row[1]), 1) == width:
+            blank_lines.append(row[0])
 
 
 def _are_regular(rows: list[list[str]], names: list[str]) -> bool:
@@ -145,7 +162,10 @@ def _data_rows(rows: Iterable[Row], layout: Layout, reader: Reader, hint: str) -
             continue
         has_extra = len(cells) > width and bool("".join(cells[width:]).strip())
         if not "".join(cells).strip():
-            reader.skipped[BLANK] += 1
+            if not reader.request.verbatim:
+                reader.skipped[BLANK] += 1
+            elif line > header_line:
+                yield row
         elif line < header_line:
             reader.skipped["line above the header"] += 1
         elif cells == header:

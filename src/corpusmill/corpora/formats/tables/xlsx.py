@@ -6,12 +6,13 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from datetime import datetime
+from datetime import datetime, time
 from itertools import islice
 from typing import Any
 from zipfile import BadZipFile
 
 import openpyxl
+from openpyxl.styles.numbers import is_datetime
 from openpyxl.utils.cell import range_boundaries
 from openpyxl.utils.escape import unescape
 
@@ -24,7 +25,7 @@ from corpusmill.corpora.formats.tables.grid import (
     non_blank,
 )
 from corpusmill.corpora.formats.tables.grid_rows import grid_batches
-from corpusmill.corpora.reader import Batch, Reader
+from corpusmill.corpora.reader import Batch, Reader, TypedText
 from corpusmill.utils.errors import InputError, suggest
 
 # The errors that openpyxl passes on for a corrupt file. XML parsers raise SyntaxError.
@@ -80,7 +81,7 @@ class XlsxReader(Reader):
         filled: set[int] = set()
 
         def filled_rows() -> Iterator[Row]:
-            cells = _rows(workbook[title], self.request.keeps_crlf)
+            cells = _rows(workbook[title], self.request.keeps_crlf, self.request.verbatim)
             return _fill_merged(map(padded, cells), merged, filled)
 
         yield from grid_batches(filled_rows, layout, self, hint="")
@@ -101,11 +102,21 @@ class XlsxReader(Reader):
         return titles[0]
 
 
-def _rows(sheet: Any, keep_crlf: bool = False) -> Iterator[Row]:
+def _rows(sheet: Any, keep_crlf: bool = False, typed: bool = False) -> Iterator[Row]:
     # Some programs state a smaller size than the sheet has, which would cut rows off.
     sheet.reset_dimensions()
     for number, cells in enumerate(sheet.iter_rows(), start=1):
-        yield number, [_text(cell, keep_crlf) for cell in cells]
+        texts = [_text(cell, keep_crlf) for cell in cells]
+        yield number, list(map(_with_value, texts, cells)) if typed else texts
+
+
+def _with_value(text: str, cell: Any) -> str:
+    if cell.value is None or (isinstance(cell.value, str) and cell.data_type != "e"):
+        return text
+    typed = TypedText(text)
+    is_date = isinstance(cell.value, datetime) and is_datetime(cell.number_format) == "date"
+    typed.value = cell.value.date() if is_date and cell.value.time() == time() else cell.value
+    return typed
 
 
 def _merged_down(sheet: Any, header_line: int) -> dict[int, list[tuple[int, int]]]:

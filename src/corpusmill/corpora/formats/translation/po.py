@@ -23,7 +23,7 @@ class PoReader(RecordReader):
         catalogue = self._catalogue()
         singular, plural = _plural_forms(catalogue.metadata.get("Plural-Forms", ""))
         for entry in catalogue:
-            if entry.obsolete or entry.fuzzy:
+            if entry.obsolete or (entry.fuzzy and not self.request.verbatim):
                 self.skipped["obsolete entry" if entry.obsolete else "fuzzy entry"] += 1
                 continue
             pairs = [(entry.msgid, entry.msgstr)]
@@ -31,7 +31,7 @@ class PoReader(RecordReader):
                 one, many = entry.msgstr_plural.get(singular), entry.msgstr_plural.get(plural)
                 pairs = [(entry.msgid, one), (entry.msgid_plural, many)]
             for source, target in pairs:
-                if target:
+                if target or self.request.verbatim:
                     record = {"source": source, "target": target, "msgctxt": entry.msgctxt}
                     yield max(entry.linenum, 1), record
                 else:

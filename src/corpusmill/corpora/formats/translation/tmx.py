@@ -19,11 +19,11 @@ class TmxReader(RecordReader):
         source, target = self._pair()
         for line, unit, _ in units(self, "tmx", {"tu"}, self.changed):
             variants = _variants(unit)
-            if source not in variants or target not in variants:
+            if source not in variants or not (target in variants or self.request.verbatim):
                 self.skipped["unit without both languages"] += 1
                 continue
             props = {f"prop:{prop.get('type', 'prop')}": prop.text for prop in unit.findall("prop")}
-            texts = [segment_text(variants[code]) for code in (source, target)]
+            texts = [segment_text(variants.get(code)) for code in (source, target)]
             yield line, {"source": texts[0], "target": texts[1], "tuid": unit.get("tuid"), **props}
 
     def languages(self) -> tuple[str, list[str]]:

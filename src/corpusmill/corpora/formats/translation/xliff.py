@@ -36,7 +36,7 @@ class XliffReader(RecordReader):
                     self.skipped["unit in other languages"] += 1
                 elif inherited.get("translate") == "no":
                     self.skipped["entry marked as not to translate"] += 1
-                elif not _is_translated(segment):
+                elif not (_is_translated(segment) or self.request.verbatim):
                     self.skipped[UNTRANSLATED] += 1
                 else:
                     source, target = (segment_text(segment.find(side)) for side in direction)

@@ -1,0 +1,76 @@
+"""Reading a model's inputs from lines: of standard input, a text file or JSON Lines."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from corpusmill.corpora.opening.lines import numbered_lines
+from corpusmill.corpora.sources import DataSource
+from corpusmill.inference.inputs import InputShape, Record
+from corpusmill.utils.errors import InputError
+
+STANDARD_INPUT = "standard input"
+Lines = Path | Sequence[DataSource] | None
+"""A file or a pipe in UTF-8, files that need a reader's help, or None for standard input."""
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+    given: dict[str, Any]
+    """The line's texts by role, or its JSON object."""
+    record: Record
+    """The model's input. A blank line has an empty one, so that the output stays aligned."""
+
+
+def read_lines(lines: Lines, shape: InputShape) -> Iterator[Line]:
+    """A line is a text, tab-separated texts, or in a .jsonl file an object."""
+    if lines is None:
+        yield from _parsed(_decoded(sys.stdin.buffer, STANDARD_INPUT), STANDARD_INPUT, shape)
+    elif isinstance(lines, Path):
+        try:
+            stream = lines.open("rb")
+        except OSError as error:
+            hint = "To give a text itself, pipe it in: echo TEXT | corpusmill predict MODEL"
+            problem = f"Cannot read this file: {error.strerror}. {hint}"
+            raise InputError.at(lines, None, problem) from error
+        with stream:
+            is_json = lines.suffix.lower() == ".jsonl"
+            yield from _parsed(_decoded(stream, str(lines)), str(lines), shape, is_json=is_json)
+    else:
+        for source in lines:
+            numbered = numbered_lines(source.files[0], source.options.encoding)
+            yield from _parsed(numbered, source.name, shape)
+
+
+def _decoded(stream: Iterable[bytes], file: str) -> Iterator[tuple[int, str]]:
+    for number, raw in enumerate(stream, start=1):
+        try:
+            yield number, raw.decode("utf-8-sig" if number == 1 else "utf-8").rstrip("\r\n")
+        except UnicodeError as error:
+            raise InputError.at(file, number, f"{error}. Save it as UTF-8.") from None
+
+
+def _parsed(
+    lines: Iterable[tuple[int, str]], file: str, shape: InputShape, *, is_json: bool = False
+) -> Iterator[Line]:
+    roles = shape.usual
+    for number, line in lines:
+        if not line.strip():
+            if not is_json:
+                yield Line(file, number, {}, {})
+            continue
+        try:
+            texts = line.split("\t", len(roles) - 1)
+            given = json.loads(line) if is_json else dict(zip(roles, texts, strict=False))
+        except ValueError as error:
+            raise InputError.at(file, number, f"{error}. Correct the JSON.") from None
+        try:
+            record = shape.record(given)
+        except InputError as error:
+            order = "Give them in that order with a tab between, or" if roles[1:] else "Give it"
+            hint = f"{order} under the role's name in a .jsonl file."
+            raise InputError.at(file, number, f"{error} {hint}") from None
+        yield Line(file, number, given if isinstance(given, dict) else {}, record)

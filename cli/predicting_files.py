@@ -1,0 +1,153 @@
+"""`predict` with a file to read or to write. A table comes back with the answer's columns."""
+
+import io
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import IO, Any, cast
+
+from corpusmill.api.history.models import open_model
+from corpusmill.api.tables import layout
+from corpusmill.api.tables.output_file import refuse_input_as_output, replacing, writer_for
+from corpusmill.api.tables.predicting import Survey, Written, survey, write_with_answers
+from corpusmill.api.tables.rows import Rows, TableRows
+from corpusmill.api.tables.writers import CsvWriter, JsonLinesWriter, TsvWriter, Writer
+from corpusmill.cli.input_lines import Lines, read_lines
+from corpusmill.cli.predicting import predict_lines
+from corpusmill.cli.terminal import print_json, printable, say
+from corpusmill.corpora.opening.files import DataFile
+from corpusmill.corpora.reader import Values, chunks, format_of
+from corpusmill.corpora.sources import DataSource
+from corpusmill.evaluation.user_file import ModelFileReader, UserFile
+from corpusmill.inference.inputs import InputShape
+from corpusmill.inference.predictor import Predictor
+from corpusmill.report.content import counted
+from corpusmill.utils.errors import InputError
+
+_COUNTS = {"empty": "empty", "abstained": "too unsure to answer", "truncated": "truncated"}
+
+
+def predict_file(
+    model_name: str, file: UserFile, output: Path | None, as_json: bool, probabilities: bool
+) -> None:
+    """An empty `file.location` stands for standard input."""
+    if not file.location and any(file.options.values()):
+        raise InputError("--column, --encoding and --set need a FILE. Standard input is lines.")
+    writer = writer_for(output) if output else None
+    model = open_model(model_name)
+    predictor = model.predictor
+    corpus = predictor.corpus_for(file.corpus)
+    if probabilities:
+        predictor.add_probabilities()
+    reader = ModelFileReader(predictor.config, model.recipe, corpus)
+    lines = _as_lines(file, reader, predictor, is_printed=not output) if file.location else None
+    if file.location and lines is None:
+        table = TableRows(predictor, reader, file)
+        writer = writer or _printing_writer(table.sources[0], as_json)
+        with _opened(output, table.sources) as stream:
+            found = survey(table, writer)
+            written = write_with_answers(predictor, corpus, table, found, writer, stream)
+        _report(written, table.left_out, output, as_json)
+    elif writer:
+        # Lines may come from a pipe, so they are read only once.
+        rows, found = _line_rows(lines, predictor.shape), Survey(predictor.shape.usual)
+        with _opened(output, lines) as stream:
+            written = write_with_answers(predictor, corpus, rows, found, writer, stream)
+        _report(written, Counter(), output, as_json)
+    else:
+        predict_lines(str(model.folder), lines, corpus, as_json, probabilities)
+
+
+def _as_lines(
+    file: UserFile, reader: ModelFileReader, predictor: Predictor, *, is_printed: bool
+) -> Lines:
+    """The file's lines if each is an input, or None if it is a table."""
+    path, options = Path(file.location), {key: v for key, v in file.options.items() if v != {}}
+    if options.get("format") == "text" and set(options) <= {"format", "encoding"}:
+        return reader.sources(file, options)
+    if set(options) - {"encoding"}:
+        return None
+    if _is_pipe_or_typo(path):
+        return path
+    sources = reader.sources(file, options)
+    first, shape = sources[0], predictor.shape
+    is_plain_file = not options and path.is_file() and first.locations == [str(Path.cwd() / path)]
+    is_plain_file = is_plain_file and not first.files[0].compression
+    names = [*predictor.objective.roles.in_files, *reader.named_columns()]
+    if first.options.format in (None, "text"):
+        if layout.has_header(first, names):
+            return None
+        return path if is_plain_file else sources
+    if not (is_plain_file and is_printed):
+        return None
+    if first.files[0].extension == "jsonl" and layout.is_keyed_by_role(first, shape):
+        return path
+    if first.options.format in ("csv", "tsv") and layout.has_bare_inputs(first, shape, names):
+        say(f"No header names a column of the model, so each line of {path} is an input.")
+        return path
+    return None
+
+
+def _is_pipe_or_typo(path: Path) -> bool:
+    """Also for a text that was given in place of a file, which `read_lines` has a hint for."""
+    try:
+        if path.exists():
+            return not (path.is_file() or path.is_dir())
+    except OSError:
+        return True
+    is_pattern_or_url = any(mark in str(path) for mark in ("*", "[", ":/"))
+    return not is_pattern_or_url and format_of(DataFile(str(path))) is None
+
+
+def _line_rows(lines: Lines, shape: InputShape) -> Iterator[Rows]:
+    for batch in chunks(read_lines(lines, shape)):
+        columns: dict[str, Values] = {
+            role: [line.given.get(role) for line in batch] for role in shape.usual
+        }
+        numbers, inputs = [line.number for line in batch], [line.record or None for line in batch]
+        yield Rows(batch[0].file, numbers, columns, inputs)
+
+
+def _printing_writer(source: DataSource, as_json: bool) -> type[Writer]:
+    if as_json or source.options.format in ("json", "jsonl", "squad"):
+        return JsonLinesWriter
+    return TsvWriter if source.options.format in ("tsv", None) else CsvWriter
+
+
+class _Terminal(io.RawIOBase):
+    """Standard output, on which no text of a data file can control the terminal."""
+
+    def write(self, data: Any) -> int:
+        sys.stdout.write(printable(data.decode()))
+        sys.stdout.flush()
+        return len(data)
+
+
+def _opened(output: Path | None, inputs: Lines) -> AbstractContextManager[IO[bytes]]:
+    if output is None:
+        is_terminal = sys.stdout.isatty()
+        return nullcontext(cast(IO[bytes], _Terminal()) if is_terminal else sys.stdout.buffer)
+    if inputs is None or isinstance(inputs, Path):
+        refuse_input_as_output(output, [str(inputs or "/dev/stdin")])
+    else:
+        refuse_input_as_output(output, (each for source in inputs for each in source.locations))
+    return replacing(output)
+
+
+def _report(written: Written, left_out: Counter[str], output: Path | None, as_json: bool) -> None:
+    for name, column in written.columns.items():
+        if name != column:
+            say(f"The table has a column '{name}' already, so the answer's is '{column}'.")
+    for reason, count in left_out.items():
+        say(f"Left out as no row of the table: {reason} ({count:,}).")
+    for what, count in written.changed.items():
+        say(f"Cells {what} ({count:,}).", "Warning: ", "bold yellow")
+    counts = {key: written.counts[key] for key in _COUNTS}
+    remarks = [f"{count:,} {_COUNTS[key]}" for key, count in counts.items() if count]
+    summary = f"Wrote {counted(written.row_count, 'row')}" + (f" to {output}" if output else "")
+    say(f"{summary}: {', '.join(remarks)}." if remarks else f"{summary}.")
+    if output and as_json:
+        done = {"output": str(output), "rows": written.row_count, **counts}
+        print_json(done | {"columns": written.columns, "left_out": dict(left_out)})
