@@ -51,11 +51,11 @@ class TableRows:
         self._predictor, self._reader = predictor, reader
         self._task_roles = predictor.objective.roles
         self._roles = _input_roles(predictor, file.options.get("format") in _PLAIN_TEXT)
-        # A label's column is one like any other here, so the flags of `evaluate` work too.
+        # The label and the id are columns like any other here, and need not be there.
         unused = set(self._task_roles.in_files) - set(self._roles.in_files)
         given = file.options.get("columns", {})
         columns = {role: column for role, column in given.items() if role not in unused}
-        file = replace(file, options={**file.options, "columns": columns})
+        file = replace(file, options={**file.options, "columns": columns | {"id": []}})
         self.sources = reader.verbatim_sources(file, self._roles)
         self.left_out: Counter[str] = Counter()
         """The lines that the last pass found to be no rows, by reason."""

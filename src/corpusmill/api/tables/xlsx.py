@@ -89,7 +89,7 @@ def _has_cell_type(value: Any) -> bool:
         case bool() | timedelta():
             return True
         case int():
-            return abs(value) < 10**_MAX_DIGITS
+            return len(str(abs(value))) <= _MAX_DIGITS
         case float():
             return math.isfinite(value)
         case Decimal():

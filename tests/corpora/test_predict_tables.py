@@ -4,21 +4,24 @@ import csv
 import gzip
 import io
 import json
+import shutil
 import tarfile
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
+from types import SimpleNamespace
 
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from openpyxl.utils.escape import unescape
-from typer.testing import CliRunner
 from workshop import labelled_rows, write_csv
 
 from corpusmill import InputError, load_model
+from corpusmill.api.history.models import NamedModel
 from corpusmill.api.tables import xlsx
+from corpusmill.cli import predicting_files
 from corpusmill.cli.commands import app
 from corpusmill.inference.predictor import Predictor
 
@@ -45,9 +48,16 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def predict(*arguments, stdin=None):
-    words = ["predict", *map(str, arguments)]
-    return CliRunner().invoke(app, words, input=stdin, catch_exceptions=False)
+@pytest.fixture
+def predict(capsys, monkeypatch):
+    def run(*arguments, stdin=""):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        capsys.readouterr()
+        status = app(["predict", *map(str, arguments)], standalone_mode=False)
+        out, err = capsys.readouterr()
+        return SimpleNamespace(exit_code=status, stdout=out, stderr=err)
+
+    return run
 
 
 def written(name, content):
@@ -69,17 +79,13 @@ def sheet_of(name):
 
 def changed_copy(export, **changes):
     """The same weights under another config."""
-    copy = Path("changed")
-    (copy / "corpusmill").mkdir(parents=True)
-    for file in export.rglob("*"):
-        if file.is_file():
-            (copy / file.relative_to(export)).write_bytes(file.read_bytes())
+    copy = shutil.copytree(export, Path("changed"))
     card = copy / "corpusmill/card.json"
     card.write_text(json.dumps(json.loads(card.read_text()) | changes))
     return copy
 
 
-def test_each_row_comes_back_in_order_with_its_values(classifier):
+def test_each_row_comes_back_in_order_with_its_values(predict, classifier):
     rows = [(f"{n:05}", text, "1.50") for n, (text, _) in enumerate(labelled_rows(2100))]
     rows[1] = ("007", "", "no text")
     rows[2] = ("", "", "")
@@ -97,7 +103,7 @@ def test_each_row_comes_back_in_order_with_its_values(classifier):
     assert result.stdout == "" and "Wrote 2,100 rows to out.csv: 2 empty." in result.stderr
 
 
-def test_every_task_answers_as_the_library_does(exports):
+def test_every_task_answers_as_the_library_does(predict, exports):
     for task, export in exports.items():
         inputs = json.loads((export.parent / "answers.json").read_text())["inputs"]
         [role, *_] = Predictor(export).shape.usual
@@ -111,7 +117,11 @@ def test_every_task_answers_as_the_library_does(exports):
         assert pq.read_table("out.parquet")["prediction"].to_pylist() == expected, task
 
 
-def test_the_recipes_columns_are_found_in_files_as_people_save_them(router):
+def test_the_recipes_columns_are_found_in_untidy_files(predict, classifier, monkeypatch):
+    columns = {"id": "ticket", "text": "message", "label": "queue"}
+    tickets = {"columns": columns, "train": {"path": ["tickets.csv"]}}
+    version = NamedModel("version 2", classifier, {"settings": {"data": {"tickets": tickets}}})
+    monkeypatch.setattr(predicting_files, "open_model", {"router@2": version}.get)
     table = "Export of March\n\nticket;message;note\nT1;my old dog;é\nT2;a red plum;\n"
     written("a.csv.gz", gzip.compress(table.encode("cp1252")))
     written("b.csv.gz", gzip.compress(b"message,team\nmy big saw,x\n"))
@@ -124,7 +134,7 @@ def test_the_recipes_columns_are_found_in_files_as_people_save_them(router):
     assert "line above the header (1)" in result.stderr
 
 
-def test_a_column_can_be_named_and_a_missing_one_is_explained(classifier):
+def test_a_column_can_be_named_and_a_missing_one_is_explained(predict, classifier):
     written("in.csv", "id,body,label\n1,my old dog,\n")
     with pytest.raises(InputError, match=r"'id', 'body', 'label'.*--column text=NAME"):
         predict(classifier, "in.csv")
@@ -132,7 +142,7 @@ def test_a_column_can_be_named_and_a_missing_one_is_explained(classifier):
     assert csv_rows(result.stdout)[0]["prediction"] == "animal"
 
 
-def test_an_input_column_is_never_overwritten(classifier):
+def test_an_input_column_is_never_overwritten(predict, classifier):
     written("in.csv", "text,Score,prediction,prediction_2,a,a\nmy old dog,1,x,y,b,c\n")
     [row] = csv_rows(predict(classifier, "in.csv", "--probabilities").stdout)
     assert list(row.values())[:7] == ["my old dog", "1", "x", "y", "b", "c", "animal"]
@@ -141,12 +151,13 @@ def test_an_input_column_is_never_overwritten(classifier):
     assert row["probability_animal"] == row["score_2"]
 
 
-def test_an_abstention_is_no_answer_and_a_cut_input_is_marked(classifier):
+def test_an_abstention_is_no_answer_and_a_cut_input_is_marked(predict, classifier):
     model = changed_copy(classifier, max_length=8)
     written("in.csv", f"text\nmy old dog\n\n{'a dog ' * 9}\n\n")
     out = json_rows(predict(model, "in.csv", "--json").stdout)
     assert [row["truncated"] for row in out] == [False, None, True]
-    calibration = {"format": 1, "abstention": {"precision": 0.99, "threshold": None}}
+    abstention = {"precision": 0.99, "threshold": None, "answered": 0, "right": 0}
+    calibration = {"format": 1, "abstention": abstention}
     (model / "corpusmill/calibration.json").write_text(json.dumps(calibration))
     result = predict(model, "in.csv")
     row = csv_rows(result.stdout)[0]
@@ -154,7 +165,7 @@ def test_an_abstention_is_no_answer_and_a_cut_input_is_marked(classifier):
     assert "1 empty, 2 too unsure to answer, 1 truncated" in result.stderr
 
 
-def test_parquet_keeps_its_types(classifier):
+def test_parquet_keeps_its_types(predict, classifier):
     features = {"label": {"_type": "ClassLabel", "names": ["a", "b"]}}
     table = pa.table(
         {
@@ -176,7 +187,7 @@ def test_parquet_keeps_its_types(classifier):
     assert (first["label"], first["price"], first["weight"]) == (-1, "1.50", 0.1)
 
 
-def test_json_keys_and_types_that_come_late_are_kept(classifier):
+def test_json_keys_and_types_that_come_late_are_kept(predict, classifier):
     rows = [{"text": "", "id": 2**60 + 1, "n": 1, "o": {}}] * 2100
     rows.append({"text": "a red plum", "id": 0.5, "n": 0.5, "late": [1]})
     written("in.jsonl", "\n".join(map(json.dumps, rows)))
@@ -186,13 +197,13 @@ def test_json_keys_and_types_that_come_late_are_kept(classifier):
     assert [last[name] for name in ("id", "n", "late", "prediction")] == ["0.5", 0.5, [1], "fruit"]
 
 
-def test_a_table_without_rows_keeps_its_header(classifier):
+def test_a_table_without_rows_keeps_its_header(predict, classifier):
     assert predict(classifier, written("in.csv", "id,text\n")).stdout.split() == [
         ",".join(["id", "text", *ANSWER])
     ]
 
 
-def test_text_stays_text_in_a_spreadsheet(classifier):
+def test_text_stays_text_in_a_spreadsheet(predict, classifier):
     texts = ["=1+1", "+cmd|x", "-a dog", "@SUM(A1)", "#N/A", "007", "a\x0bb_x0041_", "9" * 18]
     write_csv(Path("in.csv"), [(text, "-5") for text in texts], ("text", "=n"))
     predict(classifier, "in.csv", "--output", "out.xlsx")
@@ -208,7 +219,7 @@ def test_text_stays_text_in_a_spreadsheet(classifier):
     ] == texts
 
 
-def test_a_worksheets_cells_keep_their_types(classifier):
+def test_a_worksheets_cells_keep_their_types(predict, classifier):
     workbook = openpyxl.Workbook()
     workbook.active.append(["notes"])
     sheet = workbook.create_sheet("March")
@@ -221,7 +232,7 @@ def test_a_worksheets_cells_keep_their_types(classifier):
     assert csv_rows(predict(classifier, "in.xlsx").stdout)[0]["day"] == "2026-03-02"
 
 
-def test_what_cannot_be_written_is_refused_before_the_model_runs(classifier, monkeypatch):
+def test_what_cannot_be_written_is_refused_before_the_model_runs(predict, classifier, monkeypatch):
     monkeypatch.setattr(Predictor, "predict", lambda *_: pytest.fail("The model ran."))
     monkeypatch.setattr(xlsx, "MAX_ROWS", 2)
     Path("link.csv").symlink_to("in.csv")
@@ -239,7 +250,7 @@ def test_what_cannot_be_written_is_refused_before_the_model_runs(classifier, mon
 
 
 @pytest.mark.parametrize("output", ["out.csv", "out.parquet", "out.xlsx"])
-def test_ctrl_c_leaves_the_old_file(classifier, output, monkeypatch):
+def test_ctrl_c_leaves_the_old_file(predict, classifier, output, monkeypatch):
     def stop_at_the_end(self, inputs, corpus):
         if {"text": "last"} in inputs:
             raise KeyboardInterrupt
@@ -253,7 +264,7 @@ def test_ctrl_c_leaves_the_old_file(classifier, output, monkeypatch):
     assert {file.name for file in Path().iterdir()} == {"in.csv", output}
 
 
-def test_lines_get_a_line_each(classifier):
+def test_lines_get_a_line_each(predict, classifier):
     lines = "my old dog\n\na red plum\n"
     written("in.txt.gz", gzip.compress(lines.encode()))
     for name in (written("in.txt", lines), written("in.csv", lines), "in.txt.gz"):
@@ -272,7 +283,7 @@ def test_lines_get_a_line_each(classifier):
     assert json.loads(result.stdout).items() >= {"rows": 3, "empty": 1}.items()
 
 
-def test_pairs_are_lines_without_a_header_and_a_table_with_one(exports):
+def test_pairs_are_lines_without_a_header_and_a_table_with_one(predict, exports):
     model, pair = exports["question-answering"], "is there a\tmy old horse was here\n"
     assert predict(model, written("in.tsv", pair)).stdout == "horse\n"
     for name in ("in.tsv", "in.txt"):
@@ -280,7 +291,7 @@ def test_pairs_are_lines_without_a_header_and_a_table_with_one(exports):
         assert [line.split("\t")[2] for line in printed] == ["prediction", "horse"]
 
 
-def test_json_lines_by_role_print_as_lines_do(classifier):
+def test_json_lines_by_role_print_as_lines_do(predict, classifier):
     written("in.jsonl", '{"id": 7, "score": 1, "text": "my old dog"}\n\n{"text": "a red plum"}\n')
     assert predict(classifier, "in.jsonl").stdout == "animal\nfruit\n"
     first, second = json_rows(predict(classifier, "in.jsonl", "--json").stdout)
@@ -288,7 +299,7 @@ def test_json_lines_by_role_print_as_lines_do(classifier):
     assert (first["id"], first["input_score"]) == (7, 1) and first["score"] < 1
 
 
-def test_words_in_rows_are_tagged_as_sentences(exports):
+def test_words_in_rows_are_tagged_as_sentences(predict, exports):
     model, words = exports["token-classification"], ["my", "big", "saw", "was", "here"]
     [expected] = load_model(model).predict([words])
     rows = [(n if word == "my" else "", word) for n in range(420) for word in words]
@@ -300,7 +311,7 @@ def test_words_in_rows_are_tagged_as_sentences(exports):
         predict(model, written("in.csv", "\n".join(["tokens", *words])))
 
 
-def test_a_chat_gets_its_system_column(exports, monkeypatch):
+def test_a_chat_gets_its_system_column(predict, exports, monkeypatch):
     asked, real = [], Predictor.predict
     monkeypatch.setattr(
         Predictor, "predict", lambda self, rows, corpus: asked.extend(rows) or real(self, rows)
@@ -311,7 +322,7 @@ def test_a_chat_gets_its_system_column(exports, monkeypatch):
     assert [row["truncated"] == "" for row in out] == [False, True]
 
 
-def test_untranslated_entries_are_rows(exports):
+def test_untranslated_entries_are_rows(predict, exports):
     written("in.po", 'msgid "old cat"\nmsgstr ""\n')
     [row] = csv_rows(predict(exports["seq2seq"], "in.po").stdout)
     assert (row["source"], row["target"], row["prediction"]) == ("old cat", "", "alt katze")
