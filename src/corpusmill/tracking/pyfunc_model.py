@@ -19,11 +19,13 @@ class RawTextModel(PythonModel):
 
     # No annotation on `model_input`: MLflow would turn it into a schema that allows one form.
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
-        corpus = (params or {}).get("corpus") or None
+        params = params or {}
         try:
-            answers = self._model.predict(_inputs(model_input), corpus)
+            answers = self._model.predict(_inputs(model_input), params.get("corpus") or None)
         except InputError as error:  # The server then returns the message without a traceback.
             raise MlflowException.invalid_parameter_value(str(error)) from None
+        if params.get("scores"):
+            return answers
         return [None if answer.get("abstain") else answer["prediction"] for answer in answers]
 
 
