@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from corpusmill.cli import cleaning, doctor, file_options, serving, versions
+from corpusmill.cli import cleaning, doctor, exporting, file_options, serving, versions
 from corpusmill.cli.options import AsJson, Overrides, RecipeFile
-from corpusmill.cli.terminal import print_json, running_flow
+from corpusmill.cli.terminal import print_json, running_flow, say
 
 app = typer.Typer(
     help="From raw text corpora to an evaluated, registered model, with one recipe file.",
@@ -18,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for _group in (serving, versions, cleaning, doctor):
+for _group in (serving, versions, exporting, cleaning, doctor):
     app.add_typer(_group.app)
 
 _ROWS_SHOWN = 10
@@ -41,7 +41,7 @@ def run(
 
     The steps are ingest, transform, vocab, tokenizer, finetune, evaluate and register.
     """
-    from corpusmill.cli.output import check_output_folder, copy_result
+    from corpusmill.cli.output_folder import check_output_folder
     from corpusmill.flows.running import run_flow
     from corpusmill.recipe import load_recipe
 
@@ -51,9 +51,18 @@ def run(
     with running_flow():
         finished = run_flow(recipe, until, force or (), origin="from the command line")
     if output:
-        copy_result(finished.outcome, output)
+        from corpusmill.cli.output import copy_result
+
+        copy_result(finished, output)
     if as_json:
-        print_json(finished.for_caller())
+        outcome = finished.for_caller()
+        if output:
+            from corpusmill.cli.summary import not_promoted_note
+
+            if note := not_promoted_note(finished, output):
+                say(note, "Warning: ", "bold yellow")
+                outcome["warnings"] = [*outcome["warnings"], note]
+        print_json(outcome)
     else:
         from corpusmill.cli.summary import show_run
 

@@ -1,47 +1,93 @@
-"""`run --output`: copies the run's result out of the store: its model, else its last artifact."""
+"""`export` and `run --output`: copying a model, or a run's last artifact, out of the store."""
 
-import json
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import yaml
+
+from corpusmill.api.history.models import open_model
+from corpusmill.api.hub_card.card import hub_card
+from corpusmill.api.hub_card.scores import scores_of_run, scores_of_version
+from corpusmill.cli.output_folder import (
+    CARD_NAMES,
+    card_in,
+    check_output_folder,
+    listed_files,
+    marked_card,
+    write_folder,
+)
+from corpusmill.inference.export_config import ExportConfig
 from corpusmill.models.layout import MODEL
+from corpusmill.recipe.model_files import CONFIG_FILE
 from corpusmill.steps.tokenizer import MODEL_TOKENIZER, TRAINED_TOKENIZER
-from corpusmill.store import Artifact, Store, write_json
+from corpusmill.store import Artifact, Store
+from corpusmill.tracking.model_card import model_card
 from corpusmill.utils.errors import InputError
 
-# Lists what we copied, so that the next run replaces those files and no others.
-_FILE_LIST = ".corpusmill-output.json"
+if TYPE_CHECKING:
+    from corpusmill.flows.outcome import Finished
 
 
-def check_output_folder(folder: Path) -> None:
-    is_taken = any(folder.iterdir()) if folder.is_dir() else folder.exists()
-    if is_taken and not (folder / _FILE_LIST).is_file():
-        raise InputError(
-            f"--output: {folder} holds files that corpusmill did not write. "
-            "Name a new or empty folder."
-        )
+def export_model(reference: str, folder: Path) -> dict[str, Any]:
+    """Write a folder, NAME@ALIAS or NAME@3 out, and return what `export --json` prints."""
+    check_output_folder(folder)
+    model = open_model(reference)
+    config = ExportConfig.read(model.folder)
+    if folder.resolve().is_relative_to(model.folder.resolve()):
+        raise InputError(f"{folder} is, or is inside, the model's own folder. Name another.")
+    files = _model_files(model.folder)
+    version = model.version.number if model.version else None
+    if version:
+        record = {"name": reference.rpartition("@")[0], **model.card}
+        card = _card(hub_card(model.folder, record, scores_of_version(model), version))
+    else:
+        # A folder has its scores and data nowhere but in the card that it came with.
+        card = card_in(model.folder) or _card(hub_card(model.folder, {}))
+    card_name = write_folder(folder, files, card)
+    return {
+        "model": reference,
+        "version": version,
+        "task": config.task,
+        "folder": str(folder.absolute()),
+        "card": card_name,
+        "files": list(files),
+    }
 
 
-def copy_result(outcome: Mapping[str, Any], folder: Path) -> None:
-    files = _result_files(outcome)
-    folder.mkdir(parents=True, exist_ok=True)
-    if (folder / _FILE_LIST).is_file():
-        for name in json.loads((folder / _FILE_LIST).read_bytes())["files"]:
-            if (folder / name).resolve().is_relative_to(folder.resolve()):
-                (folder / name).unlink(missing_ok=True)
-    write_json(folder / _FILE_LIST, {"format": 1, "files": list(files)})
-    for name, source in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, folder / name)
+def copy_result(finished: "Finished", folder: Path) -> None:
+    outcome = finished.outcome
+    if not outcome["model"]:
+        write_folder(folder, _result_files(outcome))
+        return
+    from corpusmill.tasks.execution import artifacts_of
+
+    artifacts = artifacts_of(outcome["steps"])
+    model = artifacts["finetune"].fetch(MODEL)
+    record = yaml.safe_load(model_card(finished.job, artifacts))
+    card = hub_card(model, record, scores_of_run(outcome), outcome["version"])
+    write_folder(folder, _model_files(model), _card(card))
+
+
+def _card(text: str) -> bytes:
+    return marked_card(text.encode())
+
+
+def _model_files(model: Path) -> dict[str, Path]:
+    """Of a folder that corpusmill wrote, only its own files, and of any other no hidden ones."""
+    names = listed_files(model)
+    if not names:
+        found = (path.relative_to(model) for path in model.rglob("*") if path.is_file())
+        shown = (path for path in found if not any(part.startswith(".") for part in path.parts))
+        names = sorted(path.as_posix() for path in shown)
+    for name in (CONFIG_FILE, *names):
+        if not (model / name).is_file():
+            raise InputError(f"{model} is not a whole model: it has no {name}. Export it again.")
+    return {name: model / name for name in names if name not in CARD_NAMES}
 
 
 def _result_files(outcome: Mapping[str, Any]) -> dict[str, Path]:
     store, steps = Store.from_environment(), outcome["steps"]
-    if outcome["model"]:
-        export = store.open(next(step["path"] for step in steps if step["step"] == "finetune"))
-        return _files(Artifact.of(export.fetch(MODEL)))
     artifacts = [store.open(step["path"]) for step in steps]
     if steps[-1]["step"] == "ingest":
         return {

@@ -58,13 +58,10 @@ def show_scores(outcome: Mapping[str, Any], rival: Rival | None) -> None:
 def show_next(finished: Finished, output: Path | None = None) -> None:
     from corpusmill.tracking.connection import local_database_uri, tracking_uri
     from corpusmill.tracking.experiments import mlflow_page
-    from corpusmill.tracking.registry import ModelRegistry
 
     recipe, outcome = finished.job.recipe, finished.outcome
     alias, version = f"{recipe.name}@{recipe.promote.alias}", outcome["version"]
-    store = Store.from_environment()
-    holder = ModelRegistry(recipe.name, store).holder(recipe.promote.alias) if version else None
-    is_live = holder and holder.number == version
+    is_live = version and _live_version(finished) == version
     if outcome["promoted"]:
         _line(f"Version {version} is now {alias}. ", outcome["reason"], "bold green")
     elif version and not is_live:
@@ -73,6 +70,8 @@ def show_next(finished: Finished, output: Path | None = None) -> None:
         _line("", outcome["reason"], "")
     if outcome["advice"]:
         _line("", outcome["advice"], "")
+    if output and (note := not_promoted_note(finished, output)):
+        _line("Warning: ", note, "bold yellow")
     results.print()
     _show_product(outcome, output, alias if is_live else None)
     for file in save_pages(finished):
@@ -90,6 +89,30 @@ def show_next(finished: Finished, output: Path | None = None) -> None:
         _line("MLflow   ", uri)
     if not any(pages.values()):
         _line("Browse   ", "corpusmill up")
+
+
+def not_promoted_note(finished: Finished, output: Path) -> str | None:
+    """What to say if `--output` holds a model that the gate has not let through."""
+    recipe, outcome = finished.job.recipe, finished.outcome
+    if not outcome["model"]:
+        return None
+    if not (version := outcome["version"]):
+        return f"The model in {output} was not promoted: the run ended before the gate."
+    if (live := _live_version(finished)) == version:
+        return None
+    note = f"The model in {output} is version {version}, which was not promoted."
+    if live is None:
+        return note
+    command = ["corpusmill", "export", f"{recipe.name}@{recipe.promote.alias}", str(output)]
+    return f"{note} `{shlex.join(command)}` replaces it with version {live}, which is live."
+
+
+def _live_version(finished: Finished) -> int | None:
+    from corpusmill.tracking.registry import ModelRegistry
+
+    recipe = finished.job.recipe
+    holder = ModelRegistry(recipe.name, Store.from_environment()).holder(recipe.promote.alias)
+    return holder.number if holder else None
 
 
 def _show_product(outcome: Mapping[str, Any], output: Path | None, live_alias: str | None) -> None:

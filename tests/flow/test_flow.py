@@ -342,10 +342,12 @@ def test_predict_keeps_blank_lines_blank(first_run):
     assert process.stdout == "animal\n\ntool\n"
 
 
-def test_the_summary_names_the_version_and_the_alias_that_holds_it(rerun):
+def test_the_summary_names_the_version_and_the_alias_that_holds_it(rerun, tmp_path):
     assert "corpusmill predict trial@champion" in corpusmill("run", rerun).stdout
-    beaten = corpusmill("run", rerun, "--set", "train.steps=1").stdout
+    beaten = corpusmill("run", rerun, "--set", "train.steps=1", "--output", tmp_path / "out").stdout
     assert "Version 2 is registered, but not promoted." in beaten
+    assert "is version 2, which was not promoted. `corpusmill export trial@champion " in beaten
+    assert "# trial, version 2" in (tmp_path / "out" / "README.md").read_text()
     assert "predict trial@champion" not in beaten
     assert re.search(r"trivial +champion +new +95% interval", beaten)
     assert re.search(r"accuracy( +\d\.\d{3}){4} to \d\.\d{3}", beaten)

@@ -278,7 +278,7 @@ def test_a_cached_run_downloads_rows_and_weights_only_for_a_caller(
         Artifact.open(Path(path))  # It raises if a file is missing.
 
     new_worker()
-    copy_result(finished.outcome, tmp_path / "copy")
+    copy_result(finished, tmp_path / "copy")
     assert Artifact.of(Path(first["model"])).files.items() <= (
         Artifact.of(tmp_path / "copy").files.items()
     )

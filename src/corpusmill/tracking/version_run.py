@@ -27,6 +27,19 @@ def data_digest(version: Version) -> str | None:
     return digest
 
 
+def published_scores(version: Version) -> list[dict[str, Any]]:
+    """The rows of the run's `scores.json`. There are none if the run or its reports are gone."""
+    client, path = connect(), f"{REPORTS}/scores.json"
+    if data_digest(version) is None:
+        return []
+    if path not in [file.path for file in client.list_artifacts(version.run_id, REPORTS)]:
+        return []
+    with tempfile.TemporaryDirectory(prefix="corpusmill-") as folder:
+        file = Path(client.download_artifacts(version.run_id, path, folder))
+        table = json.loads(file.read_bytes())
+    return [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+
+
 def published_predictions(version: Version) -> Iterator[dict[str, Any]]:
     """The rows of the run's `predictions.jsonl`, if it has that report."""
     client, path = connect(), f"{REPORTS}/{RESULTS}"

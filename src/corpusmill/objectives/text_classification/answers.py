@@ -14,7 +14,7 @@ _RANKED_CLASSES = 5
 # The calibrated probability is best at finding mix-ups between classes, and the size of the logits
 # (their energy) at finding inputs of no class. A softer softmax does nearly as well at both.
 # Stored thresholds depend on this number.
-_CONFIDENCE_TEMPERATURE = 2
+CONFIDENCE_TEMPERATURE = 2
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -64,7 +64,7 @@ class Classifier(NamedTuple):
             return np.asarray(log_sigmoid(signs * scaled).sum(1))
         # The log-odds of the best class, which unlike a probability never round to a tie.
         pooled = MergedClasses(self.outputs).pool_logits(scaled)
-        ranked = np.sort(pooled / _CONFIDENCE_TEMPERATURE, axis=1)
+        ranked = np.sort(pooled / CONFIDENCE_TEMPERATURE, axis=1)
         return np.asarray(ranked[:, -1] - np.logaddexp.reduce(ranked[:, :-1], axis=1))
 
     def chosen(self, logits: np.ndarray) -> np.ndarray:

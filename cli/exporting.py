@@ -1,0 +1,34 @@
+"""The `export` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from corpusmill.cli.options import AsJson
+from corpusmill.cli.terminal import print_json, printable, results
+
+app = typer.Typer()
+
+
+@app.command()
+def export(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder, NAME@ALIAS or NAME@3.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="New, empty, or from an earlier export.")
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Write a model to a folder, with its model card."""
+    from corpusmill.cli.output import export_model
+
+    written = export_model(model, folder)
+    if as_json:
+        print_json(written)
+        return
+    what = model
+    if written["version"]:
+        what = f"version {written['version']} of {model.rpartition('@')[0]}"
+    line = f"Wrote {what} to {folder}. Its model card is {folder / written['card']}."
+    results.print(Text(printable(line)), soft_wrap=True)
