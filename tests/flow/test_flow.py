@@ -349,8 +349,8 @@ def test_the_summary_names_the_version_and_the_alias_that_holds_it(rerun, tmp_pa
     assert "is version 2, which was not promoted. `corpusmill export trial@champion " in beaten
     assert "# trial, version 2" in (tmp_path / "out" / "README.md").read_text()
     assert "predict trial@champion" not in beaten
-    assert re.search(r"trivial +champion +new +95% interval", beaten)
-    assert re.search(r"accuracy( +\d\.\d{3}){4} to \d\.\d{3}", beaten)
+    assert re.search(r"trivial +baseline +champion +new +95% interval", beaten)
+    assert re.search(r"accuracy( +\d\.\d{3}){5} to \d\.\d{3}", beaten)
 
 
 def test_data_in_place_of_a_recipe_points_to_init(rerun):
