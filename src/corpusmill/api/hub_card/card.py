@@ -136,7 +136,7 @@ def _data(config: ExportConfig, record: Record) -> Iterator[str]:
         [corpus, *(sum(file["rows"] for file in files.get(split, ())) for split in _SPLITS)]
         for corpus, files in record["data"].items()
     ]
-    yield "The rows that each corpus gave for each split:"
+    yield "The rows that were read, before any were held out of `train`:"
     yield _table(["Corpus", "Train", "Valid", "Test"], rows, range(1, 4))
     if used := record.get("rows"):
         train, valid, test = (used.get(split, 0) for split in _SPLITS)
