@@ -17,6 +17,7 @@ from corpusmill.api.tables.writers import CsvWriter, JsonLinesWriter, TsvWriter,
 from corpusmill.cli.input_lines import Lines, read_lines
 from corpusmill.cli.predicting import predict_lines
 from corpusmill.cli.terminal import print_json, printable, say
+from corpusmill.corpora.opening.archives import member_at
 from corpusmill.corpora.opening.files import DataFile
 from corpusmill.corpora.reader import Values, chunks, format_of
 from corpusmill.corpora.sources import DataSource
@@ -24,6 +25,7 @@ from corpusmill.evaluation.user_file import ModelFileReader, UserFile
 from corpusmill.inference.inputs import InputShape
 from corpusmill.inference.predictor import Predictor
 from corpusmill.report.content import counted
+from corpusmill.utils import progress
 from corpusmill.utils.errors import InputError
 
 _COUNTS = {"empty": "empty", "abstained": "too unsure to answer", "truncated": "truncated"}
@@ -73,8 +75,8 @@ def _as_lines(
         return path
     sources = reader.sources(file, options)
     first, shape = sources[0], predictor.shape
-    is_plain_file = not options and path.is_file() and first.locations == [str(Path.cwd() / path)]
-    is_plain_file = is_plain_file and not first.files[0].compression
+    is_packed = first.files[0].compression or member_at(first.locations[0])
+    is_plain_file = path.is_file() and not options and not is_packed
     names = [*predictor.objective.roles.in_files, *reader.named_columns()]
     if first.options.format in (None, "text"):
         if layout.has_header(first, names):
@@ -127,8 +129,10 @@ class _Terminal(io.RawIOBase):
 
 def _opened(output: Path | None, inputs: Lines) -> AbstractContextManager[IO[bytes]]:
     if output is None:
-        is_terminal = sys.stdout.isatty()
-        return nullcontext(cast(IO[bytes], _Terminal()) if is_terminal else sys.stdout.buffer)
+        if not sys.stdout.isatty():
+            return nullcontext(sys.stdout.buffer)
+        progress.show_with(progress.log_lines)  # A bar would be drawn over the rows.
+        return nullcontext(cast(IO[bytes], _Terminal()))
     if inputs is None or isinstance(inputs, Path):
         refuse_input_as_output(output, [str(inputs or "/dev/stdin")])
     else:

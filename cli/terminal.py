@@ -37,7 +37,7 @@ def print_json(value: object) -> None:
     """Print JSON on one line. Unicode line separators are escaped, as some readers split there."""
     line = json.dumps(value, ensure_ascii=False)
     line = re.sub(r"[\x7f-\x9f\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", line)
-    sys.stdout.buffer.write(line.encode() + b"\n")
+    sys.stdout.buffer.write(line.encode(errors="backslashreplace") + b"\n")
 
 
 @contextmanager

@@ -75,7 +75,8 @@ def _common_type(so_far: pa.DataType | None, values: Values) -> pa.DataType | No
 
 def _if_it_fits(kind: pa.DataType | None, values: Values) -> pa.DataType | None:
     """A float cannot hold every integer, and Parquet has no record without fields."""
-    if kind is None or "struct<>" in str(kind):
+    # Many programs refuse the type of a column that has only nulls.
+    if kind is None or kind == pa.null() or "struct<>" in str(kind):
         return None
     try:
         _array(kind, values)

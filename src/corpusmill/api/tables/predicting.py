@@ -22,6 +22,7 @@ class Survey:
 
     names: list[str]
     row_count: int | None = None
+    """None if the rows have not been read and checked yet."""
     by_word: bool = False
 
 
@@ -75,7 +76,8 @@ def write_with_answers(
         to_write, to_answer = _twice(batches)
         all_cells = answers.of(to_answer)
         for rows in to_write:
-            writer.check(rows, count + len(rows.lines))
+            if table.row_count is None:
+                writer.check(rows, count + len(rows.lines))
             columns: list[Values] = [
                 rows.columns.get(name, [None] * len(rows.lines)) for name in table.names
             ]

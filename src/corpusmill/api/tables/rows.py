@@ -83,7 +83,7 @@ class TableRows:
             position = row.pop("_line")
             if needs_lf:
                 row = {k: v.replace("\r\n", "\n") if type(v) is str else v for k, v in row.items()}
-            is_bare_text = "text" in row and "text" not in self._task_roles.in_files
+            is_bare_text = "text" in row and source.options.format in _PLAIN_TEXT
             inputs[position] = self._predictor.shape.record(row["text"] if is_bare_text else row)
         return inputs
 
