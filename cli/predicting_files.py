@@ -78,7 +78,7 @@ def _as_lines(
     is_packed = first.files[0].compression or member_at(first.locations[0])
     is_plain_file = path.is_file() and not options and not is_packed
     names = [*predictor.objective.roles.in_files, *reader.named_columns()]
-    if first.options.format in (None, "text"):
+    if all(source.options.format in (None, "text") for source in sources):
         if layout.has_header(first, names):
             return None
         return path if is_plain_file else sources
