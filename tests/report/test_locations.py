@@ -34,7 +34,7 @@ def test_held_out_rows_are_found_in_their_files(run, write, tmp_path, monkeypatc
     texts = pa.concat_tables(tested)["text"].to_pylist()
     assert {text.split()[0] for text in texts} == set(files)
     locations = read_locations(job, done["transform"])["main"]
-    for text, (file, unit, line) in zip(texts, locations, strict=True):
+    for text, (file, unit, line, _) in zip(texts, locations, strict=True):
         in_file = files[file.removeprefix(f"{tmp_path}/")][line - 1]
         assert (unit, json.loads(in_file)["text"]) == ("line", text)
 
@@ -46,7 +46,7 @@ def test_a_file_without_lines_has_rows_or_records(run, report, write, tmp_path):
     other, tested = {"text": "c", "label": "x"}, ["rows.parquet", "rows.json"]
     job, done = run({"train": write("a.jsonl", [json.dumps(other)]), "test": tested}, task=TASK)
     places = [place[1:] for place in read_locations(job, done["transform"])["main"]]
-    assert places == [(unit, n) for unit in ("row", "record") for n in (1, 2, 3)]
+    assert places == [(unit, n, None) for unit in ("row", "record") for n in (1, 2, 3)]
     page = report({"train": "rows.parquet"}, task=TASK, transforms=["dedupe"]).html()
     assert "row 3" in page and "line 3" not in page
     job, done = run({"train": "rows.parquet"}, task=TASK, labels={"names": ["x", "z"]})
