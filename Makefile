@@ -15,8 +15,9 @@ run: install
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile -m 'not servers'
 
+# By default xdist starts the files with the fewest tests last, and here those are the slowest.
 test-servers: install
-	$(BIN)/pytest -n 2 --dist loadfile -m servers
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m servers
 
 lint: install
 	$(BIN)/ruff check .
