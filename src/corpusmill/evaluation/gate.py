@@ -268,4 +268,7 @@ class _Rules:
 
     def _scores(self, positions: np.ndarray) -> str:
         new, old = self._comparison.new(positions), self._comparison.old(positions)
-        return f"{self._comparison.metric} is {new:.4g} against {old:.4g} for {self._other}"
+        # A verdict must not rest on a difference that its figures hide.
+        digits = next((n for n in (4, 5, 6) if f"{new:.{n}g}" != f"{old:.{n}g}"), 4)
+        scores = f"{new:.{digits}g} against {old:.{digits}g}"
+        return f"{self._comparison.metric} is {scores} for {self._other}"
