@@ -15,6 +15,7 @@ from promises.shapes import assert_holds, assert_shape
 from workshop import corpusmill, job_of
 
 from corpusmill import InputError, load_model
+from corpusmill.cli.output_folder import marked_card, write_folder
 from corpusmill.data.prepared import PreparedData
 from corpusmill.data.shards import input_hashes
 from corpusmill.flows import train
@@ -204,3 +205,10 @@ def test_the_database_of_a_newer_mlflow_is_left_alone(private_home):
     with pytest.raises(RunError, match="newer MLflow"):
         connect()
     assert [path.read_bytes() for path in database.parent.glob("*.db")] == [before]
+
+
+@pytest.mark.parametrize("file", sorted(SAMPLES.glob("model-card-*")), ids=lambda file: file.stem)
+def test_a_card_that_nobody_has_edited_is_replaced(file, tmp_path):
+    write_folder(tmp_path, {})
+    shutil.copy(file, tmp_path / "README.md")
+    assert write_folder(tmp_path, {}, marked_card(b"# A newer version\n")) == "README.md"
