@@ -26,6 +26,8 @@ class GcResult(NamedTuple):
 
 
 def sweep(backend: StorageBackend, wanted: Wanted, *, dry_run: bool) -> GcResult:
+    # Measured first, because `wanted` may download files, and removing those frees nothing.
+    copies = backend.cache.trim(0, dry_run=True) if backend.cache else []
     with backend.sweeping():
         now, users = backend.now(), active_users(backend)
         cutoff = min([now, *(user.since for user in users)])
@@ -42,8 +44,10 @@ def sweep(backend: StorageBackend, wanted: Wanted, *, dry_run: bool) -> GcResult
         step = item.name.partition("/")[0] if item.kind == "artifacts" else item.kind
         groups.setdefault(step, []).append(item)
     freed = {step: _amount(group, counted) for step, group in groups.items()}
-    if backend.cache and (sizes := backend.cache.trim(0, dry_run=dry_run)):
-        freed["local copies"] = Amount(len(sizes), sum(sizes))
+    if backend.cache and not dry_run:
+        backend.cache.trim(0)
+    if copies:
+        freed["local copies"] = Amount(len(copies), sum(copies))
     return GcResult(freed, kept, sorted({user.name for user in users}))
 
 
