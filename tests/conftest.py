@@ -74,6 +74,12 @@ def private_home(tmp_path_factory, monkeypatch):
     return home
 
 
+@pytest.fixture(scope="module")
+def module_home(tmp_path_factory):
+    """For the tests of one file that share a store and a registry, and so train a model once."""
+    return tmp_path_factory.mktemp("shared home")
+
+
 @pytest.fixture(scope="session")
 def tiny_bert(tmp_path_factory):
     return workshop.save_tiny_bert(tmp_path_factory.mktemp("bert"))

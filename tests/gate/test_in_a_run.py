@@ -28,14 +28,9 @@ TRAIN, TEST, VALID = ROWS[:300], ROWS[300:400], ROWS[400:]
 COLUMNS = ("message", "queue")
 
 
-@pytest.fixture(scope="module")
-def one_home(tmp_path_factory):
-    return tmp_path_factory.mktemp("gate")
-
-
 @pytest.fixture(autouse=True)
-def in_one_process(private_home, one_home, monkeypatch):
-    monkeypatch.setenv("CORPUSMILL_HOME", str(one_home))
+def in_one_process(private_home, module_home, monkeypatch):
+    monkeypatch.setenv("CORPUSMILL_HOME", str(module_home))
     monkeypatch.setattr(finetune, "train_in_child", train_here)
 
 
@@ -69,7 +64,7 @@ def run(recipe, *overrides, to_the_gate=True):
     return SimpleNamespace(job=job, done=done, computed=computed, verdict=verdict, scores=scores)
 
 
-def test_a_model_that_only_equals_the_baseline_is_told_so_and_can_be_kept_out(recipe, one_home):
+def test_a_model_that_only_equals_the_baseline_is_told_so_and_can_be_kept_out(recipe, module_home):
     strict = run(recipe, "promote.beat_baseline=true")
     assert "rejected (not above baseline)" in strict.verdict.headline
     assert "remove `promote.beat_baseline`" in strict.verdict.advice
@@ -80,11 +75,11 @@ def test_a_model_that_only_equals_the_baseline_is_told_so_and_can_be_kept_out(re
     assert score_table(lenient.scores, None).headers[2:5] == ["trivial", "baseline", "new"]
     assert "TF-IDF" in evaluation_page(lenient.job, lenient.done)
 
-    fitted = sorted(one_home.glob("store/artifacts/baseline-answers/*/*"))
+    fitted = sorted(module_home.glob("store/artifacts/baseline-answers/*/*"))
     assert {file.name for file in fitted} == {"answers.json", "manifest.json"}
     other = run(recipe, "train.steps=1", to_the_gate=False)
     assert other.scores["baseline"]["metrics"] == lenient.scores["baseline"]["metrics"]
-    assert sorted(one_home.glob("store/artifacts/baseline-answers/*/*")) == fitted
+    assert sorted(module_home.glob("store/artifacts/baseline-answers/*/*")) == fitted
 
 
 def test_the_baseline_learns_from_every_file(recipe):

@@ -24,15 +24,10 @@ ROWS = labelled_rows(1200)
 TRAIN, TEST = ROWS[:600], ROWS[600:800]
 
 
-@pytest.fixture(scope="module")
-def one_home(tmp_path_factory):
-    return tmp_path_factory.mktemp("verdicts")
-
-
 @pytest.fixture(autouse=True)
-def in_one_process(private_home, one_home, monkeypatch):
+def in_one_process(private_home, module_home, monkeypatch):
     """One registry, and the real trainer without a new process's imports for each model."""
-    monkeypatch.setenv("CORPUSMILL_HOME", str(one_home))
+    monkeypatch.setenv("CORPUSMILL_HOME", str(module_home))
     monkeypatch.setattr(finetune, "train_in_child", train_here)
 
 

@@ -66,15 +66,10 @@ def head_rows(export):
     return {name: weights(model(export))["classifier.weight"][n] for name, n in names.items()}
 
 
-@pytest.fixture(scope="module")
-def shared_home(tmp_path_factory):
-    return tmp_path_factory.mktemp("shared home")
-
-
 @pytest.fixture(autouse=True)
-def one_store(private_home, shared_home, monkeypatch):
+def one_store(private_home, module_home, monkeypatch):
     """So that the tests train their common champion once."""
-    monkeypatch.setenv("CORPUSMILL_HOME", str(shared_home))
+    monkeypatch.setenv("CORPUSMILL_HOME", str(module_home))
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from corpusmill.evaluation.gate import Fault, ScoredModel, Verdict, judge
 from corpusmill.evaluation.must_pass import must_pass_summary
 from corpusmill.evaluation.results import read_results
 from corpusmill.evaluation.scores import METRICS
-from corpusmill.models.layout import EXPORT_CONFIG, MODEL
+from corpusmill.models.layout import MODEL
 from corpusmill.recipe.job import Job
 from corpusmill.steps import champion_checks
 from corpusmill.steps.base import Inputs
@@ -21,6 +21,7 @@ from corpusmill.steps.must_pass import must_pass_outcome
 from corpusmill.store import Artifact
 from corpusmill.tracking.registry import ModelRegistry
 from corpusmill.tracking.version import Version
+from corpusmill.transforms.shipping import EXPORT_SUBFOLDER
 
 
 def step_for_rival(job: Job, registry: ModelRegistry, holder: Version | None) -> RivalStep | None:
@@ -109,14 +110,14 @@ def _scored_model(scores: Artifact | None) -> ScoredModel | None:
 def _asks_for_no_more_precision(job: Job, champion: Artifact) -> bool:
     """Whether both abstain, and the recipe's target is no higher than the champion's was."""
     ours = job.recipe.evaluate.abstain
-    theirs = (export_config(champion).calibration or {}).get("abstention")
-    return bool(ours and theirs and ours.precision <= theirs["precision"])
+    theirs = export_config(champion).target_precision
+    return bool(ours and theirs and ours.precision <= theirs)
 
 
 def _has_same_weights(export: Artifact, champion: Artifact) -> bool:
     """Whether the two differ only in how they answer: in beams, calibration or abstention."""
     # The answer settings are in our own folder, and in transformers' generation settings.
-    own_folder = f"{MODEL}/{Path(EXPORT_CONFIG).parent}/"
+    own_folder = f"{MODEL}/{EXPORT_SUBFOLDER}/"
 
     def model_files(artifact: Artifact) -> dict[str, str]:
         return {
