@@ -36,7 +36,7 @@ $(BIN)/python:
 
 $(LINKED): pyproject.toml constraints.txt | $(BIN)/python
 	@echo 'Installing corpusmill with all its extras. The first time takes a few minutes.'
-	@$(BIN)/pip install --quiet -c constraints.txt -e '.[demo,dev,langid,onmt,postgres,quantize,ray,s3]' -C editable_mode=strict
+	@$(BIN)/pip install --quiet -c constraints.txt -e '.[ctranslate2,demo,dev,langid,onmt,onnx,postgres,quantize,ray,s3]' -C editable_mode=strict
 	@rm -f $(VENV)/.linked-*
 	@touch $@
 

@@ -1,5 +1,6 @@
 """A registered version, as its tags describe it. `plan` reads this, so it imports no MLflow."""
 
+import json
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ ORIGIN = "corpusmill.origin"
 TASK = "corpusmill.task"
 COPY_OF = "corpusmill.copy_of"
 ERASED = "corpusmill.erased"
+FORMATS = "corpusmill.formats"
 VERDICT = "verdict"
 RECORD_TAG = "corpusmill.alias."
 """With an alias's name after it, the tag of the registered model that holds its `AliasRecord`."""
@@ -52,6 +54,11 @@ class Version:
     def key(self) -> str:
         """The cache key of the finetune step that made it."""
         return self.tags.get(KEY, "")
+
+    @property
+    def formats(self) -> dict[str, str]:
+        """The digest of each converted export that shipped with it, by format."""
+        return dict(json.loads(self.tags.get(FORMATS, "{}")))
 
     @property
     def verdict(self) -> str:

@@ -1,0 +1,36 @@
+"""Converting a torch export to ONNX or CTranslate2. Each format's module is named after it."""
+
+import shutil
+from importlib import import_module
+from pathlib import Path
+from typing import Protocol, cast
+
+from corpusmill.config.exporting import FormatName
+from corpusmill.models import hf, layout
+from corpusmill.models.formats import FormatConfig
+from corpusmill.objectives import Objective
+
+# Only training and the gate read these files.
+_TRAINING_RECORDS = (layout.TRAINED_ON, layout.TRANSFORMED_INPUTS, layout.TRAINED_ROWS)
+
+
+class Converter(Protocol):
+    def check_convertible(self, objective: Objective, config: hf.Config, *, int8: bool) -> None:
+        """Raise InputError if a model with this config cannot be converted. Needs no weights."""
+
+    def convert(self, export: Path, folder: Path, *, int8: bool) -> None:
+        """Add the format's files to `folder`, which has the rest of the export."""
+
+
+def converter_for(name: FormatName) -> Converter:
+    return cast(Converter, import_module(f"{__name__}.to_{name}"))
+
+
+def convert(export: Path, folder: Path, name: FormatName, *, int8: bool) -> None:
+    """Write the converted export to the new `folder`."""
+    weights = shutil.ignore_patterns("*.safetensors", "*.safetensors.index.json")
+    shutil.copytree(export, folder, ignore=weights, copy_function=shutil.copyfile)
+    for record in _TRAINING_RECORDS:
+        (folder / record).unlink(missing_ok=True)
+    converter_for(name).convert(export, folder, int8=int8)
+    FormatConfig(runtime=name, int8=int8).write(folder)

@@ -1,0 +1,1 @@
+"""`corpusmill serve`: an HTTP server that follows an alias."""
