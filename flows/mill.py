@@ -35,7 +35,13 @@ def run_steps(job: Job, until: str | None, gpu_deployment: str | None) -> None:
         trained = train_and_score(job, data, vocab, tokenizer, score=score)
     if until in ("finetune", "evaluate"):
         return
-    register_with_card(job, [*prepared, *trained])
+    by_name = {ref["name"]: ref for ref in trained}
+    model, scores = by_name["finetune"], by_name["evaluate"]
+    # Not on the GPU pool: a format is scored on a CPU, as it will run.
+    formats = [tasks.export(job, name, data, model, scores) for name in job.recipe.formats]
+    if until == "export":
+        return
+    register_with_card(job, [*prepared, *trained, *formats])
 
 
 def train_and_score(job: Job, data: Ref, vocab: Ref, tokenizer: Ref, *, score: bool) -> list[Ref]:

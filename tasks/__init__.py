@@ -4,6 +4,7 @@ from corpusmill.tasks.execution import Ref
 from corpusmill.tasks.steps import (
     evaluate,
     evaluate_rival,
+    export,
     finetune,
     ingest,
     publish,
@@ -18,6 +19,7 @@ __all__ = [
     "Ref",
     "evaluate",
     "evaluate_rival",
+    "export",
     "finetune",
     "ingest",
     "publish",

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
+from corpusmill.config.exporting import FormatName
 from corpusmill.evaluation.page import Decision
 from corpusmill.evaluation.scores import METRICS
 from corpusmill.recipe import Recipe
@@ -13,6 +14,7 @@ from corpusmill.report import DataReport
 from corpusmill.steps import register as registering
 from corpusmill.steps.champion_checks import check_before_training
 from corpusmill.steps.evaluate import EvaluateStep
+from corpusmill.steps.export import ExportStep
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.ingest import IngestStep
 from corpusmill.steps.must_pass import MustPassStep
@@ -115,9 +117,18 @@ def evaluate_rival(job: Job, data: Ref) -> RivalRef | None:
     return ref
 
 
+@retried(2, 15, run_name="export {format_name}")
+def export(job: Job, format_name: FormatName, data: Ref, model: Ref, scores: Ref) -> Ref:
+    """Convert the model to one of `job.recipe.formats`, and score it on the CPU."""
+    return execute(ExportStep(job, format_name), data, model, scores)
+
+
 @retried(2, 15)
-def register(job: Job, data: Ref, model: Ref, scores: Ref) -> Registered:
-    return register_with_card.fn(job, [data, model, scores])
+def register(
+    job: Job, data: Ref, model: Ref, scores: Ref, formats: Sequence[Ref] = ()
+) -> Registered:
+    """`formats` are the results of `export`. Those that ship are attached to the version."""
+    return register_with_card.fn(job, [data, model, scores, *formats])
 
 
 @retried(2, 15, run_name="register")

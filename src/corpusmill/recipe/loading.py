@@ -98,6 +98,8 @@ def apply_override(override: str, content: dict[str, Any]) -> None:
         # A section in its short form keeps that value beside the key that is set.
         if isinstance(child, str) and parents[:depth] in (["model"], ["model", "teacher"]):
             child = {"base": child}
+        elif isinstance(child, str | list) and parents[:depth] == ["export"]:
+            child = {"formats": child}
         elif isinstance(child, str) and parents[:depth] == ["schedule"]:
             child = from_text(child)
         # Copy it, because a YAML anchor may use the same object elsewhere.

@@ -6,11 +6,13 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from corpusmill.config.exporting import Export, FormatName
 from corpusmill.config.sections import Checks, Evaluate, Holdout, Labels, Name, Promote
 from corpusmill.config.settings import Settings
 from corpusmill.config.training import Model, Train
 from corpusmill.objectives import OBJECTIVES, Objective
 from corpusmill.recipe.corpus import Corpus, Transforms
+from corpusmill.recipe.format_rules import format_errors
 from corpusmill.recipe.gate_rules import gate_errors
 from corpusmill.recipe.schedule import Schedule
 from corpusmill.tokenizer.settings import TokenizerSettings
@@ -58,12 +60,19 @@ class Recipe(Settings):
     """How the model is scored."""
     promote: Promote = Field(default_factory=Promote)
     """The conditions under which the new model goes live."""
+    export: Export | None = None
+    """Faster formats of the model, beside torch; a plain name means `formats`."""
     schedule: Schedule | None = None
     """When the deployed recipe runs; a plain string means `cron` or `interval`."""
 
     @property
     def objective(self) -> type[Objective]:
         return OBJECTIVES.find(self.task)
+
+    @property
+    def formats(self) -> list[FormatName]:
+        """The formats that the model is converted to."""
+        return self.export.formats if self.export and self.model else []
 
     def pipe(self, corpus: str, vocab: Vocab | None = None) -> Pipe:
         """A corpus's own transforms, followed by the recipe's top-level ones."""
@@ -130,6 +139,9 @@ class Recipe(Settings):
                 + suggest(str(self.evaluate.metric), metrics)
             )
         yield from gate_errors(self.task, task, self.evaluate, self.promote)
+        holds_out = any("test" in self.held_out_fractions(name) for name in self.data)
+        has_test_rows = holds_out or self.has_split("test")
+        yield from format_errors(self.task, task, self.formats, has_test_rows=has_test_rows)
         for dotted in _TASK_SETTINGS:
             section, name = dotted.split(".")
             value = getattr(getattr(self, section), name, None)

@@ -85,10 +85,14 @@ class EvaluateStep(Step):
         return self._key(inputs, {"transforms": transforms}, {"the model": export.digest(MODEL)})
 
     def _answer(self, folder: Path, inputs: Inputs) -> None:
-        model = self._export(inputs).folder / MODEL
+        model, data = self._answering_folder(inputs), PreparedData(inputs["transform"])
         with own_code.consent_of(self.recipe.model), closing(Predictor(model)) as predictor:
-            trained_on = trained_inputs(predictor, PreparedData(inputs["transform"]), self.split)
-            self._score(predictor, trained_on, folder, inputs)
+            # Only the torch export records the training rows. This loads none of its weights.
+            trained = Predictor(without_weights(self._export(inputs)))
+            self._score(predictor, trained_inputs(trained, data, self.split), folder, inputs)
+
+    def _answering_folder(self, inputs: Inputs) -> Path:
+        return self._export(inputs).folder / MODEL
 
     def check(self, output: Artifact) -> None:
         for caveat in caveats(output.read_json(METRICS)):

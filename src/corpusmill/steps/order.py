@@ -3,6 +3,7 @@
 from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Step
 from corpusmill.steps.evaluate import EvaluateStep
+from corpusmill.steps.export import export_steps
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.ingest import IngestStep
 from corpusmill.steps.must_pass import MustPassStep
@@ -12,7 +13,10 @@ from corpusmill.steps.vocab import VocabStep
 from corpusmill.store import Artifact
 from corpusmill.utils.errors import InputError, suggest
 
-KINDS = ("ingest", "transform", "vocab", "tokenizer", "finetune", "evaluate", "register")
+KINDS = (
+    *("ingest", "transform", "vocab", "tokenizer"),
+    *("finetune", "evaluate", "export", "register"),
+)
 
 
 def check_kinds(*kinds: str | None) -> None:
@@ -34,7 +38,7 @@ def cached_steps(job: Job) -> list[Step]:
         steps.append(FinetuneStep(job))
         if job.recipe.promote.must_pass:
             steps.append(MustPassStep(job))
-        steps.append(EvaluateStep(job))
+        steps += [EvaluateStep(job), *export_steps(job)]
     return steps
 
 

@@ -9,6 +9,7 @@ from corpusmill.recipe.gate_rules import TASKS_WITH_BASELINE
 from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Inputs
 from corpusmill.steps.baseline import COMPARISON, BaselineStep
+from corpusmill.steps.export import export_records
 from corpusmill.steps.floor import FloorStep
 from corpusmill.steps.must_pass import must_pass_outcome
 
@@ -30,6 +31,7 @@ def run_scores(job: Job, inputs: Inputs, rival: Mapping[str, Any] | None = None)
         "floor": floor,
         "baseline": floor if is_trivial else _learnt_baseline(job, inputs),
         "must_pass": must_pass_outcome(job, inputs),
+        "exports": export_records(job, inputs),
         "target_precision": abstain.precision if abstain else None,
     }
 

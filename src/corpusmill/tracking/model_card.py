@@ -46,7 +46,7 @@ def origin_digest(job: Job, artifacts: Mapping[str, Artifact]) -> str | None:
         recipe = recipe.model_copy(update={"train": cold})
     # Defaults are left out, so that a key which a later release adds changes nothing.
     settings = recipe.model_dump(
-        mode="json", exclude_defaults=True, exclude={"promote", "schedule"}
+        mode="json", exclude_defaults=True, exclude={"promote", "export", "schedule"}
     )
     return digest_json(
         {

@@ -9,9 +9,12 @@ from corpusmill.config.exporting import FormatName
 from corpusmill.models import hf, layout
 from corpusmill.models.formats import FormatConfig
 from corpusmill.objectives import Objective
+from corpusmill.utils.errors import require_extra
 
 # Only training and the gate read these files.
 _TRAINING_RECORDS = (layout.TRAINED_ON, layout.TRANSFORMED_INPUTS, layout.TRAINED_ROWS)
+# By format, which is also the name of the extra that installs them.
+_LIBRARIES = {"onnx": ("onnx", "onnxruntime", "onnxscript"), "ctranslate2": ("ctranslate2",)}
 
 
 class Converter(Protocol):
@@ -20,6 +23,17 @@ class Converter(Protocol):
 
     def convert(self, export: Path, folder: Path, *, int8: bool) -> None:
         """Add the format's files to `folder`, which has the rest of the export."""
+
+
+def check_installed(name: FormatName) -> None:
+    for library in _LIBRARIES[name]:
+        require_extra(library, name, f"export.formats: {name}")
+
+
+def libraries_of(name: FormatName) -> tuple[str, ...]:
+    """For cache keys: the libraries that write and run the format."""
+    check_installed(name)
+    return (*_LIBRARIES[name], "torch", "transformers")
 
 
 def converter_for(name: FormatName) -> Converter:
