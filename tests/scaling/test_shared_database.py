@@ -18,7 +18,7 @@ from corpusmill.store import Store
 from corpusmill.tracking.by_hand import promote_by_hand
 from corpusmill.tracking.connection import connect, local_artifacts
 from corpusmill.tracking.experiments import experiment_id
-from corpusmill.tracking.registry import fetch_model
+from corpusmill.tracking.fetching import fetch_model
 
 
 @pytest.fixture(scope="module")

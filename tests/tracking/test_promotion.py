@@ -32,12 +32,12 @@ from corpusmill.tracking import by_hand
 from corpusmill.tracking.by_hand import promote_by_hand
 from corpusmill.tracking.connection import connect, tracking_uri
 from corpusmill.tracking.experiments import experiment_id
+from corpusmill.tracking.fetching import fetch_model
 from corpusmill.tracking.model_card import model_card
 from corpusmill.tracking.packaging import save_pyfunc
 from corpusmill.tracking.peek import peek
 from corpusmill.tracking.publisher import Publisher
 from corpusmill.tracking.registered_models import registered_models
-from corpusmill.tracking.registry import fetch_model
 
 PLUGIN = """
 from corpusmill.transforms import TextTransform

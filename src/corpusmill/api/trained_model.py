@@ -5,6 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from corpusmill.inference.predictor import Predictor
+from corpusmill.models.formats import TORCH, choose_runtime, folders_by_runtime
+from corpusmill.store import Store
+from corpusmill.tracking.fetching import fetch_model
 from corpusmill.utils.errors import InputError
 
 
@@ -22,24 +25,30 @@ class TrainedModel:
         return self._predictor.predict(inputs, corpus)
 
 
-def load_model(model: str | Path, *, probabilities: bool = False) -> TrainedModel:
+def load_model(
+    model: str | Path, *, probabilities: bool = False, runtime: str | None = None
+) -> TrainedModel:
     """The export in a folder, or the registered one named NAME@ALIAS.
 
     With `probabilities`, a classifier's answers also have the probability of every class.
+    `runtime` is `torch`, or a format that shipped with the model: `onnx` or `ctranslate2`.
     """
-    return TrainedModel(find_export(model), probabilities=probabilities)
+    return TrainedModel(find_export(model, runtime), probabilities=probabilities)
 
 
-def find_export(model: str | Path) -> Path:
-    """The folder itself, or that of the registered model named NAME@ALIAS."""
+def find_export(model: str | Path, runtime: str | None = None) -> Path:
+    """The folder that has the export for `runtime`, of a folder or of NAME@ALIAS.
+
+    Without a runtime, that is the folder itself, or a registered model's torch export.
+    """
     if Path(model).is_dir():
-        return Path(model)
+        if runtime is None:
+            return Path(model)
+        folders = folders_by_runtime(Path(model))
+        return folders[choose_runtime(model, folders, runtime)]
     if "@" not in str(model):
         raise InputError(
             f"There is no folder {model}. Give an export's folder, or a registered model with its "
             f"alias, as in {Path(model).name}@champion."
         )
-    from corpusmill.store import Store
-    from corpusmill.tracking.registry import fetch_model
-
-    return fetch_model(str(model), Store.from_environment())
+    return fetch_model(str(model), Store.from_environment(), runtime or TORCH)

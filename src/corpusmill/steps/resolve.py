@@ -130,7 +130,7 @@ def _refuse_own_code(model: PinnedBase) -> None:
 
 
 def _registered(reference: str, store: Store, with_code: bool) -> PinnedBase:
-    from corpusmill.tracking.registry import fetch_model
+    from corpusmill.tracking.fetching import fetch_model
 
     export = store.open(str(fetch_model(reference, store).parent))
     files = {name.removeprefix(f"{MODEL}/"): d for name, d in export.under(MODEL).items()}

@@ -18,12 +18,14 @@ from corpusmill.tracking.refusals import refusal
 from corpusmill.tracking.upgrading import upgrade_schema
 from corpusmill.utils.databases import database_setup_lock
 from corpusmill.utils.environment import home
-from corpusmill.utils.errors import RunError, require_extra
+from corpusmill.utils.errors import InputError, RunError, require_extra
 from corpusmill.utils.loopback import running_stack, stack_server
 from corpusmill.utils.urls import redact
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 
 
 def tracking_uri() -> str:
@@ -54,7 +56,7 @@ def database_uri(uri: str | None = None) -> str | None:
     uri = uri or registry_uri()
     if uri == _stack_uri():
         return local_database_uri()
-    return uri if uri.startswith(("sqlite", "postgresql", "mysql", "mssql")) else None
+    return uri if uri.startswith(_DATABASES) else None
 
 
 def connect() -> MlflowClient:
@@ -66,11 +68,15 @@ def mlflow_failures() -> Iterator[None]:
     """Turn MLflow's exceptions into a short RunError, or an InputError if it refuses us."""
     from mlflow.exceptions import MlflowException
     from requests import HTTPError
-    from sqlalchemy.exc import OperationalError
 
+    failures: tuple[type[Exception], ...] = (MlflowException, HTTPError)
+    if find_spec("sqlalchemy"):  # mlflow-skinny comes without it.
+        from sqlalchemy.exc import OperationalError
+
+        failures += (OperationalError,)
     try:
         yield
-    except (MlflowException, HTTPError, OperationalError) as error:
+    except failures as error:
         if refused := refusal(error, mlflow_address()):
             raise refused from None
         # The text after "with exception" is only the HTTP library's log of its retries.
@@ -104,6 +110,11 @@ def client_for(uri: str, registry: str | None = None) -> MlflowClient:
     from mlflow import MlflowClient
 
     registry, local = registry or uri, local_database_uri()
+    if not find_spec("alembic") and any(each.startswith(_DATABASES) for each in (uri, registry)):
+        raise InputError(
+            "This installation cannot open MLflow's database. Set MLFLOW_TRACKING_URI to the "
+            "address of an MLflow server, or run: pip install mlflow"
+        )
     if local in (uri, registry):
         with database_setup_lock(_local_database()):
             upgrade_schema(_local_database())

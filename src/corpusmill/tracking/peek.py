@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from corpusmill.tracking.connection import database_uri, registry_uri, tracking_uri
-from corpusmill.tracking.version import Version, unregistered_error
+from corpusmill.tracking.version import NUMBERED, Version, unregistered_error
 
 _SQLITE = "sqlite:///"
 _TIMEOUT_SECONDS = 3
@@ -36,6 +36,23 @@ def peek(name: str, alias: str) -> AliasLookup | None:
     """None if MLflow's own client is needed. Raises ConnectionError if a server is down."""
     try:
         return AliasLookup(_holder(name, alias), _deleted_experiment(name))
+    except _NeedsClientError:
+        return None
+
+
+def peek_version(name: str, which: str) -> Version | None:
+    """The version NAME@ALIAS or NAME@3. Raises ConnectionError if a server is down.
+
+    None if there is no such version, or if MLflow's own client is needed.
+    """
+    numbered = NUMBERED.fullmatch(which)
+    try:
+        # An alias may be all digits. MLflow reserves v3 for versions.
+        holder = None if numbered and not which.isdigit() else _holder(name, which)
+        if not numbered:
+            return holder
+        # The client warns that the alias hides the version of that number.
+        return None if holder else _numbered(name, int(numbered[1]))
     except _NeedsClientError:
         return None
 
@@ -81,17 +98,27 @@ def _listing(file: Path, name: str) -> ModelListing:
 
 def _holder(name: str, alias: str) -> Version | None:
     if file := _sqlite_file(registry_uri()):
+        query = "SELECT version FROM registered_model_aliases WHERE name = ? AND alias = ?"
+        rows = _select(file, query, name, alias)
+        return _numbered(name, rows[0][0]) if rows else None
+    return _version_in(_get(registry_uri(), "registered-models/alias", name=name, alias=alias))
+
+
+def _numbered(name: str, number: int) -> Version | None:
+    if file := _sqlite_file(registry_uri()):
         query = (
-            "SELECT version, description FROM model_versions JOIN registered_model_aliases "
-            "USING (name, version) WHERE name = ? AND alias = ?"
+            "SELECT description FROM model_versions "
+            "WHERE name = ? AND version = ? AND current_stage != 'Deleted_Internal'"
         )
-        if not (rows := _select(file, query, name, alias)):
+        if not (rows := _select(file, query, name, number)):
             return None
-        number, description = rows[0]
         query = "SELECT key, value FROM model_version_tags WHERE name = ? AND version = ?"
         tags = dict(_select(file, query, name, number))
-        return Version(number, tags, description=description or "")
-    answer = _get(registry_uri(), "registered-models/alias", name=name, alias=alias)
+        return Version(number, tags, description=rows[0][0] or "")
+    return _version_in(_get(registry_uri(), "model-versions/get", name=name, version=str(number)))
+
+
+def _version_in(answer: dict[str, Any]) -> Version | None:
     if not (found := answer.get("model_version")):
         return None
     tags = {tag["key"]: tag.get("value", "") for tag in found.get("tags", ())}
@@ -144,6 +171,8 @@ def _get(server: str, path: str, **query: str) -> dict[str, Any]:
             headers={"Authorization": f"Bearer {token}"} if token else None,
             timeout=_TIMEOUT_SECONDS,
         )
+        if answer.is_server_error:
+            raise ConnectionError
         content = dict(answer.json())
     except httpx.TransportError as error:
         if "SSL" in str(error):  # The client has MLflow's certificate settings.

@@ -16,7 +16,11 @@ _DATABASE_PORTS = {"postgresql": 5432, "mysql": 3306, "mssql": 1433}
 
 def check_reachable() -> None:
     if not all(map(_may_answer, {tracking_uri(), registry_uri()})):
-        raise RunError(f"MLflow at {mlflow_address()} does not answer.")
+        raise unreachable_error()
+
+
+def unreachable_error() -> RunError:
+    return RunError(f"MLflow at {mlflow_address()} does not answer.")
 
 
 def _may_answer(uri: str) -> bool:

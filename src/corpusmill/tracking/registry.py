@@ -11,11 +11,14 @@ from typing import Any
 from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
 
+from corpusmill.models.formats import TORCH
 from corpusmill.models.layout import MODEL
-from corpusmill.store import Artifact, Key, Store
+from corpusmill.store import Artifact, Store
 from corpusmill.tracking import card_text, decisions, log_lines, logged_models
-from corpusmill.tracking.connection import connect, mlflow_failures
+from corpusmill.tracking.connection import connect
+from corpusmill.tracking.format_files import FormatFiles
 from corpusmill.tracking.peek import has_no_registry
+from corpusmill.tracking.stored_exports import check_has_files, copy_key, stored_export
 from corpusmill.tracking.version import (
     DIGEST,
     KEY,
@@ -24,8 +27,6 @@ from corpusmill.tracking.version import (
     TASK,
     VERDICT,
     Version,
-    erased_version_error,
-    foreign_version_error,
     unregistered_error,
 )
 from corpusmill.tracking.version_files import VersionFiles
@@ -40,7 +41,7 @@ _ROWS = "corpusmill.rows"
 class ModelRegistry:
     def __init__(self, name: str, store: Store) -> None:
         self.name = name
-        self._store = store
+        self.store = store
         self._client = connect()
 
     @classmethod
@@ -57,7 +58,7 @@ class ModelRegistry:
 
     def lock(self) -> AbstractContextManager[None]:
         """A lock to hold from reading an alias until moving it, so that runs cannot race."""
-        return self._store.lock(f"register-{self.name}")
+        return self.store.lock(f"register-{self.name}")
 
     def model(self) -> RegisteredModel | None:
         """MLflow's registered model; None if nothing has been registered under the name."""
@@ -133,8 +134,8 @@ class ModelRegistry:
         digest = export.digest(MODEL)
         if self.aliases() is None:
             self._client.create_registered_model(self.name)
-        model = logged_models.begin(run_id, task, scores, self._store)
-        VersionFiles(model.artifact_location, self._store).upload(export, card)
+        model = logged_models.begin(run_id, task, scores, self.store)
+        VersionFiles(model.artifact_location, self.store).upload(export, card)
         tags = {_FORMAT: "1", DIGEST: digest, KEY: export.path.name, TASK: task}
         if origin:
             tags[ORIGIN] = origin
@@ -153,7 +154,10 @@ class ModelRegistry:
 
     def files(self, version: Version) -> VersionFiles:
         uri = self._client.get_model_version_download_uri(self.name, str(version.number))
-        return VersionFiles(uri, self._store)
+        return VersionFiles(uri, self.store)
+
+    def format_files(self, version: Version) -> FormatFiles:
+        return FormatFiles(self.files(version).uri, str(version.digest), self.store)
 
     def card(self, version: Version) -> str | None:
         return card_text.own_card(version, self.files(version).read_card())
@@ -216,42 +220,40 @@ class ModelRegistry:
             self._client.set_model_version_tag(self.name, str(version.number), VERDICT, verdict)
         return decisions.lines_of(description)
 
-    def export(self, version: Version) -> Artifact:
-        """A version's files: from the store, else downloaded and checked."""
-        if stored := self.stored(version):
+    def export(self, version: Version, runtime: str = TORCH) -> Artifact:
+        """A version's export for this runtime: from the store, else downloaded and checked."""
+        if stored := self.stored(version, runtime):
             return stored
-        return self._store.ensure(_copy_key(version), partial(self._download, version))[0]
+        download = partial(self._download, version, runtime)
+        return self.store.ensure(copy_key(version, runtime), download)[0]
 
-    def stored(self, version: Version) -> Artifact | None:
-        """A version's files, if the store has trained or downloaded them."""
-        if version.digest is None:
-            raise foreign_version_error(self.name, version.number)
-        if version.erased:
-            raise erased_version_error(self.name, version)
-        trained = self._store.find_by_digest("finetune", version.key)
-        if trained and trained.digest(MODEL) == version.digest:
-            return trained
-        return self._store.find(_copy_key(version))
+    def stored(self, version: Version, runtime: str = TORCH) -> Artifact | None:
+        check_has_files(self.name, version)
+        return stored_export(version, self.store, runtime)
 
-    def files_lost_error(self, version: Version) -> InputError:
+    def files_lost_error(self, version: Version, runtime: str = TORCH) -> InputError:
+        if runtime != TORCH:
+            return InputError(
+                f"MLflow's {runtime} files for version {version.number} of {self.name} are not "
+                "those that were registered, and this store does not have them. Restore them with "
+                f"`corpusmill promote {self.name} {version.number}` where the recipe runs, or use "
+                f"the runtime {TORCH}."
+            )
         return InputError(
             f"MLflow's files for version {version.number} of {self.name} are not those that were "
             "registered, and the store no longer has them. Restore either from a backup, or give "
             f"the alias to another version with `corpusmill promote {self.name} VERSION`."
         )
 
-    def _download(self, version: Version, folder: Path) -> None:
-        self.files(version).download_export(folder)
-        if Artifact.of(folder).digest(MODEL) != version.digest:
-            raise self.files_lost_error(version)
-
-
-@mlflow_failures()
-def fetch_model(reference: str, store: Store) -> Path:
-    """The local folder of the export NAME@ALIAS or NAME@3, downloaded if necessary."""
-    name, _, which = reference.rpartition("@")
-    registry = ModelRegistry.existing(name, store)
-    return registry.export(registry.named(which)).folder / MODEL
+    def _download(self, version: Version, runtime: str, folder: Path) -> None:
+        if runtime == TORCH:
+            digest = version.digest
+            self.files(version).download_export(folder)
+        else:
+            digest = version.formats[runtime]
+            self.format_files(version).download(runtime, digest, folder)
+        if Artifact.of(folder).digest(MODEL) != digest:
+            raise self.files_lost_error(version, runtime)
 
 
 def all_pages(search: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
@@ -269,7 +271,3 @@ def _ignoring_not_found() -> Iterator[None]:
     except MlflowException as error:
         if error.error_code != "RESOURCE_DOES_NOT_EXIST":
             raise
-
-
-def _copy_key(version: Version) -> Key:
-    return Key("registered", 1, inputs={"the model": str(version.digest)})

@@ -61,6 +61,11 @@ class Version:
         return dict(json.loads(self.tags.get(FORMATS, "{}")))
 
     @property
+    def runtimes(self) -> list[str]:
+        """Those that can run it."""
+        return ["torch", *self.formats]
+
+    @property
     def verdict(self) -> str:
         """The last decision about it, in a few words that start with the outcome."""
         return self.tags.get(VERDICT, "")
