@@ -39,7 +39,7 @@ def run(
 ) -> None:
     """Run a recipe.
 
-    The steps are ingest, transform, vocab, tokenizer, finetune, evaluate and register.
+    The steps are ingest, transform, vocab, tokenizer, finetune, evaluate, export and register.
     """
     from corpusmill.cli.output_folder import check_output_folder
     from corpusmill.flows.running import run_flow

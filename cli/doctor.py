@@ -60,12 +60,14 @@ def _estimate(recipe: "Recipe") -> tuple[list["Need"], list["Finding"]]:
 
     from corpusmill.deployments.diagnosis import Finding, check_needs
     from corpusmill.models.devices import choose_device
+    from corpusmill.steps.convertible import check_extras
     from corpusmill.steps.estimate import data_needs, model_needs
     from corpusmill.steps.resolve import resolve_job
     from corpusmill.training.footprint import UnknownModelError
 
     try:
         job = resolve_job(recipe, store_rows=False)
+        check_extras(job)
         needs = data_needs(job)
         if recipe.model:
             needs += model_needs(job, torch.device(choose_device()))

@@ -12,6 +12,7 @@ from corpusmill.cli.pages import save_pages
 from corpusmill.cli.report import report_view
 from corpusmill.cli.tables import state_cell, table
 from corpusmill.cli.terminal import printable, results
+from corpusmill.evaluation.formats.summary import format_table, not_shipped_warning
 from corpusmill.evaluation.must_pass import failure_table
 from corpusmill.evaluation.run_caveats import run_caveats
 from corpusmill.evaluation.score_table import Rival, score_notes, score_table
@@ -32,6 +33,8 @@ def show_run(finished: Finished, output: Path | None = None) -> None:
         failures = failure_table(outcome["must_pass"])
         _line(f"{printable(failures.title)}:", "")
         results.print(table(failures.headers, ([str(c) for c in row] for row in failures.rows)), "")
+    if outcome["exports"]:
+        _show_formats(outcome)
     show_next(finished, output)
 
 
@@ -51,8 +54,19 @@ def show_scores(outcome: Mapping[str, Any], rival: Rival | None) -> None:
     # With four models in 80 columns, a name such as calibration_error would be split in two.
     shown.collapse_padding = shown.columns[1].no_wrap = True
     results.print(shown, "")
-    if notes := [*score_notes(outcome, rival), *run_caveats(outcome)]:
+    # The warnings about formats stand below their own table.
+    if notes := [*score_notes(outcome, rival), *run_caveats({**outcome, "exports": []})]:
         results.print(Text(printable(" ".join(notes))), "")
+
+
+def _show_formats(outcome: Mapping[str, Any]) -> None:
+    formats = format_table(outcome)
+    rows = ([str(cell) for cell in row] for row in formats.rows)
+    results.print(table(formats.headers, rows, numbers_from=formats.figures.start), "")
+    for record in outcome["exports"]:
+        if not record["shipped"]:
+            warning = printable(not_shipped_warning(record))
+            results.print(Text.assemble(("Warning: ", "bold yellow"), warning), "")
 
 
 def show_next(finished: Finished, output: Path | None = None) -> None:

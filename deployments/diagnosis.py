@@ -26,9 +26,11 @@ from corpusmill.utils.loopback import running_stack
 from corpusmill.utils.urls import redact
 
 _EXTRAS = {
+    "ctranslate2": "ctranslate2",
     "demo": "django",
     "langid": "py3langid",
     "onmt": "pyonmttok",
+    "onnx": "onnxscript",
     "postgres": "psycopg2",
     "quantize": "bitsandbytes",
     "ray": "ray",

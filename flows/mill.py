@@ -6,6 +6,7 @@ from corpusmill.flows.recipe_flow import recipe_flow
 from corpusmill.recipe import Recipe
 from corpusmill.recipe.job import Job
 from corpusmill.steps.champion_checks import check_name
+from corpusmill.steps.convertible import check_extras
 from corpusmill.steps.order import check_kinds, runs_step
 from corpusmill.store import Store
 from corpusmill.tasks.execution import Ref
@@ -74,4 +75,5 @@ def mill(
         job = tasks.resolve(recipe, force or [])
         if recipe.model and runs_step("finetune", until):
             check_name(job)
+            check_extras(job)
         return run_and_publish(job, lambda: run_steps(job, until, gpu_deployment))

@@ -44,14 +44,20 @@ def with_complete_folders(outcome: Mapping[str, Any]) -> dict[str, Any]:
     """Download the run's products from S3. Other steps keep a `path` only if all files are here."""
     if Store.from_environment().backend.cache is None:
         return dict(outcome)
-    downloaded = [product.folder for product in products(outcome)]
+    artifacts = artifacts_of(outcome["steps"])
+    shipped = [artifacts[f"export {r['format']}"] for r in outcome["exports"] if r["shipped"]]
+    downloaded = [product.folder for product in (*products(outcome), *shipped)]
     paths = {
         name: str(artifact.path)
-        for name, artifact in artifacts_of(outcome["steps"]).items()
+        for name, artifact in artifacts.items()
         if artifact.path in downloaded or artifact.is_local
     }
     steps = [{**ref, "path": paths.get(ref["name"])} for ref in outcome["steps"]]
-    return {**outcome, "steps": steps}
+    exports = [
+        record if f"export {record['format']}" in paths else {**record, "path": None}
+        for record in outcome["exports"]
+    ]
+    return {**outcome, "steps": steps, "exports": exports}
 
 
 def run_and_publish(job: Job, run_steps: Callable[[], None]) -> Finished:

@@ -13,6 +13,7 @@ from corpusmill.recipe.job import Job
 from corpusmill.report import DataReport
 from corpusmill.steps import register as registering
 from corpusmill.steps.champion_checks import check_before_training
+from corpusmill.steps.convertible import check_convertible
 from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.export import ExportStep
 from corpusmill.steps.finetune import FinetuneStep
@@ -81,6 +82,8 @@ def vocab(job: Job, data: Ref) -> Ref:
 
 @retried(2, 15)
 def tokenizer(job: Job, data: Ref, words: Ref) -> Ref:
+    # This is the last task before the GPU pool, whose workers need no converter.
+    check_convertible(job, artifacts_of([data])["transform"])
     return execute(TokenizerStep(job), data, words)
 
 

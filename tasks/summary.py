@@ -9,6 +9,7 @@ from typing import Any
 
 from prefect.runtime import flow_run
 
+from corpusmill.evaluation.formats.summary import format_table
 from corpusmill.evaluation.must_pass import must_pass_summary
 from corpusmill.evaluation.score_table import score_cell, score_notes, score_table
 from corpusmill.recipe.job import Job
@@ -48,6 +49,8 @@ def show_outcome(job: Job, outcome: Mapping[str, Any]) -> None:
             rival = outcome["rival"] and (outcome["rival"]["name"], outcome["rival"])
             notes = " ".join(score_notes(outcome, rival))
             blocks += ["## Scores", _markdown(score_table(outcome, rival)), escaped(notes)]
+        if outcome["exports"]:
+            blocks += ["## Formats", _markdown(format_table(outcome))]
         if must_pass := outcome["must_pass"]:
             blocks += ["## Must-pass rows", escaped(must_pass_summary(must_pass))]
         if outcome["rows"]:

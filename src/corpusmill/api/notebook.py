@@ -15,6 +15,7 @@ from corpusmill.evaluation.scores import METRICS
 from corpusmill.models import own_code
 from corpusmill.models.layout import MODEL, is_export
 from corpusmill.recipe import parse_recipe
+from corpusmill.steps.export import export_records
 from corpusmill.steps.order import run_until
 from corpusmill.steps.resolve import resolve_job
 from corpusmill.transforms.shipping import EXPORT_SUBFOLDER
@@ -28,13 +29,19 @@ class Finetuned(TrainedModel):
     """A trained model. It unpacks as `model, tokenizer`."""
 
     def __init__(
-        self, export: Path, metrics: dict[str, float], workspace: tempfile.TemporaryDirectory[str]
+        self,
+        export: Path,
+        metrics: dict[str, float],
+        exports: list[dict[str, Any]],
+        workspace: tempfile.TemporaryDirectory[str],
     ) -> None:
         super().__init__(export)
         self.model, self.tokenizer = self._predictor.loaded()
         # The files last as long as the model, which may be unpacked and trained further.
         weakref.finalize(self.model, workspace.cleanup)
         self.metrics = metrics
+        self.exports = exports
+        """A record for each of `export.formats`, as in `run --json`."""
 
     def __repr__(self) -> str:
         return f"<Finetuned {type(self.model).__name__}, metrics {self.metrics}>"
@@ -90,16 +97,22 @@ def finetune(
     )
     store = Path(cache).absolute() if cache else folder / "store"
     job = resolve_job(recipe).model_copy(update={"store_folder": store})
-    done = run_until(job, "evaluate", check=True)
+    done = run_until(job, "export", check=True)
     export, scores = done["finetune"].fetch(MODEL), done["evaluate"]
+    exports = export_records(job, done)
     if output:
         shutil.copytree(export, output, dirs_exist_ok=True)
+        for record in exports:
+            if record["shipped"]:
+                record["path"] = shutil.copytree(
+                    record["path"], str(Path(output, record["format"]))
+                )
     measured = dict(scores.read_json(METRICS)["metrics"])
     results = scored(read_results(scores.folder), overlap_allowed=not recipe.checks.remove_overlap)
     if metrics and results:
         measured |= metrics([r.prediction for r in results], [r.reference for r in results])
     with own_code.consent_of(recipe.model):
-        return Finetuned(export, measured, workspace)
+        return Finetuned(export, measured, exports, workspace)
 
 
 def _named(model: Any, folder: Path) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from corpusmill.evaluation.formats.summary import not_shipped_warning
 from corpusmill.evaluation.missed_precision import missed_precision
 from corpusmill.evaluation.must_pass import must_pass_caveats
 from corpusmill.evaluation.scores import caveats
@@ -15,7 +16,7 @@ def distinct_baseline(scores: Mapping[str, Any]) -> Mapping[str, Any] | None:
 
 
 def run_caveats(scores: Mapping[str, Any]) -> Iterator[str]:
-    """The warnings about the test rows, the precision, the baseline and the must-pass rows."""
+    """The warnings about the test rows, precision, baseline, must-pass rows and formats."""
     if scores["test_rows"]:
         yield from caveats(scores)
         if missed := missed_precision(scores, scores.get("target_precision")):
@@ -26,3 +27,6 @@ def run_caveats(scores: Mapping[str, Any]) -> Iterator[str]:
             "such a model does not go live."
         )
     yield from must_pass_caveats(scores.get("must_pass"))
+    for record in scores.get("exports", ()):
+        if not record["shipped"]:
+            yield not_shipped_warning(record)

@@ -15,6 +15,7 @@ import pyarrow as pa
 from corpusmill.config.training import Model
 from corpusmill.inference.predictor import Predictor
 from corpusmill.models import own_code
+from corpusmill.models.formats import TORCH, runtime_of
 from corpusmill.objectives.common.base import Answer
 from corpusmill.utils.environment import usable_cores
 from corpusmill.utils.errors import InputError, RunError
@@ -58,6 +59,8 @@ class Scorers:
     @cached_property
     def _environments(self) -> list[dict[str, str]]:
         """The variables that give each child its device."""
+        if runtime_of(self._predictor.export) != TORCH:
+            return []  # Another format runs on the CPU, with threads of its own.
         import torch
 
         from corpusmill.models.devices import choose_device

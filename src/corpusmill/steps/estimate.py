@@ -27,6 +27,7 @@ from corpusmill.training.footprint import (
 _DATA_STEP_MEMORY = 1e9
 _STORED_PER_BYTE_OF_TEXT = 1.2
 
+_COPIES_IN_A_CONVERSION = 4
 _BYTES_PER_TOKEN = 4
 _ASSUMED_ROW_TOKENS = 128
 
@@ -70,9 +71,13 @@ def model_needs(job: Job, device: torch.device) -> list[Need]:
             return Need(step, int(LIBRARIES_MEMORY + export), int(on_device), int(disk))
         return Need(step, int(LIBRARIES_MEMORY + on_device), 0, int(disk))
 
+    # A conversion runs on the CPU, in float32. It may write that copy before it quantizes it.
+    float32 = shape.stored.size * torch.float32.itemsize
+    converting = int(LIBRARIES_MEMORY + _COPIES_IN_A_CONVERSION * float32)
     return [
         need("finetune", training, disk),
         need("evaluate", scoring, 0),
+        *(Need(f"export {name}", converting, 0, 2 * float32) for name in job.recipe.formats),
         Need("register", int(_DATA_STEP_MEMORY), 0, export),
     ]
 

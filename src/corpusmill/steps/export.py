@@ -1,13 +1,15 @@
 """The export step: the model converted to another format, and scored as it will run."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from corpusmill.config.exporting import Export, FormatName
+from corpusmill.config.exporting import FormatName
 from corpusmill.evaluation import formats
 from corpusmill.evaluation.custom_metrics import load_metrics
 from corpusmill.evaluation.formats.shipping import Scores, agreement, excess_loss, metrics_to_hold
+from corpusmill.evaluation.formats.summary import not_shipped_warning
 from corpusmill.evaluation.must_pass import check_answers, must_pass_summary
 from corpusmill.evaluation.results import RESULTS, Result, read_results, scored
 from corpusmill.evaluation.scores import METRICS, sign_of
@@ -19,9 +21,11 @@ from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.evaluate import EvaluateStep, export_config
 from corpusmill.steps.must_pass import MustPassStep, must_pass_outcome
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
+from corpusmill.utils.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 _VERSION = 1
-_CONVERSION_VERSION = 1
 _COMPARISON = "comparison.json"
 
 
@@ -37,8 +41,10 @@ class ExportStep(Step):
 
     def __init__(self, job: Job, format_name: FormatName) -> None:
         super().__init__(job)
+        if job.recipe.export is None or format_name not in job.recipe.formats:
+            raise InputError(f"export.formats: The recipe does not list '{format_name}'. Add it.")
         self.format = format_name
-        self.settings = job.recipe.export or Export(formats=[])
+        self.settings = job.recipe.export
 
     @property
     def name(self) -> str:
@@ -54,10 +60,22 @@ class ExportStep(Step):
         libraries = sorted({*scoring.libraries, *conversion.libraries})
         return Key(self.kind, _VERSION, settings, digests, libraries=libraries)
 
+    def run(self, inputs: Inputs) -> tuple[Artifact, bool]:
+        output, computed = super().run(inputs)
+        record = self.record({**inputs, self.name: output})
+        if not record["shipped"]:
+            logger.warning("%s", not_shipped_warning(record))
+        return output, computed
+
+    def reuse(self, inputs: Inputs) -> str:
+        """For `plan`: what a run would not have to do again."""
+        is_converted = self.job.store.backend.find(self._conversion_key(inputs).name) is not None
+        return "the conversion is cached" if is_converted else ""
+
     def _conversion_key(self, inputs: Inputs) -> Key:
         return Key(
             "converted",
-            _CONVERSION_VERSION,
+            formats.VERSION,
             {"export": {"format": self.format, "int8": self.settings.int8}},
             {"the model": inputs["finetune"].digest(MODEL)},
             libraries=formats.libraries_of(self.format),
@@ -86,6 +104,7 @@ class ExportStep(Step):
 
     def _convert(self, folder: Path, inputs: Inputs) -> None:
         export = inputs["finetune"].fetch(MODEL)
+        logger.info("Converting the model to %s.", self.format)
         with own_code.consent_of(self.recipe.model):
             formats.convert(export, folder / MODEL, self.format, int8=self.settings.int8)
 

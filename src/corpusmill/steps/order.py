@@ -2,6 +2,7 @@
 
 from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Step
+from corpusmill.steps.convertible import check_convertible
 from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.export import export_steps
 from corpusmill.steps.finetune import FinetuneStep
@@ -51,6 +52,8 @@ def run_until(job: Job, last: str, *, check: bool = False) -> dict[str, Artifact
     with job.store.in_use(job.recipe.name, linger=True):
         for step in cached_steps(job):
             if runs_step(step.kind, last):
+                if isinstance(step, FinetuneStep):
+                    check_convertible(job, artifacts["transform"])
                 artifacts[step.name], _ = step.run(artifacts)
                 if check:
                     step.check(artifacts[step.name])

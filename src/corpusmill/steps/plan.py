@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Step
 from corpusmill.steps.champion_checks import check_name
+from corpusmill.steps.convertible import known_obstacle
+from corpusmill.steps.export import ExportStep
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.order import cached_steps
 from corpusmill.steps.warm_start import start_by_settings
@@ -30,6 +32,8 @@ def plan(job: Job) -> list[Planned]:
             reason = f"for {', '.join(pending)}"
             if isinstance(step, FinetuneStep):
                 reason = _joined(reason, start_by_settings(job).explanation)
+            elif isinstance(step, ExportStep):
+                reason = _joined(reason, known_obstacle(job, step.format))
             planned.append(Planned(step.kind, step.name, "waits", reason))
             continue
         key = step.key(found)
@@ -39,6 +43,8 @@ def plan(job: Job) -> list[Planned]:
             reason = _why(step, key, damage)
             if isinstance(step, FinetuneStep):
                 reason = _joined(reason, step.start(found).explanation)
+            elif isinstance(step, ExportStep):
+                reason = _joined(reason, step.reuse(found), known_obstacle(job, step.format))
             planned.append(Planned(step.kind, step.name, "compute", reason))
         else:
             planned.append(Planned(step.kind, step.name, "cached", ""))

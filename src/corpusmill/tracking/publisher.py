@@ -199,6 +199,11 @@ class Publisher:
         for name, summary in (others | {"baseline": distinct_baseline(scores)}).items():
             if summary:
                 self._log_metrics(summary, f"{name}.")
+        for record in scores["exports"]:
+            values = record["metrics"] | {name: record[name] for name in ("agreement", "bytes")}
+            named = {f"{record['format']}.{name}": v for name, v in values.items() if v is not None}
+            self.log_curve([(0, named)], self._start_time)
+            self.tag({f"{record['format']}.shipped": record["shipped"]})
         if must_pass := scores["must_pass"]:
             counts = {"must_pass.rows": must_pass["rows"]}
             counts["must_pass.failures"] = len(must_pass["failures"])

@@ -11,6 +11,8 @@ from corpusmill.models.formats import FormatConfig
 from corpusmill.objectives import Objective
 from corpusmill.utils.errors import require_extra
 
+VERSION = 1
+"""In cache keys. Raise it when a converter writes other files, or refuses more models."""
 # Only training and the gate read these files.
 _TRAINING_RECORDS = (layout.TRAINED_ON, layout.TRANSFORMED_INPUTS, layout.TRAINED_ROWS)
 # By format, which is also the name of the extra that installs them.
