@@ -18,6 +18,7 @@ from objectives.toys import (
 )
 
 from corpusmill import InputError
+from corpusmill.models.runtimes.torch_runtime import TorchRuntime
 from corpusmill.models.types import ModelBundle
 from corpusmill.objectives.causal_lm import CausalLM
 from corpusmill.objectives.common.base import IGNORED
@@ -97,7 +98,7 @@ def test_conversations_that_cannot_be_learnt_are_refused(tokenizer):
 def test_every_token_of_a_long_text_is_scored(tokenizer, model):
     short, long = "the big dog", " ".join(["the big dog"] * 50)
     task, rows = objective(), table({"text": short}, {"text": long})
-    answers = task.evaluate(ModelBundle(model, tokenizer, None, 48), rows)
+    answers = task.evaluate(ModelBundle(TorchRuntime(model), tokenizer, None, 48), rows)
     assert [answer["tokens"] for answer in answers] == [4, len(tokenizer.tokenize(long)) + 1]
     ids = tokenizer(f"<|endoftext|>{short}<|endoftext|>", return_tensors="pt")["input_ids"]
     loss, cases = float(model(ids, labels=ids).loss), [Case("", short, answers[0])]
@@ -111,9 +112,10 @@ def test_every_token_of_a_long_text_is_scored(tokenizer, model):
 def test_a_batch_changes_no_continuation(tokenizer, model, beams):
     task = objective(max_new_tokens=20, beams=beams)
     rows = [{"text": " ".join(["big dog"] * count)} for count in (1, 4, 9, 17, 40)]
-    together = task.predict(ModelBundle(model, tokenizer, None, 48), table(*rows))
+    together = task.predict(ModelBundle(TorchRuntime(model), tokenizer, None, 48), table(*rows))
     assert together == [
-        task.predict(ModelBundle(model, tokenizer, None, 48), table(row))[0] for row in rows
+        task.predict(ModelBundle(TorchRuntime(model), tokenizer, None, 48), table(row))[0]
+        for row in rows
     ]
     assert all(answer["prediction"] for answer in together)
     assert together[-1]["truncated"]
@@ -123,7 +125,7 @@ def test_responses_are_generated_only_for_a_pattern_to_match(tokenizer, model):
     rows = table({"source": "dog", "target": "= 7"}, {"source": "cat", "target": "seven"})
     for pattern, generated in {None: [False, False], r"= (\d+)": [True, True]}.items():
         task = objective(answer_pattern=pattern, max_new_tokens=3)
-        answers = task.evaluate(ModelBundle(model, tokenizer, None, 48), rows)
+        answers = task.evaluate(ModelBundle(TorchRuntime(model), tokenizer, None, 48), rows)
         assert [bool(answer["prediction"]) for answer in answers] == generated
 
 

@@ -12,6 +12,7 @@ from objectives.toys import CHAT_MODEL, from_hub, table
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers.utils import chat_template_utils
 
+from corpusmill.models.runtimes.torch_runtime import TorchRuntime
 from corpusmill.models.types import ModelBundle
 from corpusmill.objectives.causal_lm import CausalLM
 from corpusmill.objectives.common.base import IGNORED
@@ -110,7 +111,9 @@ class Parrot:
 def asked(tokenizer, messages, says, max_length=500, **answering):
     model = Parrot(says)
     rows = table({"messages": messages})
-    [answer] = objective(**answering).predict(ModelBundle(model, tokenizer, None, max_length), rows)
+    [answer] = objective(**answering).predict(
+        ModelBundle(TorchRuntime(model), tokenizer, None, max_length), rows
+    )
     return SimpleNamespace(prompt=model.prompts[-1], answer=answer)
 
 
@@ -219,7 +222,9 @@ def model_for(tokenizer):
 @pytest.mark.parametrize("template", ["empty tags", "opens reasoning", "wraps answers"])
 def test_scaffolding_is_not_scored(template, response):
     tokenizer, rows = tokenizer_with(template), table(chat("dog", response))
-    [answer] = objective().evaluate(ModelBundle(model_for(tokenizer), tokenizer, None, 500), rows)
+    [answer] = objective().evaluate(
+        ModelBundle(TorchRuntime(model_for(tokenizer)), tokenizer, None, 500), rows
+    )
     assert answer["tokens"] == len(tokenizer.tokenize("big cat" + END))
     assert tokenizer.decode(answer["target_ids"]) == "big cat" + END
     assert objective().cases(rows) == [(0, ["big cat"])]
@@ -261,7 +266,7 @@ def test_a_conversation_that_does_not_fit_is_scored_whole_and_flagged():
     tokenizer = tokenizer_with("ordinary")
     rows, model = table(chat("dog", "cat"), chat(*["dog", "big cat"] * 9)), model_for(tokenizer)
     whole, cut = (
-        objective().evaluate(ModelBundle(model, tokenizer, None, limit), rows)
+        objective().evaluate(ModelBundle(TorchRuntime(model), tokenizer, None, limit), rows)
         for limit in (500, 24)
     )
     assert [row["tokens"] for row in cut] == [row["tokens"] for row in whole]

@@ -17,6 +17,7 @@ from objectives.toys import (
 )
 
 from corpusmill import InputError
+from corpusmill.models.runtimes.torch_runtime import TorchRuntime
 from corpusmill.models.types import ModelBundle
 from corpusmill.objectives.common.masking import hidden_words
 from corpusmill.objectives.common.scoring import Case
@@ -64,8 +65,12 @@ def test_two_tokenizers_are_scored_on_the_same_words_of_a_long_row(tiny_bert):
     words, rows, scores = hidden_words(text).words, table({"text": "a dog"}, {"text": text}), []
     for tokenizer in (letter_tokenizer(), transformers.AutoTokenizer.from_pretrained(tiny_bert)):
         model = model_for(tokenizer)
-        [alone] = objective().evaluate(ModelBundle(model, tokenizer, None, 16), rows.slice(1))
-        _, together = objective().evaluate(ModelBundle(model, tokenizer, None, 16), rows)
+        [alone] = objective().evaluate(
+            ModelBundle(TorchRuntime(model), tokenizer, None, 16), rows.slice(1)
+        )
+        _, together = objective().evaluate(
+            ModelBundle(TorchRuntime(model), tokenizer, None, 16), rows
+        )
         assert together["loss"] == pytest.approx(alone["loss"], rel=1e-5)
         scores.append((alone["tokens"], alone["bytes"], len(alone["prediction"])))
     letters = len("".join(words))
@@ -76,7 +81,7 @@ def test_two_tokenizers_are_scored_on_the_same_words_of_a_long_row(tiny_bert):
 def test_an_unknown_word_is_no_bargain():
     tokenizer = letter_tokenizer()
     [answer] = objective().evaluate(
-        ModelBundle(model_for(tokenizer), tokenizer, None, 16), table({"text": "ভাল"})
+        ModelBundle(TorchRuntime(model_for(tokenizer)), tokenizer, None, 16), table({"text": "ভাল"})
     )
     cases, everything = [Case([], ["ভাল"], answer)], np.array([0])
     assert answer["tokens"] == 1

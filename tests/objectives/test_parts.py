@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from objectives.toys import letter_tokenizer
 
+from corpusmill.models.projection import logits_at
 from corpusmill.objectives.common.base import IGNORED
 from corpusmill.objectives.common.masking import hidden_words, mask_tokens, swap_words
 from corpusmill.objectives.common.merging import merge
-from corpusmill.objectives.common.projection import logits_at
 from corpusmill.objectives.common.windows import labelled_windows
 
 LENGTHS = st.lists(st.integers(0, 25), max_size=12)

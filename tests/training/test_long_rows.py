@@ -21,6 +21,7 @@ from workshop import (
 from corpusmill import InputError, load_model
 from corpusmill.evaluation.results import read_results
 from corpusmill.inference.predictor import Predictor
+from corpusmill.models.runtimes.torch_runtime import TorchRuntime
 from corpusmill.models.types import ModelBundle
 from corpusmill.objectives.seq2seq import Seq2Seq
 from corpusmill.objectives.text_classification import TextClassification
@@ -237,7 +238,7 @@ def test_an_end_token_that_the_limit_forced_is_no_end(tiny_t5):
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_t5)
     model.generation_config.update(forced_eos_token_id=tokenizer.eos_token_id, max_new_tokens=2)
     (answer,) = Seq2Seq({}).predict(
-        ModelBundle(model, tokenizer, None, 16), pa.table({"source": ["dog"]})
+        ModelBundle(TorchRuntime(model), tokenizer, None, 16), pa.table({"source": ["dog"]})
     )
     assert answer.get("truncated")
 
@@ -250,7 +251,7 @@ def test_a_long_source_does_not_raise_the_token_limit_of_its_batch(tiny_t5):
     model.generation_config.suppress_tokens = [
         n for n in range(model.config.vocab_size) if n != dog
     ]
-    bundle, sources = ModelBundle(model, tokenizer, None, 512), ["dog", words(180)]
+    bundle, sources = ModelBundle(TorchRuntime(model), tokenizer, None, 512), ["dog", words(180)]
     short, long = Seq2Seq({}).predict(bundle, pa.table({"source": sources}))
     assert len(short["prediction"].split()) == 256 < len(long["prediction"].split())
 

@@ -1,25 +1,24 @@
 """Running an exported model. Evaluation, `corpusmill predict` and MLflow all go through this."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from corpusmill.data.shards import roles_only
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.inference.inputs import InputShape, table_of
-from corpusmill.models import hf, pretrained
-from corpusmill.models.generation_settings import settings_of
+from corpusmill.inference.loading import load_export, load_untuned
+from corpusmill.models import hf
+from corpusmill.models.formats import TORCH, runtime_of
 from corpusmill.models.layout import is_export
 from corpusmill.models.memory import free_unused_memory
-from corpusmill.models.types import ModelBundle, ModelSpec, Module
+from corpusmill.models.types import ModelBundle
 from corpusmill.objectives.common.base import PROBABILITIES, Answer
-from corpusmill.tokenizer.encoding import length_limit
 from corpusmill.transforms.pipe import Pipe
 from corpusmill.utils.errors import InputError, OutOfScopeError, suggest
 
@@ -30,15 +29,17 @@ T = TypeVar("T")
 
 class Predictor:
     def __init__(self, export: Path, *, untuned: Path | None = None) -> None:
-        """`untuned` is a base model to run in the export's place.
+        """`export` is a torch export or a converted one. Its weights load at the first answer.
 
-        It gets the export's transforms, unless it is an export for this task and has its own.
+        `untuned` is a base model to run in the export's place. It gets the export's transforms,
+        unless it is an export for this task and has its own.
         """
         self.config = ExportConfig.read(export)
         self.objective = self.config.objective()
         self.shape = InputShape(self.objective, self.config.inputs)
         self.export = export
         self.untuned = untuned
+        self.runtime = TORCH if untuned else runtime_of(export)
         self._pipes: dict[str, Pipe] = {}
 
     def add_probabilities(self) -> None:
@@ -77,13 +78,17 @@ class Predictor:
         """Answers for test rows, which have their references too."""
         return self._answer(self.objective.evaluate, roles_only(rows), corpus)
 
+    def load(self) -> None:
+        """Load the weights now, so that the first answer does not wait for them."""
+        _ = self._bundle
+
     def loaded(self) -> tuple[hf.Model, hf.Tokenizer]:
-        """The model, in evaluation mode, and its tokenizer."""
+        """A torch export's model, in evaluation mode, and its tokenizer."""
         return self._bundle.model, self._bundle.tokenizer
 
     def close(self) -> None:
         """Free the model's memory. Another prediction loads it again."""
-        if self.__dict__.pop("_bundle", None) is not None:
+        if self.__dict__.pop("_bundle", None) is not None and self.runtime == TORCH:
             free_unused_memory()
 
     def run(
@@ -93,13 +98,9 @@ class Predictor:
         corpus = self.corpus_for(corpus)
         if corpus not in self._pipes:
             self._pipes[corpus] = self._pipe_for(corpus)
-        import torch
-
-        from corpusmill.models.dtypes import float32_products
-
         bundle = self._bundle._replace(languages=self.config.corpora[corpus].languages)
         rows = self._pipes[corpus].infer(rows)
-        with torch.inference_mode(), float32_products(bundle.model):
+        with bundle.runtime.inference_mode():
             return method(bundle, rows)
 
     def _answer(self, method: _Method, rows: pa.Table, corpus: str | None) -> list[Answer]:
@@ -131,61 +132,6 @@ class Predictor:
 
     @cached_property
     def _bundle(self) -> ModelBundle:
-        import torch
-
-        from corpusmill.models.devices import choose_device
-
-        folder, max_length = self.untuned or self.export, self.config.max_length
-        with _without_loading_reports(), torch.random.fork_rng(devices=[]):
-            tokenizer = pretrained.load_tokenizer(folder)
-            torch.manual_seed(0)  # An untuned base may lack a head, which then starts at random.
-            specs = self.objective.model_specs(pretrained.model_type_of(folder))
-            models = {
-                name: self._load(pretrained.submodel_folder(folder, name), spec, tokenizer)
-                for name, spec in specs.items()
-            }
-        model_config = list(models.values())[-1].config
-        if self.untuned and not is_export(self.untuned):
-            # The base gets as much of each row as the model that it is compared with.
-            default = self.objective.default_max_length(tokenizer, model_config)
-            tokenizer.model_max_length = max_length or default
-        max_length = length_limit(tokenizer, model_config, max_length)
-        model = self.objective.assemble(models, tokenizer)
-        cast(Module, model).to(choose_device()).eval()
-        return ModelBundle(model, tokenizer, None, max_length)
-
-    def _load(self, folder: Path, spec: ModelSpec, tokenizer: hf.Tokenizer) -> hf.Model:
-        import torch
-        from transformers import GenerationConfig
-
-        from corpusmill.models.devices import choose_device
-        from corpusmill.models.dtypes import frozen_options
-
-        # An export's settings are filtered too, because the first release kept its base's.
-        options: dict[str, Any] = {"generation_config": GenerationConfig(**settings_of(folder))}
-        options |= frozen_options(folder, torch.device(choose_device()))
         if self.untuned:
-            tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-            options |= spec.options
-            options |= {"ignore_mismatched_sizes": True}
-        model, _ = pretrained.load_pretrained(folder, spec.auto_class, **options)
-        if self.untuned:
-            for config in (model.config, model.config.get_text_config()):
-                config.pad_token_id = tokenizer.pad_token_id
-        return model
-
-
-@contextmanager
-def _without_loading_reports() -> Iterator[None]:
-    """transformers would warn of the head that an untuned base lacks, as if training had failed."""
-    from transformers.utils import logging as reports
-
-    level, with_bars = reports.get_verbosity(), reports.is_progress_bar_enabled()
-    reports.set_verbosity_error()
-    reports.disable_progress_bar()
-    try:
-        yield
-    finally:
-        reports.set_verbosity(level)
-        if with_bars:
-            reports.enable_progress_bar()
+            return load_untuned(self.untuned, self.objective, self.config.max_length)
+        return load_export(self.export, self.objective, self.config.max_length)

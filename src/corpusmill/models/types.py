@@ -1,13 +1,16 @@
 """Types for models and their inputs. Importing this module does not import torch."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from corpusmill.config.languages import Languages
 from corpusmill.models import hf
+from corpusmill.models.runtimes import EncoderRuntime, Runtime
 
 if TYPE_CHECKING:
     import torch
+
+    from corpusmill.models.runtimes.torch_runtime import TorchRuntime
 
 Tensor: TypeAlias = "torch.Tensor"
 Tensors: TypeAlias = "dict[str, torch.Tensor]"
@@ -32,7 +35,17 @@ class ModelSpec(NamedTuple):
 class ModelBundle(NamedTuple):
     """A loaded model, with what is needed to run it on one corpus's text."""
 
-    model: hf.Model
+    runtime: Runtime
     tokenizer: hf.Tokenizer
     languages: Languages | None
     max_length: int
+
+    @property
+    def encoder(self) -> EncoderRuntime:
+        """The runtime of an encoder task."""
+        return cast(EncoderRuntime, self.runtime)
+
+    @property
+    def model(self) -> hf.Model:
+        """The torch module, for a task that runs only in torch."""
+        return cast("TorchRuntime", self.runtime).model

@@ -12,12 +12,14 @@ import pyarrow as pa
 from corpusmill.config.languages import Languages
 from corpusmill.data.roles import Roles
 from corpusmill.models import hf
-from corpusmill.models.types import ModelBundle, ModelSpec, Tensors
+from corpusmill.models.runtimes import POSITIONS, Arrays
+from corpusmill.models.types import ModelBundle, ModelSpec
 from corpusmill.objectives.common.base import IGNORED, Answer, Example
 from corpusmill.objectives.common.explaining import Field, Mark, plain_fields
 from corpusmill.objectives.common.language_model import LanguageModel, unknown_bytes
 from corpusmill.objectives.common.masking import hidden_words, mask_tokens
 from corpusmill.objectives.common.merging import cut, merge
+from corpusmill.objectives.common.per_token import model_inputs, softmax
 from corpusmill.objectives.common.scoring import Case
 from corpusmill.objectives.common.windows import labelled_windows
 from corpusmill.tokenizer.tokenized import special_ids, surrounding_ids, token_ids, tokenize
@@ -30,6 +32,8 @@ class MaskedLM(LanguageModel):
     roles = Roles(forms=(("text",),))
     inputs = ("text",)
     required_tokens = ("mask",)
+    masked_model = ""
+    """The name in `model_specs` of the model that fills masks."""
 
     def model_specs(self, model_type: str) -> dict[str, ModelSpec]:
         return {"": ModelSpec("AutoModelForMaskedLM", None, {})}
@@ -51,17 +55,18 @@ class MaskedLM(LanguageModel):
         return mask_tokens(examples, tokenizer, random)
 
     def predict(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
-        model, tokenizer, _, _ = bundle
+        tokenizer = bundle.tokenizer
         specials = special_ids(tokenizer)
 
-        def candidates(batch: Tensors) -> list[list[dict[str, Any]]]:
+        def candidates(batch: Arrays) -> list[list[dict[str, Any]]]:
+            logits = bundle.encoder.logits(_masked_inputs(batch), self.masked_model)
             # Some models have more outputs than their tokenizer has tokens.
-            scores = self.logits(model, batch).float().softmax(-1)[:, : len(tokenizer)]
+            scores = softmax(logits)[:, : len(tokenizer)]
             scores[:, specials] = 0
-            best = scores.topk(min(_CANDIDATES, len(tokenizer) - len(specials)))
+            ids, best = _top_k(scores, min(_CANDIDATES, len(tokenizer) - len(specials)))
             return [
                 [{"token": _word(tokenizer, [n]), "score": s} for n, s in zip(*row, strict=True)]
-                for row in zip(best.indices.tolist(), best.values.tolist(), strict=True)
+                for row in zip(ids.tolist(), best.tolist(), strict=True)
             ]
 
         # Case is ignored, because a transform may have changed it.
@@ -74,7 +79,7 @@ class MaskedLM(LanguageModel):
             windows(row.ids, np.where(row.ids == tokenizer.mask_token_id, row.ids, IGNORED))
             for row in tokenize(tokenizer, marked)
         ]
-        results, answers = self.run_windows(bundle, examples, candidates), []
+        results, answers = self.run_windows(tokenizer, examples, candidates), []
         for (first, *rest), masks in zip(texts, results, strict=True):
             filled = (best[0]["token"] + text for best, text in zip(masks, rest, strict=True))
             answers.append({"prediction": first + "".join(filled), "candidates": masks})
@@ -99,6 +104,12 @@ class MaskedLM(LanguageModel):
             measures["unknown_bytes"] = unknown_bytes(row, at, tokenizer)
             answers.append({"prediction": words, **measures})
         return answers
+
+    def token_likelihoods(
+        self, bundle: ModelBundle, batch: Arrays
+    ) -> tuple[np.ndarray, np.ndarray]:
+        inputs = _masked_inputs(batch)
+        return bundle.encoder.likelihoods(inputs, batch["targets"], self.masked_model)
 
     def _windows(self, bundle: ModelBundle) -> partial[list[Example]]:
         limit = self.block_length(bundle.max_length)
@@ -125,6 +136,18 @@ class MaskedLM(LanguageModel):
 
     def order_of_errors(self) -> str:
         return f"The marked words were hidden from the model. {super().order_of_errors()}"
+
+
+def _masked_inputs(batch: Arrays) -> Arrays:
+    return model_inputs(batch) | {POSITIONS: batch[POSITIONS]}
+
+
+def _top_k(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The columns and the values of each row's highest scores, the highest first."""
+    columns = np.argpartition(scores, -count, axis=1)[:, -count:]
+    order = np.argsort(-np.take_along_axis(scores, columns, axis=1), axis=1)
+    columns = np.take_along_axis(columns, order, axis=1)
+    return columns, np.take_along_axis(scores, columns, axis=1)
 
 
 def _fold(word: str) -> str:

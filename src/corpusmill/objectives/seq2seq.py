@@ -107,7 +107,7 @@ class Seq2Seq(Objective):
         settings.max_new_tokens, settings.max_length = min(limit, positions or limit), None
 
     def predict(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
-        model, tokenizer, languages, max_length = bundle
+        model, (_, tokenizer, languages, max_length) = bundle.model, bundle
         requested, saved = self.task_config.get("answering", {}), model.generation_config
         new_tokens = requested.get("max_new_tokens") or saved.max_new_tokens
         beams = requested.get("beams") or saved.num_beams or 1

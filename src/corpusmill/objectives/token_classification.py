@@ -13,6 +13,7 @@ from corpusmill.config.languages import Languages
 from corpusmill.data.roles import Roles
 from corpusmill.data.words import split_words
 from corpusmill.models import hf
+from corpusmill.models.runtimes import Arrays
 from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
 from corpusmill.objectives.common import entities
 from corpusmill.objectives.common.base import IGNORED, Answer, Example, Objective
@@ -22,7 +23,7 @@ from corpusmill.objectives.common.explaining import Field
 from corpusmill.objectives.common.labels import LabelScheme, SeenLabel, without_test_labels
 from corpusmill.objectives.common.masking import UNSPACED
 from corpusmill.objectives.common.merged_classes import RENAMED_OUTPUTS, MergedClasses
-from corpusmill.objectives.common.per_token import PerToken, model_inputs
+from corpusmill.objectives.common.per_token import PerToken, model_inputs, softmax
 from corpusmill.objectives.common.pretrained_head import head_classes
 from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
 from corpusmill.objectives.common.sections import RecipeSections
@@ -173,15 +174,17 @@ class TokenClassification(PerToken):
         """For each word of each row, its most likely tag and that tag's probability."""
         merged = MergedClasses(self.task_config.get(RENAMED_OUTPUTS, self._classes))
 
-        def most_likely(batch: Tensors) -> list[tuple[str, float]]:
-            by_output = self.logits(bundle.model, batch).detach().float().softmax(-1)
-            scores = merged.add_up(by_output.cpu().numpy())
+        def most_likely(batch: Arrays) -> list[tuple[str, float]]:
+            logits = bundle.encoder.logits(model_inputs(batch))
+            scores = merged.add_up(softmax(np.concatenate(logits)[batch["positions"]]))
             tags = [merged.names[n] for n in scores.argmax(1)]
             return list(zip(tags, scores.max(1).tolist(), strict=True))
 
         dummy_tags = [[0] * len(words) for words in rows]
         aligned = self._align(rows, dummy_tags, bundle.tokenizer, bundle.max_length)
-        results = self.run_windows(bundle, [windows for _, windows in aligned], most_likely)
+        results = self.run_windows(
+            bundle.tokenizer, [windows for _, windows in aligned], most_likely
+        )
         tagged = []
         for words, (present, _), found in zip(rows, aligned, results, strict=True):
             by_word = dict(zip(present, found, strict=True))

@@ -1,12 +1,13 @@
 """ELECTRA's pre-training: a generator fills masks, and a discriminator finds what it replaced."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 
 from corpusmill.models import hf
+from corpusmill.models.runtimes import Arrays
 from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
 from corpusmill.objectives.common import scoring
 from corpusmill.objectives.common.base import Answer, Example
@@ -18,9 +19,6 @@ from corpusmill.objectives.common.unigram import TARGET_IDS, unigram_losses
 from corpusmill.objectives.masked_lm import MaskedLM
 from corpusmill.tokenizer.tokenized import check_tokenizer, tokenize
 
-if TYPE_CHECKING:
-    from corpusmill.objectives.common.detection_pair import DetectionPair
-
 _DISCRIMINATOR_WEIGHT = 50
 
 
@@ -30,6 +28,7 @@ class TokenDetection(MaskedLM):
     version = 2
     metrics = ("discriminator_loss", "f1", "generator_loss")
     lower_is_better = frozenset({"discriminator_loss", "generator_loss"})
+    masked_model = "generator"
 
     def model_specs(self, model_type: str) -> dict[str, ModelSpec]:
         one_output = {"id2label": {0: "replaced"}, "label2id": {"replaced": 0}}
@@ -81,14 +80,15 @@ class TokenDetection(MaskedLM):
 
     def _word_logits(self, bundle: ModelBundle, texts: list[Words]) -> list[np.ndarray]:
         """For each word, the logit that it was replaced: the highest among its tokens."""
-        pair = cast("DetectionPair", bundle.model)
 
-        def detection_logits(batch: Tensors) -> list[float]:
-            return pair.detect(**model_inputs(batch)).flatten()[batch["positions"]].tolist()
+        def detection_logits(batch: Arrays) -> list[float]:
+            logits = bundle.encoder.logits(model_inputs(batch), "discriminator")
+            return list(logits.flatten()[batch["positions"]].tolist())
 
         rows = tokenize(bundle.tokenizer, [each.text for each in texts])
         windows = self._windows(bundle)
-        results = self.run_windows(bundle, [windows(r.ids, r.ids) for r in rows], detection_logits)
+        examples = [windows(row.ids, row.ids) for row in rows]
+        results = self.run_windows(bundle.tokenizer, examples, detection_logits)
         return [
             np.array([max(found[word], default=0.0) for word in row.covering(text.spans)])
             for text, row, found in zip(texts, rows, results, strict=True)
@@ -103,8 +103,7 @@ class TokenDetection(MaskedLM):
         return answers
 
     def evaluate(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
-        generator = bundle._replace(model=cast(hf.Model, bundle.model.generator))
-        filled = super().evaluate(generator, rows)
+        filled = super().evaluate(bundle, rows)
         swapped = [swap_words(text) for text in rows["text"].to_pylist()]
         by_row = self._word_logits(bundle, [row for row, _ in swapped])
         answers = []

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Protocol, cast
 
 from corpusmill.config.exporting import FormatName
-from corpusmill.models import hf, layout
+from corpusmill.inference.export_config import ExportConfig
+from corpusmill.models import converted, hf, layout
 from corpusmill.models.formats import FormatConfig
 from corpusmill.objectives import Objective
 from corpusmill.utils.errors import require_extra
@@ -48,5 +49,6 @@ def convert(export: Path, folder: Path, name: FormatName, *, int8: bool) -> None
     shutil.copytree(export, folder, ignore=weights, copy_function=shutil.copyfile)
     for record in _TRAINING_RECORDS:
         (folder / record).unlink(missing_ok=True)
+    converted.record_tokenizer(export, folder, ExportConfig.read(export).max_length)
     converter_for(name).convert(export, folder, int8=int8)
     FormatConfig(runtime=name, int8=int8).write(folder)

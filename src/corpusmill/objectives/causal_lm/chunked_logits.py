@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import torch
 from torch.utils.checkpoint import checkpoint
 
+from corpusmill.models.projection import transformers_model
 from corpusmill.models.types import Module, Tensor, Tensors
-from corpusmill.objectives.common.projection import transformers_model
 
 T = TypeVar("T")
 _LOGITS_AT_ONCE = 2**25

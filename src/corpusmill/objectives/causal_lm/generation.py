@@ -21,7 +21,7 @@ def continue_prompts(
     bundle: ModelBundle, prompts: list[list[int]], max_new_tokens: int, ends: set[int], beams: int
 ) -> list[Continuation]:
     """Each prompt is tried whole first. If its output runs out of room, its start is cut off."""
-    model, tokenizer, _, max_length = bundle
+    model, tokenizer, max_length = bundle.model, bundle.tokenizer, bundle.max_length
 
     def generate(limit: int, examples: list[Example]) -> list[Continuation]:
         # Reversing, padding and reversing again pads on the left, as batched generation needs.

@@ -12,6 +12,7 @@ from corpusmill.corpora.converting.conversations import MESSAGES
 from corpusmill.data.roles import Roles
 from corpusmill.models import hf
 from corpusmill.models.generation_settings import end_ids
+from corpusmill.models.runtimes import Arrays
 from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
 from corpusmill.objectives.causal_lm.answer_pattern import AnswerPattern
 from corpusmill.objectives.causal_lm.generation import continue_prompts
@@ -142,6 +143,15 @@ class CausalLM(LanguageModel):
         from corpusmill.objectives.causal_lm.chunked_logits import map_chunks
 
         return map_chunks(model, batch, partial(self.logits, model), measure)
+
+    def token_likelihoods(
+        self, bundle: ModelBundle, batch: Arrays
+    ) -> tuple[np.ndarray, np.ndarray]:
+        from corpusmill.models.runtimes.torch_runtime import nll_and_best, tensors_for
+
+        chunks = self.map_logits(bundle.model, tensors_for(bundle.model, batch), nll_and_best)
+        nll, best = zip(*chunks, strict=True)
+        return np.concatenate(nll), np.concatenate(best)
 
     def prepare_export(self, model: hf.Model, examples: Sequence[Example], max_length: int) -> None:
         # These are saved with the model, so that plain `generate` stops where evaluation did.

@@ -1,4 +1,4 @@
-"""Padding examples into tensors, and running a model on them in batches."""
+"""Padding examples into arrays, and running a model on them in batches."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -9,32 +9,50 @@ import numpy as np
 
 from corpusmill.models import hf
 from corpusmill.models.memory import free_unused_memory, is_out_of_memory
+from corpusmill.models.runtimes import Arrays
 from corpusmill.models.types import Tensor, Tensors
 from corpusmill.objectives.common.base import Example
 
 T = TypeVar("T")
 
 
-def pad(sequences: Sequence[Sequence[int]], filler: int) -> Tensor:
-    """The sequences as one tensor, padded on the right."""
-    import torch
-
+def pad_array(sequences: Sequence[Sequence[int]], filler: int) -> np.ndarray:
+    """The sequences as one array, padded on the right."""
     padded = np.full((len(sequences), max(map(len, sequences))), filler, dtype=np.int64)
     for row, sequence in zip(padded, sequences, strict=True):
         row[: len(sequence)] = sequence
-    return torch.from_numpy(padded)
+    return padded
+
+
+def input_arrays(examples: Sequence[Example], tokenizer: hf.Tokenizer) -> dict[str, np.ndarray]:
+    """The batch that a runtime takes."""
+    ids = [example["input_ids"] for example in examples]
+    batch = {
+        "input_ids": pad_array(ids, tokenizer.pad_token_id),
+        # The mask comes from the lengths, because the pad token may also be the end token.
+        "attention_mask": pad_array([[1] * len(sequence) for sequence in ids], 0),
+    }
+    if "token_type_ids" in examples[0]:
+        batch["token_type_ids"] = pad_array([each["token_type_ids"] for each in examples], 0)
+    return batch
+
+
+def as_tensors(arrays: Arrays) -> Tensors:
+    import torch
+
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def pad(sequences: Sequence[Sequence[int]], filler: int) -> Tensor:
+    """`pad_array`, as a tensor."""
+    import torch
+
+    return torch.from_numpy(pad_array(sequences, filler))
 
 
 def pad_inputs(examples: Sequence[Example], tokenizer: hf.Tokenizer) -> Tensors:
-    ids = [example["input_ids"] for example in examples]
-    batch = {
-        "input_ids": pad(ids, tokenizer.pad_token_id),
-        # The mask comes from the lengths, because the pad token may also be the end token.
-        "attention_mask": pad([[1] * len(sequence) for sequence in ids], 0),
-    }
-    if "token_type_ids" in examples[0]:
-        batch["token_type_ids"] = pad([example["token_type_ids"] for example in examples], 0)
-    return batch
+    """`input_arrays`, as tensors."""
+    return as_tensors(input_arrays(examples, tokenizer))
 
 
 def inputs_for(model: hf.Model, examples: Sequence[Example], tokenizer: hf.Tokenizer) -> Tensors:

@@ -3,7 +3,7 @@
 import torch
 
 from corpusmill.models import hf
-from corpusmill.objectives.common.projection import logits_at
+from corpusmill.models.projection import logits_at
 
 
 class DetectionPair(torch.nn.Module):

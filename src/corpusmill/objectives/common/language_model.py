@@ -1,14 +1,15 @@
 """What masked and causal language models share: blocks of text, and scores from likelihoods."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from corpusmill.models import hf
+from corpusmill.models.runtimes import Arrays
 from corpusmill.models.types import ModelBundle, Module, Tensor, Tensors
 from corpusmill.objectives.common import scoring, unpacking
 from corpusmill.objectives.common.base import Answer, Example
@@ -75,25 +76,27 @@ class LanguageModel(PerToken):
         return [measure(self.logits(model, batch), batch["targets"])]
 
     def logits(self, model: Module, batch: Tensors) -> Tensor:
-        from corpusmill.objectives.common.projection import logits_at
+        from corpusmill.models.projection import logits_at
 
         options = {"use_cache": False} if self.architecture == "decoder" else {}
         return logits_at(model, batch["positions"], **model_inputs(batch), **options)
+
+    @abstractmethod
+    def token_likelihoods(
+        self, bundle: ModelBundle, batch: Arrays
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """At each of `positions`, the target's negative log-likelihood and the likeliest token."""
 
     def likelihoods(
         self, bundle: ModelBundle, rows: Sequence[Sequence[Example]]
     ) -> Iterator[tuple[Answer, list[int]]]:
         """For each row's windows, the measures that `scorer` reads, and the most likely tokens."""
-        from torch.nn import functional
 
-        def per_token(logits: Tensor, targets: Tensor) -> list[tuple[float, int, int]]:
-            nll = functional.cross_entropy(logits.float(), targets, reduction="none").tolist()
-            return list(zip(nll, targets.tolist(), logits.argmax(-1).tolist(), strict=True))
+        def measure(batch: Arrays) -> list[tuple[float, int, int]]:
+            nll, best = self.token_likelihoods(bundle, batch)
+            return list(zip(nll.tolist(), batch["targets"].tolist(), best.tolist(), strict=True))
 
-        def measure(batch: Tensors) -> list[tuple[float, int, int]]:
-            return list(chain.from_iterable(self.map_logits(bundle.model, batch, per_token)))
-
-        for tokens in self.run_windows(bundle, rows, measure):
+        for tokens in self.run_windows(bundle.tokenizer, rows, measure):
             nll, targets, predicted = ([token[n] for token in tokens] for n in range(3))
             yield {"loss": sum(nll), "tokens": len(nll), TARGET_IDS: targets}, predicted
 

@@ -1,17 +1,24 @@
 """The base of the tasks whose examples have a label for each token, many of them IGNORED."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from corpusmill.models import hf
-from corpusmill.models.types import ModelBundle, Module, Tensor, Tensors
+from corpusmill.models.runtimes import Arrays
+from corpusmill.models.types import Module, Tensor, Tensors
 from corpusmill.objectives.common.base import IGNORED, Example, Objective
-from corpusmill.objectives.common.batching import pad, pad_inputs, run_in_batches
+from corpusmill.objectives.common.batching import (
+    as_tensors,
+    input_arrays,
+    pad_array,
+    run_in_batches,
+)
 
+T = TypeVar("T")
 _PREDICTION_TOKENS = 2048
 
 
@@ -26,11 +33,7 @@ class PerToken(Objective):
         return int(np.count_nonzero(example["labels"] != IGNORED))
 
     def collate(self, examples: Sequence[Example], tokenizer: hf.Tokenizer) -> Tensors:
-        labels = pad([example["labels"] for example in examples], IGNORED).flatten()
-        # The positions are found on the CPU, because a boolean index would force a GPU sync.
-        positions = (labels != IGNORED).nonzero().flatten()
-        scored = {"positions": positions, "targets": labels[positions]}
-        return pad_inputs(examples, tokenizer) | scored
+        return as_tensors(labelled_arrays(examples, tokenizer))
 
     def loss(self, model: Module, batch: Tensors, smoothing: float) -> Tensor:
         from torch.nn import functional
@@ -40,16 +43,14 @@ class PerToken(Objective):
 
     def run_windows(
         self,
-        bundle: ModelBundle,
+        tokenizer: hf.Tokenizer,
         rows: Sequence[Sequence[Example]],
-        measure: Callable[[Tensors], Sequence[Any]],
+        measure: Callable[[Arrays], Sequence[Any]],
     ) -> list[list[Any]]:
         """For each row, what `measure` returns at the labelled positions of all its windows."""
-        device, tokenizer = next(bundle.model.parameters()).device, bundle.tokenizer
 
         def run(examples: list[Example]) -> list[list[Any]]:
-            batch = {k: v.to(device) for k, v in self.collate(examples, tokenizer).items()}
-            values = iter(measure(batch))
+            values = iter(measure(labelled_arrays(examples, tokenizer)))
             return [list(islice(values, self.loss_terms(example))) for example in examples]
 
         windows = [example for row in rows for example in row]
@@ -57,5 +58,19 @@ class PerToken(Objective):
         return [[value for window in islice(answers, len(row)) for value in window] for row in rows]
 
 
-def model_inputs(batch: Tensors) -> Tensors:
+def labelled_arrays(examples: Sequence[Example], tokenizer: hf.Tokenizer) -> Arrays:
+    """The inputs, with the `positions` in the flattened batch that have a label, and `targets`."""
+    labels = pad_array([example["labels"] for example in examples], IGNORED).flatten()
+    # The positions are found on the CPU, because a boolean index would force a GPU sync.
+    positions = np.flatnonzero(labels != IGNORED)
+    scored = {"positions": positions, "targets": labels[positions]}
+    return input_arrays(examples, tokenizer) | scored
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    powers = np.exp(logits - logits.max(-1, keepdims=True))
+    return np.asarray(powers / powers.sum(-1, keepdims=True))
+
+
+def model_inputs(batch: Mapping[str, T]) -> dict[str, T]:
     return {name: batch[name] for name in ("input_ids", "attention_mask")}

@@ -12,7 +12,7 @@ from corpusmill.data.roles import Roles
 from corpusmill.models import hf
 from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
 from corpusmill.objectives.common.base import Answer, Example, Objective
-from corpusmill.objectives.common.batching import inputs_for, pad_inputs, run_in_batches
+from corpusmill.objectives.common.batching import input_arrays, pad_inputs, run_in_batches
 from corpusmill.objectives.common.defaults import TrainingDefaults
 from corpusmill.objectives.common.explaining import PREDICTION, REFERENCE, Field, Mark
 from corpusmill.objectives.common.labels import SeenLabel
@@ -86,7 +86,9 @@ class QuestionAnswering(Objective):
         return {**pad_inputs(examples, tokenizer), "targets": targets}
 
     def loss(self, model: Module, batch: Tensors, smoothing: float) -> Tensor:
-        logits = _logits(model, {k: v for k, v in batch.items() if k != "targets"})
+        from corpusmill.models.runtimes.torch_runtime import encoder_logits
+
+        logits = encoder_logits(model, {k: v for k, v in batch.items() if k != "targets"})
         # Padding is masked, or an example's loss would depend on the lengths in its batch.
         padding = batch["attention_mask"][:, None] == 0
         nll = -logits.masked_fill(padding, -np.inf).log_softmax(-1).masked_fill(padding, 0)
@@ -109,14 +111,13 @@ class QuestionAnswering(Objective):
             yield rows.take([int(np.argmin(lengths)), int(np.argmax(lengths))])
 
     def predict(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
-        model, tokenizer, _, max_length = bundle
+        runtime, tokenizer, max_length = bundle.encoder, bundle.tokenizer, bundle.max_length
 
         def run(examples: list[Example]) -> list[np.ndarray]:
-            batch = inputs_for(model, examples, tokenizer)
-            both = zip(_logits(model, batch).cpu().numpy(), examples, strict=True)
+            both = zip(runtime.logits(input_arrays(examples, tokenizer)), examples, strict=True)
             return [logits[:, : len(example["input_ids"])] for logits, example in both]
 
-        settings = _settings(model.config)
+        settings = _settings(runtime.config)
         by_row = list(passages.passages_of(rows, tokenizer, max_length, self.task_config["stride"]))
         examples = [window.inputs for windows in by_row for window in windows]
         logits = iter(run_in_batches(examples, _PREDICTION_TOKENS, run))
@@ -187,11 +188,3 @@ def _settings(config: hf.Config) -> dict[str, Any]:
         _NO_ANSWER_SCORE: 0.0 if hasattr(config, _ABSTAINS) else _THIRD_PARTY_NO_ANSWER_SCORE,
     }
     return {name: getattr(config, name, default) for name, default in defaults.items()}
-
-
-def _logits(model: Module, inputs: Tensors) -> Tensor:
-    """The start and end logits, with shape (examples, 2, positions)."""
-    import torch
-
-    output = model(**inputs)
-    return torch.stack([output.start_logits, output.end_logits], dim=1).float()

@@ -11,10 +11,10 @@ import torch
 from corpusmill.models import hf
 from corpusmill.models.blocks import is_in_a_block
 from corpusmill.models.head import output_layer
+from corpusmill.models.projection import after_last_attention
 from corpusmill.models.types import Module
 from corpusmill.objectives.common.base import Example
 from corpusmill.objectives.common.batching import inputs_for, run_in_batches
-from corpusmill.objectives.common.projection import after_last_attention
 
 # A CPU is fastest while the activations stay in its cache.
 _BATCH_TOKENS_ON_A_CPU, _BATCH_TOKENS = 768, 8192

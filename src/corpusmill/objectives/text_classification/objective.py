@@ -21,7 +21,7 @@ from corpusmill.objectives.common.base import (
     Example,
     Objective,
 )
-from corpusmill.objectives.common.batching import inputs_for, pad_inputs, run_in_batches
+from corpusmill.objectives.common.batching import input_arrays, pad_inputs, run_in_batches
 from corpusmill.objectives.common.defaults import TrainingDefaults
 from corpusmill.objectives.common.explaining import Field
 from corpusmill.objectives.common.labels import LabelScheme, SeenLabel, without_test_labels
@@ -174,6 +174,8 @@ class TextClassification(Objective):
     def teacher_outputs(
         self, teacher: hf.Model, tokenizer: hf.Tokenizer, rows: pa.Table, max_length: int
     ) -> np.ndarray:
+        from corpusmill.models.runtimes.torch_runtime import TorchRuntime
+
         theirs = [str(name) for _, name in sorted((teacher.config.id2label or {}).items())]
         matched = match_classes(theirs, self._classes)
         if not matched:
@@ -182,7 +184,8 @@ class TextClassification(Objective):
                 f"data's ({', '.join(self._classes[:10])}). Train the teacher on the same labels."
             )
         order = [matched.index(name) for name in self._classes]
-        return self.logits(ModelBundle(teacher, tokenizer, None, max_length), rows)[:, order]
+        bundle = ModelBundle(TorchRuntime(teacher), tokenizer, None, max_length)
+        return self.logits(bundle, rows)[:, order]
 
     def _encode_inputs(
         self, rows: pa.Table, tokenizer: hf.Tokenizer, max_length: int
@@ -256,8 +259,7 @@ class TextClassification(Objective):
         """A row for each of `rows`, and a column for each class."""
 
         def run(examples: list[Example]) -> list[np.ndarray]:
-            batch = inputs_for(bundle.model, examples, bundle.tokenizer)
-            return list(bundle.model(**batch).logits.detach().float().cpu().numpy())
+            return list(bundle.encoder.logits(input_arrays(examples, bundle.tokenizer)))
 
         examples = self._encode_inputs(rows, bundle.tokenizer, bundle.max_length)
         return np.stack(run_in_batches(examples, _PREDICTION_TOKENS, run))
