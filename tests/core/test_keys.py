@@ -101,6 +101,7 @@ NO_EFFECT = [
     "train.warm_start=champion",  # No version has the alias.
     "evaluate.metric=bleu",
     "promote.min=1",
+    "export={formats: [ctranslate2], int8: true, max_loss: 0.5}",
     "schedule=6h",
 ]
 ONLY_ROUNDING = ["train.gradient_checkpointing=true", "train.compile=true"]

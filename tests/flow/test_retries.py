@@ -208,7 +208,8 @@ def test_the_flow_runs_the_steps_that_plan_and_finetune_run(project, until):
         (name, str(artifact.folder)) for name, artifact in expected.items()
     ]
     kinds = list(dict.fromkeys(step["step"] for step in steps))
-    assert kinds == list(KINDS[: KINDS.index(until or "register") + 1])
+    # This recipe has no formats. tests/formats has a run with one.
+    assert kinds == [k for k in KINDS[: KINDS.index(until or "register") + 1] if k != "export"]
 
 
 def test_no_task_before_register_needs_mlflow(project, monkeypatch):

@@ -145,7 +145,7 @@ class ExportStep(Step):
                 relax = ["raise `export.max_loss`"] if can_relax else []
                 return _with_hints(problem, [*without_int8, *relax])
         if failed := self._new_must_pass_failures(inputs):
-            problem = f"{must_pass_summary(failed)} The torch model passes them."
+            problem = f"{must_pass_summary(failed)} The torch model does not."
             return _with_hints(problem, without_int8)
         return None
 
