@@ -11,3 +11,4 @@ Overrides = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, as in train.epochs=2."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, metavar="PORT", help="0 is any free port.")]

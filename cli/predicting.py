@@ -2,14 +2,13 @@
 
 import sys
 from itertools import islice
-from typing import Any
 
 from corpusmill.api.trained_model import find_export
-from corpusmill.cli.input_lines import Line, Lines, read_lines
+from corpusmill.cli.input_lines import Lines, read_lines
 from corpusmill.cli.tables import as_text
 from corpusmill.cli.terminal import print_json, printable, say
+from corpusmill.inference.inputs import with_input
 from corpusmill.inference.predictor import Predictor
-from corpusmill.objectives.common.base import Answer
 from corpusmill.report.content import first_few
 
 _BATCH_LINES = 512
@@ -35,7 +34,7 @@ def predict_lines(
             if answer.get("truncated"):
                 truncated.append(str(line.number))
             if as_json:
-                print_json(_other_keys(line, answer) | line.record | answer)
+                print_json(with_input(answer, line.record, line.given))
             elif answer.get("abstain"):
                 abstained.append(str(line.number))
                 print()
@@ -51,12 +50,6 @@ def predict_lines(
             )
         if abstained:
             say(f"Too unsure to answer: {_lines(abstained)}. --json has the best guess.")
-
-
-def _other_keys(line: Line, answer: Answer) -> dict[str, Any]:
-    """The keys of a JSON line that are no input, such as its id. The answer's keep their names."""
-    others = {key: value for key, value in line.given.items() if key not in line.record}
-    return {f"input_{key}" if key in answer else key: value for key, value in others.items()}
 
 
 def _lines(numbers: list[str]) -> str:

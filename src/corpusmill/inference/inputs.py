@@ -8,6 +8,7 @@ import pyarrow as pa
 from corpusmill.corpora.converting.conversations import MESSAGES, message_list, with_context
 from corpusmill.corpora.converting.values import STRINGS
 from corpusmill.objectives import Objective
+from corpusmill.objectives.common.base import Answer
 from corpusmill.utils.errors import InputError
 
 Record = dict[str, Any]
@@ -79,6 +80,16 @@ def _text_of_tokens(given: Record) -> Record:
     """The text that a tagger's character offsets point into, if the user gave one."""
     texts = [given[role] for role in ("tokens", "text") if isinstance(given.get(role), str)]
     return {"text": texts[0]} if texts else {}
+
+
+def with_input(answer: Answer, record: Record, given: Mapping[str, Any]) -> dict[str, Any]:
+    """An answer after its input, and after the given keys that are no input, such as an id."""
+    others = {
+        f"input_{key}" if key in answer else key: value
+        for key, value in given.items()
+        if key not in record
+    }
+    return others | record | answer
 
 
 def table_of(records: Sequence[Record], inputs: Sequence[str]) -> pa.Table:

@@ -1,5 +1,6 @@
 """Recognising that a device is out of memory, and giving memory back to it."""
 
+import gc
 import sys
 
 
@@ -14,6 +15,7 @@ def is_out_of_memory(error: RuntimeError) -> bool:
 def free_unused_memory() -> None:
     """Hooks put models in reference cycles, and torch keeps freed GPU memory for itself."""
     if "torch" not in sys.modules:
+        gc.collect()
         return
     from accelerate.utils.memory import clear_device_cache
 

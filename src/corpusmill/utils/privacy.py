@@ -19,6 +19,7 @@ _SUBFOLDERS = (
     "prefect",
     "reports",
     "running",
+    "serving",
     "store",
 )
 _GROUP_AND_OTHERS = 0o077

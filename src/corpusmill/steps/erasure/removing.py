@@ -73,6 +73,9 @@ def erase_in_home(plan: Plan) -> None:
     for pages in home().glob("reports/*"):
         if pages.name in plan.recipes:
             shutil.rmtree(pages)
+    # These are downloads of `corpusmill serve`, which fetches again what it still needs.
+    for downloads in home().glob("serving/*/"):
+        shutil.rmtree(downloads)
     # A server or worker appends to its log, so that can be emptied while it runs.
     for log in [*home().glob("logs/*.log"), *home().glob("prefect/*.log")]:
         log.write_bytes(b"")

@@ -4,11 +4,10 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from typing import Annotated
 
 import typer
 
-from corpusmill.cli.options import Overrides, RecipeFile
+from corpusmill.cli.options import Overrides, Port, RecipeFile
 from corpusmill.cli.terminal import results, say
 from corpusmill.utils.environment import home
 from corpusmill.utils.login import stack_login
@@ -16,8 +15,6 @@ from corpusmill.utils.loopback import Addresses
 from corpusmill.utils.urls import redact
 
 app = typer.Typer()
-
-Port = Annotated[int, typer.Option(min=0, max=65535, metavar="PORT", help="0 is any free port.")]
 
 
 @app.command()

@@ -1,0 +1,118 @@
+"""The web app: its routes, and their OpenAPI page."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.openapi.utils import get_openapi
+from fastapi_offline import FastAPIOffline
+from prometheus_client.exposition import choose_encoder
+from starlette.exceptions import HTTPException
+
+from corpusmill.serving.access import Token, has_token, require_token
+from corpusmill.serving.batching import Batcher
+from corpusmill.serving.limits import Limits
+from corpusmill.serving.messages import (
+    Error,
+    Health,
+    JsonResponse,
+    Predictions,
+    PredictRequest,
+    error_response,
+)
+from corpusmill.serving.metrics import Metrics
+from corpusmill.serving.predicting import PredictEndpoint
+from corpusmill.serving.source import Source
+
+
+def create_app(
+    source: Source, batcher: Batcher, limits: Limits, metrics: Metrics, token: Token | None
+) -> FastAPI:
+    app = FastAPIOffline(
+        redoc_url=None,
+        title="corpusmill",
+        # FastAPI would report to any OpenTelemetry provider that a library has set up.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
+    )
+    app.add_api_route(
+        "/predict",
+        PredictEndpoint(source, batcher, limits, metrics, token).predict,
+        methods=["POST"],
+        summary="Answer inputs",
+        responses=_predict_responses(limits),
+    )
+
+    @app.get(
+        "/health",
+        summary="What is served, and what is wrong",
+        responses={
+            200: {"model": Health, "description": "It answers, even if `degraded`."},
+            503: {"model": Health, "description": "Its version was erased."},
+        },
+    )
+    async def health(request: Request) -> Response:
+        report = _health_of(source)
+        content = report.model_dump(include=None if has_token(token, request) else {"status"})
+        return JsonResponse(content, 503 if report.status == "unavailable" else 200)
+
+    @app.get("/metrics", summary="Metrics for Prometheus", response_class=Response)
+    async def scrape(request: Request) -> Response:
+        require_token(token, request)
+        encode, content_type = choose_encoder(request.headers.get("accept", ""))
+        return Response(encode(metrics.registry), media_type=content_type)
+
+    @app.exception_handler(HTTPException)
+    async def refuse(request: Request, refusal: HTTPException) -> Response:
+        return error_response(refusal)
+
+    metrics.add_gauge("queued_inputs", "Inputs that wait.", lambda: batcher.waiting_inputs)
+    metrics.add_gauge(
+        "model_version", "The served version, or 0.", lambda: _health_of(source).version or 0
+    )
+    metrics.add_gauge("degraded", "1 while /health has problems.", lambda: bool(source.problems()))
+    # FastAPI would make the document once, but its example must suit the version of the moment.
+    app.openapi = lambda: _openapi(app, source, token)  # type: ignore[method-assign]
+    return app
+
+
+def _health_of(source: Source) -> Health:
+    model, problems = source.model, source.problems()
+    health = Health(
+        status="unavailable", model=source.name, loading=source.loading, problems=problems
+    )
+    if model:
+        health.status = "degraded" if problems else "ok"
+        health.version, health.runtime = model.version, model.runtime
+    return health
+
+
+def _predict_responses(limits: Limits) -> dict[int | str, dict[str, Any]]:
+    refusals = {
+        400: "The body is not JSON.",
+        401: "The token is missing or wrong.",
+        408: f"The request took more than {limits.upload_seconds} seconds to arrive.",
+        413: f"It has more than {limits.body_bytes:,} bytes or {limits.inputs:,} inputs.",
+        422: "The request has the wrong form, or all of its inputs have.",
+        429: f"The queue of {limits.queue:,} inputs is full. See `Retry-After`.",
+        500: "The model failed, and no input got an answer.",
+        503: "The served version was erased.",
+    }
+    return {
+        200: {"model": Predictions, "description": "Some inputs may have an `error`, but not all."},
+        **{status: {"model": Error, "description": text} for status, text in refusals.items()},
+    }
+
+
+def _openapi(app: FastAPI, source: Source, token: Token | None) -> dict[str, Any]:
+    document = get_openapi(title=app.title, version="1", routes=app.routes)
+    body: dict[str, Any] = {"schema": PredictRequest.model_json_schema()}
+    if model := source.model:
+        body["example"] = model.example_request
+    document["paths"]["/predict"]["post"]["requestBody"] = {
+        "required": True,
+        "content": {"application/json": body},
+    }
+    if token:
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"token": []}]
+    return document

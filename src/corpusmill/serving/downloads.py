@@ -1,0 +1,90 @@
+"""The files of the served version on this machine, and the record of which version that is.
+
+`forget` on another machine cannot reach a download. So downloads go into a folder that the server
+owns, and it keeps only the one that it is serving.
+"""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from filelock import BaseFileLock, FileLock
+from pydantic import BaseModel
+
+from corpusmill.models.layout import MODEL
+from corpusmill.store import Store
+from corpusmill.tracking.connection import registry_uri
+from corpusmill.tracking.fetching import fetch_version
+from corpusmill.tracking.stored_exports import stored_export
+from corpusmill.tracking.version import Version
+from corpusmill.utils.digests import digest_json
+from corpusmill.utils.environment import home
+
+
+class Target(BaseModel, frozen=True):
+    """What to serve. The digest differs when a version's format was converted again."""
+
+    version: int
+    runtime: str
+    digest: str
+
+
+class Served(BaseModel, frozen=True):
+    """Lets a server start while MLflow is down."""
+
+    format: Literal[1] = 1
+    target: Target
+    folder: Path
+
+
+class Downloads:
+    def __init__(self, reference: str, runtime: str | None, store: Store) -> None:
+        self._name = reference.rpartition("@")[0]
+        self._store = store
+        self._folder = home() / "serving" / digest_json([registry_uri(), reference, runtime])[:16]
+        self._record = self._folder / "served.json"
+
+    @contextmanager
+    def switching(self) -> Iterator[None]:
+        """For `fetch` and `remember`. Afterwards, only the remembered download is left."""
+        with self._lock():
+            self._folder.mkdir(exist_ok=True)
+            try:
+                yield
+            finally:
+                served = self.last_served()
+                for download in self._folder.glob("*/"):
+                    if not (served and served.folder.is_relative_to(download)):
+                        shutil.rmtree(download)
+
+    def fetch(self, version: Version, target: Target) -> Path:
+        # A store on disk is cleaned by `forget`. This machine's cache of one in S3 may not be.
+        on_disk = self._store.backend.cache is None
+        if on_disk and (stored := stored_export(version, self._store, target.runtime)):
+            return stored.folder / MODEL
+        own_store = Store(self._folder / target.digest[:16])
+        return fetch_version(self._name, version, own_store, target.runtime)
+
+    def last_served(self) -> Served | None:
+        try:
+            served = Served.model_validate_json(self._record.read_bytes())
+        except (OSError, ValueError):
+            return None
+        return served if served.folder.is_dir() else None
+
+    def remember(self, served: Served) -> None:
+        draft = self._record.with_suffix(".tmp")
+        draft.write_text(served.model_dump_json())
+        draft.replace(self._record)
+
+    def clear(self) -> None:
+        if self._folder.exists():
+            with self._lock():
+                shutil.rmtree(self._folder)
+
+    def _lock(self) -> BaseFileLock:
+        """Several servers of one alias may share a home."""
+        self._folder.parent.mkdir(parents=True, exist_ok=True)
+        return FileLock(self._folder.with_suffix(".lock"))

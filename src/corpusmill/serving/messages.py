@@ -1,0 +1,75 @@
+"""The JSON that the server reads and writes. The OpenAPI page is made from these models."""
+
+import json
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+
+class PredictRequest(BaseModel, extra="forbid", strict=True):
+    inputs: list[Any] = Field(
+        description="Each is a text, a list of tokens or messages, or an object by role."
+    )
+    corpus: str | None = Field(
+        default=None,
+        max_length=256,
+        description="Needed if the model's corpora differ in their transforms or languages.",
+    )
+    probabilities: bool = Field(default=False, description="Give every class's probability too.")
+
+
+class Predictions(BaseModel):
+    version: int | None = Field(description="The version that gave them all; null for a folder.")
+    predictions: list[dict[str, Any]] = Field(
+        description="For each input, in order: its answer as `corpusmill predict --json` prints "
+        "it, or an object that has only `error`."
+    )
+
+
+class Error(BaseModel):
+    error: str
+
+
+class Health(BaseModel):
+    """Where there is a token, a request without it gets only `status`."""
+
+    status: Literal["ok", "degraded", "unavailable"]
+    model: str | None = None
+    version: int | None = None
+    runtime: str | None = None
+    loading: int | None = Field(default=None, description="The version that is being loaded.")
+    problems: list[str] = []
+
+
+def parse_request(body: bytes) -> PredictRequest:
+    # pydantic's parser would refuse the whole body for one input with half a surrogate pair.
+    try:
+        content = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise HTTPException(400, f"The body is not JSON in UTF-8: {error}.") from None
+    expected = 'Send an object such as {"inputs": ["a text"]}.'
+    if not isinstance(content, dict):
+        raise HTTPException(422, expected)
+    try:
+        return PredictRequest.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        raise HTTPException(422, f"`{key}`: {first['msg']}. {expected}") from None
+
+
+class JsonResponse(Response):
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        """JSON has no NaN and no infinity, so they become null."""
+        try:
+            return json.dumps(content, allow_nan=False).encode()
+        except ValueError:
+            return self.render(json.loads(json.dumps(content), parse_constant=lambda _: None))
+
+
+def error_response(refusal: HTTPException) -> Response:
+    return JsonResponse({"error": refusal.detail}, refusal.status_code, refusal.headers)

@@ -1,0 +1,100 @@
+"""One loaded version of a model, and the choice of its runtime."""
+
+import copy
+import json
+from collections.abc import Collection, Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from corpusmill.inference.example_input import example_input
+from corpusmill.inference.inputs import Record, with_input
+from corpusmill.inference.predictor import Predictor
+from corpusmill.models.formats import TORCH, choose_runtime, runtime_of
+from corpusmill.objectives.common.base import Answer
+from corpusmill.utils.errors import InputError, require_extra
+
+_LIBRARIES = {"onnx": "onnxruntime", "ctranslate2": "ctranslate2", TORCH: "torch"}
+
+
+class Input(NamedTuple):
+    given: Mapping[str, Any]
+    """The input as the client sent it, if that was an object."""
+    record: Record
+    size: int
+    """In bytes."""
+
+
+class Options(NamedTuple):
+    corpus: str
+    probabilities: bool
+
+
+class ServedModel:
+    """Once constructed, it answers from memory, so its folder may be deleted."""
+
+    def __init__(self, folder: Path, version: int | None) -> None:
+        self.version = version
+        self.runtime = runtime_of(folder)
+        self._predictor = Predictor(folder)
+        config = self._predictor.config
+        example = example_input(config)
+        corpora = list(config.corpora)
+        self.example_request: dict[str, Any] = {"inputs": [example]}
+        if config.corpora_differ:
+            self.example_request["corpus"] = corpora[0]
+        # The first answer loads the weights, and a corpus's first answer loads its transforms.
+        for corpus in corpora if config.corpora_differ else corpora[:1]:
+            self._predictor.predict([example], corpus)
+        self._with_probabilities = None
+        if self._predictor.objective.gives_probabilities():
+            self._with_probabilities = copy.copy(self._predictor)  # It shares the weights.
+            self._with_probabilities.add_probabilities()
+
+    def options(self, corpus: str | None, probabilities: bool) -> Options:
+        """Raises InputError if the model cannot answer in this way."""
+        config = self._predictor.config
+        if probabilities and not self._with_probabilities:
+            raise InputError("`probabilities` needs a text classifier with classes.")
+        if not config.corpora_differ:
+            corpus = None  # Any name will do, and requests that differ in it can share a batch.
+        elif corpus is None:
+            raise InputError(
+                "This model's corpora differ in their transforms or languages, so say which one "
+                f"the text is like, with `corpus`. Choose from: {', '.join(config.corpora)}."
+            )
+        return Options(self._predictor.corpus_for(corpus), probabilities)
+
+    def check_input(self, given: Any) -> Input:
+        try:
+            size = len(json.dumps(given, ensure_ascii=False).encode())
+        except UnicodeEncodeError:
+            raise InputError(
+                "The input has half of a surrogate pair, which is not text. It may have been cut "
+                "in the middle of a character."
+            ) from None
+        record = self._predictor.shape.record(given)
+        return Input(given if isinstance(given, dict) else {}, record, size)
+
+    def answer(self, inputs: Sequence[Input], options: Options) -> list[Answer]:
+        """The answers as `predict --json` prints them."""
+        predictor = (options.probabilities and self._with_probabilities) or self._predictor
+        answers = predictor.predict([each.record for each in inputs], options.corpus)
+        return [
+            with_input(answer, each.record, each.given)
+            for answer, each in zip(answers, inputs, strict=True)
+        ]
+
+
+def usable_runtime(model: str, shipped: Collection[str], wanted: str | None) -> str:
+    """`wanted`, or else the fastest runtime that the model shipped for and that is installed."""
+    installed = [name for name in shipped if name in _LIBRARIES and find_spec(_LIBRARIES[name])]
+    runtime = choose_runtime(model, shipped if wanted or not installed else installed, wanted)
+    if runtime != TORCH:
+        require_extra(_LIBRARIES[runtime], runtime, f"{model}, in the format {runtime},")
+    elif runtime not in installed:
+        raise InputError(
+            f"{model} needs torch, which is not installed. Add a format with the recipe's "
+            "`export.formats`, or serve it from a full installation."
+        )
+    return runtime

@@ -1,0 +1,90 @@
+"""Starting the server, and stopping it without losing a request."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from corpusmill.inference import predictor
+from corpusmill.serving.access import is_on_loopback, listen, token_from_environment, url_of
+from corpusmill.serving.app import create_app
+from corpusmill.serving.batching import Batcher
+from corpusmill.serving.connections import DeadlineProtocol
+from corpusmill.serving.following import Follower
+from corpusmill.serving.limits import Limits
+from corpusmill.serving.metrics import Metrics
+from corpusmill.serving.source import Source
+from corpusmill.utils.errors import InputError
+from corpusmill.utils.serving import same_origin_only
+
+# Longer than a load balancer's usual 60, so that we never close a connection that it is reusing.
+_KEEP_ALIVE_SECONDS = 75
+_SECONDS_TO_FINISH = 120
+
+
+def serve(
+    model: str,
+    host: str,
+    port: int,
+    runtime: str | None,
+    limits: Limits,
+    ready: Callable[[str, Source], object],
+) -> None:
+    """Serve until SIGINT or SIGTERM. `ready` gets the server's URL once the model has loaded."""
+    _configure_process()
+    token = token_from_environment()
+    with ExitStack() as stack:
+        listener = stack.enter_context(listen(host, port, token))
+        metrics = Metrics()
+        source = _open_source(model, runtime, metrics)
+        stack.callback(source.stop)
+        batcher = Batcher(limits, metrics)
+        stack.callback(batcher.stop)
+        app: ASGIApp = create_app(source, batcher, limits, metrics, token)
+        if is_on_loopback(listener):
+            app = same_origin_only(app)
+        ready(url_of(listener), source)
+        uvicorn.Server(uvicorn_config(app, limits)).run([listener])
+
+
+def uvicorn_config(app: ASGIApp, limits: Limits) -> uvicorn.Config:
+    protocol: Any = partial(DeadlineProtocol, upload_seconds=limits.upload_seconds)
+    return uvicorn.Config(
+        app,
+        http=protocol,
+        ws="none",
+        lifespan="off",
+        access_log=False,  # A URL's query may hold text.
+        log_level="error",
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+    )
+
+
+def _open_source(model: str, runtime: str | None, metrics: Metrics) -> Source:
+    if Path(model).is_dir():
+        return Source.of_folder(model, runtime)
+    if "@" not in model:
+        raise InputError(
+            f"There is no folder {model}. Give an export's folder, or a registered model with its "
+            f"alias, as in {Path(model).name}@champion."
+        )
+    return Follower(model, runtime, metrics)
+
+
+def _configure_process() -> None:
+    # It would warn for each batch with a cut input. The answer and the metrics say so instead.
+    predictor.logger.setLevel(logging.ERROR)
+    # A download from a server that hangs would hold up the next version for minutes.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
+    # While a version loads, that thread holds the interpreter for this long at a time.
+    sys.setswitchinterval(0.001)
