@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from corpusmill.cli import cleaning, doctor, exporting, file_options, serve, stack, versions
-from corpusmill.cli.options import AsJson, Overrides, RecipeFile
+from corpusmill.cli.options import AsJson, Overrides, RecipeFile, RuntimeName
 from corpusmill.cli.terminal import print_json, running_flow, say
 
 app = typer.Typer(
@@ -110,7 +110,7 @@ def preview(
 
 @app.command()
 def predict(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder, or NAME@ALIAS.")],
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder, NAME@ALIAS or NAME@3.")],
     file: Annotated[
         str | None,
         typer.Argument(
@@ -129,17 +129,18 @@ def predict(
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Give every class's probability too.")
     ] = False,
+    runtime: RuntimeName = None,
 ) -> None:
     """Answer raw text with a model: lines, or every row of a table."""
     if file is None and output is None and not (columns or encoding or settings):
         from corpusmill.cli.predicting import predict_lines
 
-        predict_lines(model, None, corpus, as_json, probabilities)
+        predict_lines(model, None, corpus, as_json, probabilities, runtime)
     else:
         from corpusmill.cli.predicting_files import predict_file
 
         given = file_options.user_file(file or "", columns, corpus, encoding, settings)
-        predict_file(model, given, output, as_json, probabilities)
+        predict_file(model, given, output, as_json, probabilities, runtime)
 
 
 @app.command()

@@ -30,5 +30,6 @@ def export(
     what = model
     if written["version"]:
         what = f"version {written['version']} of {model.rpartition('@')[0]}"
-    line = f"Wrote {what} to {folder}. Its model card is {folder / written['card']}."
+    formats = "".join(f", and its {name} format to {folder / name}" for name in written["formats"])
+    line = f"Wrote {what} to {folder}{formats}. Its model card is {folder / written['card']}."
     results.print(Text(printable(line)), soft_wrap=True)

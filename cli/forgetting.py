@@ -21,8 +21,8 @@ from corpusmill.utils.errors import InputError
 _STORE_CONTENTS = {
     "rows": ("query", "ingest", "transform", "survey", "holdout", "masked", "profile"),
     "word counts and tokenizers": ("count", "vocab", "tokenizer", "fitted-tokenizer"),
-    "models": ("weights", "finetune", "registered", "checkpoints"),
-    "predictions and reports": ("evaluate", "validate", "baseline", "floor", "reports"),
+    "models": ("weights", "finetune", "converted", "registered", "checkpoints"),
+    "predictions and reports": ("evaluate", "export", "validate", "baseline", "floor", "reports"),
     "unfinished work": ("attempts",),
 }
 

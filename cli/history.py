@@ -30,6 +30,7 @@ def show_versions(name: str, versions: Sequence[_Row]) -> None:
         _line(f"{name} has no versions. `corpusmill run` registers one.")
         return
     metrics = {version["metric"] for version in versions} - {None}
+    has_formats = any(version["formats"] for version in versions)
 
     def cells(version: _Row) -> list[str]:
         score = "" if version["score"] is None else score_cell(version["score"])
@@ -37,17 +38,21 @@ def show_versions(name: str, versions: Sequence[_Row]) -> None:
             score += f" {version['metric']}"
         aliases = (a + (" (pinned)" if a in version["pinned"] else "") for a in version["aliases"])
         erased = f"Erased on {version['erased']}" if version["erased"] else ""
+        formats = [", ".join(version["formats"])] if has_formats else []
         return [
             str(version["version"]),
             f"{datetime.fromisoformat(version['date']).astimezone():%Y-%m-%d %H:%M}",
             _count(version["rows"].get("train"), ""),
             score,
+            *formats,
             ", ".join(aliases),
             ". ".join(filter(None, [erased, version["verdict"]])),
         ]
 
     score = next(iter(metrics)) if len(metrics) == 1 else "Score"
     headers = ["Version", "Date", "Train rows", score, "Aliases", "Verdict"]
+    if has_formats:
+        headers.insert(headers.index("Aliases"), "Formats")
     results.print(table(headers, map(cells, versions)))
     numbers = [version["version"] for version in versions if not version["erased"]]
     if len(numbers) > 1:
@@ -62,6 +67,8 @@ def show_versions(name: str, versions: Sequence[_Row]) -> None:
 def show_evaluation(outcome: _Row) -> None:
     rows = outcome["test_rows"]
     version = f" (version {outcome['version']})" if outcome["version"] else ""
+    if outcome["runtime"] != "torch":
+        version += f" in {outcome['runtime']}"
     _line(f"{outcome['model']}{version} on {counted(rows['scored'], 'row')} of {outcome['file']}")
     _left_out(outcome, "the model")
     if rows["truncated"]:

@@ -1,6 +1,6 @@
 """`export` and `run --output`: copying a model, or a run's last artifact, out of the store."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,20 +8,24 @@ import yaml
 
 from corpusmill.api.history.models import open_model
 from corpusmill.api.hub_card.card import hub_card
+from corpusmill.api.hub_card.formats import ShippedFormat
 from corpusmill.api.hub_card.scores import scores_of_run, scores_of_version
 from corpusmill.cli.output_folder import (
     CARD_NAMES,
     card_in,
     check_output_folder,
+    format_of_file,
     listed_files,
     marked_card,
     write_folder,
 )
 from corpusmill.inference.export_config import ExportConfig
+from corpusmill.models.formats import folders_by_runtime
 from corpusmill.models.layout import MODEL
 from corpusmill.recipe.model_files import CONFIG_FILE
 from corpusmill.steps.tokenizer import MODEL_TOKENIZER, TRAINED_TOKENIZER
 from corpusmill.store import Artifact, Store
+from corpusmill.tracking.fetching import fetch_version
 from corpusmill.tracking.model_card import model_card
 from corpusmill.utils.errors import InputError
 
@@ -38,18 +42,28 @@ def export_model(reference: str, folder: Path) -> dict[str, Any]:
         raise InputError(f"{folder} is, or is inside, the model's own folder. Name another.")
     files = _model_files(model.folder)
     version = model.version.number if model.version else None
-    if version:
-        record = {"name": reference.rpartition("@")[0], **model.card}
-        card = _card(hub_card(model.folder, record, scores_of_version(model), version))
+    if model.version:
+        name, store = reference.rpartition("@")[0], Store.from_environment()
+        scores = model.version.format_scores
+        formats = [
+            ShippedFormat(each, fetch_version(name, model.version, store, each), scores.get(each))
+            for each in model.version.formats
+        ]
+        files |= _format_files(formats)
+        record = {"name": name, **model.card}
+        card = _card(hub_card(model.folder, record, scores_of_version(model), version, formats))
     else:
+        inside = folders_by_runtime(model.folder).items()
+        formats = [ShippedFormat(each, path, None) for each, path in inside if path != model.folder]
         # A folder has its scores and data nowhere but in the card that it came with.
-        card = card_in(model.folder) or _card(hub_card(model.folder, {}))
+        card = card_in(model.folder) or _card(hub_card(model.folder, {}, formats=formats))
     card_name = write_folder(folder, files, card)
     return {
         "model": reference,
         "version": version,
         "task": config.task,
         "folder": str(folder.absolute()),
+        "formats": [each.name for each in formats],
         "card": card_name,
         "files": list(files),
     }
@@ -60,13 +74,28 @@ def copy_result(finished: "Finished", folder: Path) -> None:
     if not outcome["model"]:
         write_folder(folder, _result_files(outcome))
         return
+    from corpusmill.steps.attaching import format_scores
+    from corpusmill.steps.export import shipped_formats
     from corpusmill.tasks.execution import artifacts_of
 
     artifacts = artifacts_of(outcome["steps"])
     model = artifacts["finetune"].fetch(MODEL)
     record = yaml.safe_load(model_card(finished.job, artifacts))
-    card = hub_card(model, record, scores_of_run(outcome), outcome["version"])
-    write_folder(folder, _model_files(model), _card(card))
+    scores = format_scores(finished.job, artifacts)
+    formats = [
+        ShippedFormat(name, converted.fetch(MODEL), scores[name])
+        for name, converted in shipped_formats(finished.job, artifacts).items()
+    ]
+    card = hub_card(model, record, scores_of_run(outcome), outcome["version"], formats)
+    write_folder(folder, _model_files(model) | _format_files(formats), _card(card))
+
+
+def _format_files(formats: Iterable[ShippedFormat]) -> dict[str, Path]:
+    return {
+        f"{each.name}/{name}": path
+        for each in formats
+        for name, path in _model_files(each.folder).items()
+    }
 
 
 def _card(text: str) -> bytes:
@@ -75,7 +104,10 @@ def _card(text: str) -> bytes:
 
 def _model_files(model: Path) -> dict[str, Path]:
     """Of a folder that corpusmill wrote, only its own files, and of any other no hidden ones."""
-    names = listed_files(model)
+    # Deleting a format's whole sub-folder leaves a whole model.
+    names = [
+        name for name in listed_files(model) if (model / (format_of_file(name) or "")).is_dir()
+    ]
     if not names:
         found = (path.relative_to(model) for path in model.rglob("*") if path.is_file())
         shown = (path for path in found if not any(part.startswith(".") for part in path.parts))

@@ -6,11 +6,12 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from corpusmill.cli.terminal import say
+from corpusmill.models.formats import FORMATS
 from corpusmill.models.layout import EXPORT_CONFIG
 from corpusmill.recipe.model_files import CONFIG_FILE
 from corpusmill.store import write_json
@@ -18,6 +19,8 @@ from corpusmill.utils.errors import InputError
 
 # Lists what we copied, so that the next run replaces those files and no others.
 _FILE_LIST = ".corpusmill-output.json"
+# The files of formats are listed apart, because a folder's digest as a base covers its .json files.
+_FORMAT_LIST = ".corpusmill-formats"
 _STAGING = ".corpusmill-partial"
 # The second name is used where the first is the user's own file.
 CARD_NAMES = ("README.md", "MODEL_CARD.md")
@@ -40,15 +43,25 @@ def check_output_folder(folder: Path) -> None:
 
 def listed_files(folder: Path) -> list[str]:
     """The files that corpusmill wrote into the folder, apart from the card."""
-    if not (folder / _FILE_LIST).is_file():
+    return [*_read_list(folder / _FILE_LIST), *_read_list(folder / _FORMAT_LIST)]
+
+
+def format_of_file(name: str) -> str | None:
+    """The format whose sub-folder holds the file, if any does."""
+    return next((each for each in FORMATS if name.startswith(f"{each}/")), None)
+
+
+def _read_list(file: Path) -> list[str]:
+    if not file.is_file():
         return []
+    folder = file.parent
     try:
-        listing = json.loads((folder / _FILE_LIST).read_bytes())
+        listing = json.loads(file.read_bytes())
         if listing["format"] != 1:
             raise InputError(f"{folder} was written by a newer release. Upgrade corpusmill.")
         paths = {name: folder / name for name in listing["files"]}
     except (ValueError, KeyError, TypeError):
-        raise InputError(f"{folder / _FILE_LIST} is damaged. Name another folder.") from None
+        raise InputError(f"{file} is damaged. Name another folder.") from None
     root = folder.resolve()
     return [name for name, path in paths.items() if path.parent.resolve().is_relative_to(root)]
 
@@ -92,8 +105,7 @@ def write_folder(folder: Path, files: Mapping[str, Path], card: bytes | None = N
             if card and card_name:
                 staged[card_name] = staging / "card"
                 staged[card_name].write_bytes(card)
-            write_json(staging / "list", {"format": 1, "files": list(files)})
-            _swap(folder, old, staged, staging / "list")
+            _swap(folder, old, staged, _staged_lists(staging, files))
         finally:
             shutil.rmtree(staging, ignore_errors=True)
     if card_name and card_name != CARD_NAMES[0]:
@@ -102,21 +114,32 @@ def write_folder(folder: Path, files: Mapping[str, Path], card: bytes | None = N
     return card_name
 
 
-def _swap(folder: Path, old: list[str], staged: Mapping[str, Path], file_list: Path) -> None:
+def _staged_lists(staging: Path, names: Iterable[str]) -> list[Path]:
+    lists: dict[str, list[str]] = {_FILE_LIST: []}
+    for name in names:
+        lists.setdefault(_FORMAT_LIST if format_of_file(name) else _FILE_LIST, []).append(name)
+    for list_name, listed in lists.items():
+        write_json(staging / list_name, {"format": 1, "files": listed})
+    return [staging / list_name for list_name in lists]
+
+
+def _swap(folder: Path, old: list[str], staged: Mapping[str, Path], lists: list[Path]) -> None:
     """Nothing loads a model without its configs, so those are removed first and arrive last."""
     for name in sorted(old, key=_arrival, reverse=True):
         (folder / name).unlink(missing_ok=True)
         for parent in Path(name).parents[:-1]:
             with suppress(OSError):  # It is not empty.
                 (folder / parent).rmdir()
-    file_list.replace(folder / _FILE_LIST)
+    (folder / _FORMAT_LIST).unlink(missing_ok=True)
+    for file_list in lists:
+        file_list.replace(folder / file_list.name)
     for name in sorted(staged, key=_arrival):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         staged[name].replace(folder / name)
 
 
 def _arrival(name: str) -> tuple[bool, bool]:
-    return name == CONFIG_FILE, name == EXPORT_CONFIG or Path(name).name == CONFIG_FILE
+    return name == CONFIG_FILE, name.endswith(EXPORT_CONFIG) or Path(name).name == CONFIG_FILE
 
 
 def _name_for_card(folder: Path, old: list[str]) -> str:

@@ -15,9 +15,14 @@ _BATCH_LINES = 512
 
 
 def predict_lines(
-    model: str, lines: Lines, corpus: str | None, as_json: bool, probabilities: bool = False
+    model: str,
+    lines: Lines,
+    corpus: str | None,
+    as_json: bool,
+    probabilities: bool = False,
+    runtime: str | None = None,
 ) -> None:
-    predictor = Predictor(find_export(model))
+    predictor = Predictor(find_export(model, runtime))
     if probabilities:
         predictor.add_probabilities()
         as_json = True

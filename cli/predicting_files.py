@@ -32,13 +32,18 @@ _COUNTS = {"empty": "empty", "abstained": "too unsure to answer", "truncated": "
 
 
 def predict_file(
-    model_name: str, file: UserFile, output: Path | None, as_json: bool, probabilities: bool
+    model_name: str,
+    file: UserFile,
+    output: Path | None,
+    as_json: bool,
+    probabilities: bool,
+    runtime: str | None = None,
 ) -> None:
     """An empty `file.location` stands for standard input."""
     if not file.location and any(file.options.values()):
         raise InputError("--column, --encoding and --set need a FILE. Standard input is lines.")
     writer = writer_for(output) if output else None
-    model = open_model(model_name)
+    model = open_model(model_name, runtime)
     predictor = model.predictor
     corpus = predictor.corpus_for(file.corpus)
     if probabilities:

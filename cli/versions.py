@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from corpusmill.cli.file_options import Columns, CorpusName, Encoding, ReadSettings, user_file
-from corpusmill.cli.options import AsJson, Overrides, RecipeFile
+from corpusmill.cli.options import AsJson, Overrides, RecipeFile, RuntimeName
 from corpusmill.cli.terminal import print_json, results, running_flow
 from corpusmill.utils.errors import InputError
 
@@ -68,12 +68,13 @@ def evaluate(
     encoding: Encoding = None,
     settings: ReadSettings = None,
     as_json: AsJson = False,
+    runtime: RuntimeName = None,
 ) -> None:
     """Score a model on a file. Registers nothing."""
     from corpusmill.api.history.evaluating import evaluate_file
     from corpusmill.cli.history import show_evaluation
 
-    outcome = evaluate_file(model, user_file(file, columns, corpus, encoding, settings))
+    outcome = evaluate_file(model, user_file(file, columns, corpus, encoding, settings), runtime)
     if as_json:
         print_json(outcome)
     else:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from corpusmill.models.formats import TORCH, runtime_of
 from corpusmill.models.layout import EXPORT_CONFIG, MODEL, TRAINED_ON, is_export
 from corpusmill.recipe import hub
 from corpusmill.recipe.model_files import CONFIG_FILE, local_files
@@ -76,6 +77,11 @@ class PinnedBase(BaseModel, frozen=True):
             raise InputError(
                 f"model.base: {folder} has no config.json. "
                 "Name a folder that transformers' save_pretrained wrote."
+            )
+        if (runtime := runtime_of(folder)) != TORCH:
+            raise InputError(
+                f"{folder} is a model in {runtime}, and a base or a teacher needs torch's weights. "
+                "Name the folder that `corpusmill export` wrote, not its sub-folder, or NAME@ALIAS."
             )
         present = [file.name for file in folder.iterdir() if file.is_file()]
         names = local_files(present, with_code=with_code)

@@ -9,7 +9,8 @@ from corpusmill.store import Store
 from corpusmill.store.backend import Item
 from corpusmill.store.sweep import Amount, GcResult, sweep
 from corpusmill.tracking.registered_models import RegisteredModels, registered_models
-from corpusmill.tracking.unfinished_uploads import remove_unfinished_uploads
+from corpusmill.tracking.stored_exports import COPY_STEP
+from corpusmill.tracking.unfinished_uploads import remove_unfinished_uploads, remove_unused_formats
 
 
 def collect_garbage(store: Store, *, dry_run: bool = False) -> GcResult:
@@ -36,10 +37,14 @@ def collect_garbage(store: Store, *, dry_run: bool = False) -> GcResult:
             ],
         }
 
-    uploads = remove_unfinished_uploads(store, dry_run=dry_run)
+    in_mlflow = {
+        "unfinished uploads to MLflow": remove_unfinished_uploads(store, dry_run=dry_run),
+        "unused formats in MLflow": remove_unused_formats(store, dry_run=dry_run),
+    }
     result = sweep(store.backend, wanted, dry_run=dry_run)
-    if uploads:
-        result.freed["unfinished uploads to MLflow"] = Amount(len(uploads), sum(uploads))
+    for what, sizes in in_mlflow.items():
+        if sizes:
+            result.freed[what] = Amount(len(sizes), sum(sizes))
     return result
 
 
@@ -51,10 +56,12 @@ def _record_rows(store: Store, requests: Sequence[gc_history.Request]) -> None:
 
 
 def _is_registered(item: Item, holdings: RegisteredModels) -> bool:
-    """Whether it is a version's export, or the scores or download of a version with an alias."""
+    """Whether it is a version's export or format, or the scores or download of an aliased one."""
     step, _, key = item.name.partition("/")
     if step == "finetune":
         return key in holdings.keys
-    return item.manifest is not None and (
-        item.manifest.key["inputs"].get("the model") in holdings.aliased
-    )
+    if item.manifest is None:
+        return False
+    if step == COPY_STEP and (digest := item.manifest.key["settings"].get("digest")):
+        return digest in holdings.formats
+    return item.manifest.key["inputs"].get("the model") in holdings.aliased

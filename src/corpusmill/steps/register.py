@@ -10,6 +10,7 @@ from corpusmill.evaluation.results import read_results, scored
 from corpusmill.evaluation.scores import METRICS
 from corpusmill.recipe.job import Job
 from corpusmill.steps import champion_checks
+from corpusmill.steps.attaching import attach_formats
 from corpusmill.steps.base import Inputs
 from corpusmill.steps.evaluate import RivalStep, export_config
 from corpusmill.steps.judging import judge_export, step_for_rival
@@ -76,40 +77,56 @@ def rival_step(job: Job) -> RivalStep | None:
 
 def register(job: Job, inputs: Inputs, mlflow_run_id: str) -> Registration:
     registry = ModelRegistry(job.recipe.name, job.store)
+    with registry.lock():
+        known = registry.find(inputs["finetune"])
+        version = known or _add(job, inputs, registry, mlflow_run_id)
+        # Before the alias moves, so that a server which follows it finds the formats at once.
+        changes = attach_formats(job, inputs, registry)
+        registration = _decide(job, inputs, registry, version, mlflow_run_id)
+    if not changes or not known:
+        return registration
+    return registration._replace(
+        reason=f"{registration.reason} Its formats changed: {changes}.",
+        headline=f"{registration.headline}; {changes}",
+    )
+
+
+def _decide(
+    job: Job, inputs: Inputs, registry: ModelRegistry, version: Version, mlflow_run_id: str
+) -> Registration:
+    """Ask the gate, and move the alias or record why not."""
     export, origin = inputs["finetune"], origin_digest(job, inputs)
     scores = _Scores(job, inputs)
-    with registry.lock():
-        version = registry.find(export) or _add(job, inputs, registry, mlflow_run_id, origin)
-        while True:
-            alias = sync_alias(registry, job.recipe.promote.alias)
-            if (holder := alias.holder) and holder.digest == version.digest:
-                registration = _has_alias(alias, holder, scores, mlflow_run_id)
-                return _with_must_pass_failures(registration, job, inputs)
-            verdict = judge_export(job, inputs, registry, holder, scores.metric)
-            obstacles = _obstacles(job, alias, version, alias.withdrawn_as(export, origin))
-            if verdict.passed and not obstacles:
-                version = ensure_intact(registry, registry.version(version.number), export)
-            # Our lock does not stop someone from moving the alias in MLflow's UI meanwhile.
-            if registry.holder(alias.name) == holder:
-                break
-        score = scores.text(verdict.change if holder else None)
+    while True:
+        alias = sync_alias(registry, job.recipe.promote.alias)
+        if (holder := alias.holder) and holder.digest == version.digest:
+            registration = _has_alias(alias, holder, scores, mlflow_run_id)
+            return _with_must_pass_failures(registration, job, inputs)
+        verdict = judge_export(job, inputs, registry, holder, scores.metric)
+        obstacles = _obstacles(job, alias, version, alias.withdrawn_as(export, origin))
         if verdict.passed and not obstacles:
-            alias.move(version, "by the gate", verdict.reason, score=score, run_id=mlflow_run_id)
-            return _has_alias(alias, version, scores, mlflow_run_id)
-        number, advice = version.number, ""
-        outcome: Outcome = "pinned" if obstacles else "rejected"
-        if obstacles:
-            gate = f"The gate would {'have' if verdict.passed else 'not have'} promoted it:"
-            reason = " ".join([*obstacles, gate, verdict.reason])
-            detail = ": alias was pinned" if alias.pinned else ": withdrawn before"
-            short = decisions.verdict("Held back", alias.name, detail)
-            headline = f"{score}: a rollback keeps version {number} from being the {alias.name}"
-        else:
-            reason = verdict.reason
-            advice = advice_for(verdict.fault, _promote_command(job, version))
-            short = decisions.verdict("Rejected", alias.name, f": {verdict.fault}")
-            headline = f"{score}: version {number} is rejected ({verdict.fault})"
-        repeats = not registry.record_verdict(number, short, reason)
+            version = ensure_intact(registry, registry.version(version.number), export)
+        # Our lock does not stop someone from moving the alias in MLflow's UI meanwhile.
+        if registry.holder(alias.name) == holder:
+            break
+    score = scores.text(verdict.change if holder else None)
+    if verdict.passed and not obstacles:
+        alias.move(version, "by the gate", verdict.reason, score=score, run_id=mlflow_run_id)
+        return _has_alias(alias, version, scores, mlflow_run_id)
+    number, advice = version.number, ""
+    outcome: Outcome = "pinned" if obstacles else "rejected"
+    if obstacles:
+        gate = f"The gate would {'have' if verdict.passed else 'not have'} promoted it:"
+        reason = " ".join([*obstacles, gate, verdict.reason])
+        detail = ": alias was pinned" if alias.pinned else ": withdrawn before"
+        short = decisions.verdict("Held back", alias.name, detail)
+        headline = f"{score}: a rollback keeps version {number} from being the {alias.name}"
+    else:
+        reason = verdict.reason
+        advice = advice_for(verdict.fault, _promote_command(job, version))
+        short = decisions.verdict("Rejected", alias.name, f": {verdict.fault}")
+        headline = f"{score}: version {number} is rejected ({verdict.fault})"
+    repeats = not registry.record_verdict(number, short, reason)
     if repeats and version.run_id != mlflow_run_id:
         outcome = "unchanged"
         headline = f"{scores.text()}, unchanged: version {number} is still not the {alias.name}"
@@ -139,14 +156,13 @@ def _with_must_pass_failures(registration: Registration, job: Job, inputs: Input
     )
 
 
-def _add(
-    job: Job, inputs: Inputs, registry: ModelRegistry, run_id: str, origin: str | None
-) -> Version:
+def _add(job: Job, inputs: Inputs, registry: ModelRegistry, run_id: str) -> Version:
     check_experiment(job.recipe.name)  # MLflow may have been down before training.
     files = champion_checks.rows_by_file(job, inputs["transform"])
     rows = {corpus: sum(counts.values()) for corpus, counts in files.items()}
     card = model_card(job, inputs) if has_all_data(job, inputs) else None
     scores = inputs["evaluate"].read_json(METRICS)["metrics"]
+    origin = origin_digest(job, inputs)
     return registry.add(inputs["finetune"], run_id, job.recipe.task, rows, card, origin, scores)
 
 

@@ -26,6 +26,7 @@ from corpusmill.tracking.connection import (
     registry_uri,
     tracking_uri,
 )
+from corpusmill.tracking.format_files import delete_formats_of_logged_model, formats_folder
 from corpusmill.tracking.logged_models import MODEL_ID
 from corpusmill.tracking.model_card import MODEL_CARD
 from corpusmill.tracking.peek import has_no_registry
@@ -160,6 +161,7 @@ def tag_version(name: str, number: int, date: str) -> None:
 
 def remove_version_files(name: str, version: Version, store: Store) -> None:
     registry = ModelRegistry(name, store)
+    _empty(_repository(registry.format_files(version).uri))
     # Release 0.1.0 could write a later version over this one, and those files must stay.
     for other in registry.versions():
         shares_folder = other.source == version.source and not other.erased
@@ -175,14 +177,17 @@ def erase_run(run_id: str, kept: Collection[Version], date: str, *, deleted: boo
     files = _repository(run.info.artifact_uri)
     # Release 0.1.0 kept a version's files in its run's folder.
     in_run = [
-        version.source.rpartition("/")[2]
+        folder
         for version in kept
         if version.run_id == run_id and not version.source.startswith("models:")
+        for folder in (version.source.rpartition("/")[2], formats_folder(str(version.digest)))
     ]
     _empty(files, keep=[*_WITHOUT_TEXT, *in_run])
     kept_models = {version.tags.get(MODEL_ID) for version in kept}
     for model_id, location in _logged_models(run_id).items():
         if model_id not in kept_models:
+            # The formats go first, because a later `forget` knows a model only by its own files.
+            delete_formats_of_logged_model(location)
             _empty(_repository(location))
     with _writable(run_id, deleted):
         if MLFLOW_LOGGED_ARTIFACTS in run.data.tags:
@@ -190,6 +195,19 @@ def erase_run(run_id: str, kept: Collection[Version], date: str, *, deleted: boo
         if run_page.CAUSE in run.data.tags:  # The run's name and description repeat it.
             run_page.set_status(run_id, run.info.status, _ERASED_CAUSE)
         client.set_tag(run_id, ERASED, date)
+
+
+def remove_orphaned_formats(recipe: str) -> None:
+    """`mlflow gc` deletes a logged model with its files, and leaves the formats beside them."""
+    client = connect()
+    if (experiment := client.get_experiment_by_name(recipe)) is None:
+        return
+    registered = {each.version.tags.get(MODEL_ID) for each in all_versions()}
+    models = _repository(f"{experiment.artifact_location}/models")
+    for model_id in {folder.path for folder in models.list_artifacts()} - registered:
+        if not models.list_artifacts(f"{model_id}/artifacts"):
+            location = f"{experiment.artifact_location}/models/{model_id}/artifacts"
+            delete_formats_of_logged_model(location)
 
 
 def sqlite_files() -> list[Path]:

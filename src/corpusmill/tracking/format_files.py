@@ -4,6 +4,7 @@ They lie beside the version's folder, not in it, because MLflow's own model down
 inside. Each is named after its digest, so a new one never overwrites one that is being downloaded.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
@@ -14,11 +15,12 @@ from corpusmill.models.layout import MODEL
 from corpusmill.store import Artifact, Store
 from corpusmill.tracking.connection import tracking_uri
 
+_PREFIX = "formats-"
+
 
 class FormatFiles:
     def __init__(self, version_uri: str, version_digest: str, store: Store) -> None:
-        parent = version_uri.rstrip("/").rpartition("/")[0]
-        self.uri = f"{parent}/{formats_folder(version_digest)}"
+        self.uri = f"{_parent(version_uri)}/{formats_folder(version_digest)}"
         self._store = store
 
     def upload(self, name: str, converted: Artifact) -> None:
@@ -42,12 +44,41 @@ class FormatFiles:
             self.download(name, digest, folder)
             return Artifact.of(folder).digest(MODEL) == digest
 
+    def unused(self, digests: Mapping[str, str]) -> list[str]:
+        """The sub-folders that hold none of these formats."""
+        used = {_subfolder(name, digest) for name, digest in digests.items()}
+        return [f.path for f in _repository(self.uri).list_artifacts() if f.path not in used]
+
+    def size_of(self, folder: str) -> int:
+        files = _repository(self.uri).list_artifacts(folder)
+        return sum(self.size_of(f.path) if f.is_dir else f.file_size or 0 for f in files)
+
+    def delete(self, folder: str) -> None:
+        _repository(self.uri).delete_artifacts(folder)
+
     def _uri_of(self, name: str, digest: str) -> str:
-        return f"{self.uri}/{name}-{digest[:16]}"
+        return f"{self.uri}/{_subfolder(name, digest)}"
 
 
 def formats_folder(version_digest: str) -> str:
-    return f"formats-{version_digest[:16]}"
+    """Release 0.1.0 could put several versions into one run's folder, so the name has a digest."""
+    return f"{_PREFIX}{version_digest[:16]}"
+
+
+def delete_formats_of_logged_model(location: str) -> None:
+    """`location` is the logged model's `artifact_location`, whose parent is its alone."""
+    files = _repository(_parent(location))
+    for file in files.list_artifacts():
+        if file.path.startswith(_PREFIX):
+            files.delete_artifacts(file.path)
+
+
+def _subfolder(name: str, digest: str) -> str:
+    return f"{name}-{digest[:16]}"
+
+
+def _parent(uri: str) -> str:
+    return uri.rstrip("/").rpartition("/")[0]
 
 
 def _repository(uri: str) -> ArtifactRepository:

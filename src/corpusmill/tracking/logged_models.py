@@ -38,7 +38,12 @@ def begin(run_id: str, task: str, scores: Mapping[str, float], store: Store) -> 
             delete(leftover)
     # Under this name, MLflow also shows and loads it as the run's folder `model`.
     model = client.create_logged_model(
-        run.info.experiment_id, MODEL, run_id, {_UPLOADER: _uploader(store)}, run.data.params, task
+        run.info.experiment_id,
+        MODEL,
+        run_id,
+        {_UPLOADER: uploader_id(store)},
+        run.data.params,
+        task,
     )
     _log_scores(run, model, scores)
     return model
@@ -167,7 +172,7 @@ def _log_scores(run: Run, model: LoggedModel, scores: Mapping[str, float]) -> No
     connect().log_batch(run.info.run_id, metrics=metrics)
 
 
-def _uploader(store: Store) -> str:
+def uploader_id(store: Store) -> str:
     """The same for runs that are sure to share the store's locks."""
     location = store.backend.location
     return digest_json([location, "" if "://" in location else socket.gethostname()])[:16]
@@ -184,7 +189,7 @@ def _is_abandoned(model: LoggedModel, store: Store) -> bool:
         return False
     # The lock says nothing about an upload by a run with another store.
     run = _active_run(model)
-    if model.tags[_UPLOADER] != _uploader(store) and run and run.info.status == "RUNNING":
+    if model.tags[_UPLOADER] != uploader_id(store) and run and run.info.status == "RUNNING":
         return False
     versions = connect().search_model_versions(f"run_id = '{model.source_run_id}'")
     return all(version.tags.get(MODEL_ID) != model.model_id for version in versions)

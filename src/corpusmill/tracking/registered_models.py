@@ -13,6 +13,8 @@ class RegisteredModels(NamedTuple):
     """The cache key of the finetune step behind each version."""
     aliased: set[str]
     """The digests of the versions that have an alias."""
+    formats: set[str]
+    """The digests of all versions' converted exports."""
 
 
 def registered_models() -> RegisteredModels:
@@ -30,4 +32,5 @@ def registered_models() -> RegisteredModels:
     return RegisteredModels(
         keys={version.key for version in versions.values()},
         aliased={v.digest for place, v in versions.items() if v.digest and place in holders},
+        formats={digest for version in versions.values() for digest in version.formats.values()},
     )

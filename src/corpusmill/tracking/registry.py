@@ -235,9 +235,8 @@ class ModelRegistry:
         if runtime != TORCH:
             return InputError(
                 f"MLflow's {runtime} files for version {version.number} of {self.name} are not "
-                "those that were registered, and this store does not have them. Restore them with "
-                f"`corpusmill promote {self.name} {version.number}` where the recipe runs, or use "
-                f"the runtime {TORCH}."
+                "those that were registered, and this store does not have them. A promotion of the "
+                "version, or a run that gives the same model, repairs or withdraws the format."
             )
         return InputError(
             f"MLflow's files for version {version.number} of {self.name} are not those that were "

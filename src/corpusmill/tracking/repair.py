@@ -6,6 +6,7 @@ from collections import defaultdict
 from corpusmill.store import Artifact
 from corpusmill.tracking.connection import database_uri, registry_uri
 from corpusmill.tracking.database_edits import set_version_folder
+from corpusmill.tracking.formats import restore_formats
 from corpusmill.tracking.registry import ModelRegistry
 from corpusmill.tracking.version import COPY_OF, Version
 
@@ -21,6 +22,7 @@ def ensure_intact(
     MLflow's database; without it, a copy is registered under a new number and returned instead.
     """
     stored, files = registry.stored(version), registry.files(version)
+    version = restore_formats(registry, version)
     if files.match(version.digest):
         return version
     export = export or stored

@@ -1,7 +1,7 @@
-"""Removes from MLflow the models that a killed run began to upload and never registered."""
+"""Removes from MLflow what a killed run began to upload, and formats that no version uses."""
 
 from corpusmill.store import Store
-from corpusmill.tracking import logged_models
+from corpusmill.tracking import formats, logged_models
 from corpusmill.tracking.connection import connect, mlflow_failures
 from corpusmill.tracking.registry import ModelRegistry, all_pages
 
@@ -19,4 +19,17 @@ def remove_unfinished_uploads(store: Store, *, dry_run: bool) -> list[int]:
                 sizes.append(logged_models.size_of(model))
                 if not dry_run:
                     logged_models.delete(model)
+    return sizes
+
+
+@mlflow_failures()
+def remove_unused_formats(store: Store, *, dry_run: bool) -> list[int]:
+    """Returns the size of each, in bytes."""
+    sizes = []
+    query = f"tags.`{formats.LEFTOVERS}` = '{logged_models.uploader_id(store)}'"
+    for found in list(all_pages(connect().search_model_versions, query)):
+        registry = ModelRegistry(found.name, store)
+        with registry.lock():
+            version = registry.version(int(found.version))
+            sizes += formats.remove_leftovers(registry, version, dry_run=dry_run)
     return sizes

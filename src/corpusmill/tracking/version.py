@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 from corpusmill.utils.errors import InputError, suggest
 
@@ -15,11 +15,20 @@ TASK = "corpusmill.task"
 COPY_OF = "corpusmill.copy_of"
 ERASED = "corpusmill.erased"
 FORMATS = "corpusmill.formats"
+FORMAT_SCORES = "corpusmill.format_scores"
 VERDICT = "verdict"
 RECORD_TAG = "corpusmill.alias."
 """With an alias's name after it, the tag of the registered model that holds its `AliasRecord`."""
 NUMBERED = re.compile(r"[vV]?([0-9]{1,9})")
 """A version in the place of an alias, as in NAME@3 and NAME@v3."""
+
+
+class FormatScore(TypedDict):
+    """A format's score in the deciding metric, and the torch model's on the same test rows."""
+
+    metric: str
+    score: float | None
+    torch_score: float | None
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,12 @@ class Version:
     def formats(self) -> dict[str, str]:
         """The digest of each converted export that shipped with it, by format."""
         return dict(json.loads(self.tags.get(FORMATS, "{}")))
+
+    @property
+    def format_scores(self) -> dict[str, FormatScore]:
+        """By format. The tag has them by digest, so no score is taken for that of other files."""
+        scores = json.loads(self.tags.get(FORMAT_SCORES, "{}"))
+        return {name: scores[digest] for name, digest in self.formats.items() if digest in scores}
 
     @property
     def runtimes(self) -> list[str]:

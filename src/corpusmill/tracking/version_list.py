@@ -83,6 +83,7 @@ def _row(
         "metric": metric,
         "score": scores.get(metric),
         "metrics": scores,
+        "formats": [] if version.erased else sorted(version.formats),
         "aliases": aliases,
         "pinned": [alias for alias in aliases if _is_pinned(listing, alias, version)],
         "verdict": version.verdict if version.digest else "Not registered by corpusmill",

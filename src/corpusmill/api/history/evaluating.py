@@ -3,21 +3,24 @@
 from typing import Any
 
 from corpusmill.api.history import unseen
-from corpusmill.api.history.models import open_model
+from corpusmill.api.history.models import NamedModel, open_model
 from corpusmill.evaluation.missed_precision import missed_precision
 from corpusmill.evaluation.mistakes import find_mistakes
 from corpusmill.evaluation.results import Result, scored
 from corpusmill.evaluation.scores import class_table, summarise, with_custom_metrics
 from corpusmill.evaluation.user_file import UserFile
+from corpusmill.models.formats import TORCH, runtime_of
+from corpusmill.models.layout import is_export
 from corpusmill.report.content import counted
 from corpusmill.utils.errors import InputError
 from corpusmill.utils.urls import without_secrets
 
 
-def evaluate_file(model_name: str, file: UserFile) -> dict[str, Any]:
+def evaluate_file(model_name: str, file: UserFile, runtime: str | None = None) -> dict[str, Any]:
     """What `evaluate --json` prints."""
-    model, file_name = open_model(model_name), without_secrets(file.location)
-    rows, trained_on = unseen.without_training_rows(unseen.read_file(file, model), [model])
+    model, file_name = open_model(model_name, runtime), without_secrets(file.location)
+    original = _torch_model(model_name, model)
+    rows, trained_on = unseen.without_training_rows(unseen.read_file(file, model), [original])
     results = unseen.answer(model, model, rows)
     if not results:
         problem = "No row has an answer to score."
@@ -35,6 +38,7 @@ def evaluate_file(model_name: str, file: UserFile) -> dict[str, Any]:
     return {
         "model": model_name,
         "version": model.version.number if model.version else None,
+        "runtime": runtime_of(model.folder),
         "file": file_name,
         "metric": model.deciding_metric(kept),
         **{key: value for key, value in summary.items() if not key.endswith("_by_corpus")},
@@ -47,6 +51,22 @@ def evaluate_file(model_name: str, file: UserFile) -> dict[str, Any]:
         ],
         "warnings": [warning] if warning else [],
     }
+
+
+def _torch_model(reference: str, model: NamedModel) -> NamedModel:
+    """The model that a converted one came from. Only that has the hashes of its training rows."""
+    runtime = runtime_of(model.folder)
+    if runtime == TORCH:
+        return model
+    if model.version:
+        return open_model(f"{reference.rpartition('@')[0]}@v{model.version.number}")
+    folder = model.folder.resolve()
+    if folder.name == runtime and is_export(folder.parent):
+        return open_model(str(folder.parent))
+    raise InputError(
+        f"{reference} is a model in {runtime}, which does not know the rows that it trained on, so "
+        f"they would be scored too. Give the whole export or NAME@ALIAS, with --runtime {runtime}."
+    )
 
 
 def _answer(result: Result) -> dict[str, Any]:

@@ -14,9 +14,10 @@ from corpusmill.config.sections import Evaluate
 from corpusmill.evaluation.custom_metrics import NO_METRICS, CustomMetrics, load_metrics
 from corpusmill.evaluation.results import Result
 from corpusmill.inference.predictor import Predictor
-from corpusmill.models.layout import MODEL
+from corpusmill.models.formats import TORCH
 from corpusmill.store import Store
 from corpusmill.tracking.connection import mlflow_failures
+from corpusmill.tracking.fetching import fetch_version, look_up
 from corpusmill.tracking.version import Version
 from corpusmill.utils.errors import InputError
 
@@ -63,19 +64,21 @@ class NamedModel:
         return objective.deciding_metric([result.case for result in results])
 
 
-def open_model(model: str) -> NamedModel:
-    """An export's folder, NAME@ALIAS or NAME@3."""
+def open_model(model: str, runtime: str | None = None) -> NamedModel:
+    """An export's folder, NAME@ALIAS or NAME@3. `runtime` picks one of its formats."""
     if Path(model).is_dir() or "@" not in model:
-        return NamedModel(model, find_export(model), {})
+        return NamedModel(model, find_export(model, runtime), {})
     from corpusmill.tracking.registry import ModelRegistry
 
-    name, _, which = model.rpartition("@")
+    store = Store.from_environment()
+    version = look_up(model, store)
     with mlflow_failures():
-        registry = ModelRegistry.existing(name, Store.from_environment())
-        return open_version(registry, registry.named(which))
+        return open_version(ModelRegistry(model.rpartition("@")[0], store), version, runtime)
 
 
-def open_version(registry: "ModelRegistry", version: Version) -> NamedModel:
-    folder = registry.export(version).folder / MODEL
+def open_version(
+    registry: "ModelRegistry", version: Version, runtime: str | None = None
+) -> NamedModel:
+    folder = fetch_version(registry.name, version, registry.store, runtime or TORCH)
     card = yaml.safe_load(registry.card(version) or "{}")
     return NamedModel(f"version {version.number}", folder, card, version)

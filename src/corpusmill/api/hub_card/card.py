@@ -12,10 +12,12 @@ from typing import Any
 
 from huggingface_hub import EvalResult, ModelCardData
 
+from corpusmill.api.hub_card.formats import ShippedFormat
 from corpusmill.api.hub_card.scores import Score
 from corpusmill.api.hub_card.snippet import snippet
 from corpusmill.api.hub_card.snippet_transforms import IN_PLAIN_PYTHON, Saved
 from corpusmill.inference.export_config import ExportConfig
+from corpusmill.models.formats import TORCH, runtime_of
 from corpusmill.objectives.text_classification.calibration import Calibration
 from corpusmill.report.content import Cell, Table, counted, percent
 from corpusmill.report.rendering import escaped, table_lines
@@ -35,7 +37,11 @@ _MAX_CLASSES = 200
 
 
 def hub_card(
-    folder: Path, record: Record, scores: Sequence[Score] = (), version: int | None = None
+    folder: Path,
+    record: Record,
+    scores: Sequence[Score] = (),
+    version: int | None = None,
+    formats: Sequence[ShippedFormat] = (),
 ) -> str:
     config = ExportConfig.read(folder)
     name = record.get("name") or "Model"
@@ -44,6 +50,7 @@ def hub_card(
         f"# {escaped(name)}" + (f", version {version}" if version else ""),
         " ".join(_introduction(config, record)),
         *_scores(scores),
+        *_formats(formats),
         *_data(config, record),
         *_transforms(config),
         *_confidence(config),
@@ -127,6 +134,18 @@ def _scores(scores: Sequence[Score]) -> Iterator[str]:
         yield _table(["Metric", "Signature"], list(signatures.items()))
 
 
+def _formats(formats: Sequence[ShippedFormat]) -> Iterator[str]:
+    if not formats:
+        return
+    yield "## Formats"
+    yield (
+        "Each sub-folder is the whole model for another runtime, and can be deployed alone. It was "
+        "scored on the same test rows as torch. `corpusmill predict . --runtime NAME` runs it."
+    )
+    headers = ["Folder", "Weights", "Metric", "Score", "Score in torch", "Size"]
+    yield _table(headers, [each.cells() for each in formats], range(3, 6))
+
+
 def _data(config: ExportConfig, record: Record) -> Iterator[str]:
     yield "## Data"
     if not record.get("data"):
@@ -206,6 +225,9 @@ def _usage(folder: Path, config: ExportConfig) -> Iterator[str]:
     yield "## Use"
     option = " --corpus NAME" if config.corpora_differ else ""
     yield f"In this folder, `corpusmill predict . FILE{option}` does all of the above by itself."
+    if (runtime := runtime_of(folder)) != TORCH:
+        yield f"The weights are in the format {runtime}, which transformers does not load."
+        return
     if (program := snippet(folder, config, corpus)) is None:
         yield "The task is a plug-in, whose module must be on `PYTHONPATH`."
         return

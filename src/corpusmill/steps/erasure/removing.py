@@ -63,6 +63,9 @@ def erase_in_mlflow(plan: Plan, store: Store) -> None:
     for run in erasure.all_runs():
         if run.id in plan.runs:
             erasure.erase_run(run.id, kept, plan.date, deleted=plan.runs[run.id] or run.deleted)
+    if plan.rows:
+        for recipe in sorted(plan.recipes):
+            erasure.remove_orphaned_formats(recipe)
     for backup in erasure.migration_backups():
         backup.unlink()
     for database in erasure.sqlite_files():
