@@ -33,6 +33,10 @@ def load_untuned(base: Path, objective: Objective, max_length: int | None) -> Mo
 
 
 def _converted_runtime(folder: Path, objective: Objective) -> Runtime:
+    if runtime_of(folder) == "ctranslate2":
+        from corpusmill.models.runtimes.ctranslate2_runtime import CTranslate2Runtime
+
+        return CTranslate2Runtime(folder)
     from corpusmill.models.runtimes.onnx_runtime import OnnxRuntime
 
     return OnnxRuntime(folder)

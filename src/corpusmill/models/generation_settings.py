@@ -7,7 +7,7 @@ answers of a model that has learnt another, and some combinations cannot even be
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from corpusmill.models import hf
 from corpusmill.models.layout import is_export
@@ -41,6 +41,34 @@ def settings_of(model: Path) -> dict[str, Any]:
     if is_export(model):
         settings["max_new_tokens"] = stated.get("max_new_tokens")
     return {name: value for name, value in settings.items() if value is not None}
+
+
+class GenerationSettings(NamedTuple):
+    """All that `settings_of` keeps, in the form that a runtime without `generate` needs."""
+
+    start: int
+    """The decoder's first input."""
+    ends: list[int]
+    forced_first: int | None
+    forced_last: int | None
+    """The token that ends an output which reaches its limit."""
+    suppressed: list[list[int]]
+    beams: int
+    max_new_tokens: int | None
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> Self:
+        """`settings` are under the names of transformers' GenerationConfig."""
+        start = settings.get("decoder_start_token_id")
+        return cls(
+            start=settings.get("bos_token_id", 0) if start is None else start,
+            ends=_ids(settings.get("eos_token_id")),
+            forced_first=settings.get("forced_bos_token_id"),
+            forced_last=min(_ids(settings.get("forced_eos_token_id")), default=None),
+            suppressed=settings.get("bad_words_ids") or [],
+            beams=settings.get("num_beams") or 1,
+            max_new_tokens=settings.get("max_new_tokens"),
+        )
 
 
 def end_ids(model: hf.Model) -> set[int]:

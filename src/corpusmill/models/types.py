@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from corpusmill.config.languages import Languages
 from corpusmill.models import hf
-from corpusmill.models.runtimes import EncoderRuntime, Runtime
+from corpusmill.models.runtimes import EncoderRuntime, Runtime, Seq2SeqRuntime
 
 if TYPE_CHECKING:
     import torch
@@ -44,6 +44,11 @@ class ModelBundle(NamedTuple):
     def encoder(self) -> EncoderRuntime:
         """The runtime of an encoder task."""
         return cast(EncoderRuntime, self.runtime)
+
+    @property
+    def seq2seq(self) -> Seq2SeqRuntime:
+        """The runtime of an encoder-decoder task."""
+        return cast(Seq2SeqRuntime, self.runtime)
 
     @property
     def model(self) -> hf.Model:

@@ -10,11 +10,11 @@ import pyarrow as pa
 from corpusmill.config.languages import Languages
 from corpusmill.data.roles import Roles
 from corpusmill.models import hf
-from corpusmill.models.generation_settings import end_ids
+from corpusmill.models.generation_settings import GenerationSettings
 from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
 from corpusmill.objectives.common import text_metrics
 from corpusmill.objectives.common.base import IGNORED, Answer, Example, Objective
-from corpusmill.objectives.common.batching import generate_in_batches, inputs_for, pad, pad_inputs
+from corpusmill.objectives.common.batching import generate_in_batches, input_arrays, pad, pad_inputs
 from corpusmill.objectives.common.defaults import TrainingDefaults, new_tokens_for
 from corpusmill.objectives.common.overflow import Overflow, flag_truncated
 from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
@@ -107,23 +107,22 @@ class Seq2Seq(Objective):
         settings.max_new_tokens, settings.max_length = min(limit, positions or limit), None
 
     def predict(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
-        model, (_, tokenizer, languages, max_length) = bundle.model, bundle
-        requested, saved = self.task_config.get("answering", {}), model.generation_config
+        runtime, tokenizer = bundle.seq2seq, bundle.tokenizer
+        languages, max_length = bundle.languages, bundle.max_length
+        requested, saved = self.task_config.get("answering", {}), runtime.generation_settings
         new_tokens = requested.get("max_new_tokens") or saved.max_new_tokens
-        beams = requested.get("beams") or saved.num_beams or 1
-        options = generation_options(tokenizer, languages)
+        beams = requested.get("beams") or saved.beams
+        options = {"num_beams": beams, **generation_options(tokenizer, languages)}
 
         def generate(limit: int, examples: list[Example]) -> list[tuple[str, bool]]:
-            batch = inputs_for(model, examples, tokenizer)
-            generated = model.generate(  # type: ignore[operator]
-                **batch, max_new_tokens=limit, num_beams=beams, do_sample=False, **options
-            ).tolist()
-            stopped = [_stopped_at_limit(ids, limit, model) for ids in generated]
+            batch = input_arrays(examples, tokenizer)
+            generated = runtime.generate(batch, {**options, "max_new_tokens": limit})
+            stopped = [_stopped_at_limit(ids, limit, saved) for ids in generated]
             return list(zip(decode(tokenizer, generated), stopped, strict=True))
 
         sources = encode_sources(tokenizer, rows["source"].to_pylist(), languages, max_length)
         limits = [new_tokens or _new_tokens_by_source(len(ids), max_length) for ids in sources]
-        if positions := position_limit(model.config, "decoder"):
+        if positions := position_limit(runtime.config, "decoder"):
             limits = [min(limit, positions) for limit in limits]
         outputs = generate_in_batches(sources, limits, _PREDICTION_TOKENS // beams, generate)
         counter = TokenCounter(tokenizer, "source", languages, translates=True)
@@ -173,8 +172,8 @@ def _new_tokens_by_source(source_length: int, max_length: int) -> int:
     return max(new_tokens_for(source_length, max_length), min(max_length - 1, _MIN_NEW_TOKENS))
 
 
-def _stopped_at_limit(generated: list[int], limit: int, model: hf.Model) -> bool:
+def _stopped_at_limit(generated: list[int], limit: int, settings: GenerationSettings) -> bool:
     """`generated` begins with the decoder's start token, which may be the end token too."""
     # BART and Marian force an end token at the last position, so that one does not count.
-    unforced = limit - (model.generation_config.forced_eos_token_id is not None)
-    return len(generated) > limit and end_ids(model).isdisjoint(generated[1 : 1 + unforced])
+    unforced = limit - (settings.forced_last is not None)
+    return len(generated) > limit and set(settings.ends).isdisjoint(generated[1 : 1 + unforced])

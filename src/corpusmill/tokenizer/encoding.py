@@ -68,6 +68,11 @@ def generation_options(
     return {} if code is None else {option: code}
 
 
+def starts_with_language(tokenizer: PreTrainedTokenizerBase) -> bool:
+    """Whether the decoder's start token is the target's language code, as in mBART-25."""
+    return bool(language_codes(tokenizer)) and _code_comes_last(tokenizer)
+
+
 def decode(tokenizer: PreTrainedTokenizerBase, ids: Iterable[Iterable[int]]) -> list[str]:
     """Text without padding, start and end tokens or language codes.
 

@@ -47,9 +47,10 @@ def tokenizer_limit(tokenizer: PreTrainedTokenizerBase) -> int | None:
 
 def position_limit(config: PreTrainedConfig, stack: str = "encoder") -> int | None:
     """The maximum length of the "encoder" or "decoder"; None with relative positions."""
-    if stack in config.sub_configs:
+    sections = getattr(config, "sub_configs", ())  # A converted export's config has none.
+    if stack in sections:
         config = getattr(config, stack)
-    elif "text_config" in config.sub_configs:
+    elif "text_config" in sections:
         config = config.get_text_config()
     for name in (f"max_{stack}_position_embeddings", _POSITIONS, "max_seq_len"):
         if positions := _as_limit(getattr(config, name, None)):

@@ -12,6 +12,13 @@ from corpusmill.utils.privacy import make_home_private
 
 _USUAL_THRESHOLDS = gc.get_threshold()
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# In cgroup versions 2 and 1, the files that together hold a container's CPU quota and its period.
+_CPU_QUOTAS = (
+    ("/sys/fs/cgroup/cpu.max",),
+    ("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "/sys/fs/cgroup/cpu/cpu.cfs_period_us"),
+)
+# Each small matrix product is split over all threads, so many of them mostly wait for each other.
+_MAX_INFERENCE_THREADS = 8
 _NO_TELEMETRY = {
     "DO_NOT_TRACK": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -52,6 +59,21 @@ def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def inference_threads() -> int:
+    """The threads of a converted export: OMP_NUM_THREADS, or else what the CPU limits allow."""
+    wanted = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if wanted.isdecimal() and int(wanted) > 0:
+        return int(wanted)
+    limits = [usable_cores(), _MAX_INFERENCE_THREADS]
+    for files in _CPU_QUOTAS:
+        with suppress(OSError, ValueError):  # Without a limit, the quota is "max" or -1.
+            quota, period = map(int, " ".join(Path(file).read_text() for file in files).split())
+            if quota > 0:
+                # Rounded down, because a process that exceeds its quota is paused.
+                limits.append(max(1, quota // period))
+    return min(limits)
 
 
 def host_memory() -> int:

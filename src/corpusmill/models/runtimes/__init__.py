@@ -10,6 +10,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from corpusmill.models.generation_settings import GenerationSettings
+
 Arrays = Mapping[str, np.ndarray]
 """A batch that is padded on the right: `input_ids`, `attention_mask` and maybe `token_type_ids`."""
 
@@ -41,3 +43,16 @@ class EncoderRuntime(Runtime, Protocol):
         self, inputs: Arrays, targets: np.ndarray, submodel: str = ""
     ) -> tuple[np.ndarray, np.ndarray]:
         """At each of `POSITIONS`, the target's negative log-likelihood and the likeliest token."""
+
+
+class Seq2SeqRuntime(Runtime, Protocol):
+    @property
+    def generation_settings(self) -> GenerationSettings:
+        """Those that were saved with the model."""
+
+    def generate(self, inputs: Arrays, options: Mapping[str, int]) -> list[list[int]]:
+        """Each input's output, from the decoder's start token to the end token or the limit.
+
+        Padding may follow it. `options` replace saved settings, under transformers' names, and
+        include `max_new_tokens`.
+        """

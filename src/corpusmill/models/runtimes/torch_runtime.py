@@ -1,6 +1,6 @@
 """Running a torch module."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,12 +10,13 @@ from torch.nn import functional
 
 from corpusmill.models import hf
 from corpusmill.models.dtypes import float32_products
+from corpusmill.models.generation_settings import GenerationSettings
 from corpusmill.models.projection import logits_at
-from corpusmill.models.runtimes import POSITIONS, Arrays, EncoderRuntime
+from corpusmill.models.runtimes import POSITIONS, Arrays, EncoderRuntime, Seq2SeqRuntime
 from corpusmill.models.types import Module, Tensors
 
 
-class TorchRuntime(EncoderRuntime):
+class TorchRuntime(EncoderRuntime, Seq2SeqRuntime):
     def __init__(self, model: hf.Model) -> None:
         self.model = model
 
@@ -36,6 +37,16 @@ class TorchRuntime(EncoderRuntime):
     ) -> tuple[np.ndarray, np.ndarray]:
         logits = self._logits(inputs, submodel)
         return nll_and_best(logits, torch.from_numpy(targets).to(logits.device))
+
+    @property
+    def generation_settings(self) -> GenerationSettings:
+        return GenerationSettings.of(vars(self.model.generation_config))
+
+    def generate(self, inputs: Arrays, options: Mapping[str, int]) -> list[list[int]]:
+        generated = self.model.generate(  # type: ignore[operator]
+            **tensors_for(self.model, inputs), do_sample=False, **options
+        )
+        return list(generated.tolist())
 
     def _logits(self, inputs: Arrays, submodel: str) -> torch.Tensor:
         model = self.model.get_submodule(submodel)
