@@ -1,6 +1,29 @@
-# One image for the workers and for both servers, so that their versions always agree.
-# Build it from the top of the repository: docker build -f infra/Dockerfile -t corpusmill .
+# Build both images from the top of the repository:
+#   docker build -f infra/Dockerfile -t corpusmill .
+#   docker build -f infra/Dockerfile -t corpusmill-serving --target serving .
 ARG PYTHON=python:3.11-slim-bookworm
+
+FROM ${PYTHON} AS build-serving
+# More packages, such as those that a model's transforms import.
+ARG PACKAGES=""
+WORKDIR /source
+COPY . .
+RUN --mount=type=cache,target=/root/.cache/pip \
+    python -m venv /opt/corpusmill \
+    && /opt/corpusmill/bin/pip install "pip>=25.1" \
+    && /opt/corpusmill/bin/pip install -c constraints.txt --group serving ${PACKAGES} \
+    && /opt/corpusmill/bin/pip install --no-deps .
+
+# For `corpusmill serve` with an ONNX or CTranslate2 export. It has no torch and no Prefect.
+FROM ${PYTHON} AS serving
+RUN useradd --create-home --uid 10001 mill
+COPY --from=build-serving /opt/corpusmill /opt/corpusmill
+ENV PATH=/opt/corpusmill/bin:${PATH} \
+    PYTHONUNBUFFERED=1
+USER 10001
+WORKDIR /home/mill
+EXPOSE 8000
+CMD ["corpusmill", "serve", "--help"]
 
 FROM ${PYTHON} AS build
 ARG EXTRAS=postgres,s3
@@ -11,6 +34,7 @@ RUN --mount=type=cache,target=/root/.cache/pip \
     python -m venv /opt/corpusmill \
     && /opt/corpusmill/bin/pip install -c constraints.txt ".[${EXTRAS}]"
 
+# The last stage is the default. It runs the workers, Prefect and MLflow, so their versions agree.
 FROM ${PYTHON}
 # Triton compiles its GPU kernels' launchers when they are first used.
 RUN apt-get update \

@@ -145,6 +145,27 @@ services:
     <<: *gpu-pool
     profiles: [no-gpu]
 
+  serve:
+    <<: *ours
+    image: corpusmill-serving
+    build: {context: .., dockerfile: infra/Dockerfile, target: serving}
+    profiles: [serve]
+    command: [corpusmill, serve, "${SERVE_MODEL:-}", --host, 0.0.0.0, --port, "8000"]
+    environment:
+      # It does not start without one. Compose would ask for it even while the profile is off.
+      CORPUSMILL_SERVE_TOKEN: ${SERVE_TOKEN:-}
+      MLFLOW_TRACKING_URI: http://mlflow:5000
+      MLFLOW_TRACKING_USERNAME: ${SERVE_MLFLOW_USER:-admin}
+      MLFLOW_TRACKING_PASSWORD: ${SERVE_MLFLOW_PASSWORD:-${MLFLOW_PASSWORD}}
+    ports: ["127.0.0.1:${SERVE_PORT:-8000}:8000"]
+    volumes: [serve-downloads:/home/mill] # With the last model, it can start while MLflow is down.
+    depends_on:
+      mlflow: {condition: service_started}
+    stop_grace_period: 130s # 120 s for the accepted requests, and time to exit.
+    healthcheck:
+      <<: *patience
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
+
 configs:
   databases:
     content: |
@@ -161,5 +182,6 @@ configs:
 
 volumes:
   postgres:
+  serve-downloads:
   storage:
   worker-cache:

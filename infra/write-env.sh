@@ -10,7 +10,8 @@ umask 077
     echo "RECIPES='$(cd "$1" && pwd)'"
     echo "# gpu, or no-gpu to train on the CPU."
     echo "COMPOSE_PROFILES=$(command -v nvidia-smi >/dev/null && echo gpu || echo no-gpu)"
-    for name in PREFECT_PASSWORD MLFLOW_PASSWORD MLFLOW_SECRET_KEY POSTGRES_PASSWORD S3_SECRET_KEY; do
+    for name in PREFECT_PASSWORD MLFLOW_PASSWORD MLFLOW_SECRET_KEY POSTGRES_PASSWORD S3_SECRET_KEY \
+        SERVE_TOKEN; do
         echo "$name=$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')"
     done
 } >"$file"

@@ -26,7 +26,7 @@ from corpusmill.utils.serving import same_origin_only
 
 # Longer than a load balancer's usual 60, so that we never close a connection that it is reusing.
 _KEEP_ALIVE_SECONDS = 75
-_SECONDS_TO_FINISH = 120
+SECONDS_TO_FINISH = 120
 
 
 def serve(
@@ -66,7 +66,7 @@ def uvicorn_config(app: ASGIApp, limits: Limits) -> uvicorn.Config:
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+        timeout_graceful_shutdown=SECONDS_TO_FINISH,
     )
 
 
