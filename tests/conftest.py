@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -35,6 +36,9 @@ def pytest_itemcollected(item):
 
 
 def pytest_runtest_setup(item):
+    # Releasing a model collects garbage, which would scan every imported module each time.
+    gc.collect()
+    gc.freeze()
     if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs a CUDA device")
 
