@@ -26,18 +26,14 @@ TIMEOUT_SECONDS = 60
 
 def request_for(url: str, text: str) -> bytes:
     parts = urlsplit(url)
-    if parts.path.endswith("/predict"):
-        content, token = {"inputs": [text]}, os.environ.get("CORPUSMILL_SERVE_TOKEN")
-    else:
-        content, token = {"dataframe_records": [{"text": text}]}, None
-    body = json.dumps(content).encode()
+    body = json.dumps({"inputs": [text]}).encode()
     lines = [
         f"POST {parts.path} HTTP/1.1",
         f"Host: {parts.netloc}",
         "Content-Type: application/json",
         f"Content-Length: {len(body)}",
     ]
-    if token:
+    if parts.path.endswith("/predict") and (token := os.environ.get("CORPUSMILL_SERVE_TOKEN")):
         lines.append(f"Authorization: Bearer {token}")
     return "\r\n".join([*lines, "", ""]).encode() + body
 

@@ -51,13 +51,15 @@ def serve(
     ] = _USUAL.upload_seconds,
 ) -> None:
     """Answer over HTTP with a model, and follow its alias."""
-    from corpusmill.serving import server
+    from corpusmill.serving.server import configure_process, open_server
 
     limits = Limits(max_body_bytes, max_inputs, max_queue, max_batch, max_upload_seconds)
     # uvicorn raises the signal again once it has finished the accepted requests.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt):
-        server.serve(model, host, port, runtime, limits, _announce)
+    configure_process()
+    with suppress(KeyboardInterrupt), open_server(model, host, port, runtime, limits) as server:
+        _announce(server.url, server.source)
+        server.run()
     say("Stopped.")
 
 

@@ -2,12 +2,13 @@
 
 import logging
 import os
+import socket
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -29,16 +30,25 @@ _KEEP_ALIVE_SECONDS = 75
 SECONDS_TO_FINISH = 120
 
 
-def serve(
-    model: str,
-    host: str,
-    port: int,
-    runtime: str | None,
-    limits: Limits,
-    ready: Callable[[str, Source], object],
-) -> None:
-    """Serve until SIGINT or SIGTERM. `ready` gets the server's URL once the model has loaded."""
-    _configure_process()
+class Server(NamedTuple):
+    source: Source
+    listener: socket.socket
+    web: uvicorn.Server
+
+    @property
+    def url(self) -> str:
+        return url_of(self.listener)
+
+    def run(self) -> None:
+        """Serve until SIGINT or SIGTERM, and then finish the accepted requests."""
+        self.web.run([self.listener])
+
+
+@contextmanager
+def open_server(
+    model: str, host: str, port: int, runtime: str | None, limits: Limits
+) -> Iterator[Server]:
+    """Take the port, and then load the model."""
     token = token_from_environment()
     with ExitStack() as stack:
         listener = stack.enter_context(listen(host, port, token))
@@ -50,11 +60,10 @@ def serve(
         app: ASGIApp = create_app(source, batcher, limits, metrics, token)
         if is_on_loopback(listener):
             app = same_origin_only(app)
-        ready(url_of(listener), source)
-        uvicorn.Server(uvicorn_config(app, limits)).run([listener])
+        yield Server(source, listener, uvicorn.Server(_uvicorn_config(app, limits)))
 
 
-def uvicorn_config(app: ASGIApp, limits: Limits) -> uvicorn.Config:
+def _uvicorn_config(app: ASGIApp, limits: Limits) -> uvicorn.Config:
     protocol: Any = partial(DeadlineProtocol, upload_seconds=limits.upload_seconds)
     return uvicorn.Config(
         app,
@@ -81,7 +90,8 @@ def _open_source(model: str, runtime: str | None, metrics: Metrics) -> Source:
     return Follower(model, runtime, metrics)
 
 
-def _configure_process() -> None:
+def configure_process() -> None:
+    """Settings for a process that only serves."""
     # It would warn for each batch with a cut input. The answer and the metrics say so instead.
     predictor.logger.setLevel(logging.ERROR)
     # A download from a server that hangs would hold up the next version for minutes.
