@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from corpusmill.models.layout import MODEL
 from corpusmill.store import Store
-from corpusmill.tracking.connection import registry_uri
+from corpusmill.tracking.connection import database_uri, registry_uri
 from corpusmill.tracking.fetching import fetch_version
 from corpusmill.tracking.stored_exports import stored_export
 from corpusmill.tracking.version import Version
@@ -43,7 +43,8 @@ class Downloads:
     def __init__(self, reference: str, runtime: str | None, store: Store) -> None:
         self._name = reference.rpartition("@")[0]
         self._store = store
-        self._folder = home() / "serving" / digest_json([registry_uri(), reference, runtime])[:16]
+        registry = database_uri() or registry_uri()  # The same whether or not `up` is running.
+        self._folder = home() / "serving" / digest_json([registry, reference, runtime])[:16]
         self._record = self._folder / "served.json"
 
     @contextmanager

@@ -2,8 +2,10 @@
 
 import os
 import sqlite3
+import ssl
 from collections import defaultdict
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -170,6 +172,7 @@ def _get(server: str, path: str, **query: str) -> dict[str, Any]:
             auth=(user, password) if user and password else None,
             headers={"Authorization": f"Bearer {token}"} if token else None,
             timeout=_TIMEOUT_SECONDS,
+            verify=_ssl_context(),
         )
         if answer.is_server_error:
             raise ConnectionError
@@ -187,3 +190,11 @@ def _get(server: str, path: str, **query: str) -> dict[str, Any]:
     if not answer.is_success and not absent:
         raise _NeedsClientError
     return content
+
+
+@cache
+def _ssl_context() -> ssl.SSLContext:
+    """Reading the certificates takes 30 ms, and `serve` asks every second."""
+    import httpx
+
+    return httpx.create_ssl_context()
