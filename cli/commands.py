@@ -132,6 +132,8 @@ def predict(
     runtime: RuntimeName = None,
 ) -> None:
     """Answer raw text with a model: lines, or every row of a table."""
+    if file == "-":
+        file = None
     if file is None and output is None and not (columns or encoding or settings):
         from corpusmill.cli.predicting import predict_lines
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from corpusmill.api.tables.layout import is_header
 from corpusmill.corpora.opening.lines import numbered_lines
 from corpusmill.corpora.sources import DataSource
 from corpusmill.inference.inputs import InputShape, Record
@@ -28,7 +29,8 @@ class Line(NamedTuple):
 def read_lines(lines: Lines, shape: InputShape) -> Iterator[Line]:
     """A line is a text, tab-separated texts, or in a .jsonl file an object."""
     if lines is None:
-        yield from _parsed(_decoded(sys.stdin.buffer, STANDARD_INPUT), STANDARD_INPUT, shape)
+        numbered = _decoded(sys.stdin.buffer, STANDARD_INPUT)
+        yield from _parsed(_refusing_table(numbered, STANDARD_INPUT, shape), STANDARD_INPUT, shape)
     elif isinstance(lines, Path):
         try:
             stream = lines.open("rb")
@@ -37,8 +39,9 @@ def read_lines(lines: Lines, shape: InputShape) -> Iterator[Line]:
             problem = f"Cannot read this file: {error.strerror}. {hint}"
             raise InputError.at(lines, None, problem) from error
         with stream:
+            numbered = _refusing_table(_decoded(stream, str(lines)), str(lines), shape)
             is_json = lines.suffix.lower() == ".jsonl"
-            yield from _parsed(_decoded(stream, str(lines)), str(lines), shape, is_json=is_json)
+            yield from _parsed(numbered, str(lines), shape, is_json=is_json)
     else:
         for source in lines:
             numbered = numbered_lines(source.files[0], source.options.encoding)
@@ -51,6 +54,22 @@ def _decoded(stream: Iterable[bytes], file: str) -> Iterator[tuple[int, str]]:
             yield number, raw.decode("utf-8-sig" if number == 1 else "utf-8").rstrip("\r\n")
         except UnicodeError as error:
             raise InputError.at(file, number, f"{error}. Save it as UTF-8.") from None
+
+
+def _refusing_table(
+    lines: Iterable[tuple[int, str]], file: str, shape: InputShape
+) -> Iterator[tuple[int, str]]:
+    """Read as lines, a table would have its header, ids and labels answered too."""
+    for number, line in lines:
+        if number == 1 and is_header(line, shape):
+            raise InputError.at(
+                file,
+                number,
+                "this is a table's header, and each line would be taken for one input. Give the "
+                "table as a .csv or .tsv FILE. To answer each line of a FILE as it is, add "
+                "`--set format=text`.",
+            )
+        yield number, line
 
 
 def _parsed(
@@ -70,6 +89,10 @@ def _parsed(
         try:
             record = shape.record(given)
         except InputError as error:
+            # As in a table, an input that is null gets an empty answer.
+            if isinstance(given, dict) and any(given.get(role, "") is None for role in roles):
+                yield Line(file, number, given, {})
+                continue
             order = "Give them in that order with a tab between, or" if roles[1:] else "Give it"
             hint = f"{order} under the role's name in a .jsonl file."
             raise InputError.at(file, number, f"{error} {hint}") from None

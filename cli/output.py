@@ -19,14 +19,16 @@ from corpusmill.cli.output_folder import (
     marked_card,
     write_folder,
 )
+from corpusmill.cli.terminal import say
 from corpusmill.inference.export_config import ExportConfig
-from corpusmill.models.formats import folders_by_runtime
-from corpusmill.models.layout import MODEL
+from corpusmill.models.formats import FORMATS, folders_by_runtime
+from corpusmill.models.layout import EXPORT_CONFIG, MODEL
 from corpusmill.recipe.model_files import CONFIG_FILE
 from corpusmill.steps.tokenizer import MODEL_TOKENIZER, TRAINED_TOKENIZER
 from corpusmill.store import Artifact, Store
 from corpusmill.tracking.fetching import fetch_version
 from corpusmill.tracking.model_card import model_card
+from corpusmill.transforms.secrets import secret_options
 from corpusmill.utils.errors import InputError
 
 if TYPE_CHECKING:
@@ -58,6 +60,7 @@ def export_model(reference: str, folder: Path) -> dict[str, Any]:
         # A folder has its scores and data nowhere but in the card that it came with.
         card = card_in(model.folder) or _card(hub_card(model.folder, {}, formats=formats))
     card_name = write_folder(folder, files, card)
+    _warn_of_secrets(config, folder)
     return {
         "model": reference,
         "version": version,
@@ -90,6 +93,18 @@ def copy_result(finished: "Finished", folder: Path) -> None:
     write_folder(folder, _model_files(model) | _format_files(formats), _card(card))
 
 
+def _warn_of_secrets(config: ExportConfig, folder: Path) -> None:
+    """A run refuses such options, but a model of an earlier release cannot answer without them."""
+    transforms = [each for corpus in config.corpora.values() for each in corpus.transforms]
+    if options := sorted({name for each in transforms for name in secret_options(each["options"])}):
+        say(
+            f"{folder / EXPORT_CONFIG} has transform options that look like secrets: "
+            f"{', '.join(options)}. Revoke them before you share the folder.",
+            "Warning: ",
+            "bold yellow",
+        )
+
+
 def _format_files(formats: Iterable[ShippedFormat]) -> dict[str, Path]:
     return {
         f"{each.name}/{name}": path
@@ -105,9 +120,8 @@ def _card(text: str) -> bytes:
 def _model_files(model: Path) -> dict[str, Path]:
     """Of a folder that corpusmill wrote, only its own files, and of any other no hidden ones."""
     # Deleting a format's whole sub-folder leaves a whole model.
-    names = [
-        name for name in listed_files(model) if (model / (format_of_file(name) or "")).is_dir()
-    ]
+    gone = [each for each in FORMATS if not (model / each).exists()]
+    names = [name for name in listed_files(model) if format_of_file(name) not in gone]
     if not names:
         found = (path.relative_to(model) for path in model.rglob("*") if path.is_file())
         shown = (path for path in found if not any(part.startswith(".") for part in path.parts))

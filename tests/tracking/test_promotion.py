@@ -43,6 +43,7 @@ PLUGIN = """
 from corpusmill.transforms import TextTransform
 
 class Strip(TextTransform):
+    at_inference = False
     endpoint: str = ""
     api_key: str = ""
     HF_TOKEN: str = ""

@@ -46,6 +46,8 @@ def find_export(model: str | Path, runtime: str | None = None) -> Path:
             return Path(model)
         folders = folders_by_runtime(Path(model))
         return folders[choose_runtime(model, folders, runtime)]
+    if Path(model).is_file():
+        raise InputError(f"{model} is a file. MODEL, which comes first, is a folder or NAME@ALIAS.")
     if "@" not in str(model):
         raise InputError(
             f"There is no folder {model}. Give an export's folder, or a registered model with its "

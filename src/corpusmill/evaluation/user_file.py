@@ -174,7 +174,8 @@ class ModelFileReader:
         except ValidationError as error:
             detail = error.errors()[0]
             problem = detail["msg"].removeprefix("Value error, ")
-            raise InputError(f"{'.'.join(map(str, detail['loc'])) or '--set'}: {problem}") from None
+            key = ".".join(map(str, detail["loc"])) or "--set"
+            raise _with_flags(InputError(f"{key}: {problem}")) from None
         except InputError as error:
             raise _with_flags(error) from None
 
@@ -259,5 +260,9 @@ def _with_flags(error: InputError) -> InputError:
     message = message.replace("`columns`", "`--column`")
     message = re.sub(r"^columns: (.*); write `role: column`", r"--column: \1", message)
     message = re.sub(r"`encoding: ([\w-]+)`", r"`--encoding \1`", message)
+    message = re.sub(
+        r"`encoding`(, probably to [\w-]+)? \(.*? for init\)", r"`--encoding`\1", message
+    )
     options = "|".join(ReadOptions.model_fields)
-    return InputError(re.sub(rf"`({options}): ([^`]+)`", r"`--set \1=\2`", message))
+    message = re.sub(rf"`({options}): ([^`]+)`", r"`--set \1=\2`", message)
+    return InputError(message.replace(" set `--set", " add `--set"))

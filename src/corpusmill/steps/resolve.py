@@ -1,7 +1,7 @@
 """Resolve: pin a recipe's globs, queries and models to exact files, once a run."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ from corpusmill.recipe.pinned_base import PinnedBase
 from corpusmill.steps.champion_pinning import pin_champion
 from corpusmill.steps.hub_pinning import pin_on_hub
 from corpusmill.store import Store
+from corpusmill.transforms.base import name_of
+from corpusmill.transforms.secrets import secret_options
 from corpusmill.utils.digests import digest_json
 from corpusmill.utils.errors import InputError
 
@@ -38,6 +40,8 @@ def resolve_job(
                     sources[name][split] = _sources(recipe, name, split, queries)
                 except InputError as error:
                     errors.append(f"data.{name}.{split}: {error}")
+    if with_base and recipe.model:
+        errors += dict.fromkeys(_secrets_that_would_ship(recipe))
     models = _named_models(recipe) if with_base else {}
     trusted = bool(recipe.model and recipe.model.trust_remote_code)
     for key, (model, revision) in models.items():
@@ -77,6 +81,18 @@ def _sources(recipe: Recipe, name: str, split_name: str, queries: Queries) -> li
     if makes_documents and not result.is_ordered:
         raise InputError("`docify` joins neighbouring rows. Add an ORDER BY to the query.")
     return [query_source(split, corpus, f"{name}.{split_name}", result)]
+
+
+def _secrets_that_would_ship(recipe: Recipe) -> Iterator[str]:
+    transforms = (each for corpus in recipe.data for each in recipe.pipe(corpus).transforms)
+    for transform in (each for each in transforms if each.at_inference):
+        for option in secret_options(transform.model_dump()):
+            yield (
+                f"transforms: The option '{option}' of {name_of(transform)} looks like a secret, "
+                "and a transform's options are saved with the model, in MLflow and in every "
+                "export. Have the plug-in read it from an environment variable. If it is no "
+                "secret, rename the option."
+            )
 
 
 def _base_if_export(recipe: Recipe) -> PinnedBase | None:

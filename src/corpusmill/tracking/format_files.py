@@ -26,14 +26,14 @@ class FormatFiles:
     def upload(self, name: str, converted: Artifact) -> None:
         """Call it only where `match` is false, so that nobody can be using the old files."""
         files = _repository(self._uri_of(name, converted.digest(MODEL)))
-        if files.list_artifacts():
+        if files.list_artifacts(MODEL):
             files.delete_artifacts(MODEL)
         files.log_artifacts(str(converted.fetch(MODEL)), MODEL)
 
     def download(self, name: str, digest: str, folder: Path) -> None:
         """Download the export to `folder/model`. If its files are lost, `folder` stays empty."""
         files = _repository(self._uri_of(name, digest))
-        if files.list_artifacts():
+        if files.list_artifacts(MODEL):
             files.download_artifacts(MODEL, str(folder))
 
     def match(self, name: str, digest: str) -> bool:

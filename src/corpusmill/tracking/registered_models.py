@@ -14,7 +14,7 @@ class RegisteredModels(NamedTuple):
     aliased: set[str]
     """The digests of the versions that have an alias."""
     formats: set[str]
-    """The digests of all versions' converted exports."""
+    """The digests of the converted exports of all versions that were not erased."""
 
 
 def registered_models() -> RegisteredModels:
@@ -32,5 +32,5 @@ def registered_models() -> RegisteredModels:
     return RegisteredModels(
         keys={version.key for version in versions.values()},
         aliased={v.digest for place, v in versions.items() if v.digest and place in holders},
-        formats={digest for version in versions.values() for digest in version.formats.values()},
+        formats={d for v in versions.values() if not v.erased for d in v.formats.values()},
     )

@@ -1,6 +1,7 @@
 """Whether a file is a table, or has one input on each line."""
 
 import json
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
@@ -13,12 +14,29 @@ from corpusmill.inference.inputs import InputShape
 from corpusmill.utils.errors import InputError
 
 _SAMPLE_LINES = 100
+_COLUMN_NAME = re.compile(r"|[^\W\d][\w.-]*( [\w.-]+){0,2}")
 
 
 def has_header(source: DataSource, names: Sequence[str]) -> bool:
     """Whether a text file starts with a row of tab-separated names, one of them among `names`."""
     lines = _first_lines(source.files[0], source.options.encoding)
     return bool(lines) and "\t" in lines[0] and _has_name(lines[0], names)
+
+
+def is_header(line: str, shape: InputShape) -> bool:
+    """Whether a line that would be answered is a table's header, such as `id,text,label`.
+
+    A sentence has a space after its commas, so it is not taken for one.
+    """
+    names = {"id", *shape.usual}
+    for mark in "\t,;":
+        cells = [cell.strip('"') for cell in line.split(mark)]
+        if len(cells) > 1 and all(map(_COLUMN_NAME.fullmatch, cells)):
+            named = [plain_name(cell) in names for cell in cells]
+            # A pair of short texts may have such a word by chance.
+            is_pair = mark == "\t" and len(cells) == len(shape.usual)
+            return all(named) if is_pair else any(named)
+    return False
 
 
 def is_keyed_by_role(source: DataSource, shape: InputShape) -> bool:

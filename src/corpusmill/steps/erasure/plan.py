@@ -106,6 +106,7 @@ def warnings_of(survey: Survey) -> Iterator[str]:
 def out_of_reach(store: Store) -> Iterator[str]:
     """The places that may still hold an erased row afterwards."""
     yield "backups, and models or rows that were copied out, as by `export` or `run --output`"
+    yield "a server's own copy of a version, if `serve` runs with another store"
     if store.backend.cache:
         yield f"older object versions in {store.backend.location}, if the bucket keeps them"
     if store.backend.cache or not store.root.is_relative_to(home()):
