@@ -37,6 +37,8 @@ from corpusmill.tracking.connection import connect
 from corpusmill.tracking.fetching import fetch_model, fetch_version, look_up
 from corpusmill.tracking.format_files import FormatFiles
 from corpusmill.tracking.publisher import Publisher
+from corpusmill.tracking.version import DIGEST, KEY
+from corpusmill.tracking.version_files import VersionFiles
 from corpusmill.tracking.version_list import list_versions
 from corpusmill.utils.errors import RunError
 
@@ -211,8 +213,26 @@ def test_forget_erases_the_formats_with_their_model(home, tidied):
     assert weights_in(home) == [] and not list(home.glob("**/runtime.json"))
 
 
-def test_forgetting_a_test_row_erases_the_formats_answers_and_keeps_the_format(home):
-    run(FLOAT)
+def register_in_the_runs_folder():
+    """As release 0.1.0 did, which had no logged models."""
+    job = job_of(Path("recipe.yaml").absolute())
+    artifacts = run_until(job, "evaluate")
+    publisher, client = Publisher(job, str(uuid.uuid4()), "long ago", artifacts), connect()
+    files = VersionFiles(f"{client.get_run(publisher.run_id).info.artifact_uri}/model", job.store)
+    files.upload(export := artifacts["finetune"], None)
+    client.create_registered_model("trial")
+    tags = {DIGEST: export.digest("model"), KEY: export.path.name}
+    client.create_model_version("trial", files.uri, publisher.run_id, tags)
+    publisher.set_status("FINISHED")
+
+
+@pytest.mark.parametrize("is_old_version", [False, True])
+def test_forgetting_a_test_row_erases_the_formats_answers_and_keeps_the_format(
+    home, is_old_version
+):
+    if is_old_version:
+        register_in_the_runs_folder()
+    assert run(FLOAT).version == 1
     unique = next(row for row in TEST if ROWS.count(row) == 1)
     write_csv(Path("test.csv"), [row for row in TEST if row != unique], HEADER)
 
@@ -223,6 +243,7 @@ def test_forgetting_a_test_row_erases_the_formats_answers_and_keeps_the_format(h
     assert {"export", "evaluate"} <= answers()
     Erasure(load_recipe("recipe.yaml")).carry_out()
     assert answers() == set()
+    assert load_model(fetch_model("trial@champion", Store(home / "server")))
     assert fetch_model("trial@champion", Store(home / "server"), CT2)
 
 
