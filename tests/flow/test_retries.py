@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 from flow_runs import FlowRun, Killed, kill
+from formats.untrained import untrained_recipe
 from mlflow_serving import free_port
-from prefect import flow
+from prefect import flow, get_client
+from promises.shapes import assert_shape
 from workshop import classifier_recipe, corpusmill, job_of, labelled_rows, write_csv
 
 from corpusmill import InputError, load_recipe, tasks
@@ -14,7 +16,7 @@ from corpusmill.flows import train
 from corpusmill.flows.mill import run_steps
 from corpusmill.steps import finetune
 from corpusmill.steps.gc import collect_garbage
-from corpusmill.steps.order import KINDS, run_until
+from corpusmill.steps.order import KINDS, cached_steps, run_until
 from corpusmill.steps.plan import plan
 from corpusmill.steps.register import register
 from corpusmill.store import Artifact, Store
@@ -208,8 +210,24 @@ def test_the_flow_runs_the_steps_that_plan_and_finetune_run(project, until):
         (name, str(artifact.folder)) for name, artifact in expected.items()
     ]
     kinds = list(dict.fromkeys(step["step"] for step in steps))
-    # This recipe has no formats. tests/formats has a run with one.
+    # This recipe has no formats. The next test's has one.
     assert kinds == [k for k in KINDS[: KINDS.index(until or "register") + 1] if k != "export"]
+
+
+def test_a_format_is_a_step_of_the_flow_and_is_reported_everywhere(project, tmp_path, tiny_t5):
+    recipe = untrained_recipe(tmp_path, tiny_t5, name=project.name)
+    outcome = train(recipe)
+    assert_shape(outcome, "run")
+    names = [step["name"] for step in outcome["steps"] if step["name"] != "evaluate base"]
+    assert names == [*(step.name for step in cached_steps(job_of(recipe))), "register"]
+    (record,) = outcome["exports"]
+    assert record["shipped"] and outcome["version"] == 1
+    logged = connect().get_run(outcome["mlflow_run_id"]).data
+    assert logged.metrics["ctranslate2.chrf"] == record["metrics"]["chrf"]
+    assert logged.tags["ctranslate2.shipped"] == "true"
+    with get_client(sync_client=True) as client:
+        (summary,) = [a.data for a in client.read_artifacts() if a.key == f"{project.name}-summary"]
+    assert "| ctranslate2 | yes |" in summary
 
 
 def test_no_task_before_register_needs_mlflow(project, monkeypatch):

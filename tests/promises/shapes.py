@@ -27,6 +27,14 @@ class Rival(Shape):
     metrics_by_corpus: dict[str, Scores]
 
 
+class Export(Shape):
+    format: str
+    path: str | None
+    bytes: int
+    metrics: Scores
+    shipped: bool
+
+
 class Run(Shape):
     steps: list[Step]
     rows: dict[Literal["train", "valid", "test"], int]
@@ -36,6 +44,7 @@ class Run(Shape):
     intervals_by_corpus: dict[str, Intervals]
     signatures: dict[str, str]
     rival: Rival | None
+    exports: list[Export]
     model: str | None
     mlflow_run_id: str
     version: int | None

@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from formats.untrained import untrained_recipe
 from scaling.servers import free_ports
 from workshop import corpusmill, job_of, labelled_rows, wait_for, write_csv, write_recipe
 
@@ -98,6 +99,18 @@ def test_the_last_two_results_stay_with_their_shards_and_older_ones_go(store, tm
     run(store, recipe_in(tmp_path, ROWS[:300]))
     new = [name.partition("/")[0] for name in held(store) - everything]
     assert [new.count(kind) for kind in ("ingest-shard", "transform-shard", "count")] == [1, 1, 1]
+
+
+def test_a_format_s_last_results_stay_with_their_conversion(tmp_path, tiny_t5):
+    store, results = Store.from_environment(), []
+    for rows, int8 in ((10, True), (11, False), (12, False)):
+        export = {"formats": "ctranslate2", "int8": int8}
+        recipe = untrained_recipe(tmp_path, tiny_t5, rows, export=export)
+        results.append(run(store, recipe, "export")["export ctranslate2"].name)
+    conversions = {name for name in held(store) if name.startswith("converted/")}
+    gc(store)
+    assert [name in held(store) for name in results] == [False, True, True]
+    assert sorted(name in held(store) for name in conversions) == [False, True]
 
 
 def test_a_corpus_that_left_the_recipe_goes_and_another_recipe_s_stays(tmp_path):
