@@ -1,7 +1,5 @@
 """Loading an export with the runtime that its folder is for."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -9,6 +7,7 @@ from corpusmill.models import converted, hf, pretrained
 from corpusmill.models.formats import TORCH, runtime_of
 from corpusmill.models.generation_settings import settings_of
 from corpusmill.models.layout import is_export
+from corpusmill.models.quiet import without_loading_reports
 from corpusmill.models.runtimes import Runtime
 from corpusmill.models.types import ModelBundle, ModelSpec, Module
 from corpusmill.objectives import Objective
@@ -19,7 +18,7 @@ def load_export(folder: Path, objective: Objective, max_length: int | None) -> M
     if runtime_of(folder) == TORCH:
         return _load_torch(folder, objective, max_length, untuned=False)
     tokenizer = converted.load_tokenizer(folder)
-    runtime = _converted_runtime(folder, objective)
+    runtime = _converted_runtime(folder, objective, tokenizer)
     return ModelBundle(runtime, tokenizer, None, tokenizer.model_max_length)
 
 
@@ -32,14 +31,15 @@ def load_untuned(base: Path, objective: Objective, max_length: int | None) -> Mo
         return _load_torch(base, objective, max_length, untuned=True)
 
 
-def _converted_runtime(folder: Path, objective: Objective) -> Runtime:
+def _converted_runtime(folder: Path, objective: Objective, tokenizer: hf.Tokenizer) -> Runtime:
     if runtime_of(folder) == "ctranslate2":
         from corpusmill.models.runtimes.ctranslate2_runtime import CTranslate2Runtime
 
         return CTranslate2Runtime(folder)
     from corpusmill.models.runtimes.onnx_runtime import OnnxRuntime
 
-    return OnnxRuntime(folder)
+    submodels = objective.model_specs(converted.load_config(folder).model_type)
+    return OnnxRuntime(folder, submodels, tokenizer)
 
 
 def _load_torch(
@@ -84,19 +84,3 @@ def _load_module(folder: Path, spec: ModelSpec, tokenizer: hf.Tokenizer, untuned
         for config in (model.config, model.config.get_text_config()):
             config.pad_token_id = tokenizer.pad_token_id
     return model
-
-
-@contextmanager
-def without_loading_reports() -> Iterator[None]:
-    """transformers would warn of the head that an untuned base lacks, as if training had failed."""
-    from transformers.utils import logging as reports
-
-    level, with_bars = reports.get_verbosity(), reports.is_progress_bar_enabled()
-    reports.set_verbosity_error()
-    reports.disable_progress_bar()
-    try:
-        yield
-    finally:
-        reports.set_verbosity(level)
-        if with_bars:
-            reports.enable_progress_bar()

@@ -8,9 +8,9 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from corpusmill.inference.loading import without_loading_reports
 from corpusmill.models import hf, own_code, pretrained
 from corpusmill.models.generation_settings import GenerationSettings, settings_of
+from corpusmill.models.quiet import without_loading_reports
 from corpusmill.objectives import Objective
 from corpusmill.objectives.seq2seq import Seq2Seq
 from corpusmill.store import write_json

@@ -1,34 +1,113 @@
 """Running an encoder's ONNX graphs with ONNX Runtime, on the CPU."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from corpusmill.models import converted
-from corpusmill.models.runtimes import Arrays, EncoderRuntime
+from corpusmill.models import converted, hf
+from corpusmill.models.runtimes import POSITIONS, Arrays, EncoderRuntime
+from corpusmill.utils.environment import inference_threads
+from corpusmill.utils.errors import InputError, require_extra
 
 GRAPH = "model.onnx"
+TOKENS_AXIS = "tokens"
+_WIDTH_STEP = 4
+_FATAL_ONLY = 4
+
+
+class Session:
+    """One loaded graph."""
+
+    def __init__(self, graph: Path) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = inference_threads()
+        # Threads that spin while they wait take the cores that a server needs for its requests.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # It would log each error that it also raises.
+        options.log_severity_level = _FATAL_ONLY
+        self._session = onnxruntime.InferenceSession(
+            graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
+        )
+        self._input_names = [each.name for each in self._session.get_inputs()]
+        self.output_axes: list[str | int] = self._session.get_outputs()[0].shape
+
+    def run(self, inputs: Arrays) -> np.ndarray:
+        # A graph has no input for what its model ignores. Token types default to 0, as in torch.
+        available = {"token_type_ids": np.zeros_like(inputs["input_ids"]), **inputs}
+        [logits] = self._session.run(None, {name: available[name] for name in self._input_names})
+        return np.asarray(logits)
 
 
 class OnnxRuntime(EncoderRuntime):
-    def __init__(self, folder: Path) -> None:
-        import onnxruntime
+    """Each row is padded to a width that follows from its own length, and runs with its equals.
 
+    That computes little padding. It also keeps the other rows from changing a row's float rounding,
+    which int8 would amplify.
+    """
+
+    def __init__(self, folder: Path, submodels: Iterable[str], tokenizer: hf.Tokenizer) -> None:
+        require_extra("onnxruntime", "onnx", "An ONNX export")
         self._config = converted.load_config(folder)
-        self._sessions = {"": onnxruntime.InferenceSession(folder / GRAPH)}
+        self._pad_id: int = tokenizer.pad_token_id
+        self._max_length: int = tokenizer.model_max_length
+        self._sessions = {name: _load(folder / name / GRAPH) for name in submodels}
 
     @property
     def config(self) -> Any:
         return self._config
 
     def logits(self, inputs: Arrays, submodel: str = "") -> np.ndarray:
-        return np.asarray(self._sessions[submodel].run(None, dict(inputs))[0])
+        session = self._sessions[submodel]
+        count, given_width = inputs["input_ids"].shape
+        lengths = inputs["attention_mask"].sum(1)
+        widths = np.minimum(lengths + -lengths % _WIDTH_STEP, np.maximum(lengths, self._max_length))
+        results = []
+        for width in sorted(set(widths.tolist())):
+            rows = output_rows = np.flatnonzero(widths == width)
+            group = self._resized(inputs, rows, width)
+            if POSITIONS in inputs:
+                row, column = np.divmod(inputs[POSITIONS], given_width)
+                output_rows = np.flatnonzero(widths[row] == width)
+                row_in_group = np.searchsorted(rows, row[output_rows])
+                group[POSITIONS] = row_in_group * width + column[output_rows]
+            results.append((output_rows, session.run(group)))
+
+        sizes = zip(session.output_axes[1:], results[0][1].shape[1:], strict=True)
+        shape = [given_width if axis == TOKENS_AXIS else size for axis, size in sizes]
+        logits = np.zeros((len(inputs[POSITIONS]) if POSITIONS in inputs else count, *shape), "f")
+        for output_rows, values in results:
+            shared = [slice(min(pair)) for pair in zip(shape, values.shape[1:], strict=True)]
+            logits[output_rows, *shared] = values[:, *shared]
+        return logits
 
     def likelihoods(
         self, inputs: Arrays, targets: np.ndarray, submodel: str = ""
     ) -> tuple[np.ndarray, np.ndarray]:
         logits = self.logits(inputs, submodel)
-        shifted = logits - logits.max(-1, keepdims=True)
-        nll = np.log(np.exp(shifted).sum(-1)) - shifted[np.arange(len(targets)), targets]
+        logits -= logits.max(-1, keepdims=True)
+        nll = np.log(np.exp(logits).sum(-1)) - logits[np.arange(len(targets)), targets]
         return nll, logits.argmax(-1)
+
+    def _resized(self, inputs: Arrays, rows: np.ndarray, width: int) -> dict[str, np.ndarray]:
+        """These rows, with padding added or removed so that they have this width."""
+        group = {}
+        for name in inputs.keys() - {POSITIONS}:
+            kept = inputs[name][rows, :width]
+            filler = self._pad_id if name == "input_ids" else 0
+            group[name] = np.full((len(rows), width), filler, np.int64)
+            group[name][:, : kept.shape[1]] = kept
+        return group
+
+
+def _load(graph: Path) -> Session:
+    try:
+        return Session(graph)
+    except Exception as error:  # ONNX Runtime's errors share no other base class.
+        raise InputError(
+            f"ONNX Runtime cannot load {graph}: {str(error).rstrip('.')}. Copy the export again, "
+            "or upgrade onnxruntime."
+        ) from None

@@ -16,8 +16,8 @@ from corpusmill.objectives.common.tag_schemes import OUTSIDE
 
 _PREFIXED = re.compile(r"[BIESLU]-.+|[BI]")
 _WITHOUT_TYPES = tuple("BIESLUO")
-# seqeval knows BILOU's "last" and "unit" as "end" and "single".
-_AS_BIOES = {"L": "E", "U": "S"}
+# The prefixes of BIO, BIOES and BILOU that begin an entity, and those that end one.
+_FIRST, _LAST = frozenset("BSU"), frozenset("ESLU")
 
 
 class Entity(NamedTuple):
@@ -47,14 +47,24 @@ def entities_in(tags: Sequence[str], prefixed: bool) -> list[Entity]:
     """The entities as CoNLL's scorer reads them. Without prefixes, each tagged word is one."""
     if not prefixed:
         return [Entity(tag, n, n + 1) for n, tag in enumerate(tags) if tag != OUTSIDE]
-    from seqeval.metrics.sequence_labeling import get_entities
-
-    found = get_entities([_AS_BIOES.get(tag[:1], tag[:1]) + tag[1:] for tag in tags])
-    return [Entity(kind, first, last + 1) for kind, first, last in found]
+    # seqeval reads tags the same way, but it imports scikit-learn, which a server may lack.
+    entities: list[Entity] = []
+    is_open = False
+    for position, tag in enumerate(tags):
+        prefix, kind = tag[:1], tag[1:].split("-", maxsplit=1)[-1] or "_"
+        if prefix == OUTSIDE:
+            is_open = False
+            continue
+        if is_open and prefix not in _FIRST and kind == entities[-1].type:
+            entities[-1] = entities[-1]._replace(end=position + 1)
+        else:
+            entities.append(Entity(kind, position, position + 1))
+        is_open = prefix not in _LAST
+    return entities
 
 
 def entity_types(tags: Sequence[str], prefixed: bool) -> list[str]:
-    """The types that a set of tags can mark. seqeval calls that of a bare B or I `_`."""
+    """The types that a set of tags can mark. That of a bare B or I is `_`."""
     inside = [tag for tag in tags if tag != OUTSIDE]
     return list(dict.fromkeys(tag[2:] or "_" for tag in inside)) if prefixed else inside
 
