@@ -47,4 +47,5 @@ def run_demo(overrides: Sequence[str], as_json: bool) -> None:
         rows += changed[:_SAMPLES_PER_CORPUS]
     results.print(table(["Held-out English", "Base", "New", "Django's translators"], rows), "")
     summary.show_scores(outcome, ("base", base.read_json(METRICS)))
+    summary.show_formats(outcome)
     summary.show_next(finished)

@@ -33,8 +33,7 @@ def show_run(finished: Finished, output: Path | None = None) -> None:
         failures = failure_table(outcome["must_pass"])
         _line(f"{printable(failures.title)}:", "")
         results.print(table(failures.headers, ([str(c) for c in row] for row in failures.rows)), "")
-    if outcome["exports"]:
-        _show_formats(outcome)
+    show_formats(outcome)
     show_next(finished, output)
 
 
@@ -59,7 +58,9 @@ def show_scores(outcome: Mapping[str, Any], rival: Rival | None) -> None:
         results.print(Text(printable(" ".join(notes))), "")
 
 
-def _show_formats(outcome: Mapping[str, Any]) -> None:
+def show_formats(outcome: Mapping[str, Any]) -> None:
+    if not outcome["exports"]:
+        return
     formats = format_table(outcome)
     rows = ([str(cell) for cell in row] for row in formats.rows)
     results.print(table(formats.headers, rows, numbers_from=formats.figures.start), "")

@@ -10,7 +10,8 @@ _LANGUAGES = ("de", "fr", "ro")
 
 def write_demo(folder: Path) -> Path:
     """Copy the recipe and its data into `folder`, and return the recipe's path."""
-    require_extra("django", "demo", "The demo")
+    for library in ("django", "ctranslate2"):
+        require_extra(library, "demo", "The demo")
     django = metadata.distribution("django")
     copies = {folder / "recipe.yaml": (resources.files(__name__) / "recipe.yaml").read_bytes()}
     for file in django.files or ():

@@ -28,3 +28,6 @@ transforms:
 tokenizer: {mode: extend}
 model: {base: google-t5/t5-small, max_length: 128}
 train: {epochs: 1, batch_size: 16}
+
+# A smaller and faster copy for `corpusmill serve`. It ships if it loses at most 1% of the score.
+export: {formats: [ctranslate2], int8: true}

@@ -109,11 +109,15 @@ def convert(export: Path, folder: Path, *, int8: bool) -> None:
 
 
 def _has_own_code(config: hf.Config) -> bool:
-    """Without consent, transformers' own class takes the place of one that the config names."""
+    """Without consent, transformers' own classes take the place of those that a base names."""
     if not type(config).__module__.startswith("transformers."):
         return True
-    names_a_class = _AUTO_CLASS in getattr(config, "auto_map", {})
-    return names_a_class and own_code.may_run_code(Path(config.name_or_path))
+    base = Path(config.name_or_path)
+    if not config.name_or_path or not own_code.may_run_code(base):
+        return False
+    file = base / "tokenizer_config.json"
+    has_own_tokenizer = file.is_file() and "auto_map" in json.loads(file.read_bytes())
+    return has_own_tokenizer or _AUTO_CLASS in getattr(config, "auto_map", {})
 
 
 def _t5_spec(model: hf.Model) -> Any:
