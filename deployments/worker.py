@@ -4,11 +4,13 @@ import asyncio
 import sys
 
 from corpusmill.flows.services import kill_own_descendants
+from corpusmill.utils.environment import collect_garbage_rarely
 from corpusmill.utils.lifeline import die_with_parent
 
 
 def main() -> None:
     die_with_parent(kill_own_descendants)
+    collect_garbage_rarely()
     from prefect.workers.process import ProcessWorker
 
     from corpusmill.deployments.pools import GPU_POOL

@@ -13,6 +13,7 @@ from corpusmill.tasks.endings import label_with_mlflow
 from corpusmill.tasks.execution import cause_of, never_failing
 from corpusmill.tasks.failure_log import log_failure
 from corpusmill.tasks.liveness import mark_alive
+from corpusmill.utils.environment import collect_garbage_rarely
 
 Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
@@ -31,6 +32,8 @@ def with_final_message(
         def attempt(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
             try:
                 if (context := FlowRunContext.get()) and context.flow_run:
+                    if context.flow_run.deployment_id:  # Only then is the process our own.
+                        collect_garbage_rarely()
                     mark_alive()
                     label_with_mlflow(context.flow_run)
                     with never_failing("close earlier attempts"):
