@@ -63,6 +63,8 @@ def test_an_export_in_shards_is_scored_and_serves_as_a_base(tmp_path, tiny_bert,
 
 @pytest.mark.parametrize("held", [torch.float32, torch.bfloat16], ids=["small", "large"])
 def test_lora_is_merged_into_a_bfloat16_base_with_one_rounding(tmp_path, monkeypatch, held):
+    # Its import may log an error, and pytest's record of that would keep the first model alive.
+    pytest.importorskip("bitsandbytes")
     if held == torch.bfloat16:
         monkeypatch.setattr(dtypes, "_SMALL_MODEL", 0)
     gpt2 = save_tiny_gpt2(tmp_path / "gpt2")
