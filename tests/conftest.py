@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import workshop
 from hypothesis import settings
+from in_process import train_here
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -76,6 +77,12 @@ def private_home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("CORPUSMILL_HOME", str(home))
     return home
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Training in this process, which spares a child's imports."""
+    monkeypatch.setattr("corpusmill.steps.finetune.train_in_child", train_here)
 
 
 @pytest.fixture(scope="module")

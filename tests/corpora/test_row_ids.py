@@ -51,7 +51,7 @@ def test_each_row_keeps_its_own_id(tmp_path):
     assert "(id copy " in page and "line 161 (id &lt;odd&gt;)" in page
 
 
-def test_predictions_and_mistakes_have_the_id_as_written(tmp_path, tiny_bert):
+def test_predictions_and_mistakes_have_the_id_as_written(tmp_path, tiny_bert, in_process):
     rows = [(f"{number:04}", *row[1:]) for number, row in enumerate(ROWS)]
     file = recipe(tmp_path, rows, model={"base": str(tiny_bert)}, train={"steps": 1})
     job = job_of(file, WITH_ID)

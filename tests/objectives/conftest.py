@@ -1,15 +1,6 @@
 import pytest
 import transformers
-from in_process import train_here
 from objectives import toys
-
-from corpusmill.steps import finetune
-
-
-@pytest.fixture
-def in_process(monkeypatch):
-    """Training in this process, which spares a child's imports."""
-    monkeypatch.setattr(finetune, "train_in_child", train_here)
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,7 @@ from types import SimpleNamespace
 
 import pytest
 import workshop
+from in_process import train_here
 from objectives import toys
 from promises.pages import ROOT, blocks, inline_code, section
 
@@ -84,8 +85,10 @@ def project(tmp_path_factory, tiny_bert):
         patch.setenv("CORPUSMILL_HOME", str(folder / ".corpusmill"))
         write_first_recipe(folder)
         with flows.prefect_server():
-            register_tagger(folder / "tagger", tiny_bert)
-            register_translator(folder / "translator-data")
+            with patch.context() as setup:  # The blocks themselves train in a child, as users do.
+                setup.setattr("corpusmill.steps.finetune.train_in_child", train_here)
+                register_tagger(folder / "tagger", tiny_bert)
+                register_translator(folder / "translator-data")
             yield folder
 
 

@@ -91,7 +91,7 @@ def test_plan_says_what_changed_since_the_stored_run(sample, store):
     assert "/sample/project/rows.jsonl is gone" in planned["steps"][0]["reason"]
 
 
-def test_training_goes_on_from_the_checkpoint(sample, expected):
+def test_training_goes_on_from_the_checkpoint(sample, expected, in_process):
     [stored] = sample.glob("store/checkpoints/*/")
     assert checkpoints.latest_valid(stored)[1] == expected["stopped_at"]
     # Under today's key, which differs from the stored one once a library has been upgraded.

@@ -43,7 +43,7 @@ def test_only_the_sinusoidal_positions_are_frozen(family, mode, tiny_t5, build, 
 
 
 @pytest.mark.parametrize(("mode", "lora"), [("extend", None), ("replace", True)])
-def test_marian_trains_and_passes_the_export_check(mode, lora, tiny_t5, tmp_path):
+def test_marian_trains_and_passes_the_export_check(mode, lora, tiny_t5, tmp_path, in_process):
     base = save_base("marian", tiny_t5, tmp_path)
     recipe = translator_recipe(
         tmp_path,
