@@ -1,5 +1,7 @@
 """Refuses, before training, a model that cannot be converted to one of the recipe's formats."""
 
+import logging
+
 from corpusmill.config.exporting import FormatName
 from corpusmill.evaluation import formats
 from corpusmill.models import own_code
@@ -8,6 +10,8 @@ from corpusmill.steps.evaluate import task_version
 from corpusmill.steps.finetune import infer_config
 from corpusmill.store import Artifact, Key
 from corpusmill.utils.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 _NOTE = "convertible"
 
@@ -23,6 +27,7 @@ def check_convertible(job: Job, data: Artifact) -> None:
         question = _question(job, name)
         if job.store.read_note(_NOTE, question) == {"refusal": None}:
             continue
+        logger.info("Checking that the model can be converted to %s.", name)
         try:
             _check(job, data, name)
         except InputError as error:
