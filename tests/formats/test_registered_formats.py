@@ -37,7 +37,7 @@ from corpusmill.tracking.connection import connect
 from corpusmill.tracking.fetching import fetch_model, fetch_version, look_up
 from corpusmill.tracking.format_files import FormatFiles
 from corpusmill.tracking.publisher import Publisher
-from corpusmill.tracking.version import DIGEST, KEY
+from corpusmill.tracking.version import DIGEST, KEY, Version
 from corpusmill.tracking.version_files import VersionFiles
 from corpusmill.tracking.version_list import list_versions
 from corpusmill.utils.errors import RunError
@@ -109,6 +109,7 @@ def command(*arguments, stdin=None):
 
 def test_formats_are_added_replaced_and_withdrawn_on_the_same_version(home, tmp_path):
     assert run().promoted and champion().formats == {}
+    assert vars(champion()) == vars(Version.of(connect().get_model_version("trial", "1")))
     added = run(FLOAT)
     assert (added.version, added.outcome) == (1, "unchanged")
     assert added.headline.endswith("ctranslate2 added") and "ctranslate2 added" in added.reason

@@ -109,14 +109,15 @@ def _holder(name: str, alias: str) -> Version | None:
 def _numbered(name: str, number: int) -> Version | None:
     if file := _sqlite_file(registry_uri()):
         query = (
-            "SELECT description FROM model_versions "
+            "SELECT run_id, description, source, creation_time FROM model_versions "
             "WHERE name = ? AND version = ? AND current_stage != 'Deleted_Internal'"
         )
         if not (rows := _select(file, query, name, number)):
             return None
         query = "SELECT key, value FROM model_version_tags WHERE name = ? AND version = ?"
         tags = dict(_select(file, query, name, number))
-        return Version(number, tags, description=rows[0][0] or "")
+        run_id, description, source, created = rows[0]
+        return Version(number, tags, run_id or "", description or "", source, created)
     return _version_in(_get(registry_uri(), "model-versions/get", name=name, version=str(number)))
 
 
@@ -124,7 +125,14 @@ def _version_in(answer: dict[str, Any]) -> Version | None:
     if not (found := answer.get("model_version")):
         return None
     tags = {tag["key"]: tag.get("value", "") for tag in found.get("tags", ())}
-    return Version(int(found["version"]), tags, description=found.get("description", ""))
+    return Version(
+        int(found["version"]),
+        tags,
+        found.get("run_id", ""),
+        found.get("description", ""),
+        found.get("source", ""),
+        int(found.get("creation_timestamp", 0)),
+    )
 
 
 def _deleted_experiment(name: str) -> str | None:
