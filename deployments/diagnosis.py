@@ -30,7 +30,7 @@ _EXTRAS = {
     "demo": "django",
     "langid": "py3langid",
     "onmt": "pyonmttok",
-    "onnx": "onnxscript",
+    "onnx": "onnx_ir",
     "postgres": "psycopg2",
     "quantize": "bitsandbytes",
     "ray": "ray",

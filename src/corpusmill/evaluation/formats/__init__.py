@@ -17,7 +17,7 @@ VERSION = 1
 # Only training and the gate read these files.
 _TRAINING_RECORDS = (layout.TRAINED_ON, layout.TRANSFORMED_INPUTS, layout.TRAINED_ROWS)
 # By format, which is also the name of the extra that installs them.
-_LIBRARIES = {"onnx": ("onnx", "onnxruntime", "onnxscript"), "ctranslate2": ("ctranslate2",)}
+_LIBRARIES = {"onnx": ("onnx", "onnx_ir", "onnxruntime"), "ctranslate2": ("ctranslate2",)}
 
 
 class Converter(Protocol):

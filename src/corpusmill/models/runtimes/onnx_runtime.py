@@ -1,5 +1,6 @@
 """Running an encoder's ONNX graphs with ONNX Runtime, on the CPU."""
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -37,8 +38,11 @@ class Session:
 
     def run(self, inputs: Arrays) -> np.ndarray:
         # A graph has no input for what its model ignores. Token types default to 0, as in torch.
-        available = {"token_type_ids": np.zeros_like(inputs["input_ids"]), **inputs}
-        [logits] = self._session.run(None, {name: available[name] for name in self._input_names})
+        feed = {
+            name: inputs[name] if name in inputs else np.zeros_like(inputs["input_ids"])
+            for name in self._input_names
+        }
+        [logits] = self._session.run(None, feed)
         return np.asarray(logits)
 
 
@@ -62,9 +66,8 @@ class OnnxRuntime(EncoderRuntime):
 
     def logits(self, inputs: Arrays, submodel: str = "") -> np.ndarray:
         session = self._sessions[submodel]
-        count, given_width = inputs["input_ids"].shape
-        lengths = inputs["attention_mask"].sum(1)
-        widths = np.minimum(lengths + -lengths % _WIDTH_STEP, np.maximum(lengths, self._max_length))
+        given_width = inputs["input_ids"].shape[1]
+        widths = np.array([self._width_for(n) for n in inputs["attention_mask"].sum(1).tolist()])
         results = []
         for width in sorted(set(widths.tolist())):
             rows = output_rows = np.flatnonzero(widths == width)
@@ -76,9 +79,12 @@ class OnnxRuntime(EncoderRuntime):
                 group[POSITIONS] = row_in_group * width + column[output_rows]
             results.append((output_rows, session.run(group)))
 
+        if len(results) == 1 and TOKENS_AXIS not in session.output_axes:
+            return results[0][1]
+        # Join the groups in the order, and at the width, that they were given in.
         sizes = zip(session.output_axes[1:], results[0][1].shape[1:], strict=True)
         shape = [given_width if axis == TOKENS_AXIS else size for axis, size in sizes]
-        logits = np.zeros((len(inputs[POSITIONS]) if POSITIONS in inputs else count, *shape), "f")
+        logits = np.zeros((sum(len(values) for _, values in results), *shape), np.float32)
         for output_rows, values in results:
             shared = [slice(min(pair)) for pair in zip(shape, values.shape[1:], strict=True)]
             logits[output_rows, *shared] = values[:, *shared]
@@ -91,6 +97,11 @@ class OnnxRuntime(EncoderRuntime):
         logits -= logits.max(-1, keepdims=True)
         nll = np.log(np.exp(logits).sum(-1)) - logits[np.arange(len(targets)), targets]
         return nll, logits.argmax(-1)
+
+    def _width_for(self, length: int) -> int:
+        rounded_up = math.ceil(length / _WIDTH_STEP) * _WIDTH_STEP
+        # The model may have no position embeddings beyond its limit.
+        return max(length, min(rounded_up, self._max_length))
 
     def _resized(self, inputs: Arrays, rows: np.ndarray, width: int) -> dict[str, np.ndarray]:
         """These rows, with padding added or removed so that they have this width."""

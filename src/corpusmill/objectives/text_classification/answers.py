@@ -1,7 +1,8 @@
 """From a classifier's logits to its answers. Only numpy is used, so any runtime can share it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -25,7 +26,8 @@ def log_sigmoid(logits: np.ndarray) -> np.ndarray:
     return np.asarray(-np.logaddexp(0, -logits))
 
 
-class Classifier(NamedTuple):
+@dataclass(frozen=True)
+class Classifier:
     """Every method takes logits with a row for each input and a column for each output."""
 
     is_multi: bool
@@ -34,19 +36,22 @@ class Classifier(NamedTuple):
     calibration: Calibration
 
     def answers(self, logits: np.ndarray, *, probabilities: bool = False) -> list[Answer]:
-        names, scores = MergedClasses(self.outputs).names, self._probabilities(logits)
+        names, scores = self._merged.names, self._probabilities(logits)
         orders = np.argsort(-scores, axis=1, kind="stable")
         chosen = self.chosen(logits) if self.is_multi else None
         answers = []
         for position, (row, order) in enumerate(zip(scores, orders, strict=True)):
-            answer: Answer = {"prediction": names[order[0]]}
+            shown = order if probabilities else order[:_RANKED_CLASSES]
+            ranked = list(zip([names[n] for n in shown.tolist()], row[shown].tolist(), strict=True))
+            best, score = ranked[0]
+            answer: Answer = {"prediction": best}
             if chosen is not None:
                 ids = order[chosen[position, order]]
                 answer = {"prediction": [names[n] for n in ids], "scores": row[ids].tolist()}
-            answer["score"] = float(row[order[0]])
-            answer["ranking"] = [[names[n], float(row[n])] for n in order[:_RANKED_CLASSES]]
+            answer["score"] = score
+            answer["ranking"] = [list(pair) for pair in ranked[:_RANKED_CLASSES]]
             if probabilities:
-                answer["probabilities"] = {names[n]: float(row[n]) for n in order}
+                answer["probabilities"] = dict(ranked)
             answers.append(answer)
         if abstention := self.calibration.abstention:
             threshold = np.inf if abstention.threshold is None else abstention.threshold
@@ -63,13 +68,13 @@ class Classifier(NamedTuple):
             signs = np.where(np.exp(log_sigmoid(scaled)) > self._thresholds(), 1, -1)
             return np.asarray(log_sigmoid(signs * scaled).sum(1))
         # The log-odds of the best class, which unlike a probability never round to a tie.
-        pooled = MergedClasses(self.outputs).pool_logits(scaled)
+        pooled = self._merged.pool_logits(scaled)
         ranked = np.sort(pooled / CONFIDENCE_TEMPERATURE, axis=1)
         return np.asarray(ranked[:, -1] - np.logaddexp.reduce(ranked[:, :-1], axis=1))
 
     def chosen(self, logits: np.ndarray) -> np.ndarray:
         """Multi-label: whether each class is predicted."""
-        merged, thresholds = MergedClasses(self.outputs), self._thresholds()
+        merged, thresholds = self._merged, self._thresholds()
         by_output = np.exp(log_sigmoid(self.calibration.scaled(logits)))
         # A merged class is predicted if one of its outputs is, or if their sum makes it likely.
         # The low thresholds of rare classes would let a sum pass far too often.
@@ -77,8 +82,12 @@ class Classifier(NamedTuple):
         any_output = merged.largest(by_output - thresholds) > 0
         return np.asarray(any_output | (merged.add_up(by_output) > limits))
 
+    @cached_property
+    def _merged(self) -> MergedClasses:
+        return MergedClasses(self.outputs)
+
     def _probabilities(self, logits: np.ndarray) -> np.ndarray:
-        merged, scaled = MergedClasses(self.outputs), self.calibration.scaled(logits)
+        merged, scaled = self._merged, self.calibration.scaled(logits)
         if self.is_multi:
             return np.asarray(np.minimum(1, merged.add_up(np.exp(log_sigmoid(scaled)))))
         return np.asarray(np.exp(log_softmax(merged.pool_logits(scaled))))

@@ -241,11 +241,10 @@ class TextClassification(Objective):
             head_fitting.fit_last_layer(model, tokenizer, sample, loss)
 
     def predict(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
-        return self._answers(bundle, rows, self.logits(bundle, rows))
+        return self._answers_and_logits(bundle, rows)[0]
 
     def evaluate(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
-        logits = self.logits(bundle, rows)
-        answers = self._answers(bundle, rows, logits)
+        answers, logits = self._answers_and_logits(bundle, rows)
         if self._labels.kind != "regression":
             confidence = self._classifier.confidence(logits.astype(float)).tolist()
             for answer, value in zip(answers, confidence, strict=True):
@@ -257,22 +256,26 @@ class TextClassification(Objective):
 
     def logits(self, bundle: ModelBundle, rows: pa.Table) -> np.ndarray:
         """A row for each of `rows`, and a column for each class."""
+        return _logits_of(bundle, self._encode_inputs(rows, bundle.tokenizer, bundle.max_length))
 
-        def run(examples: list[Example]) -> list[np.ndarray]:
-            return list(bundle.encoder.logits(input_arrays(examples, bundle.tokenizer)))
-
+    def _answers_and_logits(
+        self, bundle: ModelBundle, rows: pa.Table
+    ) -> tuple[list[Answer], np.ndarray]:
         examples = self._encode_inputs(rows, bundle.tokenizer, bundle.max_length)
-        return np.stack(run_in_batches(examples, _PREDICTION_TOKENS, run))
-
-    def _answers(self, bundle: ModelBundle, rows: pa.Table, logits: np.ndarray) -> list[Answer]:
+        logits = _logits_of(bundle, examples)
         if self._labels.kind == "regression":
             answers = [{"prediction": value} for value in logits[:, 0].tolist()]
         else:
             probabilities = self.task_config.get(PROBABILITIES, False)
             answers = self._classifier.answers(logits.astype(float), probabilities=probabilities)
-        texts = [rows[role] for role in self.inputs_in(rows)]
-        cut_inputs = TokenCounter(bundle.tokenizer).too_long(texts, bundle.max_length)
-        return list(map(flag_truncated, answers, cut_inputs))
+        # Only an input that fills `max_length` can have been cut, so no other is tokenized again.
+        full = [n for n, each in enumerate(examples) if self.length(each) >= bundle.max_length]
+        if full:
+            texts = [rows[role].take(full) for role in self.inputs_in(rows)]
+            cut = TokenCounter(bundle.tokenizer).too_long(texts, bundle.max_length)
+            for position, was_cut in zip(full, cut, strict=True):
+                answers[position] = flag_truncated(answers[position], was_cut)
+        return answers, logits
 
     def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
         return list(enumerate(map(self._labels.read, rows["label"].to_pylist())))
@@ -335,3 +338,10 @@ class TextClassification(Objective):
         if self._labels.kind != "multi":
             return super().confused_pairs(cases)
         return Counter(pair for case in cases for pair in label_kinds.swapped_labels(case))
+
+
+def _logits_of(bundle: ModelBundle, examples: list[Example]) -> np.ndarray:
+    def run(batch: list[Example]) -> list[np.ndarray]:
+        return list(bundle.encoder.logits(input_arrays(batch, bundle.tokenizer)))
+
+    return np.array(run_in_batches(examples, _PREDICTION_TOKENS, run))
