@@ -34,6 +34,7 @@ def test_formats_are_read_as_people_write_them(tmp_path, written):
         (["task=causal-lm"], "causal-lm runs only in torch"),
         (["export=onxx"], "no format 'onxx'.*onnx"),
         (["export=[torch, onnx]"], "torch model always ships"),
+        (["export={int8: true}"], "Add `formats`"),
         (["export.max_loss=5"], "export.max_loss"),
         (["holdout=false"], "no test rows"),
         (["holdout.test=0"], "no test rows"),

@@ -1,8 +1,8 @@
 """The recipe's `export` section."""
 
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from corpusmill.config.settings import Settings, UnitFraction
 from corpusmill.utils.errors import suggest
@@ -13,8 +13,9 @@ FormatName = Literal["onnx", "ctranslate2"]
 class Export(Settings):
     """Formats that answer faster on a CPU. Each is scored on the test rows before it ships."""
 
-    formats: list[FormatName]
-    """onnx for an encoder, ctranslate2 for seq2seq."""
+    # It must be given. But without a default, Prefect's run form cannot submit an empty list.
+    formats: list[FormatName] = Field(default=[])
+    """Required: onnx for an encoder, or ctranslate2 for seq2seq."""
     int8: bool = False
     """Quantize the weights to 8 bits: smaller and faster, and a few answers may change."""
     max_loss: UnitFraction = 0.01
@@ -24,6 +25,12 @@ class Export(Settings):
     @classmethod
     def _formats_alone(cls, value: Any) -> Any:
         return {"formats": value} if isinstance(value, str | list) else value
+
+    @model_validator(mode="after")
+    def _names_formats(self) -> Self:
+        if "formats" not in self.model_fields_set:
+            raise ValueError("Add `formats`: onnx for an encoder, or ctranslate2 for seq2seq.")
+        return self
 
     @field_validator("formats", mode="before")
     @classmethod

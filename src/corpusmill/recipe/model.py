@@ -60,7 +60,7 @@ class Recipe(Settings):
     """How the model is scored."""
     promote: Promote = Field(default_factory=Promote)
     """The conditions under which the new model goes live."""
-    export: Export | None = None
+    export: Export | None = Field(default=None, title="Export")
     """Faster formats of the model, beside torch; a plain name means `formats`."""
     schedule: Schedule | None = None
     """When the deployed recipe runs; a plain string means `cron` or `interval`."""
