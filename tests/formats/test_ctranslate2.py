@@ -92,6 +92,16 @@ def test_the_limit_on_new_tokens_counts_forced_tokens_alike(exports, family, lim
     )
 
 
+def test_penalties_in_an_export_have_the_same_effect_as_in_torch(tmp_path):
+    """Neither runtime applies them. This fails if torch alone begins to."""
+    export = save_translator(tmp_path, "bart")
+    file = export / "generation_config.json"
+    penalties = {"no_repeat_ngram_size": 2, "repetition_penalty": 2.0, "min_length": 8}
+    write_json(file, json.loads(file.read_text()) | penalties | {"suppress_tokens": [6, 7, 8]})
+
+    assert answers(converted(export, tmp_path / "converted")) == answers(export)
+
+
 def test_an_input_of_more_than_1024_tokens_is_read_whole(tmp_path):
     export = save_translator(tmp_path, "flan-t5")
     config = json.loads((export / EXPORT_CONFIG).read_text())

@@ -112,8 +112,10 @@ def _has_own_code(config: hf.Config) -> bool:
     """Without consent, transformers' own classes take the place of those that a base names."""
     if not type(config).__module__.startswith("transformers."):
         return True
+    if not config.name_or_path:  # A new model, from `model.config`.
+        return False
     base = Path(config.name_or_path)
-    if not config.name_or_path or not own_code.may_run_code(base):
+    if not own_code.may_run_code(base):
         return False
     file = base / "tokenizer_config.json"
     has_own_tokenizer = file.is_file() and "auto_map" in json.loads(file.read_bytes())
