@@ -49,7 +49,7 @@ def runtime_of(folder: Path) -> str:
 
 def folders_by_runtime(export: Path) -> dict[str, Path]:
     """The export itself, and the converted exports in its sub-folders."""
-    converted = {name: export / name for name in FORMATS if FormatConfig.read(export / name)}
+    converted = {str(name): export / name for name in FORMATS if FormatConfig.read(export / name)}
     return {runtime_of(export): export, **converted}
 
 
