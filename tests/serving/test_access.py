@@ -31,6 +31,7 @@ def test_what_keeps_it_from_starting_is_named(classifier, tmp_path, monkeypatch)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "is in use" in refusal(classifier, port=taken.getsockname()[1])
     assert "There is no folder" in refusal(tmp_path / "absent")
+    assert "MODEL is empty" in refusal("")
     assert "is not a model" in refusal(tmp_path)
     assert "No model named 'absent'" in refusal("absent@champion")
     assert "did not ship for onnx" in refusal(classifier, runtime="onnx")

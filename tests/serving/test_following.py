@@ -20,6 +20,7 @@ from serving.lab import Trap, edited_copy, serve_command, serving, until
 
 from corpusmill import InputError
 from corpusmill.serving import following
+from corpusmill.serving.model import ServedModel
 from corpusmill.store import Artifact, Store
 from corpusmill.tracking import erasure
 from corpusmill.tracking.by_hand import promote_by_hand
@@ -38,6 +39,7 @@ class Network(socketserver.ThreadingTCPServer):
     def __init__(self, mlflow_port):
         super().__init__(("127.0.0.1", 0), None)
         self.state, self._mlflow_port = "up", mlflow_port
+        self.hang_next_download = False
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
@@ -47,7 +49,9 @@ class Network(socketserver.ThreadingTCPServer):
                 for end in select.select([request, far], [], [], 0.1)[0]:
                     if not (data := end.recv(65536)):
                         return
-                    if self.state == "up":
+                    if self.hang_next_download and b"/mlflow-artifacts/artifacts/" in data:
+                        self.hang_next_download = False
+                    elif self.state == "up":
                         (far if end is request else request).sendall(data)
 
 
@@ -197,6 +201,38 @@ def test_a_format_that_is_withdrawn_or_repaired_is_followed_and_the_old_model_fr
         things.set_formats(1, onnx=Artifact.of(things._folder / "onnx-1-False"))
         until(lambda: client.health()["runtime"] == "onnx")
         answered_by(1)
+
+
+def test_a_version_that_is_rolled_back_while_it_loads_never_answers(things, monkeypatch):
+    loaded = []
+
+    def load_and_roll_back(folder, version):
+        things.point_at(1)
+        loaded.append(version)
+        return ServedModel(folder, version)
+
+    things.add(2)
+    monkeypatch.setattr(following, "ServedModel", load_and_roll_back)
+    with serving(f"{things.name}@champion") as client:
+        first = client.source.model
+        things.point_at(2)
+        until(lambda: 2 in loaded and client.health()["loading"] is None)
+        assert client.source.model is first
+
+
+def test_a_download_that_hangs_does_not_hold_up_the_next_version(things, network, monkeypatch):
+    things.add(2)
+    things.add(3)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", network.url)
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "3600")
+    with serving(f"{things.name}@champion") as client:
+        network.hang_next_download = True
+        things.point_at(2)
+        until(lambda: not network.hang_next_download)
+        assert client.health()["loading"] == 2
+        things.point_at(3)
+        until(lambda: client.predict("my dog").json()["version"] == 3)
+    network.state = "down"
 
 
 def test_it_restarts_during_an_outage_but_never_with_an_erased_version(

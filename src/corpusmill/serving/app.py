@@ -7,6 +7,7 @@ from fastapi.openapi.utils import get_openapi
 from fastapi_offline import FastAPIOffline
 from prometheus_client.exposition import choose_encoder
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from corpusmill.serving.access import Token, has_token, require_token
 from corpusmill.serving.batching import Batcher
@@ -26,7 +27,8 @@ from corpusmill.serving.source import Source
 
 def create_app(
     source: Source, batcher: Batcher, limits: Limits, metrics: Metrics, token: Token | None
-) -> FastAPI:
+) -> ASGIApp:
+    endpoint = PredictEndpoint(source, batcher, limits, metrics, token)
     app = FastAPIOffline(
         redoc_url=None,
         title="corpusmill",
@@ -36,7 +38,7 @@ def create_app(
     )
     app.add_api_route(
         "/predict",
-        PredictEndpoint(source, batcher, limits, metrics, token).predict,
+        endpoint.predict,
         methods=["POST"],
         summary="Answer inputs",
         responses=_predict_responses(limits),
@@ -72,7 +74,19 @@ def create_app(
     metrics.add_gauge("degraded", "1 while /health has problems.", lambda: bool(source.problems()))
     # FastAPI would make the document once, but its example must suit the version of the moment.
     app.openapi = lambda: _openapi(app, source, token)  # type: ignore[method-assign]
-    return app
+    return _with_shortcut(app, endpoint)
+
+
+def _with_shortcut(app: FastAPI, endpoint: PredictEndpoint) -> ASGIApp:
+    """/predict needs none of FastAPI's middleware, which takes longer than our own handling."""
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        handler: ASGIApp = app
+        if (scope.get("method"), scope.get("path")) == ("POST", "/predict"):
+            handler = await endpoint.predict(Request(scope, receive))
+        await handler(scope, receive, send)
+
+    return dispatch
 
 
 def _health_of(source: Source) -> Health:

@@ -5,7 +5,9 @@ owns, and it keeps only the one that it is serving.
 """
 
 import shutil
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -55,12 +57,33 @@ class Downloads:
             try:
                 yield
             finally:
-                served = self.last_served()
-                for download in self._folder.glob("*/"):
-                    if not (served and served.folder.is_relative_to(download)):
-                        shutil.rmtree(download)
+                self._delete_unused()
 
-    def fetch(self, version: Version, target: Target) -> Path:
+    def fetch(self, version: Version, target: Target, give_up: Callable[[], bool]) -> Path | None:
+        """The folder of the target's export. None if `give_up`, which is asked every second.
+
+        MLflow's client cannot be interrupted, and waits for minutes when a download hangs.
+        """
+        folder: Future[Path] = Future()
+        abandoned = threading.Event()
+
+        def download() -> None:
+            try:
+                folder.set_result(self._fetch(version, target))
+            except BaseException as error:
+                folder.set_exception(error)
+            if abandoned.is_set():
+                with self._lock():
+                    self._delete_unused()
+
+        threading.Thread(target=download, name="download", daemon=True).start()
+        while not wait([folder], timeout=1).done:
+            if give_up():
+                abandoned.set()
+                return None
+        return folder.result()
+
+    def _fetch(self, version: Version, target: Target) -> Path:
         # A store on disk is cleaned by `forget`. This machine's cache of one in S3 may not be.
         on_disk = self._store.backend.cache is None
         if on_disk and (stored := stored_export(version, self._store, target.runtime)):
@@ -84,6 +107,12 @@ class Downloads:
         if self._folder.exists():
             with self._lock():
                 shutil.rmtree(self._folder)
+
+    def _delete_unused(self) -> None:
+        served = self.last_served()
+        for download in self._folder.glob("*/"):
+            if not (served and served.folder.is_relative_to(download)):
+                shutil.rmtree(download)
 
     def _lock(self) -> BaseFileLock:
         """Several servers of one alias may share a home."""

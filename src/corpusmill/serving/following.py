@@ -6,6 +6,7 @@ import threading
 import time
 import weakref
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from corpusmill.models.memory import free_unused_memory
@@ -151,11 +152,15 @@ class Follower(Source):
         self.loading = version.number
         try:
             with self._downloads.switching():
-                served = Served(target=target, folder=self._downloads.fetch(version, target))
-                model = ServedModel(served.folder, version.number)
-                if self.model and self._alias_has_left(version):
+                is_outdated = partial(self._is_outdated, version)
+                folder = self._downloads.fetch(version, target, give_up=is_outdated)
+                if folder is None:
+                    return
+                model = ServedModel(folder, version.number)
+                if is_outdated():
                     self._retired.append(weakref.ref(model))
                     return
+                served = Served(target=target, folder=folder)
                 self._downloads.remember(served)
                 if self.model or self._erased:
                     logger.info("Switched to version %d, on %s.", version.number, model.runtime)
@@ -164,11 +169,13 @@ class Follower(Source):
         finally:
             self.loading = None
 
-    def _alias_has_left(self, version: Version) -> bool:
-        """A version that was rolled back while it loaded must not go live."""
-        with suppress(InputError, RunError):
-            return self._look_up(self.name).number != version.number
-        return False
+    def _is_outdated(self, version: Version) -> bool:
+        """A version that was rolled back while it loaded must not replace the served one."""
+        try:
+            return bool(self.model) and self._look_up(self.name).number != version.number
+        except (InputError, RunError) as error:
+            self._report(_describe(error))
+            return False
 
     def _replace(self, model: ServedModel | None, served: Served | None) -> None:
         if self.model:

@@ -2,7 +2,9 @@
 
 import copy
 import json
+import logging
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +15,8 @@ from corpusmill.inference.predictor import Predictor
 from corpusmill.models.formats import TORCH, choose_runtime, runtime_of
 from corpusmill.objectives.common.base import Answer
 from corpusmill.utils.errors import InputError, require_extra
+
+logger = logging.getLogger(__name__)
 
 _LIBRARIES = {"onnx": "onnxruntime", "ctranslate2": "ctranslate2", TORCH: "torch"}
 
@@ -97,4 +101,12 @@ def usable_runtime(model: str, shipped: Collection[str], wanted: str | None) -> 
             f"{model} needs torch, which is not installed. Add a format with the recipe's "
             "`export.formats`, or serve it from a full installation."
         )
+    fastest = choose_runtime(model, shipped, wanted)
+    if runtime != fastest:
+        _suggest_extra(fastest)
     return runtime
+
+
+@cache
+def _suggest_extra(runtime: str) -> None:
+    logger.info("The model also shipped for %s, which is faster, and needs that extra.", runtime)

@@ -1,7 +1,6 @@
 """Starting the server, and stopping it without losing a request."""
 
 import logging
-import os
 import socket
 import sys
 from collections.abc import Iterator
@@ -57,7 +56,7 @@ def open_server(
         stack.callback(source.stop)
         batcher = Batcher(limits, metrics)
         stack.callback(batcher.stop)
-        app: ASGIApp = create_app(source, batcher, limits, metrics, token)
+        app = create_app(source, batcher, limits, metrics, token)
         if is_on_loopback(listener):
             app = same_origin_only(app)
         yield Server(source, listener, uvicorn.Server(_uvicorn_config(app, limits)))
@@ -80,6 +79,8 @@ def _uvicorn_config(app: ASGIApp, limits: Limits) -> uvicorn.Config:
 
 
 def _open_source(model: str, runtime: str | None, metrics: Metrics) -> Source:
+    if not model:  # As a path, it would be the current folder.
+        raise InputError("MODEL is empty. Give an export's folder, NAME@ALIAS or NAME@3.")
     if Path(model).is_dir():
         return Source.of_folder(model, runtime)
     if "@" not in model:
@@ -94,7 +95,5 @@ def configure_process() -> None:
     """Settings for a process that only serves."""
     # It would warn for each batch with a cut input. The answer and the metrics say so instead.
     predictor.logger.setLevel(logging.ERROR)
-    # A download from a server that hangs would hold up the next version for minutes.
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
     # While a version loads, that thread holds the interpreter for this long at a time.
     sys.setswitchinterval(0.001)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Self
 
+from corpusmill.inference.export_config import ExportConfig
 from corpusmill.models.formats import folders_by_runtime
 from corpusmill.serving.model import ServedModel, usable_runtime
 
@@ -19,6 +20,7 @@ class Source:
 
     @classmethod
     def of_folder(cls, name: str, runtime: str | None) -> Self:
+        ExportConfig.read(Path(name))  # This refuses a folder that holds no export.
         folders = folders_by_runtime(Path(name))
         return cls(name, ServedModel(folders[usable_runtime(name, folders, runtime)], None))
 
