@@ -12,6 +12,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import groupby
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -21,6 +22,7 @@ from serving.lab import Trap, edited_copy, serve_command, serving, until
 from corpusmill import InputError
 from corpusmill.serving import following
 from corpusmill.serving.model import ServedModel
+from corpusmill.steps.erasure.removing import erase_in_home
 from corpusmill.store import Artifact, Store
 from corpusmill.tracking import erasure
 from corpusmill.tracking.by_hand import promote_by_hand
@@ -218,6 +220,14 @@ def test_a_version_that_is_rolled_back_while_it_loads_never_answers(things, monk
         things.point_at(2)
         until(lambda: 2 in loaded and client.health()["loading"] is None)
         assert client.source.model is first
+
+
+def test_forget_deletes_the_download_of_a_server_that_has_stopped(things, private_home):
+    with serving(f"{things.name}@champion"):
+        pass
+    assert downloads(private_home)
+    erase_in_home(SimpleNamespace(recipes={things.name}))
+    assert not downloads(private_home)
 
 
 def test_a_download_that_hangs_does_not_hold_up_the_next_version(things, network, monkeypatch):
