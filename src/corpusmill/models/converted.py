@@ -5,6 +5,8 @@ when the export is converted.
 """
 
 import json
+import os
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 from typing import cast
@@ -28,6 +30,9 @@ def record_tokenizer(export: Path, folder: Path, max_length: int | None) -> None
 
 def load_tokenizer(folder: Path) -> hf.Tokenizer:
     """Its `model_max_length` is the length at which to cut inputs."""
+    if find_spec("torch") is None:
+        # transformers would say on import that no model can run without torch.
+        os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     import transformers
 
     name = json.loads((folder / _TOKENIZER_CONFIG).read_bytes())["tokenizer_class"]

@@ -36,10 +36,8 @@ def _install_filters() -> None:
             return factory(*args, **options | {"disable": True})
         return users_hook(factory, args, options) if users_hook else factory(*args, **options)
 
+    for handler in reports.get_logger().handlers:
+        handler.addFilter(is_shown)
     # The loading report is also stopped at its source, in case the records propagate.
-    for target in (
-        *reports.get_logger().handlers,
-        reports.get_logger("transformers.modeling_utils"),
-    ):
-        target.addFilter(is_shown)
+    reports.get_logger("transformers.modeling_utils").addFilter(is_shown)
     users_hook = reports.set_tqdm_hook(make_bar)

@@ -86,8 +86,8 @@ class OnnxRuntime(EncoderRuntime):
         shape = [given_width if axis == TOKENS_AXIS else size for axis, size in sizes]
         logits = np.zeros((sum(len(values) for _, values in results), *shape), np.float32)
         for output_rows, values in results:
-            shared = [slice(min(pair)) for pair in zip(shape, values.shape[1:], strict=True)]
-            logits[output_rows, *shared] = values[:, *shared]
+            shared = tuple(slice(min(pair)) for pair in zip(shape, values.shape[1:], strict=True))
+            logits[..., *shared][output_rows] = values[..., *shared]
         return logits
 
     def likelihoods(
