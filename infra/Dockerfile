@@ -26,7 +26,7 @@ EXPOSE 8000
 CMD ["corpusmill", "serve", "--help"]
 
 FROM ${PYTHON} AS build
-ARG EXTRAS=postgres,s3
+ARG EXTRAS=ctranslate2,onnx,postgres,s3
 WORKDIR /source
 COPY . .
 # On Linux, torch's wheel brings the CUDA libraries, so the host needs only the driver.

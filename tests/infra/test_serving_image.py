@@ -1,11 +1,22 @@
-"""The dependency group that the serving image installs. No image is built."""
+"""What the images install for formats and for serving. No image is built."""
 
+import re
 import tomllib
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
-PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
+from corpusmill.models.formats import FORMATS
+
+ROOT = Path(__file__).parents[2]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+
+
+def test_the_full_image_can_convert_to_every_format():
+    [extras] = re.findall(r"ARG EXTRAS=(.*)", (ROOT / "infra/Dockerfile").read_text())
+    assert (
+        set(FORMATS) <= set(extras.split(",")) <= set(PROJECT["project"]["optional-dependencies"])
+    )
 
 
 def test_the_group_asks_for_the_same_versions_as_the_full_installation():
