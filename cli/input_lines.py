@@ -3,15 +3,17 @@
 import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from corpusmill.api.tables.layout import is_header
+from corpusmill.api.tables.layout import has_rows_below, header_delimiter
 from corpusmill.corpora.opening.lines import numbered_lines
 from corpusmill.corpora.sources import DataSource
 from corpusmill.inference.inputs import InputShape, Record
 from corpusmill.utils.errors import InputError
 
+_ROWS_TO_LOOK_AT = 20
 STANDARD_INPUT = "standard input"
 Lines = Path | Sequence[DataSource] | None
 """A file or a pipe in UTF-8, files that need a reader's help, or None for standard input."""
@@ -30,7 +32,9 @@ def read_lines(lines: Lines, shape: InputShape) -> Iterator[Line]:
     """A line is a text, tab-separated texts, or in a .jsonl file an object."""
     if lines is None:
         numbered = _decoded(sys.stdin.buffer, STANDARD_INPUT)
-        yield from _parsed(_refusing_table(numbered, STANDARD_INPUT, shape), STANDARD_INPUT, shape)
+        if not sys.stdin.isatty():  # Someone who types expects an answer before the next line.
+            numbered = _refusing_table(numbered, STANDARD_INPUT, shape)
+        yield from _parsed(numbered, STANDARD_INPUT, shape)
     elif isinstance(lines, Path):
         try:
             stream = lines.open("rb")
@@ -60,16 +64,20 @@ def _refusing_table(
     lines: Iterable[tuple[int, str]], file: str, shape: InputShape
 ) -> Iterator[tuple[int, str]]:
     """Read as lines, a table would have its header, ids and labels answered too."""
-    for number, line in lines:
-        if number == 1 and is_header(line, shape):
+    lines = iter(lines)
+    start = list(islice(lines, 1))
+    if start and (delimiter := header_delimiter(start[0][1], shape)):
+        start += islice(lines, _ROWS_TO_LOOK_AT)
+        header, *below = (line for _, line in start)
+        if has_rows_below(header, below, delimiter):
             raise InputError.at(
                 file,
-                number,
+                1,
                 "this is a table's header, and each line would be taken for one input. Give the "
                 "table as a .csv or .tsv FILE. To answer each line of a FILE as it is, add "
                 "`--set format=text`.",
             )
-        yield number, line
+    yield from chain(start, lines)
 
 
 def _parsed(

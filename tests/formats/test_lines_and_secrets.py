@@ -10,6 +10,7 @@ from corpusmill import InputError
 from corpusmill.cli.input_lines import read_lines
 from corpusmill.inference.inputs import InputShape
 from corpusmill.objectives import OBJECTIVES
+from corpusmill.transforms.secrets import secret_options
 
 PLUGIN = """\
 from corpusmill.transforms import TextTransform
@@ -34,10 +35,31 @@ def piped(text, monkeypatch, roles=("text",)):
     return [line.record for line in read_lines(None, shape)]
 
 
-@pytest.mark.parametrize("header", ["id,message,queue", '"Text";"Label"', ",text", "id\ttext"])
-def test_a_piped_table_is_refused(header, monkeypatch):
+@pytest.mark.parametrize(
+    "table",
+    [
+        'id,message,queue\n1,"my dog, my cat",animal\n2,"my\nsaw",tool\n',
+        '"Text";"Label"\n"my dog";"animal"\n',
+        ",text\n0,my dog\n",
+        "id\ttext\n1\tmy dog\n",
+    ],
+)
+def test_a_piped_table_is_refused(table, monkeypatch):
     with pytest.raises(InputError, match="line 1: this is a table's header"):
-        piped(f"{header}\n1,my dog,animal\n", monkeypatch)
+        piped(table, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["call,text,email"],
+        ["passport,id,visa", "my dog", "a saw,a drill,a spade"],
+        ["text,", "call,"],
+        ["call,text", "my dog, my cat", "well, no"],
+    ],
+)
+def test_texts_with_commas_are_answered(texts, monkeypatch):
+    assert piped("\n".join(texts), monkeypatch) == [{"text": text} for text in texts]
 
 
 @pytest.mark.parametrize("text", ["text, call or write", "text", "red,green", "my id,please!"])
@@ -78,3 +100,20 @@ def test_a_secret_option_is_refused_before_it_can_ship(options, secret, tmp_path
     with pytest.raises(InputError, match=f"'{secret}' of looking_up:Lookup") as refusal:
         job_of(recipe)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_the_options_of_a_transform_that_masks_or_translates_are_no_secrets():
+    harmless = {
+        "token": "abc123",
+        "mask_token": "[MASK]",
+        "key": "customer_id",
+        "secret_words": ["hunter2"],
+        "secret_token": "<secret>",
+        "mask_password": "****",
+        "api_key": "OPENAI_API_KEY",
+        "patterns": [r"http://\S+:\S+@", "ftp://.+:.+@", "ftp://{user}:{password}@host"],
+        "glossary": {"password": "mot de passe", "authorization": "Ermächtigung"},
+    }
+    assert list(secret_options(harmless)) == []
+    secrets = {"password": "swordfish", "access_key": "AKIA0000", "db": {"password": "hunter2"}}
+    assert list(secret_options(secrets)) == ["password", "access_key", "db.password"]

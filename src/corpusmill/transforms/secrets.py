@@ -6,11 +6,14 @@ from typing import Any
 
 from pydantic import SecretBytes, SecretStr
 
-# Not a bare "token", which in a transform is usually a piece of text.
+# Not a bare "token" or "key", which in a transform is usually a piece of text.
 _SECRET_NAME = re.compile(
     r"(?i)((hub|hf|auth|access|api|bearer|secret)[_-]?(token|key)|password|secret|authorization)$"
 )
-_URL_WITH_PASSWORD = re.compile(r"[A-Za-z][\w+.-]*://[^\s/:@]*:[^\s/@]+@")
+_URL_WITH_PASSWORD = re.compile(r"[A-Za-z][\w+.-]*://[^\s/:@]*:(?P<password>[^\s/@\\]+)@")
+# A transform that masks secrets has options such as `password: "<password>"`.
+_PLACEHOLDER = re.compile(r"\$?[<\[{(｟].*[>\]})｠]|[\W_]*|[\WA-Z_]+|__\w+__|[xX]+")
+_WORDS = re.compile(r"(?:[^\W\d_]|[ '-])+")
 
 
 def secret_options(options: Any, name: str = "") -> Iterator[str]:
@@ -28,6 +31,12 @@ def secret_options(options: Any, name: str = "") -> Iterator[str]:
 def _is_secret(name: str, value: Any) -> bool:
     if isinstance(value, SecretStr | SecretBytes):
         return bool(value.get_secret_value())
-    if not isinstance(value, str) or not value:
+    if not isinstance(value, str):
         return False
-    return bool(_SECRET_NAME.search(name) or _URL_WITH_PASSWORD.match(value))
+    if url := _URL_WITH_PASSWORD.match(value):
+        return not _PLACEHOLDER.fullmatch(url["password"])
+    # A mapping may be a glossary, as in `words: {password: Passwort}`.
+    is_glossary_entry = "." in name and _WORDS.fullmatch(value)
+    return bool(_SECRET_NAME.search(name)) and not (
+        is_glossary_entry or _PLACEHOLDER.fullmatch(value)
+    )

@@ -1,5 +1,6 @@
 """Whether a file is a table, or has one input on each line."""
 
+import csv
 import json
 import re
 from collections.abc import Sequence
@@ -23,20 +24,34 @@ def has_header(source: DataSource, names: Sequence[str]) -> bool:
     return bool(lines) and "\t" in lines[0] and _has_name(lines[0], names)
 
 
-def is_header(line: str, shape: InputShape) -> bool:
-    """Whether a line that would be answered is a table's header, such as `id,text,label`.
+def header_delimiter(line: str, shape: InputShape) -> str | None:
+    """The delimiter, if a line looks like a table's header, such as `id,text,label`.
 
     A sentence has a space after its commas, so it is not taken for one.
     """
     names = {"id", *shape.usual}
     for mark in "\t,;":
         cells = [cell.strip('"') for cell in line.split(mark)]
-        if len(cells) > 1 and all(map(_COLUMN_NAME.fullmatch, cells)):
+        if len(cells) > 1 and cells[-1] and all(map(_COLUMN_NAME.fullmatch, cells)):
             named = [plain_name(cell) in names for cell in cells]
             # A pair of short texts may have such a word by chance.
             is_pair = mark == "\t" and len(cells) == len(shape.usual)
-            return all(named) if is_pair else any(named)
-    return False
+            return mark if (all(named) if is_pair else any(named)) else None
+    return None
+
+
+def has_rows_below(header: str, lines: Sequence[str], delimiter: str) -> bool:
+    """Whether most lines have the header's columns. If not, it is a text such as `call,text`."""
+    try:
+        rows = [row for row in csv.reader(lines, delimiter=delimiter) if row]
+    except csv.Error:
+        return False
+    fitting = [
+        row
+        for row in rows
+        if len(row) == header.count(delimiter) + 1 and not any(c.startswith(" ") for c in row[1:])
+    ]
+    return 2 * len(fitting) > len(rows)
 
 
 def is_keyed_by_role(source: DataSource, shape: InputShape) -> bool:
