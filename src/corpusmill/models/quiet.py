@@ -39,5 +39,5 @@ def _install_filters() -> None:
     for handler in reports.get_logger().handlers:
         handler.addFilter(is_shown)
     # The loading report is also stopped at its source, in case the records propagate.
-    reports.get_logger("transformers.modeling_utils").addFilter(is_shown)
+    logging.getLogger("transformers.modeling_utils").addFilter(is_shown)
     users_hook = reports.set_tqdm_hook(make_bar)

@@ -34,7 +34,8 @@ class Session:
             graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
         )
         self._input_names = [each.name for each in self._session.get_inputs()]
-        self.output_axes: list[str | int] = self._session.get_outputs()[0].shape
+        axes = self._session.get_outputs()[0].shape
+        self.tokens_axis: int | None = axes.index(TOKENS_AXIS) if TOKENS_AXIS in axes else None
 
     def run(self, inputs: Arrays) -> np.ndarray:
         # A graph has no input for what its model ignores. Token types default to 0, as in torch.
@@ -68,7 +69,7 @@ class OnnxRuntime(EncoderRuntime):
         session = self._sessions[submodel]
         given_width = inputs["input_ids"].shape[1]
         widths = np.array([self._width_for(n) for n in inputs["attention_mask"].sum(1).tolist()])
-        results = []
+        outputs, places = [], []
         for width in sorted(set(widths.tolist())):
             rows = output_rows = np.flatnonzero(widths == width)
             group = self._resized(inputs, rows, width)
@@ -77,18 +78,15 @@ class OnnxRuntime(EncoderRuntime):
                 output_rows = np.flatnonzero(widths[row] == width)
                 row_in_group = np.searchsorted(rows, row[output_rows])
                 group[POSITIONS] = row_in_group * width + column[output_rows]
-            results.append((output_rows, session.run(group)))
-
-        if len(results) == 1 and TOKENS_AXIS not in session.output_axes:
-            return results[0][1]
-        # Join the groups in the order, and at the width, that they were given in.
-        sizes = zip(session.output_axes[1:], results[0][1].shape[1:], strict=True)
-        shape = [given_width if axis == TOKENS_AXIS else size for axis, size in sizes]
-        logits = np.zeros((sum(len(values) for _, values in results), *shape), np.float32)
-        for output_rows, values in results:
-            shared = tuple(slice(min(pair)) for pair in zip(shape, values.shape[1:], strict=True))
-            logits[..., *shared][output_rows] = values[..., *shared]
-        return logits
+            logits = session.run(group)
+            if session.tokens_axis is not None:
+                # Back to the given width. What this drops or repeats stands for padding.
+                logits = logits.take(np.arange(given_width), session.tokens_axis, mode="clip")
+            outputs.append(logits)
+            places.append(output_rows)
+        if len(outputs) == 1:
+            return outputs[0]
+        return np.concatenate(outputs)[np.argsort(np.concatenate(places))]
 
     def likelihoods(
         self, inputs: Arrays, targets: np.ndarray, submodel: str = ""
