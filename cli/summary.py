@@ -55,7 +55,7 @@ def show_scores(outcome: Mapping[str, Any], rival: Rival | None) -> None:
     results.print(shown, "")
     # The warnings about formats stand below their own table.
     if notes := [*score_notes(outcome, rival), *run_caveats({**outcome, "exports": []})]:
-        results.print(Text(printable(" ".join(notes))), "")
+        results.print(Text(printable(" ".join(notes))), end="\n\n")
 
 
 def show_formats(outcome: Mapping[str, Any]) -> None:
@@ -67,7 +67,7 @@ def show_formats(outcome: Mapping[str, Any]) -> None:
     for record in outcome["exports"]:
         if not record["shipped"]:
             warning = printable(not_shipped_warning(record))
-            results.print(Text.assemble(("Warning: ", "bold yellow"), warning), "")
+            results.print(Text.assemble(("Warning: ", "bold yellow"), warning), end="\n\n")
 
 
 def show_next(finished: Finished, output: Path | None = None) -> None:

@@ -72,7 +72,7 @@ def test_question_answering(run, tiny_bert):
     assert model.command("is there a\tmy old Horse was here") == "Horse"
     assert model.served.predict([{"question": "is there a", "context": "a red plum"}]) == ["plum"]
     with pytest.raises(
-        InputError, match=r"line 1: .* question and a text for context.* with a tab"
+        InputError, match=r"line 1: .*'question' and a text for the role 'context'.* with a tab"
     ):
         model.command("is there a")
 

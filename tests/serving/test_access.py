@@ -85,7 +85,7 @@ def test_the_page_runs_its_example_and_loads_nothing_from_elsewhere(exports, mon
         page, requested = browser.new_page(), []
         page.set_default_timeout(120_000)
         page.on("request", lambda request: requested.append(request.url))
-        page.goto(str(client.base_url.join("/docs")))
+        page.goto(str(client.base_url.join("/")))
         page.locator(".auth-wrapper .authorize").click()
         page.locator(".modal-ux input").fill(TOKEN)
         page.locator(".modal-ux .authorize").click()

@@ -230,6 +230,18 @@ def test_forget_deletes_the_download_of_a_server_that_has_stopped(things, privat
     assert not downloads(private_home)
 
 
+def test_a_server_can_restart_without_mlflow_after_forget(things, network, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", network.url)
+    monkeypatch.setenv("CORPUSMILL_STORE", str(things.registry.store.root))
+    with serving(f"{things.name}@champion") as client:
+        first = client.source.model
+        erase_in_home(SimpleNamespace(recipes={things.name}))
+        until(lambda: client.source.model is not first)
+    network.state = "down"
+    with serving(f"{things.name}@champion") as client:
+        assert client.predict("my dog").json()["version"] == 1
+
+
 def test_a_download_that_hangs_does_not_hold_up_the_next_version(things, network, monkeypatch):
     things.add(2)
     things.add(3)

@@ -105,3 +105,10 @@ def test_a_stalled_upload_is_closed_and_a_slow_answer_is_not(trap):
                     statuses.append(stream.read()[9:12])  # This reads until the server closes.
         assert statuses == [b"", b"408", b"408", b"413"]
         assert labels(slow) == ["animal"]
+
+
+def test_headers_are_limited_even_if_they_arrive_at_once(onnx_classifier):
+    with serving(onnx_classifier) as client:
+        replies = [client.get("/health", headers={"Long": "a" * n}) for n in (60_000, 70_000)]
+        assert [reply.status_code for reply in replies] == [200, 431]
+        assert client.predict("my dog " * 20_000).is_success

@@ -72,7 +72,10 @@ class InputShape:
         raise self._error()
 
     def _error(self) -> InputError:
-        forms = (" and ".join(_DESCRIBED.get(r, f"a text for {r}") for r in f) for f in self._forms)
+        forms = (
+            " and ".join(_DESCRIBED.get(role, f"a text for the role '{role}'") for role in form)
+            for form in self._forms
+        )
         return InputError(f"Each input needs {', or '.join(forms)}.")
 
 

@@ -7,6 +7,7 @@ from fastapi.openapi.utils import get_openapi
 from fastapi_offline import FastAPIOffline
 from prometheus_client.exposition import choose_encoder
 from starlette.exceptions import HTTPException
+from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from corpusmill.serving.access import Token, has_token, require_token
@@ -62,6 +63,10 @@ def create_app(
         require_token(token, request)
         encode, content_type = choose_encoder(request.headers.get("accept", ""))
         return Response(encode(metrics.registry), media_type=content_type)
+
+    @app.get("/", include_in_schema=False)
+    async def start_page() -> Response:
+        return RedirectResponse("docs")
 
     @app.exception_handler(HTTPException)
     async def refuse(request: Request, refusal: HTTPException) -> Response:

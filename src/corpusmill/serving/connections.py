@@ -7,6 +7,7 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 _HEADER_BYTES = 64 * 1024
+_PIECE_BYTES = 8 * 1024
 
 
 class DeadlineProtocol(HttpToolsProtocol):
@@ -29,11 +30,16 @@ class DeadlineProtocol(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if self._header_bytes is not None:
-            self._header_bytes += len(data)
-        super().data_received(data)
-        if (self._header_bytes or 0) > _HEADER_BYTES:
-            self._refuse("431 Request Header Fields Too Large", "The headers are too large.")
+        # The parser does not say where the headers end, and one read can be larger than the limit.
+        for start in range(0, len(data), _PIECE_BYTES):
+            piece = data[start : start + _PIECE_BYTES]
+            super().data_received(piece)
+            if self._header_bytes is not None:
+                self._header_bytes += len(piece)
+            if (self._header_bytes or 0) >= _HEADER_BYTES:
+                self._refuse("431 Request Header Fields Too Large", "The headers are too large.")
+            if self.transport.is_closing():
+                return
 
     def on_message_begin(self) -> None:
         super().on_message_begin()

@@ -116,8 +116,7 @@ class Follower(Source):
         except InputError:
             self._stop_if_erased()
             raise
-        # If gc has deleted the folder, it is fetched again, so that a restart needs no MLflow.
-        if self._served and self._served.target == target and self._served.folder.is_dir():
+        if self._serves(target) and self._can_restart():
             self._failed = None
             return
         self._stop_if_erased()
@@ -134,6 +133,13 @@ class Follower(Source):
             self._failed = _FailedLoad(target, message, time.monotonic(), pause)
         else:
             self._failed = None
+
+    def _serves(self, target: Target) -> bool:
+        return self._served is not None and self._served.target == target
+
+    def _can_restart(self) -> bool:
+        """Without MLflow, it takes the files and their record. gc or `forget` may delete them."""
+        return bool(self._served and self._served.folder.is_dir() and self._downloads.last_served())
 
     def _look_up(self, reference: str) -> Version:
         self._asking_since = time.monotonic()
@@ -162,7 +168,7 @@ class Follower(Source):
                     return
                 served = Served(target=target, folder=folder)
                 self._downloads.remember(served)
-                if self.model or self._erased:
+                if (self.model or self._erased) and not self._serves(target):
                     logger.info("Switched to version %d, on %s.", version.number, model.runtime)
                 self._replace(model, served)
                 self._erased = None
