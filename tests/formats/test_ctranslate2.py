@@ -1,6 +1,7 @@
 """A CTranslate2 export answers as its torch export does."""
 
 import json
+import shutil
 import subprocess
 import sys
 from functools import cache
@@ -68,6 +69,21 @@ def test_greedy_answers_and_their_truncation_flags_equal_those_of_torch(exports,
 
     assert len({answer["prediction"] for answer in expected}) >= 6
     assert answers(folder) == expected
+
+
+@pytest.mark.parametrize("family", ["t5", "bart", "marian", "mbart-25"])
+def test_a_source_of_only_special_tokens_is_answered_as_in_torch(exports, family):
+    export, folder = exports(family)
+    texts = ["", " ", "<pad>", "a dog"]
+
+    assert answers(folder, texts) == answers(export, texts)
+
+
+def test_damaged_weights_are_named(exports, tmp_path):
+    folder = shutil.copytree(exports("t5")[1], tmp_path / "copy")
+    (folder / "model.bin").write_bytes((folder / "model.bin").read_bytes()[:2000])
+    with pytest.raises(InputError, match=r"cannot load .*copy: .*Copy the export again"):
+        answers(folder)
 
 
 @pytest.mark.parametrize("family", ["t5", "mbart-50", "mbart-25", "pegasus"])

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ import numpy as np
 from corpusmill.models import converted
 from corpusmill.models.generation_settings import GenerationSettings, settings_of
 from corpusmill.models.runtimes import Arrays, Seq2SeqRuntime
+from corpusmill.store import write_json
 from corpusmill.utils.environment import inference_threads
-from corpusmill.utils.errors import require_extra
+from corpusmill.utils.errors import InputError, require_extra
 
-_VOCABULARY = "shared_vocabulary.json"
+_WEIGHTS, _VOCABULARY = "model.bin", "shared_vocabulary.json"
+_NO_TOKEN = "<no token has this name>"
 # Beam search goes on until this many outputs a beam have ended.
 _PATIENCE = 2
 
@@ -21,15 +24,11 @@ _PATIENCE = 2
 class CTranslate2Runtime(Seq2SeqRuntime):
     def __init__(self, folder: Path) -> None:
         require_extra("ctranslate2", "ctranslate2", "A CTranslate2 export")
-        import ctranslate2
-
         self._config = converted.load_config(folder)
         self._settings = settings_of(folder)
         self._tokens: list[str] = json.loads((folder / _VOCABULARY).read_bytes())
         self._ids = {token: token_id for token_id, token in enumerate(self._tokens)}
-        self._translator = ctranslate2.Translator(
-            str(folder), device="cpu", intra_threads=inference_threads()
-        )
+        self._translator = _load(folder, vars(self._config))
 
     @property
     def config(self) -> Any:
@@ -90,3 +89,25 @@ class CTranslate2Runtime(Seq2SeqRuntime):
 
     def _as_tokens(self, ids: list[int]) -> list[str]:
         return [self._tokens[token_id] for token_id in ids]
+
+
+def _load(folder: Path, config: dict[str, Any]) -> Any:
+    """CTranslate2 skips a source that has little more than its start and end tokens.
+
+    torch runs the model on it. So the files are loaded with a config that names neither token.
+    """
+    import ctranslate2
+
+    with TemporaryDirectory() as view:
+        for name in (_WEIGHTS, _VOCABULARY):
+            Path(view, name).symlink_to((folder / name).absolute())
+        unnamed = {"bos_token": _NO_TOKEN, "eos_token": _NO_TOKEN}
+        write_json(Path(view, "config.json"), config | unnamed)
+        try:
+            return ctranslate2.Translator(view, device="cpu", intra_threads=inference_threads())
+        except (RuntimeError, ValueError) as error:
+            cause = str(error).replace(view, str(folder)).rstrip(".")
+            raise InputError(
+                f"CTranslate2 cannot load {folder}: {cause}. Copy the export again, or upgrade "
+                "ctranslate2."
+            ) from None
