@@ -71,6 +71,12 @@ class GenerationSettings(NamedTuple):
         )
 
 
+def outgrows_default_cache(config: hf.Config) -> bool:
+    """transformers gives T5's decoder a cache with as many layers as the encoder has."""
+    encoder, decoder = (getattr(config, n, None) for n in ("num_layers", "num_decoder_layers"))
+    return bool(encoder and decoder and decoder > encoder)
+
+
 def end_ids(model: hf.Model) -> set[int]:
     """The tokens at which the model's own settings stop generation."""
     return set(_ids(model.generation_config.eos_token_id))

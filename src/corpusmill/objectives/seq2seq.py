@@ -10,7 +10,7 @@ import pyarrow as pa
 from corpusmill.config.languages import Languages
 from corpusmill.data.roles import Roles
 from corpusmill.models import hf
-from corpusmill.models.generation_settings import GenerationSettings
+from corpusmill.models.generation_settings import GenerationSettings, outgrows_default_cache
 from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
 from corpusmill.objectives.common import text_metrics
 from corpusmill.objectives.common.base import IGNORED, Answer, Example, Objective
@@ -105,6 +105,8 @@ class Seq2Seq(Objective):
         else:
             limit = settings.max_new_tokens or min(max_length - 1, _UNTRAINED_NEW_TOKENS)
         settings.max_new_tokens, settings.max_length = min(limit, positions or limit), None
+        if outgrows_default_cache(model.config):
+            settings.use_cache = False  # Plain `generate` would fail. Ours brings its own cache.
 
     def predict(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
         runtime, tokenizer = bundle.seq2seq, bundle.tokenizer

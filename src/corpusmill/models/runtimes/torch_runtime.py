@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch.nn import functional
+from transformers import DynamicCache, EncoderDecoderCache
 
 from corpusmill.models import hf
 from corpusmill.models.dtypes import float32_products
-from corpusmill.models.generation_settings import GenerationSettings
+from corpusmill.models.generation_settings import GenerationSettings, outgrows_default_cache
 from corpusmill.models.projection import logits_at
 from corpusmill.models.runtimes import POSITIONS, Arrays, EncoderRuntime, Seq2SeqRuntime
 from corpusmill.models.types import Module, Tensors
@@ -43,9 +44,11 @@ class TorchRuntime(EncoderRuntime, Seq2SeqRuntime):
         return GenerationSettings.of(vars(self.model.generation_config))
 
     def generate(self, inputs: Arrays, options: Mapping[str, int]) -> list[list[int]]:
-        generated = self.model.generate(  # type: ignore[operator]
-            **tensors_for(self.model, inputs), do_sample=False, **options
-        )
+        arguments: dict[str, Any] = {**tensors_for(self.model, inputs), **options}
+        if outgrows_default_cache(self.config):
+            # A cache that is made without a config adds layers as they are needed.
+            arguments["cache"] = EncoderDecoderCache(DynamicCache(), DynamicCache())
+        generated = self.model.generate(**arguments, do_sample=False)  # type: ignore[operator]
         return list(generated.tolist())
 
     def _logits(self, inputs: Arrays, submodel: str) -> torch.Tensor:
