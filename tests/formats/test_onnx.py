@@ -229,7 +229,7 @@ def test_a_damaged_graph_is_named(exports, tmp_path):
     folder = shutil.copytree(exports("text-classification", "int8"), tmp_path / "onnx")
     (folder / "model.onnx").write_bytes((folder / "model.onnx").read_bytes()[:2000])
     with pytest.raises(InputError, match=r"cannot load .*model\.onnx"):
-        Predictor(folder).load()
+        Predictor(folder).predict(SHORT)
 
 
 @pytest.fixture(scope="module")

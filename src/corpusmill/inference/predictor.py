@@ -78,10 +78,6 @@ class Predictor:
         """Answers for test rows, which have their references too."""
         return self._answer(self.objective.evaluate, roles_only(rows), corpus)
 
-    def load(self) -> None:
-        """Load the weights now, so that the first answer does not wait for them."""
-        _ = self._bundle
-
     def loaded(self) -> tuple[hf.Model, hf.Tokenizer]:
         """A torch export's model, in evaluation mode, and its tokenizer."""
         return self._bundle.model, self._bundle.tokenizer

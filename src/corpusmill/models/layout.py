@@ -8,6 +8,8 @@ from corpusmill.transforms.shipping import EXPORT_SUBFOLDER
 
 MODEL = "model"
 """The sub-folder of an artifact that holds an export."""
+ADAPTER = "adapter"
+"""The sub-folder of an export that holds LoRA's own weights, which are also merged in."""
 EXPORT_CONFIG = f"{EXPORT_SUBFOLDER}/card.json"
 TRAINED_ON = f"{EXPORT_SUBFOLDER}/trained_on.npy"
 TRANSFORMED_INPUTS = f"{EXPORT_SUBFOLDER}/transformed_inputs.npy"

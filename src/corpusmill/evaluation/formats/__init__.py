@@ -47,6 +47,7 @@ def convert(export: Path, folder: Path, name: FormatName, *, int8: bool) -> None
     """Write the converted export to the new `folder`."""
     weights = shutil.ignore_patterns("*.safetensors", "*.safetensors.index.json")
     shutil.copytree(export, folder, ignore=weights, copy_function=shutil.copyfile)
+    shutil.rmtree(folder / layout.ADAPTER, ignore_errors=True)
     for record in _TRAINING_RECORDS:
         (folder / record).unlink(missing_ok=True)
     converted.record_tokenizer(export, folder, ExportConfig.read(export).max_length)

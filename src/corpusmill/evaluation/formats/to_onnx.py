@@ -15,7 +15,7 @@ from corpusmill.objectives import Objective
 from corpusmill.objectives.common.per_token import PerToken
 from corpusmill.tokenizer.encoding import length_limit
 from corpusmill.tokenizer.limits import MAX_AUTO_LENGTH, position_limit
-from corpusmill.utils.errors import InputError, require_extra
+from corpusmill.utils.errors import InputError
 
 _CURE = "Remove onnx from `export.formats`"
 _OWN_CODE = f"export: ONNX is not for a model with Python code of its own. {_CURE}."
@@ -38,8 +38,6 @@ def check_convertible(objective: Objective, config: hf.Config, *, int8: bool) ->
             f"export: ONNX is not for an encoder-decoder such as {config.model_type}. {_CURE}, "
             "or choose an encoder such as BERT."
         )
-    for library in ("onnx", "onnx_ir", "onnxruntime"):
-        require_extra(library, "onnx", "export.formats: onnx")
     import torch
 
     from corpusmill.evaluation.formats.onnx_graph import write_graph
