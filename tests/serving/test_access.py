@@ -26,7 +26,7 @@ def refusal(model, host="127.0.0.1", port=0, runtime=None):
     return str(raised.value)
 
 
-def test_what_keeps_it_from_starting_is_named(classifier, tmp_path, monkeypatch):
+def test_what_keeps_it_from_starting_is_named(classifier, onnx_classifier, tmp_path, monkeypatch):
     assert "CORPUSMILL_SERVE_TOKEN" in refusal(classifier, host="0.0.0.0")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "is in use" in refusal(classifier, port=taken.getsockname()[1])
@@ -35,6 +35,7 @@ def test_what_keeps_it_from_starting_is_named(classifier, tmp_path, monkeypatch)
     assert "is not a model" in refusal(tmp_path)
     assert "No model named 'absent'" in refusal("absent@champion")
     assert "did not ship for onnx" in refusal(classifier, runtime="onnx")
+    assert "has only the format onnx" in refusal(onnx_classifier, runtime="torch")
     monkeypatch.setenv("CORPUSMILL_SERVE_TOKEN", "short")
     assert "16 or more" in refusal(classifier)
 

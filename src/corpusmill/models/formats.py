@@ -59,6 +59,11 @@ def choose_runtime(model: object, shipped: Collection[str], wanted: str | None) 
         return next(name for name in RUNTIMES if name in shipped)
     if wanted not in RUNTIMES:
         raise InputError(f"There is no runtime '{wanted}'. {suggest(wanted, RUNTIMES)}")
+    if wanted not in shipped and TORCH not in shipped:
+        raise InputError(
+            f"{model} has only the format {' and '.join(shipped)}. For {wanted}, name the export "
+            "or the version that it came from."
+        )
     if wanted not in shipped:
         raise InputError(
             f"{model} did not ship for {wanted}, only for {' and '.join(shipped)}. The recipe's "
