@@ -26,8 +26,8 @@ class Session:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = inference_threads()
-        # Threads that spin while they wait take the cores that a server needs for its requests.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Threads that go on spinning after a run take the cores that a server needs for requests.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         # It would log each error that it also raises.
         options.log_severity_level = _FATAL_ONLY
         self._session = onnxruntime.InferenceSession(
