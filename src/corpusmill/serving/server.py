@@ -95,5 +95,7 @@ def configure_process() -> None:
     """Settings for a process that only serves."""
     # It would warn for each batch with a cut input. The answer and the metrics say so instead.
     predictor.logger.setLevel(logging.ERROR)
+    # A batch is too small to be worth waking the tokenizer's threads.
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     # While a version loads, that thread holds the interpreter for this long at a time.
     sys.setswitchinterval(0.001)

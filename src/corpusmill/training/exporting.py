@@ -12,7 +12,7 @@ import torch
 from corpusmill.data.shards import read_shard
 from corpusmill.models import hf
 from corpusmill.models.dtypes import float32_products, frozen_options
-from corpusmill.models.layout import MODEL
+from corpusmill.models.layout import ADAPTER, MODEL
 from corpusmill.models.pretrained import load_pretrained, load_tokenizer
 from corpusmill.models.types import Module
 from corpusmill.objectives.common.base import Example
@@ -22,7 +22,6 @@ from corpusmill.training.batches import CorpusRows, Encoder
 from corpusmill.training.spec import TrainingSpec
 from corpusmill.training.trainable_model import TrainableModel
 
-_ADAPTER = "adapter"
 _CHECKED_EXAMPLES = 8
 _DEFAULT_NEW_TOKENS = 256
 # MLflow's client sends a file in one request, and gives up after two minutes.
@@ -40,7 +39,7 @@ def export(
         if hasattr(submodel, "merge_and_unload"):
             # A warm start's adapter fits only the version that it started from, not the base.
             if not spec.champion:
-                _save_adapter(submodel, folder / _ADAPTER / name)
+                _save_adapter(submodel, folder / ADAPTER / name)
             # peft adds the float32 update in place, so a 16-bit weight is rounded only once.
             trained.parts[name] = cast(Any, submodel).merge_and_unload()
     model = trained.assemble()

@@ -1,6 +1,7 @@
 """Generating with CTranslate2, on the CPU, as transformers' `generate` does."""
 
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,6 +20,9 @@ _WEIGHTS, _VOCABULARY = "model.bin", "shared_vocabulary.json"
 _NO_TOKEN = "<no token has this name>"
 # Beam search goes on until this many outputs a beam have ended.
 _PATIENCE = 2
+# Threads that share a small matrix product mostly wait for each other: t5-small in int8 is slower
+# on two than on one. So a small model's threads each translate a part of the batch instead.
+_BYTES_FOR_A_THREAD = 128 * 2**20
 
 
 class CTranslate2Runtime(Seq2SeqRuntime):
@@ -74,6 +78,7 @@ class CTranslate2Runtime(Seq2SeqRuntime):
         return self._translator.translate_batch(
             sources,
             target_prefix=[self._as_tokens(prefix)] * len(sources) if prefix else None,
+            max_batch_size=math.ceil(len(sources) / self._translator.num_translators),
             beam_size=settings.beams,
             patience=_PATIENCE,
             num_hypotheses=settings.beams * _PATIENCE if has_beams else 1,
@@ -104,10 +109,18 @@ def _load(folder: Path, config: dict[str, Any]) -> Any:
         unnamed = {"bos_token": _NO_TOKEN, "eos_token": _NO_TOKEN}
         write_json(Path(view, "config.json"), config | unnamed)
         try:
-            return ctranslate2.Translator(view, device="cpu", intra_threads=inference_threads())
-        except (RuntimeError, ValueError) as error:
+            return ctranslate2.Translator(view, device="cpu", **_threads_for(folder / _WEIGHTS))
+        except (OSError, RuntimeError, ValueError) as error:
             cause = str(error).replace(view, str(folder)).rstrip(".")
             raise InputError(
                 f"CTranslate2 cannot load {folder}: {cause}. Copy the export again, or upgrade "
                 "ctranslate2."
             ) from None
+
+
+def _threads_for(weights: Path) -> dict[str, int]:
+    """How many parts of a batch run at once, on shared weights, and the threads of each."""
+    threads = inference_threads()
+    useful = math.ceil(weights.stat().st_size / _BYTES_FOR_A_THREAD)
+    parts = max(1, threads // max(1, useful))
+    return {"inter_threads": parts, "intra_threads": threads // parts}
