@@ -1,6 +1,7 @@
 """Starting the server, and stopping it without losing a request."""
 
 import logging
+import os
 import socket
 import sys
 from collections.abc import Iterator
