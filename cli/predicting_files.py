@@ -3,12 +3,13 @@
 import io
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from itertools import groupby
 from pathlib import Path
 from typing import IO, Any, cast
 
-from corpusmill.api.history.models import open_model
+from corpusmill.api.history.models import NamedModel, open_model
 from corpusmill.api.tables import layout
 from corpusmill.api.tables.output_file import refuse_input_as_output, replacing, writer_for
 from corpusmill.api.tables.predicting import Survey, Written, survey, write_with_answers
@@ -40,8 +41,7 @@ def predict_file(
     runtime: str | None = None,
 ) -> None:
     """An empty `file.location` stands for standard input."""
-    if not file.location and any(file.options.values()):
-        raise InputError("--column, --encoding and --set need a FILE. Standard input is lines.")
+    _refuse_options_without_file(file)
     writer = writer_for(output) if output else None
     model = open_model(model_name, runtime)
     predictor = model.predictor
@@ -65,6 +65,22 @@ def predict_file(
         _report(written, Counter(), output, as_json)
     else:
         predict_lines(str(model.folder), lines, corpus, as_json, probabilities)
+
+
+def input_rows(model: NamedModel, file: UserFile, corpus: str) -> Iterable[Rows]:
+    """The rows that `predict` would answer, for one pass. An empty location is standard input."""
+    _refuse_options_without_file(file)
+    predictor = model.predictor
+    reader = ModelFileReader(predictor.config, model.recipe, corpus)
+    lines = _as_lines(file, reader, predictor, is_printed=True) if file.location else None
+    if file.location and lines is None:
+        return TableRows(predictor, reader, file)
+    return _line_rows(lines, predictor.shape)
+
+
+def _refuse_options_without_file(file: UserFile) -> None:
+    if not file.location and any(file.options.values()):
+        raise InputError("--column, --encoding and --set need a FILE. Standard input is lines.")
 
 
 def _as_lines(
@@ -109,7 +125,8 @@ def _is_pipe_or_typo(path: Path) -> bool:
 
 
 def _line_rows(lines: Lines, shape: InputShape) -> Iterator[Rows]:
-    for batch in chunks(read_lines(lines, shape)):
+    by_file = groupby(read_lines(lines, shape), lambda line: line.file)
+    for batch in (batch for _, of_file in by_file for batch in chunks(of_file)):
         columns: dict[str, Values] = {
             role: [line.given.get(role) for line in batch] for role in shape.usual
         }
