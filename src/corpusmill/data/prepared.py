@@ -45,7 +45,8 @@ def shard_name(split: str, corpus_number: int, shard_number: int) -> str:
 class PreparedData:
     """`train/` and `valid/` hold rows after all transforms, with randomness off.
 
-    `test/` holds rows as they were read, because a model is scored from raw text.
+    `test/` holds rows as they were read, because a model is scored from raw text. Only
+    `redact` has run on them.
     """
 
     def __init__(self, artifact: Artifact) -> None:

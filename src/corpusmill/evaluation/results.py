@@ -13,6 +13,7 @@ from corpusmill.data.hashing import row_hashes, table_hashes
 from corpusmill.inference.scorers import Scorers
 from corpusmill.objectives import Objective
 from corpusmill.objectives.common.scoring import CORPUS, LANGUAGE, Case
+from corpusmill.preprocessing.redacting import known_unredacted
 from corpusmill.utils.progress import Update
 
 RESULTS = "predictions.jsonl"
@@ -57,7 +58,7 @@ def answer_rows(
     """Predict `rows`. The recipe's `objective`, not the model's, sets references and classes."""
     cases = objective.cases(rows)
     hashes = rows["_input"].to_numpy()
-    seen = np.isin(hashes, trained_on)
+    seen = np.isin(hashes, trained_on) | known_unredacted(rows, trained_on)
     for key in objective.former_keys(rows, trained_with):
         seen |= np.isin(table_hashes(key), trained_on)
     groups = row_hashes(rows, ["_group"]) if "_group" in rows.column_names else None

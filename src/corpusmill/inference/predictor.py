@@ -13,6 +13,7 @@ from corpusmill.data.shards import roles_only
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.inference.inputs import InputShape, table_of
 from corpusmill.inference.loading import load_export, load_untuned
+from corpusmill.inference.unredacting import in_own_text
 from corpusmill.models import hf
 from corpusmill.models.formats import TORCH, runtime_of
 from corpusmill.models.layout import is_export
@@ -72,6 +73,11 @@ class Predictor:
         for _, group in groupby(records, tuple):
             rows = table_of(list(group), self.objective.inputs)
             answers += self._answer(self.objective.predict, rows, corpus)
+        if answers:
+            redactions = self._pipes[self.corpus_for(corpus)].redactions
+            answers = [
+                in_own_text(*pair, redactions) for pair in zip(answers, records, strict=True)
+            ]
         return list(map(self.objective.with_offsets, answers, records))
 
     def evaluate_rows(self, rows: pa.Table, corpus: str) -> list[Answer]:

@@ -23,13 +23,16 @@ from corpusmill.data.shards import roles_only, write_shard
 from corpusmill.objectives.common.label_values import as_label_list
 from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.preprocessing import masks, preparing
+from corpusmill.preprocessing.redacting import redact_held_out, redact_ids, redacted_errors
 from corpusmill.preprocessing.relabelling import count_labels, relabel, replacements_for
+from corpusmill.preprocessing.row_records import HASHES_AS_READ, hash_rows
 from corpusmill.recipe.job import Job
 from corpusmill.store import write_json
+from corpusmill.transforms.pipe import REDACTED
 from corpusmill.utils.errors import InputError
 
 MUST_PASS = "must-pass"
-"""The folder of these rows in the transform step's artifact. Like test rows, they stay raw."""
+"""The folder of these rows in the transform step's artifact. They are stored like test rows."""
 MUST_PASS_LINES = "must-pass-lines.json"
 """Outside that folder, so that a row that moves needs no new answer."""
 
@@ -68,8 +71,10 @@ class MustPassFile:
         """Write its rows into `folder`, and mark the training rows that have the same input."""
         if not self._location:
             return
-        (corpus, source), tables, left_out = self._read()
-        rows = self._relabelled(tables, scheme)
+        with redacted_errors(*map(self._recipe.pipe, self._recipe.data)):
+            (corpus, source), tables, left_out = self._read()
+        pipe = self._recipe.pipe(corpus)
+        rows = redact_ids(self._relabelled(tables, scheme), pipe)
         if not len(rows):
             problem = "It has no rows with an answer. Add some, or remove `promote.must_pass`."
             raise InputError.at(source.name, None, problem)
@@ -83,6 +88,10 @@ class MustPassFile:
         ]
         masks.mark_must_pass(splits, as_read, np.concatenate(as_seen))
         name = shard_name(MUST_PASS, list(self._recipe.data).index(corpus), 0)
+        if pipe.redactions:
+            hashes = pa.array(hash_rows(rows).tolist(), pa.list_(pa.uint64()))
+            rows = redact_held_out(rows.append_column(HASHES_AS_READ, hashes), task, pipe)
+            rows = rows.drop_columns(REDACTED)
         write_shard(rows.append_column("_input", pa.array(as_read)), folder / name)
         left_out["label that the recipe drops"] = sum(map(len, tables)) - len(rows)
         del left_out[BLANK]

@@ -13,12 +13,13 @@ from corpusmill.data.roles import ID, TIME
 from corpusmill.data.shards import read_shard, roles_only, write_shard
 from corpusmill.objectives import Objective
 from corpusmill.preprocessing import holdout
+from corpusmill.preprocessing.redacting import UNREDACTED_KEYS, redact, redact_held_out
 from corpusmill.preprocessing.relabelling import Replacements, count_labels, relabel
 from corpusmill.store import write_json
-from corpusmill.transforms.pipe import Pipe
+from corpusmill.transforms.pipe import REDACTED, Pipe
 
 CANDIDATES = "candidates.parquet"
-"""The rows of a training shard that may be held out, untransformed. `_draw` is the split hash."""
+"""The rows of a training shard that may be held out, only redacted. `_draw` is the split hash."""
 VALID_AS_READ = "valid-as-read.parquet"
 _SAMPLE_CHARACTERS = 300
 
@@ -41,8 +42,9 @@ def prepare_shard(
         aside = holdout.are_candidates(hashes, limits)
         if aside.any():
             candidates = rows.append_column("_draw", pa.array(hashes)).filter(aside)
-            write_shard(candidates, folder / CANDIDATES)
+            write_shard(redact_held_out(candidates, task, pipe), folder / CANDIDATES)
         rows = rows.filter(~aside)
+    rows = redact(rows, pipe) if split == "train" else redact_held_out(rows, task, pipe)
     _write_splits(folder, {split: rows}, task, pipe)
 
 
@@ -67,11 +69,11 @@ def _write_splits(
             continue
         stats: dict[str, Any] = {"rows": len(rows), "transforms": []}
         if name == "valid":
-            write_shard(_without(rows, "_line", ID), folder / VALID_AS_READ)
+            write_shard(_without(rows, "_line", ID, REDACTED), folder / VALID_AS_READ)
         if name == "test":
-            kept, as_model_sees = rows, pipe.infer(rows)
+            kept, as_model_sees = _without(rows, REDACTED), pipe.infer(rows)
         else:
-            prepared = pipe.prepare(rows)
+            prepared = pipe.prepare(_without(rows, UNREDACTED_KEYS))
             kept = as_model_sees = prepared.rows
             stats["transforms"] = [
                 {"statistics": dict(statistics), "samples": samples(dropped)}

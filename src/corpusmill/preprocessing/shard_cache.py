@@ -106,9 +106,12 @@ class ShardCache:
         """Count each shard's labels, and hash its rows for the hold-out."""
 
         def survey_one(shard: RawShard) -> tuple[str, Artifact]:
+            # A survey has the id of each label's first row, which may be an e-mail address.
+            pipe = Pipe(self._pipes[shard.corpus].redactions, shard.corpus)
+            settings = {"transforms": pipe.fingerprint("fixed")} if pipe.redactions else {}
             return shard.digest, self._cached(
-                self._key("survey-shard", shard.digest),
-                lambda folder: shard_jobs.survey(folder, shard.path, self._task),
+                self._key("survey-shard", shard.digest, **settings),
+                lambda folder: shard_jobs.survey(folder, shard.path, self._task, pipe),
             )
 
         new = [shard for shard in raw if shard.digest not in self._surveys]

@@ -16,8 +16,8 @@ from corpusmill.preprocessing.surveying import survey_shard
 from corpusmill.transforms.pipe import Pipe
 
 
-def survey(folder: Path, shard: Path, task: type[Objective]) -> None:
-    run_locally_or_on_ray(survey_shard, folder, shard, task, plugins=[task])
+def survey(folder: Path, shard: Path, task: type[Objective], pipe: Pipe) -> None:
+    _with_plugins(survey_shard, folder, task, pipe, shard)
 
 
 def prepare(

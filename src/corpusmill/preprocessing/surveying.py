@@ -7,17 +7,19 @@ import numpy as np
 from corpusmill.data.shards import read_shard
 from corpusmill.objectives import Objective
 from corpusmill.preprocessing.holdout import split_hashes
+from corpusmill.preprocessing.redacting import redact_ids
 from corpusmill.preprocessing.relabelling import LabelCount, count_labels
 from corpusmill.store import Artifact, write_json
+from corpusmill.transforms.pipe import Pipe
 
 _HASHES = "draws.npy"
 _LABELS = "labels.json"
 
 
-def survey_shard(folder: Path, shard: Path, task: type[Objective]) -> None:
+def survey_shard(folder: Path, task: type[Objective], pipe: Pipe, shard: Path) -> None:
     rows = read_shard(shard)
     np.save(folder / _HASHES, split_hashes(rows, task))
-    write_json(folder / _LABELS, count_labels(rows))
+    write_json(folder / _LABELS, count_labels(redact_ids(rows, pipe)))
 
 
 def read_split_hashes(survey: Artifact) -> np.ndarray:

@@ -15,6 +15,7 @@ from corpusmill.corpora.reading import read
 from corpusmill.corpora.sources import DataSource
 from corpusmill.data.shards import digest_rows, read_shard, roles_only, write_shard
 from corpusmill.executors.parallel import map_shards, run_locally_or_on_ray
+from corpusmill.preprocessing.redacting import redacted_errors
 from corpusmill.recipe.job import Job
 from corpusmill.steps.appending import Earlier, GrowingFile, ShardCutter
 from corpusmill.steps.base import Inputs, Step
@@ -65,7 +66,10 @@ class IngestStep(Step):
         first_file_with: dict[str, str] = {}
         files: list[tuple[str, int, Artifact]] = []
         self._rows_read = 0
-        with progress.track(f"Reading {self.corpus}") as self._show:
+        with (
+            redacted_errors(self.recipe.pipe(self.corpus)),
+            progress.track(f"Reading {self.corpus}") as self._show,
+        ):
             for split, sources in self._sources.items():
                 for number, source in enumerate(sources):
                     shards = self._ingest_file(source, self._digests[split][number])

@@ -13,10 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from corpusmill.config.sections import SPLITS
-from corpusmill.data.hashing import row_hashes
-from corpusmill.data.shards import read_shard, roles_only
-from corpusmill.objectives.causal_lm.objective import CausalLM
+from corpusmill.data.shards import read_shard
 from corpusmill.preprocessing.must_pass import MUST_PASS
+from corpusmill.preprocessing.row_records import hash_rows
 from corpusmill.steps.gc_history import Request
 from corpusmill.store import Artifact, Store
 from corpusmill.store.artifact import MANIFEST, DamagedArtifactError
@@ -31,7 +30,6 @@ _HASHES = "row-hashes"
 # These lack the erased rows. They are kept apart, as a restored source gives the whole shard again.
 _REMAINING_HASHES = "remaining-row-hashes"
 # A row whose label or annotation was corrected still has its text, so it is the same row.
-_ANNOTATIONS = ("label", "tags", "spans", "answers", "features", "sentence_id")
 
 
 class Reading(NamedTuple):
@@ -53,16 +51,6 @@ class Reading(NamedTuple):
 
     def hashes_record(self, shard: str, folder: str = _HASHES) -> str:
         return f"{folder}/{digest_json([self.recipe, self.shards[shard]])[:32]}.npy"
-
-
-def hash_rows(rows: pa.Table) -> np.ndarray:
-    """Two hashes for each row: of all its texts, and of its input as `trained_on` has it."""
-    texts = [name for name in roles_only(rows).column_names if name not in _ANNOTATIONS]
-    whole = row_hashes(rows, texts)
-    inputs = [name for name in texts if name != "target"]
-    if "messages" in texts:
-        return np.stack([whole, row_hashes(CausalLM.input_key(rows), ["source"])], axis=1)
-    return np.stack([whole, whole if inputs in (texts, []) else row_hashes(rows, inputs)], axis=1)
 
 
 def stored_file(store: Store, artifact: str, name: str) -> Path:

@@ -9,6 +9,7 @@ from corpusmill.data.prepared import PreparedData
 from corpusmill.data.shards import read_shard, roles_only
 from corpusmill.inference.predictor import Predictor
 from corpusmill.models.layout import read_trained_on, read_transformed_inputs
+from corpusmill.preprocessing.redacting import known_unredacted
 from corpusmill.training.row_identity import are_among
 from corpusmill.utils.errors import OutOfScopeError
 
@@ -26,5 +27,6 @@ def trained_inputs(predictor: Predictor, data: PreparedData, split: str) -> np.n
             pipe = predictor.config.pipe(predictor.corpus_for(shard.corpus), model)
             rows = read_shard(shard.path)
             hashes = table_hashes(predictor.objective.input_key(pipe.infer(roles_only(rows))))
-            found.append(np.asarray(rows["_input"])[are_among(hashes, transformed)])
+            seen = are_among(hashes, transformed) | known_unredacted(rows, transformed)
+            found.append(np.asarray(rows["_input"])[seen])
     return np.concatenate(found)

@@ -30,6 +30,7 @@ _BUILT_IN = {
     "normalize": "corpusmill.transforms.normalize:Normalize",
     "lowercase": "corpusmill.transforms.case:Lowercase",
     "uppercase": "corpusmill.transforms.case:Uppercase",
+    "redact": "corpusmill.transforms.redact.transform:Redact",
     "dedupe": "corpusmill.transforms.filters:Dedupe",
     "filtertoolong": "corpusmill.transforms.filters:FilterTooLong",
     "filtertooshort": "corpusmill.transforms.filters:FilterTooShort",

@@ -13,6 +13,7 @@ from corpusmill.transforms.base import ORIGINAL_SOURCE, Context, Transform, name
 from corpusmill.transforms.columns import roles_in, with_column
 from corpusmill.transforms.inherited import Inherited
 from corpusmill.transforms.randomness import RowRandom
+from corpusmill.transforms.redact.transform import Redact, count_items
 from corpusmill.transforms.shipping import load_transform, save_transform
 from corpusmill.utils.errors import InputError
 from corpusmill.utils.plugins import plugin_source_digest
@@ -22,6 +23,8 @@ from corpusmill.vocab.words import SIDES
 # Prefix of the columns that hold the text as it was before the first random transform.
 _CLEAN = "_clean_"
 _SEED = "_noise_seed"
+REDACTED = "_redacted"
+"""A column of rows that `Pipe.redact` has seen: the kind of each item that it replaced."""
 
 
 class Prepared(NamedTuple):
@@ -49,6 +52,7 @@ class Pipe:
         self.corpus = corpus
         self.vocab = vocab
         self.names = [name_of(transform) for transform in transforms]
+        self.redactions = [each for each in transforms if isinstance(each, Redact)]
         self.is_random = any(transform.is_random for transform in transforms)
         self.needs_vocab = any(each.needs_vocab and each.is_random for each in transforms)
         self._first_random = next(
@@ -58,6 +62,10 @@ class Pipe:
     def for_inference(self) -> Self:
         """A pipe of only the transforms that also run at inference."""
         return type(self)([each for each in self.transforms if each.at_inference], self.corpus)
+
+    def without_redaction(self) -> Self:
+        others = [each for each in self.transforms if not isinstance(each, Redact)]
+        return type(self)(others, self.corpus, self.vocab)
 
     def specials(self) -> dict[str, list[str]]:
         return {side: _specials(self.transforms, side) for side in SIDES}
@@ -75,13 +83,32 @@ class Pipe:
         chosen = self.transforms if stage == "fixed" else self.transforms[self._first_random :]
         return [_fingerprint(transform, stage == "noise") for transform in chosen]
 
+    def redact(self, rows: pa.Table) -> pa.Table:
+        """Run only `redact`, and add the column `REDACTED`. Rows that have it stay as they are.
+
+        `prepare` and `infer` start with this, so that no other transform can keep an item, as a
+        filter does in its samples. `redact` runs at its own place too, for items that a transform
+        before it has decoded.
+        """
+        if not self.redactions or REDACTED in rows.column_names:
+            return rows
+        kinds: list[list[str]] = [[] for _ in range(len(rows))]
+        for redaction in self.redactions:
+            rows, found = redaction.redact_rows(rows)
+            for position, own in found.items():
+                kinds[position] += own
+        return rows.append_column(REDACTED, pa.array(kinds, pa.list_(pa.string())))
+
     def prepare(self, rows: pa.Table) -> Prepared:
         """Run all transforms without randomness, and keep the columns that `noise` needs."""
         # The recipe was checked against the roles that the task allows; these are the real ones.
         if errors := self.errors(roles_in(rows)):
             raise InputError(f"data.{self.corpus}: {errors[0]}")
-        indices = range(len(self.transforms))
-        result = self._run(self._with_original(rows), indices, backup=True)
+        rows, indices = self.redact(rows), range(len(self.transforms))
+        result = self._run(self._with_original(rows), indices, backup=True).without(REDACTED)
+        if self.redactions:
+            statistics = result.statistics[self.transforms.index(self.redactions[0])]
+            statistics += count_items(rows[REDACTED].to_pylist())
         return result if self.is_random else result.without(ORIGINAL_SOURCE)
 
     def noise(self, rows: pa.Table, seeds: np.ndarray) -> Prepared:
@@ -99,8 +126,8 @@ class Pipe:
     def infer(self, rows: pa.Table) -> pa.Table:
         """Transform rows for inference, which never drops, merges or adds noise to them."""
         indices = [index for index, each in enumerate(self.transforms) if each.at_inference]
-        result = self._run(self._with_original(rows), indices, may_drop=False)
-        return result.without(ORIGINAL_SOURCE).rows
+        result = self._run(self._with_original(self.redact(rows)), indices, may_drop=False)
+        return result.without(ORIGINAL_SOURCE).without(REDACTED).rows
 
     def undo(self, texts: list[str]) -> list[str]:
         """Reverse the transforms on a model's outputs."""
@@ -133,6 +160,8 @@ class Pipe:
         statistics: list[Counter[str]] = [Counter() for _ in self.transforms]
         dropped = [rows.slice(0, 0)] * len(self.transforms)
         for index in indices:
+            if index == 0 and isinstance(self.transforms[0], Redact):
+                continue  # It has just run.
             if backup and index == self._first_random:
                 for role in roles_in(rows):
                     rows = with_column(rows, _CLEAN + role, rows[role])

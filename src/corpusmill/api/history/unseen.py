@@ -17,6 +17,7 @@ from corpusmill.evaluation.user_file import UserFile
 from corpusmill.inference.scorers import Scorers
 from corpusmill.models.layout import read_trained_on, read_transformed_inputs
 from corpusmill.objectives.common.scoring import Case
+from corpusmill.preprocessing.redacting import known_unredacted
 from corpusmill.report.content import first_few, shortened, visible
 from corpusmill.steps.evaluate import with_pattern_of
 from corpusmill.utils import progress
@@ -82,7 +83,10 @@ def answer(model: NamedModel, judge: NamedModel, rows: LabelledRows) -> list[Res
     results: list[Result] = []
     with closing(Scorers(predictor, None)) as scorers:
         for corpus, table in rows.tables.items():
-            languages = config.corpora[judge.predictor.corpus_for(corpus)].languages
+            own_corpus = judge.predictor.corpus_for(corpus)
+            languages = config.corpora[own_corpus].languages
+            # A model that redacts has learnt to write markers, so the references need them too.
+            table = config.pipe(own_corpus, judge.folder).redact(table)
             with progress.track(f"Scoring {model.name}", len(table)) as show:
                 try:
                     results += answer_rows(
@@ -122,7 +126,9 @@ def _trained_on(model: NamedModel, corpus: str, table: pa.Table) -> np.ndarray:
         pipe = config.pipe(model.predictor.corpus_for(corpus), model.folder)
         keys.append(objective.input_key(pipe.infer(roles_only(table))))
     trained_on = np.append(read_trained_on(model.folder), read_transformed_inputs(model.folder))
-    return np.asarray(np.any([np.isin(table_hashes(key), trained_on) for key in keys], axis=0))
+    # A stored test row may be redacted, and then only `_input` is the hash of what was read.
+    seen = [np.isin(hashes, trained_on) for hashes in (table["_input"], *map(table_hashes, keys))]
+    return np.asarray(np.any([*seen, known_unredacted(table, trained_on)], axis=0))
 
 
 def _listed(classes: Sequence[str]) -> str:

@@ -10,6 +10,10 @@ Saved = Mapping[str, Any]
 """A transform's entry in the export's config."""
 
 IN_PLAIN_PYTHON = ("lowercase", "prefix", "suffix")
+_REDACT = (
+    "# Missing: the transform 'redact'. Write [EMAIL], [PHONE], [CARD], [IBAN] and [IP] in place",
+    "# of e-mail addresses, phone numbers, card numbers, IBANs and IP addresses.",
+)
 _LISTS = ("tokens", "messages")
 
 
@@ -19,7 +23,9 @@ def lines_for_input(transforms: Sequence[Saved], roles: Sequence[str]) -> list[s
     markers: list[str] = []
     for transform in transforms:
         name = transform["name"]
-        if name not in IN_PLAIN_PYTHON:
+        if name == "redact":
+            lines[:0] = _REDACT  # It runs before all others.
+        elif name not in IN_PLAIN_PYTHON:
             lines.append(f"# Missing: apply the transform {name!r} here.")
         elif name == "lowercase":
             lines += [line for role in roles for line in _lowercase(role, markers)]
@@ -38,7 +44,7 @@ def lines_for_output(transforms: Sequence[Saved]) -> list[str]:
     lines = []
     for transform in reversed(transforms):
         name = transform["name"]
-        if name not in IN_PLAIN_PYTHON:
+        if name not in (*IN_PLAIN_PYTHON, "redact"):
             lines.append(f"# Missing: undo the transform {name!r} here, if it needs that.")
         elif name == "prefix":
             words = _words(transform, "tgt")

@@ -17,9 +17,10 @@ from corpusmill.corpora.sources import DataSource
 from corpusmill.data.hashing import table_hashes
 from corpusmill.data.roles import Roles
 from corpusmill.preprocessing.must_pass import MustPassFile
+from corpusmill.preprocessing.row_records import hash_rows
 from corpusmill.recipe.job import Job
 from corpusmill.steps.erasure.hash_set import HashSet
-from corpusmill.steps.readings import MUST_PASS_ROWS, Reading, hash_rows
+from corpusmill.steps.readings import MUST_PASS_ROWS, Reading
 from corpusmill.utils import progress
 from corpusmill.utils.errors import InputError
 

@@ -1,0 +1,24 @@
+"""The hashes by which `forget` knows a row that a run has read."""
+
+import numpy as np
+import pyarrow as pa
+
+from corpusmill.data.hashing import row_hashes
+from corpusmill.data.shards import roles_only
+from corpusmill.objectives.causal_lm.objective import CausalLM
+
+HASHES_AS_READ = "_hashes_as_read"
+"""A column with the `hash_rows` from before redaction, of rows that have no ingested copy."""
+_ANNOTATIONS = ("label", "tags", "spans", "answers", "features", "sentence_id")
+
+
+def hash_rows(rows: pa.Table) -> np.ndarray:
+    """Two hashes for each row: of all its texts, and of its input as `trained_on` has it."""
+    if HASHES_AS_READ in rows.column_names:
+        return np.array(rows[HASHES_AS_READ].to_pylist(), np.uint64).reshape(-1, 2)
+    texts = [name for name in roles_only(rows).column_names if name not in _ANNOTATIONS]
+    whole = row_hashes(rows, texts)
+    inputs = [name for name in texts if name != "target"]
+    if "messages" in texts:
+        return np.stack([whole, row_hashes(CausalLM.input_key(rows), ["source"])], axis=1)
+    return np.stack([whole, whole if inputs in (texts, []) else row_hashes(rows, inputs)], axis=1)

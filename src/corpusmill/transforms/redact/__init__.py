@@ -1,0 +1,1 @@
+"""Replacing e-mail addresses, phone and card numbers, IBANs and IP addresses by markers."""
