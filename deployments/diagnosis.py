@@ -35,6 +35,7 @@ _EXTRAS = {
     "quantize": "bitsandbytes",
     "ray": "ray",
     "s3": "boto3",
+    "spacy": "spacy",
 }
 _SECONDS_TO_ANSWER = 10
 _LESS_MEMORY = (

@@ -92,10 +92,30 @@ def test_every_key_that_is_lost_is_listed(start, config):
     lost = {"src_vocab": "v", "gpu_ranks": [0], "decoder_type": "rnn", "learning_rate": 1.0}
     lost |= {"mask_ratio": 0.1, "copy_attn": True}
     data = {"news": NEWS | {"path_align": "a.align"}}
-    found = start(config(data=data, transforms=["fuzzymatch"], **lost))
+    found = start(config(data=data, transforms=["homemade"], **lost))
     listed = found.comments.partition("Not carried over:")[2].replace(",", " ").split()
-    assert {*lost, "data.news.path_align", "fuzzymatch"} <= set(listed)
+    assert {*lost, "data.news.path_align", "homemade"} <= set(listed)
     assert found.recipe.train.learning_rate is None
+
+
+def test_terms_tags_and_memories_are_carried_over_whole(start, config, tmp_path):
+    (tmp_path / "data/terms").write_text("cat\tKatze\n")
+    (tmp_path / "data/memory").write_text("a cap\teine Mütze\n", "utf-8")
+    keys = {"tm_path": "data/memory", "tm_delimiter": "\t", "fuzzy_corpus_ratio": 1}
+    keys |= {"termbase_path": "data/terms", "term_corpus_ratio": 1, "term_example_ratio": 0.5}
+    keys |= {"tags_dictionary_path": "data/terms", "paired_stag": "｟b#｠", "max_tags": 2}
+    found = start(config(transforms=["fuzzymatch", "terminology", "inlinetags"], **keys))
+    assert "Every key of the config was carried over" in found.comments
+    assert "TO DO" not in found.comments
+    memory, terms, tags = found.recipe.pipe("news").transforms
+    assert memory.tm_path.samefile(tmp_path / "data/memory")
+    assert (terms.term_example_ratio, terms.annotate_inputs) == (0.5, False)
+    assert "｟b3｠" in tags.specials("target")
+
+
+def test_the_prompt_mask_is_answered_with_what_to_do_instead(start, config):
+    found = start(config(transforms=["insert_mask_before_placeholder"], zero_out_prompt_loss=True))
+    assert "as `target`: zero_out_prompt_loss, insert_mask_before_placeholder" in found.comments
 
 
 def test_a_language_model_config(start, config):

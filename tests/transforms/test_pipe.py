@@ -94,11 +94,19 @@ def test_noise_without_a_random_transform_is_the_identity():
 
 
 @pytest.mark.parametrize("name", REGISTRY.names())
-def test_every_transform_pickles_round_trips_and_takes_any_batch(name, request):
+def test_every_transform_pickles_round_trips_and_takes_any_batch(name, request, tmp_path):
     entry = name
     if model := {"bpe": "sample.bpe", "sentencepiece": "sample.sp.model"}.get(name):
         fixtures = request.getfixturevalue("shared_data") / "fixtures"
         entry = {name: {"subword_model": str(fixtures / model)}}
+    pair_files = {
+        "fuzzymatch": "tm_path",
+        "terminology": "termbase_path",
+        "inlinetags": "tags_dictionary_path",
+    }
+    if name in pair_files:
+        (tmp_path / "pairs").write_text("world\tmonde\nHello world now\tSalut\n")
+        entry = {name: {pair_files[name]: str(tmp_path / "pairs")}}
     if name == "onmt_tokenize":
         pytest.importorskip("pyonmttok")
     transform = parse_transform(entry, Path())

@@ -25,6 +25,9 @@ _REASONS = {
         "These are chosen to suit the machine"
     ),
     r"train_from": "OpenNMT-py's checkpoints cannot be loaded",
+    r"insert_mask_before_placeholder|response_patterns|zero_out_prompt_loss": (
+        "To learn only the responses, give causal-lm prompts as `source` and responses as `target`"
+    ),
     r"(en|de)coder_type|rnn_type": "Only Transformers are built",
 }
 
@@ -136,8 +139,11 @@ class _Conversion:
             value = owner.take(option, _OPTION)
             if value in (None, ""):
                 continue
-            is_file = option.endswith(("subword_model", "subword_vocab"))
+            is_file = option.endswith(("subword_model", "subword_vocab", "_path"))
             options[option] = self._path(str(value)) if is_file else value
+        if name == "terminology":
+            # OpenNMT-py annotates only rows with a target, so its termbases are made for training.
+            options.setdefault("annotate_inputs", False)
         return {name: options} if options else name
 
     def _problems(self, recipe: dict[str, Any]) -> Iterator[str]:
@@ -155,9 +161,12 @@ class _Conversion:
         by_reason = defaultdict(list)
         for config in (self._config, *self._corpora.values()):
             for key in config.left_over():
-                reasons = (why for keys, why in _REASONS.items() if re.fullmatch(keys, key))
-                by_reason[next(reasons, "No equivalent, or not in use")].append(key)
-        if self._unknown_transforms:
-            by_reason["Transforms that corpusmill lacks"] = list(self._unknown_transforms)
+                by_reason[_reason(key) or "No equivalent, or not in use"].append(key)
+        for name in self._unknown_transforms:
+            by_reason[_reason(name) or "Transforms that corpusmill lacks"].append(name)
         yield "Not carried over:" if by_reason else "Every key of the config was carried over."
         yield from (f"- {reason}: {', '.join(keys)}" for reason, keys in by_reason.items())
+
+
+def _reason(key: str) -> str | None:
+    return next((why for keys, why in _REASONS.items() if re.fullmatch(keys, key)), None)

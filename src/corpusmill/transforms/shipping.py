@@ -20,11 +20,12 @@ _FORMAT = 1
 
 def save_transform(transform: Transform, folder: Path) -> dict[str, Any]:
     copies = {}
-    for name in file_names(transform):
+    unused = _files_for_training_only(transform)
+    for name in file_names(transform, without=unused):
         # A plug-in's string option only counts as a path if it contains a dot or a slash.
         copies[str(name)] = ("./" if isinstance(name, str) else "") + _copy(Path(name), folder)
     # Defaults are written out, so that a later release's defaults cannot change this model.
-    options = replace_files(transform.model_dump(mode="json"), copies)
+    options = replace_files(transform.model_dump(mode="json"), copies) | dict.fromkeys(unused)
     saved: dict[str, Any] = {"format": _FORMAT, "name": name_of(transform), "options": options}
     cls = type(transform)
     # An entry point's code is not exported, but editing it must still change the model's digest.
@@ -32,6 +33,13 @@ def save_transform(transform: Transform, folder: Path) -> dict[str, Any]:
     if ":" in name_of(transform) and not cls.__module__.startswith("corpusmill."):
         saved |= {"source": _copy(Path(inspect.getfile(cls)), folder), "class": cls.__name__}
     return saved
+
+
+def _files_for_training_only(transform: Transform) -> list[str]:
+    """The options whose files inference does not read. A plug-in's may not accept None."""
+    if not type(transform).__module__.startswith("corpusmill."):
+        return []
+    return [option for option in transform.files() if option in transform.noise_options]
 
 
 def load_transform(saved: dict[str, Any], folder: Path) -> Transform:
