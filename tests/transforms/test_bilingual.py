@@ -204,6 +204,12 @@ def test_a_memory_that_cannot_work_is_refused(entry):
     assert "'docify' joins" in pipe("docify", entry("fuzzymatch")).errors(["source", "target"])[0]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_memory_cannot_bring_back_what_was_redacted(entry, order):
+    [error] = pipe(*["redact", entry("fuzzymatch")][::order]).errors(["source", "target"])
+    assert "'redact' has not seen" in error
+
+
 def test_training_annotates_the_translation_that_the_target_uses(entry):
     terms = entry("terminology", "dog\tKöter\ndog\tHund\nbeach\tStr\n", term_example_ratio=1)
     assert trained(terms) == [(f"A {term('dog', 'Hund')} runs on the beach.", TARGET)]
@@ -222,6 +228,7 @@ def test_a_training_row_has_a_limit_of_terms(entry, ratio, terms):
         ("A HOT  dog!", f"A {term('HOT  dog', 'Hotdog')} !"),
         ("A hot dogma, (dog)", f"A hot dogma, ( {term('dog', 'Hund')} )"),
         ("dogs, bulldog, dog-eared", "dogs, bulldog, dog-eared"),
+        ("l'dog's", f"l' {term('dog', 'Hund')} 's"),
         ("dog ｟fuzzy｠ dog", f"{term('dog', 'Hund')} ｟fuzzy｠ dog"),
         ("我的小狗很好", f"我的 {term('小狗', 'Welpe')} 很好"),
         ("cafe\u0301", term("cafe\u0301", "Café")),

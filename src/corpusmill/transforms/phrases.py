@@ -16,12 +16,12 @@ Entry = TypeVar("Entry")
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}]"
 _LETTERS = rf"[\w--{_UNSPACED}]+"
 _WORD = regex.compile(
-    rf"{_LETTERS}(?:[-'’]{_LETTERS}|[.,]\d+)*|\ufffc+|\S\p{{M}}*", flags=regex.VERSION1
+    rf"{_LETTERS}(?:-{_LETTERS}|[.,]\d+)*|\ufffc+|\S\p{{M}}*", flags=regex.VERSION1
 )
 
 
 class Sentence(NamedTuple):
-    """A text's words and punctuation marks. `T-shirt`, `don't` and `3.5` are one word each."""
+    """A text's words and punctuation marks. `T-shirt` and `3.5` are one word; `l'eau` is not."""
 
     text: str
     words: list[str]

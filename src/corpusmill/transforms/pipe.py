@@ -72,11 +72,18 @@ class Pipe:
 
     def errors(self, roles: Sequence[str]) -> list[str]:
         """Why the transforms cannot run on rows with these roles; empty if they can."""
-        return [
+        errors = [
             f"The transform '{self.names[index]}' {error}"
             for index, transform in enumerate(self.transforms)
             for error in transform.usage_errors(roles, self.transforms[:index])
         ]
+        # A redacted row would also no longer be recognised in the memory, and get its own target.
+        if self.redactions and "fuzzymatch" in self.names:
+            errors.append(
+                "The transform 'fuzzymatch' would copy text that 'redact' has not seen into the "
+                "rows, and save its whole memory with the model. Keep one of the two."
+            )
+        return errors
 
     def fingerprint(self, stage: Literal["fixed", "noise"]) -> list[dict[str, Any]]:
         """Everything that affects `prepare` ("fixed") or `noise`, as JSON for a cache key."""
