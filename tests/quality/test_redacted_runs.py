@@ -81,7 +81,8 @@ def test_only_the_ingested_copy_has_items(private_home, tmp_path, tiny_bert, in_
         # The must-pass rows are stored only in redacted form, which must not look like an erasure.
         assert erased_rows(recipe) == 0
 
-        (tmp_path / "bad.jsonl").write_text('{"text": ["zqxmail@example.org"], "label": "tool"}')
+        bad = {"text": {"from": "zqxmail@example.org"}, "label": "tool", "customer": 1}
+        (tmp_path / "bad.jsonl").write_text(json.dumps(bad))
         with pytest.raises(InputError, match=r"bad.jsonl.*\[EMAIL\]"):
             command("run", recipe, "--set", f"data.more.train={tmp_path}/bad.jsonl")
         _wait_until_recorded()
@@ -91,6 +92,22 @@ def test_only_the_ingested_copy_has_items(private_home, tmp_path, tiny_bert, in_
         edited = [(rows[1][0].replace("zqxmail1@", "other@"), *rows[1][1:]), rows[0], *rows[2:]]
         write_csv(tmp_path / "rows.csv", edited, ("text", "label", "ticket", "customer"))
         assert erased_rows(recipe) == 1
+
+
+@pytest.mark.parametrize("task", ["seq2seq", "causal-lm"])
+def test_references_are_redacted_like_targets(task, private_home, tmp_path):
+    records = [{"source": row[0], "target": f"ask {row[2]}"} for row in tickets(100)]
+    if task == "causal-lm":
+        roles = {"source": "user", "target": "assistant"}
+        records = [
+            {"messages": [{"role": roles[side], "content": text} for side, text in each.items()]}
+            for each in records
+        ]
+    (tmp_path / "rows.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in records))
+    data = {"rows": {"train": "rows.jsonl", "transforms": ["redact"]}}
+    artifacts = run_until(job_of(write_recipe(tmp_path, task=task, data=data)), "vocab")
+    assert files_with(artifacts["transform"].folder / "test", "ask [EMAIL]")
+    assert holders(private_home) == {"ingest", "ingest-file", "ingest-shard"}
 
 
 def inputs_of(data, split):
@@ -154,7 +171,7 @@ def trained_model(folder, base, task, records):
 def sentences():
     """Each has an address, and then an animal."""
     for n, (text, _) in enumerate(labelled_rows(60)):
-        start = " ".join(text.split()[: n % 3] + [""]).replace("dog", "the")
+        start = " ".join([*text.split()[: n % 3], ""]).replace("dog", "the")
         yield f"{start}jo{n}@example.org is my dog here", f"jo{n}@example.org"
 
 
