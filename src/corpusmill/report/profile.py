@@ -1,4 +1,4 @@
-"""Lengths, label counts and drift, which the transform step saves as `profile.json`."""
+"""Lengths, label counts, conflicts and drift, which the transform step saves as `profile.json`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -30,7 +30,10 @@ Cached = Callable[[Key, Callable[[Path], object]], Artifact]
 
 
 def write_profile(
-    folder: Path, shards: Sequence[tuple[RawShard | None, Sequence[ShardSplit]]], cached: Cached
+    folder: Path,
+    shards: Sequence[tuple[RawShard | None, Sequence[ShardSplit]]],
+    conflicts: dict[str, Any],
+    cached: Cached,
 ) -> None:
     """Lengths and labels are those of the rows that are kept; drift is that of the files."""
     measured = list(map_shards(lambda shard: _measure(*shard, cached), shards))
@@ -51,6 +54,7 @@ def write_profile(
             for summary in _summaries(by_split)
         ],
         "labels": {split: list(counts.items()) for split, counts in labels.items()},
+        "conflicts": conflicts,
         "drift": list(_drifts([raw for raw, _ in shards], measured)),
     }
     write_json(folder / PROFILE, profile)

@@ -32,7 +32,10 @@ def overview(stats: DataStats) -> list[Table]:
     if stats.tokenizer:
         tables += [_tokenizer_overview(stats), *long_rows_tables(stats.tokenizer)]
     renamed = _renamed_labels(stats, _MAX_RENAMED_IN_OVERVIEW)
-    return [*tables, *(table for table in (dates_table(stats), renamed) if table.rows)]
+    tables += [table for table in (dates_table(stats), renamed) if table.rows]
+    if any(counts["inputs"] for counts in stats.conflicts.values()):
+        tables.append(_conflict_counts(stats, "Equal inputs with different labels"))
+    return tables
 
 
 def all_sections(stats: DataStats) -> list[Section]:
@@ -41,6 +44,7 @@ def all_sections(stats: DataStats) -> list[Section]:
         sections.append(_classes(stats) if stats.has_classes else _scores(stats))
     note = "Rows in the files of all splits. `labels.names` keeps two spellings apart."
     sections.append(Section("Renamed labels", note, [_renamed_labels(stats, _MAX_CLASSES)]))
+    sections.append(_conflicts(stats))
     if stats.vocab:
         sections.append(_vocabulary(stats))
     if stats.tokenizer:
@@ -180,6 +184,25 @@ def _renamed_labels(stats: DataStats, max_rows: int) -> Table:
     if rest := found[max_rows:]:
         rows.append([f"{len(rest):,} more", "", "", sum(each["rows"] for _, each in rest), ""])
     return Table("", ["Label", "Becomes", "Cause", "Rows", "First at"], rows, range(3, 4))
+
+
+def _conflicts(stats: DataStats) -> Section:
+    samples: list[list[Cell]] = []
+    for pair in stats.conflicts.get("train", {}).get("samples", ()):
+        for each in pair:
+            texts = [f"{role}: {shortened(text, 200)}" for role, text in each["row"].items()]
+            samples.append([list(stats.file_and_place(each["corpus"], each)), texts])
+    note = (
+        "Inputs that are equal after the transforms, and have different labels within a split. "
+        "`corpusmill audit` lists those of the training rows."
+    )
+    tables = [_conflict_counts(stats, ""), Table("Samples", ["Where", "Row"], samples)]
+    return Section("Conflicting labels", note, tables)
+
+
+def _conflict_counts(stats: DataStats, title: str) -> Table:
+    rows = [[split, each["inputs"], each["rows"]] for split, each in stats.conflicts.items()]
+    return Table(title, ["Split", "Inputs", "Rows"], rows, range(1, 3))
 
 
 def _scores(stats: DataStats) -> Section:

@@ -61,6 +61,8 @@ class DataStats:
         self.corpora: dict[str, Any] = report["corpora"]
         self.held_out: dict[str, Any] = report["held_out"]
         self.profile = data.read_json(PROFILE)
+        # The profiles of earlier releases have no such count.
+        self.conflicts: dict[str, Any] = self.profile.get("conflicts", {})
         self.vocab: dict[str, Any] = vocab.read_json("report.json") if vocab else {}
         self.tokenizer: dict[str, Any] = tokenizer.read_json("report.json") if tokenizer else {}
 

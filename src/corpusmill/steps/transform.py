@@ -3,20 +3,29 @@
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow.parquet as pq
 
 from corpusmill.config.sections import SPLITS
 from corpusmill.data.prepared import DESCRIPTION, RAW_VALID, TEST_LINES, shard_name
 from corpusmill.data.shards import RawShard, write_shard
+from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.preprocessing import accounting, masks
+from corpusmill.preprocessing.holdout import HeldOut
 from corpusmill.preprocessing.masks import ShardSplit
 from corpusmill.preprocessing.must_pass import MustPassFile
 from corpusmill.preprocessing.preparing import VALID_AS_READ
-from corpusmill.preprocessing.shard_cache import LIBRARIES, VERSION, ShardCache, task_settings
+from corpusmill.preprocessing.shard_cache import (
+    LIBRARIES,
+    VERSION,
+    PreparedShard,
+    ShardCache,
+    task_settings,
+)
 from corpusmill.recipe.job import Job
 from corpusmill.report import DataReport
+from corpusmill.report.conflicts import count_conflicts
 from corpusmill.report.profile import write_profile
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.gate_checks import check_gate
@@ -27,7 +36,16 @@ from corpusmill.utils.errors import InputError
 logger = logging.getLogger(__name__)
 
 # Raise the added number if only this step's own files change. The shards then stay cached.
-_VERSION = VERSION + 2
+_VERSION = VERSION + 3
+
+
+class _Prepared(NamedTuple):
+    raw: list[RawShard]
+    cache: ShardCache
+    scheme: LabelScheme | None
+    held_out: dict[str, dict[str, HeldOut]]
+    shards: list[PreparedShard]
+    splits: list[ShardSplit]
 
 
 class TransformStep(Step):
@@ -70,14 +88,7 @@ class TransformStep(Step):
         return [file for pipe in pipes for each in pipe.transforms for file in files_of(each)]
 
     def build(self, folder: Path, inputs: Inputs) -> None:
-        raw = list(self._raw_shards(inputs))
-        cache = ShardCache(self.recipe, self.cached_shard)
-        scheme = cache.label_scheme(raw)
-        held_out = cache.choose_held_out(raw, self.job.parts, folder.parent)
-        prepared = cache.prepare(raw, held_out, scheme)
-        splits = [each for shard in prepared for each in shard.splits]
-        self._mark_duplicates_and_overlap(splits, folder.parent)
-        self._must_pass.set_aside(scheme, splits, folder)
+        raw, cache, scheme, held_out, prepared, splits = self._prepare(folder, inputs)
         corpora = {name: self._count_rows(name, splits, inputs) for name in self.recipe.data}
         for name, corpus in corpora.items():
             labels = ((shard, cache.labels(shard)) for shard in raw if shard.corpus == name)
@@ -107,7 +118,26 @@ class TransformStep(Step):
             folder / "report.json",
             {"corpora": corpora, "held_out": accounting.account_for_holdout(held_out)},
         )
-        write_profile(folder, prepared, self.cached_shard)
+        conflicts = count_conflicts(splits, scheme, folder.parent)
+        write_profile(folder, prepared, conflicts, self.cached_shard)
+
+    def training_shards(self, inputs: Inputs) -> list[ShardSplit]:
+        """The cached shards that `train/` was made from, which know the line of each row."""
+        with self.job.store.attempt(self.kind) as folder:
+            splits = self._prepare(folder, inputs).splits
+        return [each for each in splits if each.split == "train"]
+
+    def _prepare(self, folder: Path, inputs: Inputs) -> _Prepared:
+        """Split and transform the shards, and mark the rows to drop."""
+        raw = list(self.raw_shards(inputs))
+        cache = ShardCache(self.recipe, self.cached_shard)
+        scheme = cache.label_scheme(raw)
+        held_out = cache.choose_held_out(raw, self.job.parts, folder.parent)
+        prepared = cache.prepare(raw, held_out, scheme)
+        splits = [each for shard in prepared for each in shard.splits]
+        self._mark_duplicates_and_overlap(splits, folder.parent)
+        self._must_pass.set_aside(scheme, splits, folder)
+        return _Prepared(raw, cache, scheme, held_out, prepared, splits)
 
     def check(self, output: Artifact) -> None:
         report = DataReport(self.job, output)
@@ -116,7 +146,7 @@ class TransformStep(Step):
         report.enforce()
         check_gate(self.job, output)
 
-    def _raw_shards(self, inputs: Inputs) -> Iterator[RawShard]:
+    def raw_shards(self, inputs: Inputs) -> Iterator[RawShard]:
         for corpus in self.recipe.data:
             ingested = inputs[f"ingest {corpus}"]
             for split in SPLITS:
