@@ -6,7 +6,16 @@ from typing import Annotated
 
 import typer
 
-from corpusmill.cli import cleaning, doctor, exporting, file_options, serve, stack, versions
+from corpusmill.cli import (
+    auditing,
+    cleaning,
+    doctor,
+    exporting,
+    file_options,
+    serve,
+    stack,
+    versions,
+)
 from corpusmill.cli.options import AsJson, Overrides, RecipeFile, RuntimeName
 from corpusmill.cli.terminal import print_json, running_flow, say
 
@@ -18,7 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for _group in (stack, versions, exporting, serve, cleaning, doctor):
+for _group in (auditing, stack, versions, exporting, serve, cleaning, doctor):
     app.add_typer(_group.app)
 
 _ROWS_SHOWN = 10

@@ -1,0 +1,1 @@
+"""Finding the training rows whose label is probably wrong."""

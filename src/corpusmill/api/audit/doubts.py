@@ -1,0 +1,73 @@
+"""How doubtful each label is, given out-of-fold probabilities.
+
+An example is a row, or in tagging a word. `gold` and `probabilities` have a row for each example
+and a column for each class.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from corpusmill.api.audit.folds import Fold
+
+MIN_INPUTS = 4
+"""A label is judged only by a model that trained on this many distinct inputs of its class."""
+
+
+class Doubts(NamedTuple):
+    """Arrays with a value for each example."""
+
+    scores: np.ndarray
+    """From 0 to 1. Above 0.5, the suggestion is more likely than the label."""
+    suggestions: np.ndarray
+    """The class to put in the label's place. In a multi-label task, the one to add or remove."""
+
+
+def too_rare_to_judge(gold: np.ndarray, inputs: np.ndarray, folds: Sequence[Fold]) -> np.ndarray:
+    """Like `gold`, but only with the labels whose class their fold's model could not learn."""
+    examples, classes = np.nonzero(gold)
+    count = gold.shape[1]
+    pairs = np.unique(inputs, return_inverse=True)[1][examples] * count + classes
+    rare = np.zeros_like(gold)
+    for fold in folds:
+        support = np.bincount(np.unique(pairs[fold.trained[examples]]) % count, minlength=count)
+        found = fold.judged[examples] & (support[classes] < MIN_INPUTS)
+        rare[examples[found], classes[found]] = True
+    return rare
+
+
+def single_label_doubts(probabilities: np.ndarray, gold: np.ndarray, rare: np.ndarray) -> Doubts:
+    """The score is the margin of the best other class over the label, scaled from 0 to 1."""
+    examples, labels = np.arange(len(gold)), gold.argmax(1)
+    own = probabilities[examples, labels]
+    # The label is masked in place, because a copy could take a gigabyte.
+    probabilities[examples, labels] = -1
+    suggestions = probabilities.argmax(1)
+    probabilities[examples, labels] = own
+    other = probabilities[examples, suggestions]
+    raised = own / _typical_probabilities(probabilities, gold)[labels]
+    margins = (other - raised) / (1 - own + raised)
+    return Doubts(np.where(rare.any(1), 0, (1 + margins) / 2), suggestions)
+
+
+def multi_label_doubts(probabilities: np.ndarray, gold: np.ndarray, rare: np.ndarray) -> Doubts:
+    """The score is that of the row's most doubtful class, whether it has that class or lacks it."""
+    scores, suggestions = np.zeros(len(gold), np.float32), np.zeros(len(gold), np.int64)
+    for number, typical in enumerate(_typical_probabilities(probabilities, gold)):
+        present = probabilities[:, number]
+        extra = (1 - present) / (1 - present + present / typical)
+        doubt = np.where(gold[:, number], extra, present) * ~rare[:, number]
+        suggestions[doubt > scores] = number
+        scores = np.maximum(scores, doubt)
+    return Doubts(scores, suggestions)
+
+
+def _typical_probabilities(probabilities: np.ndarray, gold: np.ndarray) -> np.ndarray:
+    """The median probability that each class gets on its own examples.
+
+    A label's probability is divided by it. A small or hard class gets low probabilities on all of
+    its examples, which would otherwise fill the top of the list.
+    """
+    own = (probabilities[gold[:, number], number] for number in range(gold.shape[1]))
+    return np.array([np.median(each) if len(each) else 1 for each in own]).clip(min=1e-9)
