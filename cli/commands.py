@@ -10,6 +10,7 @@ from corpusmill.cli import (
     auditing,
     cleaning,
     doctor,
+    drift,
     exporting,
     file_options,
     serve,
@@ -27,7 +28,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for _group in (auditing, stack, versions, exporting, serve, cleaning, doctor):
+for _group in (auditing, stack, versions, exporting, serve, drift, cleaning, doctor):
     app.add_typer(_group.app)
 
 _ROWS_SHOWN = 10

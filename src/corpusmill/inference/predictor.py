@@ -88,6 +88,10 @@ class Predictor:
         """A torch export's model, in evaluation mode, and its tokenizer."""
         return self._bundle.model, self._bundle.tokenizer
 
+    def bundle(self) -> ModelBundle:
+        """The loaded model, for rows that have been through the transforms already."""
+        return self._bundle
+
     def close(self) -> None:
         """Free the model's memory. Another prediction loads it again."""
         if self.__dict__.pop("_bundle", None) is not None and self.runtime == TORCH:

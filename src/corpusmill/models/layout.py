@@ -17,6 +17,8 @@ TRANSFORMED_INPUTS = f"{EXPORT_SUBFOLDER}/transformed_inputs.npy"
 TRAINED_ROWS = f"{EXPORT_SUBFOLDER}/trained_rows.npy"
 """Hashes of the training rows with their answers, by which a warm start finds the new ones."""
 LINEAGE = f"{EXPORT_SUBFOLDER}/lineage.json"
+INPUT_SUMMARY = f"{EXPORT_SUBFOLDER}/input_summary.json"
+"""What `corpusmill drift` compares a log with."""
 
 
 def is_export(model: Path) -> bool:

@@ -16,7 +16,7 @@ from corpusmill.objectives.common.labels import SeenLabel
 from corpusmill.recipe import Recipe
 from corpusmill.recipe.job import Job
 from corpusmill.recipe.pinned_base import PinnedBase
-from corpusmill.steps import calibration, provenance
+from corpusmill.steps import calibration, provenance, summarising
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.champion_pinning import remember_champion
 from corpusmill.steps.class_weights import with_class_weights
@@ -148,7 +148,8 @@ class FinetuneStep(Step):
         settings = {**key.settings, **_export_config_digests(teacher=self.job.teacher)}
         checkpoint_keys = self._training_key(key), first_release
         key = replace(key, settings=settings, checkpoint_keys=checkpoint_keys)
-        return calibration.with_calibration(key, self.job, inputs["transform"])
+        key = calibration.with_calibration(key, self.job, inputs["transform"])
+        return summarising.with_summary(key, inputs["transform"])
 
     def _full_key(self, inputs: Inputs) -> Key:
         recipe, model = self.recipe, self.recipe.model
@@ -222,6 +223,8 @@ class FinetuneStep(Step):
         record_settings(folder / MODEL, evaluate.beams, evaluate.max_new_tokens)
         write_export_config(folder / MODEL, self.job, data)
         calibration.calibrate(folder / MODEL, self.job, data)
+        if not (start.kind == "keep" and summarising.reuse_from_champion(folder / MODEL, self.job)):
+            summarising.summarise(folder / MODEL, self.job, data)
 
     def check(self, output: Artifact) -> None:
         calibration.report_calibration(output)

@@ -14,8 +14,13 @@ from corpusmill.utils.errors import require_extra
 
 VERSION = 1
 """In cache keys. Raise it when a converter writes other files, or refuses more models."""
-# Only training and the gate read these files.
-_TRAINING_RECORDS = (layout.TRAINED_ON, layout.TRANSFORMED_INPUTS, layout.TRAINED_ROWS)
+# Only training, the gate and `drift` read these files, and they use the torch export.
+_TRAINING_RECORDS = (
+    layout.TRAINED_ON,
+    layout.TRANSFORMED_INPUTS,
+    layout.TRAINED_ROWS,
+    layout.INPUT_SUMMARY,
+)
 # By format, which is also the name of the extra that installs them.
 _LIBRARIES = {"onnx": ("onnx", "onnx_ir", "onnxruntime"), "ctranslate2": ("ctranslate2",)}
 

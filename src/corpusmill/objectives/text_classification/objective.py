@@ -258,16 +258,18 @@ class TextClassification(Objective):
         """A row for each of `rows`, and a column for each class."""
         return _logits_of(bundle, self._encode_inputs(rows, bundle.tokenizer, bundle.max_length))
 
+    def answers(self, logits: np.ndarray) -> list[Answer]:
+        if self._labels.kind == "regression":
+            return [{"prediction": value} for value in logits[:, 0].tolist()]
+        probabilities = self.task_config.get(PROBABILITIES, False)
+        return self._classifier.answers(logits.astype(float), probabilities=probabilities)
+
     def _answers_and_logits(
         self, bundle: ModelBundle, rows: pa.Table
     ) -> tuple[list[Answer], np.ndarray]:
         examples = self._encode_inputs(rows, bundle.tokenizer, bundle.max_length)
         logits = _logits_of(bundle, examples)
-        if self._labels.kind == "regression":
-            answers = [{"prediction": value} for value in logits[:, 0].tolist()]
-        else:
-            probabilities = self.task_config.get(PROBABILITIES, False)
-            answers = self._classifier.answers(logits.astype(float), probabilities=probabilities)
+        answers = self.answers(logits)
         # Only an input that fills `max_length` can have been cut, so no other is tokenized again.
         full = [n for n, each in enumerate(examples) if self.length(each) >= bundle.max_length]
         if full:
