@@ -155,7 +155,7 @@ def test_a_translator_gets_novelty_and_lengths_after_its_transforms(tmp_path, ti
         exported(translator_recipe(tmp_path, tiny_t5), SHORT, "holdout.valid=0.3").folder / "model"
     )
     log = tmp_path / "log.txt"
-    log.write_text("\n".join(texts(translated_rows(100, seed=1))))
+    log.write_text("\n".join(texts(translated_rows(500)[::5])))
     outcome = drift(model, log, "--json")
     assert list(outcome["checks"]) == ["novelty", "length"] and outcome["drifted"] is False
     log.write_text("\n".join(STRANGE))

@@ -39,9 +39,13 @@ def test_other_beams_go_on_from_the_checkpoint(interrupted, monkeypatch):
 
 def test_a_checkpoint_under_the_key_of_the_first_release_is_resumed(interrupted):
     job = job_of(interrupted, "evaluate.beams=2")
-    key = FinetuneStep(job).key(run_until(job, "tokenizer"))
+    done = run_until(job, "tokenizer")
+    key = FinetuneStep(job).key(done)
     assert key.settings["evaluate"]["beams"] == 2
-    then = Key("finetune", 1, key.settings, key.inputs, libraries=key.libraries)
+    # That release made no summary of the inputs.
+    settings = {name: value for name, value in key.settings.items() if name != "input summary"}
+    inputs = {**key.inputs, "the validation rows": done["transform"].digest("valid")}
+    then = Key("finetune", 1, settings, inputs, libraries=sorted({*key.libraries} - {"scipy"}))
     [folder] = job.store.root.glob("checkpoints/*")
     folder.rename(folder.with_name(then.digest))
     assert summary(export_of(interrupted, "evaluate.beams=2"))["resumed_from_step"] == 5
