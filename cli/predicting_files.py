@@ -53,26 +53,30 @@ def predict_file(
     if file.location and lines is None:
         table = TableRows(predictor, reader, file)
         writer = writer or _printing_writer(table.sources[0], as_json)
-        with _opened(output, table.sources) as stream:
+        with opened_output(output, table.sources) as stream:
             found = survey(table, writer)
             written = write_with_answers(predictor, corpus, table, found, writer, stream)
         _report(written, table.left_out, output, as_json)
     elif writer:
         # Lines may come from a pipe, so they are read only once.
         rows, found = _line_rows(lines, predictor.shape), Survey(predictor.shape.usual)
-        with _opened(output, lines) as stream:
+        with opened_output(output, lines) as stream:
             written = write_with_answers(predictor, corpus, rows, found, writer, stream)
         _report(written, Counter(), output, as_json)
     else:
         predict_lines(str(model.folder), lines, corpus, as_json, probabilities)
 
 
-def input_rows(model: NamedModel, file: UserFile, corpus: str) -> Iterable[Rows]:
+def input_rows(
+    model: NamedModel, file: UserFile, corpus: str, *, with_other_keys: bool = False
+) -> Iterable[Rows]:
     """The rows that `predict` would answer, for one pass. An empty location is standard input."""
     _refuse_options_without_file(file)
     predictor = model.predictor
     reader = ModelFileReader(predictor.config, model.recipe, corpus)
-    lines = _as_lines(file, reader, predictor, is_printed=True) if file.location else None
+    # Only as a table does a JSON Lines file keep the keys that are no input.
+    is_printed = not (with_other_keys and file.location.lower().endswith(".jsonl"))
+    lines = _as_lines(file, reader, predictor, is_printed=is_printed) if file.location else None
     if file.location and lines is None:
         return TableRows(predictor, reader, file)
     return _line_rows(lines, predictor.shape)
@@ -149,7 +153,7 @@ class _Terminal(io.RawIOBase):
         return len(data)
 
 
-def _opened(output: Path | None, inputs: Lines) -> AbstractContextManager[IO[bytes]]:
+def opened_output(output: Path | None, inputs: Lines) -> AbstractContextManager[IO[bytes]]:
     if output is None:
         if not sys.stdout.isatty():
             return nullcontext(sys.stdout.buffer)
@@ -162,14 +166,18 @@ def _opened(output: Path | None, inputs: Lines) -> AbstractContextManager[IO[byt
     return replacing(output)
 
 
+def say_what_changed(left_out: Counter[str], changed_cells: Counter[str]) -> None:
+    for reason, count in left_out.items():
+        say(f"Left out as no row of the table: {reason} ({count:,}).")
+    for what, count in changed_cells.items():
+        say(f"Cells {what} ({count:,}).", "Warning: ", "bold yellow")
+
+
 def _report(written: Written, left_out: Counter[str], output: Path | None, as_json: bool) -> None:
     for name, column in written.columns.items():
         if name != column:
             say(f"The table has a column '{name}' already, so the answer's is '{column}'.")
-    for reason, count in left_out.items():
-        say(f"Left out as no row of the table: {reason} ({count:,}).")
-    for what, count in written.changed.items():
-        say(f"Cells {what} ({count:,}).", "Warning: ", "bold yellow")
+    say_what_changed(left_out, written.changed)
     counts = {key: written.counts[key] for key in _COUNTS}
     remarks = [f"{count:,} {_COUNTS[key]}" for key, count in counts.items() if count]
     summary = f"Wrote {counted(written.row_count, 'row')}" + (f" to {output}" if output else "")

@@ -16,6 +16,11 @@ _FORMULA = re.compile(r"\s*[=+\-@]\s*\S")
 _NUMBER = re.compile(r"\s*[+-]([.,]?\d)+([eE][+-]?\d+)?\s*%?\s*")
 
 
+def is_like_formula(text: str) -> bool:
+    """Whether a spreadsheet would run this text, if it found it in a CSV file."""
+    return bool(_FORMULA.match(text)) and not _NUMBER.fullmatch(text)
+
+
 class Writer(ABC):
     is_flat: ClassVar[bool] = True
     """Whether a mapping in an answer is better given a column for each key."""
@@ -64,7 +69,7 @@ class CsvWriter(Writer):
 
     def _text(self, value: object) -> str:
         text = cell_text(value)
-        if isinstance(value, str) and _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        if isinstance(value, str) and is_like_formula(text):
             self.changed[
                 "got a ' in front, so that no spreadsheet runs them as formulas. In .xlsx, .jsonl "
                 "and .parquet they stay as they are"

@@ -1,0 +1,1 @@
+"""`corpusmill suggest`: the unlabelled rows that are most worth labelling."""
