@@ -15,6 +15,7 @@ from corpusmill.cli import (
     file_options,
     serve,
     stack,
+    suggesting,
     versions,
 )
 from corpusmill.cli.options import AsJson, Overrides, RecipeFile, RuntimeName
@@ -28,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for _group in (auditing, stack, versions, exporting, serve, drift, cleaning, doctor):
+for _group in (auditing, stack, versions, exporting, serve, drift, cleaning, doctor, suggesting):
     app.add_typer(_group.app)
 
 _ROWS_SHOWN = 10

@@ -76,7 +76,8 @@ def _say_next_step(found: Suggestions, model: NamedModel, corpus: str, output: P
     if not model.recipe:
         say(
             f"Fill in {names}, and add the file to the recipe's training files. A folder has no "
-            "recipe, so if yours has other column names, give them, as in --column label=NAME."
+            "recipe, so check that the columns have the names that yours reads. `--column "
+            "label=NAME` sets the label's."
         )
     elif fits_recipe(sheet, found.training, output or Path("printed.csv")):
         say(f"Fill in {names}, and add the file to `data.{corpus}.train`.")

@@ -28,17 +28,12 @@ class TrainingFile:
 
     @classmethod
     def of(cls, recipe: Mapping[str, Any], corpus: str) -> "TrainingFile":
-        """`recipe` is empty for a folder, whose columns are then named like their roles."""
+        """`recipe` is `settings` of the model card."""
         settings = recipe.get("data", {}).get(corpus, {})
         split = settings.get("train") or {}
         merged = {key: value for key, value in (settings | split).items() if value is not None}
-        given = (settings.get("columns") or {}) | (split.get("columns") or {})
-        columns = ReadOptions(columns=given).columns or {}
-        named = {
-            role: column
-            for role, column in columns.items()
-            if not any(str(each).isdecimal() for each in references(column))
-        }
+        columns = _training_columns(settings)
+        named = {role: column for role, column in columns.items() if not _has_position(column)}
         holdout = recipe.get("holdout") or {}
         required = [*references(named.get("id", [])), *map(holdout.get, ("group_by", "by_time"))]
         return cls(
@@ -50,6 +45,24 @@ class TrainingFile:
 
     def column(self, role: str) -> Column:
         return self.columns.get(role, role)
+
+
+def label_columns(recipe: Mapping[str, Any], corpus: str, text: Column) -> list[Column]:
+    """Where a file may have labels, the likeliest first. `text` is the column of its texts."""
+    corpora = recipe.get("data", {})
+    in_order = sorted(corpora, key=lambda name: name != corpus)
+    found = [_training_columns(corpora[name]).get("label", "label") for name in in_order]
+    # Positions fit any table, so they count only in one that is read by position.
+    return [*(each for each in found if _has_position(text) or not _has_position(each)), "label"]
+
+
+def _training_columns(corpus: Mapping[str, Any]) -> dict[str, Column]:
+    given = (corpus.get("columns") or {}) | ((corpus.get("train") or {}).get("columns") or {})
+    return ReadOptions(columns=given).columns or {}
+
+
+def _has_position(column: Column) -> bool:
+    return any(str(each).isdecimal() for each in references(column))
 
 
 def names_of(column: Column) -> list[str]:

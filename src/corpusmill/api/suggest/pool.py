@@ -129,8 +129,12 @@ class PoolReader:
         names, values = list(rows.columns), list(rows.columns.values())
         try:
             column = next((c for c in label_columns if is_among(c, names)), label_columns[0])
-            return labelled(Batch(list(rows.lines), names, values.__getitem__), column, self._scheme)
+            return labelled(
+                Batch(list(rows.lines), names, values.__getitem__), column, self._scheme
+            )
         except ColumnError as error:
-            raise InputError.at(rows.file, None, str(error).replace("`columns`", "`--column`")) from None
+            raise InputError.at(
+                rows.file, None, str(error).replace("`columns`", "`--column`")
+            ) from None
         except RowError as error:
             raise InputError.at(rows.file, rows.lines[error.index], str(error)) from None

@@ -1,27 +1,29 @@
 """The table to label: the file's columns, the model's guess, and the recipe's own columns."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from corpusmill.api.suggest.columns import TrainingFile, is_among, is_single, names_of
 from corpusmill.api.suggest.pool import Candidate
+from corpusmill.api.tables.cells import cell_text
 from corpusmill.api.tables.rows import Rows, free_name
 from corpusmill.api.tables.writers import Writer
 from corpusmill.corpora.columns import plain_name
-from corpusmill.corpora.options import Column
+from corpusmill.corpora.options import Column, Template
 from corpusmill.objectives.common.base import Answer
 from corpusmill.objectives.common.labels import LabelScheme
 
-# The read options under which a recipe reads what we write, by extension. Others are harmless.
+# The read options under which a recipe reads what we write, by extension.
 _FITTING_OPTIONS: dict[str, dict[str, Any]] = {
     "csv": {"format": "csv", "delimiter": ",", "quoting": "csv"},
     "tsv": {"format": "tsv", "delimiter": "\t", "quoting": "csv"},
 }
 _ALWAYS_FITTING = {"header": True, "encoding": "utf-8"}
 _HARMLESS_OPTIONS = ("empty", "extra_cells")
+_NO_VALUE = {"", "-1", "[]"}
 
 
 @dataclass
@@ -48,13 +50,14 @@ class Sheet:
             writer.check(Rows(row.file, [row.line], dict(cells), [row.input]), count)
 
     def put(self, name: str, values: list[Any]) -> None:
-        """Add a column last. One that a recipe would take for it is renamed, unless it is blank."""
+        """Add a column last. One that a recipe would take for it is renamed, if it says more."""
         for old in [each for each in self.columns if plain_name(each) == plain_name(name)]:
-            if self.columns[old] == values or not any(self.columns[old]):
+            cells = self.columns[old]
+            if cells == values or {cell_text(cell).strip() for cell in cells} <= _NO_VALUE:
                 del self.columns[old]
-                continue
-            self.renamed[old] = new = free_name(old, self.columns)
-            self.columns = {new if key == old else key: v for key, v in self.columns.items()}
+            else:
+                self.renamed[old] = new = free_name(old, self.columns)
+                self.columns = {new if key == old else key: v for key, v in self.columns.items()}
         self.columns[name] = values
 
 
@@ -82,26 +85,27 @@ def build_sheet(
         if not is_among(name, [*sheet.columns, *sheet.label_names]):
             sheet.missing.append(name)
             sheet.columns[name] = [None] * len(rows)
-    # A suggested row has no label, so its label cells hold at most a marker such as -1.
-    for name in _called(sheet.label_names, sheet.columns):
-        del sheet.columns[name]
     sheet.guess_name = free_name("guess", [*sheet.columns, *sheet.label_names])
     sheet.columns[sheet.guess_name] = [guess for guess, _ in guesses]
     score_name = free_name("guess_score", [*sheet.columns, *sheet.label_names])
     sheet.columns[score_name] = [round(score, 4) for _, score in guesses]
-    sheet.columns |= {name: [None] * len(rows) for name in sheet.label_names}
+    for name in sheet.label_names:
+        sheet.put(name, [None] * len(rows))
     return sheet
 
 
-def guess_cell(answer: Answer, scheme: LabelScheme) -> str:
+def guess_cell(answer: Answer, scheme: LabelScheme, has_separator: bool) -> str:
     """The prediction as a training file of this recipe writes it, so that it can be copied."""
     predicted = answer["prediction"]
     names = predicted if isinstance(predicted, list) else [predicted]
-    listed = scheme.positions or scheme.names
+    listed = [scheme.rename(name) for name in scheme.positions or scheme.names]
     if scheme.notation == "vector":
-        return json.dumps([int(scheme.rename(name) in names) for name in listed])
-    # A list is read as several classes whether or not the recipe has a separator.
-    return json.dumps(names, ensure_ascii=False) if scheme.kind == "multi" else str(predicted)
+        return json.dumps([int(name in names) for name in listed])
+    if scheme.notation == "position":
+        names = [listed.index(name) if name in listed else name for name in names]
+    if scheme.kind == "multi" and not has_separator:
+        return json.dumps(names, ensure_ascii=False)
+    return scheme.separator.join(map(str, names))
 
 
 def fits_recipe(sheet: Sheet, training: TrainingFile, output: Path) -> bool:
@@ -113,10 +117,5 @@ def fits_recipe(sheet: Sheet, training: TrainingFile, output: Path) -> bool:
     return is_readable and training.takes_tables and sheet.has_recipe_columns
 
 
-def _called(wanted: Iterable[str], names: Iterable[str]) -> list[str]:
-    plain = set(map(plain_name, wanted))
-    return [name for name in names if plain_name(name) in plain]
-
-
 def _as_setting(column: Column) -> Any:
-    return column.model_dump() if hasattr(column, "model_dump") else column
+    return column.model_dump() if isinstance(column, Template) else column

@@ -1,15 +1,14 @@
 """From a model and a file's rows to the table that someone will label."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from corpusmill.api.history.models import NamedModel, open_model
 from corpusmill.api.suggest.choosing import Outputs, choose
-from corpusmill.api.suggest.columns import TrainingFile, is_among, names_of
+from corpusmill.api.suggest.columns import TrainingFile, is_among, label_columns, names_of
 from corpusmill.api.suggest.pool import Candidate, Pool, PoolReader
 from corpusmill.api.suggest.sheet import Sheet, build_sheet, guess_cell
 from corpusmill.api.tables.rows import Rows, TableRows
@@ -76,25 +75,20 @@ def suggest_rows(
     predictor, location = model.predictor, without_secrets(file.location) or "standard input"
     scheme = LabelScheme.model_validate(predictor.config.task_config["labels"])
     given = ReadOptions(columns=file.options.get("columns")).columns or {}
-    training = TrainingFile.of(model.recipe, corpus)
-    if not model.recipe:
-        # A folder has no recipe, so the names that the user gave stand for its names.
-        training = replace(training, columns=given)
-    label = training.column("label")
-    label_columns = [given["label"]] if "label" in given else [label, "label"]
+    # A folder has no recipe, so the columns that the user named stand for a recipe's.
+    recipe = model.recipe or {"data": {corpus: {"columns": given}}}
+    training, read_from = TrainingFile.of(recipe, corpus), _columns_read(batches)
+    labels_in = label_columns(recipe, corpus, read_from.get("text", "text"))
+    if "label" in given:
+        labels_in = [given["label"]]
     size = max(SAMPLE_ROWS, _SAMPLE_ROWS_PER_SUGGESTION * count)
-    pool = PoolReader(model, corpus, scheme).read(batches, label_columns, size)
+    pool = PoolReader(model, corpus, scheme).read(batches, labels_in, size)
     if not pool.candidates:
         counts = describe_skipped(pool.skipped) or "it has no rows"
         problem = f"no row is left to suggest: {counts}. Give new rows that have no label."
         raise InputError.at(location, None, problem)
-    if label_columns[0] != label and not is_among(label_columns[0], pool.names):
-        raise InputError.at(
-            location,
-            None,
-            f"there is no column '{names_of(label_columns[0])[0]}' for the role 'label'. Correct "
-            "`--column`, or leave it out if no row has a label.",
-        )
+    if model.recipe and given.get("label", training.column("label")) != training.column("label"):
+        _check_label_column(given["label"], pool, location)
     classifier = Classifier(
         is_multi=scheme.kind == "multi",
         outputs=predictor.objective.classes(),
@@ -103,14 +97,28 @@ def suggest_rows(
     logits, vectors = _run(predictor, corpus, pool.candidates)
     outputs = Outputs(classifier.calibration.scaled(logits), vectors, _thresholds(classifier))
     chosen = choose(outputs, count)
-    guesses = [(guess_cell(each, scheme), each["score"]) for each in classifier.answers(logits[chosen])]
+    labels = recipe.get("labels") or {}
+    has_separator = bool(labels.get("kind") or labels.get("separator")) or scheme.separator != ","
+    answers = classifier.answers(logits[chosen])
+    guesses = [(guess_cell(each, scheme, has_separator), each["score"]) for each in answers]
     rows = [pool.candidates[position] for position in chosen]
-    sheet = build_sheet(rows, pool.names, _columns_read(batches), training, guesses)
+    sheet = build_sheet(rows, pool.names, read_from, training, guesses)
     return Suggestions(sheet, pool, training)
 
 
 def describe_skipped(skipped: Mapping[str, int]) -> str:
     return ", ".join(f"{n:,} {SKIP_REASONS[reason]}" for reason, n in skipped.items() if n)
+
+
+def _check_label_column(column: Column, pool: Pool, location: str) -> None:
+    """After a typo in `--column`, rows that have a label would be suggested."""
+    if not is_among(column, pool.names):
+        raise InputError.at(
+            location,
+            None,
+            f"there is no column '{names_of(column)[0]}' for the role 'label'. Correct "
+            "`--column`, or leave it out if no row has a label.",
+        )
 
 
 def _run(
