@@ -5,7 +5,7 @@ import pytest
 
 from corpusmill.api.suggest.choosing import Outputs, choose
 
-WIDTH = 64
+WIDTH = 256
 
 
 def pool(classes, sure=300, torn=60, foreign=700):

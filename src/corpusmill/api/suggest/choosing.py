@@ -20,6 +20,8 @@ _SURE_FRACTION, _MAX_SURE_ROWS = 0.12, 300
 # As a fraction of the usual distance between two rows that the model is sure of. Nine in ten
 # Banking77 rows are nearer than this to such a row, and most rows on other topics are not.
 _MAX_DISTANCE, _DISTANCE_SOFTNESS = 0.7, 0.025
+# As a fraction of the mean distance between any two rows.
+_COPY_DISTANCE = 0.05
 
 
 class Outputs(NamedTuple):
@@ -77,14 +79,17 @@ def _near_sure_rows(
     confidence: np.ndarray, vectors: np.ndarray, neighbours: np.ndarray
 ) -> np.ndarray:
     """Near 0 for a row that is unlike all of those which the model is surest of."""
-    sure = np.argsort(-confidence, kind="stable")[: round(_SURE_FRACTION * len(vectors))]
+    # Copies of one form letter come last, or they alone could define the scope.
+    to_last_neighbour = 1 - (vectors * vectors[neighbours[:, -1]]).sum(1)
+    is_copy = to_last_neighbour < _COPY_DISTANCE * (1 - np.square(vectors.mean(0)).sum())
+    sure = np.lexsort((-confidence, is_copy))[: round(_SURE_FRACTION * len(vectors))]
     sure = sure[:: math.ceil(len(sure) / _MAX_SURE_ROWS)]
     distances = 1 - vectors @ vectors[sure].T
     usual = max(float(np.median(distances[sure])), 1e-6)
     distances[sure, np.arange(len(sure))] = np.inf
     own = np.sort(distances, axis=1)[:, :3].mean(1).astype(float) / usual
     smoothed = (own + own[neighbours].mean(1)) / 2
-    # The sure rows may be all alike, as form letters are. That must not put the rest out of scope.
+    # Even if the sure rows are all alike, as many rows again count as near them.
     limit = max(_MAX_DISTANCE, float(np.quantile(smoothed, 2 * _SURE_FRACTION)))
     weights = expit((limit - smoothed) / _DISTANCE_SOFTNESS)
     return np.asarray(np.maximum(weights, 1e-9))
