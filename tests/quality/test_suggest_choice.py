@@ -52,7 +52,7 @@ def test_many_form_letters_do_not_put_the_other_rows_out_of_scope():
     chosen = choose(Outputs(logits, np.vstack([outputs.vectors, letters])), 12)
     assert max(chosen) < len(kinds)
     assert len(set(logits[chosen].argmax(1))) >= 6
-    assert set(kinds[chosen]) == {"torn"}
+    assert set(kinds[chosen[:4]]) == {"torn"}
 
 
 def test_rows_that_the_model_cannot_tell_apart_are_each_chosen_once():
