@@ -90,7 +90,7 @@ def _show(found: "Audit", output: Path | None) -> None:
     from corpusmill.report.content import counted, first_few
 
     if rows := found.rows[:_ROWS_SHOWN]:
-        headers = ["Where", "Text", "Label", "Suggestion", "Score"]
+        headers = ["Line", "Text", "Label", "Suggestion", "Score"]
         several_files = len({row["file"] for row in rows}) > 1
         cells = [_cells(row, with_file=several_files) for row in rows]
         results.print(table(headers, cells, numbers_from=4), "")

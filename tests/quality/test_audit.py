@@ -96,7 +96,7 @@ def test_only_training_rows_are_shown_as_the_model_gets_them(recipe):
 
 
 def test_personal_data_stays_redacted(recipe):
-    rows = labelled_rows(100) + [("dog ann@example.org", "tool"), ("dog bo@example.org", "animal")]
+    rows = [*labelled_rows(100), ("dog ann@example.org", "tool"), ("dog bo@example.org", "animal")]
     file = recipe(rows, transforms=["redact"])
     found = audited(file)
     assert found.conflicts == {"inputs": 1, "rows": 2}
@@ -142,6 +142,18 @@ def test_two_names_for_one_class_are_found(recipe):
     rows = labelled_rows(600)
     rows = [(t, "beast" if c == "animal" and n % 3 == 0 else c) for n, (t, c) in enumerate(rows)]
     assert [p["classes"] for p in audited(recipe(rows)).similar_classes] == [["animal", "beast"]]
+
+
+def test_tags_are_compared_by_their_type(recipe):
+    draw, rows = random.Random(0), []
+    for _ in range(150):
+        words = draw.choices([*FILLERS, *TOPIC_OF], k=8)
+        types = [TOPIC_OF.get(word) for word in words]
+        types = [draw.choice(["tool", "gear"]) if each == "tool" else each for each in types]
+        tags = [f"{draw.choice('BI')}-{each}" if each else "O" for each in types]
+        rows.append({"tokens": words, "tags": tags})
+    found = audited(recipe(rows, task="token-classification"))
+    assert [sorted(pair["classes"]) for pair in found.similar_classes] == [["gear", "tool"]]
 
 
 def test_a_missing_and_an_extra_class_of_a_multi_label_row(recipe):

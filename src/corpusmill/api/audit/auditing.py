@@ -11,7 +11,7 @@ from corpusmill.api.audit.examples import Examples, check_size, encode_examples,
 from corpusmill.api.audit.folds import FOLDS, Fold, make_folds
 from corpusmill.api.audit.listing import Listing, column_names
 from corpusmill.api.audit.rows import TrainingRows
-from corpusmill.api.audit.similar_classes import SimilarClasses, similar_classes
+from corpusmill.api.audit.similar_classes import similar_classes
 from corpusmill.config.training import Train
 from corpusmill.data.prepared import PreparedData
 from corpusmill.inference.features import load_encoder
@@ -19,7 +19,6 @@ from corpusmill.models import own_code, pretrained
 from corpusmill.models.layout import read_trained_on, read_transformed_inputs
 from corpusmill.objectives import Objective
 from corpusmill.objectives.common.labels import LabelScheme
-from corpusmill.objectives.common.tag_schemes import split_tag
 from corpusmill.objectives.text_classification import TextClassification
 from corpusmill.objectives.token_classification import TokenClassification
 from corpusmill.recipe import Recipe
@@ -128,7 +127,7 @@ def _judge(rows: TrainingRows, examples: Examples, folds: list[Fold], vectors: n
     doubts_of = doubts.multi_label_doubts if is_multi else doubts.single_label_doubts
     found = doubts_of(probabilities, gold, rare)
     found.scores[~has_vector] = 0
-    similar = _similar_classes(probabilities, examples)
+    similar = similar_classes(probabilities, gold, examples.class_names())
     in_conflict, others = conflicting_rows(inputs, examples.label_ids)
     conflicts = dict(zip(in_conflict.tolist(), others.tolist(), strict=True))
     listing = Listing(examples, found, conflicts, similar)
@@ -139,19 +138,10 @@ def _judge(rows: TrainingRows, examples: Examples, folds: list[Fold], vectors: n
         suspect_rows=listing.suspect_count,
         conflicts={"inputs": len(np.unique(inputs[in_conflict])), "rows": len(in_conflict)},
         similar_classes=[
-            {"classes": [names[pair.first], names[pair.second]], "overlap": round(pair.overlap, 2)}
+            {"classes": [pair.first, pair.second], "overlap": round(pair.overlap, 2)}
             for pair in similar
         ],
         unjudged_classes=[names[number] for number in np.flatnonzero(rare.any(0))],
         rows=[{name: row.get(name) for name in columns} for row in listed],
         columns=columns,
     )
-
-
-def _similar_classes(probabilities: np.ndarray, examples: Examples) -> list[SimilarClasses]:
-    pairs = similar_classes(probabilities, examples.gold)
-    if examples.scheme.tags != "prefixed":
-        return pairs
-    # B-PER and I-PER are one type already.
-    types = [split_tag(tag)[1] for tag in examples.scheme.names]
-    return [pair for pair in pairs if types[pair.first] != types[pair.second]]

@@ -46,7 +46,10 @@ def single_label_doubts(probabilities: np.ndarray, gold: np.ndarray, rare: np.nd
     suggestions = probabilities.argmax(1)
     probabilities[examples, labels] = own
     other = probabilities[examples, suggestions]
-    raised = own / _typical_probabilities(probabilities, gold)[labels]
+    # A class that is far more frequent, such as the tag O, must not win by its frequency alone.
+    sizes = np.count_nonzero(gold, axis=0)
+    typical = _typical_probabilities(probabilities, gold)
+    raised = own * np.maximum(1 / typical[labels], sizes[suggestions] / sizes[labels])
     margins = (other - raised) / (1 - own + raised)
     return Doubts(np.where(rare.any(1), 0, (1 + margins) / 2), suggestions)
 

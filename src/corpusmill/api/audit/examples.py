@@ -12,6 +12,7 @@ from corpusmill.inference.features import sentence_vectors, word_vectors
 from corpusmill.models.types import ModelBundle
 from corpusmill.objectives import Objective
 from corpusmill.objectives.common.labels import LabelScheme
+from corpusmill.objectives.common.tag_schemes import split_tag
 from corpusmill.utils import progress
 from corpusmill.utils.errors import InputError
 
@@ -32,6 +33,11 @@ class Examples:
 
     def of_row(self, row: int) -> range:
         return range(self.starts[row], self.starts[row + 1])
+
+    def class_names(self) -> list[str]:
+        """The scheme's names, except that tags such as B-PER and I-PER both give their type."""
+        is_prefixed = self.scheme.tags == "prefixed"
+        return [split_tag(name)[1] if is_prefixed else name for name in self.scheme.names]
 
     def spread(self, by_row: np.ndarray) -> np.ndarray:
         """Repeat each row's value for each of its examples."""

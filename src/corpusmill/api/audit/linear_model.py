@@ -53,7 +53,7 @@ def _fit(
     def loss_and_gradient() -> torch.Tensor:
         solver.zero_grad()
         total = _L2_PENALTY * weight.square().sum() / count
-        total.backward()  # type: ignore[no-untyped-call]
+        total.backward()
         for chunk in _chunks(features, targets):
             logits, wanted = features[chunk] @ weight + bias, targets[chunk].float()
             if is_multi:
@@ -63,11 +63,11 @@ def _fit(
             else:
                 losses = functional.cross_entropy(logits, wanted, reduction="none")
             loss = losses[trained[chunk]].sum() / count
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             total = total.detach() + loss.detach()
         return total
 
-    solver.step(loss_and_gradient)  # type: ignore[no-untyped-call]
+    solver.step(loss_and_gradient)
     return weight.detach(), bias.detach()
 
 

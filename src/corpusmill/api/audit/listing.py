@@ -32,7 +32,8 @@ class Listing:
         """`conflicts` gives, for a row, another that has its input and a different label."""
         self._examples, self._doubts, self._conflicts = examples, doubts, conflicts
         self._scheme = examples.scheme
-        self._similar = {frozenset(pair[:2]) for pair in similar}
+        self._class_names = examples.class_names()
+        self._similar = [{pair.first, pair.second} for pair in similar]
         self._scores = np.zeros(len(examples.label_ids))
         np.maximum.at(self._scores, examples.spread(np.arange(len(self._scores))), doubts.scores)
         self.suspect_count = int((self._scores > 0.5).sum())
@@ -65,7 +66,7 @@ class Listing:
             if is_multi:
                 change = "Remove" if suggested in has else "Add"
                 notes.append(f"{change} '{self._scheme.names[suggested]}'.")
-            elif frozenset({*has, suggested}) in self._similar:
+            elif {self._class_names[number] for number in (*has, suggested)} in self._similar:
                 notes.append("These two classes seem to be one.")
         if (other := self._conflicts.get(row)) is not None:
             notes.append(self._conflict_note(other, position, records[other]))
