@@ -70,7 +70,8 @@ def redact_words(words: Sequence[str], regions: Sequence[str]) -> tuple[list[str
 
     Their number stays the same, so each keeps its tag, and its place in the user's sentence.
     """
-    words, kinds = list(words), []
+    words = list(words)
+    kinds: list[Kind] = []
     for _ in range(_MAX_PASSES):
         known = len(kinds)
         # A tokenizer may have split an address at each of its punctuation marks.
@@ -84,7 +85,8 @@ def redact_words(words: Sequence[str], regions: Sequence[str]) -> tuple[list[str
 
 def _spaces_as_written(words: Sequence[str]) -> list[str]:
     """A guess at what followed each word before the sentence was split."""
-    spaces, dots_in_domain = [], None
+    spaces: list[str] = []
+    dots_in_domain: int | None = None
     for word, following in zip(words, [*words[1:], ""], strict=True):
         if word == "@":
             dots_in_domain = 0
@@ -92,8 +94,9 @@ def _spaces_as_written(words: Sequence[str]) -> list[str]:
             dots_in_domain += 1
         starts_sentence = word == "." and (dots_in_domain or 0) > 1 and following.istitle()
         is_joined = (word in _JOINING or following in _JOINING) and not starts_sentence
+        # A plus starts a phone number, unless an @ follows soon, as in "jo + news @".
         if following == "+" and "@" not in words[len(spaces) : len(spaces) + 6]:
-            is_joined = False  # It starts a phone number.
+            is_joined = False
         spaces.append("" if is_joined else " ")
         if not is_joined:
             dots_in_domain = None
