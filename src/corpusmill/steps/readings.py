@@ -29,7 +29,6 @@ _FOLDER = "readings"
 _HASHES = "row-hashes"
 # These lack the erased rows. They are kept apart, as a restored source gives the whole shard again.
 _REMAINING_HASHES = "remaining-row-hashes"
-# A row whose label or annotation was corrected still has its text, so it is the same row.
 
 
 class Reading(NamedTuple):
