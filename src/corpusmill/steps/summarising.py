@@ -159,7 +159,7 @@ def _sample(
     rows_by_shard = defaultdict(list)
     for number, row in places.values():
         rows_by_shard[number].append(row)
-    found = {}
+    found: dict[tuple[int, int], Record] = {}
     for number, chosen in rows_by_shard.items():
         records = _read_inputs(predictor, shards[number], chosen)
         found |= {(number, row): record for row, record in zip(chosen, records, strict=True)}

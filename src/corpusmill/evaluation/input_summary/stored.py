@@ -81,7 +81,8 @@ class Centres(BaseModel, frozen=True):
         """For each sentence vector, the cosine distance to the nearest centre."""
         stored = np.frombuffer(base64.b64decode(self.directions), np.int8)
         centres = unit_length(stored.reshape(-1, vectors.shape[1]))
-        return np.round(1 - (self.directions_of(vectors) @ centres.T).max(1), 6)
+        similarity = (self.directions_of(vectors) @ centres.T).max(1)
+        return np.asarray(np.round(1 - similarity, 6))
 
 
 class InputSummary(BaseModel, frozen=True):
