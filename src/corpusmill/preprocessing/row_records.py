@@ -9,6 +9,7 @@ from corpusmill.objectives.causal_lm.objective import CausalLM
 
 HASHES_AS_READ = "_hashes_as_read"
 """A column with the `hash_rows` from before redaction, of rows that have no ingested copy."""
+# A row whose label or annotation was corrected still has its text, so it is the same row.
 _ANNOTATIONS = ("label", "tags", "spans", "answers", "features", "sentence_id")
 
 
