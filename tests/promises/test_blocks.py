@@ -78,6 +78,9 @@ def test_commands_are_found_wherever_a_shell_line_has_them():
 
 @pytest.mark.parametrize("block", blocks("yaml"), ids=str)
 def test_a_yaml_block_is_a_valid_recipe(block, tmp_path):
+    # A transform's dictionary must exist when the recipe is loaded.
+    for name in re.findall(r"_path: (\w+\.tsv)", block.code):
+        (tmp_path / name).write_text("the red house\tdas rote Haus\n")
     for settings in yaml_documents(block.code):
         assert_valid_for_some_task(tmp_path, settings)
 
