@@ -56,10 +56,10 @@ API_SECTIONS = {
 }
 # Other words in code font in those sections: recipe keys, JSON keys and names of variables.
 OTHER_WORDS = {
-    ("python.md", "In a notebook"): "train transforms",
+    ("python.md", "In a notebook"): "train transforms export",
     ("python.md", "In your own flows"): (
         "job.recipe steps data words pieces model scores version promoted reason outcome metric "
-        "headline"
+        "headline job.recipe.formats formats"
     ),
     ("extending.md", "A reader"): "columns format number reader_options",
     ("extending.md", "A transform"): "random random.Random predict",
