@@ -23,7 +23,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PACKAGES, WHEELS = ROOT / "build" / "on-gpu", ROOT / "build" / "wheels"
 # The machine's torch is the one under test. The others serve Prefect, MLflow and the pages.
 LEFT_OUT = {"torch", "prefect", "mlflow", "alembic", "sqlalchemy", "starlette", "uvicorn"}
-LEFT_OUT |= {"matplotlib"}
+LEFT_OUT |= {"fastapi", "fastapi-offline", "httptools", "matplotlib", "prometheus-client", "uvloop"}
 
 
 def missing() -> list[str]:

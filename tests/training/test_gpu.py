@@ -3,13 +3,16 @@
 import pytest
 import torch
 import transformers
+from objectives import toys
 from objectives.toys import PARTNERS, paired_texts, recipe_for, save_tiny_gpt2
-from trained_models import answer, summary, trained, translator_recipe
+from trained_models import answer, summary, trained, translator_recipe, weights
 from workshop import classifier_recipe, labelled_rows, write_csv
 
+from corpusmill import load_model
 from corpusmill.steps import finetune
 from corpusmill.training import precision
 from corpusmill.training.child import train_in_child
+from corpusmill.training.spec import StoppedError
 
 pytestmark = pytest.mark.gpu
 
@@ -73,3 +76,61 @@ def test_all_gpus_train_and_score_by_default(tmp_path, tiny_bert, monkeypatch, f
     export, scores, _ = trained(recipe, f"train.fsdp={fsdp}")
     assert scores["metrics"]["accuracy"] > 0.9
     assert summary(export)["ranks"] == torch.cuda.device_count()
+
+
+@pytest.mark.parametrize(
+    ("task", "rows", "given"),
+    [
+        ("token-classification", toys.tagged_rows, "the big saw was here"),
+        ("question-answering", toys.questions, {"question": "is there a", "context": "my old dog"}),
+        ("masked-lm", paired_texts, "dog the cat [MASK]"),
+        ("token-detection", paired_texts, "dog the cat"),
+    ],
+)
+def test_an_encoder_task_learns_and_answers_as_on_a_cpu(
+    tmp_path, tiny_bert, monkeypatch, task, rows, given
+):
+    run = toys.trained(recipe_for(tmp_path, task, rows(), tiny_bert, 150))
+    assert toys.falls(run.losses, to=0.9)
+    assert summary(run.export)["device"] == "cuda"
+    on_the_gpu = run.answer(given)
+    monkeypatch.setenv("CORPUSMILL_DEVICE", "cpu")
+    assert load_model(run.export).predict([given])[0]["prediction"] == on_the_gpu
+
+
+def long_rows_recipe(folder, tiny_bert, **train):
+    """Rows of 400 tokens, whose attention is summed in many blocks, in no fixed order."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_bert)
+    shape = {"hidden_size": 256, "num_hidden_layers": 2, "num_attention_heads": 4}
+    config = transformers.BertConfig(vocab_size=len(tokenizer), **shape)
+    transformers.BertModel(config).save_pretrained(folder / "base")
+    tokenizer.model_max_length = 512
+    tokenizer.save_pretrained(folder / "base")
+    recipe = classifier_recipe(folder, folder / "base", train=train)
+    rows = [(" ".join((text.split() * 200)[:400]), label) for text, label in labelled_rows(600)]
+    write_csv(folder / "rows.csv", rows)
+    return recipe
+
+
+def test_a_resumed_run_ends_with_the_same_weights(tmp_path, tiny_bert, monkeypatch, in_process):
+    recipe = long_rows_recipe(tmp_path, tiny_bert, steps=30, batch_size=16)
+    whole = weights(trained(recipe)[0])
+    monkeypatch.setenv("CORPUSMILL_STORE", str(tmp_path / "other store"))
+    in_process.stop_at = 10
+    with pytest.raises(StoppedError):
+        trained(recipe)
+    resumed = weights(trained(recipe)[0])
+    assert [name for name in whole if not torch.equal(whole[name], resumed[name])] == []
+
+
+def test_a_batch_that_fills_the_gpu_is_split(tmp_path, tiny_bert, in_process):
+    recipe = long_rows_recipe(tmp_path, tiny_bert, steps=3, batch_size=256)
+    torch.cuda.empty_cache()
+    room = torch.cuda.memory_reserved() + 2**30
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    try:
+        export, _, _ = trained(recipe)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert any("Out of memory" in event.get("text", "") for event in in_process.events)
+    assert summary(export)["steps"] == 3
