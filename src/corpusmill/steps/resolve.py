@@ -85,7 +85,9 @@ def _sources(recipe: Recipe, name: str, split_name: str, queries: Queries) -> li
 
 def _secrets_that_would_ship(recipe: Recipe) -> Iterator[str]:
     transforms = (each for corpus in recipe.data for each in recipe.pipe(corpus).transforms)
-    for transform in (each for each in transforms if each.at_inference):
+    # No built-in option is a credential. A prefix, say, is text that the model learns.
+    plugins = (each for each in transforms if not type(each).__module__.startswith("corpusmill."))
+    for transform in (each for each in plugins if each.at_inference):
         for option in secret_options(transform.model_dump()):
             yield (
                 f"transforms: The option '{option}' of {name_of(transform)} looks like a secret, "
