@@ -283,6 +283,6 @@ def test_a_cached_run_downloads_rows_and_weights_only_for_a_caller(
         Artifact.of(tmp_path / "copy").files.items()
     )
 
-    until_transform = {"model": None, "steps": finished.outcome["steps"][:2]}
+    until_transform = {"model": None, "exports": [], "steps": finished.outcome["steps"][:2]}
     rows = Path(with_complete_folders(until_transform)["steps"][-1]["path"])
     assert Artifact.open(rows).under("train")
