@@ -71,6 +71,7 @@ def _uvicorn_config(app: ASGIApp, limits: Limits) -> uvicorn.Config:
         ws="none",
         lifespan="off",
         access_log=False,  # A URL's query may hold text.
+        log_config=None,  # Its own would close every log handler of the process.
         log_level="error",
         proxy_headers=False,
         server_header=False,
