@@ -18,7 +18,7 @@ from corpusmill.cli import (
     suggesting,
     versions,
 )
-from corpusmill.cli.options import AsJson, Overrides, RecipeFile, RuntimeName
+from corpusmill.cli.options import AsJson, ModelName, Overrides, RecipeFile, RuntimeName
 from corpusmill.cli.terminal import print_json, running_flow, say
 
 app = typer.Typer(
@@ -121,7 +121,7 @@ def preview(
 
 @app.command()
 def predict(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder, NAME@ALIAS or NAME@3.")],
+    model: ModelName,
     file: Annotated[
         str | None,
         typer.Argument(

@@ -8,7 +8,7 @@ import typer
 from rich.text import Text
 
 from corpusmill.cli import file_options
-from corpusmill.cli.options import AsJson
+from corpusmill.cli.options import AsJson, ModelName
 from corpusmill.cli.terminal import print_json, printable, results, say
 
 app = typer.Typer()
@@ -22,7 +22,7 @@ _MEASURES = {"confidence": "score ", "prediction": "prediction ", "length": "cha
 
 @app.command()
 def drift(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder, NAME@ALIAS or NAME@3.")],
+    model: ModelName,
     file: Annotated[
         str,
         typer.Argument(metavar="FILE", help="A table, one input a line, or - for standard input."),

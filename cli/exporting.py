@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from corpusmill.cli.options import AsJson
+from corpusmill.cli.options import AsJson, ModelName
 from corpusmill.cli.terminal import print_json, printable, results
 
 app = typer.Typer()
@@ -14,7 +14,7 @@ app = typer.Typer()
 
 @app.command()
 def export(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder, NAME@ALIAS or NAME@3.")],
+    model: ModelName,
     folder: Annotated[
         Path, typer.Argument(metavar="FOLDER", help="New, empty, or from an earlier export.")
     ],

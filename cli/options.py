@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 RecipeFile = Annotated[Path, typer.Argument(metavar="RECIPE", help="A YAML recipe.")]
+ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A folder, NAME@ALIAS or NAME@3.")]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, as in train.epochs=2."),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from corpusmill.cli.options import Port
+from corpusmill.cli.options import ModelName, Port
 from corpusmill.cli.terminal import printable, results, say
 from corpusmill.serving.limits import Limits
 
@@ -20,7 +20,7 @@ _USUAL = Limits()
 
 @app.command()
 def serve(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder, NAME@ALIAS or NAME@3.")],
+    model: ModelName,
     host: Annotated[
         str,
         typer.Option(

@@ -6,14 +6,14 @@ from typing import Annotated
 import typer
 
 from corpusmill.cli import file_options
-from corpusmill.cli.options import AsJson
+from corpusmill.cli.options import AsJson, ModelName
 
 app = typer.Typer()
 
 
 @app.command()
 def suggest(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder, NAME@ALIAS or NAME@3.")],
+    model: ModelName,
     file: Annotated[
         str, typer.Argument(metavar="FILE", help="Unlabelled rows: a table, or one text a line.")
     ],

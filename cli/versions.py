@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from corpusmill.cli.file_options import Columns, CorpusName, Encoding, ReadSettings, user_file
-from corpusmill.cli.options import AsJson, Overrides, RecipeFile, RuntimeName
+from corpusmill.cli.options import AsJson, ModelName, Overrides, RecipeFile, RuntimeName
 from corpusmill.cli.terminal import print_json, results, running_flow
 from corpusmill.utils.errors import InputError
 
@@ -61,7 +61,7 @@ def diff(
 
 @app.command()
 def evaluate(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder, NAME@ALIAS or NAME@3.")],
+    model: ModelName,
     file: Annotated[str, typer.Argument(metavar="FILE", help="Labelled rows, as for training.")],
     columns: Columns = None,
     corpus: CorpusName = None,

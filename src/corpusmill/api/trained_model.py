@@ -49,8 +49,12 @@ def find_export(model: str | Path, runtime: str | None = None) -> Path:
     if Path(model).is_file():
         raise InputError(f"{model} is a file. MODEL, which comes first, is a folder or NAME@ALIAS.")
     if "@" not in str(model):
-        raise InputError(
-            f"There is no folder {model}. Give an export's folder, or a registered model with its "
-            f"alias, as in {Path(model).name}@champion."
-        )
+        raise no_folder_error(model)
     return fetch_model(str(model), Store.from_environment(), runtime or TORCH)
+
+
+def no_folder_error(model: str | Path) -> InputError:
+    return InputError(
+        f"There is no folder {model}. Give an export's folder, or a registered model with its "
+        f"alias, as in {Path(model).name}@champion."
+    )

@@ -11,7 +11,7 @@ from corpusmill.config.languages import Languages
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.recipe import Recipe
 from corpusmill.recipe.pinned_base import PinnedBase
-from corpusmill.transforms.base import Transform, TransformEntry, name_of
+from corpusmill.transforms.base import Transform, TransformEntry, is_built_in, name_of
 from corpusmill.transforms.inherited import Inherited, KeepForTeacher
 from corpusmill.transforms.pipe import Pipe
 from corpusmill.utils.errors import InputError
@@ -59,7 +59,7 @@ class _Export:
         )
 
     def _entry(self, saved: dict[str, Any], loaded: Transform) -> TransformEntry:
-        if not _is_built_in(loaded) or loaded.files() or loaded.splits_words:
+        if not is_built_in(loaded) or loaded.files() or loaded.splits_words:
             return Inherited(saved=saved, export=self._place).entry()
         return loaded.entry()
 
@@ -163,11 +163,7 @@ def _positions(own: Sequence[_Listed], theirs: Sequence[_Listed]) -> list[int | 
 
 def _class_of(item: _Listed) -> tuple[str, bool]:
     """The class without its module, because an export's plug-in is loaded under another name."""
-    return type(item.transform).__name__, _is_built_in(item.transform)
-
-
-def _is_built_in(transform: Transform) -> bool:
-    return type(transform).__module__.startswith("corpusmill.")
+    return type(item.transform).__name__, is_built_in(item.transform)
 
 
 def _split_lists(recipe: Recipe, lists: _Lists) -> tuple[list[TransformEntry], _Lists]:

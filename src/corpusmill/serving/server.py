@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import uvicorn
 from starlette.types import ASGIApp
 
+from corpusmill.api.trained_model import no_folder_error
 from corpusmill.inference import predictor
 from corpusmill.serving.access import is_on_loopback, listen, token_from_environment, url_of
 from corpusmill.serving.app import create_app
@@ -86,10 +87,7 @@ def _open_source(model: str, runtime: str | None, metrics: Metrics) -> Source:
     if Path(model).is_dir():
         return Source.of_folder(model, runtime)
     if "@" not in model:
-        raise InputError(
-            f"There is no folder {model}. Give an export's folder, or a registered model with its "
-            f"alias, as in {Path(model).name}@champion."
-        )
+        raise no_folder_error(model)
     return Follower(model, runtime, metrics)
 
 

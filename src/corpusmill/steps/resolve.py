@@ -18,7 +18,7 @@ from corpusmill.recipe.pinned_base import PinnedBase
 from corpusmill.steps.champion_pinning import pin_champion
 from corpusmill.steps.hub_pinning import pin_on_hub
 from corpusmill.store import Store
-from corpusmill.transforms.base import name_of
+from corpusmill.transforms.base import is_built_in, name_of
 from corpusmill.transforms.secrets import secret_options
 from corpusmill.utils.digests import digest_json
 from corpusmill.utils.errors import InputError
@@ -86,7 +86,7 @@ def _sources(recipe: Recipe, name: str, split_name: str, queries: Queries) -> li
 def _secrets_that_would_ship(recipe: Recipe) -> Iterator[str]:
     transforms = (each for corpus in recipe.data for each in recipe.pipe(corpus).transforms)
     # No built-in option is a credential. A prefix, say, is text that the model learns.
-    plugins = (each for each in transforms if not type(each).__module__.startswith("corpusmill."))
+    plugins = (each for each in transforms if not is_built_in(each))
     for transform in (each for each in plugins if each.at_inference):
         for option in secret_options(transform.model_dump()):
             yield (

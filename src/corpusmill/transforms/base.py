@@ -182,6 +182,10 @@ def options_for_key(transform: Transform, without: Collection[str] = ()) -> dict
     return {**named_files.replace_files(options, digests), **words}
 
 
+def is_built_in(transform: Transform) -> bool:
+    return type(transform).__module__.startswith("corpusmill.")
+
+
 def name_of(transform: Transform) -> str:
     """Its name in the recipe. This is not a property, so that an option can be called `name`."""
     return transform._name

@@ -7,7 +7,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from corpusmill.transforms.base import REGISTRY, Transform, build_transform, file_names, name_of
+from corpusmill.transforms.base import (
+    REGISTRY,
+    Transform,
+    build_transform,
+    file_names,
+    is_built_in,
+    name_of,
+)
 from corpusmill.utils.digests import digest_file
 from corpusmill.utils.errors import InputError
 from corpusmill.utils.named_files import replace_files
@@ -30,14 +37,14 @@ def save_transform(transform: Transform, folder: Path) -> dict[str, Any]:
     cls = type(transform)
     # An entry point's code is not exported, but editing it must still change the model's digest.
     saved["source_digest"] = plugin_source_digest(cls)
-    if ":" in name_of(transform) and not cls.__module__.startswith("corpusmill."):
+    if ":" in name_of(transform) and not is_built_in(transform):
         saved |= {"source": _copy(Path(inspect.getfile(cls)), folder), "class": cls.__name__}
     return saved
 
 
 def _files_for_training_only(transform: Transform) -> list[str]:
     """The options whose files inference does not read. A plug-in's may not accept None."""
-    if not type(transform).__module__.startswith("corpusmill."):
+    if not is_built_in(transform):
         return []
     return [option for option in transform.files() if option in transform.noise_options]
 
