@@ -11,13 +11,17 @@ from corpusmill.steps.order import check_kinds, runs_step
 from corpusmill.store import Store
 from corpusmill.tasks.execution import Ref
 from corpusmill.tasks.links import open_run
-from corpusmill.tasks.routing import on_gpu_pool
-from corpusmill.tasks.steps import evaluate_must_pass, register_with_card
+from corpusmill.tasks.routing import on_gpu_pool, passes_on_gpu_pool
+from corpusmill.tasks.steps import evaluate_must_pass, register_with_card, run_passes
 
 
 def run_steps(job: Job, until: str | None, gpu_deployment: str | None) -> None:
     corpora = [tasks.ingest(job, name) for name in job.recipe.data]
     if until == "ingest":
+        return
+    passes = passes_on_gpu_pool(job, gpu_deployment, corpora, until) if gpu_deployment else []
+    corpora += passes or run_passes(job, corpora, until)
+    if not runs_step("transform", until):
         return
     data = tasks.transform(job, corpora)
     if until == "transform":
@@ -68,7 +72,7 @@ def mill(
         recipe: The settings of this run. A change here does not change the deployment.
         until: The last step to run, such as tokenizer.
         force: Steps to compute even if they are cached, such as finetune.
-        gpu_deployment: The deployment that trains and scores. Without one, this run does.
+        gpu_deployment: The deployment that runs the models. Without one, this run does.
     """
     check_kinds(until, *force or [])
     with Store.from_environment().in_use(recipe.name):

@@ -1,9 +1,9 @@
-"""Sends training and scoring to the GPU pool, as a child run that survives its parent's crash."""
+"""Sends the steps that run a model to the GPU pool, in a child run that survives its parent."""
 
 import json
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from uuid import UUID
 
@@ -18,9 +18,11 @@ from prefect.states import Cancelling
 from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.champion_checks import check_before_training
+from corpusmill.steps.corpus_pass import pass_steps
 from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.must_pass import MustPassStep
+from corpusmill.steps.order import runs_step
 from corpusmill.steps.register import rival_step
 from corpusmill.store import Key, Store, write_json
 from corpusmill.tasks import execution
@@ -38,16 +40,38 @@ _POLL_SECONDS = 2
 
 @retried(2, 10, 30, run_name="gpu pool")
 def on_gpu_pool(job: Job, deployment: str, inputs: Sequence[Ref], *, score: bool) -> list[Ref]:
-    """Run `deployment` and return its steps. If all are cached, start nothing and return none.
-
-    Prefect's server cancels the GPU run when this flow run is cancelled.
-    """
+    """Train and score, and return those steps. If all are cached, start nothing and return none."""
     artifacts = execution.artifacts_of(inputs)
-    if _is_all_stored(job, artifacts, score):
+    if _is_all_stored(_model_steps(job, score), artifacts):
         execution.mark_cached()
         return []
     check_before_training(job, artifacts["transform"])
-    owner = Owner.current()
+    return _run(job, deployment, inputs, score=score)
+
+
+def passes_on_gpu_pool(
+    job: Job, deployment: str, corpora: Sequence[Ref], until: str | None
+) -> list[Ref]:
+    """Like `on_gpu_pool`, for the corpus passes. A recipe without any gets no task."""
+    kinds = [step.kind for step in pass_steps(job) if runs_step(step.kind, until)]
+    return _send_passes(job, deployment, corpora, kinds[-1]) if kinds else []
+
+
+@retried(2, 10, 30, run_name="gpu pool: {last_pass}")
+def _send_passes(job: Job, deployment: str, corpora: Sequence[Ref], last_pass: str) -> list[Ref]:
+    steps = (step for step in pass_steps(job) if runs_step(step.kind, last_pass))
+    if _is_all_stored(steps, execution.artifacts_of(corpora)):
+        execution.mark_cached()
+        return []
+    return _run(job, deployment, corpora, score=False, last_pass=last_pass)
+
+
+def _run(job: Job, deployment: str, inputs: Sequence[Ref], **work: object) -> list[Ref]:
+    """Run `deployment`, with `work` among its parameters, and return its steps.
+
+    Prefect's server cancels the GPU run when this flow run is cancelled.
+    """
+    artifacts, owner = execution.artifacts_of(inputs), Owner.current()
     parameters = {
         "job": _store_job(job),
         # The same in every attempt and on every worker, so that a retry recognises the GPU run.
@@ -55,7 +79,7 @@ def on_gpu_pool(job: Job, deployment: str, inputs: Sequence[Ref], *, score: bool
             {**ref, "state": "cached", "seconds": 0, "path": artifacts[ref["name"]].name}
             for ref in inputs
         ],
-        "score": score,
+        **work,
         "owner_id": owner.id,
         "owner_name": owner.name,
     }
@@ -96,23 +120,25 @@ def _read_results(client: SyncPrefectClient, run_id: UUID) -> list[Ref]:
     return steps
 
 
-def _is_all_stored(job: Job, inputs: Inputs, score: bool) -> bool:
-    artifacts = dict(inputs)
+def _model_steps(job: Job, score: bool) -> Iterator[Step]:
+    yield FinetuneStep(job)
+    if not score:
+        return
+    if job.recipe.promote.must_pass:
+        yield MustPassStep(job)
+    yield EvaluateStep(job)
+    # Looked up only once the others are known to be stored, because it needs MLflow.
+    if rival := rival_step(job):
+        yield rival
 
-    def stored(step: Step | None) -> bool:
-        if step is None:
-            return True
-        if step.forced or not (found := job.store.find(step.key(artifacts))):
+
+def _is_all_stored(steps: Iterable[Step], inputs: Inputs) -> bool:
+    artifacts = dict(inputs)
+    for step in steps:
+        if step.forced or not (found := step.job.store.find(step.key(artifacts))):
             return False
         artifacts[step.name] = found
-        return True
-
-    if not stored(FinetuneStep(job)):
-        return False
-    if not score:
-        return True
-    must_pass = MustPassStep(job) if job.recipe.promote.must_pass else None
-    return stored(must_pass) and stored(EvaluateStep(job)) and stored(rival_step(job))
+    return True
 
 
 def _store_job(job: Job) -> str:

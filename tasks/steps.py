@@ -14,11 +14,13 @@ from corpusmill.report import DataReport
 from corpusmill.steps import register as registering
 from corpusmill.steps.champion_checks import check_before_training
 from corpusmill.steps.convertible import check_convertible
+from corpusmill.steps.corpus_pass import pass_steps
 from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.export import ExportStep
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.ingest import IngestStep
 from corpusmill.steps.must_pass import MustPassStep
+from corpusmill.steps.order import runs_step
 from corpusmill.steps.reports import evaluation_page, evaluation_reports
 from corpusmill.steps.resolve import resolve_job
 from corpusmill.steps.run_scores import run_scores
@@ -70,9 +72,27 @@ def ingest(job: Job, corpus: str) -> Ref:
     return execute(IngestStep(job, corpus))
 
 
+@retried(2, 10, 30, run_name="{name}")
+def corpus_pass(job: Job, name: str, finished: Sequence[Ref]) -> Ref:
+    """Run the step `name`, such as "generate news". Each retry keeps the finished chunks."""
+    (step,) = (each for each in pass_steps(job) if each.name == name)
+    return execute(step, *finished)
+
+
+def run_passes(job: Job, finished: Sequence[Ref], until: str | None = None) -> list[Ref]:
+    """Run the corpus passes up to the kind `until` that are not among `finished` yet."""
+    results: list[Ref] = []
+    done = {ref["name"] for ref in finished}
+    for step in pass_steps(job):
+        if step.name not in done and runs_step(step.kind, until):
+            results.append(corpus_pass(job, step.name, [*finished, *results]))
+    return results
+
+
 @retried(1, 10)
 def transform(job: Job, corpora: Sequence[Ref]) -> Ref:
-    return execute(TransformStep(job), *corpora)
+    """`corpora` are the results of `ingest`. Passes whose results are not among them run first."""
+    return execute(TransformStep(job), *corpora, *run_passes(job, corpora))
 
 
 @retried(1, 10)

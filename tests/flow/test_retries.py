@@ -14,6 +14,7 @@ from workshop import classifier_recipe, corpusmill, job_of, labelled_rows, write
 from corpusmill import InputError, load_recipe, tasks
 from corpusmill.flows import train
 from corpusmill.flows.mill import run_steps
+from corpusmill.preprocessing.passes import PASSES
 from corpusmill.steps import finetune
 from corpusmill.steps.gc import collect_garbage
 from corpusmill.steps.order import KINDS, cached_steps, run_until
@@ -210,8 +211,9 @@ def test_the_flow_runs_the_steps_that_plan_and_finetune_run(project, until):
         (name, str(artifact.folder)) for name, artifact in expected.items()
     ]
     kinds = list(dict.fromkeys(step["step"] for step in steps))
-    # This recipe has no formats. The next test's has one.
-    assert kinds == [k for k in KINDS[: KINDS.index(until or "register") + 1] if k != "export"]
+    # This recipe has no corpus pass and no formats. The next test's has a format.
+    unused = ["export", *(each.kind for each in PASSES)]
+    assert kinds == [k for k in KINDS[: KINDS.index(until or "register") + 1] if k not in unused]
 
 
 def test_a_format_is_a_step_of_the_flow_and_is_reported_everywhere(project, tmp_path, tiny_t5):

@@ -18,6 +18,8 @@ ID = "_id"
 """The row's value in `columns.id`. It goes where `_line` goes, and never to a model."""
 TIME = "_time"
 """The row's date in `holdout.by_time`. Only ingested shards have it."""
+PASS_COLUMN = "_pass_"
+"""How the names start of the columns, other than roles, that a corpus pass adds."""
 JOINED_INPUTS = "_inputs"
 """A column of rows that were joined from several rows: the `_input` hash of each of those."""
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from corpusmill.data.roles import JOINED_INPUTS
+from corpusmill.data.roles import JOINED_INPUTS, PASS_COLUMN
 from corpusmill.store import Artifact
 
 # Appended rows redo at most one old shard: 2% of a million rows.
@@ -26,10 +26,23 @@ class RawShard(NamedTuple):
     artifact: Artifact
     name: str
     digest: str
+    passes: tuple[Artifact, ...] = ()
+    """The results of the corpus passes that have columns for its rows, under the same `name`."""
 
     @property
     def path(self) -> Path:
         return self.artifact.fetch(self.name)
+
+    @property
+    def paths(self) -> list[Path]:
+        """For `read_joined`: its own file, then those of the passes."""
+        return [each.fetch(self.name) for each in (self.artifact, *self.passes)]
+
+    @property
+    def digests(self) -> dict[str, str]:
+        """For cache keys: the digest of each of its `paths`."""
+        added = {f"pass {number}": each.files[self.name] for number, each in enumerate(self.passes)}
+        return {"rows": self.digest, **added}
 
 
 def cut(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -74,6 +87,16 @@ def write_shard(rows: pa.Table, path: Path) -> None:
 def read_shard(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
     with pq.ParquetFile(path) as file:
         return file.read(columns=columns, use_threads=False)
+
+
+def read_joined(paths: Sequence[Path]) -> pa.Table:
+    """Files with the same rows, side by side. A later file's column replaces an earlier one's."""
+    tables = map(read_shard, paths)
+    return pa.table({name: table[name] for table in tables for name in table.column_names})
+
+
+def without_pass_columns(rows: pa.Table) -> pa.Table:
+    return rows.select([name for name in rows.column_names if not name.startswith(PASS_COLUMN)])
 
 
 def input_hashes(path: Path) -> tuple[np.ndarray, np.ndarray]:

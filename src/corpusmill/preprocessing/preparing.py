@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from corpusmill.data.hashing import table_hashes
 from corpusmill.data.roles import ID, TIME
-from corpusmill.data.shards import read_shard, roles_only, write_shard
+from corpusmill.data.shards import read_joined, roles_only, without_pass_columns, write_shard
 from corpusmill.objectives import Objective
 from corpusmill.preprocessing import holdout
 from corpusmill.preprocessing.redacting import UNREDACTED_KEYS, redact, redact_held_out
@@ -28,13 +28,13 @@ def prepare_shard(
     folder: Path,
     task: type[Objective],
     pipe: Pipe,
-    shard: Path,
+    shard: list[Path],
     split: str,
     limits: holdout.Limits,
     replacements: Replacements,
 ) -> None:
     """Prepare an ingested shard, but set aside the rows that rank below a hold-out limit."""
-    rows = relabel(read_shard(shard), replacements)
+    rows = relabel(read_joined(shard), replacements)
     rows = _without(rows, TIME)
     rows = rows.append_column("_input", pa.array(table_hashes(task.input_key(rows))))
     if limits:
@@ -69,7 +69,8 @@ def _write_splits(
             continue
         stats: dict[str, Any] = {"rows": len(rows), "transforms": []}
         if name == "valid":
-            write_shard(_without(rows, "_line", ID, REDACTED), folder / VALID_AS_READ)
+            as_read = without_pass_columns(_without(rows, "_line", ID, REDACTED))
+            write_shard(as_read, folder / VALID_AS_READ)
         if name == "test":
             kept, as_model_sees = _without(rows, REDACTED), pipe.infer(rows)
         else:
@@ -86,7 +87,7 @@ def _write_splits(
         # Only test keeps `_group`, because scoring resamples its rows by group.
         if name != "test" and "_group" in kept.column_names:
             extra.append("_group")
-        write_shard(kept.drop_columns(extra), folder / f"{name}.parquet")
+        write_shard(without_pass_columns(kept.drop_columns(extra)), folder / f"{name}.parquet")
         stats_by_split[name] = {**stats, "labels": count_labels(kept)}
     write_json(folder / "account.json", stats_by_split)
 

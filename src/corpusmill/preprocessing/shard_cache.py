@@ -110,7 +110,7 @@ class ShardCache:
             pipe = Pipe(self._pipes[shard.corpus].redactions, shard.corpus)
             settings = {"transforms": pipe.fingerprint("fixed")} if pipe.redactions else {}
             return shard.digest, self._cached(
-                self._key("survey-shard", shard.digest, **settings),
+                self._key("survey-shard", {"rows": shard.digest}, **settings),
                 lambda folder: shard_jobs.survey(folder, shard.path, self._task, pipe),
             )
 
@@ -192,8 +192,8 @@ class ShardCache:
             replacements = replacements_for(scheme, self._as_read(shard), self.labels(shard))
         arguments = split, self._task, self._pipes[corpus], limits, replacements
         return self._cached(
-            self._key("transform-shard", shard.digest, **settings, labels=replacements),
-            lambda folder: shard_jobs.prepare(folder, shard.path, *arguments),
+            self._key("transform-shard", shard.digests, **settings, labels=replacements),
+            lambda folder: shard_jobs.prepare(folder, shard.paths, *arguments),
         )
 
     def _prepare_candidates(
@@ -204,8 +204,9 @@ class ShardCache:
         def prepare(rows: pa.Table) -> Artifact:
             splits = holdout.splits_of(rows["_draw"].to_numpy(), held_out)
             rows = rows.append_column("_split", pa.array(splits.tolist(), pa.string()))
+            inputs = {"rows": digest_rows(rows)}
             return self._cached(
-                self._key("holdout-shard", digest_rows(rows), **self._pipe_settings(corpus)),
+                self._key("holdout-shard", inputs, **self._pipe_settings(corpus)),
                 lambda folder: shard_jobs.prepare_candidates(folder, rows, self._task, pipe),
             )
 
@@ -214,9 +215,9 @@ class ShardCache:
     def _pipe_settings(self, corpus: str) -> dict[str, Any]:
         return {"corpus": corpus, "transforms": self._fingerprints[corpus]}
 
-    def _key(self, kind: str, rows: str, **settings: Any) -> Key:
+    def _key(self, kind: str, inputs: dict[str, str], **settings: Any) -> Key:
         settings = {"task": self._task_settings, **settings}
-        return Key(kind, VERSION, settings, {"rows": rows}, libraries=LIBRARIES)
+        return Key(kind, VERSION, settings, inputs, libraries=LIBRARIES)
 
 
 def _splits(corpus: str, origin: tuple[str, int], shard: Artifact) -> list[ShardSplit]:

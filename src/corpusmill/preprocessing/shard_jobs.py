@@ -22,7 +22,7 @@ def survey(folder: Path, shard: Path, task: type[Objective], pipe: Pipe) -> None
 
 def prepare(
     folder: Path,
-    shard: Path,
+    shard: list[Path],
     split: str,
     task: type[Objective],
     pipe: Pipe,

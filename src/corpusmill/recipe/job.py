@@ -20,6 +20,8 @@ class Job(BaseModel, frozen=True):
     """The files of each split of each corpus."""
     base: PinnedBase | None = None
     teacher: PinnedBase | None = None
+    pass_models: dict[str, PinnedBase] = {}
+    """The models that corpus passes run, by the name that the recipe gives them."""
     champion: Champion | None = None
     """The version that had the alias `train.warm_start` when the run began."""
     force: tuple[str, ...] = ()

@@ -79,6 +79,10 @@ class Recipe(Settings):
         entries = [*self.data[corpus].transforms, *self.transforms]
         return Pipe([parse_transform(entry, Path()) for entry in entries], corpus, vocab)
 
+    def pass_models(self) -> Iterator[tuple[str, str]]:
+        """The recipe key and the name of each model that a corpus pass runs."""
+        yield from ()
+
     def has_split(self, split: str) -> bool:
         return any(split in corpus.splits for corpus in self.data.values())
 

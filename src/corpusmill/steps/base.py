@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import ClassVar
 
 from corpusmill.recipe.job import Job
 from corpusmill.steps import gc_history
@@ -18,7 +17,7 @@ Inputs = Mapping[str, Artifact]
 class Step(ABC):
     """A function from input artifacts and settings to one immutable folder."""
 
-    kind: ClassVar[str]
+    kind: str
     needs: tuple[str, ...] = ()
     """The names of the steps whose artifacts this one reads."""
 
@@ -78,10 +77,14 @@ class Step(ABC):
     def cached(self, key: Key, build: Build) -> Artifact:
         """Find or build a costly sub-artifact, which gc keeps even if the step then fails."""
         self._cached_names.add(key.name)
-        if self._request:
-            self._request.shares.append(key.name)
-            gc_history.record(self.job.store, self._request)
+        self.keep_if_interrupted([key])
         return self.job.store.ensure(key, self._watched(build), force=self.forced)[0]
+
+    def keep_if_interrupted(self, keys: Collection[Key]) -> None:
+        """Have gc keep these sub-artifacts, even if the step does not finish."""
+        if self._request:
+            self._request.shares.extend(key.name for key in keys)
+            gc_history.record(self.job.store, self._request)
 
     def cached_shard(self, key: Key, build: Build, children: Collection[str] = ()) -> Artifact:
         """Find or build one of many small sub-artifacts. `children` names its own sub-artifacts."""

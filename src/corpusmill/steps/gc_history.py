@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from corpusmill.preprocessing.passes import PASSES
 from corpusmill.recipe import Recipe
 from corpusmill.store import Key, Store
 from corpusmill.utils.digests import digest_json
 
 # Two, so that undoing a change costs nothing.
 RESULTS_KEPT = 2
+_STEPS_OF_A_CORPUS = ("ingest", *(each.kind for each in PASSES))
 
 
 class Request(NamedTuple):
@@ -48,8 +50,8 @@ def recent(requests: Collection[Request], finished: Collection[str]) -> Iterator
     kept = Counter[tuple[str, str]]()
     for request in sorted(requests, reverse=True):  # Within a step, the newest comes first.
         recipe, step = request.recipe, request.step
-        ingests = [f"ingest {corpus}" for corpus in corpora[recipe]]
-        corpus_is_gone = request.artifact.startswith("ingest/") and step not in ingests
+        kind, _, corpus = step.partition(" ")
+        corpus_is_gone = kind in _STEPS_OF_A_CORPUS and corpus not in corpora[recipe]
         if kept[recipe, step] < RESULTS_KEPT and not corpus_is_gone:
             yield request
             if request.artifact in finished:

@@ -1,19 +1,20 @@
 """Ingest: one corpus's files, as Parquet shards with a column per role."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from corpusmill.config.class_names import fold
+from corpusmill.config.sections import SPLITS
 from corpusmill.corpora.bookmarks import DecisionsChangedError
 from corpusmill.corpora.converting.conversations import WEIGHTED_MESSAGES, as_weighted_messages
 from corpusmill.corpora.converting.dates import DATE_LIBRARIES
 from corpusmill.corpora.reading import read
 from corpusmill.corpora.sources import DataSource
-from corpusmill.data.shards import digest_rows, read_shard, roles_only, write_shard
+from corpusmill.data.shards import RawShard, digest_rows, read_shard, roles_only, write_shard
 from corpusmill.executors.parallel import map_shards, run_locally_or_on_ray
 from corpusmill.preprocessing.redacting import redacted_errors
 from corpusmill.recipe.job import Job
@@ -210,6 +211,17 @@ class IngestStep(Step):
         return self.cached_shard(
             key, lambda folder: run_locally_or_on_ray(_write_rows, folder, rows)
         ), rows
+
+
+def ingested_shards(
+    corpus: str, ingested: Artifact, passes: Sequence[Artifact] = ()
+) -> Iterator[RawShard]:
+    """The shards of an ingest step's result. `passes` are the results of the corpus's passes."""
+    for split in SPLITS:
+        for name, digest in ingested.under(split).items():
+            origin = split, int(Path(name).name.split("-")[0])
+            own = tuple(each for each in passes if name in each.files)
+            yield RawShard(corpus, origin, ingested, name, digest, own)
 
 
 def _shard_file(number: int) -> str:

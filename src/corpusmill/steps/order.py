@@ -1,8 +1,10 @@
 """The order of the steps, and running them without an orchestrator."""
 
+from corpusmill.preprocessing.passes import PASSES
 from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Step
 from corpusmill.steps.convertible import check_convertible
+from corpusmill.steps.corpus_pass import pass_steps
 from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.export import export_steps
 from corpusmill.steps.finetune import FinetuneStep
@@ -15,7 +17,7 @@ from corpusmill.store import Artifact
 from corpusmill.utils.errors import InputError, suggest
 
 KINDS = (
-    *("ingest", "transform", "vocab", "tokenizer"),
+    *("ingest", *(each.kind for each in PASSES), "transform", "vocab", "tokenizer"),
     *("finetune", "evaluate", "export", "register"),
 )
 
@@ -34,7 +36,7 @@ def runs_step(kind: str, until: str | None) -> bool:
 def cached_steps(job: Job) -> list[Step]:
     """The flow's steps, except the two that depend on the registry: the rival's, and register."""
     steps: list[Step] = [IngestStep(job, corpus) for corpus in job.recipe.data]
-    steps += [TransformStep(job), VocabStep(job), TokenizerStep(job)]
+    steps += [*pass_steps(job), TransformStep(job), VocabStep(job), TokenizerStep(job)]
     if job.recipe.model:
         steps.append(FinetuneStep(job))
         if job.recipe.promote.must_pass:

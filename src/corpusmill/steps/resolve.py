@@ -52,6 +52,14 @@ def resolve_job(
                 _refuse_own_code(pinned[key])
         except InputError as error:
             errors.append(str(error).replace("model.base:", f"model.{key}:"))
+    pinned["pass_models"] = {}
+    for key, model in recipe.pass_models():
+        try:
+            if model not in pinned["pass_models"]:
+                pinned["pass_models"][model] = pin_model(model, Store.from_environment())
+                _refuse_own_code(pinned["pass_models"][model])
+        except InputError as error:
+            errors.append(f"{key}: {str(error).removeprefix('model.base: ')}")
     if errors:
         raise InputError("\n".join(errors))
     recipe = inherit(recipe, pinned.get("base") or _base_if_export(recipe), pinned.get("teacher"))

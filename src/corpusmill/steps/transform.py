@@ -28,7 +28,9 @@ from corpusmill.report import DataReport
 from corpusmill.report.conflicts import count_conflicts
 from corpusmill.report.profile import write_profile
 from corpusmill.steps.base import Inputs, Step
+from corpusmill.steps.corpus_pass import pass_steps
 from corpusmill.steps.gate_checks import check_gate
+from corpusmill.steps.ingest import ingested_shards
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
 from corpusmill.transforms.base import files_of
 from corpusmill.utils.errors import InputError
@@ -53,7 +55,8 @@ class TransformStep(Step):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.needs = tuple(f"ingest {corpus}" for corpus in self.recipe.data)
+        self._passes = {step.name: step.corpus for step in pass_steps(job)}
+        self.needs = (*(f"ingest {corpus}" for corpus in self.recipe.data), *self._passes)
         self._must_pass = MustPassFile(job)
 
     def key(self, inputs: Inputs) -> Key:
@@ -67,6 +70,8 @@ class TransformStep(Step):
             }
             for position, (name, corpus) in enumerate(recipe.data.items())
         }
+        digests = {f"the rows of {name}": inputs[f"ingest {name}"].digest() for name in corpora}
+        digests |= {f"the result of {name}": inputs[name].digest() for name in self._passes}
         return Key(
             self.kind,
             _VERSION,
@@ -78,7 +83,7 @@ class TransformStep(Step):
                 "checks": {"remove_overlap": recipe.checks.remove_overlap},
                 **self._must_pass.settings(),
             },
-            inputs={f"the rows of {name}": inputs[f"ingest {name}"].digest() for name in corpora},
+            inputs=digests,
             files=self._must_pass.digests,
             libraries=LIBRARIES,
         )
@@ -148,11 +153,8 @@ class TransformStep(Step):
 
     def raw_shards(self, inputs: Inputs) -> Iterator[RawShard]:
         for corpus in self.recipe.data:
-            ingested = inputs[f"ingest {corpus}"]
-            for split in SPLITS:
-                for name, digest in ingested.under(split).items():
-                    origin = split, int(Path(name).name.split("-")[0])
-                    yield RawShard(corpus, origin, ingested, name, digest)
+            passes = [inputs[name] for name, own in self._passes.items() if own == corpus]
+            yield from ingested_shards(corpus, inputs[f"ingest {corpus}"], passes)
 
     def _inputs_of_all(self, raw: list[RawShard]) -> list[str]:
         """The task's input roles that every corpus has."""

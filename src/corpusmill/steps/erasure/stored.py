@@ -12,6 +12,7 @@ from corpusmill.evaluation.results import RESULTS
 from corpusmill.evaluation.scores import METRICS
 from corpusmill.preprocessing.must_pass import MustPassFile
 from corpusmill.recipe.job import Job
+from corpusmill.steps.corpus_pass import PASS_MODEL
 from corpusmill.steps.erasure.models import input_digests
 from corpusmill.steps.erasure.survey import Survey
 from corpusmill.steps.vocab import COUNTS_FILE, SPACES_FILE
@@ -23,7 +24,7 @@ from corpusmill.utils.digests import digest_file, digest_json
 from corpusmill.utils.errors import RunError
 from corpusmill.vocab.stored import VOCAB_FILES
 
-_MODEL_LABELS = ("the base model", "the teacher")
+_MODEL_LABELS = ("the base model", "the teacher", PASS_MODEL)
 # A key with another group of files only has its artifact computed again after an erasure.
 _READ_TOGETHER = (VOCAB_FILES, (COUNTS_FILE, SPACES_FILE), (RESULTS, METRICS))
 

@@ -1,0 +1,8 @@
+"""Corpus passes: work that runs a model or an index over a corpus's training rows."""
+
+from typing import Any
+
+from corpusmill.preprocessing.passes.base import CorpusPass
+
+PASSES: tuple[type[CorpusPass[Any]], ...] = ()
+"""In the order that they run. Each sees the columns that earlier ones have added."""
