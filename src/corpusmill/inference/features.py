@@ -68,7 +68,7 @@ def sentence_vectors(bundle: ModelBundle, rows: pa.Table, roles: Sequence[str]) 
     if not len(rows):
         return np.zeros((0, _width(bundle.model)), np.float32)
     with bundle.runtime.inference_mode():
-        return np.array(run_in_batches(_encode(bundle, rows, roles), _batch_tokens(bundle), run))
+        return np.array(run_in_batches(_encode(bundle, rows, roles), batch_tokens(bundle.model), run))
 
 
 def logits_and_vectors(
@@ -89,7 +89,7 @@ def logits_and_vectors(
         bundle.runtime.inference_mode(),
         body.register_forward_hook(lambda _module, _inputs, output: outputs.append(output)),
     ):
-        pairs = run_in_batches(_encode(bundle, rows, roles), _batch_tokens(bundle), run)
+        pairs = run_in_batches(_encode(bundle, rows, roles), batch_tokens(bundle.model), run)
     return np.array([logits for logits, _ in pairs]), np.array([vector for _, vector in pairs])
 
 
@@ -121,7 +121,7 @@ def word_vectors(bundle: ModelBundle, sentences: Sequence[Sequence[str]]) -> lis
         ]
 
     with bundle.runtime.inference_mode():
-        found = run_in_batches(windows, _batch_tokens(bundle), run)
+        found = run_in_batches(windows, batch_tokens(bundle.model), run)
     vectors = [np.zeros((len(words), _width(bundle.model)), np.float32) for words in sentences]
     for window, states in zip(windows, found, strict=True):
         vectors[window["sentence"]][window["labels"][window["labels"] != IGNORED]] = states
@@ -159,5 +159,5 @@ def _width(model: hf.Model) -> int:
     return int(model.config.get_text_config().hidden_size)
 
 
-def _batch_tokens(bundle: ModelBundle) -> int:
-    return _BATCH_TOKENS_ON_A_CPU if bundle.model.device.type == "cpu" else _BATCH_TOKENS
+def batch_tokens(model: hf.Model) -> int:
+    return _BATCH_TOKENS_ON_A_CPU if model.device.type == "cpu" else _BATCH_TOKENS
