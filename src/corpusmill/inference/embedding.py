@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from corpusmill.models.sentence_encoder import SentenceEncoder
 
 # Where to split a long text, best first: after a sentence, after a word, anywhere.
-_BREAKS = (re.compile(r"[.!?]\s|[。！？\n]"), re.compile(r"\s"))  # noqa: RUF001
+_BREAKS = (re.compile(r"[.!?]\s|[。！？\n]"), re.compile(r"\s"))
 
 
 def embed(

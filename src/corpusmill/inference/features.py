@@ -68,7 +68,9 @@ def sentence_vectors(bundle: ModelBundle, rows: pa.Table, roles: Sequence[str]) 
     if not len(rows):
         return np.zeros((0, _width(bundle.model)), np.float32)
     with bundle.runtime.inference_mode():
-        return np.array(run_in_batches(_encode(bundle, rows, roles), batch_tokens(bundle.model), run))
+        return np.array(
+            run_in_batches(_encode(bundle, rows, roles), batch_tokens(bundle.model), run)
+        )
 
 
 def logits_and_vectors(

@@ -55,7 +55,9 @@ class SentenceEncoder(nn.Module):
             is_listed = type(pretrained.config_of(folder)) in MODEL_FOR_TEXT_ENCODING_MAPPING
             auto_class = AutoModelForTextEncoding if is_listed else AutoModel
             options = frozen_options(folder, device)
-            model, _ = pretrained.load_pretrained(folder, auto_class, **options)
+            model, missing = pretrained.load_pretrained(folder, auto_class, **options)
+        if lacking := [name for name in missing if not name.startswith(("pooler.", "decoder."))]:
+            raise InputError(f"Its weights lack {min(lacking)}. Copy the whole model again.")
         if model.config.is_encoder_decoder:
             model = model.get_encoder()
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token

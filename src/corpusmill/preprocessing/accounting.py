@@ -17,6 +17,7 @@ from corpusmill.preprocessing.holdout import HeldOut
 from corpusmill.preprocessing.masks import IN_MUST_PASS, KEPT, OVERLAP, ShardSplit
 from corpusmill.preprocessing.preparing import samples
 from corpusmill.preprocessing.relabelling import MAX_LABELS, LabelCount
+from corpusmill.transforms.similarity import MANY_DROPPED_HINT
 
 _SAMPLES = 3
 _TEST_LINES = pa.schema(
@@ -100,6 +101,8 @@ def why_none_is_left(corpus: dict[str, Any]) -> str:
     lost["are also in promote.must_pass"] = train.get("must_pass", {}).get("rows", 0)
     causes = ", ".join(f"{count:,} {cause}" for cause, count in (+lost).items())
     hint = "Loosen the filters."
+    if lost["were dropped by similarity"]:
+        hint = f"{MANY_DROPPED_HINT}."
     if not train["arrived"]:
         hint = (
             "Keep a class." if unwanted + missing == read else "Add rows, or set `holdout: false`."

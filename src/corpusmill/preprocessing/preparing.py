@@ -69,8 +69,8 @@ def _write_splits(
             continue
         stats: dict[str, Any] = {"rows": len(rows), "transforms": []}
         if name == "valid":
-            as_read = without_pass_columns(_without(rows, "_line", ID, REDACTED))
-            write_shard(as_read, folder / VALID_AS_READ)
+            rows = without_pass_columns(rows)  # A pass changes only training rows.
+            write_shard(_without(rows, "_line", ID, REDACTED), folder / VALID_AS_READ)
         if name == "test":
             kept, as_model_sees = _without(rows, REDACTED), pipe.infer(rows)
         else:

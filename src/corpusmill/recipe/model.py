@@ -18,6 +18,7 @@ from corpusmill.recipe.schedule import Schedule
 from corpusmill.tokenizer.settings import TokenizerSettings
 from corpusmill.transforms.base import parse_transform
 from corpusmill.transforms.pipe import Pipe
+from corpusmill.transforms.similarity import Similarity
 from corpusmill.utils.errors import suggest
 from corpusmill.vocab import Vocab, VocabSettings
 
@@ -81,7 +82,14 @@ class Recipe(Settings):
 
     def pass_models(self) -> Iterator[tuple[str, str]]:
         """The recipe key and the name of each model that a corpus pass runs."""
-        yield from ()
+        for corpus in self.data:
+            if model := self.similarity_model(corpus):
+                yield "similarity.model", model
+
+    def similarity_model(self, corpus: str) -> str | None:
+        """The encoder that scores a corpus's training pairs, if it has both."""
+        transforms = self.pipe(corpus).transforms if self.data[corpus].train else ()
+        return next((each.model for each in transforms if isinstance(each, Similarity)), None)
 
     def has_split(self, split: str) -> bool:
         return any(split in corpus.splits for corpus in self.data.values())

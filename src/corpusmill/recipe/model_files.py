@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from pathlib import PurePosixPath
 
+from corpusmill.models.embedding_config import MODULE_FOLDER
 from corpusmill.transforms.shipping import EXPORT_SUBFOLDER
 
 CONFIG_FILE = "config.json"
@@ -18,7 +19,9 @@ _WEIGHTS = (
     "pytorch_model.bin.index.json",
 )
 # Chat templates, the two models of token detection, and sentence-transformers' modules.
-_USED_FOLDER = re.compile(r"additional_chat_templates|generator|discriminator|\d+_\w+")
+_USED_FOLDER = re.compile(
+    f"additional_chat_templates|generator|discriminator|{MODULE_FOLDER.pattern}"
+)
 _NEVER_LOADED = re.compile(
     r"(readme|licen[cs]e|notice|requirements).*|.*(results|\.index\..*json)(\.json|\.txt)?"
     r"|trainer_state\.json|adapter_config\.json",

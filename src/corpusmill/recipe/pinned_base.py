@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from corpusmill.models.embedding_config import MODULE_FOLDER
 from corpusmill.models.formats import TORCH, runtime_of
 from corpusmill.models.layout import EXPORT_CONFIG, MODEL, TRAINED_ON, is_export
 from corpusmill.recipe import hub
@@ -27,6 +28,8 @@ class PinnedBase(BaseModel, frozen=True):
     hub_files: tuple[str, ...] = ()
     with_code: bool = False
     """Whether the model's own code is among its files."""
+    with_modules: bool = False
+    """Whether a local folder's digest covers sentence-transformers' sub-folders. The hub's does."""
     stored: str | None = None
     """For a registered model, the artifact with its export, which any worker can open."""
     card_digest: str | None = None
@@ -38,7 +41,8 @@ class PinnedBase(BaseModel, frozen=True):
             return self._from_hub(self.hub_files)
         if self.stored:
             return Store.from_environment().open(self.stored).fetch(MODEL)
-        if self.in_folder(Path(self.location), with_code=self.with_code) != self:
+        options = {"with_code": self.with_code, "with_modules": self.with_modules}
+        if self.in_folder(Path(self.location), **options) != self:
             raise InputError(f"model.base: {self.location} changed during the run. Run it again.")
         return Path(self.location)
 
@@ -72,7 +76,9 @@ class PinnedBase(BaseModel, frozen=True):
         return hub.download(self.location, self.commit or self.digest, files)
 
     @classmethod
-    def in_folder(cls, folder: Path, *, with_code: bool = False) -> Self:
+    def in_folder(
+        cls, folder: Path, *, with_code: bool = False, with_modules: bool = False
+    ) -> Self:
         if not (folder / CONFIG_FILE).is_file():
             raise InputError(
                 f"model.base: {folder} has no config.json. "
@@ -87,6 +93,10 @@ class PinnedBase(BaseModel, frozen=True):
         names = local_files(present, with_code=with_code)
         if (folder / TRAINED_ON).is_file():
             names += (TRAINED_ON,)
+        if with_modules:
+            files = (file for file in folder.glob("*/*") if file.is_file())
+            in_modules = (file for file in files if MODULE_FOLDER.fullmatch(file.parent.name))
+            names += tuple(sorted(file.relative_to(folder).as_posix() for file in in_modules))
         digests = {name: digest_file(folder / name) for name in names}
         config = digest_file(folder / EXPORT_CONFIG) if is_export(folder) else None
         return cls(
@@ -94,4 +104,5 @@ class PinnedBase(BaseModel, frozen=True):
             digest=digest_json(digests),
             card_digest=config,
             with_code=with_code,
+            with_modules=with_modules,
         )

@@ -10,9 +10,11 @@ from corpusmill.report import alignment, dates
 from corpusmill.report.content import MAX_NAMED, counted, first_few, percent, shortened, visible
 from corpusmill.report.lengths import truncation
 from corpusmill.report.stats import NOT_DATA, OVERLAP, UNLABELLED, DataStats
+from corpusmill.transforms.similarity import MANY_DROPPED_HINT
 from corpusmill.utils.errors import InputError
 
 _OVERLAP_WARNING_FRACTION = 0.05
+_DISSIMILAR_WARNING_FRACTION = 0.2
 _MIN_TEST_INPUTS = 10
 
 
@@ -22,6 +24,7 @@ def warnings(stats: DataStats) -> list[str]:
     for corpus in stats.corpora:
         for check in checks:
             found += check(stats, corpus)
+        found += _dissimilar(stats, corpus)
         found += _unlabelled(stats, corpus)
         found += dates.warnings(stats, corpus)
     if stats.has_classes:
@@ -157,6 +160,17 @@ def _overlap(stats: DataStats, corpus: str) -> Iterator[str]:
                 "were removed because their input is also in valid or test, first at "
                 f"{removal.samples[0].location}. Check that the splits are meant to share them."
             )
+
+
+def _dissimilar(stats: DataStats, corpus: str) -> Iterator[str]:
+    """An encoder that does not know a language gives low scores to good pairs too."""
+    train = stats.corpora[corpus]["splits"]["train"]
+    dropped = sum(step["dropped"] for step in train["transforms"] if step["name"] == "similarity")
+    if dropped > _DISSIMILAR_WARNING_FRACTION * train["arrived"]:
+        yield (
+            f"`similarity` dropped {dropped:,} training pairs of '{corpus}' "
+            f"({percent(dropped / train['arrived'])}). {MANY_DROPPED_HINT}."
+        )
 
 
 def _unused_features(stats: DataStats, corpus: str) -> Iterator[str]:

@@ -18,11 +18,13 @@ from corpusmill.recipe.job import Job
 from corpusmill.report.lengths import dropped_rows
 from corpusmill.report.profile import PROFILE
 from corpusmill.store import Artifact
+from corpusmill.transforms.similarity import MANY_DROPPED_HINT
 from corpusmill.utils.errors import InputError
 
 OVERLAP = "also in valid or test"
 UNLABELLED = "no label"
 NOT_DATA = (BLANK, TOTALS, "line above the header", "repeated header", MERGED)
+_HINTS = {"dedupe": "", "similarity": MANY_DROPPED_HINT}
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ class DataStats:
         counts = self.corpora[corpus]["splits"][split]
         for step in counts["transforms"]:
             name = step["name"]
-            hint = "" if name == "dedupe" else f"Loosen or remove `{name}`"
+            hint = _HINTS.get(name, f"Loosen or remove `{name}`")
             yield Removal(split, f"dropped by {name}", step["dropped"], hint, samples(step))
             yield Removal(split, f"merged by {name}", step["statistics"].get("merged", 0))
         overlap = counts["overlap"]

@@ -56,7 +56,8 @@ def resolve_job(
     for key, model in recipe.pass_models():
         try:
             if model not in pinned["pass_models"]:
-                pinned["pass_models"][model] = pin_model(model, Store.from_environment())
+                store = Store.from_environment()
+                pinned["pass_models"][model] = pin_model(model, store, with_modules=True)
                 _refuse_own_code(pinned["pass_models"][model])
         except InputError as error:
             errors.append(f"{key}: {str(error).removeprefix('model.base: ')}")
@@ -129,13 +130,18 @@ def _named_models(recipe: Recipe) -> dict[str, tuple[str, str | None]]:
 
 
 def pin_model(
-    base: str, store: Store, *, revision: str | None = None, with_code: bool = False
+    base: str,
+    store: Store,
+    *,
+    revision: str | None = None,
+    with_code: bool = False,
+    with_modules: bool = False,
 ) -> PinnedBase:
     is_folder = Path(base).is_absolute()
     if revision and (is_folder or "@" in base):
         raise InputError(f"model.revision: {base} is not on the Hugging Face hub. Remove the key.")
     if is_folder:
-        return PinnedBase.in_folder(Path(base), with_code=with_code)
+        return PinnedBase.in_folder(Path(base), with_code=with_code, with_modules=with_modules)
     if "@" in base:
         return _registered(base, store, with_code)
     return pin_on_hub(base, revision, store, with_code=with_code)

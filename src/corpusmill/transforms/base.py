@@ -35,6 +35,7 @@ _BUILT_IN = {
     "filtertoolong": "corpusmill.transforms.filters:FilterTooLong",
     "filtertooshort": "corpusmill.transforms.filters:FilterTooShort",
     "clean": "corpusmill.transforms.clean:Clean",
+    "similarity": "corpusmill.transforms.similarity:Similarity",
     "prefix": "corpusmill.transforms.affixes:Prefix",
     "suffix": "corpusmill.transforms.affixes:Suffix",
     "docify": "corpusmill.transforms.docify:Docify",
@@ -96,6 +97,8 @@ class Transform(Settings):
     """Whether it runs on test rows and in `predict`, and so is exported with the model."""
     noise_options: ClassVar[tuple[str, ...]] = ()
     """Options that have no effect while randomness is off."""
+    model_options: ClassVar[tuple[str, ...]] = ()
+    """Options that name a model. Its corpus pass has its digest in the key, and not its path."""
 
     _name: str = PrivateAttr("")
 
@@ -176,7 +179,7 @@ def files_of(transform: Transform) -> list[Path]:
 
 def options_for_key(transform: Transform, without: Collection[str] = ()) -> dict[str, Any]:
     """The options as JSON for a cache key, with each file's digest instead of its path."""
-    options = transform.model_dump(mode="json", exclude=set(without))
+    options = transform.model_dump(mode="json", exclude={*without, *transform.model_options})
     digests = {str(name): digest_file(Path(name)) for name in file_names(transform, without)}
     words = named_files.digests_for_bare_names(_plugin_values(transform, without), type(transform))
     return {**named_files.replace_files(options, digests), **words}

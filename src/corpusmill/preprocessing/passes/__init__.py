@@ -3,6 +3,7 @@
 from typing import Any
 
 from corpusmill.preprocessing.passes.base import CorpusPass
+from corpusmill.preprocessing.passes.similarity import SimilarityPass
 
-PASSES: tuple[type[CorpusPass[Any]], ...] = ()
+PASSES: tuple[type[CorpusPass[Any]], ...] = (SimilarityPass,)
 """In the order that they run. Each sees the columns that earlier ones have added."""
