@@ -114,17 +114,20 @@ def seen(tmp_path_factory):
     )
     transforms = [
         {"dawdling:Dawdle": {"signs": str(folder)}},
-        "dedupe",
+        {"dedupe": {"near": 0.8}},
         {"sentencepiece": {"subword_model": "pieces.model"}},
     ]
     data = {"things": {"train": "rows.csv"}}
-    write_recipe(folder, task="text-classification", data=data, transforms=transforms)
+    checks = {"remove_overlap": "near"}
+    write_recipe(
+        folder, task="text-classification", data=data, transforms=transforms, checks=checks
+    )
     return in_ray_lab(scenario, folder)
 
 
 def test_both_nodes_do_each_kind_of_shard_work(seen):
     kinds = ["_write_rows", "survey_shard", "prepare_shard", "_keep_rows"]
-    kinds += ["_measure_files", "_count_shard"]
+    kinds += ["_measure_files", "_count_shard", "save_sketches"]
     nodes = dict(seen["nodes"])
     # The hold-out candidates fill so few shards that one node may take them all.
     assert nodes.pop("prepare_candidates") >= 1

@@ -74,8 +74,8 @@ class Checks(Settings):
     """Maximum fraction of the champion's training rows that a corpus may have lost since."""
     alignment: bool = True
     """Stop if line-aligned files appear to be misaligned. With `false`, only warn."""
-    remove_overlap: bool = True
-    """Remove training rows whose input also occurs in `valid` or `test`."""
+    remove_overlap: bool | Literal["near"] = True
+    """Remove training rows whose input also occurs in `valid` or `test`, or is `near` one there."""
 
 
 class Abstain(Settings):

@@ -14,12 +14,20 @@ from corpusmill.data.roles import ID
 from corpusmill.data.shards import RawShard, write_shard
 from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.preprocessing.holdout import HeldOut
-from corpusmill.preprocessing.masks import IN_MUST_PASS, KEPT, OVERLAP, ShardSplit
+from corpusmill.preprocessing.masks import (
+    IN_MUST_PASS,
+    KEPT,
+    NEAR_DUPLICATE,
+    NEAR_MUST_PASS,
+    NEAR_OVERLAP,
+    OVERLAP,
+    ShardSplit,
+)
 from corpusmill.preprocessing.preparing import samples
 from corpusmill.preprocessing.relabelling import MAX_LABELS, LabelCount
 from corpusmill.transforms.similarity import MANY_DROPPED_HINT
 
-_SAMPLES = 3
+SAMPLES = 3
 _TEST_LINES = pa.schema(
     {"corpus": pa.string(), "split": pa.string(), "file": pa.int64(), "line": pa.int64()}
 )
@@ -39,13 +47,15 @@ def account_for_split(shards: Sequence[ShardSplit], transforms: Sequence[str]) -
         duplicates = _dropped_for(shards, position)
         step = {"name": name, "dropped": statistics.pop("dropped", 0) + duplicates["rows"]}
         examples += duplicates["samples"]
-        steps.append({**step, "statistics": dict(statistics), "samples": examples[:_SAMPLES]})
-    must_pass = _dropped_for(shards, IN_MUST_PASS)
+        step |= _if_any(shards, near=NEAR_DUPLICATE + position)
+        steps.append({**step, "statistics": dict(statistics), "samples": examples[:SAMPLES]})
     return {
         "arrived": sum(shard.stats["rows"] for shard in shards),
         "transforms": steps,
         "overlap": _dropped_for(shards, OVERLAP),
-        **({"must_pass": must_pass} if must_pass["rows"] else {}),
+        **_if_any(
+            shards, must_pass=IN_MUST_PASS, near_overlap=NEAR_OVERLAP, near_must_pass=NEAR_MUST_PASS
+        ),
         "rows": _count(shards, KEPT),
     }
 
@@ -99,6 +109,8 @@ def why_none_is_left(corpus: dict[str, Any]) -> str:
         lost[f"were dropped by {step['name']}"] += step["dropped"]
     lost["are also in valid or test"] = overlap = train["overlap"]["rows"]
     lost["are also in promote.must_pass"] = train.get("must_pass", {}).get("rows", 0)
+    near = sum(train[name]["rows"] for name in ("near_overlap", "near_must_pass") if name in train)
+    lost["are near a row that the model is scored on"] = near
     causes = ", ".join(f"{count:,} {cause}" for cause, count in (+lost).items())
     hint = "Loosen the filters."
     if lost["were dropped by similarity"]:
@@ -109,6 +121,8 @@ def why_none_is_left(corpus: dict[str, Any]) -> str:
         )
     if overlap:
         hint = "Give it other files, or set `checks.remove_overlap: false`."
+    if near:
+        hint = "If the rows share a template, remove it or set `checks.remove_overlap: true`."
     return f"of {read:,} rows, {causes}. {hint}"
 
 
@@ -162,14 +176,28 @@ def _count(shards: Sequence[ShardSplit], reason: int) -> int:
     return sum(int((shard.drop_reasons == reason).sum()) for shard in shards)
 
 
+def _if_any(shards: Sequence[ShardSplit], **reasons: int) -> dict[str, Any]:
+    """The dropped rows under each reason's name, without the reasons that dropped none."""
+    dropped = {name: _dropped_for(shards, reason) for name, reason in reasons.items()}
+    return {name: each for name, each in dropped.items() if each["rows"]}
+
+
 def _dropped_for(shards: Sequence[ShardSplit], reason: int) -> dict[str, Any]:
     examples: list[dict[str, Any]] = []
     for shard in shards:
-        positions = np.flatnonzero(shard.drop_reasons == reason)[: _SAMPLES - len(examples)]
-        if len(positions):
-            lines = pa.array(shard.metadata("_line")[positions])
-            rows = shard.rows().take(positions).append_column("_line", lines)
-            if (ids := shard.ids()) is not None:
-                rows = rows.append_column(ID, ids.take(positions))
-            examples += [{**sample, "origin": shard.origin} for sample in samples(rows)]
+        positions = np.flatnonzero(shard.drop_reasons == reason)[: SAMPLES - len(examples)]
+        for row, sample in zip(positions.tolist(), samples_at(shard, positions), strict=True):
+            twin = {"resembles": shard.resembles[row]} if row in shard.resembles else {}
+            examples.append(sample | twin)
     return {"rows": _count(shards, reason), "samples": examples}
+
+
+def samples_at(shard: ShardSplit, positions: np.ndarray) -> list[dict[str, Any]]:
+    """Some of a shard's rows, each with its place in the user's files."""
+    if not len(positions):
+        return []
+    lines = pa.array(shard.metadata("_line")[positions])
+    rows = shard.rows().take(positions).append_column("_line", lines)
+    if (ids := shard.ids()) is not None:
+        rows = rows.append_column(ID, ids.take(positions))
+    return [{**sample, "origin": shard.origin} for sample in samples(rows)]

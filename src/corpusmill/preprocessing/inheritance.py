@@ -181,8 +181,14 @@ def _split_lists(recipe: Recipe, lists: _Lists) -> tuple[list[TransformEntry], _
         return first, heads
     # The corpora inherit different transforms after a shared one. Only `dedupe` must stay shared,
     # because there it looks across all corpora.
-    rest = {name: [entry for entry in tail if entry != "dedupe"] for name, tail in tails.items()}
-    return [entry for entry in first if entry == "dedupe"], {n: heads[n] + rest[n] for n in lists}
+    rest = {
+        name: [entry for entry in tail if not _is_dedupe(entry)] for name, tail in tails.items()
+    }
+    return list(filter(_is_dedupe, first)), {n: heads[n] + rest[n] for n in lists}
+
+
+def _is_dedupe(entry: TransformEntry) -> bool:
+    return "dedupe" in entry if isinstance(entry, dict) else entry == "dedupe"
 
 
 def _inherited_settings(recipe: Recipe, config: ExportConfig) -> dict[str, Any]:

@@ -14,8 +14,10 @@ from corpusmill.data.spilling import partition
 from corpusmill.executors.parallel import map_shards
 from corpusmill.store import Artifact
 
-KEPT, OVERLAP, IN_MUST_PASS = -1, -2, -3
+KEPT, OVERLAP, IN_MUST_PASS, NEAR_OVERLAP, NEAR_MUST_PASS = -1, -2, -3, -4, -5
 """A row's drop reason is one of these, or the position of the `dedupe` that dropped it."""
+NEAR_DUPLICATE = 10_000
+"""Added to the position of the `dedupe` if the row is only near an earlier one."""
 HASHES_IN_MEMORY = 1_000_000
 # Each bucket is an open file, and macOS allows a process only 256.
 _MAX_BUCKETS = 128
@@ -34,8 +36,11 @@ class ShardSplit:
 
     def __post_init__(self) -> None:
         self.file = f"{self.split}.parquet"
-        self._metadata = self.shard.fetch(f"{self.split}-marks.parquet")
+        self.marks_file = f"{self.split}-marks.parquet"
+        self._metadata = self.shard.fetch(self.marks_file)
         self.drop_reasons = np.full(count_rows(self._metadata), KEPT, dtype=np.int16)
+        self.resembles: dict[int, dict[str, Any]] = {}
+        """For the first few rows that were dropped for being near another: a sample of that."""
 
     @property
     def path(self) -> Path:

@@ -23,6 +23,7 @@ from corpusmill.data.shards import roles_only, write_shard
 from corpusmill.objectives.common.label_values import as_label_list
 from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.preprocessing import masks, preparing
+from corpusmill.preprocessing.near.overlap import NearOverlap
 from corpusmill.preprocessing.redacting import redact_held_out, redact_ids, redacted_errors
 from corpusmill.preprocessing.relabelling import count_labels, relabel, replacements_for
 from corpusmill.preprocessing.row_records import HASHES_AS_READ, hash_rows
@@ -51,9 +52,13 @@ class MustPassFile:
         self._job, self._recipe = job, job.recipe
         self._location = job.recipe.promote.must_pass
 
+    @property
+    def source(self) -> DataSource:
+        return self._readings[0].source
+
     @cached_property
     def digests(self) -> list[tuple[str, str]]:
-        return self._readings[0].source.digests() if self._location else []
+        return self.source.digests() if self._location else []
 
     def settings(self) -> dict[str, Any]:
         """For a cache key: all that can change the rows, except the file's bytes."""
@@ -66,9 +71,13 @@ class MustPassFile:
         return {"promote": {"must_pass": readings}}
 
     def set_aside(
-        self, scheme: LabelScheme | None, splits: Sequence[masks.ShardSplit], folder: Path
+        self,
+        scheme: LabelScheme | None,
+        splits: Sequence[masks.ShardSplit],
+        folder: Path,
+        near: NearOverlap | None,
     ) -> None:
-        """Write its rows into `folder`, and mark the training rows that have the same input."""
+        """Write its rows into `folder`, and mark the training rows with a same or `near` input."""
         if not self._location:
             return
         with redacted_errors(*map(self._recipe.pipe, self._recipe.data)):
@@ -80,13 +89,15 @@ class MustPassFile:
             raise InputError.at(source.name, None, problem)
         task, lines = self._recipe.objective, rows["_line"].to_pylist()
         ids = rows[ID].to_pylist() if ID in rows.column_names else None
-        rows = roles_only(rows)
+        with_lines, rows = rows, roles_only(rows)
         as_read = table_hashes(task.input_key(rows))
         as_seen = [
             preparing.overlap_hashes(task.input_key(self._recipe.pipe(name).infer(rows)))
             for name in self._recipe.data
         ]
         masks.mark_must_pass(splits, as_read, np.concatenate(as_seen))
+        if near:
+            near.mark_must_pass(with_lines, corpus)
         name = shard_name(MUST_PASS, list(self._recipe.data).index(corpus), 0)
         if pipe.redactions:
             hashes = pa.array(hash_rows(rows).tolist(), pa.list_(pa.uint64()))

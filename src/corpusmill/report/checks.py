@@ -9,7 +9,7 @@ from corpusmill.corpora.tagging.span_rows import FROM_SPANS
 from corpusmill.report import alignment, dates
 from corpusmill.report.content import MAX_NAMED, counted, first_few, percent, shortened, visible
 from corpusmill.report.lengths import truncation
-from corpusmill.report.stats import NOT_DATA, OVERLAP, UNLABELLED, DataStats
+from corpusmill.report.stats import NEAR_OVERLAP, NOT_DATA, OVERLAP, UNLABELLED, DataStats
 from corpusmill.transforms.similarity import MANY_DROPPED_HINT
 from corpusmill.utils.errors import InputError
 
@@ -159,6 +159,12 @@ def _overlap(stats: DataStats, corpus: str) -> Iterator[str]:
                 f"{removal.rows:,} training rows of '{corpus}' ({percent(removal.rows / arrived)}) "
                 "were removed because their input is also in valid or test, first at "
                 f"{removal.samples[0].location}. Check that the splits are meant to share them."
+            )
+        if removal.cause == NEAR_OVERLAP and removal.rows / arrived > _OVERLAP_WARNING_FRACTION:
+            yield (
+                f"{removal.rows:,} training rows of '{corpus}' ({percent(removal.rows / arrived)}) "
+                "were removed because their input is near one in valid or test, first at "
+                f"{removal.samples[0].location}. The data report shows what they resemble."
             )
 
 

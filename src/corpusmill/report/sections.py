@@ -11,7 +11,7 @@ from corpusmill.config.sections import SPLITS
 from corpusmill.report.content import Bars, Cell, Histogram, Section, Table, percent, shortened
 from corpusmill.report.dates import dates_table
 from corpusmill.report.lengths import dropped_rows, long_rows, long_rows_tables
-from corpusmill.report.stats import DataStats
+from corpusmill.report.stats import DataStats, Sample
 
 _MAX_FILES = 20
 _MAX_CLASSES = 100
@@ -109,18 +109,27 @@ def _rows_read(counts: dict[str, Any]) -> int:
 def _left_out(stats: DataStats) -> Section:
     causes: list[list[Cell]] = []
     samples: list[list[Cell]] = []
+    near: list[list[Cell]] = []
     for corpus in stats.corpora:
         for removal in stats.removals(corpus):
             causes.append([corpus, removal.split, removal.cause, removal.rows])
             for sample in removal.samples:
                 cause = [removal.cause, f"{corpus}, {removal.split}"]
-                texts = [f"{role}: {shortened(text, 200)}" for role, text in sample.row.items()]
-                samples.append([cause, [sample.file, sample.place], texts])
+                if twin := sample.resembles:
+                    both = [[each.location, *_texts(each)] for each in (sample, twin)]
+                    near.append([cause, *both, f"{sample.similarity:.2f}"])
+                else:
+                    samples.append([cause, [sample.file, sample.place], _texts(sample)])
     tables = [
         Table("", ["Corpus", "Split", "Cause", "Rows"], causes, range(3, 4)),
         Table("Samples", ["Cause", "Where", "Row"], samples),
+        Table("Near-duplicates", ["Cause", "Row", "Resembles", "Similarity"], near, range(3, 4)),
     ]
     return Section("Rows left out", "Filters never drop test rows.", tables)
+
+
+def _texts(sample: Sample) -> list[str]:
+    return [f"{role}: {shortened(text, 200)}" for role, text in sample.row.items()]
 
 
 def _lengths(stats: DataStats) -> Section:

@@ -14,6 +14,7 @@ from corpusmill.corpora.sources import DataSource
 from corpusmill.data.roles import place
 from corpusmill.objectives.common.label_values import RawLabel
 from corpusmill.objectives.common.labels import LabelScheme
+from corpusmill.preprocessing.must_pass import MustPassFile
 from corpusmill.recipe.job import Job
 from corpusmill.report.lengths import dropped_rows
 from corpusmill.report.profile import PROFILE
@@ -22,6 +23,8 @@ from corpusmill.transforms.similarity import MANY_DROPPED_HINT
 from corpusmill.utils.errors import InputError
 
 OVERLAP = "also in valid or test"
+NEAR_OVERLAP = "near a row of valid or test"
+NEAR_MUST_PASS = "near a row of promote.must_pass"
 UNLABELLED = "no label"
 NOT_DATA = (BLANK, TOTALS, "line above the header", "repeated header", MERGED)
 _HINTS = {"dedupe": "", "similarity": MANY_DROPPED_HINT}
@@ -33,6 +36,9 @@ class Sample:
     place: str
     """Such as "line 7" or "row 7 (id 4711)"."""
     row: dict[str, str]
+    resembles: "Sample | None" = None
+    """The row for whose `similarity` to it this one was left out."""
+    similarity: float = 0
 
     @property
     def location(self) -> str:
@@ -90,10 +96,7 @@ class DataStats:
 
     def _removals(self, corpus: str, split: str) -> Iterator[Removal]:
         def samples(counts: dict[str, Any]) -> list[Sample]:
-            return [
-                Sample(*self.file_and_place(corpus, each), each["row"])
-                for each in counts["samples"]
-            ]
+            return [self._sample(corpus, each) for each in counts["samples"]]
 
         skipped: Counter[str] = Counter()
         for file in self.corpora[corpus]["files"].get(split, ()):
@@ -111,6 +114,8 @@ class DataStats:
             name = step["name"]
             hint = _HINTS.get(name, f"Loosen or remove `{name}`")
             yield Removal(split, f"dropped by {name}", step["dropped"], hint, samples(step))
+            if near := step.get("near"):
+                yield Removal(split, f"dropped by {name}.near", near["rows"], "", samples(near))
             yield Removal(split, f"merged by {name}", step["statistics"].get("merged", 0))
         overlap = counts["overlap"]
         hint = "Give `valid` and `test` rows of their own"
@@ -120,8 +125,23 @@ class DataStats:
             yield Removal(
                 split, "also in promote.must_pass", removed["rows"], hint, samples(removed)
             )
+        hint = "Remove any template that the rows share, set `checks.remove_overlap: true`"
+        for name, cause in (("near_overlap", NEAR_OVERLAP), ("near_must_pass", NEAR_MUST_PASS)):
+            if near := counts.get(name):
+                yield Removal(split, cause, near["rows"], hint, samples(near))
         too_long = dropped_rows(self.tokenizer, corpus, split)
         yield Removal(split, "target too long", too_long, "Raise `model.max_length`")
+
+    def _sample(self, corpus: str, seen: Mapping[str, Any]) -> Sample:
+        location = self.file_and_place(corpus, seen)
+        if not (twin := seen.get("resembles")):
+            return Sample(*location, seen["row"])
+        if "corpus" in twin:
+            file, where = self.file_and_place(twin["corpus"], twin)
+        else:
+            source = MustPassFile(self._job).source
+            file, where = source.name, place(source.unit, twin["line"], twin.get("id"))
+        return Sample(*location, seen["row"], Sample(file, where, twin["row"]), twin["similarity"])
 
     @cached_property
     def label_scheme(self) -> LabelScheme | None:

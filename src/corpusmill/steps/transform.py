@@ -15,6 +15,8 @@ from corpusmill.preprocessing import accounting, masks
 from corpusmill.preprocessing.holdout import HeldOut
 from corpusmill.preprocessing.masks import ShardSplit
 from corpusmill.preprocessing.must_pass import MustPassFile
+from corpusmill.preprocessing.near.duplicates import mark_near_duplicates
+from corpusmill.preprocessing.near.overlap import NearOverlap
 from corpusmill.preprocessing.preparing import VALID_AS_READ
 from corpusmill.preprocessing.shard_cache import (
     LIBRARIES,
@@ -140,8 +142,7 @@ class TransformStep(Step):
         held_out = cache.choose_held_out(raw, self.job.parts, folder.parent)
         prepared = cache.prepare(raw, held_out, scheme)
         splits = [each for shard in prepared for each in shard.splits]
-        self._mark_duplicates_and_overlap(splits, folder.parent)
-        self._must_pass.set_aside(scheme, splits, folder)
+        self._mark_dropped_rows(splits, scheme, folder)
         return _Prepared(raw, cache, scheme, held_out, prepared, splits)
 
     def check(self, output: Artifact) -> None:
@@ -162,15 +163,26 @@ class TransformStep(Step):
         columns = [pq.read_schema(shard.path).names for shard in one_each]
         return [role for role in self.recipe.objective.inputs if all(role in c for c in columns)]
 
-    def _mark_duplicates_and_overlap(self, splits: list[ShardSplit], scratch: Path) -> None:
-        corpora = self.recipe.data
-        lists = {
-            name: (self.recipe.pipe(name).names, len(corpora[name].transforms)) for name in corpora
-        }
-        for scope in masks.dedupe_scopes(splits, lists):
+    def _mark_dropped_rows(
+        self, splits: list[ShardSplit], scheme: LabelScheme | None, folder: Path
+    ) -> None:
+        """Mark duplicates and overlap, and write the must-pass rows into `folder`."""
+        corpora, scratch = self.recipe.data, folder.parent
+        pipes = {name: self.recipe.pipe(name) for name in corpora}
+        lists = {name: (pipes[name].names, len(corpora[name].transforms)) for name in corpora}
+        scopes = masks.dedupe_scopes(splits, lists)
+        for scope in scopes:
             masks.mark_duplicates(scope, scratch)
         if self.recipe.checks.remove_overlap:
             masks.mark_overlap(splits)
+        near_overlap = None
+        if self.recipe.checks.remove_overlap == "near":
+            near_overlap = NearOverlap(self.recipe, splits, self.cached_shard)
+            near_overlap.mark_held_out()
+        self._must_pass.set_aside(scheme, splits, folder, near_overlap)
+        # Last, so that no row is dropped in favour of one that is then removed as overlap.
+        for scope in scopes:
+            mark_near_duplicates(scope, pipes, self.cached_shard, scratch)
 
     def _count_rows(self, corpus: str, splits: list[ShardSplit], inputs: Inputs) -> dict[str, Any]:
         """The report's section for a corpus: the rows read, kept and dropped."""

@@ -78,6 +78,10 @@ class NearIndex:
             found.append(pairs._replace(first=pairs.first + start))
         return _concatenate(found)
 
+    def may_match(self, sketches: Sketches) -> np.ndarray:
+        """The positions of those sketched texts for which `match` could find a pair."""
+        return distinct(self._candidates(sketches)[0])
+
     def twins_in(self, stream: Iterable[Sequence[str]]) -> Pairs:
         """For each indexed text (`first`) that has one, its first twin in a stream of batches.
 

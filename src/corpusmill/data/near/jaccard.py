@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from corpusmill.data.near.texts import Parts, lengths, ranges, slices
 
@@ -64,6 +63,8 @@ def _least_similar_parts(first: Sequence[str], second: Sequence[str]) -> np.ndar
 
 def _jaccard(parts: Sequence[str], left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Each part is a row of a sparse matrix, with a column for every possible shingle."""
+    from scipy.sparse import csr_array  # Slow to import, and `plan` does not need it.
+
     used, rows = np.unique(np.append(left, right), return_inverse=True)
     hashes, offsets = shingles([parts[number] for number in used.tolist()])
     columns = (hashes >> np.uint64(2)).view(np.int64)

@@ -2,7 +2,7 @@
 
 import json
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from itertools import chain
 from typing import Any
 
@@ -79,7 +79,7 @@ class Parts:
         """Where each text's parts begin in `ids`."""
 
 
-def lengths(items: Iterable[Sequence[Any]]) -> np.ndarray:
+def lengths(items: Iterable[Sized]) -> np.ndarray:
     return np.fromiter(map(len, items), np.int64)
 
 
