@@ -49,7 +49,7 @@ def real_pairs(data: Path) -> list[tuple[list[str], ...]]:
     return [pair for pair in zip(*sides, strict=True) if min(map(len, pair)) > 3]
 
 
-def _spliced(sentences: list[list[str]], numbers: range) -> Iterator[str]:
+def spliced(sentences: list[list[str]], numbers: range) -> Iterator[str]:
     """The first half of one sentence and the second of another, never the same two again.
 
     Every tenth line also gets a new compound, so that the vocabulary grows as a real one does.
@@ -69,7 +69,7 @@ def _spliced(sentences: list[list[str]], numbers: range) -> Iterator[str]:
 def append_pairs(data: Path, folder: Path, numbers: range) -> None:
     for side, sentences in zip(SIDES, zip(*real_pairs(data), strict=True), strict=True):
         with (folder / f"{side}.txt").open("a", encoding="utf-8") as file:
-            file.writelines(_spliced(list(sentences), numbers))
+            file.writelines(spliced(list(sentences), numbers))
 
 
 def train_pieces(data: Path, folder: Path) -> Path:
