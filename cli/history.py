@@ -166,6 +166,9 @@ def _left_out(outcome: _Row, who: str) -> None:
     reasons |= {f"skipped ({reason})": count for reason, count in outcome["skipped"].items()}
     if counts := [f"{count:,} {reason}" for reason, count in reasons.items() if count]:
         _line(f"Rows left out: {', '.join(counts)}.")
+    if rows["near_twins"]:
+        units = counted(rows["inputs"], "unit")
+        _line(f"Near twins count once in the intervals, which leaves {units} of evidence.")
 
 
 def _examples(title: str, rows: Sequence[_Row], total: int, answers: Mapping[str, str]) -> None:

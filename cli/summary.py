@@ -16,6 +16,7 @@ from corpusmill.evaluation.formats.summary import format_table, not_shipped_warn
 from corpusmill.evaluation.must_pass import failure_table
 from corpusmill.evaluation.run_caveats import run_caveats
 from corpusmill.evaluation.score_table import Rival, score_notes, score_table
+from corpusmill.evaluation.twin_note import twin_note
 from corpusmill.flows.outcome import Finished, products
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.report import DataReport
@@ -53,6 +54,8 @@ def show_scores(outcome: Mapping[str, Any], rival: Rival | None) -> None:
     # With four models in 80 columns, a name such as calibration_error would be split in two.
     shown.collapse_padding = shown.columns[1].no_wrap = True
     results.print(shown, "")
+    if note := twin_note(outcome.get("near_twins"), outcome["metrics"]):
+        results.print(Text(printable(note)), end="\n\n")
     # The warnings about formats stand below their own table.
     if notes := [*score_notes(outcome, rival), *run_caveats({**outcome, "exports": []})]:
         results.print(Text(printable(" ".join(notes))), end="\n\n")

@@ -12,6 +12,7 @@ from prefect.runtime import flow_run
 from corpusmill.evaluation.formats.summary import format_table
 from corpusmill.evaluation.must_pass import must_pass_summary
 from corpusmill.evaluation.score_table import score_cell, score_notes, score_table
+from corpusmill.evaluation.twin_note import twin_note
 from corpusmill.recipe.job import Job
 from corpusmill.report.content import Cell, Table, counted, shortened, visible
 from corpusmill.report.rendering import escaped, table_lines
@@ -49,6 +50,8 @@ def show_outcome(job: Job, outcome: Mapping[str, Any]) -> None:
             rival = outcome["rival"] and (outcome["rival"]["name"], outcome["rival"])
             notes = " ".join(score_notes(outcome, rival))
             blocks += ["## Scores", _markdown(score_table(outcome, rival)), escaped(notes)]
+            if note := twin_note(outcome["near_twins"], outcome["metrics"]):
+                blocks.append(escaped(note))
         if outcome["exports"]:
             blocks += ["## Formats", _markdown(format_table(outcome))]
         if must_pass := outcome["must_pass"]:

@@ -14,6 +14,8 @@ RAW_VALID = "valid-as-read"
 """The folder of the validation rows before the transforms, which a sweep scores."""
 TEST_LINES = "test-lines.parquet"
 """The file and line of each test row. It is outside `test/`, whose digest ignores a moved row."""
+TWINS = "twins.json"
+"""The test inputs that have a near twin in train, and the units that near twins in test leave."""
 IDS = "ids"
 """The folder of the rows' ids, apart from the rows so that adding `columns.id` retrains nothing."""
 
@@ -68,6 +70,11 @@ class PreparedData:
     def inputs(self) -> list[str]:
         """The task's input roles that every corpus has."""
         return list(self._description["inputs"])
+
+    @cached_property
+    def twins(self) -> dict[str, Any] | None:
+        """The content of `TWINS`. None for large data without a model, and from older releases."""
+        return dict(self.artifact.read_json(TWINS)) if TWINS in self.artifact.files else None
 
     def specials(self, side: str | None = None) -> list[str]:
         """The tokens that the transforms declare for "source", "target" or both, in order."""

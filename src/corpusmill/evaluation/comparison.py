@@ -5,9 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from corpusmill.data.units import MIN_UNITS
 from corpusmill.evaluation.custom_metrics import NO_METRICS, CustomMetrics
 from corpusmill.evaluation.results import Result, comparable, count_units, units_of
-from corpusmill.evaluation.scores import MIN_UNITS, resamples, scorer_of, sign_of
+from corpusmill.evaluation.scores import resamples, scorer_of, sign_of
 from corpusmill.objectives import Objective
 
 # 0.88 - 0.9 is slightly below -0.02 in floating point.
@@ -30,6 +31,7 @@ class Comparison:
         For example, the precision of a class is undefined for a model that never predicts it.
         """
         self.results, self.others = comparable(results, others)
+        # Both are resampled by the first model's units. Older stored results have no near twins.
         self.units = units_of(self.results)
         self.unit_count = count_units(self.results)
         self.everything = np.arange(len(self.results))

@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from corpusmill.config.sections import Promote
+from corpusmill.data.units import MIN_UNITS
 from corpusmill.evaluation.comparison import Comparison
 from corpusmill.evaluation.custom_metrics import NO_METRICS, CustomMetrics
-from corpusmill.evaluation.results import Result, positions_by_corpus, scored
-from corpusmill.evaluation.scores import MIN_UNITS, scorer_of, sign_of
+from corpusmill.evaluation.results import Result, count_twins, positions_by_corpus, scored
+from corpusmill.evaluation.scores import scorer_of, sign_of
 from corpusmill.objectives import Objective
 from corpusmill.objectives.common.scoring import Case
 from corpusmill.report.content import counted, first_few, shortened, visible
@@ -160,6 +161,8 @@ class _Rules:
         self._comparison, self._other, self._confidence = comparison, other, confidence
         unit = "group" if any(result.group for result in comparison.results) else "input"
         self._evidence = counted(comparison.unit_count, f"test {unit}")
+        if count_twins(comparison.results):
+            self._evidence += " (near twins count once)"
 
     def change(self) -> float | None:
         compared = self._comparison

@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 from corpusmill.evaluation.must_pass import failure_table, must_pass_summary
 from corpusmill.evaluation.precision_plot import PrecisionPlot
 from corpusmill.evaluation.run_caveats import distinct_baseline, run_caveats
+from corpusmill.evaluation.twin_note import twin_note
 from corpusmill.objectives.common.explaining import PREDICTION, REFERENCE
 from corpusmill.report.content import counted
 from corpusmill.report.rendering import render
 
 Summary = Mapping[str, Any]
 """The content of a metrics.json."""
+_Model = tuple[str, str, Summary]
+"""A column of scores: its title, a remark and its summary."""
 
 _MAX_CORPORA = 50
 _TITLES = {REFERENCE: "Expected", PREDICTION: "Predicted", "score": "Confidence", "chrf": "chrF"}
@@ -32,6 +35,18 @@ class Rival(NamedTuple):
     name: str
     """Either "base", or the alias that the rival held."""
     summary: Summary
+
+
+class TwinInput(NamedTuple):
+    texts: Sequence[str]
+    """One for each part of the input, such as a question and its context."""
+    file: str
+    place: str
+
+
+class TwinPair(NamedTuple):
+    test: TwinInput
+    train: TwinInput
 
 
 class _Score(NamedTuple):
@@ -63,11 +78,12 @@ def as_page(
     floor: Summary | None = None,
     rival: Rival | None = None,
     decision: Decision | None = None,
+    twin_pairs: Sequence[TwinPair] = (),
 ) -> str:
     """One page that needs no script and no other file. `metric` is the recipe's, if it has one.
 
-    `summary` may also have the `baseline` and the `must_pass` of a run. `lower_is_better` names
-    such metrics of the recipe's own.
+    `summary` may also have the `baseline`, `near_twins` and `must_pass` of a run.
+    `lower_is_better` names such metrics of the recipe's own.
     """
     metric = metric or findings["deciding_metric"]
     models = [("This model", "", summary)]
@@ -81,7 +97,12 @@ def as_page(
     metrics = sorted(summary["metrics"], key=lambda each: each != metric)
     corpora, must_pass = list(summary["metrics_by_corpus"]), summary.get("must_pass")
 
-    def score_rows(corpora: Sequence[str | None]) -> list[_ScoreRow]:
+    twins = summary.get("near_twins")
+    twin_models = [("All test rows", "", summary)]
+    if twins and twins["metrics"]:
+        twin_models.append(("Without them", counted(twins["rows_left"], "row"), twins))
+
+    def score_rows(corpora: Sequence[str | None], models: Sequence[_Model]) -> list[_ScoreRow]:
         rows = (
             _ScoreRow(corpus, each, [_score(scores, corpus, each) for *_, scores in models])
             for each in metrics
@@ -96,11 +117,15 @@ def as_page(
         decision=decision,
         metric=metric,
         models=[(title, note) for title, note, _ in models],
-        overall=score_rows([None]),
-        by_corpus=score_rows(corpora[:_MAX_CORPORA]) if len(corpora) > 1 else [],
+        overall=score_rows([None], models),
+        by_corpus=score_rows(corpora[:_MAX_CORPORA], models) if len(corpora) > 1 else [],
         corpus_count=len(corpora),
         max_corpora=_MAX_CORPORA,
         rows=summary["test_rows"],
+        twin_note=twin_note(twins, summary["metrics"]),
+        twin_models=[(title, note) for title, note, _ in twin_models],
+        twin_scores=score_rows([None], twin_models) if len(twin_models) > 1 else [],
+        twin_pairs=twin_pairs,
         caveats=[*run_caveats(summary), *_rival_caveats(summary, rival)],
         lower_is_better=[*findings["lower_is_better"], *lower_is_better],
         must_pass=must_pass and (must_pass_summary(must_pass), failure_table(must_pass)),

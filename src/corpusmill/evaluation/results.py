@@ -7,17 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from corpusmill.data.hashing import row_hashes, table_hashes
-from corpusmill.inference.scorers import Scorers
-from corpusmill.objectives import Objective
+from corpusmill.data.units import number_units
 from corpusmill.objectives.common.scoring import CORPUS, LANGUAGE, Case
-from corpusmill.preprocessing.redacting import known_unredacted
-from corpusmill.utils.progress import Update
 
 RESULTS = "predictions.jsonl"
-_CASES_IN_A_CHUNK = 512
 
 
 @dataclass(frozen=True)
@@ -37,6 +31,8 @@ class Result:
     """The hash of its value in `holdout.group_by`."""
     language: str | None = None
     """The corpus's target language."""
+    twin_of: str | None = None
+    """The hash of the input that leads its cluster of near twins, if that is another input."""
 
     @property
     def case(self) -> Case:
@@ -44,58 +40,16 @@ class Result:
         return Case(self.prediction, self.reference, self.measures | about)
 
 
-def answer_rows(
-    scorers: Scorers,
-    objective: Objective,
-    corpus: str,
-    rows: pa.Table,
-    *,
-    language: str | None,
-    trained_on: np.ndarray,
-    trained_with: Sequence[str],
-    show: Update,
-) -> list[Result]:
-    """Predict `rows`. The recipe's `objective`, not the model's, sets references and classes."""
-    cases = objective.cases(rows)
-    hashes = rows["_input"].to_numpy()
-    seen = np.isin(hashes, trained_on) | known_unredacted(rows, trained_on)
-    for key in objective.former_keys(rows, trained_with):
-        seen |= np.isin(table_hashes(key), trained_on)
-    groups = row_hashes(rows, ["_group"]) if "_group" in rows.column_names else None
-    results = []
-    chunks = [cases[at : at + _CASES_IN_A_CHUNK] for at in range(0, len(cases), _CASES_IN_A_CHUNK)]
-    tables = [rows.take([position for position, _ in chunk]) for chunk in chunks]
-    answered = scorers.evaluate_chunks(tables, corpus)
-    for chunk, chosen, answers in zip(chunks, tables, answered, strict=True):
-        inputs = chosen.select(objective.inputs_in(chosen)).to_pylist()
-        for (position, reference), model_input, answer in zip(chunk, inputs, answers, strict=True):
-            results.append(
-                Result(
-                    corpus=corpus,
-                    row=position,
-                    input_hash=f"{hashes[position]:016x}",
-                    input=model_input,
-                    prediction=objective.rename_prediction(answer.pop("prediction")),
-                    reference=reference,
-                    measures=answer,
-                    trained_on=bool(seen[position]),
-                    group=None if groups is None else f"{groups[position]:016x}",
-                    language=language,
-                )
-            )
-        show(len(results) * len(rows) // len(cases), "rows")
-    return results
-
-
 def units_of(results: Sequence[Result]) -> np.ndarray:
-    """Each result's bootstrap unit, as a number: its group if it has one, else its input."""
-    numbers: dict[str, int] = {}
-    unit_of_input: dict[str, int] = {}
-    for result in results:
-        if result.input_hash not in unit_of_input:
-            name = f"group {result.group}" if result.group else result.input_hash
-            unit_of_input[result.input_hash] = numbers.setdefault(name, len(numbers))
-    return np.array([unit_of_input[result.input_hash] for result in results], np.int64)
+    """Each result's bootstrap unit, as a number. Near twins count as one input."""
+    inputs = [result.twin_of or result.input_hash for result in results]
+    return number_units(inputs, [result.group for result in results])
+
+
+def count_twins(results: Sequence[Result]) -> int:
+    """How many fewer inputs there are if near twins count as one."""
+    clusters = {result.twin_of or result.input_hash for result in results}
+    return len({result.input_hash for result in results}) - len(clusters)
 
 
 def count_units(results: Sequence[Result]) -> int:
@@ -104,7 +58,8 @@ def count_units(results: Sequence[Result]) -> int:
 
 def propagate_trained_on(results: Sequence[Result]) -> list[Result]:
     """Mark every result of an input or a group as trained on, if any one of them is."""
-    units = units_of(results)
+    # Near twins stay apart here: they change an interval, but not which rows are scored.
+    units = number_units([r.input_hash for r in results], [r.group for r in results])
     seen = np.isin(units, units[np.array([result.trained_on for result in results], bool)])
     return [replace(r, trained_on=flag) for r, flag in zip(results, seen.tolist(), strict=True)]
 

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from corpusmill.data.units import MIN_UNITS
 from corpusmill.evaluation.custom_metrics import NO_METRICS, CustomMetrics
 from corpusmill.evaluation.results import (
     Result,
+    count_twins,
     count_units,
     positions_by_corpus,
     scored,
@@ -23,8 +25,6 @@ RESAMPLES = 1000
 # A user's metric may call scikit-learn, which takes a tenth of a second for 10,000 rows. So it gets
 # fewer resamples once these would hold more than this many rows in all.
 _MAX_CUSTOM_ROWS, _MIN_CUSTOM_RESAMPLES = 2_000_000, 200
-MIN_UNITS = 10
-"""The fewest distinct inputs, or groups, that a confidence interval or a comparison needs."""
 
 
 def scorer_of(
@@ -117,6 +117,20 @@ def point_scores(
     return _points({metric: scorer_of(objective, metric, kept, custom) for metric in metrics}, kept)
 
 
+def overall_scores(
+    objective: Objective, kept: Sequence[Result], custom: CustomMetrics
+) -> dict[str, Any]:
+    """`metrics` and `intervals` alone, which need no bootstrap for each corpus."""
+    metrics, intervals = {}, {}
+    units, everything = units_of(kept), np.arange(len(kept))
+    for metric in (*objective.reported_metrics(), *custom):
+        score = scorer_of(objective, metric, kept, custom)
+        if not np.isnan(value := score(everything)):
+            metrics[metric] = value
+            intervals[metric] = interval(score, units, everything, is_custom=metric in custom)
+    return {"metrics": metrics, "intervals": intervals}
+
+
 def _points(scorers: Mapping[str, Scorer], kept: Sequence[Result]) -> dict[str, Any]:
     def scores_at(positions: np.ndarray) -> dict[str, float]:
         # A metric is NaN on rows that it does not apply to, as exact_match is on plain text.
@@ -162,6 +176,7 @@ def _count_rows(results: Sequence[Result], kept: Sequence[Result]) -> dict[str, 
     return {
         "scored": len(kept),
         "inputs": count_units(kept),
+        "near_twins": count_twins(kept),
         "trained_on": trained_on,
         "copies": len(results) - len(kept) - (0 if on_training_rows else trained_on),
         "scored_though_trained_on": len(kept) if on_training_rows else 0,

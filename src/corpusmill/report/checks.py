@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from corpusmill.config.class_names import fold
 from corpusmill.corpora.reader import NAMED_IDS, UNTRANSLATED
 from corpusmill.corpora.tagging.span_rows import FROM_SPANS
-from corpusmill.report import alignment, dates
+from corpusmill.data.units import MIN_UNITS
+from corpusmill.report import alignment, dates, twins
 from corpusmill.report.content import MAX_NAMED, counted, first_few, percent, shortened, visible
 from corpusmill.report.lengths import truncation
 from corpusmill.report.stats import NEAR_OVERLAP, NOT_DATA, OVERLAP, UNLABELLED, DataStats
@@ -15,7 +16,6 @@ from corpusmill.utils.errors import InputError
 
 _OVERLAP_WARNING_FRACTION = 0.05
 _DISSIMILAR_WARNING_FRACTION = 0.2
-_MIN_TEST_INPUTS = 10
 
 
 def warnings(stats: DataStats) -> list[str]:
@@ -27,6 +27,7 @@ def warnings(stats: DataStats) -> list[str]:
         found += _dissimilar(stats, corpus)
         found += _unlabelled(stats, corpus)
         found += dates.warnings(stats, corpus)
+    found += twins.warnings(stats)
     if stats.has_classes:
         found += _labels_only_in_test(stats)
         found += _empty_label_lists(stats)
@@ -93,7 +94,7 @@ def _too_few_to_hold_out(stats: DataStats) -> Iterator[str]:
 
 def _few_held_out(stats: DataStats, corpus: str) -> Iterator[str]:
     held = stats.held_out.get(corpus, {}).get("test")
-    if not held or held["keys"] >= _MIN_TEST_INPUTS:
+    if not held or held["keys"] >= MIN_UNITS:
         return
     holdout = stats.recipe.holdout
     group = holdout and holdout.group_by
@@ -103,7 +104,7 @@ def _few_held_out(stats: DataStats, corpus: str) -> Iterator[str]:
         hint = f"Another corpus trains on {held['shared']:,} more. Add rows of its own,"
     yield (
         f"The test rows held out from '{corpus}' have {keys}{f' of {group!r}' if group else ''}, "
-        f"and it takes {_MIN_TEST_INPUTS} to judge a model. {hint} or give it `test` files."
+        f"and it takes {MIN_UNITS} to judge a model. {hint} or give it `test` files."
     )
 
 

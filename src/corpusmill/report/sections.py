@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from corpusmill.config.sections import SPLITS
+from corpusmill.report import twins
 from corpusmill.report.content import Bars, Cell, Histogram, Section, Table, percent, shortened
 from corpusmill.report.dates import dates_table
 from corpusmill.report.lengths import dropped_rows, long_rows, long_rows_tables
@@ -44,7 +45,7 @@ def all_sections(stats: DataStats) -> list[Section]:
         sections.append(_classes(stats) if stats.has_classes else _scores(stats))
     note = "Rows in the files of all splits. `labels.names` keeps two spellings apart."
     sections.append(Section("Renamed labels", note, [_renamed_labels(stats, _MAX_CLASSES)]))
-    sections.append(_conflicts(stats))
+    sections += [_conflicts(stats), twins.section(stats)]
     if stats.vocab:
         sections.append(_vocabulary(stats))
     if stats.tokenizer:

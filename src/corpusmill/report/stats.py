@@ -11,6 +11,7 @@ from corpusmill.corpora.converting.agreement import MERGED
 from corpusmill.corpora.converting.label_studio import UNANNOTATED
 from corpusmill.corpora.reader import BLANK, TOTALS
 from corpusmill.corpora.sources import DataSource
+from corpusmill.data.prepared import PreparedData
 from corpusmill.data.roles import place
 from corpusmill.objectives.common.label_values import RawLabel
 from corpusmill.objectives.common.labels import LabelScheme
@@ -71,6 +72,7 @@ class DataStats:
         self.profile = data.read_json(PROFILE)
         # The profiles of earlier releases have no such count.
         self.conflicts: dict[str, Any] = self.profile.get("conflicts", {})
+        self.twins = PreparedData(data).twins
         self.vocab: dict[str, Any] = vocab.read_json("report.json") if vocab else {}
         self.tokenizer: dict[str, Any] = tokenizer.read_json("report.json") if tokenizer else {}
 

@@ -15,7 +15,7 @@ from corpusmill.objectives import Objective
 from corpusmill.objectives.common.scoring import Case
 from corpusmill.steps.after_scoring import AfterScoringStep, sample_rows
 from corpusmill.steps.base import Inputs
-from corpusmill.steps.evaluate import export_config, read_rows, task_version
+from corpusmill.steps.evaluate import export_config, read_split, task_version
 from corpusmill.steps.finetune import infer_config
 from corpusmill.store import Artifact, Key, write_json
 
@@ -83,7 +83,7 @@ class BaselineStep(AfterScoringStep):
 
     def _answer(self, folder: Path, objective: Objective, data: PreparedData) -> None:
         """Write a prediction for each test row, by corpus."""
-        tests = {c: rows for c in data.corpora if (rows := read_rows(data, "test", c)) is not None}
+        tests = read_split(data, "test")
         tested = np.concatenate([rows["_input"].to_numpy() for rows in tests.values()])
         samples, references = [], []
         for rows in sample_rows(

@@ -12,20 +12,12 @@ import pyarrow as pa
 
 from corpusmill.data.prepared import PreparedData
 from corpusmill.data.shards import read_shard
+from corpusmill.evaluation.answering import answer_corpora
 from corpusmill.evaluation.custom_metrics import load_metrics, metric_settings
-from corpusmill.evaluation.results import (
-    RESULTS,
-    Result,
-    answer_rows,
-    propagate_trained_on,
-    read_results,
-    scored,
-    write_results,
-)
+from corpusmill.evaluation.results import RESULTS, Result, read_results, scored, write_results
 from corpusmill.evaluation.scores import METRICS, caveats, summarise, with_custom_metrics
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.inference.predictor import Predictor
-from corpusmill.inference.scorers import Scorers
 from corpusmill.models import own_code
 from corpusmill.models.layout import MODEL, TRAINED_ON, read_trained_on
 from corpusmill.objectives import Objective
@@ -35,13 +27,12 @@ from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.finetune import infer_config, objective_settings, write_export_config
 from corpusmill.steps.trained_inputs import trained_inputs
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
-from corpusmill.utils import progress
 from corpusmill.utils.errors import OutOfScopeError
 from corpusmill.utils.plugins import plugin_source_digest
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 7
+_VERSION = 8
 METRIC_LIBRARIES = ("rouge-score", "sacrebleu", "scikit-learn", "scipy", "seqeval")
 _LIBRARIES = (*METRIC_LIBRARIES, "tokenizers", "torch", "transformers")
 
@@ -112,7 +103,7 @@ class EvaluateStep(Step):
                 "labels": [task_config.get("labels"), task_config.get("prefixed")],
                 "answer_pattern": task_config["answering"].get("answer_pattern"),
                 "languages": {corpus: self._language(corpus) for corpus in self.recipe.data},
-                "remove_overlap": self.recipe.checks.remove_overlap,
+                "remove_overlap": bool(self.recipe.checks.remove_overlap),
             },
             **settings,
         }
@@ -129,30 +120,20 @@ class EvaluateStep(Step):
         objective = self.recipe.objective(infer_config(self.job, inputs["transform"]))
         predictor.objective = objective.as_rival(with_pattern_of(objective, predictor.objective))
         data = PreparedData(inputs["transform"])
-        corpora = data.corpora
+        tables = read_split(data, self.split)
         if not objective.is_comparable(predictor.objective):
             logger.warning("The rival is not scored: it answers with another kind of label.")
-            corpora = []
-        results = []
-        with closing(Scorers(predictor, self.recipe.model)) as scorers:
-            for corpus in corpora:
-                if (rows := read_rows(data, self.split, corpus)) is None:
-                    continue
-                with progress.track(f"{self.name.capitalize()}: {corpus}", len(rows)) as show:
-                    try:
-                        results += answer_rows(
-                            scorers,
-                            objective,
-                            corpus,
-                            rows,
-                            language=self._language(corpus),
-                            trained_on=trained_on,
-                            trained_with=predictor.config.inputs,
-                            show=show,
-                        )
-                    except OutOfScopeError as error:
-                        self._cannot_answer(corpus, error)
-        results = propagate_trained_on(results)
+            tables = {}
+        results = answer_corpora(
+            predictor,
+            objective,
+            tables,
+            settings=self.recipe.model,
+            languages={corpus: self._language(corpus) for corpus in tables},
+            trained_on=trained_on,
+            title=self.name.capitalize(),
+            cannot_answer=self._cannot_answer,
+        )
         write_results(results, folder)
         renamed = map(objective.rename_class, predictor.objective.classes())
         self._report(objective, results, list(dict.fromkeys(filter(None, renamed))), folder)
@@ -224,6 +205,11 @@ def task_version(recipe: Recipe) -> list[Any]:
 def read_rows(data: PreparedData, split: str, corpus: str) -> pa.Table | None:
     shards = data.shards(split, corpus)
     return pa.concat_tables(read_shard(shard.path) for shard in shards) if shards else None
+
+
+def read_split(data: PreparedData, split: str) -> dict[str, pa.Table]:
+    """The rows of each corpus that has any."""
+    return {c: rows for c in data.corpora if (rows := read_rows(data, split, c)) is not None}
 
 
 def with_pattern_of(current: Objective, own: Objective) -> Objective:

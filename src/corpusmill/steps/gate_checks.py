@@ -16,6 +16,7 @@ from corpusmill.preprocessing.must_pass import MUST_PASS, MUST_PASS_LINES
 from corpusmill.recipe.gate_rules import TASKS_WITH_BASELINE
 from corpusmill.recipe.job import Job
 from corpusmill.report.content import counted, shortened, visible
+from corpusmill.report.twins import too_few_units
 from corpusmill.steps.evaluate import read_rows
 from corpusmill.steps.finetune import infer_config
 from corpusmill.store import Artifact
@@ -59,6 +60,15 @@ def check_gate(job: Job, data: Artifact) -> None:
             _try_metrics(job, objective, rows)
         if (rows := read_rows(prepared, MUST_PASS, corpus)) is not None:
             _check_must_pass(job, objective, prepared, rows)
+
+
+def check_evidence(data: Artifact) -> None:
+    """Stop before training if near twins leave the gate too few test inputs."""
+    if problem := too_few_units(PreparedData(data).twins):
+        raise InputError(
+            f"{problem} To train a model that is neither scored nor promoted, set `holdout: false` "
+            "and give no `test` files."
+        )
 
 
 def _try_metrics(job: Job, objective: Objective, rows: pa.Table) -> None:

@@ -15,6 +15,7 @@ from corpusmill.steps.base import Inputs
 from corpusmill.steps.evaluate import RivalStep, export_config
 from corpusmill.steps.judging import judge_export, step_for_rival
 from corpusmill.steps.must_pass import must_pass_outcome
+from corpusmill.steps.twin_scores import twin_scores
 from corpusmill.tracking import decisions
 from corpusmill.tracking.alias import Alias, sync_alias
 from corpusmill.tracking.alias_history import alias_option, unpin_command
@@ -160,7 +161,7 @@ def _add(job: Job, inputs: Inputs, registry: ModelRegistry, run_id: str) -> Vers
     check_experiment(job.recipe.name)  # MLflow may have been down before training.
     files = champion_checks.rows_by_file(job, inputs["transform"])
     rows = {corpus: sum(counts.values()) for corpus, counts in files.items()}
-    card = model_card(job, inputs) if has_all_data(job, inputs) else None
+    card = model_card(job, inputs, twin_scores(job, inputs)) if has_all_data(job, inputs) else None
     scores = inputs["evaluate"].read_json(METRICS)["metrics"]
     origin = origin_digest(job, inputs)
     return registry.add(inputs["finetune"], run_id, job.recipe.task, rows, card, origin, scores)

@@ -8,11 +8,12 @@ from corpusmill.data.prepared import TEST_LINES
 from corpusmill.evaluation.custom_metrics import load_metrics
 from corpusmill.evaluation.findings import FINDINGS
 from corpusmill.evaluation.locations import read_locations, source_names
-from corpusmill.evaluation.page import Decision, Rival, as_page
+from corpusmill.evaluation.page import Decision, Rival, TwinInput, TwinPair, as_page
 from corpusmill.evaluation.reports import write_predictions, write_reports
 from corpusmill.evaluation.results import read_results, scored
 from corpusmill.evaluation.scores import METRICS
 from corpusmill.recipe.job import Job
+from corpusmill.report.stats import DataStats
 from corpusmill.steps.after_scoring import AfterScoringStep
 from corpusmill.steps.base import Inputs
 from corpusmill.steps.evaluate import export_config
@@ -52,7 +53,18 @@ def evaluation_page(
         floor=scores["floor"],
         rival=scores["rival"] and Rival(scores["rival"]["name"], scores["rival"]),
         decision=decision,
+        twin_pairs=_twin_pairs(job, inputs["transform"]),
     )
+
+
+def _twin_pairs(job: Job, data: Artifact) -> list[TwinPair]:
+    stats = DataStats(job, data, None, None)
+
+    def located(row: Mapping[str, Any]) -> TwinInput:
+        return TwinInput(row["texts"], *stats.file_and_place(row["corpus"], row))
+
+    pairs = stats.twins["examples"] if stats.twins else []
+    return [TwinPair(located(pair["test"]), located(pair["train"])) for pair in pairs]
 
 
 class ReportsStep(AfterScoringStep):

@@ -12,6 +12,7 @@ from corpusmill.steps.baseline import COMPARISON, BaselineStep
 from corpusmill.steps.export import export_records
 from corpusmill.steps.floor import FloorStep
 from corpusmill.steps.must_pass import must_pass_outcome
+from corpusmill.steps.twin_scores import twin_scores
 
 _NO_SCORES: dict[str, Any] = {
     **{key: {} for key in ("metrics", "metrics_by_corpus", "intervals", "intervals_by_corpus")},
@@ -30,6 +31,7 @@ def run_scores(job: Job, inputs: Inputs, rival: Mapping[str, Any] | None = None)
         "rival": rival,
         "floor": floor,
         "baseline": floor if is_trivial else _learnt_baseline(job, inputs),
+        "near_twins": twin_scores(job, inputs),
         "must_pass": must_pass_outcome(job, inputs),
         "exports": export_records(job, inputs),
         "target_precision": abstain.precision if abstain else None,

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 import numpy as np
+import pyarrow as pa
 
 from corpusmill.data.hashing import table_hashes
 from corpusmill.data.prepared import PreparedData
@@ -17,16 +18,24 @@ from corpusmill.utils.errors import OutOfScopeError
 def trained_inputs(predictor: Predictor, data: PreparedData, split: str) -> np.ndarray:
     """The model's `trained_on`, and the inputs of `split` that its transforms make equal to one.
 
-    Such a row removes its twin from today's training rows, but not from older weights.
+    Such a row removes its equal from today's training rows, but not from older weights.
     """
-    model, transformed = predictor.export, read_transformed_inputs(predictor.export)
-    found = [read_trained_on(model)]
+    transformed = read_transformed_inputs(predictor.export)
+    found = [read_trained_on(predictor.export)]
     shards = data.shards(split) if len(transformed) else []
     for shard in shards:
         with suppress(OutOfScopeError):
-            pipe = predictor.config.pipe(predictor.corpus_for(shard.corpus), model)
             rows = read_shard(shard.path)
-            hashes = table_hashes(predictor.objective.input_key(pipe.infer(roles_only(rows))))
+            hashes = transformed_hashes(predictor, shard.corpus, rows)
             seen = are_among(hashes, transformed) | known_unredacted(rows, transformed)
             found.append(np.asarray(rows["_input"])[seen])
     return np.concatenate(found)
+
+
+def transformed_hashes(predictor: Predictor, corpus: str, rows: pa.Table) -> np.ndarray:
+    """The hashes of the inputs after the model's transforms.
+
+    "My Dog" is no new row to a model that lowercases its input, and trained on "my dog".
+    """
+    pipe = predictor.config.pipe(predictor.corpus_for(corpus), predictor.export)
+    return table_hashes(predictor.objective.input_key(pipe.infer(roles_only(rows))))

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import pyarrow.parquet as pq
 
 from corpusmill.config.sections import SPLITS
-from corpusmill.data.prepared import DESCRIPTION, RAW_VALID, TEST_LINES, shard_name
+from corpusmill.data import near
+from corpusmill.data.prepared import DESCRIPTION, RAW_VALID, TEST_LINES, TWINS, shard_name
 from corpusmill.data.shards import RawShard, write_shard
 from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.preprocessing import accounting, masks
@@ -25,6 +26,7 @@ from corpusmill.preprocessing.shard_cache import (
     ShardCache,
     task_settings,
 )
+from corpusmill.preprocessing.twins import find_twins
 from corpusmill.recipe.job import Job
 from corpusmill.report import DataReport
 from corpusmill.report.conflicts import count_conflicts
@@ -40,7 +42,9 @@ from corpusmill.utils.errors import InputError
 logger = logging.getLogger(__name__)
 
 # Raise the added number if only this step's own files change. The shards then stay cached.
-_VERSION = VERSION + 3
+_VERSION = VERSION + 4
+# Without a model no score needs the near twins, and on more rows they would slow the step down.
+_MAX_SHARDS_FOR_TWINS = 50
 
 
 class _Prepared(NamedTuple):
@@ -83,11 +87,13 @@ class TransformStep(Step):
                 "holdout": recipe.holdout and recipe.holdout.model_dump(exclude_none=True),
                 "labels": recipe.labels.model_dump(exclude_none=True),
                 "checks": {"remove_overlap": recipe.checks.remove_overlap},
+                "near-duplicate search": near.VERSION,
+                "near twins": self._finds_twins(inputs),
                 **self._must_pass.settings(),
             },
             inputs=digests,
             files=self._must_pass.digests,
-            libraries=LIBRARIES,
+            libraries=(*LIBRARIES, *near.LIBRARIES),
         )
 
     def files(self) -> list[Path]:
@@ -127,6 +133,12 @@ class TransformStep(Step):
         )
         conflicts = count_conflicts(splits, scheme, folder.parent)
         write_profile(folder, prepared, conflicts, self.cached_shard)
+        if self._finds_twins(inputs):
+            write_json(folder / TWINS, find_twins(self.recipe, splits, self.cached_shard))
+
+    def _finds_twins(self, inputs: Inputs) -> bool:
+        shards = sum(len(inputs[f"ingest {name}"].under("train")) for name in self.recipe.data)
+        return self.recipe.model is not None or shards <= _MAX_SHARDS_FOR_TWINS
 
     def training_shards(self, inputs: Inputs) -> list[ShardSplit]:
         """The cached shards that `train/` was made from, which know the line of each row."""

@@ -63,8 +63,13 @@ def origin_digest(job: Job, artifacts: Mapping[str, Artifact]) -> str | None:
     )
 
 
-def model_card(job: Job, artifacts: Mapping[str, Artifact]) -> str:
-    """Build the card from the artifacts, as the data files may have changed since ingestion."""
+def model_card(
+    job: Job, artifacts: Mapping[str, Artifact], near_twins: Mapping[str, Any] | None = None
+) -> str:
+    """Build the card from the artifacts, as the data files may have changed since ingestion.
+
+    `near_twins` is as in `run --json`.
+    """
     keys = {name: artifact.read_json(MANIFEST)["key"] for name, artifact in artifacts.items()}
     data, scores = artifacts.get("transform"), artifacts.get("evaluate")
     libraries = {name: v for key in keys.values() for name, v in key["libraries"].items()}
@@ -76,6 +81,7 @@ def model_card(job: Job, artifacts: Mapping[str, Artifact]) -> str:
         **{role: _model(pinned) for role, pinned in job if isinstance(pinned, PinnedBase)},
         **warm_start_of(artifacts["finetune"]),
         "scores": scores.read_json(METRICS)["metrics"] if scores else {},
+        **({"near_twins": _near_twins(near_twins)} if near_twins else {}),
         "rows": PreparedData(data).rows if data else {},
         "code": {
             "corpusmill": metadata.version("corpusmill"),
@@ -90,6 +96,16 @@ def model_card(job: Job, artifacts: Mapping[str, Artifact]) -> str:
         "settings": _without_empty_lists(public_settings(job.recipe)),
     }
     return yaml.safe_dump(redact_json(card), allow_unicode=True, sort_keys=False, width=200)
+
+
+def _near_twins(twins: Mapping[str, Any]) -> dict[str, Any]:
+    """It keeps only the deciding metric, because a version's description has little room."""
+    if not twins["in_train"]:
+        return {key: twins[key] for key in ("test_inputs", "in_train")}
+    return dict(twins) | {
+        kind: {name: value for name, value in twins[kind].items() if name == twins["metric"]}
+        for kind in ("metrics", "intervals")
+    }
 
 
 def _model(pinned: PinnedBase) -> dict[str, str]:

@@ -108,7 +108,7 @@ class Publisher:
         if scores:
             self._publish_comparisons(scores)
         if "finetune" in artifacts and with_card:
-            self._publish_card(artifacts)
+            self._publish_card(artifacts, scores["near_twins"] if scores else None)
 
     def as_parent(self, name: str) -> AbstractContextManager[None]:
         """A run that is created inside this block is nested under this one, and has this name."""
@@ -199,6 +199,10 @@ class Publisher:
         for name, summary in (others | {"baseline": distinct_baseline(scores)}).items():
             if summary:
                 self._log_metrics(summary, f"{name}.")
+        if twins := scores["near_twins"]:
+            without = twins["metrics"] if twins["in_train"] else {}
+            named = {f"without_twins.{name}": value for name, value in without.items()}
+            self.log_curve([(0, {"twins_in_train": twins["in_train"], **named})], self._start_time)
         for record in scores["exports"]:
             values = record["metrics"] | {name: record[name] for name in ("agreement", "bytes")}
             named = {f"{record['format']}.{name}": v for name, v in values.items() if v is not None}
@@ -234,8 +238,10 @@ class Publisher:
             scores = artifacts["evaluate"].read_json(METRICS)["metrics"]
             logged_models.log_use(self.run_id, model, scores)
 
-    def _publish_card(self, artifacts: Mapping[str, Artifact]) -> None:
-        card = model_card(self._job, artifacts)
+    def _publish_card(
+        self, artifacts: Mapping[str, Artifact], near_twins: Mapping[str, Any] | None
+    ) -> None:
+        card = model_card(self._job, artifacts, near_twins)
         self._client.log_text(self.run_id, card, MODEL_CARD)
         ModelRegistry(self._job.recipe.name, self._job.store).describe(artifacts["finetune"], card)
 

@@ -9,7 +9,7 @@ from corpusmill.api.history.models import NamedModel, open_version
 from corpusmill.api.history.tested_rows import tested_rows
 from corpusmill.evaluation.answer_changes import class_changes, paired_scores, row_changes
 from corpusmill.evaluation.labelled_rows import LabelledRows
-from corpusmill.evaluation.results import comparable, count_units
+from corpusmill.evaluation.results import comparable, count_twins, count_units
 from corpusmill.evaluation.user_file import UserFile
 from corpusmill.store import Store
 from corpusmill.tracking.connection import mlflow_failures
@@ -89,6 +89,7 @@ def _compare(
         "test_rows": {
             "scored": len(results_a),
             "inputs": count_units(results_a),
+            "near_twins": count_twins(results_a),
             "trained_on": trained_on,
             "copies": min(len(answers_a), len(answers_b)) - len(results_a),
         },

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,17 +10,15 @@ import pyarrow as pa
 
 from corpusmill.api.history.models import NamedModel
 from corpusmill.data.hashing import row_hashes, table_hashes
-from corpusmill.data.shards import roles_only
+from corpusmill.evaluation.answering import answer_corpora, are_known
 from corpusmill.evaluation.labelled_rows import LabelledRows, read_labelled
-from corpusmill.evaluation.results import Result, answer_rows
+from corpusmill.evaluation.results import Result
 from corpusmill.evaluation.user_file import UserFile
-from corpusmill.inference.scorers import Scorers
 from corpusmill.models.layout import read_trained_on, read_transformed_inputs
 from corpusmill.objectives.common.scoring import Case
-from corpusmill.preprocessing.redacting import known_unredacted
 from corpusmill.report.content import first_few, shortened, visible
 from corpusmill.steps.evaluate import with_pattern_of
-from corpusmill.utils import progress
+from corpusmill.steps.trained_inputs import transformed_hashes
 from corpusmill.utils.errors import InputError, OutOfScopeError
 from corpusmill.utils.urls import without_secrets
 
@@ -80,30 +78,29 @@ def answer(model: NamedModel, judge: NamedModel, rows: LabelledRows) -> list[Res
     predictor, config = model.predictor, judge.predictor.config
     objective = config.objective()
     predictor.objective = objective.as_rival(with_pattern_of(objective, predictor.objective))
-    results: list[Result] = []
-    with closing(Scorers(predictor, None)) as scorers:
-        for corpus, table in rows.tables.items():
-            own_corpus = judge.predictor.corpus_for(corpus)
-            languages = config.corpora[own_corpus].languages
-            # A model that redacts has learnt to write markers, so the references need them too.
-            table = config.pipe(own_corpus, judge.folder).redact(table)
-            with progress.track(f"Scoring {model.name}", len(table)) as show:
-                try:
-                    results += answer_rows(
-                        scorers,
-                        objective,
-                        corpus,
-                        table,
-                        language=languages.target if languages else None,
-                        trained_on=np.empty(0, np.uint64),
-                        trained_with=predictor.config.inputs,
-                        show=show,
-                    )
-                except OutOfScopeError as error:
-                    if len(rows.tables) == 1:
-                        raise InputError(f"{model.name} cannot answer: {error}") from None
-                    logger.warning("The comparison leaves out %s: %s", corpus, error)
-    return results
+    tables, languages = {}, {}
+    for corpus, table in rows.tables.items():
+        own_corpus = judge.predictor.corpus_for(corpus)
+        # A model that redacts has learnt to write markers, so the references need them too.
+        tables[corpus] = config.pipe(own_corpus, judge.folder).redact(table)
+        pair = config.corpora[own_corpus].languages
+        languages[corpus] = pair.target if pair else None
+
+    def cannot_answer(corpus: str, error: OutOfScopeError) -> None:
+        if len(tables) == 1:
+            raise InputError(f"{model.name} cannot answer: {error}") from None
+        logger.warning("The comparison leaves out %s: %s", corpus, error)
+
+    return answer_corpora(
+        predictor,
+        objective,
+        tables,
+        settings=None,
+        languages=languages,
+        trained_on=np.empty(0, np.uint64),
+        title=f"Scoring {model.name}",
+        cannot_answer=cannot_answer,
+    )
 
 
 def describe_row(result: Result, rows: LabelledRows) -> dict[str, Any]:
@@ -118,17 +115,14 @@ def describe_row(result: Result, rows: LabelledRows) -> dict[str, Any]:
 
 
 def _trained_on(model: NamedModel, corpus: str, table: pa.Table) -> np.ndarray:
-    config = model.predictor.config
-    objective = config.objective()
-    keys = [objective.input_key(table), *objective.former_keys(table, config.inputs)]
-    # "My Dog" is no new row to a model that lowercases its input, and trained on "my dog".
+    predictor = model.predictor
+    hashes = np.append(read_trained_on(model.folder), read_transformed_inputs(model.folder))
+    seen = are_known(predictor.objective, table, hashes, predictor.config.inputs)
+    # A stored test row may be redacted, and then its text has another hash than `_input`.
+    seen |= np.isin(table_hashes(predictor.objective.input_key(table)), hashes)
     with suppress(OutOfScopeError):
-        pipe = config.pipe(model.predictor.corpus_for(corpus), model.folder)
-        keys.append(objective.input_key(pipe.infer(roles_only(table))))
-    trained_on = np.append(read_trained_on(model.folder), read_transformed_inputs(model.folder))
-    # A stored test row may be redacted, and then only `_input` is the hash of what was read.
-    seen = [np.isin(hashes, trained_on) for hashes in (table["_input"], *map(table_hashes, keys))]
-    return np.asarray(np.any([*seen, known_unredacted(table, trained_on)], axis=0))
+        seen |= np.isin(transformed_hashes(predictor, corpus, table), hashes)
+    return seen
 
 
 def _listed(classes: Sequence[str]) -> str:

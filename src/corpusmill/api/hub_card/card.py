@@ -16,6 +16,7 @@ from corpusmill.api.hub_card.formats import ShippedFormat
 from corpusmill.api.hub_card.scores import Score
 from corpusmill.api.hub_card.snippet import snippet
 from corpusmill.api.hub_card.snippet_transforms import IN_PLAIN_PYTHON, Saved
+from corpusmill.evaluation.twin_note import twin_note
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.models.formats import TORCH, runtime_of
 from corpusmill.objectives.text_classification.calibration import Calibration
@@ -49,7 +50,7 @@ def hub_card(
         f"---\n{_metadata(name, config, record, scores).to_yaml()}\n---",
         f"# {escaped(name)}" + (f", version {version}" if version else ""),
         " ".join(_introduction(config, record)),
-        *_scores(scores),
+        *_scores(scores, record),
         *_formats(formats),
         *_data(config, record),
         *_transforms(config),
@@ -119,7 +120,7 @@ def _introduction(config: ExportConfig, record: Record) -> Iterator[str]:
         yield f"It was saved by transformers {escaped(release)}."
 
 
-def _scores(scores: Sequence[Score]) -> Iterator[str]:
+def _scores(scores: Sequence[Score], record: Record) -> Iterator[str]:
     yield "## Scores"
     if not scores:
         yield "No scores were recorded with these files. `corpusmill evaluate` computes some."
@@ -130,6 +131,8 @@ def _scores(scores: Sequence[Score]) -> Iterator[str]:
         for s in scores
     ]
     yield _table(["Test set", "Metric", "Score", "95% interval"], rows, range(2, 4))
+    if note := twin_note(record.get("near_twins"), record.get("scores") or {}):
+        yield escaped(note)
     if signatures := {score.metric: score.signature for score in scores if score.signature}:
         yield _table(["Metric", "Signature"], list(signatures.items()))
 

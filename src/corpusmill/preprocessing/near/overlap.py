@@ -23,6 +23,7 @@ from corpusmill.preprocessing.near.sketches import Cached, StoredSketches
 from corpusmill.preprocessing.preparing import samples
 from corpusmill.preprocessing.shard_cache import task_settings
 from corpusmill.recipe import Recipe
+from corpusmill.transforms.pipe import Pipe
 from corpusmill.utils import progress
 
 _ROWS_IN_INDEX = 200_000
@@ -91,21 +92,33 @@ class NearOverlap:
                 show(done, "shards")
 
     def _match(self, index: NearIndex, shard: ShardSplit) -> Pairs:
-        """Only the sketches are cached, because appended rows also change the held-out rows."""
-        affixes = affixes_of(self._pipes[shard.corpus], pq.read_schema(shard.path).names)
-        stored = StoredSketches(
-            self._cached,
-            (shard.shard, shard.file),
-            _sketch_inputs,
-            (self._task, affixes),
-            {"task": task_settings(self._recipe), "affixes": affixes, "threshold": THRESHOLD},
-            plugins=[self._task],
+        rows, texts = candidates(
+            index, shard, self._recipe, self._pipes[shard.corpus], self._cached
         )
-        rows = index.may_match(Sketches(stored.bands(), stored.bits()))
-        rows = rows[shard.drop_reasons[rows] == KEPT]
-        texts = input_texts(shard.rows().take(rows), self._task, affixes) if len(rows) else []
         pairs = index.one_twin_each(texts)
         return pairs._replace(first=rows[pairs.first])
+
+
+def candidates(
+    index: NearIndex, shard: ShardSplit, recipe: Recipe, pipe: Pipe, cached: Cached
+) -> tuple[np.ndarray, list[str]]:
+    """The positions and the texts of the kept rows that may be near an indexed input.
+
+    Only the sketches are cached, because appended rows also change the held-out rows.
+    """
+    task = recipe.objective
+    affixes = affixes_of(pipe, pq.read_schema(shard.path).names)
+    stored = StoredSketches(
+        cached,
+        (shard.shard, shard.file),
+        _sketch_inputs,
+        (task, affixes),
+        {"task": task_settings(recipe), "affixes": affixes, "threshold": THRESHOLD},
+        plugins=[task],
+    )
+    rows = index.may_match(Sketches(stored.bands(), stored.bits()))
+    rows = rows[shard.drop_reasons[rows] == KEPT]
+    return rows, input_texts(shard.rows().take(rows), task, affixes) if len(rows) else []
 
 
 def _sketch_inputs(shard: Path, task: type[Objective], affixes: Affixes) -> Sketches:
