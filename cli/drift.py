@@ -35,16 +35,17 @@ def drift(
 ) -> None:
     """Compare unlabelled inputs with those that a model trained on."""
     from corpusmill.api.drift.comparing import DriftDetector
-    from corpusmill.api.history.models import open_model
+    from corpusmill.api.history.models import open_torch_model
     from corpusmill.cli.predicting_files import input_rows
+    from corpusmill.utils.urls import without_secrets
 
-    opened = open_model(model)
+    opened = open_torch_model(model)
     chosen = opened.predictor.corpus_for(corpus)
     detector = DriftDetector(opened.predictor, chosen, model)
     given = file_options.user_file("" if file == "-" else file, columns, corpus, encoding, settings)
     outcome = detector.compare(input_rows(opened, given, chosen))
     version = opened.version.number if opened.version else None
-    outcome = {"model": model, "version": version, "file": file, **outcome}
+    outcome = {"model": model, "version": version, "file": without_secrets(file), **outcome}
     if as_json:
         print_json(outcome)
     else:
@@ -59,16 +60,13 @@ def _show(outcome: _Json) -> None:
     reference, checks = outcome["reference"], outcome["checks"]
     split = "validation" if reference["split"] == "valid" else "training"
     sample = "A sample of " if outcome["sampled"] else ""
+    file = "standard input" if outcome["file"] == "-" else outcome["file"]
     _line(
         f"{sample}{counted(outcome['inputs'], 'distinct input')} in "
-        f"{counted(outcome['rows'], 'row')} of {outcome['file']}, beside "
+        f"{counted(outcome['rows'], 'row')} of {file}, beside "
         f"{counted(reference['inputs'], f'{split} input')} of {outcome['model']}"
     )
-    rows = [
-        [name, _MEASURES.get(name, "") + check["what"], *_fractions(check), _VERDICTS[drifted]]
-        for name, check in checks.items()
-        for drifted in [check["drifted"]]
-    ]
+    rows = [_check_cells(name, check) for name, check in checks.items()]
     _section("", ["Check", "Inputs", "Expected", "Observed", "Drifted"], rows, numbers_from=2)
     if checks.get("classes", {}).get("drifted"):
         changed = checks["classes"]["by_class"][:_CLASSES_SHOWN]
@@ -78,6 +76,11 @@ def _show(outcome: _Json) -> None:
     if outcome["drifted"] is not False:
         _show_examples(outcome)
     results.print(Text(f"\n{outcome['reason']}", "bold"), soft_wrap=True)
+
+
+def _check_cells(name: str, check: _Json) -> list[str | Text]:
+    counted_inputs = _MEASURES.get(name, "") + check["what"]
+    return [name, counted_inputs, *_fractions(check), _VERDICTS[check["drifted"]]]
 
 
 def _show_examples(outcome: _Json) -> None:

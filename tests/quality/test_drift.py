@@ -178,5 +178,13 @@ def test_exports_that_cannot_be_compared_say_why(model, tmp_path):
         with pytest.raises(InputError, match=message):
             drift(copy, log)
     FormatConfig(runtime="onnx", int8=False).write(copy)
-    with pytest.raises(InputError, match="is a model in onnx, and `drift` needs torch's weights"):
+    with pytest.raises(InputError, match="is a model in onnx, which does not know the rows"):
         drift(copy, log)
+
+
+def test_a_converted_model_stands_for_the_export_that_it_is_in(model, tmp_path):
+    whole = shutil.copytree(model, tmp_path / "whole", copy_function=shutil.copyfile)
+    converted = shutil.copytree(model, whole / "onnx", copy_function=shutil.copyfile)
+    FormatConfig(runtime="onnx", int8=False).write(converted)
+    (converted / INPUT_SUMMARY).unlink()
+    assert drift(converted, log_of(tmp_path, STRANGE), "--json")["drifted"]

@@ -14,6 +14,7 @@ from corpusmill.data.shards import read_shard
 from corpusmill.flows import prefect_server
 from corpusmill.flows.embedded import _wait_until_recorded
 from corpusmill.inference.predictor import Predictor
+from corpusmill.recipe import load_recipe
 from corpusmill.steps.order import run_until
 from corpusmill.steps.trained_inputs import trained_inputs
 
@@ -51,7 +52,7 @@ def ticket_recipe(folder, rows, **settings):
         folder,
         task="text-classification",
         data={"tickets": {"train": "rows.csv", "columns": columns}},
-        holdout={"group_by": "customer"},
+        holdout={"group_by": "customer", "valid": 0.2},
         **settings,
     )
 
@@ -60,6 +61,24 @@ def holders(home):
     """The steps whose artifacts have an item, and any other file that has one."""
     found = files_with(home, *ITEMS)
     return {path.split("/")[2] if path.startswith("store/artifacts/") else path for path in found}
+
+
+def check_commands_show_markers(recipe, folder):
+    model = f"{load_recipe(recipe).name}@1"
+    rows = [
+        (
+            f"zebra {'quay ' * (n % 9)}zqxmail{n}@example.org {OTHERS[n % 4]}",
+            "fruit",
+            f"{n}@zqxmail.eu",
+        )
+        for n in range(60)
+    ]
+    log = write_csv(folder / "log.csv", rows, ("text", "label", "ticket"))
+    for arguments in (("drift", model, log), ("evaluate", model, log), ("audit", recipe)):
+        printed = command(*arguments, "--json")
+        assert "[EMAIL]" in printed and not [item for item in ITEMS if item in printed]
+    unlabelled = write_csv(folder / "new.csv", [(row[0], "") for row in rows])
+    assert "zqxmail" in command("suggest", model, unlabelled, "--rows", 5)
 
 
 def test_only_the_ingested_copy_has_items(private_home, tmp_path, tiny_bert, in_process):
@@ -80,6 +99,7 @@ def test_only_the_ingested_copy_has_items(private_home, tmp_path, tiny_bert, in_
         assert {path.partition("/")[0] for path in marked} >= {"mlflow", "reports", "store"}
         # The must-pass rows are stored only in redacted form, which must not look like an erasure.
         assert erased_rows(recipe) == 0
+        check_commands_show_markers(recipe, tmp_path)
 
         bad = {"text": {"from": "zqxmail@example.org"}, "label": "tool", "customer": 1}
         (tmp_path / "bad.jsonl").write_text(json.dumps(bad))

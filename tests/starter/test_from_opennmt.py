@@ -113,9 +113,12 @@ def test_terms_tags_and_memories_are_carried_over_whole(start, config, tmp_path)
     assert "｟b3｠" in tags.specials("target")
 
 
-def test_the_prompt_mask_is_answered_with_what_to_do_instead(start, config):
-    found = start(config(transforms=["insert_mask_before_placeholder"], zero_out_prompt_loss=True))
-    assert "as `target`: zero_out_prompt_loss, insert_mask_before_placeholder" in found.comments
+def test_defaults_that_change_what_is_learnt_are_written_out(start, config):
+    keys = {"mask_ratio": 0.3, "mask_length": "word", "skip_empty_level": "error"}
+    found = start(config(transforms=["bart"], gpt2_pretok=False, **keys))
+    assert found.recipe.transforms[0]["bart"]["replace_length"] == -1
+    assert found.corpus.empty == "error"
+    assert "Every key of the config was carried over" in found.comments
 
 
 def test_a_language_model_config(start, config):
@@ -128,6 +131,11 @@ def test_a_language_model_config(start, config):
     [
         ({"data": {"news": {"path_src": "gone.en"}}}, "gone.en"),
         ({"transforms": ["bart"], "mask_ratio": 7}, "mask_ratio"),
+        ({"gpt2_pretok": True}, "gpt2_pretok"),
+        (
+            {"transforms": ["insert_mask_before_placeholder"], "zero_out_prompt_loss": True},
+            "only the responses",
+        ),
     ],
 )
 def test_what_needs_a_hand_is_said_first(config, tmp_path, keys, flagged):

@@ -25,11 +25,11 @@ _REASONS = {
         "These are chosen to suit the machine"
     ),
     r"train_from": "OpenNMT-py's checkpoints cannot be loaded",
-    r"insert_mask_before_placeholder|response_patterns|zero_out_prompt_loss": (
-        "To learn only the responses, give causal-lm prompts as `source` and responses as `target`"
-    ),
+    r"response_patterns": "Prompts and responses are given as `source` and `target`",
+    r"src_feats_defaults": "Every word needs its features, so write the defaults into the files",
     r"(en|de)coder_type|rnn_type": "Only Transformers are built",
 }
+_PROMPT_MASK = "insert_mask_before_placeholder"
 
 
 def recipe_for_config(file: Path, folder: Path) -> str:
@@ -47,6 +47,7 @@ class _Conversion:
         self._task = "causal-lm" if config.take("model_task", str) == "lm" else "seq2seq"
         self._unknown_transforms: dict[str, None] = {}
         self._missing_files: dict[str, None] = {}
+        self._masks_prompts = False
 
     def text(self) -> str:
         config = self._config
@@ -75,7 +76,7 @@ class _Conversion:
             ),
             *model_sections(config, self._task),
         ]
-        problems = self._problems(head | {"data": data, "transforms": shared})
+        problems = [*self._problems(head | {"data": data, "transforms": shared}), *self._by_hand()]
         return document([comment(*problems), *sections, comment(*self._not_carried_over())])
 
     def _data(self) -> tuple[dict[str, dict[str, Any]], list[Any]]:
@@ -91,6 +92,10 @@ class _Conversion:
         if valid := self._corpora.get("valid"):
             alike = next((name for name in trained if lists[name] == lists["valid"]), "valid")
             data.setdefault(alike, {})["valid"] = self._files(valid)
+        # OpenNMT-py's other two levels skip an empty row, which is the default here.
+        if self._config.take("skip_empty_level", str) == "error":
+            for corpus in data.values():
+                corpus["empty"] = "error"
         first, *others = lists.values()
         if all(other == first for other in others):
             return data, first
@@ -127,6 +132,9 @@ class _Conversion:
             names = re.findall(r"\w+", written)
         else:
             names = owner.take("transforms", list[str]) or []
+        if _PROMPT_MASK in names:
+            self._masks_prompts = True
+            names = [name for name in names if name != _PROMPT_MASK]
         known = REGISTRY.names()
         self._unknown_transforms |= dict.fromkeys(name for name in names if name not in known)
         return [self._transform(name, corpus) for name in names if name in known]
@@ -144,6 +152,9 @@ class _Conversion:
         if name == "terminology":
             # OpenNMT-py annotates only rows with a target, so its termbases are made for training.
             options.setdefault("annotate_inputs", False)
+        if name == "bart" and options.get("mask_length", "subword") != "subword":
+            # This is OpenNMT-py's default. Ours would give the model another task.
+            options.setdefault("replace_length", -1)
         return {name: options} if options else name
 
     def _problems(self, recipe: dict[str, Any]) -> Iterator[str]:
@@ -157,14 +168,33 @@ class _Conversion:
             yield "TO DO: some settings are not valid here."
             yield from (f"- {line.strip()}" for line in str(error).splitlines()[1:])
 
+    def _by_hand(self) -> Iterator[str]:
+        """Settings without which the recipe would run, and train another model than the config."""
+        # The transform only marks where a prompt ends. Without this key, the loss is as usual.
+        if self._config.take("zero_out_prompt_loss", bool) and self._masks_prompts:
+            yield (
+                f"TO DO: the config learns only the responses ({_PROMPT_MASK}), and this recipe "
+                "would learn the prompts too. Split each line after its response pattern, and "
+                "name the two files as `source` and `target` in place of `text`."
+            )
+        if self._config.take("gpt2_pretok", bool):
+            yield (
+                "TO DO: onmt_tokenize has no gpt2_pretok here, so its BPE codes would not fit the "
+                "text. To finetune the model that they are from, name it as `model`, and remove "
+                "onmt_tokenize, `vocab` and `tokenizer`: its own tokenizer splits the text."
+            )
+
     def _not_carried_over(self) -> Iterator[str]:
         by_reason = defaultdict(list)
         for config in (self._config, *self._corpora.values()):
             for key in config.left_over():
                 by_reason[_reason(key) or "No equivalent, or not in use"].append(key)
         for name in self._unknown_transforms:
-            by_reason[_reason(name) or "Transforms that corpusmill lacks"].append(name)
-        yield "Not carried over:" if by_reason else "Every key of the config was carried over."
+            by_reason["Transforms that corpusmill lacks"].append(name)
+        if by_reason:
+            yield "Not carried over:"
+        elif not any(self._by_hand()):
+            yield "Every key of the config was carried over."
         yield from (f"- {reason}: {', '.join(keys)}" for reason, keys in by_reason.items())
 
 

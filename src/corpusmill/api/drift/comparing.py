@@ -13,8 +13,8 @@ from corpusmill.api.tables.rows import Rows
 from corpusmill.evaluation.input_summary import measuring
 from corpusmill.evaluation.input_summary.measuring import Outputs
 from corpusmill.evaluation.input_summary.stored import MIN_HELD_OUT, InputSummary, reference_name
+from corpusmill.inference.inputs import Record, table_of
 from corpusmill.inference.predictor import Predictor
-from corpusmill.models.formats import TORCH
 from corpusmill.report.content import counted
 from corpusmill.utils.errors import InputError
 
@@ -24,12 +24,7 @@ _MOST_NOVEL = 20
 
 class DriftDetector:
     def __init__(self, predictor: Predictor, corpus: str, name: str) -> None:
-        """`name` is what messages call the model."""
-        if predictor.runtime != TORCH:
-            raise InputError(
-                f"{name} is a model in {predictor.runtime}, and `drift` needs torch's weights. "
-                "Name the folder that `corpusmill export` wrote, not its sub-folder, or NAME@ALIAS."
-            )
+        """`predictor` runs a torch export, and `name` is what messages call it."""
         summary = InputSummary.read(predictor.export)
         if summary is None:
             raise InputError(
@@ -44,6 +39,7 @@ class DriftDetector:
                 f"with. Choose from: {', '.join(summary.references)}."
             )
         self._predictor, self._corpus = predictor, corpus
+        self._pipe = predictor.config.pipe(corpus, predictor.export)
         self._reference, self._centres = reference, summary.centres
 
     def compare(self, batches: Iterable[Rows]) -> dict[str, Any]:
@@ -90,7 +86,7 @@ class DriftDetector:
             return {
                 "file": file,
                 "line": line,
-                "input": record,
+                "input": self._redacted(record),
                 "prediction": answer.get("prediction"),
                 "distance": float(distances[position]),
             }
@@ -108,6 +104,12 @@ class DriftDetector:
         ]
         furthest = novel[np.argsort(-distances[novel], kind="stable")[:_MOST_NOVEL]]
         return {"clusters": clusters, "most_novel": list(map(example, furthest))}
+
+    def _redacted(self, record: Record) -> Record:
+        """The output often ends up in a scheduler's log, so the model's `redact` applies to it."""
+        roles = list(record)
+        shown: Record = self._pipe.redact(table_of([record], roles)).select(roles).to_pylist()[0]
+        return shown
 
     def _warnings(self) -> list[str]:
         if self._reference.split == "valid":

@@ -3,14 +3,13 @@
 from typing import Any
 
 from corpusmill.api.history import unseen
-from corpusmill.api.history.models import NamedModel, open_model
+from corpusmill.api.history.models import NamedModel, open_model, open_torch_model
 from corpusmill.evaluation.missed_precision import missed_precision
 from corpusmill.evaluation.mistakes import find_mistakes
 from corpusmill.evaluation.results import Result, scored
 from corpusmill.evaluation.scores import class_table, summarise, with_custom_metrics
 from corpusmill.evaluation.user_file import UserFile
 from corpusmill.models.formats import TORCH, runtime_of
-from corpusmill.models.layout import is_export
 from corpusmill.report.content import counted
 from corpusmill.utils.errors import InputError
 from corpusmill.utils.urls import without_secrets
@@ -55,18 +54,12 @@ def evaluate_file(model_name: str, file: UserFile, runtime: str | None = None) -
 
 def _torch_model(reference: str, model: NamedModel) -> NamedModel:
     """The model that a converted one came from. Only that has the hashes of its training rows."""
-    runtime = runtime_of(model.folder)
-    if runtime == TORCH:
+    if runtime_of(model.folder) == TORCH:
         return model
     if model.version:
+        # By its number, because the alias may have moved since.
         return open_model(f"{reference.rpartition('@')[0]}@v{model.version.number}")
-    folder = model.folder.resolve()
-    if folder.name == runtime and is_export(folder.parent):
-        return open_model(str(folder.parent))
-    raise InputError(
-        f"{reference} is a model in {runtime}, which does not know the rows that it trained on, so "
-        f"they would be scored too. Give the whole export or NAME@ALIAS, with --runtime {runtime}."
-    )
+    return open_torch_model(str(model.folder))
 
 
 def _answer(result: Result) -> dict[str, Any]:

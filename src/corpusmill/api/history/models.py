@@ -14,7 +14,8 @@ from corpusmill.config.sections import Evaluate
 from corpusmill.evaluation.custom_metrics import NO_METRICS, CustomMetrics, load_metrics
 from corpusmill.evaluation.results import Result
 from corpusmill.inference.predictor import Predictor
-from corpusmill.models.formats import TORCH
+from corpusmill.models.formats import TORCH, runtime_of
+from corpusmill.models.layout import is_export
 from corpusmill.store import Store
 from corpusmill.tracking.connection import mlflow_failures
 from corpusmill.tracking.fetching import fetch_version, look_up
@@ -74,6 +75,23 @@ def open_model(model: str, runtime: str | None = None) -> NamedModel:
     version = look_up(model, store)
     with mlflow_failures():
         return open_version(ModelRegistry(model.rpartition("@")[0], store), version, runtime)
+
+
+def open_torch_model(model: str) -> NamedModel:
+    """Like `open_model`, but a converted model's folder stands for the export that it is in.
+
+    Only that has hidden layers to read, the hashes of its training rows, and their summary.
+    """
+    opened = open_model(model)
+    if (runtime := runtime_of(opened.folder)) == TORCH:
+        return opened
+    folder = opened.folder.resolve()
+    if folder.name == runtime and is_export(folder.parent):
+        return open_model(str(folder.parent))
+    raise InputError(
+        f"{model} is a model in {runtime}, which does not know the rows that it trained on. Give "
+        "the whole export, or NAME@ALIAS."
+    )
 
 
 def open_version(

@@ -16,6 +16,7 @@ from corpusmill.evaluation.results import Result
 from corpusmill.evaluation.user_file import UserFile
 from corpusmill.models.layout import read_trained_on, read_transformed_inputs
 from corpusmill.objectives.common.scoring import Case
+from corpusmill.preprocessing.redacting import redacted_errors
 from corpusmill.report.content import first_few, shortened, visible
 from corpusmill.steps.evaluate import with_pattern_of
 from corpusmill.steps.trained_inputs import transformed_hashes
@@ -35,7 +36,14 @@ def read_file(file: UserFile, model: NamedModel) -> LabelledRows:
     """Read a file as the model's recipe would, and refuse one that has none of its classes."""
     config = model.predictor.config
     corpus = model.predictor.corpus_for(file.corpus)
-    rows = read_labelled(file, config, model.recipe, corpus)
+    pipe = config.pipe(corpus, model.folder)
+    with redacted_errors(pipe):
+        rows = read_labelled(file, config, model.recipe, corpus)
+    for redaction in pipe.redactions:
+        rows.locations[corpus] = [
+            each._replace(id=each.id and redaction.redact_text(each.id))
+            for each in rows.locations[corpus]
+        ]
     objective = config.objective()
     objective.check_references(corpus, rows.tables[corpus])
     if known := objective.classes():

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from corpusmill.api.history.models import NamedModel, open_model
+from corpusmill.api.history.models import NamedModel, open_torch_model
 from corpusmill.api.suggest.choosing import Outputs, choose
 from corpusmill.api.suggest.columns import TrainingFile, is_among, label_columns, names_of
 from corpusmill.api.suggest.pool import Candidate, Pool, PoolReader
@@ -18,8 +18,6 @@ from corpusmill.evaluation.user_file import UserFile
 from corpusmill.inference.features import logits_and_vectors
 from corpusmill.inference.inputs import table_of
 from corpusmill.inference.predictor import Predictor
-from corpusmill.models.formats import TORCH
-from corpusmill.models.layout import is_export
 from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.objectives.text_classification import TextClassification
 from corpusmill.objectives.text_classification.answers import DEFAULT_THRESHOLD, Classifier
@@ -49,15 +47,7 @@ class Suggestions:
 
 def open_classifier(name: str) -> NamedModel:
     """Refuse any other model before a row is read."""
-    model = open_model(name)
-    if model.predictor.runtime != TORCH:
-        folder = model.folder.resolve()
-        if not (folder.name == model.predictor.runtime and is_export(folder.parent)):
-            raise InputError(
-                f"{name} is a model in {model.predictor.runtime}, which does not know the rows "
-                "that it trained on. Give the whole export, or NAME@ALIAS."
-            )
-        model = open_model(str(folder.parent))
+    model = open_torch_model(name)
     objective = model.predictor.objective
     if not (isinstance(objective, TextClassification) and objective.gives_probabilities()):
         is_regression = isinstance(objective, TextClassification)

@@ -33,7 +33,7 @@ class XlsxWriter(Writer):
         if len(names) > _MAX_COLUMNS:
             raise InputError(f"A worksheet has at most {_MAX_COLUMNS:,} columns. {_OTHER_FORMATS}")
         self._workbook = openpyxl.Workbook(write_only=True)
-        self._sheet = self._workbook.create_sheet("predictions")
+        self._sheet = self._workbook.create_sheet("rows")
         self._sheet.freeze_panes = "A2"
         self._sheet.append(list(map(self._text_cell, names)))
 
