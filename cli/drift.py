@@ -72,8 +72,8 @@ def _show(outcome: _Json) -> None:
         changed = checks["classes"]["by_class"][:_CLASSES_SHOWN]
         rows = [[row["class"], *_fractions(row)] for row in changed]
         _section("Classes that changed most", ["Class", "Expected", "Observed"], rows, 1)
-    # Some inputs of any log are novel, so examples without an alarm would mislead.
-    if outcome["drifted"] is not False:
+    # Some inputs of any log are novel, so examples would mislead if at most the length changed.
+    if any(check["drifted"] is not False for name, check in checks.items() if name != "length"):
         _show_examples(outcome)
     results.print(Text(f"\n{outcome['reason']}", "bold"), soft_wrap=True)
 

@@ -2,6 +2,9 @@
 
 import json
 import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from in_process import train_here
@@ -94,6 +97,24 @@ def test_a_new_topic_is_found_with_its_file_and_lines(model, tmp_path):
         assert lines[example["line"] - 1].endswith(example["input"]["text"])
     shown = drift(model, "-", stdin="\n".join([*texts(USUAL), *STRANGE]))
     assert "New clusters" in shown and "zebra" in shown and "Drifted: novelty" in shown
+
+
+def test_suggest_passes_over_what_the_summary_shows_to_be_new(model, tmp_path):
+    # The pool is too small to be judged by itself.
+    log = log_of(tmp_path, [*texts(USUAL[:60]), *STRANGE[:30]])
+    chosen = CliRunner().invoke(app, ["suggest", str(model), str(log), "--rows", "20"]).stdout
+    assert len(chosen.splitlines()) == 21 and "zebra" not in chosen
+
+
+def test_a_url_is_shown_without_its_secret(model, tmp_path):
+    log_of(tmp_path, STRANGE)
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/log.csv"
+        outcome = drift(model, f"{url}?token=zqxsecret", "--json")
+        server.shutdown()
+    assert outcome["file"] == url and "zqxsecret" not in str(outcome)
 
 
 @pytest.mark.parametrize("rows", [0, 10])

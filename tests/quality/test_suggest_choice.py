@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 from corpusmill.api.suggest.choosing import Outputs, choose
+from corpusmill.api.suggest.scope import in_scope_by_summary
+from corpusmill.evaluation.input_summary.building import fit_centres
+from corpusmill.evaluation.input_summary.stored import Distribution, Reference
 
 WIDTH = 256
 
@@ -30,6 +33,23 @@ def test_rows_between_classes_come_before_sure_and_foreign_ones(classes):
     assert set(kinds[lowest_scores]) == {"foreign"}
     assert set(kinds[choose(outputs, classes)]) == {"torn"}
     assert "foreign" not in kinds[choose(outputs, 100)]
+
+
+def test_the_summary_finds_a_few_foreign_rows_and_none_where_there_are_none():
+    outputs, kinds = pool(12, sure=1500, torn=150, foreign=60)
+    own = np.random.default_rng(1).permutation(np.flatnonzero(kinds != "foreign"))
+    train, valid, rest = np.split(own, 3)
+    centres = fit_centres(outputs.vectors[train])
+    distance = Distribution.of(centres.distances(outputs.vectors[valid]))
+    reference = Reference(split="valid", inputs=len(valid), length=distance, distance=distance)
+    assert in_scope_by_summary(outputs.vectors[rest], centres, reference) is None
+
+    rows = np.append(rest, np.flatnonzero(kinds == "foreign"))
+    mixed = Outputs(outputs.logits[rows], outputs.vectors[rows])
+    in_scope = in_scope_by_summary(mixed.vectors, centres, reference)
+    assert 0.7 < in_scope.mean() < 0.9
+    chosen = kinds[rows][choose(mixed, len(rows), in_scope)]
+    assert len(chosen) == len(rows) and "foreign" not in chosen[:400] and chosen[0] == "torn"
 
 
 def test_a_multi_label_row_is_uncertain_at_its_class_threshold():

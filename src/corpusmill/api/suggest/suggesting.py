@@ -10,10 +10,12 @@ from corpusmill.api.history.models import NamedModel, open_torch_model
 from corpusmill.api.suggest.choosing import Outputs, choose
 from corpusmill.api.suggest.columns import TrainingFile, is_among, label_columns, names_of
 from corpusmill.api.suggest.pool import Candidate, Pool, PoolReader
+from corpusmill.api.suggest.scope import in_scope_by_summary
 from corpusmill.api.suggest.sheet import Sheet, build_sheet, guess_cell
 from corpusmill.api.tables.rows import Rows, TableRows
 from corpusmill.corpora.options import Column, ReadOptions
 from corpusmill.corpora.reader import chunks
+from corpusmill.evaluation.input_summary.stored import InputSummary, reference_name
 from corpusmill.evaluation.user_file import UserFile
 from corpusmill.inference.features import logits_and_vectors
 from corpusmill.inference.inputs import table_of
@@ -86,7 +88,7 @@ def suggest_rows(
     )
     logits, vectors = _run(predictor, corpus, pool.candidates)
     outputs = Outputs(classifier.calibration.scaled(logits), vectors, _thresholds(classifier))
-    chosen = choose(outputs, count)
+    chosen = choose(outputs, count, _in_scope(predictor, corpus, vectors))
     labels = recipe.get("labels") or {}
     has_separator = bool(labels.get("kind") or labels.get("separator")) or scheme.separator != ","
     answers = classifier.answers(logits[chosen])
@@ -124,6 +126,13 @@ def _run(
             vectors.append(outputs[1])
             update(done := done + len(batch), "rows")
     return np.concatenate(logits).astype(float), np.concatenate(vectors)
+
+
+def _in_scope(predictor: Predictor, corpus: str, vectors: np.ndarray) -> np.ndarray | None:
+    if (summary := InputSummary.read(predictor.export)) is None:
+        return None
+    reference = summary.references.get(reference_name(predictor.config, corpus))
+    return in_scope_by_summary(vectors, summary.centres, reference)
 
 
 def _thresholds(classifier: Classifier) -> np.ndarray | None:
