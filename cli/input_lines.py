@@ -53,7 +53,11 @@ def read_lines(lines: Lines, shape: InputShape) -> Iterator[Line]:
 
 
 def _decoded(stream: Iterable[bytes], file: str) -> Iterator[tuple[int, str]]:
-    for number, raw in enumerate(stream, start=1):
+    lines = iter(stream)
+    first = list(islice(lines, 1))
+    if first and b"\n" not in first[0]:
+        first = first[0].splitlines()  # The whole file, if its lines end in CR as on an old Mac.
+    for number, raw in enumerate(chain(first, lines), start=1):
         try:
             yield number, raw.decode("utf-8-sig" if number == 1 else "utf-8").rstrip("\r\n")
         except UnicodeError as error:

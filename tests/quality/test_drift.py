@@ -97,6 +97,14 @@ def test_a_new_topic_is_found_with_its_file_and_lines(model, tmp_path):
         assert lines[example["line"] - 1].endswith(example["input"]["text"])
     shown = drift(model, "-", stdin="\n".join([*texts(USUAL), *STRANGE]))
     assert "New clusters" in shown and "zebra" in shown and "Drifted: novelty" in shown
+    # The tokenizer ignores spaces, so only the length changes, and no example would explain that.
+    shown = drift(model, "-", stdin="\n".join(text.replace(" ", "   ") for text in texts(USUAL)))
+    assert "Drifted: length." in shown and "Least like" not in shown
+
+
+def test_lines_may_end_in_a_carriage_return(model, tmp_path):
+    (tmp_path / "log.txt").write_bytes("\r".join(STRANGE).encode())
+    assert drift(model, tmp_path / "log.txt", "--json")["rows"] == len(STRANGE)
 
 
 def test_suggest_passes_over_what_the_summary_shows_to_be_new(model, tmp_path):

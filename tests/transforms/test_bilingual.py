@@ -91,6 +91,11 @@ def test_a_spreadsheets_quotes_are_removed_and_others_stay(entry):
     assert inferred(terms) == f"A {dog} runs on the {beach} ."
 
 
+def test_a_file_with_every_cell_in_quotes_has_its_terms_found(entry):
+    terms = entry("terminology", '"dog"\t"Hund"\n\n"runs"\t"läuft"\t\n')
+    assert term("dog", "Hund") in inferred(terms)
+
+
 @each_transform
 @pytest.mark.parametrize(
     ("content", "message"),

@@ -139,3 +139,18 @@ def test_answers_move_with_the_context_and_back(answer, redacted, restored):
     assert row["answers"] == [{"text": redacted, "start": start}]
     span = span_in_original((start, start + len(redacted)), REDACT.find(context))
     assert context[slice(*span)] == restored
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("/reset?user=jo%40example.org&x=1", "/reset?user=[EMAIL]&x=1"),
+        ("jo&#64;example.org", "[EMAIL]"),
+        ("mail o\u2019brien@example.org", "mail [EMAIL]"),
+        ("jo@2x.com sent logo@2x.png", "[EMAIL] sent logo@2x.png"),
+        ("4111\t1111\t1111\t1111", "[CARD]"),
+        ("4111\u200b1111\u200b1111\u200b1111", "[CARD]"),
+    ],
+)
+def test_items_pasted_from_links_pages_and_documents(text, expected):
+    assert Redact().redact_text(text) == expected

@@ -47,8 +47,11 @@ def read_pairs(file: PairFile) -> list[tuple[str, str]]:
     separator = "a tab" if file.delimiter == "\t" else f"'{file.delimiter}'"
     hint = f"Write each line as the source, {separator}, and the target."
     pairs = []
-    for number, line in numbered_lines(file.path):
-        fields = [tidy(_unquoted(field)) for field in line.split(file.delimiter)]
+    lines = list(numbered_lines(file.path))
+    cells = (cell for _, line in lines for cell in line.split(file.delimiter) if cell.strip())
+    all_quoted = all(map(_QUOTED.fullmatch, cells))
+    for number, line in lines:
+        fields = [tidy(_unquoted(field, all_quoted)) for field in line.split(file.delimiter)]
         # A spreadsheet saves its empty columns and rows too.
         while fields and not fields[-1]:
             fields.pop()
@@ -67,10 +70,10 @@ def read_pairs(file: PairFile) -> list[tuple[str, str]]:
     return pairs
 
 
-def _unquoted(field: str) -> str:
-    """Remove the quotes that a spreadsheet puts around a cell with a comma or a quote in it."""
+def _unquoted(field: str, all_quoted: bool) -> str:
+    """Remove the quotes that a spreadsheet puts around all cells, or one with a comma or quote."""
     quoted = _QUOTED.fullmatch(field)
-    if quoted and ("," in quoted[1] or '"' in quoted[1]):
+    if quoted and (all_quoted or "," in quoted[1] or '"' in quoted[1]):
         return quoted[1].replace('""', '"')
     return field
 

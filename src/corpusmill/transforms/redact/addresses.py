@@ -13,9 +13,12 @@ from corpusmill.transforms.redact.items import Item
 # In a script without spaces, the words around an address would otherwise be taken for part of it.
 _LETTER = rf"[[\p{{L}}\p{{M}}]--[{UNSPACED_SCRIPTS}]]"
 _MAILBOX = regex.compile(rf"[{_LETTER}0-9_][{_LETTER}0-9_.%+'-]{{0,127}}", regex.V1 | regex.REVERSE)
-# "logo@2x.png" is a file.
+# Also as a URL and as HTML write it.
+_AT = re.compile(r"@|%40|&#0?64;")
+_IMAGE_FILE = r"[0-9]x\.(?i:png|jpe?g|gif|svg|webp|avif)\b"  # Such as "logo@2x.png".
 _DOMAIN = regex.compile(
-    rf"(?![0-9]x\.)(?:[{_LETTER}0-9-]{{1,63}}+\.){{1,8}}(?:xn--[a-z0-9-]{{1,59}}|{_LETTER}{{2,63}})",
+    rf"(?!{_IMAGE_FILE})(?:[{_LETTER}0-9-]{{1,63}}+\.){{1,8}}"
+    rf"(?:xn--[a-z0-9-]{{1,59}}|{_LETTER}{{2,63}})",
     regex.V1,
 )
 _IPV4 = re.compile(r"(?<!\w)(?<!\d\.)\d{1,3}(?:\.\d{1,3}){3}(?!\w|\.\d)", re.ASCII)
@@ -29,13 +32,12 @@ _LARGEST_VERSION_PART = 19
 
 
 def emails(text: str) -> Iterator[Item]:
-    end, at = 0, text.find("@")
-    while at >= 0:
-        domain = _DOMAIN.match(text, at + 1)
-        if domain and (mailbox := _MAILBOX.match(text, end, at)):
+    end = 0
+    for at in _AT.finditer(text):
+        domain = _DOMAIN.match(text, at.end())
+        if domain and (mailbox := _MAILBOX.match(text, end, at.start())):
             end = domain.end()
             yield Item(mailbox.start(), end, "email")
-        at = text.find("@", at + 1)
 
 
 def ipv4_addresses(text: str) -> Iterator[Item]:

@@ -54,8 +54,9 @@ def _blanked(text: str, items: Sequence[Item]) -> str:
 
 @cache
 def _ascii_forms() -> dict[int, str]:
-    """One ASCII character for each other digit, space, dash and full-width character."""
+    """One ASCII character for each other digit, space, dash, apostrophe and wide form."""
     forms = {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}
+    forms |= {ord("\N{RIGHT SINGLE QUOTATION MARK}"): "'", ord("\N{ZERO WIDTH SPACE}"): " "}
     for code in range(0x80, 0x10000):
         category = unicodedata.category(chr(code))
         if category == "Nd":
