@@ -6,7 +6,7 @@ import sentencepiece
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from trained_models import translator_recipe
-from workshop import job_of, labelled_rows, translated_rows, write_csv, write_recipe
+from workshop import job_of, labelled_rows, save_tiny_bert, translated_rows, write_csv, write_recipe
 
 from corpusmill import InputError
 from corpusmill.steps.evaluate import EvaluateStep
@@ -46,6 +46,8 @@ DATA_CHANGES = [
     "transforms=[{prefix: {tgt_prefix: <x>}}]",
     "transforms=[{prefix: {tgt_prefix: <y>}}]",
     "transforms=[docify, tokenmask]",
+    "transforms=[{similarity: {model: encoder, min: 0.8}}]",
+    "transforms=[{similarity: {model: encoder, min: 0.85}}]",
     "vocab.min_freq=150",
     "vocab.max_freq=150",
     "vocab.top_k=4",
@@ -125,6 +127,7 @@ def corpora(tmp_path_factory):
     write_dated(folder / "a.csv", rows)
     others = [(*row, number) for number, row in enumerate([*labelled_rows(60), rows[0][:2]])]
     write_dated(folder / "b.csv", others)
+    save_tiny_bert(folder / "encoder")
     (folder / "words.txt").write_text("dog\nkatze\n")
     sentencepiece.SentencePieceTrainer.train(
         input=folder / "b.csv", model_prefix=folder / "pieces", vocab_size=50, minloglevel=2

@@ -7,16 +7,18 @@ import shutil
 import pyarrow as pa
 import pytest
 import torch
+import yaml
 from transformers import BertConfig, BertModel, BertTokenizer, set_seed
 from workshop import job_of, write_csv, write_recipe
 
-from corpusmill import InputError
+from corpusmill import InputError, load_model
 from corpusmill.data.prepared import PreparedData
 from corpusmill.data.shards import read_shard
 from corpusmill.preprocessing.passes.similarity import SimilarityPass
 from corpusmill.recipe.pinned_base import PinnedBase
 from corpusmill.report import DataReport
 from corpusmill.steps.order import run_until
+from corpusmill.tracking.model_card import model_card
 
 WORDS = 200
 MISALIGNED = range(0, 400, 10)
@@ -174,3 +176,17 @@ def test_single_texts_are_refused_before_the_model_is_loaded(tmp_path, encoder, 
 def test_a_recipe_that_cannot_work_is_refused(tmp_path, change, message):
     with pytest.raises(InputError, match=message):
         job_of(recipe_for(tmp_path, ["similarity"]), change)
+
+
+def test_a_trained_model_names_the_encoder_and_answers_without_it(tmp_path, encoder, tiny_bert):
+    folder = shutil.copytree(encoder, tmp_path / "encoder")
+    rows = [(*pair, "ab"[position % 2]) for position, pair in enumerate(pairs()[:40])]
+    settings = {"task": "text-classification", "model": str(tiny_bert), "train": {"steps": 1}}
+    header, transforms = ("text", "text_pair", "label"), [{"similarity": {"model": "encoder"}}]
+    job = job_of(recipe_for(tmp_path, transforms, rows, header, holdout=False, **settings))
+    done = run_until(job, "finetune")
+    card = yaml.safe_load(model_card(job, done))
+    assert card["similarity"]["pairs"]["digest"] == job.pass_models[str(folder)].digest
+    shutil.rmtree(folder)
+    model = load_model(done["finetune"].fetch("model"))
+    assert len(model.predict([{"text": "en1", "text_pair": "de2"}])) == 1

@@ -79,6 +79,7 @@ def model_card(
         "task": job.recipe.task,
         "digest": artifacts["finetune"].digest(MODEL),
         **{role: _model(pinned) for role, pinned in job if isinstance(pinned, PinnedBase)},
+        **_similarity_models(job),
         **warm_start_of(artifacts["finetune"]),
         "scores": scores.read_json(METRICS)["metrics"] if scores else {},
         **({"near_twins": _near_twins(near_twins)} if near_twins else {}),
@@ -106,6 +107,13 @@ def _near_twins(twins: Mapping[str, Any]) -> dict[str, Any]:
         kind: {name: value for name, value in twins[kind].items() if name == twins["metric"]}
         for kind in ("metrics", "intervals")
     }
+
+
+def _similarity_models(job: Job) -> dict[str, Any]:
+    """The card's entry `similarity`, if an encoder has chosen any corpus's training pairs."""
+    names = {corpus: job.recipe.similarity_model(corpus) for corpus in job.recipe.data}
+    models = {corpus: _model(job.pass_models[name]) for corpus, name in names.items() if name}
+    return {"similarity": models} if models else {}
 
 
 def _model(pinned: PinnedBase) -> dict[str, str]:
