@@ -4,7 +4,15 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    Field,
+    StringConstraints,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from corpusmill.config.class_names import map_conflicts
 from corpusmill.config.settings import Settings, UnitFraction, recipe_folder
@@ -76,6 +84,14 @@ class Checks(Settings):
     """Stop if line-aligned files appear to be misaligned. With `false`, only warn."""
     remove_overlap: bool | Literal["near"] = True
     """Remove training rows whose input also occurs in `valid` or `test`, or is `near` one there."""
+
+    @field_validator("remove_overlap", mode="wrap")
+    @classmethod
+    def _one_error(cls, value: object, handler: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError("Write true, false or near.") from None
 
 
 class Abstain(Settings):

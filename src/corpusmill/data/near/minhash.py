@@ -85,18 +85,21 @@ def _low_bits(slots: np.ndarray) -> np.ndarray:
 
 
 def may_be_near(first: np.ndarray, second: np.ndarray, threshold: float) -> np.ndarray:
-    """Whether each pair of `Sketches.bits` differs in few enough slots to be worth verifying."""
+    """Whether each pair of `Sketches.bits` differs in few enough slots to be worth verifying.
+
+    Of the pairs whose similarity is just the threshold, this loses under 1 in 200.
+    """
     differences = first ^ second
     even = np.bitwise_count(differences[:, 0] | differences[:, 1])
     odd = np.bitwise_count(differences[:, 2] | differences[:, 3])
     return np.asarray(
-        (even + odd <= _most_differences(_SLOTS, threshold))
-        & (np.maximum(even, odd) <= _most_differences(_SLOTS // 2, threshold))
+        (even + odd <= _most_differences(_SLOTS, threshold, deviations=2.6))
+        & (np.maximum(even, odd) <= _most_differences(_SLOTS // 2, threshold, deviations=3.3))
     )
 
 
-def _most_differences(slots: int, threshold: float) -> int:
-    """The count that fewer than 1 in 1,000 pairs at the threshold exceed."""
+def _most_differences(slots: int, threshold: float, deviations: float) -> int:
+    """The mean count for pairs at the threshold, plus that many standard deviations."""
     # Two bits of unequal slots agree by chance one time in four.
     chance = 0.75 * (1 - threshold)
-    return math.ceil(slots * chance + 3.3 * math.sqrt(slots * chance * (1 - chance)))
+    return math.ceil(slots * chance + deviations * math.sqrt(slots * chance * (1 - chance)))
