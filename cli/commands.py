@@ -106,7 +106,7 @@ def preview(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show rows after the transforms. Loads no model."""
+    """Show rows after the transforms. Trains no model."""
     from corpusmill.cli.tables import show_rows
     from corpusmill.recipe import load_recipe
     from corpusmill.steps.preview import preview as preview_rows

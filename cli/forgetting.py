@@ -22,6 +22,7 @@ _STORE_CONTENTS = {
     "rows": ("query", "ingest", "transform", "survey", "holdout", "masked", "profile"),
     "word counts and tokenizers": ("count", "vocab", "tokenizer", "fitted-tokenizer"),
     "models": ("weights", "finetune", "converted", "registered", "checkpoints"),
+    "generated rows": ("generate",),
     "predictions and reports": ("evaluate", "export", "validate", "baseline", "floor", "reports"),
     "unfinished work": ("attempts",),
 }

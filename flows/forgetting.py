@@ -21,7 +21,7 @@ class Erasure:
     @mlflow_failures()
     def __init__(self, recipe: Recipe, arguments: Sequence[str] = ()) -> None:
         """`arguments` are the recipe's file and overrides, for the commands in a refusal."""
-        self._survey = survey = Survey(resolve_job(recipe, with_base=False))
+        self._survey = survey = Survey(resolve_job(recipe, with_base=False, with_passes=False))
         self.is_resumed = Plan.unfinished(survey.store, recipe.name) is not None
         self.plan = make_plan(survey)
         on_server = erased_runs.runs_on_server() if has_other_server() else []

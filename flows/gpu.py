@@ -8,7 +8,7 @@ from corpusmill.flows.final_state import with_final_message
 from corpusmill.flows.mill import train_and_score
 from corpusmill.flows.recipe_flow import recipe_folder
 from corpusmill.store import Store
-from corpusmill.tasks.execution import Ref, recording_steps
+from corpusmill.tasks.execution import Ref, downloading_on_demand
 from corpusmill.tasks.links import Owner
 from corpusmill.tasks.progress_bars import progress_bar
 from corpusmill.tasks.routing import gpu_run_name, load_job, write_results
@@ -37,7 +37,7 @@ def gpu_work(
     with (
         Store.from_environment().in_use(gpu_run_name(owner_name)),
         owner.active(),
-        recording_steps(),
+        downloading_on_demand(),
     ):
         if last_pass:
             write_results(run_passes(load_job(job), inputs, last_pass))

@@ -13,7 +13,7 @@ from corpusmill.report import DataReport
 from corpusmill.steps.evaluate import without_weights
 from corpusmill.store import Artifact, Store
 from corpusmill.tasks.endings import ending_by
-from corpusmill.tasks.execution import Ref, artifacts_of, recording_steps
+from corpusmill.tasks.execution import Ref, artifacts_of, downloading_on_demand, recording_steps
 from corpusmill.tasks.links import open_run
 from corpusmill.tasks.steps import Published, publish_with_scores
 from corpusmill.tracking.reachability import check_reachable
@@ -63,7 +63,7 @@ def with_complete_folders(outcome: Mapping[str, Any]) -> dict[str, Any]:
 def run_and_publish(job: Job, run_steps: Callable[[], None]) -> Finished:
     """Call `run_steps`, then publish the steps that finished, also after an error or Ctrl-C."""
     open_run(job, [])  # At the start, so that a long run can be followed in both UIs.
-    with recording_steps() as steps:
+    with downloading_on_demand(), recording_steps() as steps:
         try:
             run_steps()
         except BaseException as error:

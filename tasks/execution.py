@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import wraps
+from operator import attrgetter
+from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 from uuid import UUID
 
@@ -57,6 +59,22 @@ def cause_of(error: BaseException) -> str:
 _recorded: ContextVar[dict[str, Ref]] = ContextVar("recorded")
 
 
+# By default a Ref names a complete folder, because a user's flow may read it directly.
+_path_of: ContextVar[Callable[[Artifact], Path]] = ContextVar(
+    "path_of", default=attrgetter("folder")
+)
+
+
+@contextmanager
+def downloading_on_demand() -> Iterator[None]:
+    """For a flow that opens each Ref through the store, which fetches a file from S3 when read."""
+    token = _path_of.set(attrgetter("path"))
+    try:
+        yield
+    finally:
+        _path_of.reset(token)
+
+
 @contextmanager
 def recording_steps() -> Iterator[dict[str, Ref]]:
     """Collect the steps that finish inside this block, in order and by name."""
@@ -106,16 +124,12 @@ def retried(
 def execute(step: Step, *upstream: Ref) -> Ref:
     started = time.monotonic()
     output, computed = step.run(artifacts_of(upstream))
-    # Only our own flows record their steps, and they download a file from S3 when they need it.
-    # A user's flow may read the folder directly, so it must be complete.
-    is_our_flow = _recorded.get(None) is not None
-    path = output.path if is_our_flow else output.folder
     ref = Ref(
         step=step.kind,
         name=step.name,
         state="computed" if computed else "cached",
         seconds=round(time.monotonic() - started, 2),
-        path=str(path),
+        path=str(_path_of.get()(output)),
     )
     record(ref)  # Before the check, so that a report that fails it is still published.
     step.check(output)

@@ -9,6 +9,7 @@ from trained_models import translator_recipe
 from workshop import job_of, labelled_rows, save_tiny_bert, translated_rows, write_csv, write_recipe
 
 from corpusmill import InputError
+from corpusmill.steps.corpus_pass import pass_steps
 from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.order import run_until
@@ -167,6 +168,21 @@ def test_and_so_it_does_for_any_mix_of_settings(corpora, tmp_path_factory, chang
     except InputError:
         assume(False)
     assert_not_stale(corpora, changes, tmp_path_factory.mktemp("store"))
+
+
+def test_each_generate_setting_gives_a_key_of_its_own(tmp_path, tiny_t5):
+    recipe = translator_recipe(tmp_path, tiny_t5)
+
+    def key(change):
+        generate = f"data.pairs.generate={{model: {tiny_t5}, role: target}}"
+        job = job_of(recipe, generate, f"data.pairs.{change}")
+        return pass_steps(job)[0].key(run_until(job, "ingest")).digest
+
+    changes = ["generate.role=target", "generate.role=source", "generate.prefix=x"]
+    changes += ["generate.beams=2", "transforms=[redact]", "languages={source: en, target: de}"]
+    assert len(set(map(key, changes))) == len(changes)
+    # The transform step applies these.
+    assert key("generate.min_score=0.5") == key("transforms=[dedupe]") == key(changes[0])
 
 
 def training_key(recipe, *changes):

@@ -10,7 +10,7 @@ from itertools import pairwise
 import httpx
 import pytest
 from prefect.settings import temporary_settings
-from workshop import classifier_recipe, labelled_rows, wait_for, write_csv
+from workshop import TOPICS, classifier_recipe, labelled_rows, wait_for, write_csv
 
 from corpusmill.flows import train
 from corpusmill.utils.errors import RunError
@@ -22,7 +22,16 @@ MODEL_STEPS = ["finetune", "evaluate", "evaluate rival"]
 def test_a_schedule_trains_on_the_gpu_pool_and_only_when_the_data_is_new(
     stack, webhook, tmp_path, tiny_bert
 ):
-    data = {"things": {"train": "rows*.csv"}}
+    from transformers import BertForSequenceClassification
+
+    labeller = shutil.copytree(tiny_bert, tmp_path / "labeller")
+    classes = dict(enumerate(TOPICS))
+    BertForSequenceClassification.from_pretrained(tiny_bert, id2label=classes).save_pretrained(
+        labeller
+    )
+    (tmp_path / "log.txt").write_text("dog\npear\n")
+    log = {"train": "log.txt", "generate": {"model": "labeller", "role": "label"}}
+    data = {"things": {"train": "rows*.csv"}, "log": log}
     recipe = classifier_recipe(tmp_path, tiny_bert, name="nightly", data=data, schedule="40s")
     prefect = stack.prefect
     stack.corpusmill("deploy", recipe)
@@ -41,7 +50,7 @@ def test_a_schedule_trains_on_the_gpu_pool_and_only_when_the_data_is_new(
     try:
         first = nth_run(0)
         second = nth_run(1)
-        (gpu_run,) = prefect.runs("nightly", "corpusmill-gpu")
+        generating, gpu_run = prefect.runs("nightly", "corpusmill-gpu")
         assert versions() == 1
 
         write_csv(tmp_path / "new", labelled_rows(200, seed=1)).rename(tmp_path / "rows-2.csv")
@@ -61,7 +70,8 @@ def test_a_schedule_trains_on_the_gpu_pool_and_only_when_the_data_is_new(
     assert first["labels"]["prefect.worker.name"] == "cpu-worker"
     on_cpu = prefect.tasks(first, "publish")
     assert {on_cpu[name] for name in [*DATA_STEPS, "gpu pool", "register"]} == {"Completed"}
-    assert not on_cpu.keys() & MODEL_STEPS
+    assert not on_cpu.keys() & {*MODEL_STEPS, "generate log"}
+    assert prefect.tasks(generating, "generate log") == {"generate log": "Completed"}
     assert gpu_run["work_pool_name"] == "corpusmill-gpu"
     assert gpu_run["labels"]["prefect.worker.name"] == "gpu-worker-0"
     assert prefect.tasks(gpu_run, "evaluate rival") == dict.fromkeys(MODEL_STEPS, "Completed")
@@ -70,8 +80,9 @@ def test_a_schedule_trains_on_the_gpu_pool_and_only_when_the_data_is_new(
 
     again = prefect.tasks(second, "publish")
     assert {again[name] for name in [*DATA_STEPS, "gpu pool", *MODEL_STEPS]} == {"Cached"}
+    assert again["gpu pool: generate"] == again["generate log"] == "Cached"
 
-    _, retraining = prefect.runs("nightly", "corpusmill-gpu")
+    _, _, retraining = prefect.runs("nightly", "corpusmill-gpu")
     assert prefect.tasks(retraining, "evaluate rival")["finetune"] == "Completed"
     assert versions() == 2
     ended = [run for run in started() if run["start_time"] <= last["start_time"]]

@@ -94,3 +94,8 @@ def test_the_task_of_the_manual_trains_a_new_model(plug_ins, tmp_path):
         "dog",
         "</s>",
     ]
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*/*.yaml")), ids=lambda p: p.stem)
+def test_an_example_whose_data_a_script_makes_is_valid(example):
+    assert load_recipe(example).model

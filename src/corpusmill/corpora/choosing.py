@@ -13,7 +13,8 @@ _PROSE = ("txt", "tex", "md", "markdown", "mdx", "rmd", "qmd")
 
 def reader_for(source: DataSource, request: Request) -> Reader:
     if source.roles:
-        return AlignedReader(list(zip(source.roles, source.files, strict=True)), request)
+        files = zip(source.roles, source.files, strict=True)
+        return AlignedReader([each for each in files if each[0] != source.generated], request)
     if source.result:
         return ResultReader(source.files[0], request)
     name = source.options.format or _format_for_task(source, request)
@@ -33,7 +34,7 @@ def _format_for_task(source: DataSource, request: Request) -> str:
     if "tokens" in roles.allowed and not {"spans", "sentence_id"} & set(options.columns or ()):
         return "conll"
     if is_plain_text:
-        if source.is_one_of_archive and "target" in plain_text_roles(roles):
+        if source.is_one_of_archive and plain_text_roles(roles) == ("source", "target"):
             raise InputError.at(
                 file,
                 None,

@@ -48,8 +48,15 @@ def read(
     are counted in `skipped`, and conversions in `changed`.
     """
     changed = Counter() if changed is None else changed
+    options = source.options
+    if source.generated:
+        # Generated rows are never held out, so they need no group.
+        roles, group_by = roles.without(source.generated), None
+        wanted = (*roles.in_files, "id")
+        columns = {role: each for role, each in (options.columns or {}).items() if role in wanted}
+        options = options.model_copy(update={"columns": columns or None})
     request = Request(
-        source.options,
+        options,
         roles,
         skipped,
         languages,

@@ -43,6 +43,8 @@ class DataSource(BaseModel):
     """Whether the recipe names only the archive that holds this file and others."""
     result: QueryResult | None = None
     """For a query, its stored rows. `locations` then has only the name that is shown."""
+    generated: str | None = None
+    """The role that a model fills, and that is not read."""
 
     _copies: dict[str, Path] = PrivateAttr(default={})
 
@@ -112,6 +114,8 @@ class DataSource(BaseModel):
             options["one_of_archive"] = True
         if self.folder is not None:
             options["folder"] = self.folder
+        if self.generated:
+            options["generated"] = self.generated
         if self.result:
             options["query"] = {"ordered": self.result.is_ordered}
         return {

@@ -20,6 +20,8 @@ TIME = "_time"
 """The row's date in `holdout.by_time`. Only ingested shards have it."""
 PASS_COLUMN = "_pass_"
 """How the names start of the columns, other than roles, that a corpus pass adds."""
+GIVEN_TARGET = "_given_target"
+"""A column of back-translated rows: the hash of the target as it was read."""
 JOINED_INPUTS = "_inputs"
 """A column of rows that were joined from several rows: the `_input` hash of each of those."""
 
@@ -43,6 +45,15 @@ class Roles:
     optional: tuple[str, ...] = ()
     converted: tuple[tuple[str, ...], ...] = ()
     """Other forms that a file may have. Reading converts them to one of `forms`."""
+    plain_text: tuple[str, ...] = ()
+    """The roles that a plain text file fills, if not `text`, or `source` and `target`."""
+
+    def without(self, generated: str) -> "Roles":
+        """The roles to read from a file whose role `generated` a model will fill."""
+        unread = {generated, "features"} if generated == "source" else {generated}
+        forms = tuple(tuple(role for role in form if role not in unread) for form in self.forms)
+        optional = tuple(role for role in self.optional if role not in unread)
+        return Roles(forms, optional, plain_text=next((f for f in forms if len(f) == 1), ()))
 
     @property
     def allowed(self) -> tuple[str, ...]:

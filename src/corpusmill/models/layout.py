@@ -16,6 +16,8 @@ TRANSFORMED_INPUTS = f"{EXPORT_SUBFOLDER}/transformed_inputs.npy"
 """Like `TRAINED_ON`, but after the transforms. An export without transforms has none."""
 TRAINED_ROWS = f"{EXPORT_SUBFOLDER}/trained_rows.npy"
 """Hashes of the training rows with their answers, by which a warm start finds the new ones."""
+KNOWN_TARGETS = f"{EXPORT_SUBFOLDER}/known_targets.npy"
+"""Hashes of the targets that were back-translated, or that their translator had trained on."""
 LINEAGE = f"{EXPORT_SUBFOLDER}/lineage.json"
 INPUT_SUMMARY = f"{EXPORT_SUBFOLDER}/input_summary.json"
 """What `corpusmill drift` compares a log with."""
@@ -37,6 +39,10 @@ def write_trained_rows(model: Path, row_hashes: np.ndarray) -> None:
     _save_distinct(model / TRAINED_ROWS, row_hashes)
 
 
+def write_known_targets(model: Path, target_hashes: np.ndarray) -> None:
+    _save_distinct(model / KNOWN_TARGETS, target_hashes)
+
+
 def _save_distinct(path: Path, hashes: np.ndarray) -> None:
     hashes.sort()  # Sorted in place, because np.unique needs several times the memory.
     first = np.append(True, hashes[1:] != hashes[:-1])[: len(hashes)]
@@ -50,6 +56,10 @@ def read_trained_on(model: Path) -> np.ndarray:
 
 def read_transformed_inputs(model: Path) -> np.ndarray:
     return _load(model / TRANSFORMED_INPUTS)
+
+
+def read_known_targets(model: Path) -> np.ndarray:
+    return _load(model / KNOWN_TARGETS)
 
 
 def _load(path: Path) -> np.ndarray:

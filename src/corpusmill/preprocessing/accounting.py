@@ -102,7 +102,9 @@ def why_none_is_left(corpus: dict[str, Any]) -> str:
     read = sum(file["rows"] for file in corpus["files"]["train"])
     unwanted = corpus["labels"]["dropped"].get("train", 0)
     missing = corpus["labels"]["missing"].get("train", {}).get("rows", 0)
-    lost = Counter({"were held out": read - unwanted - missing - train["arrived"]})
+    generated = corpus.get("generated", {}).get("dropped", {})
+    lost = Counter({f"generations were {cause}": rows for cause, rows in generated.items()})
+    lost["were held out"] = read - lost.total() - unwanted - missing - train["arrived"]
     lost["have no label"] = missing
     lost["were dropped by labels.map"] = unwanted
     for step in train["transforms"]:
@@ -119,6 +121,8 @@ def why_none_is_left(corpus: dict[str, Any]) -> str:
         hint = (
             "Keep a class." if unwanted + missing == read else "Add rows, or set `holdout: false`."
         )
+    if generated and not train["arrived"]:
+        hint = "Check `generate.model`, and lower any `generate.min_score`."
     if overlap:
         hint = "Give it other files, or set `checks.remove_overlap: false`."
     if near:

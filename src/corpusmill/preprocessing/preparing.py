@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 
 from corpusmill.data.hashing import table_hashes
 from corpusmill.data.roles import ID, TIME
-from corpusmill.data.shards import read_joined, roles_only, without_pass_columns, write_shard
+from corpusmill.data.shards import roles_only, without_pass_columns, write_shard
 from corpusmill.objectives import Objective
 from corpusmill.preprocessing import holdout
+from corpusmill.preprocessing.generated_rows import read_rows
 from corpusmill.preprocessing.redacting import UNREDACTED_KEYS, redact, redact_held_out
 from corpusmill.preprocessing.relabelling import Replacements, count_labels, relabel
 from corpusmill.store import write_json
@@ -32,9 +33,10 @@ def prepare_shard(
     split: str,
     limits: holdout.Limits,
     replacements: Replacements,
+    min_score: float | None,
 ) -> None:
     """Prepare an ingested shard, but set aside the rows that rank below a hold-out limit."""
-    rows = relabel(read_joined(shard), replacements)
+    rows = relabel(read_rows(shard, min_score), replacements)
     rows = _without(rows, TIME)
     rows = rows.append_column("_input", pa.array(table_hashes(task.input_key(rows))))
     if limits:

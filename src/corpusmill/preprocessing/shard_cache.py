@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from corpusmill.config.generating import Generate
 from corpusmill.corpora.sources import DataSource
 from corpusmill.data.shards import RawShard, cut, digest_rows, read_shard
 from corpusmill.executors.parallel import map_shards
 from corpusmill.objectives.common.label_values import as_label_list, check_beside_lists
 from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.preprocessing import holdout, shard_jobs
+from corpusmill.preprocessing.generated_rows import classes_in, in_notation
 from corpusmill.preprocessing.holdout import HeldOut
 from corpusmill.preprocessing.masks import KEPT, ShardSplit
 from corpusmill.preprocessing.preparing import CANDIDATES
@@ -60,7 +62,10 @@ class ShardCache:
         self._task_settings = task_settings(recipe)
         self._pipes = {name: recipe.pipe(name) for name in recipe.data}
         self._fingerprints = {name: pipe.fingerprint("fixed") for name, pipe in self._pipes.items()}
-        self._surveys: dict[str, Artifact] = {}
+        self._surveys: dict[tuple[str, str], Artifact] = {}
+        """By corpus, and by the name of the shard."""
+        self._given_scheme: LabelScheme | None = None
+        """If a model generates labels: the scheme of those that the files have."""
         self._mixed: set[str] = set()
         """The corpora that have both plain labels and lists, and so are read as lists."""
 
@@ -73,8 +78,40 @@ class ShardCache:
             self._note_mixed_labels(corpus, [shard for shard in raw if shard.corpus == corpus])
         # Test files stay out where possible, so that editing them retrains nothing.
         shards = [shard for shard in raw if shard.origin[0] != "test"] or raw
+        given = [shard for shard in raw if not self._generate(shard)]
+        if self._recipe.generated and given:
+            self._given_scheme = self._scheme_of(given, tags=False)
+        return self._scheme_of(shards, tags="tags" in roles)
+
+    def _scheme_of(self, shards: Sequence[RawShard], *, tags: bool) -> LabelScheme | None:
         labels = (label for shard in shards for label in self.labels(shard))
-        return scheme_for(self._recipe.labels, labels, tags="tags" in roles)
+        return scheme_for(self._recipe.labels, labels, tags=tags)
+
+    def generated_classes(
+        self, raw: Sequence[RawShard], corpus: str, scheme: LabelScheme | None
+    ) -> dict[str, Any]:
+        """For the report: how the classes that a model gave `corpus` compare with the files'."""
+        if scheme is None or scheme.kind == "regression":
+            return {}
+        given = [shard for shard in raw if not self._generate(shard)]
+        own = [shard for shard in raw if self._generate(shard) and shard.corpus == corpus]
+        known, generated = (
+            classes_in(scheme, (label.value for shard in shards for label in self.labels(shard)))
+            for shards in (given, own)
+        )
+        new = sorted(generated - known) if known else []
+        return {"new_classes": new, "shared_classes": len(generated & known)}
+
+    def _generate(self, shard: RawShard) -> Generate | None:
+        """The settings of the model that has filled a role of this shard's rows, if one has."""
+        return self._recipe.data[shard.corpus].generate if shard.origin[0] == "train" else None
+
+    def _min_score(self, shard: RawShard) -> float | None:
+        generate = self._generate(shard)
+        return generate.min_score if generate else None
+
+    def _survey_of(self, shard: RawShard) -> Artifact:
+        return self._surveys[shard.corpus, shard.name]
 
     def choose_held_out(
         self,
@@ -87,12 +124,12 @@ class ShardCache:
         if not (self._recipe.holdout and any(wanted.values())):
             return {}
         training = [shard for shard in raw if shard.origin[0] == "train"]
+        # Generated rows have no say: overlap removal drops those whose input is held out.
+        training = [shard for shard in training if not self._generate(shard)]
         self._survey(training)
 
         def draws_of(corpus: str) -> Iterator[np.ndarray]:
-            return (
-                read_split_hashes(self._surveys[s.digest]) for s in training if s.corpus == corpus
-            )
+            return (read_split_hashes(self._survey_of(s)) for s in training if s.corpus == corpus)
 
         draws = {name: partial(draws_of, name) for name in wanted}
         fractions = [fraction for splits in wanted.values() for fraction in splits.values()]
@@ -105,16 +142,19 @@ class ShardCache:
     def _survey(self, raw: Sequence[RawShard]) -> None:
         """Count each shard's labels, and hash its rows for the hold-out."""
 
-        def survey_one(shard: RawShard) -> tuple[str, Artifact]:
+        def survey_one(shard: RawShard) -> tuple[tuple[str, str], Artifact]:
             # A survey has the id of each label's first row, which may be an e-mail address.
             pipe = Pipe(self._pipes[shard.corpus].redactions, shard.corpus)
             settings = {"transforms": pipe.fingerprint("fixed")} if pipe.redactions else {}
-            return shard.digest, self._cached(
-                self._key("survey-shard", {"rows": shard.digest}, **settings),
-                lambda folder: shard_jobs.survey(folder, shard.path, self._task, pipe),
+            # Only `generate` changes what is counted here.
+            read = shard if self._generate(shard) else shard._replace(passes=())
+            min_score = self._min_score(shard)
+            return (shard.corpus, shard.name), self._cached(
+                self._key("survey-shard", read.digests, min_score, **settings),
+                lambda folder: shard_jobs.survey(folder, read.paths, self._task, pipe, min_score),
             )
 
-        new = [shard for shard in raw if shard.digest not in self._surveys]
+        new = [shard for shard in raw if (shard.corpus, shard.name) not in self._surveys]
         self._surveys.update(map_shards(survey_one, new))
 
     def _note_mixed_labels(self, corpus: str, raw: Sequence[RawShard]) -> None:
@@ -125,13 +165,18 @@ class ShardCache:
             self._mixed.add(corpus)
 
     def _as_read(self, shard: RawShard) -> list[LabelCount]:
-        return read_label_counts(self._surveys[shard.digest])
+        return read_label_counts(self._survey_of(shard))
 
     def labels(self, shard: RawShard) -> list[LabelCount]:
         labels, settings = self._as_read(shard), self._recipe.labels
-        if shard.corpus not in self._mixed:
-            return labels
-        return [label._replace(value=as_label_list(settings, label.value)) for label in labels]
+        if shard.corpus in self._mixed:
+            labels = [each._replace(value=as_label_list(settings, each.value)) for each in labels]
+        given = self._given_scheme
+        if given and given.notation != "name" and self._generate(shard):
+            labels = [
+                each._replace(value=in_notation(given, each.value, shard.corpus)) for each in labels
+            ]
+        return labels
 
     def prepare(
         self,
@@ -147,9 +192,7 @@ class ShardCache:
 
         def prepare_one(shard: RawShard) -> Artifact:
             own = held_out.get(shard.corpus, {}) if shard.origin[0] == "train" else {}
-            limits = holdout.shard_limits(
-                own, lambda: read_split_hashes(self._surveys[shard.digest])
-            )
+            limits = holdout.shard_limits(own, lambda: read_split_hashes(self._survey_of(shard)))
             return self._prepare(shard, limits, scheme)
 
         done = []
@@ -190,9 +233,10 @@ class ShardCache:
         replacements: Replacements = []
         if scheme or corpus in self._mixed:
             replacements = replacements_for(scheme, self._as_read(shard), self.labels(shard))
-        arguments = split, self._task, self._pipes[corpus], limits, replacements
+        min_score = self._min_score(shard)
+        arguments = split, self._task, self._pipes[corpus], limits, replacements, min_score
         return self._cached(
-            self._key("transform-shard", shard.digests, **settings, labels=replacements),
+            self._key("transform-shard", shard.digests, min_score, **settings, labels=replacements),
             lambda folder: shard_jobs.prepare(folder, shard.paths, *arguments),
         )
 
@@ -215,8 +259,12 @@ class ShardCache:
     def _pipe_settings(self, corpus: str) -> dict[str, Any]:
         return {"corpus": corpus, "transforms": self._fingerprints[corpus]}
 
-    def _key(self, kind: str, inputs: dict[str, str], **settings: Any) -> Key:
+    def _key(
+        self, kind: str, inputs: dict[str, str], min_score: float | None = None, **settings: Any
+    ) -> Key:
         settings = {"task": self._task_settings, **settings}
+        if min_score is not None:
+            settings["min_score"] = min_score
         return Key(kind, VERSION, settings, inputs, libraries=LIBRARIES)
 
 

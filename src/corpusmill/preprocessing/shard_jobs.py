@@ -16,8 +16,10 @@ from corpusmill.preprocessing.surveying import survey_shard
 from corpusmill.transforms.pipe import Pipe
 
 
-def survey(folder: Path, shard: Path, task: type[Objective], pipe: Pipe) -> None:
-    _with_plugins(survey_shard, folder, task, pipe, shard)
+def survey(
+    folder: Path, shard: list[Path], task: type[Objective], pipe: Pipe, min_score: float | None
+) -> None:
+    _with_plugins(survey_shard, folder, task, pipe, shard, min_score)
 
 
 def prepare(
@@ -28,8 +30,10 @@ def prepare(
     pipe: Pipe,
     limits: Limits,
     replacements: Replacements,
+    min_score: float | None,
 ) -> None:
-    _with_plugins(preparing.prepare_shard, folder, task, pipe, shard, split, limits, replacements)
+    arguments = shard, split, limits, replacements, min_score
+    _with_plugins(preparing.prepare_shard, folder, task, pipe, *arguments)
 
 
 def prepare_candidates(folder: Path, rows: pa.Table, task: type[Objective], pipe: Pipe) -> None:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from corpusmill.data.shards import read_shard
 from corpusmill.objectives import Objective
+from corpusmill.preprocessing.generated_rows import read_rows
 from corpusmill.preprocessing.holdout import split_hashes
 from corpusmill.preprocessing.redacting import redact_ids
 from corpusmill.preprocessing.relabelling import LabelCount, count_labels
@@ -16,8 +16,10 @@ _HASHES = "draws.npy"
 _LABELS = "labels.json"
 
 
-def survey_shard(folder: Path, task: type[Objective], pipe: Pipe, shard: Path) -> None:
-    rows = read_shard(shard)
+def survey_shard(
+    folder: Path, task: type[Objective], pipe: Pipe, shard: list[Path], min_score: float | None
+) -> None:
+    rows = read_rows(shard, min_score)
     np.save(folder / _HASHES, split_hashes(rows, task))
     write_json(folder / _LABELS, count_labels(redact_ids(rows, pipe)))
 

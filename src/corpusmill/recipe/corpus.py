@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
+from corpusmill.config.generating import Generate
 from corpusmill.config.languages import Languages
 from corpusmill.config.sections import SPLITS
 from corpusmill.config.settings import recipe_folder
@@ -33,6 +34,8 @@ class Corpus(ReadOptions):
     """Language codes for multilingual models like mBART-50, and the pair to read from TMX files."""
     transforms: Transforms = Field(default=[])
     """Transforms for this corpus only. They run before the recipe's top-level `transforms`."""
+    generate: Generate | None = None
+    """A model that fills one role of the training rows, which their files then need not have."""
 
     @property
     def splits(self) -> dict[str, Split]:

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from corpusmill.config.exporting import Export, FormatName
+from corpusmill.config.generating import Generate
 from corpusmill.config.sections import Checks, Evaluate, Holdout, Labels, Name, Promote
 from corpusmill.config.settings import Settings
 from corpusmill.config.training import Model, Train
@@ -14,6 +15,7 @@ from corpusmill.objectives import OBJECTIVES, Objective
 from corpusmill.recipe.corpus import Corpus, Transforms
 from corpusmill.recipe.format_rules import format_errors
 from corpusmill.recipe.gate_rules import gate_errors
+from corpusmill.recipe.generate_rules import generate_errors
 from corpusmill.recipe.schedule import Schedule
 from corpusmill.tokenizer.settings import TokenizerSettings
 from corpusmill.transforms.base import parse_transform
@@ -75,6 +77,11 @@ class Recipe(Settings):
         """The formats that the model is converted to."""
         return self.export.formats if self.export and self.model else []
 
+    @property
+    def generated(self) -> dict[str, Generate]:
+        """The `generate` section of each corpus that has one."""
+        return {name: corpus.generate for name, corpus in self.data.items() if corpus.generate}
+
     def pipe(self, corpus: str, vocab: Vocab | None = None) -> Pipe:
         """A corpus's own transforms, followed by the recipe's top-level ones."""
         entries = [*self.data[corpus].transforms, *self.transforms]
@@ -82,6 +89,8 @@ class Recipe(Settings):
 
     def pass_models(self) -> Iterator[tuple[str, str]]:
         """The recipe key and the name of each model that a corpus pass runs."""
+        for name, generate in self.generated.items():
+            yield f"data.{name}.generate.model", generate.model
         for corpus in self.data:
             if model := self.similarity_model(corpus):
                 yield "similarity.model", model
@@ -97,7 +106,7 @@ class Recipe(Settings):
     def held_out_fractions(self, corpus: str) -> dict[str, float | None]:
         """The fraction of `train` to hold out for each missing split. None means the default."""
         given = self.data[corpus].splits
-        if not self.holdout or "train" not in given:
+        if not self.holdout or "train" not in given or corpus in self.generated:
             return {}
         sizes = {"valid": self.holdout.valid, "test": self.holdout.test}
         return {split: size for split, size in sizes.items() if size != 0 and split not in given}
@@ -135,6 +144,10 @@ class Recipe(Settings):
                             + suggest(role, self.objective.roles.in_files)
                         )
             yield from (f"transforms: {error}" for error in self.pipe(name).errors(allowed))
+            if corpus.generate:
+                own_alias = f"{self.name}@{self.promote.alias}"
+                errors = generate_errors(corpus, self.objective, self.pipe(name).names, own_alias)
+                yield from (f"data.{name}.generate: {error}" for error in errors)
         if self.labels.map and not {"label", "tags"} & set(allowed):
             yield f"labels.map: {self.task} has no classes. Remove this key."
         if not self.has_split("train") and (self.train or not self.model):

@@ -7,7 +7,7 @@ from corpusmill.config.class_names import fold
 from corpusmill.corpora.reader import NAMED_IDS, UNTRANSLATED
 from corpusmill.corpora.tagging.span_rows import FROM_SPANS
 from corpusmill.data.units import MIN_UNITS
-from corpusmill.report import alignment, dates, twins
+from corpusmill.report import alignment, dates, generated, twins
 from corpusmill.report.content import MAX_NAMED, counted, first_few, percent, shortened, visible
 from corpusmill.report.lengths import truncation
 from corpusmill.report.stats import NEAR_OVERLAP, NOT_DATA, OVERLAP, UNLABELLED, DataStats
@@ -27,6 +27,7 @@ def warnings(stats: DataStats) -> list[str]:
         found += _dissimilar(stats, corpus)
         found += _unlabelled(stats, corpus)
         found += dates.warnings(stats, corpus)
+        found += generated.warnings(stats, corpus)
     found += twins.warnings(stats)
     if stats.has_classes:
         found += _labels_only_in_test(stats)
@@ -36,6 +37,7 @@ def warnings(stats: DataStats) -> list[str]:
 
 def enforce(stats: DataStats) -> None:
     alignment.enforce(stats)
+    generated.enforce(stats)
     _refuse_ids_beside_names(stats)
     limit = stats.recipe.checks.max_dropped
     if limit is None:

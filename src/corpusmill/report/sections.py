@@ -11,6 +11,7 @@ from corpusmill.config.sections import SPLITS
 from corpusmill.report import twins
 from corpusmill.report.content import Bars, Cell, Histogram, Section, Table, percent, shortened
 from corpusmill.report.dates import dates_table
+from corpusmill.report.generated import generated_table
 from corpusmill.report.lengths import dropped_rows, long_rows, long_rows_tables
 from corpusmill.report.stats import DataStats, Sample
 
@@ -33,7 +34,9 @@ def overview(stats: DataStats) -> list[Table]:
     if stats.tokenizer:
         tables += [_tokenizer_overview(stats), *long_rows_tables(stats.tokenizer)]
     renamed = _renamed_labels(stats, _MAX_RENAMED_IN_OVERVIEW)
-    tables += [table for table in (dates_table(stats), renamed) if table.rows]
+    tables += [
+        table for table in (generated_table(stats), dates_table(stats), renamed) if table.rows
+    ]
     if any(counts["inputs"] for counts in stats.conflicts.values()):
         tables.append(_conflict_counts(stats, "Equal inputs with different labels"))
     return tables
@@ -63,6 +66,7 @@ def _rows(stats: DataStats) -> Section:
                 counters.append([corpus, split, step["name"], ", ".join(counts)])
     tables = [
         _rows_table(stats),
+        generated_table(stats),
         dates_table(stats),
         Table("Files", ["Corpus", "Split", "File", "Read"], files, range(3, 4)),
         Table("What the transforms counted", ["Corpus", "Split", "Transform", "Counts"], counters),

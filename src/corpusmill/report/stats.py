@@ -15,6 +15,7 @@ from corpusmill.data.prepared import PreparedData
 from corpusmill.data.roles import place
 from corpusmill.objectives.common.label_values import RawLabel
 from corpusmill.objectives.common.labels import LabelScheme
+from corpusmill.preprocessing.generated_rows import UNSURE
 from corpusmill.preprocessing.must_pass import MustPassFile
 from corpusmill.recipe.job import Job
 from corpusmill.report.lengths import dropped_rows
@@ -106,6 +107,10 @@ class DataStats:
         for reason, rows in skipped.items():
             hint = "" if reason in (*NOT_DATA, UNANNOTATED) else "Check the file and `columns`"
             yield Removal(split, f"skipped: {reason}", rows, hint, by_reader=True)
+        if split == "train":
+            for cause, rows in self.corpora[corpus].get("generated", {}).get("dropped", {}).items():
+                hint = "" if cause == UNSURE else "Check `generate.model`"
+                yield Removal(split, f"generated, but {cause}", rows, hint, by_reader=True)
         unwanted = self.corpora[corpus]["labels"]["dropped"].get(split, 0)
         yield Removal(split, "dropped by labels.map", unwanted)
         if missing := self.corpora[corpus]["labels"].get("missing", {}).get(split):

@@ -16,6 +16,7 @@ from corpusmill.data.shards import (
     roles_only,
     write_shard,
 )
+from corpusmill.models import own_code
 from corpusmill.models.memory import free_unused_memory
 from corpusmill.preprocessing.passes import PASSES
 from corpusmill.preprocessing.passes.base import CorpusPass
@@ -69,7 +70,10 @@ class PassStep(Step):
         state = cache(lambda: self.corpus_pass.prepare(map(self._read, shards)))
         total, done = sum(count_rows(shard.path) for shard in shards), 0
         try:
-            with progress.track(f"{self.kind.capitalize()}: {self.corpus}", total) as show:
+            with (
+                own_code.consent_of(self.recipe.model),
+                progress.track(f"{self.kind.capitalize()}: {self.corpus}", total) as show,
+            ):
                 for shard in shards:
                     results = []
                     for result in self._results(self._read(shard), state):

@@ -10,9 +10,12 @@ from corpusmill.corpora.sources import DataSource
 from corpusmill.models.dtypes import StoredWeights
 from corpusmill.objectives.causal_lm.next_tokens import is_plain
 from corpusmill.objectives.common.language_model import LanguageModel
+from corpusmill.objectives.seq2seq import Seq2Seq
+from corpusmill.objectives.text_classification import TextClassification
 from corpusmill.objectives.token_detection import TokenDetection
 from corpusmill.recipe.job import Job
 from corpusmill.recipe.pinned_base import PinnedBase
+from corpusmill.steps.corpus_pass import pass_steps
 from corpusmill.steps.preview import first_batch
 from corpusmill.tokenizer.limits import MAX_AUTO_LENGTH, position_limit
 from corpusmill.training.footprint import (
@@ -74,7 +77,13 @@ def model_needs(job: Job, device: torch.device) -> list[Need]:
     # A conversion runs on the CPU, in float32. It may write that copy before it quantizes it.
     float32 = shape.stored.size * torch.float32.itemsize
     converting = int(LIBRARIES_MEMORY + _COPIES_IN_A_CONVERSION * float32)
+    passes = []
+    for step in pass_steps(job):
+        if pinned := step.corpus_pass.model():
+            own = _pass_shape(pinned)
+            passes.append(need(step.name, own.frozen_bytes(device), _download(pinned, own)))
     return [
+        *passes,
         need("finetune", training, disk),
         need("evaluate", scoring, 0),
         *(Need(f"export {name}", converting, 0, 2 * float32) for name in job.recipe.formats),
@@ -93,6 +102,12 @@ def _shape(job: Job, pinned: PinnedBase | None) -> ModelShape:
         dtype = StoredWeights.in_folder(Path(pinned.location)).dtype
         return shape._replace(stored=shape.stored._replace(dtype=dtype))
     return shape
+
+
+def _pass_shape(pinned: PinnedBase) -> ModelShape:
+    settings = pinned.config()
+    is_seq2seq = settings.get("is_encoder_decoder")
+    return ModelShape.of(settings, Seq2Seq if is_seq2seq else TextClassification)
 
 
 def _download(pinned: PinnedBase | None, shape: ModelShape) -> int:

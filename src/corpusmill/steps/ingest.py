@@ -78,7 +78,8 @@ class IngestStep(Step):
                     counts = shards.read_json("account.json")
                     report[split].append(counts)
                     if counts["rows"]:
-                        first_file_with.setdefault(", ".join(counts["columns"]), source.name)
+                        roles = sorted(filter(None, [*counts["columns"], source.generated]))
+                        first_file_with.setdefault(", ".join(roles), source.name)
                 if not any(counts["rows"] for counts in report[split]):
                     raise _no_rows(sources, report[split])
         forms_differ = len(first_file_with) > 1

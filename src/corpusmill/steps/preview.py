@@ -48,6 +48,9 @@ def preview(recipe: Recipe, split: str) -> Iterator[dict[str, Any]]:
             shown = roles_only(rows)
             if ids is not None:
                 shown = shown.add_column(0, "id", rows[ID])
+            if split == "train" and corpus in recipe.generated:
+                role = pa.repeat(recipe.generated[corpus].role, len(shown))
+                shown = shown.append_column("model-labelled", role)
             yield from map(without_unset_weights, shown.to_pylist())
 
 

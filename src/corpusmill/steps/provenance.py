@@ -9,28 +9,35 @@ import numpy as np
 
 from corpusmill.data.hashing import table_hashes
 from corpusmill.data.prepared import PreparedData, Shard
+from corpusmill.data.roles import GIVEN_TARGET
 from corpusmill.data.shards import input_hashes, read_shard
 from corpusmill.models.generation_settings import replace_settings, search_settings
 from corpusmill.models.layout import (
+    KNOWN_TARGETS,
     MODEL,
     TRAINED_ON,
     TRAINED_ROWS,
     TRANSFORMED_INPUTS,
+    read_known_targets,
     read_trained_on,
     read_transformed_inputs,
+    write_known_targets,
     write_trained_on,
     write_trained_rows,
     write_transformed_inputs,
 )
 from corpusmill.models.lineage import Lineage, Parent
 from corpusmill.recipe.job import Job
+from corpusmill.recipe.pinned_base import PinnedBase
 from corpusmill.steps.warm_settings import corpus_digests, setting_digests
 from corpusmill.store import Artifact, link_or_copy, write_json
 from corpusmill.training.row_identity import row_hashes
 from corpusmill.training.spec import SUMMARY
 from corpusmill.transforms.shipping import EXPORT_SUBFOLDER
 
-_RECORDS = (TRAINED_ON, TRAINED_ROWS, TRANSFORMED_INPUTS)
+GENERATOR = "the model that generates"
+"""How the label of a generator starts in the keys of a model."""
+_RECORDS = (TRAINED_ON, TRAINED_ROWS, TRANSFORMED_INPUTS, KNOWN_TARGETS)
 
 
 def record(folder: Path, job: Job, data: Artifact, task_config: Mapping[str, Any]) -> None:
@@ -49,6 +56,10 @@ def record(folder: Path, job: Job, data: Artifact, task_config: Mapping[str, Any
             new_rows=summary["new_rows"],
             replayed_rows=summary["replayed_rows"],
         )
+    seen += [read_trained_on(each.config_folder()) for each in generators(job).values()]
+    if len(targets := _known_targets(job, shards, is_warm=parent is not None)):
+        write_known_targets(model, targets)
+        seen.append(targets)  # `forget` knows a back-translated row only by its target.
     write_trained_on(model, np.concatenate([np.empty(0, np.uint64), *seen]))
     if shards:
         objective = job.recipe.objective(task_config)
@@ -61,6 +72,29 @@ def record(folder: Path, job: Job, data: Artifact, task_config: Mapping[str, Any
             generation=search_settings(model),
             parent=parent,
         ).write(model)
+
+
+def generators(job: Job) -> dict[str, PinnedBase]:
+    """By corpus, the models whose outputs are trained on. Like a teacher, they pass rows on."""
+    generated = job.recipe.generated if job.recipe.train else {}
+    return {corpus: job.pass_models[each.model] for corpus, each in generated.items()}
+
+
+def _known_targets(job: Job, shards: Sequence[Shard], *, is_warm: bool) -> np.ndarray:
+    parents = [each for each in (job.base, *generators(job).values()) if each and each.card_digest]
+    hashes = [read_known_targets(each.config_folder()) for each in parents]
+    if job.champion and is_warm:
+        hashes.append(read_known_targets(job.champion.config_folder()))
+    for corpus, generator in generators(job).items():
+        if job.recipe.generated[corpus].role != "source":
+            continue
+        # It translates the other way, so its inputs are this model's targets.
+        folder = generator.config_folder()
+        hashes += [read_trained_on(folder), read_transformed_inputs(folder)]
+        for shard in (each for each in shards if each.corpus == corpus):
+            rows = read_shard(shard.path, ["target", GIVEN_TARGET])
+            hashes += [np.asarray(rows[GIVEN_TARGET]), table_hashes(rows.select(["target"]))]
+    return np.concatenate([np.empty(0, np.uint64), *hashes])
 
 
 def _record_transformed_inputs(

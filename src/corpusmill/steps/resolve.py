@@ -12,10 +12,12 @@ from corpusmill.models import own_code
 from corpusmill.models.layout import EXPORT_CONFIG, MODEL, TRAINED_ON, is_export
 from corpusmill.preprocessing.inheritance import inherit
 from corpusmill.recipe import Recipe
+from corpusmill.recipe.corpus import Corpus
 from corpusmill.recipe.job import Job
 from corpusmill.recipe.model_files import local_files
 from corpusmill.recipe.pinned_base import PinnedBase
 from corpusmill.steps.champion_pinning import pin_champion
+from corpusmill.steps.corpus_pass import pass_steps
 from corpusmill.steps.hub_pinning import pin_on_hub
 from corpusmill.store import Store
 from corpusmill.transforms.base import is_built_in, name_of
@@ -27,7 +29,12 @@ logger = logging.getLogger(__name__)
 
 
 def resolve_job(
-    recipe: Recipe, *, force: Sequence[str] = (), with_base: bool = True, store_rows: bool = True
+    recipe: Recipe,
+    *,
+    force: Sequence[str] = (),
+    with_base: bool = True,
+    with_passes: bool = True,
+    store_rows: bool = True,
 ) -> Job:
     """Without `store_rows`, a query gives only its digest: enough to plan, but not to run."""
     sources: dict[str, dict[str, list[DataSource]]] = {name: {} for name in recipe.data}
@@ -37,7 +44,8 @@ def resolve_job(
         for name, corpus in recipe.data.items():
             for split in corpus.splits:
                 try:
-                    sources[name][split] = _sources(recipe, name, split, queries)
+                    found = _sources(recipe, name, split, queries)
+                    sources[name][split] = _marked(found, corpus) if split == "train" else found
                 except InputError as error:
                     errors.append(f"data.{name}.{split}: {error}")
     if with_base and recipe.model:
@@ -46,19 +54,14 @@ def resolve_job(
     trusted = bool(recipe.model and recipe.model.trust_remote_code)
     for key, (model, revision) in models.items():
         try:
-            store = Store.from_environment()
-            pinned[key] = pin_model(model, store, revision=revision, with_code=trusted)
-            if not trusted:
-                _refuse_own_code(pinned[key])
+            pinned[key] = _pin_if_trusted(model, trusted, revision=revision)
         except InputError as error:
             errors.append(str(error).replace("model.base:", f"model.{key}:"))
     pinned["pass_models"] = {}
-    for key, model in recipe.pass_models():
+    for key, model in dict(recipe.pass_models() if with_passes else ()).items():
         try:
             if model not in pinned["pass_models"]:
-                store = Store.from_environment()
-                pinned["pass_models"][model] = pin_model(model, store, with_modules=True)
-                _refuse_own_code(pinned["pass_models"][model])
+                pinned["pass_models"][model] = _pin_if_trusted(model, trusted, with_modules=True)
         except InputError as error:
             errors.append(f"{key}: {str(error).removeprefix('model.base: ')}")
     if errors:
@@ -66,7 +69,11 @@ def resolve_job(
     recipe = inherit(recipe, pinned.get("base") or _base_if_export(recipe), pinned.get("teacher"))
     if with_base:
         pinned["champion"] = pin_champion(recipe)
-    return Job(recipe=recipe, parts=sources, force=tuple(force), **pinned)
+    job = Job(recipe=recipe, parts=sources, force=tuple(force), **pinned)
+    if with_passes:
+        for step in pass_steps(job):
+            step.corpus_pass.check()
+    return job
 
 
 def same_rows_as(jobs: Iterable[Job]) -> AbstractContextManager[None]:
@@ -90,6 +97,12 @@ def _sources(recipe: Recipe, name: str, split_name: str, queries: Queries) -> li
     if makes_documents and not result.is_ordered:
         raise InputError("`docify` joins neighbouring rows. Add an ORDER BY to the query.")
     return [query_source(split, corpus, f"{name}.{split_name}", result)]
+
+
+def _marked(training: list[DataSource], corpus: Corpus) -> list[DataSource]:
+    """The sources of a corpus's training rows, each with the role that a model fills, if any."""
+    role = corpus.generate.role if corpus.generate else None
+    return [source.model_copy(update={"generated": role}) for source in training]
 
 
 def _secrets_that_would_ship(recipe: Recipe) -> Iterator[str]:
@@ -127,6 +140,14 @@ def _named_models(recipe: Recipe) -> dict[str, tuple[str, str | None]]:
     if model and model.teacher and recipe.train:
         names["teacher"] = model.teacher.base, None
     return names
+
+
+def _pin_if_trusted(name: str, trusted: bool, **options: Any) -> PinnedBase:
+    """Pin a model. One that needs its own code is refused, unless the recipe trusts such code."""
+    model = pin_model(name, Store.from_environment(), with_code=trusted, **options)
+    if not trusted:
+        _refuse_own_code(model)
+    return model
 
 
 def pin_model(

@@ -13,6 +13,8 @@ from corpusmill.data.prepared import DESCRIPTION, RAW_VALID, TEST_LINES, TWINS, 
 from corpusmill.data.shards import RawShard, write_shard
 from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.preprocessing import accounting, masks
+from corpusmill.preprocessing.generated_rows import account_for_generation
+from corpusmill.preprocessing.given_targets import mark_held_out_targets
 from corpusmill.preprocessing.holdout import HeldOut
 from corpusmill.preprocessing.masks import ShardSplit
 from corpusmill.preprocessing.must_pass import MustPassFile
@@ -76,6 +78,8 @@ class TransformStep(Step):
             }
             for position, (name, corpus) in enumerate(recipe.data.items())
         }
+        for name, generate in recipe.generated.items():
+            corpora[name]["generate"] = {"min_score": generate.min_score}
         digests = {f"the rows of {name}": inputs[f"ingest {name}"].digest() for name in corpora}
         digests |= {f"the result of {name}": inputs[name].digest() for name in self._passes}
         return Key(
@@ -106,6 +110,9 @@ class TransformStep(Step):
         for name, corpus in corpora.items():
             labels = ((shard, cache.labels(shard)) for shard in raw if shard.corpus == name)
             corpus["labels"] = accounting.account_for_labels(scheme, labels)
+        for name, generate in self.recipe.generated.items():
+            counts = account_for_generation(inputs[f"generate {name}"], generate.min_score)
+            corpora[name]["generated"] = counts | cache.generated_classes(raw, name, scheme)
         self._refuse_empty_corpora(corpora)
         self._write_kept_rows(splits, cache, folder)
         write_shard(accounting.lines_of_test_rows(splits), folder / TEST_LINES)
@@ -155,6 +162,7 @@ class TransformStep(Step):
         prepared = cache.prepare(raw, held_out, scheme)
         splits = [each for shard in prepared for each in shard.splits]
         self._mark_dropped_rows(splits, scheme, folder)
+        mark_held_out_targets(self.recipe, splits, self._must_pass)
         return _Prepared(raw, cache, scheme, held_out, prepared, splits)
 
     def check(self, output: Artifact) -> None:
@@ -172,7 +180,10 @@ class TransformStep(Step):
     def _inputs_of_all(self, raw: list[RawShard]) -> list[str]:
         """The task's input roles that every corpus has."""
         one_each = {shard.corpus: shard for shard in raw}.values()
-        columns = [pq.read_schema(shard.path).names for shard in one_each]
+        columns = [
+            [name for path in shard.paths for name in pq.read_schema(path).names]
+            for shard in one_each
+        ]
         return [role for role in self.recipe.objective.inputs if all(role in c for c in columns)]
 
     def _mark_dropped_rows(

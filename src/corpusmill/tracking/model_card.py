@@ -48,10 +48,11 @@ def origin_digest(job: Job, artifacts: Mapping[str, Artifact]) -> str | None:
     settings = recipe.model_dump(
         mode="json", exclude_defaults=True, exclude={"promote", "export", "schedule"}
     )
+    models = [job.base, job.teacher, *job.pass_models.values()]
     return digest_json(
         {
             "files": [artifact.read_json(MANIFEST)["key"]["files"] for artifact in ingested],
-            "models": [pinned.digest for pinned in (job.base, job.teacher) if pinned],
+            "models": [pinned.digest for pinned in models if pinned],
             "plugins": dict(_plugins(job)),
             "settings": settings,
             # These hold the digests of the files that transforms name.
@@ -84,6 +85,7 @@ def model_card(
         "scores": scores.read_json(METRICS)["metrics"] if scores else {},
         **({"near_twins": _near_twins(near_twins)} if near_twins else {}),
         "rows": PreparedData(data).rows if data else {},
+        **_generated(job, data),
         "code": {
             "corpusmill": metadata.version("corpusmill"),
             "libraries": dict(sorted(libraries.items())),
@@ -119,6 +121,22 @@ def _similarity_models(job: Job) -> dict[str, Any]:
 def _model(pinned: PinnedBase) -> dict[str, str]:
     commit = {"commit": pinned.commit} if pinned.commit else {}
     return {"name": pinned.location, **commit, "digest": pinned.digest}
+
+
+def _generated(job: Job, data: Artifact | None) -> dict[str, Any]:
+    """The card's entry `generated`, if a model has filled any training rows."""
+    if not (job.recipe.generated and data):
+        return {}
+    report = data.read_json("report.json")["corpora"]
+    by_corpus = {
+        corpus: {
+            "role": generate.role,
+            "model": _model(job.pass_models[generate.model]),
+            "rows": report[corpus]["splits"]["train"]["rows"],
+        }
+        for corpus, generate in job.recipe.generated.items()
+    }
+    return {"generated": by_corpus}
 
 
 def warm_start_of(export: Artifact) -> dict[str, Any]:

@@ -55,6 +55,7 @@ def audit_job(recipe: Recipe) -> Job:
         )
     if not recipe.has_split("train"):
         raise InputError("audit checks training rows, and no corpus has `train` files.")
+    recipe = _without_generated_rows(recipe)
     if not (recipe.model and recipe.model.base):
         raise InputError(
             "audit reads the rows with a pretrained model, and the recipe has no `model.base`. "
@@ -63,6 +64,17 @@ def audit_job(recipe: Recipe) -> Job:
     # A teacher and a warm start matter only to training, and looking them up would need MLflow.
     model = recipe.model.model_copy(update={"teacher": None})
     return resolve_job(recipe.model_copy(update={"model": model, "train": Train()}))
+
+
+def _without_generated_rows(recipe: Recipe) -> Recipe:
+    """A generated label is in no file, so nobody could correct it."""
+    data = dict(recipe.data)
+    for name in recipe.generated:
+        data[name] = data[name].model_copy(update={"train": None, "generate": None})
+    recipe = recipe.model_copy(update={"data": {n: c for n, c in data.items() if c.splits}})
+    if not recipe.has_split("train"):
+        raise InputError("audit checks the labels in files, and a model generates all of these.")
+    return recipe
 
 
 def audit(job: Job) -> Audit:

@@ -69,7 +69,7 @@ def _settings(model: NamedModel) -> dict[str, Any]:
     # A name such as NAME@champion may have stood for other weights.
     beside_recipe = {
         key: model.card[key]
-        for key in ("base", "teacher", "warm_start", "code")
+        for key in ("base", "teacher", "generated", "warm_start", "code")
         if key in model.card
     }
     settings = dict(_flattened(model.recipe | beside_recipe))

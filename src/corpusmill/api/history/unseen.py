@@ -19,7 +19,7 @@ from corpusmill.objectives.common.scoring import Case
 from corpusmill.preprocessing.redacting import redacted_errors
 from corpusmill.report.content import first_few, shortened, visible
 from corpusmill.steps.evaluate import with_pattern_of
-from corpusmill.steps.trained_inputs import transformed_hashes
+from corpusmill.steps.trained_inputs import has_known_target, transformed_hashes
 from corpusmill.utils.errors import InputError, OutOfScopeError
 from corpusmill.utils.urls import without_secrets
 
@@ -130,7 +130,7 @@ def _trained_on(model: NamedModel, corpus: str, table: pa.Table) -> np.ndarray:
     seen |= np.isin(table_hashes(predictor.objective.input_key(table)), hashes)
     with suppress(OutOfScopeError):
         seen |= np.isin(transformed_hashes(predictor, corpus, table), hashes)
-    return seen
+    return np.asarray(seen | has_known_target(model.folder, table))
 
 
 def _listed(classes: Sequence[str]) -> str:

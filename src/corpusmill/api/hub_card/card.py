@@ -166,6 +166,11 @@ def _data(config: ExportConfig, record: Record) -> Iterator[str]:
             f"After the hold-out and the filters, there were {counted(train, 'row')} for training, "
             f"{valid:,} for validation and {test:,} for the test."
         )
+    for corpus, generated in record.get("generated", {}).items():
+        yield (
+            f"The training rows of {escaped(corpus)} are model-labelled: the {generated['role']} "
+            f"of {counted(generated['rows'], 'row')} comes from {_model_name(generated['model'])}."
+        )
 
 
 def _transforms(config: ExportConfig) -> Iterator[str]:

@@ -23,7 +23,8 @@ from corpusmill.utils.errors import InputError
 
 def plain_text_roles(roles: Roles) -> tuple[str, ...]:
     """The roles that a plain text file fills: `text`, or else both `source` and `target`."""
-    return next((form for form in (("text",), ("source", "target")) if form in roles.forms), ())
+    usual = (form for form in (("text",), ("source", "target")) if form in roles.forms)
+    return roles.plain_text or next(usual, ())
 
 
 class _PlainTextReader(Reader):
@@ -47,7 +48,7 @@ class LineReader(_PlainTextReader, Resumable):
     def batches_after(self, end: list[int]) -> Iterator[Batch]:
         [start] = end
         for lines in line_arrays(self.file, self.options.encoding, start):
-            if start == 1 and self.options.format is None and "target" in self._names:
+            if start == 1 and self.options.format is None and self._names != ("text",):
                 self._refuse_table(lines)
             # With a label, a blank line would count as a row that has lost its text.
             label = {
@@ -58,10 +59,11 @@ class LineReader(_PlainTextReader, Resumable):
 
     def _refuse_table(self, lines: pa.Array) -> None:
         if 2 * pc.match_substring(lines, "\t").true_count > is_blank(lines).false_count:
+            use = "both source and target" if self._names[1:] else f"the {self._names[0]}"
             raise self.fault(
                 None,
                 "most lines hold a tab. If this is a table, set `format: tsv` and `columns`; "
-                "to use each whole line as both source and target, set `format: text`.",
+                f"to use each whole line as {use}, set `format: text`.",
             )
 
 
@@ -152,7 +154,7 @@ class AlignedReader(Resumable):
     def _check_roles(self) -> None:
         roles = self.request.roles
         given = {role for role, _ in self._files}
-        filled = given | {"target"} if "source" in given else given
+        filled = given | {"target"} if "source" in given and "target" in roles.allowed else given
         if not any(set(form) <= filled <= {*form, *roles.optional} for form in roles.forms):
             raise self.fault(
                 None,

@@ -3,7 +3,11 @@
 from typing import Any
 
 from corpusmill.preprocessing.passes.base import CorpusPass
+from corpusmill.preprocessing.passes.generate import GeneratePass
 from corpusmill.preprocessing.passes.similarity import SimilarityPass
 
-PASSES: tuple[type[CorpusPass[Any]], ...] = (SimilarityPass,)
+PASSES: tuple[type[CorpusPass[Any]], ...] = (
+    GeneratePass,
+    SimilarityPass,
+)
 """In the order that they run. Each sees the columns that earlier ones have added."""

@@ -37,6 +37,9 @@ class CorpusPass(ABC, Generic[State]):
     def corpora(cls, job: Job) -> list[str]:
         """The corpora for which the recipe asks for this pass."""
 
+    def check(self) -> None:
+        """Raise InputError if the model does not suit. `resolve` calls this, before any work."""
+
     @abstractmethod
     def model(self) -> PinnedBase | None:
         """The model that it runs, from `job.pass_models`."""

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from corpusmill.models.layout import MODEL, TRAINED_ON
+from corpusmill.models.layout import KNOWN_TARGETS, MODEL, TRAINED_ON
 from corpusmill.recipe.model_files import local_files
 from corpusmill.steps.gc_history import Request
+from corpusmill.steps.provenance import GENERATOR
 from corpusmill.steps.readings import stored_file
 from corpusmill.store import Artifact, Store
 from corpusmill.store.artifact import DamagedArtifactError, Manifest
@@ -38,6 +39,8 @@ class Model:
     runs: list[TrackedRun] = field(default_factory=list)
     folder: str | None = None
     """Where MLflow still has its files, if somebody has deleted its version."""
+    knows_generated_rows: bool = False
+    """If so, its `trained_on` has hashes that no source of the recipe ever had."""
 
     def trained_on(self, store: Store) -> np.ndarray:
         for artifact in self.artifacts:
@@ -66,6 +69,7 @@ def list_models(
             model.sources |= set(input_digests(_weights_of(manifest, manifests)))
             model.recipes |= {each.recipe for each in requests if each.artifact == name}
             model.artifacts.append(name)
+            model.knows_generated_rows |= _knows_generated_rows(manifest)
     for each in versions:
         if not each.version.erased:
             digest = str(each.version.digest)
@@ -86,6 +90,11 @@ def list_models(
         registering = {each.version.run_id for each in model.versions}
         model.runs = [run for run in runs if run.id in registering or made_model(run, model)]
     return [*models.values(), *unlisted]
+
+
+def _knows_generated_rows(export: Manifest) -> bool:
+    has_generator = any(label.startswith(GENERATOR) for label in export.key.get("inputs", ()))
+    return has_generator or f"{MODEL}/{KNOWN_TARGETS}" in export.files
 
 
 def _weights_of(export: Manifest, manifests: Mapping[str, Manifest]) -> Manifest:

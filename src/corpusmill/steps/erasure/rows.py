@@ -1,5 +1,6 @@
 """Which rows are erased: those that runs of the recipe have read, and its source no longer has."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,7 +22,7 @@ from corpusmill.steps.readings import MUST_PASS_ROWS, Reading, Readings
 from corpusmill.tracking.erasure import TrackedRun
 from corpusmill.utils.errors import InputError
 
-PARENT_PARAMETERS = ("model.base", "model.teacher.base")
+_PARENT_PARAMETER = re.compile(r"model(\.teacher)?\.base|data\..+\.generate\.model")
 _EARLIER_MODELS = "earlier models"
 
 
@@ -49,6 +50,7 @@ def find_erased(
         model
         for model in models
         if job.recipe.name in model.recipes
+        and not model.knows_generated_rows
         and not any(run.readings and run.readings <= known for run in model.runs)
     ]
     layouts = [layout for reading in readings for layout in layouts_of_reading(reading)]
@@ -84,8 +86,8 @@ def find_erased(
 
 
 def parents_of(run: TrackedRun) -> Iterator[str]:
-    """The base and the teacher, as the run's recipe named them."""
-    return (run.params[name] for name in PARENT_PARAMETERS if name in run.params)
+    """The base, the teacher and any generators, as the run's recipe named them."""
+    return (value for name, value in run.params.items() if _PARENT_PARAMETER.fullmatch(name))
 
 
 def _own_inputs(job: Job, model: Model, models: Sequence[Model]) -> np.ndarray:

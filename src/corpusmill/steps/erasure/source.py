@@ -25,7 +25,7 @@ from corpusmill.utils import progress
 from corpusmill.utils.errors import InputError
 
 # These options choose which text of a row is read. The others must suit the file as it is now.
-_CHOICES = ("columns", "encoding")
+_CHOICES = ("columns", "encoding", "generated")
 _COLUMN_PARAMETER = re.compile(r"data\.([^.]+)\.(?:(train|valid|test)\.)?columns\.(\w+)")
 
 
@@ -130,10 +130,11 @@ def _completed(job: Job, corpus: str, layout: Layout) -> Layout:
 
 def _with_options(source: DataSource, options: Mapping[str, Any]) -> DataSource:
     merged = {**source.options.model_dump(), **options}
+    generated = merged.pop("generated", source.generated)
     if options.get("columns"):  # An id is no part of a hash, and its column may be gone.
         merged["columns"] = {role: each for role, each in merged["columns"].items() if role != "id"}
     changed = ReadOptions.model_validate(merged)
-    return source.model_copy(update={"options": changed})
+    return source.model_copy(update={"options": changed, "generated": generated})
 
 
 def _tables(job: Job, layout: Layout, source: DataSource) -> Iterator[pa.Table]:

@@ -1,0 +1,24 @@
+# The same as pairs-only.yaml, with 5,000 English lines that t5-small translates into German.
+# Data: Multi30k by Elliott, Frank, Sima'an and Specia, from github.com/multi30k/dataset.
+name: back-translation
+task: seq2seq
+data:
+  pairs:
+    train: {source: data/train.de, target: data/train.en}
+    valid: {source: data/valid.de, target: data/valid.en}
+    test: {source: data/test.de, target: data/test.en}
+  monolingual:
+    train: data/monolingual.en
+    generate: {model: google-t5/t5-small, role: source, prefix: "translate English to German:"}
+tokenizer: {mode: replace, size: 3000}
+model:
+  config:
+    model_type: bart
+    d_model: 128
+    encoder_layers: 2
+    decoder_layers: 2
+    encoder_attention_heads: 4
+    decoder_attention_heads: 4
+    encoder_ffn_dim: 256
+    decoder_ffn_dim: 256
+train: {steps: 1500, batch_size: 32, learning_rate: 0.002, label_smoothing: 0.1}
