@@ -264,6 +264,26 @@ def test_back_translation_hides_no_reference_and_forget_finds_its_rows(
     assert f"artifacts/{done['ingest pairs'].name}" not in doomed
 
 
+def test_a_target_is_removed_after_transforms_as_a_near_twin_and_for_must_pass(
+    tmp_path, translator
+):
+    reference = "the big old dog is here with the red cat"
+    lines = [reference.upper(), f"{reference}!", "old cat", "dog here"]
+    must_pass = write_csv(tmp_path / "must.csv", [("x", "old cat")], ("source", "target"))
+    settings = {"transforms": ["lowercase"], "promote": {"must_pass": must_pass}}
+    recipe = back_translation_recipe(tmp_path, translator, lines, **settings)
+    write_csv(tmp_path / "test.csv", [("y", reference)], ("source", "target"))
+
+    def removed(*changes):
+        job = job_of(recipe, *changes)
+        report = run_until(job, "transform")["transform"].read_json("report.json")
+        train = report["corpora"]["mono"]["splits"]["train"]
+        return [[each["line"] for each in train[c]["samples"]] for c in ("overlap", "must_pass")]
+
+    assert removed() == [[1], [3]]
+    assert removed("checks.remove_overlap=near") == [[1, 2], [3]]
+
+
 def test_a_plain_model_distils_redacted_text_and_cut_outputs_are_counted(
     tmp_path, translator, private_home
 ):

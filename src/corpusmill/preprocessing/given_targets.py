@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from corpusmill.data.hashing import row_hashes
+from corpusmill.data import near
+from corpusmill.data.hashing import table_hashes
 from corpusmill.data.roles import GIVEN_TARGET
 from corpusmill.data.shards import read_shard
 from corpusmill.preprocessing.masks import IN_MUST_PASS, KEPT, OVERLAP, ShardSplit
@@ -29,23 +30,31 @@ def mark_held_out_targets(
     for corpus in corpora:
         training = [each for each in splits if (each.corpus, each.split) == (corpus, "train")]
         if recipe.checks.remove_overlap:
-            _mark(training, _target_hashes(recipe, corpus, map(read_shard, files)), OVERLAP)
-        _mark(training, _target_hashes(recipe, corpus, must_pass.tables()), IN_MUST_PASS)
+            _mark(recipe, corpus, training, map(read_shard, files), OVERLAP)
+        _mark(recipe, corpus, training, must_pass.tables(), IN_MUST_PASS)
 
 
-def _target_hashes(recipe: Recipe, corpus: str, tables: Iterable[pa.Table]) -> np.ndarray:
-    """The targets as they were read, and as the transforms of `corpus` would leave them."""
-    pipe, hashes = recipe.pipe(corpus), [np.empty(0, np.uint64)]
-    for table in tables:
-        pairs = table.select(["source", "target"])
-        hashes += [row_hashes(rows, ["target"]) for rows in (pairs, pipe.infer(pairs))]
-    return np.concatenate(hashes)
-
-
-def _mark(training: Sequence[ShardSplit], known: np.ndarray, reason: int) -> None:
-    if not len(known):
+def _mark(
+    recipe: Recipe,
+    corpus: str,
+    training: Sequence[ShardSplit],
+    held_out: Iterable[pa.Table],
+    reason: int,
+) -> None:
+    pipe, pairs = recipe.pipe(corpus), [rows.select(["source", "target"]) for rows in held_out]
+    if not pairs:
         return
+    # As they were read, and as this corpus's transforms would leave them.
+    targets = [rows.select(["target"]) for rows in (*pairs, *map(pipe.infer, pairs))]
+    known = np.concatenate(list(map(table_hashes, targets)))
+    index = None
+    if recipe.checks.remove_overlap == "near":
+        texts = {text for rows in targets for text in near.comparable(rows)}
+        index = near.NearIndex(sorted(texts), near.THRESHOLD)
     for shard in training:
         rows = read_shard(shard.path, ["target", GIVEN_TARGET])
-        found = np.isin(rows[GIVEN_TARGET], known) | np.isin(row_hashes(rows, ["target"]), known)
+        own = rows.select(["target"])
+        found = np.isin(rows[GIVEN_TARGET], known) | np.isin(table_hashes(own), known)
+        if index is not None:
+            found[index.one_twin_each(near.comparable(own)).first] = True
         shard.drop_reasons[found & (shard.drop_reasons == KEPT)] = reason

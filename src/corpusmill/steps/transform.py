@@ -162,7 +162,6 @@ class TransformStep(Step):
         prepared = cache.prepare(raw, held_out, scheme)
         splits = [each for shard in prepared for each in shard.splits]
         self._mark_dropped_rows(splits, scheme, folder)
-        mark_held_out_targets(self.recipe, splits, self._must_pass)
         return _Prepared(raw, cache, scheme, held_out, prepared, splits)
 
     def check(self, output: Artifact) -> None:
@@ -203,6 +202,7 @@ class TransformStep(Step):
             near_overlap = NearOverlap(self.recipe, splits, self.cached_shard)
             near_overlap.mark_held_out()
         self._must_pass.set_aside(scheme, splits, folder, near_overlap)
+        mark_held_out_targets(self.recipe, splits, self._must_pass)
         # Last, so that no row is dropped in favour of one that is then removed as overlap.
         for scope in scopes:
             mark_near_duplicates(scope, pipes, self.cached_shard, scratch)
