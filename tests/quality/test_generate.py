@@ -267,12 +267,13 @@ def test_back_translation_hides_no_reference_and_forget_finds_its_rows(
 def test_a_target_is_removed_after_transforms_as_a_near_twin_and_for_must_pass(
     tmp_path, translator
 ):
-    reference = "the big old dog is here with the red cat"
-    lines = [reference.upper(), f"{reference}!", "old cat", "dog here"]
+    lines = ["cat here", "old dog here", "old cat", "dog here"]
     must_pass = write_csv(tmp_path / "must.csv", [("x", "old cat")], ("source", "target"))
     settings = {"transforms": ["lowercase"], "promote": {"must_pass": must_pass}}
     recipe = back_translation_recipe(tmp_path, translator, lines, **settings)
-    write_csv(tmp_path / "test.csv", [("y", reference)], ("source", "target"))
+    write_csv(
+        tmp_path / "test.csv", [("y", "Cat here"), ("z", "old dog, here!")], ("source", "target")
+    )
 
     def removed(*changes):
         job = job_of(recipe, *changes)

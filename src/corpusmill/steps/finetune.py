@@ -172,8 +172,8 @@ class FinetuneStep(Step):
                 settings["the export's dtype"] = dtype
         if self.job.teacher:
             digests["the teacher"] = self.job.teacher.digest
-        for corpus, generator in provenance.generators(self.job).items():
-            digests[f"{provenance.GENERATOR} {corpus}"] = generator.digest
+        for name, generator in provenance.generators(self.job).items():
+            digests[f"{provenance.GENERATOR} {name}"] = generator.digest
         if recipe.train:
             digests["the training rows"] = inputs["transform"].digest("train")
             digests["the validation rows"] = inputs["transform"].digest("valid")
