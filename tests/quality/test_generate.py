@@ -265,8 +265,10 @@ def test_back_translation_hides_no_reference_and_forget_finds_its_rows(
 
 
 def test_a_target_is_removed_after_transforms_as_a_near_twin_and_for_must_pass(
-    tmp_path, translator
+    tmp_path, translator, monkeypatch
 ):
+    # Keep each line, however badly the tiny model translates it.
+    monkeypatch.setattr("corpusmill.preprocessing.passes.generate._flaw", lambda *_: None)
     lines = ["cat here", "old dog here", "old cat", "dog here"]
     must_pass = write_csv(tmp_path / "must.csv", [("x", "old cat")], ("source", "target"))
     settings = {"transforms": ["lowercase"], "promote": {"must_pass": must_pass}}
