@@ -56,7 +56,7 @@ def _worth_in_mixed_pool(outputs: Outputs, in_scope: np.ndarray) -> np.ndarray:
         # A hard row fits two classes well. One that is out of scope fits both equally badly.
         logits = outputs.logits[in_scope]
         worth[in_scope] *= _ranks(np.sort(logits, axis=1)[:, -2] - logits.mean(1))
-    return worth
+    return np.asarray(worth)
 
 
 def _uncertainty(outputs: Outputs) -> np.ndarray:
