@@ -18,9 +18,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import normalize
 
-from corpusmill.api.audit.doubts import single_label_doubts, too_rare_to_judge
+from corpusmill.api.audit.doubts import too_rare_to_judge
 from corpusmill.api.audit.folds import FOLDS, make_folds
-from corpusmill.api.audit.linear_model import out_of_fold_probabilities
+from corpusmill.api.audit.ranking import rank_labels
 from corpusmill.data.hashing import table_hashes
 from corpusmill.inference.features import load_encoder, sentence_vectors
 from corpusmill.steps.resolve import pin_model
@@ -46,8 +46,8 @@ def changed_labels(labels: np.ndarray, vectors: np.ndarray, kind: str, seed: int
 
 def by_audit(vectors: np.ndarray, labels: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     gold, folds = np.eye(labels.max() + 1, dtype=bool)[labels], make_folds(inputs, inputs, labels)
-    probabilities = out_of_fold_probabilities(vectors.copy(), gold, folds, is_multi=False)
-    doubts = single_label_doubts(probabilities, gold, too_rare_to_judge(gold, inputs, folds))
+    rare, names = too_rare_to_judge(gold, inputs, folds), list(map(str, range(gold.shape[1])))
+    doubts, _ = rank_labels(vectors.copy(), gold, rare, folds, names, is_multi=False)
     return np.argsort(-doubts.scores, kind="stable")
 
 

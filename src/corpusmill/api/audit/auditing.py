@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from corpusmill.api.audit import doubts
+from corpusmill.api.audit.doubts import too_rare_to_judge
 from corpusmill.api.audit.examples import Examples, check_size, encode_examples, read_examples
 from corpusmill.api.audit.folds import FOLDS, Fold, make_folds
 from corpusmill.api.audit.listing import Listing, column_names
 from corpusmill.api.audit.rows import TrainingRows
-from corpusmill.api.audit.similar_classes import similar_classes
 from corpusmill.config.training import Train
 from corpusmill.data.prepared import PreparedData
 from corpusmill.inference.features import load_encoder
@@ -127,19 +126,17 @@ def _vectors(job: Job, objective: Objective, rows: TrainingRows, examples: Examp
 
 
 def _judge(rows: TrainingRows, examples: Examples, folds: list[Fold], vectors: np.ndarray) -> Audit:
-    from corpusmill.api.audit.linear_model import out_of_fold_probabilities
+    from corpusmill.api.audit.ranking import rank_labels
 
     gold, names, inputs = examples.gold, examples.scheme.names, rows.input_hashes()
     is_multi = examples.scheme.kind == "multi"
     # A word that has no token of its own has no vector, so nothing can be said about it.
     has_vector = vectors.any(1)
     folds = [Fold(fold.judged, fold.trained & has_vector) for fold in folds]
-    probabilities = out_of_fold_probabilities(vectors, gold, folds, is_multi=is_multi)
-    rare = doubts.too_rare_to_judge(gold, examples.spread(inputs), folds)
-    doubts_of = doubts.multi_label_doubts if is_multi else doubts.single_label_doubts
-    found = doubts_of(probabilities, gold, rare)
+    rare = too_rare_to_judge(gold, examples.spread(inputs), folds)
+    classes = examples.class_names()
+    found, similar = rank_labels(vectors, gold, rare, folds, classes, is_multi=is_multi)
     found.scores[~has_vector] = 0
-    similar = similar_classes(probabilities, gold, examples.class_names())
     in_conflict, others = conflicting_rows(inputs, examples.label_ids)
     conflicts = dict(zip(in_conflict.tolist(), others.tolist(), strict=True))
     listing = Listing(examples, found, conflicts, similar)

@@ -13,6 +13,8 @@ from corpusmill.api.audit.folds import Fold
 
 MIN_INPUTS = 4
 """A label is judged only by a model that trained on this many distinct inputs of its class."""
+SUSPECT_SCORE = 0.5
+_RATIO_WEIGHT, _LARGEST_LOG_RATIO = 0.25, 10
 
 
 class Doubts(NamedTuple):
@@ -38,7 +40,7 @@ def too_rare_to_judge(gold: np.ndarray, inputs: np.ndarray, folds: Sequence[Fold
 
 
 def single_label_doubts(probabilities: np.ndarray, gold: np.ndarray, rare: np.ndarray) -> Doubts:
-    """The score is the margin of the best other class over the label, scaled from 0 to 1."""
+    """The score is mainly the margin of the best other class over the label, from 0 to 1."""
     examples, labels = np.arange(len(gold)), gold.argmax(1)
     own = probabilities[examples, labels]
     # The label is masked in place, because a copy could take a gigabyte.
@@ -51,7 +53,12 @@ def single_label_doubts(probabilities: np.ndarray, gold: np.ndarray, rare: np.nd
     typical = _typical_probabilities(probabilities, gold)
     raised = own * np.maximum(1 / typical[labels], sizes[suggestions] / sizes[labels])
     margins = (other - raised) / (1 - own + raised)
-    return Doubts(np.where(rare.any(1), 0, (1 + margins) / 2), suggestions)
+    # The margin is alike for every row whose suggestion is nearly certain. Among those, the ratio
+    # tells a label that is out of the question from one that is the runner-up.
+    log_ratios = np.log(other.clip(min=1e-30)) - np.log(raised.clip(min=1e-30))
+    ratios = (log_ratios / _LARGEST_LOG_RATIO).clip(-1, 1)
+    doubt = (1 - _RATIO_WEIGHT) * margins + _RATIO_WEIGHT * ratios
+    return Doubts(np.where(rare.any(1), 0, (1 + doubt) / 2), suggestions)
 
 
 def multi_label_doubts(probabilities: np.ndarray, gold: np.ndarray, rare: np.ndarray) -> Doubts:

@@ -18,14 +18,19 @@ _ITERATIONS = 40
 _VALUES_IN_A_CHUNK = 2**20
 
 
-def out_of_fold_probabilities(
-    vectors: np.ndarray, gold: np.ndarray, folds: Sequence[Fold], *, is_multi: bool
-) -> np.ndarray:
-    """`gold` and the result have a column for each class. `vectors` are standardised in place."""
-    features, targets = torch.from_numpy(vectors), torch.from_numpy(gold)
+def standardise(vectors: np.ndarray) -> None:
+    """Give each feature a mean of 0 and a deviation of 1, in place."""
+    features = torch.from_numpy(vectors)
     deviation, mean = torch.std_mean(features, dim=0)
     # The floor keeps an almost constant feature from being blown up into noise.
     features.sub_(mean).div_(deviation.clamp(min=max(float(deviation.mean()) / 2, 1e-6)))
+
+
+def out_of_fold_probabilities(
+    vectors: np.ndarray, gold: np.ndarray, folds: Sequence[Fold], *, is_multi: bool
+) -> np.ndarray:
+    """`gold` and the result have a column for each class."""
+    features, targets = torch.from_numpy(vectors), torch.from_numpy(gold)
     probabilities = np.zeros(gold.shape, np.float32)
     with progress.track("Cross-validating", len(folds)) as update:
         for done, fold in enumerate(folds, 1):

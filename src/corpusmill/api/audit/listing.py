@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from corpusmill.api.audit.doubts import Doubts
+from corpusmill.api.audit.doubts import SUSPECT_SCORE, Doubts
 from corpusmill.api.audit.examples import Examples
 from corpusmill.api.audit.rows import TrainingRows
 from corpusmill.api.audit.similar_classes import SimilarClasses
@@ -36,7 +36,7 @@ class Listing:
         self._similar = [{pair.first, pair.second} for pair in similar]
         self._scores = np.zeros(len(examples.label_ids))
         np.maximum.at(self._scores, examples.spread(np.arange(len(self._scores))), doubts.scores)
-        self.suspect_count = int((self._scores > 0.5).sum())
+        self.suspect_count = int((self._scores > SUSPECT_SCORE).sum())
 
     def rows(self, training: TrainingRows) -> list[dict[str, Any]]:
         """The suspect rows and those in conflict, the highest score first."""
@@ -59,7 +59,7 @@ class Listing:
             shown |= {role: record[role] for role in ("text", "text_pair") if role in record}
         has = set(np.flatnonzero(self._examples.gold[example]).tolist())
         suggestion, notes = None, []
-        if self._scores[row] > 0.5:
+        if self._scores[row] > SUSPECT_SCORE:
             suggested = int(self._doubts.suggestions[example])
             is_multi = self._scheme.kind == "multi"
             suggestion = self._label(has ^ {suggested} if is_multi else {suggested})
@@ -80,7 +80,7 @@ class Listing:
     def _word_to_show(self, row: int) -> int:
         """The most doubtful word, or in a row that only conflicts, the first whose tags differ."""
         own, gold = self._examples.of_row(row), self._examples.gold
-        if self._scores[row] > 0.5:
+        if self._scores[row] > SUSPECT_SCORE:
             return int(self._doubts.scores[own].argmax())
         other = self._examples.of_row(self._conflicts[row])
         return int((gold[own] != gold[other]).any(1).argmax())
