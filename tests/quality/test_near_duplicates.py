@@ -162,6 +162,12 @@ def test_a_plain_dedupe_has_no_option_in_its_key(tmp_path):
     assert job.recipe.pipe("rows").fingerprint("fixed")[0]["settings"] == {}
 
 
+def test_remove_overlap_names_its_choices(tmp_path):
+    write_csv(tmp_path / "train.csv", [(CARD, "a")])
+    with pytest.raises(InputError, match="remove_overlap: Write true, false or near"):
+        transformed(tmp_path, checks={"remove_overlap": 0.8})
+
+
 @pytest.mark.parametrize("near", [True, 80, 0.2])
 def test_a_threshold_that_makes_no_sense_is_refused(tmp_path, near):
     write_csv(tmp_path / "train.csv", [(CARD, "a")])

@@ -114,6 +114,8 @@ def test_dropping_matches_brute_force_however_the_rows_are_cut_and_spilled(tmp_p
         ("你好", "你们", 0),
         ("কাল", "কলা", 0),
         (":)", ":(", 0),
+        ('[["a", "1"]]', '[["b", "1"]]', 0),
+        ('[["user", "\\ud800"]]', "user ud800", 1),
         ("", None, 1),
         ("", "a", 0),
     ],

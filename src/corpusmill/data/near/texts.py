@@ -60,6 +60,10 @@ def _turns_in(key: str) -> list[Any]:
         return []
     if not all(isinstance(turn, list) and len(turn) == 2 for turn in turns):
         return []
+    # A text can be such a list by chance, as a table's row may be. All of it must then count.
+    has_prompt = any(role in ("system", "user") for role, _ in turns)
+    if not has_prompt or json.dumps(turns, ensure_ascii=False) != key:
+        return []
     return [content for _, content in turns]
 
 
