@@ -141,3 +141,19 @@ def test_missing_weights_are_refused(folder):
     write(folder / "config.json", config | {"num_hidden_layers": 2})
     with pytest.raises(InputError, match=r"lack encoder\.layer\.1"):
         load(folder)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"), [("tokenizer*", "no tokenizer files"), ("model*", "no weights")]
+)
+def test_a_partial_copy_is_refused(folder, files, message):
+    for file in folder.glob(files):
+        file.unlink()
+    with pytest.raises(InputError, match=message):
+        load(folder)
+
+
+def test_a_damaged_list_of_modules_is_refused(folder):
+    write(folder / "modules.json", [{"path": ""}])
+    with pytest.raises(InputError, match="damaged"):
+        load(folder)

@@ -190,3 +190,11 @@ def test_a_trained_model_names_the_encoder_and_answers_without_it(tmp_path, enco
     shutil.rmtree(folder)
     model = load_model(done["finetune"].fetch("model"))
     assert len(model.predict([{"text": "en1", "text_pair": "de2"}])) == 1
+
+
+def test_each_corpus_may_have_an_encoder_of_its_own_or_none(tmp_path, encoder):
+    other = str(shutil.copytree(encoder, tmp_path / "other"))
+    own = {"a": [{"similarity": {"model": encoder}}], "b": [{"similarity": {"model": other}}]}
+    data = {name: {"train": "pairs.csv", "transforms": own.get(name, [])} for name in "abc"}
+    _, data = prepared(recipe_for(tmp_path, [], data=data, holdout=False))
+    assert len(rows_of(data)) == 3 * 400 - 2 * len(MISALIGNED)

@@ -57,11 +57,21 @@ class EmbeddingConfig:
         """Raises InputError if the model's vectors cannot be reproduced."""
         if not (folder / "modules.json").is_file():
             return cls()
+        try:
+            return cls._read_modules(folder)
+        except (AttributeError, KeyError, TypeError) as error:
+            raise InputError(
+                f"Its sentence-transformers files are damaged ({error!r}). "
+                "Copy the whole model again."
+            ) from error
+
+    @classmethod
+    def _read_modules(cls, folder: Path) -> Self:
         modules = _modules(folder)
         pooling = _read_json(modules[1][1] / "config.json")
         # Older releases named this file after the architecture.
         files = [folder / "sentence_bert_config.json", *folder.glob("sentence_*_config.json")]
-        transformer = next((_read_json(file) for file in files if file.is_file()), {})
+        transformer: dict[str, Any] = next((_read_json(f) for f in files if f.is_file()), {})
         general_file = folder / "config_sentence_transformers.json"
         general = _read_json(general_file) if general_file.is_file() else {}
         prompts = {name: text or "" for name, text in (general.get("prompts") or {}).items()}

@@ -9,7 +9,7 @@ from transformers import MODEL_FOR_TEXT_ENCODING_MAPPING, AutoModel, AutoModelFo
 from transformers.modeling_utils import load_state_dict
 
 from corpusmill.models import hf, pretrained
-from corpusmill.models.dtypes import frozen_options
+from corpusmill.models.dtypes import StoredWeights, frozen_options
 from corpusmill.models.embedding_config import Dense, EmbeddingConfig
 from corpusmill.models.quiet import without_loading_reports
 from corpusmill.tokenizer.encoding import length_limit
@@ -49,8 +49,13 @@ class SentenceEncoder(nn.Module):
     def load(cls, folder: Path, device: torch.device) -> Self:
         """The encoder in `folder`, ready for inference."""
         config = EmbeddingConfig.read(folder)
+        if not StoredWeights.in_folder(folder).size:
+            raise InputError("It has no weights. Copy the whole model again.")
         with without_loading_reports():
             tokenizer = pretrained.load_tokenizer(folder)
+            # Without its files, transformers builds a tokenizer to which every word is unknown.
+            if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+                raise InputError("It has no tokenizer files. Copy the whole model again.")
             # This class loads T5 without its decoder, which Sentence-T5 does not have.
             is_listed = type(pretrained.config_of(folder)) in MODEL_FOR_TEXT_ENCODING_MAPPING
             auto_class = AutoModelForTextEncoding if is_listed else AutoModel

@@ -49,9 +49,10 @@ class SimilarityPass(CorpusPass["SentenceEncoder"]):
         from corpusmill.models.sentence_encoder import SentenceEncoder
 
         model = self.model()
+        folder, device = model.folder(), torch.device(choose_device())
         try:
             with own_code.consent_of(self.job.recipe.model):
-                return SentenceEncoder.load(model.folder(), torch.device(choose_device()))
+                return SentenceEncoder.load(folder, device)
         except InputError as error:
             raise InputError(f"similarity: {model.location} cannot be used. {error}") from error
 
