@@ -58,7 +58,7 @@ def resolve_job(
         except InputError as error:
             errors.append(str(error).replace("model.base:", f"model.{key}:"))
     pinned["pass_models"] = {}
-    for key, model in dict(recipe.pass_models() if with_passes else ()).items():
+    for key, model in dict.fromkeys(recipe.pass_models() if with_passes else ()):
         try:
             if model not in pinned["pass_models"]:
                 pinned["pass_models"][model] = _pin_if_trusted(model, trusted, with_modules=True)
