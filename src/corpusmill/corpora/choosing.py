@@ -1,5 +1,6 @@
 """Choosing the reader for a data source."""
 
+from corpusmill.corpora.formats.beir import BeirReader
 from corpusmill.corpora.formats.fasttext import is_fasttext
 from corpusmill.corpora.formats.text import AlignedReader, plain_text_roles
 from corpusmill.corpora.opening.signatures import refuse_json_or_xml, refuse_markup_table
@@ -17,6 +18,8 @@ def reader_for(source: DataSource, request: Request) -> Reader:
         return AlignedReader([each for each in files if each[0] != source.generated], request)
     if source.result:
         return ResultReader(source.files[0], request)
+    if source.is_beir:
+        return BeirReader(source.files, request)
     name = source.options.format or _format_for_task(source, request)
     return READERS.find(name)(source.files[0], request)
 

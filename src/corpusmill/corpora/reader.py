@@ -164,6 +164,7 @@ READERS: Registry[Reader] = Registry(
         "xliff": f"{_FORMATS}.translation.xliff:XliffReader",
         "conll": f"{_FORMATS}.conll:ConllReader",
         "conllu": f"{_FORMATS}.conll:ConlluReader",
+        "beir": f"{_FORMATS}.beir:BeirReader",
     },
     # Otherwise each format that we add would stop the runs of those who wrote a reader for it.
     replaceable=True,

@@ -14,13 +14,13 @@ from corpusmill.config.sections import Labels
 from corpusmill.corpora.bookmarks import Bookmarks
 from corpusmill.corpora.choosing import format_hint, reader_for
 from corpusmill.corpora.columns import CARRIED, GROUP, TASK, ColumnError, locate, select, values_of
-from corpusmill.corpora.converting import conversations
+from corpusmill.corpora.converting import conversations, search_rows
 from corpusmill.corpora.converting.agreement import agreed
 from corpusmill.corpora.converting.conversion import Converter
 from corpusmill.corpora.converting.dates import read_dates
 from corpusmill.corpora.converting.features import inline_feature_count, split_features
 from corpusmill.corpora.converting.label_studio import annotation_rows
-from corpusmill.corpora.converting.text_lists import one_row_a_target
+from corpusmill.corpora.converting.text_lists import one_row_for_each
 from corpusmill.corpora.converting.values import STRINGS, RowError, is_blank, texts
 from corpusmill.corpora.reader import BLANK, Batch, Reader, Request
 from corpusmill.corpora.row_ids import naming_rows
@@ -139,6 +139,10 @@ class _TableBuilder:
         kept = self._rows_to_keep(columns)
         if "label" in columns and columns["label"].null_count:
             columns["label"] = columns["label"].fill_null(pa.scalar([], STRINGS))
+        is_search = self._request.roles.are_for_search
+        if is_search:
+            columns = search_rows.with_defaults(columns)
+            kept = search_rows.only_relevant(columns["relevance"], kept, self._request.skipped)
         if self._converter.joins_turns:
             conversations.join_turns(columns)
         if "tags" in columns:
@@ -153,7 +157,9 @@ class _TableBuilder:
         table = pa.table(ordered)
         table = table.filter(kept) if kept.false_count else table
         if "target" in columns and columns["target"].type == STRINGS:
-            return one_row_a_target(table, self._request.changed)
+            return one_row_for_each("target", table, self._request.changed)
+        if is_search and columns["positive"].type == STRINGS:
+            return one_row_for_each("positive", table, self._request.changed)
         return table
 
     def state(self) -> object:

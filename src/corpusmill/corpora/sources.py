@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
+from corpusmill.corpora.opening import beir
 from corpusmill.corpora.opening.archives import member_at
 from corpusmill.corpora.opening.containers import unpack
 from corpusmill.corpora.opening.files import DataFile
@@ -28,7 +29,7 @@ _PLAIN_TEXT = ("text", "paragraphs", "document", None)
 
 
 class DataSource(BaseModel):
-    """One file, one group of line-aligned files or one query's result, with its read options."""
+    """One file, line-aligned files, a BEIR split or a query's result, with its read options."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
@@ -55,8 +56,14 @@ class DataSource(BaseModel):
         return [DataFile(each, self._copies.get(each), self.folder) for each in self.locations]
 
     @property
+    def is_beir(self) -> bool:
+        """Whether its files are a BEIR folder's judgements, queries and documents."""
+        return self.options.format == "beir" and len(self.locations) > 1
+
+    @property
     def name(self) -> str:
-        return " + ".join(map(str, self.files))
+        """The file, or the aligned files, whose lines its rows are."""
+        return " + ".join(map(str, self.files[:1] if self.is_beir else self.files))
 
     @property
     def unit(self) -> str:
@@ -142,14 +149,20 @@ class DataSource(BaseModel):
         return [READERS.find(name) for name in names]
 
 
-def resolve(split: Split, defaults: ReadOptions) -> list[DataSource]:
-    """The data sources of a split, in the order written; the files of one glob are sorted."""
+def resolve(split: Split, defaults: ReadOptions, name: str = "test") -> list[DataSource]:
+    """The data sources of a split, in the order written; the files of one glob are sorted.
+
+    The split's `name` picks the judgements of a BEIR folder.
+    """
     merged = _merged_options(split, defaults)
     if aligned := split.aligned():
         if split.reader_options:
             raise InputError("Line-aligned files take no `reader_options`. Remove them.")
         options = ReadOptions(encoding=merged["encoding"], empty=merged["empty"])
         return _aligned_sources(aligned, options)
+    if is_beir(split, defaults):
+        options = ReadOptions.model_validate(merged)
+        return [DataSource(locations=beir.files_of(at, name), options=options) for at in split.path]
     groups = [group for pattern in split.path for group in _files(pattern, merged["format"])]
     locations = {location: len(group) > 1 for group in groups for location in group}
     folders = {location: _folder(location) for location in locations}
@@ -174,6 +187,12 @@ def resolve(split: Split, defaults: ReadOptions) -> list[DataSource]:
                 "Remove them, or name your own reader in `format`."
             )
     return sources
+
+
+def is_beir(split: Split, defaults: ReadOptions) -> bool:
+    """Whether the split's paths are BEIR folders, and are for our own reader of those."""
+    is_named = bool(split.path) and (split.format or defaults.format) == "beir"
+    return is_named and not plugin_source_digest(READERS.find("beir"))
 
 
 def query_source(split: Split, defaults: ReadOptions, name: str, result: QueryResult) -> DataSource:

@@ -12,6 +12,8 @@ from corpusmill.store import Artifact
 DESCRIPTION = "data.json"
 RAW_VALID = "valid-as-read"
 """The folder of the validation rows before the transforms, which a sweep scores."""
+COLLECTION = "collection"
+"""The folder of the documents that a search task's queries are run against."""
 TEST_LINES = "test-lines.parquet"
 """The file and line of each test row. It is outside `test/`, whose digest ignores a moved row."""
 TWINS = "twins.json"
@@ -48,7 +50,8 @@ class PreparedData:
     """`train/` and `valid/` hold rows after all transforms, with randomness off.
 
     `test/` holds rows as they were read, because a model is scored from raw text. Only
-    `redact` has run on them.
+    `redact` has run on them. The same goes for the distinct documents in `collection/`, which
+    has only the column `positive`.
     """
 
     def __init__(self, artifact: Artifact) -> None:

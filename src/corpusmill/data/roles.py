@@ -8,11 +8,12 @@ ALL_ROLES = (
     *("question", "context", "answers"),
     *("source", "target", "features"),
     *("messages", "system", "history"),
+    *("query", "positive", "negative", "relevance"),
 )
 
 # The plain-text roles on each side of a model; `src_` and `tgt_` options refer to these.
-SOURCE_ROLES = ("text", "text_pair", "question", "context", "source")
-TARGET_ROLES = ("target",)
+SOURCE_ROLES = ("text", "text_pair", "question", "context", "source", "query")
+TARGET_ROLES = ("target", "positive")
 
 ID = "_id"
 """The row's value in `columns.id`. It goes where `_line` goes, and never to a model."""
@@ -56,6 +57,11 @@ class Roles:
         return Roles(forms, optional, plain_text=next((f for f in forms if len(f) == 1), ()))
 
     @property
+    def are_for_search(self) -> bool:
+        """Whether rows pair a query with a document, so that each corpus has a collection."""
+        return ("query", "positive") in self.forms and "negative" in self.optional
+
+    @property
     def allowed(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(role for form in (*self.forms, self.optional) for role in form))
 
@@ -64,3 +70,7 @@ class Roles:
         """The roles that `columns` may name."""
         converted = (role for form in self.converted for role in form)
         return tuple(dict.fromkeys((*self.allowed, *converted)))
+
+
+SEARCH_ROLES = Roles((("query", "positive"),), optional=("negative", "relevance"))
+"""A row that was read has all four: `negative` is a list, and `relevance` is 1 by default."""

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, Literal
 
 from corpusmill.corpora.columns import plain_name
-from corpusmill.data.roles import ALL_ROLES
+from corpusmill.data.roles import ALL_ROLES, SEARCH_ROLES
 from corpusmill.objectives import OBJECTIVES
 from corpusmill.starter.column import Column
 from corpusmill.utils.errors import InputError
@@ -94,7 +94,7 @@ class Reading:
         """The recipe's `columns`. Several columns are classes under `label`, else joined texts."""
         # Unless the recipe says otherwise, a reader takes any column that is named like a role.
         unused = {plain_name(c.name.partition(".")[0]) for c in set(columns) - self.used}
-        spare_roles = unused & set(ALL_ROLES)
+        spare_roles = unused & set(ALL_ROLES) - set(SEARCH_ROLES.allowed)
         optional = OBJECTIVES.find(self.task).roles.optional
         setting: dict[str, Any] = {}
         for role, names in self.names.items():

@@ -18,7 +18,7 @@ Row = dict[str, Any]
 
 def sources_of(recipe: Recipe, split: str) -> list[DataSource]:
     corpus = next(iter(recipe.data.values()))
-    return resolve(corpus.splits[split], corpus)
+    return resolve(corpus.splits[split], corpus, split)
 
 
 def training_rows(recipe: Recipe) -> list[Row]:

@@ -12,9 +12,11 @@ from corpusmill.config.sections import SPLITS
 from corpusmill.corpora.bookmarks import DecisionsChangedError
 from corpusmill.corpora.converting.conversations import WEIGHTED_MESSAGES, as_weighted_messages
 from corpusmill.corpora.converting.dates import DATE_LIBRARIES
+from corpusmill.corpora.formats.beir import read_documents
 from corpusmill.corpora.reading import read
 from corpusmill.corpora.sources import DataSource
-from corpusmill.data.shards import RawShard, digest_rows, read_shard, roles_only, write_shard
+from corpusmill.data.prepared import COLLECTION
+from corpusmill.data.shards import RawShard, cut, digest_rows, read_shard, roles_only, write_shard
 from corpusmill.executors.parallel import map_shards, run_locally_or_on_ray
 from corpusmill.preprocessing.redacting import redacted_errors
 from corpusmill.recipe.job import Job
@@ -25,6 +27,8 @@ from corpusmill.utils import progress
 from corpusmill.utils.digests import FileWatch
 from corpusmill.utils.errors import InputError
 
+DOCUMENT_COUNTS = "documents.json"
+"""For each BEIR corpus file: how many documents it gave, and those that were skipped."""
 _VERSION = 3
 _JOINED_TURNS = "messages (from prompts and responses)"
 
@@ -95,8 +99,46 @@ class IngestStep(Step):
                 path = local / name
                 path = self._as_messages(path, digest) if forms_differ else path
                 link_or_copy(path, folder / split / f"{number:06}-{Path(name).name}")
+        self._write_documents(folder)
         self._option_files.check()
         write_json(folder / "report.json", report)
+
+    def _write_documents(self, folder: Path) -> None:
+        """Store each BEIR corpus file once, however many splits refer to it."""
+        by_digest = {
+            digests[-1][1]: (source, digests)
+            for split, sources in self._sources.items()
+            for source, digests in zip(sources, self._digests[split], strict=True)
+            if source.is_beir
+        }
+        accounts = []
+        for number, (source, digests) in enumerate(by_digest.values()):
+            with redacted_errors(self.recipe.pipe(self.corpus)):
+                shards = self._ingest_documents(source, digests)
+            accounts.append(shards.read_json("account.json"))
+            for name in shards.under("rows"):
+                target = folder / COLLECTION / f"{number:06}-{Path(name).name}"
+                link_or_copy(shards.fetch(name), target)
+        if accounts:
+            write_json(folder / DOCUMENT_COUNTS, accounts)
+
+    def _ingest_documents(self, source: DataSource, digests: list[tuple[str, str]]) -> Artifact:
+        names: list[str] = []
+
+        def build(folder: Path) -> None:
+            skipped: Counter[str] = Counter()
+            rows_read = 0
+            with source.unchanged(digests) as pinned:
+                tables = read_documents(pinned.files[-1], source.options, skipped)
+                for shard, rows in map_shards(self._store_shard, cut(tables)):
+                    link_or_copy(shard.fetch("rows.parquet"), folder / _shard_file(len(names)))
+                    names.append(shard.name)
+                    rows_read += len(rows)
+            write_json(folder / "account.json", {"rows": rows_read, "skipped": dict(skipped)})
+
+        settings = {"file": source.fingerprint()}
+        key = Key("ingest-documents", _VERSION, settings, files=digests[-1:], libraries=["pyarrow"])
+        return self.cached_shard(key, build, names)
 
     def _are_conversations(self, forms: Iterable[str]) -> bool:
         is_chat = "messages" in self.recipe.objective.roles.allowed

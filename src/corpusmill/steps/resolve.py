@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any
 
-from corpusmill.corpora.sources import DataSource, query_source, resolve
+from corpusmill.corpora.opening import beir
+from corpusmill.corpora.sources import DataSource, is_beir, query_source, resolve
 from corpusmill.corpora.sql.queries import Queries, reusing_results
 from corpusmill.models import own_code
 from corpusmill.models.layout import EXPORT_CONFIG, MODEL, TRAINED_ON, is_export
@@ -37,6 +38,7 @@ def resolve_job(
     store_rows: bool = True,
 ) -> Job:
     """Without `store_rows`, a query gives only its digest: enough to plan, but not to run."""
+    recipe = _with_beir_splits(recipe)
     sources: dict[str, dict[str, list[DataSource]]] = {name: {} for name in recipe.data}
     pinned: dict[str, Any] = {}
     errors = []
@@ -82,11 +84,29 @@ def same_rows_as(jobs: Iterable[Job]) -> AbstractContextManager[None]:
     return reusing_results(source.result for split in splits for source in split if source.result)
 
 
+def _with_beir_splits(recipe: Recipe) -> Recipe:
+    """A BEIR folder under `train` also gives the other splits that it has.
+
+    A split that the recipe names, or gives a fraction in `holdout`, is left as it is.
+    """
+    data = dict(recipe.data)
+    for name, corpus in recipe.data.items():
+        if not (corpus.train and is_beir(corpus.train, corpus)):
+            continue
+        for split in ("valid", "test"):
+            if split in corpus.splits or getattr(recipe.holdout, split, None) is not None:
+                continue
+            if folders := [path for path in corpus.train.path if beir.has_split(path, split)]:
+                found = corpus.train.model_copy(update={"path": folders})
+                data[name] = data[name].model_copy(update={split: found})
+    return recipe if data == recipe.data else recipe.model_copy(update={"data": data})
+
+
 def _sources(recipe: Recipe, name: str, split_name: str, queries: Queries) -> list[DataSource]:
     corpus = recipe.data[name]
     split = corpus.splits[split_name]
     if not split.sql:
-        return resolve(split, corpus)
+        return resolve(split, corpus, split_name)
     makes_documents = split_name != "test" and "docify" in recipe.pipe(name).names
     # A table for tagging may have one word in each row.
     result = queries.result(

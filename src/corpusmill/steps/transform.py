@@ -9,10 +9,18 @@ import pyarrow.parquet as pq
 
 from corpusmill.config.sections import SPLITS
 from corpusmill.data import near
-from corpusmill.data.prepared import DESCRIPTION, RAW_VALID, TEST_LINES, TWINS, shard_name
+from corpusmill.data.prepared import (
+    COLLECTION,
+    DESCRIPTION,
+    RAW_VALID,
+    TEST_LINES,
+    TWINS,
+    shard_name,
+)
 from corpusmill.data.shards import RawShard, write_shard
 from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.preprocessing import accounting, masks
+from corpusmill.preprocessing.collection import cached_collection
 from corpusmill.preprocessing.generated_rows import account_for_generation
 from corpusmill.preprocessing.given_targets import mark_held_out_targets
 from corpusmill.preprocessing.holdout import HeldOut
@@ -115,6 +123,8 @@ class TransformStep(Step):
             corpora[name]["generated"] = counts | cache.generated_classes(raw, name, scheme)
         self._refuse_empty_corpora(corpora)
         self._write_kept_rows(splits, cache, folder)
+        if self.recipe.objective.roles.are_for_search:
+            self._write_collections(folder, inputs)
         write_shard(accounting.lines_of_test_rows(splits), folder / TEST_LINES)
         accounting.write_ids(splits, list(corpora), folder)
         declared = [self.recipe.pipe(name).specials() for name in corpora]
@@ -235,6 +245,13 @@ class TransformStep(Step):
             for number, valid in enumerate(_select(splits, corpus, "valid")):
                 target = folder / shard_name(RAW_VALID, position, number)
                 link_or_copy(valid.shard.fetch(VALID_AS_READ), target)
+
+    def _write_collections(self, folder: Path, inputs: Inputs) -> None:
+        for position, corpus in enumerate(self.recipe.data):
+            ingested, pipe = inputs[f"ingest {corpus}"], self.recipe.pipe(corpus)
+            shards = cached_collection(ingested, pipe, self.cached_shard)
+            for number, name in enumerate(shards.files):
+                link_or_copy(shards.fetch(name), folder / shard_name(COLLECTION, position, number))
 
 
 def _select(splits: list[ShardSplit], corpus: str, split: str) -> list[ShardSplit]:

@@ -18,7 +18,7 @@ from corpusmill.transforms.shipping import load_transform, save_transform
 from corpusmill.utils.errors import InputError
 from corpusmill.utils.plugins import plugin_source_digest
 from corpusmill.vocab import Vocab
-from corpusmill.vocab.words import SIDES
+from corpusmill.vocab.words import SIDES, regroup
 
 # Prefix of the columns that hold the text as it was before the first random transform.
 _CLEAN = "_clean_"
@@ -178,12 +178,27 @@ class Pipe:
                 random = RowRandom(rows[_SEED].to_numpy()).fork(str(index - self._first_random))
             markers = self._markers(index, in_training=may_drop)
             context = Context(self.corpus, index, markers, self.vocab, random, may_drop)
-            before = rows
+            before = rows = self._with_negatives_transformed(index, rows, markers)
             rows = self.transforms[index].apply(rows, context)
             self._check(index, before, rows, context)
             statistics[index] = +context.statistics
             dropped[index] = before.slice(0, 0) if context.dropped is None else context.dropped
         return Prepared(rows, statistics, dropped)
+
+    def _with_negatives_transformed(
+        self, index: int, rows: pa.Table, markers: Sequence[str]
+    ) -> pa.Table:
+        """Negatives are changed as the documents of a collection are, and never drop a row."""
+        transform = self.transforms[index]
+        if "negative" not in rows.column_names or not transform.at_inference:
+            return rows
+        lists = rows["negative"].combine_chunks()
+        documents = pa.table({"positive": lists.flatten()})
+        if not len(documents):
+            return rows
+        context = Context(self.corpus, index, markers, self.vocab, None, may_drop=False)
+        texts = transform.apply(documents, context)["positive"].combine_chunks()
+        return with_column(rows, "negative", regroup(lists, texts))
 
     def _check(self, index: int, before: pa.Table, after: pa.Table, context: Context) -> None:
         """Check that a transform kept all columns, and counted every row that it removed."""

@@ -23,9 +23,9 @@ _WIDE_SPACE_CODES = {
 
 
 def plain_text(rows: pa.Table, role: str) -> pa.Array:
-    """One string per row. A row's `tokens`, or the contents of its `messages`, are joined."""
+    """One string per row. The items of a list, or the contents of `messages`, are joined."""
     column = rows[role].combine_chunks()
-    if role in ("tokens", "messages"):
+    if role in ("tokens", "messages", "negative"):
         items = column.flatten()
         texts = pc.struct_field(items, "content") if role == "messages" else items
         column = pc.binary_join(regroup(column, texts.fill_null("").cast(pa.string())), " ")

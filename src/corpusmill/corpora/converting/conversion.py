@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from corpusmill.corpora.columns import CARRIED, TASK, Selection, tools_column, values_of
-from corpusmill.corpora.converting import conversations, label_studio
+from corpusmill.corpora.converting import conversations, label_studio, search_rows
 from corpusmill.corpora.converting import values as types
 from corpusmill.corpora.converting.label_cells import LabelColumn
 from corpusmill.corpora.converting.text_lists import TextColumn, first_value, joined, parsed_where
@@ -66,6 +66,12 @@ class Converter:
                 return converted(role, types.STRINGS, types.feature_list, values)
             case "answers":
                 return converted(role, types.ANSWERS, types.answer_list, values, columns["context"])
+            case "positive" | "negative" if self._request.roles.are_for_search:
+                in_table = self._request.options.format in _TABLE_FORMATS
+                is_template = isinstance(self._columns[role], Template)
+                return search_rows.documents(role, values, are_printed=in_table and not is_template)
+            case "relevance" if self._request.roles.are_for_search:
+                return converted(role, pa.int32(), search_rows.relevance, values)
             case "system" if "system" not in (self._request.options.columns or {}):
                 prompts = conversations.without_names(values, changed)
                 return conversations.turns_of(role, prompts, changed)

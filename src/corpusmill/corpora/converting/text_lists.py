@@ -146,12 +146,12 @@ def _targets(value: Any) -> list[str]:
     return list(dict.fromkeys(item for item in items if item.strip()))
 
 
-def one_row_a_target(table: pa.Table, changed: Counter[str]) -> pa.Table:
-    """Rows with one source stay in one split, and scoring pools their targets as references."""
-    targets = table["target"].combine_chunks()
-    if several := pc.greater(pc.list_value_length(targets), 1).true_count:
-        changed["several targets, each made a row"] += several
-    # Under `empty: keep`, a row without a target stays.
-    targets = pc.if_else(is_blank(targets), pa.scalar([""], STRINGS), targets)
-    rows = table.take(np.asarray(pc.list_parent_indices(targets)))
-    return rows.set_column(rows.column_names.index("target"), "target", targets.flatten())
+def one_row_for_each(role: str, table: pa.Table, changed: Counter[str]) -> pa.Table:
+    """Rows with one input stay in one split, and scoring pools their targets or positives."""
+    lists = table[role].combine_chunks()
+    if several := pc.greater(pc.list_value_length(lists), 1).true_count:
+        changed[f"several {role}s, each made a row"] += several
+    # Under `empty: keep`, a row with an empty list stays.
+    lists = pc.if_else(is_blank(lists), pa.scalar([""], STRINGS), lists)
+    rows = table.take(np.asarray(pc.list_parent_indices(lists)))
+    return rows.set_column(rows.column_names.index(role), role, lists.flatten())

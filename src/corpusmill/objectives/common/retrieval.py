@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 import pyarrow as pa
 
-from corpusmill.data.roles import Roles
+from corpusmill.data.roles import SEARCH_ROLES
 from corpusmill.models.types import ModelBundle
 from corpusmill.objectives.common.base import Answer, Objective
 from corpusmill.objectives.common.collection import (
@@ -59,7 +59,7 @@ class Retrieval(Objective):
     hashes of the documents that were found, best first.
     """
 
-    roles = Roles(forms=((QUERY, DOCUMENT),), optional=("negative", "relevance"))
+    roles = SEARCH_ROLES
     inputs: ClassVar[tuple[str, ...]] = (QUERY,)
     split_by = (QUERY,)
     metrics: ClassVar[tuple[str, ...]] = tuple(_TREC_MEASURES)

@@ -74,7 +74,8 @@ class Redact(Transform):
     def redact_rows(self, rows: pa.Table) -> tuple[pa.Table, dict[int, list[Kind]]]:
         """The new rows and, by the position of each that changed, the kinds of its items."""
         kinds: dict[int, list[Kind]] = {}
-        for role in columns.roles_with_words(rows):
+        negatives = ["negative"] if "negative" in rows.column_names else []
+        for role in (*columns.roles_with_words(rows), *negatives):
             suspects = pc.match_substring_regex(plain_text(rows, role), _MAY_HAVE_ITEM)
             positions = np.flatnonzero(columns.to_mask(suspects))
             annotation = {"context": "answers", "source": "features"}.get(role)
@@ -95,6 +96,10 @@ class Redact(Transform):
             return kinds
         if role == "messages":
             return [kind for turn in row[role] for kind in self._redact_role(turn, "content")]
+        if role == "negative":
+            found = [(text, self.find(text)) for text in row[role]]
+            row[role] = [with_markers(text, items) for text, items in found]
+            return [item.kind for _, items in found for item in items]
         if row.get("features"):
             # Each word has features, and one such as its lemma may repeat the item.
             row["features"] = [self._redact_by_word(each)[0] for each in row["features"]]
