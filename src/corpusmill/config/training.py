@@ -106,6 +106,15 @@ class Teacher(Settings):
         return {"base": value} if isinstance(value, str) else value
 
 
+class Prompts(Settings):
+    """What an embedding model reads before each text. One that is left out is the base's own."""
+
+    query: str | None = None
+    """Before a query, such as "query: "."""
+    document: str | None = None
+    """Before a document, such as "passage: "."""
+
+
 class Model(Settings):
     """What training starts from."""
 
@@ -127,6 +136,8 @@ class Model(Settings):
     """Tokens per side. By default the model's limit, or 2,048 for a model that has none."""
     stride: int | None = Field(default=None, ge=0)
     """Tokens by which the windows of a long text overlap. By default 128, if there is room."""
+    prompts: Prompts | None = None
+    """For embedding: the prompts of queries and documents. By default the base's own."""
 
     @model_validator(mode="before")
     @classmethod

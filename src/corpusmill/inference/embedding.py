@@ -9,6 +9,7 @@ import numpy as np
 from corpusmill.inference.features import batch_tokens
 from corpusmill.objectives.common.base import Example
 from corpusmill.objectives.common.batching import inputs_for, run_in_batches
+from corpusmill.objectives.common.prompts import tokenize_with_prompt
 
 if TYPE_CHECKING:
     from corpusmill.models.sentence_encoder import SentenceEncoder
@@ -24,13 +25,13 @@ def embed(
 
     A long text is cut to the model's limit. Without a `prompt`, the model's default one is used.
     """
-    prompt = encoder.config.default_prompt if prompt is None else prompt
-    return _run(encoder, _tokenize(encoder, texts, prompt, encoder.max_length), prompt)
+    prompt = encoder.conventions.default_prompt if prompt is None else prompt
+    return _run(encoder, _tokenize(encoder, texts, prompt, encoder.max_length))
 
 
 def embed_whole(encoder: "SentenceEncoder", texts: Sequence[str]) -> np.ndarray:
     """Like `embed`, but a long text is split into parts that fit, whose vectors are averaged."""
-    prompt, limit = encoder.config.default_prompt, encoder.max_length
+    prompt, limit = encoder.conventions.default_prompt, encoder.max_length
     parts: list[Example] = []
     owners: list[int] = []
     waiting = list(enumerate(texts))
@@ -45,7 +46,7 @@ def embed_whole(encoder: "SentenceEncoder", texts: Sequence[str]) -> np.ndarray:
                 parts.append({name: ids[:limit] for name, ids in example.items()})
                 owners.append(owner)
         waiting = too_long
-    vectors = _run(encoder, parts, prompt)
+    vectors = _run(encoder, parts)
     lengths = np.array([len(part["input_ids"]) for part in parts])
     weights = lengths / np.bincount(owners, lengths)[owners]
     averages = np.zeros((len(texts), vectors.shape[1]), np.float32)
@@ -66,33 +67,15 @@ def _halves(text: str) -> tuple[str, str]:
 def _tokenize(
     encoder: "SentenceEncoder", texts: Sequence[str], prompt: str, limit: int
 ) -> list[Example]:
-    texts = [prompt + text.strip() for text in texts]
-    if encoder.config.lowercase:
-        texts = [text.lower() for text in texts]
-    tokenizer = encoder.tokenizer
-    encoded = tokenizer(texts, truncation=True, max_length=limit, return_attention_mask=False)
-    examples = [dict(zip(encoded, row, strict=True)) for row in zip(*encoded.values(), strict=True)]
-    # Without start and end tokens, as in GPT-2, an empty text would have no tokens at all.
-    padding = {name: [0] for name in encoded} | {"input_ids": [tokenizer.pad_token_id]}
-    return [example if example["input_ids"] else padding for example in examples]
+    stripped = [text.strip() for text in texts]
+    return tokenize_with_prompt(stripped, prompt, encoder.tokenizer, encoder.conventions, limit)
 
 
-def _run(encoder: "SentenceEncoder", examples: Sequence[Example], prompt: str) -> np.ndarray:
+def _run(encoder: "SentenceEncoder", examples: Sequence[Example]) -> np.ndarray:
     import torch
 
-    prompt_tokens = _count_prompt_tokens(encoder, prompt)
-
     def run(batch: list[Example]) -> list[np.ndarray]:
-        inputs = inputs_for(encoder.model, batch, encoder.tokenizer)
-        return list(encoder(inputs, prompt_tokens).cpu().numpy())
+        return list(encoder(**inputs_for(encoder.model, batch, encoder.tokenizer)).cpu().numpy())
 
     with torch.inference_mode():
         return np.array(run_in_batches(examples, batch_tokens(encoder.model), run))
-
-
-def _count_prompt_tokens(encoder: "SentenceEncoder", prompt: str) -> int:
-    """The start token counts as part of the prompt, and the end token does not."""
-    if not prompt:
-        return 0
-    ids = _tokenize(encoder, [""], prompt, encoder.max_length)[0]["input_ids"]
-    return len(ids) - (ids[-1] in encoder.tokenizer.all_special_ids)

@@ -2,10 +2,13 @@
 
 import json
 import re
-from dataclasses import dataclass, field
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from corpusmill.store import write_json
 from corpusmill.utils.errors import InputError
 
 MODULE_FOLDER = re.compile(r"\d+_\w+")
@@ -20,14 +23,23 @@ _POOLING_FLAGS = {
     "pooling_mode_weightedmean_tokens": "weightedmean",
     "pooling_mode_lasttoken": "lasttoken",
 }
+_DOCUMENT_PROMPTS = ("document", "passage", "corpus")
+_DENSE_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _SUPPORTED = "corpusmill runs Transformer, then Pooling, then any Dense and Normalize modules."
 
 
 @dataclass(frozen=True)
 class Dense:
-    folder: Path
+    folder: str
+    """The sub-folder with its weights."""
     activation: str
     """The name of a class in `torch.nn`."""
+
+    def weights_in(self, model: Path) -> Path:
+        for name in _DENSE_WEIGHTS:
+            if (file := model / self.folder / name).is_file():
+                return file
+        raise InputError(f"{model / self.folder} has no weights. Copy the whole model again.")
 
 
 @dataclass(frozen=True)
@@ -51,6 +63,75 @@ class EmbeddingConfig:
     default_prompt: str = ""
     dimensions: int | None = None
     """If set, only so many leading dimensions are used."""
+    similarity: str = "cosine"
+    """How two vectors are compared: "cosine", "dot", "euclidean" or "manhattan"."""
+
+    @property
+    def query_prompt(self) -> str:
+        return self._prompt("query")
+
+    @property
+    def document_prompt(self) -> str:
+        return self._prompt(*_DOCUMENT_PROMPTS)
+
+    def _prompt(self, *names: str) -> str:
+        if not any(map(self.prompts.get, ("query", *_DOCUMENT_PROMPTS))):
+            return self.default_prompt
+        return next(filter(None, map(self.prompts.get, names)), "")
+
+    def with_prompts(self, query: str, document: str) -> Self:
+        """With no other prompts than these two, which are those that a search model learns."""
+        default = self.default_prompt if self.default_prompt in (query, document) else ""
+        return replace(self, prompts={"query": query, "document": document}, default_prompt=default)
+
+    def to_json(self) -> dict[str, Any]:
+        layers = [asdict(each) if isinstance(each, Dense) else "normalize" for each in self.layers]
+        return {**asdict(self), "pooling": list(self.pooling), "layers": layers}
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+        layers = (Normalize() if each == "normalize" else Dense(**each) for each in saved["layers"])
+        return cls(**{**saved, "pooling": tuple(saved["pooling"]), "layers": tuple(layers)})
+
+    def write(self, folder: Path, *, width: int, base: Path | None) -> None:
+        """Write the files in their older form, which txtai and every release can read.
+
+        `width` is that of the transformer's output. Dense layers are copied from `base`.
+        """
+        modules = [("Transformer", ""), ("Pooling", "1_Pooling")]
+        for position, layer in enumerate(self.layers, start=len(modules)):
+            if isinstance(layer, Normalize):
+                modules.append(("Normalize", f"{position}_Normalize"))
+                continue
+            assert base
+            modules.append(("Dense", layer.folder))
+            (folder / layer.folder).mkdir()
+            for file in (layer.weights_in(base), base / layer.folder / "config.json"):
+                shutil.copyfile(file, folder / layer.folder / file.name)
+        listed = [
+            {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
+            for n, (kind, path) in enumerate(modules)
+        ]
+        write_json(folder / "modules.json", listed)
+        write_json(folder / "1_Pooling/config.json", self._pooling_file(width))
+        transformer = {"max_seq_length": self.max_length, "do_lower_case": self.lowercase}
+        write_json(folder / "sentence_bert_config.json", transformer)
+        defaults = (name for name, text in self.prompts.items() if text == self.default_prompt)
+        general = {
+            "prompts": self.prompts,
+            "default_prompt_name": next(defaults) if self.default_prompt else None,
+            "similarity_fn_name": self.similarity,
+            "truncate_dim": self.dimensions,
+        }
+        write_json(folder / "config_sentence_transformers.json", general)
+
+    def _pooling_file(self, width: int) -> dict[str, Any]:
+        config = {"word_embedding_dimension": width, "include_prompt": self.include_prompt}
+        flags = {flag: mode in self.pooling for flag, mode in _POOLING_FLAGS.items()}
+        # Flags cannot give several modes another order than their own.
+        if _pooling_modes(flags) != self.pooling:
+            return {**config, "pooling_mode": list(self.pooling)}
+        return {**config, **flags}
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -86,6 +167,7 @@ class EmbeddingConfig:
             prompts=prompts,
             default_prompt=prompts.get(general.get("default_prompt_name"), ""),
             dimensions=general.get("truncate_dim"),
+            similarity=general.get("similarity_fn_name") or "cosine",
         )
 
 
@@ -136,7 +218,7 @@ def _layer(kind: str, folder: Path) -> Dense | Normalize:
     activation = config.get("activation_function", "torch.nn.Tanh")
     if not activation.startswith("torch.nn."):
         raise InputError(f"Its module {folder.name} uses {activation}, which is not in torch.nn.")
-    return Dense(folder, activation.rpartition(".")[2])
+    return Dense(folder.name, activation.rpartition(".")[2])
 
 
 def _read_json(file: Path) -> Any:

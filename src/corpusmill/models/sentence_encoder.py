@@ -12,6 +12,7 @@ from corpusmill.models import hf, pretrained
 from corpusmill.models.dtypes import StoredWeights, frozen_options
 from corpusmill.models.embedding_config import Dense, EmbeddingConfig
 from corpusmill.models.quiet import without_loading_reports
+from corpusmill.models.runtimes import PROMPT_MASK
 from corpusmill.tokenizer.encoding import length_limit
 from corpusmill.utils.errors import InputError
 
@@ -35,20 +36,39 @@ def pool(hidden: Tensor, mask: Tensor, mode: str) -> Tensor:
 
 
 class SentenceEncoder(nn.Module):
-    def __init__(self, model: hf.Model, tokenizer: hf.Tokenizer, config: EmbeddingConfig) -> None:
+    """Only the transformer trains. Dense layers keep the weights of the folder that it came from."""
+
+    def __init__(
+        self, model: hf.Model, tokenizer: hf.Tokenizer, conventions: EmbeddingConfig
+    ) -> None:
         super().__init__()
         self.model = model
         self.tokenizer = tokenizer
-        self.config = config
-        self.max_length = length_limit(tokenizer, model.config, config.max_length)
-        self.layers = nn.Sequential(
-            *(_dense(each) if isinstance(each, Dense) else _Normalize() for each in config.layers)
+        self.conventions = conventions
+        self.max_length = length_limit(tokenizer, model.config, conventions.max_length)
+        folder = Path(model.config.name_or_path)
+        layers = (
+            _dense(each, folder) if isinstance(each, Dense) else _Normalize()
+            for each in conventions.layers
         )
+        self.layers = nn.Sequential(*layers).requires_grad_(False).to(model.device)
+
+    @property
+    def config(self) -> hf.Config:
+        return self.model.config
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.device
+
+    @property
+    def base_model(self) -> nn.Module:
+        return self.model.base_model
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> Self:
         """The encoder in `folder`, ready for inference."""
-        config = EmbeddingConfig.read(folder)
+        conventions = EmbeddingConfig.read(folder)
         if not StoredWeights.in_folder(folder).size:
             raise InputError("It has no weights. Copy the whole model again.")
         with without_loading_reports():
@@ -66,17 +86,16 @@ class SentenceEncoder(nn.Module):
         if model.config.is_encoder_decoder:
             model = model.get_encoder()
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-        return cls(model, tokenizer, config).to(device).eval()
+        return cls(model, tokenizer, conventions).to(device).eval()
 
-    def forward(self, inputs: dict[str, Tensor], prompt_tokens: int = 0) -> Tensor:
-        """The float32 vectors of a padded batch, whose rows start with `prompt_tokens` tokens."""
-        hidden = self.model(**inputs).last_hidden_state.float()
+    def forward(self, **inputs: Tensor) -> Tensor:
+        """The float32 vectors of a padded batch, which may have a `PROMPT_MASK`."""
         mask = inputs["attention_mask"]
-        if not self.config.include_prompt:
-            mask = mask.clone()
-            mask[:, :prompt_tokens] = 0
-        pooled = torch.cat([pool(hidden, mask, mode) for mode in self.config.pooling], dim=-1)
-        return cast(Tensor, self.layers(pooled)[:, : self.config.dimensions])
+        if PROMPT_MASK in inputs:
+            mask = mask * (1 - inputs.pop(PROMPT_MASK))
+        hidden = self.model(**inputs).last_hidden_state.float()
+        pooled = torch.cat([pool(hidden, mask, mode) for mode in self.conventions.pooling], dim=-1)
+        return cast(Tensor, self.layers(pooled)[:, : self.conventions.dimensions].float())
 
 
 class _Normalize(nn.Module):
@@ -84,14 +103,11 @@ class _Normalize(nn.Module):
         return nn.functional.normalize(vectors, dim=-1)
 
 
-def _dense(layer: Dense) -> nn.Module:
-    files = [layer.folder / "model.safetensors", layer.folder / "pytorch_model.bin"]
-    file = next((each for each in files if each.is_file()), None)
-    if file is None:
-        raise InputError(f"{layer.folder} has no weights. Copy the whole model again.")
-    saved = load_state_dict(str(file))
+def _dense(layer: Dense, folder: Path) -> nn.Module:
+    saved = load_state_dict(str(layer.weights_in(folder)))
     weights = {name.removeprefix("linear."): tensor for name, tensor in saved.items()}
     outputs, inputs = weights["weight"].shape
-    linear = nn.Linear(inputs, outputs, bias="bias" in weights)
+    # Initial weights would be drawn from the generator that a LoRA adapter's come from.
+    linear = nn.utils.skip_init(nn.Linear, inputs, outputs, bias="bias" in weights)
     linear.load_state_dict(weights)
     return nn.Sequential(linear, getattr(nn, layer.activation)())

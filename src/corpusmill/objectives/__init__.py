@@ -14,6 +14,7 @@ OBJECTIVES: Registry[Objective] = Registry(
         "masked-lm": "corpusmill.objectives.masked_lm:MaskedLM",
         "causal-lm": "corpusmill.objectives.causal_lm:CausalLM",
         "token-detection": "corpusmill.objectives.token_detection:TokenDetection",
+        "embedding": "corpusmill.objectives.embedding:Embedding",
     },
 )
 

@@ -26,7 +26,7 @@ from corpusmill.vocab import Vocab, VocabSettings
 
 # Only the tasks that list these in `Objective.settings` accept them.
 _TASK_SETTINGS = (
-    *("model.stride", "model.teacher", "train.merge"),
+    *("model.stride", "model.teacher", "model.prompts", "train.merge"),
     *("evaluate.beams", "evaluate.max_new_tokens", "evaluate.answer_pattern"),
     *("train.class_weights", "evaluate.abstain"),
 )

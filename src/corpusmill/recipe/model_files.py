@@ -42,6 +42,11 @@ def local_files(names: list[str], *, with_code: bool = False) -> tuple[str, ...]
     return tuple(sorted(weights + [name for name in names if name.endswith(suffixes)]))
 
 
+def module_files(names: Iterable[str]) -> tuple[str, ...]:
+    """The files in sentence-transformers' sub-folders."""
+    return tuple(sorted(name for name in names if MODULE_FOLDER.fullmatch(name.rpartition("/")[0])))
+
+
 def hub_files(names: Collection[str], shards_of: ShardReader, *, with_code: bool) -> list[str]:
     """The files to download: one set of weights for each model, and what is loaded with them."""
     suffixes = _SUPPORT_FILES + _CODE_FILES if with_code else _SUPPORT_FILES

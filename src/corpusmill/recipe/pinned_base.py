@@ -7,11 +7,11 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from corpusmill.models.embedding_config import MODULE_FOLDER
+from corpusmill.models.embedding_config import EmbeddingConfig
 from corpusmill.models.formats import TORCH, runtime_of
 from corpusmill.models.layout import EXPORT_CONFIG, MODEL, TRAINED_ON, is_export
 from corpusmill.recipe import hub
-from corpusmill.recipe.model_files import CONFIG_FILE, local_files
+from corpusmill.recipe.model_files import CONFIG_FILE, local_files, module_files
 from corpusmill.store import Store
 from corpusmill.transforms.shipping import EXPORT_SUBFOLDER
 from corpusmill.utils.digests import digest_file, digest_json
@@ -68,6 +68,22 @@ class PinnedBase(BaseModel, frozen=True):
         folder = self._from_hub([CONFIG_FILE]) if self.hub_files else Path(self.location)
         return dict(json.loads((folder / CONFIG_FILE).read_bytes()))
 
+    def conventions(self) -> EmbeddingConfig | None:
+        """What its sentence-transformers files say, if it has any. This downloads no weights."""
+        folder = Path(self.location)
+        if self.stored:
+            export = Store.from_environment().open(self.stored)
+            for name in export.under(MODEL):
+                if name.endswith(".json"):
+                    export.fetch(name)
+            folder = export.fetch(f"{MODEL}/{CONFIG_FILE}").parent
+        elif self.hub_files:
+            folder = self._from_hub([name for name in self.hub_files if name.endswith(".json")])
+        try:
+            return EmbeddingConfig.read(folder) if (folder / "modules.json").is_file() else None
+        except InputError as error:
+            raise InputError(f"model.base: {self.location} cannot be used. {error}") from error
+
     def _from_hub(self, files: Collection[str]) -> Path:
         # The files may have been downloaded for an earlier commit, and the hub be out of reach.
         for snapshot in hub.cached_snapshots(self.location):
@@ -95,8 +111,7 @@ class PinnedBase(BaseModel, frozen=True):
             names += (TRAINED_ON,)
         if with_modules:
             files = (file for file in folder.glob("*/*") if file.is_file())
-            in_modules = (file for file in files if MODULE_FOLDER.fullmatch(file.parent.name))
-            names += tuple(sorted(file.relative_to(folder).as_posix() for file in in_modules))
+            names += module_files(file.relative_to(folder).as_posix() for file in files)
         digests = {name: digest_file(folder / name) for name in names}
         config = digest_file(folder / EXPORT_CONFIG) if is_export(folder) else None
         return cls(

@@ -12,6 +12,7 @@ from corpusmill.data.prepared import PreparedData
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.models.generation_settings import check_settings, record_settings
 from corpusmill.models.layout import MODEL
+from corpusmill.objectives.common.base import CONVENTIONS
 from corpusmill.objectives.common.labels import SeenLabel
 from corpusmill.recipe import Recipe
 from corpusmill.recipe.job import Job
@@ -54,6 +55,8 @@ def infer_config(job: Job, data: Artifact) -> dict[str, Any]:
         where = file.name, label["line"], file.unit, label.get("id")
         seen.append(SeenLabel(label["value"], label["split"], *where))
     base_config = job.base.config() if job.base else {}
+    if job.base and job.recipe.objective.reads_conventions:
+        base_config[CONVENTIONS] = job.base.conventions()
     task_config = job.recipe.objective.infer_config(job.recipe, seen, base_config)
     if _is_from_spans(data):
         task_config["from_spans"] = True

@@ -15,7 +15,7 @@ from corpusmill.preprocessing.inheritance import inherit
 from corpusmill.recipe import Recipe
 from corpusmill.recipe.corpus import Corpus
 from corpusmill.recipe.job import Job
-from corpusmill.recipe.model_files import local_files
+from corpusmill.recipe.model_files import local_files, module_files
 from corpusmill.recipe.pinned_base import PinnedBase
 from corpusmill.steps.champion_pinning import pin_champion
 from corpusmill.steps.corpus_pass import pass_steps
@@ -56,7 +56,9 @@ def resolve_job(
     trusted = bool(recipe.model and recipe.model.trust_remote_code)
     for key, (model, revision) in models.items():
         try:
-            pinned[key] = _pin_if_trusted(model, trusted, revision=revision)
+            pinned[key] = _pin_if_trusted(
+                model, trusted, revision=revision, with_modules=recipe.objective.reads_conventions
+            )
         except InputError as error:
             errors.append(str(error).replace("model.base:", f"model.{key}:"))
     pinned["pass_models"] = {}
@@ -69,6 +71,8 @@ def resolve_job(
     if errors:
         raise InputError("\n".join(errors))
     recipe = inherit(recipe, pinned.get("base") or _base_if_export(recipe), pinned.get("teacher"))
+    if "base" in pinned and recipe.objective.reads_conventions:
+        pinned["base"].conventions()  # This refuses a base whose vectors cannot be reproduced.
     if with_base:
         pinned["champion"] = pin_champion(recipe)
     job = Job(recipe=recipe, parts=sources, force=tuple(force), **pinned)
@@ -184,7 +188,7 @@ def pin_model(
     if is_folder:
         return PinnedBase.in_folder(Path(base), with_code=with_code, with_modules=with_modules)
     if "@" in base:
-        return _registered(base, store, with_code)
+        return _registered(base, store, with_code, with_modules)
     return pin_on_hub(base, revision, store, with_code=with_code)
 
 
@@ -202,12 +206,14 @@ def _refuse_own_code(model: PinnedBase) -> None:
         raise own_code.refusal(model.location)
 
 
-def _registered(reference: str, store: Store, with_code: bool) -> PinnedBase:
+def _registered(reference: str, store: Store, with_code: bool, with_modules: bool) -> PinnedBase:
     from corpusmill.tracking.fetching import fetch_model
 
     export = store.open(str(fetch_model(reference, store).parent))
     files = {name.removeprefix(f"{MODEL}/"): d for name, d in export.under(MODEL).items()}
     names = [*local_files(list(files), with_code=with_code), *{TRAINED_ON} & set(files)]
+    if with_modules:
+        names += module_files(files)
     digest = digest_json({name: files[name] for name in names})
     return PinnedBase(
         location=reference,

@@ -14,6 +14,7 @@ from corpusmill.config.languages import Languages
 from corpusmill.data.shards import count_rows, read_shard
 from corpusmill.models import hf
 from corpusmill.objectives.common.base import Example, Objective
+from corpusmill.objectives.common.in_batch import InBatchObjective
 from corpusmill.tokenizer.token_counts import TokenCounter
 from corpusmill.training.mixing import Mix
 from corpusmill.training.teacher import Teacher, with_outputs
@@ -116,6 +117,9 @@ class Encoder:
         return self.objective.encode(rows, self.tokenizer, corpus.languages, self.max_length)
 
     def with_noise(self, corpus: CorpusRows, rows: np.ndarray, seeds: np.ndarray) -> list[Example]:
+        if isinstance(self.objective, InBatchObjective):
+            identified = self.objective.identify(corpus.take(rows))
+            return self(corpus.pipe.noise(identified, seeds).rows, corpus)
         if not (self.objective.drops_long_targets and corpus.pipe.is_random):
             return self(corpus.for_training(rows, seeds), corpus)
         counter = TokenCounter(self.tokenizer, "target", corpus.languages, translates=True)
@@ -225,9 +229,13 @@ class Batches:
             )
         # Shuffle before sorting by length, because files are often grouped by label.
         examples = [examples[i] for i in random.permutation(len(examples))]
-        # Input length breaks ties in total length, so that neither side of a pair is padded much.
-        examples.sort(key=lambda example: len(example["input_ids"]))
-        lengths = np.array([objective.length(example) for example in examples])
+        if isinstance(objective, InBatchObjective):
+            # A batch holds its examples' negatives, so it stays a random draw of a fixed size.
+            lengths = np.ones(len(examples), np.int64)
+        else:
+            # Input length breaks ties in total length, so neither side of a pair is padded much.
+            examples.sort(key=lambda example: len(example["input_ids"]))
+            lengths = np.array([objective.length(example) for example in examples])
         groups = group_by_tokens(lengths, self.steps_per_window)
         mean_terms = sum(map(objective.loss_terms, examples)) / min(len(groups), len(examples))
         return [

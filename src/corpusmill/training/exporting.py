@@ -16,6 +16,7 @@ from corpusmill.models.layout import ADAPTER, MODEL
 from corpusmill.models.pretrained import load_pretrained, load_tokenizer
 from corpusmill.models.types import Module
 from corpusmill.objectives.common.base import Example
+from corpusmill.objectives.common.in_batch import InBatchObjective
 from corpusmill.objectives.token_detection import TokenDetection
 from corpusmill.store import link_or_copy
 from corpusmill.training.batches import CorpusRows, Encoder
@@ -58,6 +59,7 @@ def export(
             _round_weights(submodel, dtype)
         submodel.save_pretrained(folder / name, max_shard_size=_MAX_SHARD_SIZE)
         tokenizer.save_pretrained(folder / name)
+    objective.write_files(folder, spec.base, trained.last.model.config, max_length)
     # Of several models, the last is also linked at the top, so that it can serve as a base.
     if last := list(trained.parts)[-1]:
         for file in (folder / last).iterdir():
@@ -97,23 +99,28 @@ def _save_adapter(peft_model: Any, folder: Path) -> None:
     # Local paths and the order of a set would make equal exports differ.
     config.base_model_name_or_path = None
     config.target_modules = sorted(config.target_modules)
+    loaded_from = peft_model.config.name_or_path
     peft_model.config.name_or_path = peft_model.base_model.model.name_or_path = ""
     peft_model.save_pretrained(folder, save_embedding_layers=False)
+    peft_model.config.name_or_path = loaded_from
     (folder / "README.md").unlink(missing_ok=True)  # peft writes an empty model card template.
 
 
-def examples_to_check(encoder: Encoder, corpora: Sequence[CorpusRows]) -> list[Example]:
+def batches_to_check(encoder: Encoder, corpora: Sequence[CorpusRows]) -> list[list[Example]]:
     examples = encoder.sample(corpora, 8 * _CHECKED_EXAMPLES)[::8][:_CHECKED_EXAMPLES]
     if isinstance(encoder.objective, TokenDetection):
-        return encoder.objective.with_fixed_samples(examples)
-    return examples
+        examples = encoder.objective.with_fixed_samples(examples)
+    # Alone, an example without negatives has a loss of 0, whatever the weights are.
+    if isinstance(encoder.objective, InBatchObjective):
+        return [examples]
+    return [[example] for example in examples]
 
 
 @torch.no_grad()
 def exported_losses(
     trained: TrainableModel, spec: TrainingSpec, corpora: Sequence[CorpusRows], device: torch.device
 ) -> list[float]:
-    """Load the export as scoring will, and compute its losses on `examples_to_check`."""
+    """Load the export as scoring will, and compute its losses on `batches_to_check`."""
     folder, objective = spec.output / MODEL, trained.objective
     tokenizer = load_tokenizer(folder)
     options = frozen_options(folder, device)
@@ -123,10 +130,10 @@ def exported_losses(
     }
     model = cast(Module, objective.assemble(models, tokenizer)).to(device).eval()
     losses = []
-    for example in examples_to_check(Encoder(objective, tokenizer, trained.max_length), corpora):
+    for examples in batches_to_check(Encoder(objective, tokenizer, trained.max_length), corpora):
         torch.manual_seed(0)
-        batch = {k: v.to(device) for k, v in objective.collate([example], tokenizer).items()}
+        batch = {k: v.to(device) for k, v in objective.collate(examples, tokenizer).items()}
         with float32_products(model):
             loss = objective.loss(model, batch, 0.0)
-        losses.append(float(loss) / max(1, objective.loss_terms(example)))
+        losses.append(float(loss) / max(1, sum(map(objective.loss_terms, examples))))
     return losses

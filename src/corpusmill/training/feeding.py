@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 
 from corpusmill.objectives.common.base import Example
+from corpusmill.objectives.common.in_batch import InBatchObjective
 from corpusmill.training.batches import Batches, Encoder
 from corpusmill.training.ranks import Ranks
 
@@ -23,7 +24,10 @@ _MAX_ATTENTION_CELLS = 32 * _LONG_ROW**2
 
 @dataclass(frozen=True)
 class LocalBatch:
-    """One rank's examples of a batch. It can be empty if there are fewer examples than ranks."""
+    """One rank's examples of a batch. It can be empty if there are fewer examples than ranks.
+
+    With in-batch negatives it has all examples and no micro-batches: the ranks divide its texts.
+    """
 
     examples: list[Example]
     micro_batches: list[Tensors]
@@ -74,6 +78,8 @@ class Feeder:
 
     def _local_batch(self, step: int) -> LocalBatch:
         batch = self.batches[step]
+        if isinstance(self.encoder.objective, InBatchObjective):
+            return LocalBatch(batch.examples, [], batch.mean_loss_terms)
         # A batch is sorted by length, so round-robin gives each rank about the same work.
         examples = self._ranks.partition(batch.examples)
         return LocalBatch(examples, self.micro_batches(examples), batch.mean_loss_terms)

@@ -4,6 +4,7 @@ import shutil
 import threading
 import time
 from contextlib import AbstractContextManager, nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,15 @@ from corpusmill.config.training import Train
 from corpusmill.models import own_code
 from corpusmill.models.dtypes import StoredWeights, float32_products
 from corpusmill.models.layout import MODEL
+from corpusmill.models.sentence_encoder import SentenceEncoder
 from corpusmill.objectives.common.base import Example
+from corpusmill.objectives.common.in_batch import InBatchObjective
 from corpusmill.store import Artifact, write_json
 from corpusmill.training import checkpoints
 from corpusmill.training.batches import Batches, CorpusRows, Encoder
-from corpusmill.training.exporting import examples_to_check, export, exported_losses
+from corpusmill.training.exporting import batches_to_check, export, exported_losses
 from corpusmill.training.feeding import Feeder
+from corpusmill.training.gradient_cache import CachedLossRunner
 from corpusmill.training.kernels import faster_layers
 from corpusmill.training.loop import TrainingLoop
 from corpusmill.training.losses import LossRunner, autocast
@@ -75,6 +79,8 @@ class Fitting:
         # FSDP takes its slices from the CPU, but 4-bit weights are made on their device.
         device = _CPU if self._sharded and not spec.recipe.model.quantize else ranks.device
         self._model = model = TrainableModel(spec, objective, device, self._precision)
+        if isinstance(objective, InBatchObjective):
+            objective.learn_positives(chain(*spec.train.values(), *spec.valid.values()))
         self._encoder = Encoder(objective, model.tokenizer, model.max_length)
         teacher = None
         if spec.teacher:
@@ -129,8 +135,8 @@ class Fitting:
         # Without rounding, where the base allows it, the export can be held to these more closely.
         runner.compute_in(self._precision.base)
         losses = [
-            runner.summed_loss([example]) / max(1, self._objective.loss_terms(example))
-            for example in examples_to_check(self._encoder, self._corpora)
+            runner.summed_loss(examples) / max(1, sum(map(self._objective.loss_terms, examples)))
+            for examples in batches_to_check(self._encoder, self._corpora)
         ]
         may_rebuild = self._needs_rebuild or self._precision.export != torch.float32
         return summary, losses, copy_weights(module) if may_rebuild else {}
@@ -243,6 +249,8 @@ class Fitting:
     def _fewest_embedding_rows(self, model: torch.nn.Module) -> AbstractContextManager[None]:
         # This depends only on the recipe and the data, so that any machine can resume a checkpoint.
         loaded = self._model.last
+        if isinstance(model, SentenceEncoder):
+            model = model.model
         eligible = model is loaded.model and not loaded.new_ids and not self._train.fsdp
         examples = self._batches.all_examples() if eligible and can_skip_rows(model) else None
         return only_used_rows(model, [*examples, *self._valid]) if examples else nullcontext()
@@ -255,7 +263,9 @@ class Fitting:
         feeder = Feeder(self._batches, self._encoder, self._ranks)
         if not self._sharded:
             feeder.micro_batch_tokens = self._memory_plan.micro_batch_tokens
-            return LossRunner(model, feeder, self._ranks, self._report, self._precision.compute)
+            in_batch = isinstance(self._objective, InBatchObjective)
+            runner = CachedLossRunner if in_batch else LossRunner
+            return runner(model, feeder, self._ranks, self._report, self._precision.compute)
         from corpusmill.training.sharding import ShardedLossRunner
 
         return ShardedLossRunner(model, feeder, self._ranks, self._report, self._precision.compute)

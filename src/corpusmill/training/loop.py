@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import closing
+from itertools import chain
 
 import numpy as np
 import torch
@@ -48,7 +49,7 @@ class TrainingLoop:
         self._train = spec.recipe.train
         self._schedule = schedule
         self._runner = runner
-        self._valid = sorted(valid, key=runner.feeder.encoder.objective.length)
+        self._valid = runner.validation_batches(valid)
         self._boost = boost
         self._ranks = ranks
         self._report = report
@@ -122,13 +123,9 @@ class TrainingLoop:
         return loss
 
     def _validate(self) -> None:
-        feeder, size = self._runner.feeder, self._runner.feeder.batches.batch_size
-        local_sum = sum(
-            self._runner.summed_loss(self._ranks.partition(self._valid[start : start + size]))
-            for start in range(0, len(self._valid), size)
-        )
-        [total] = self._ranks.sum(local_sum)
-        loss = total / sum(map(feeder.encoder.objective.loss_terms, self._valid))
+        objective = self._runner.feeder.encoder.objective
+        [total] = self._ranks.sum(sum(map(self._runner.local_loss, self._valid)))
+        loss = total / sum(map(objective.loss_terms, chain.from_iterable(self._valid)))
         self._log(valid_loss=loss)
         if self._train.arguments.schedules_by_validation:
             self.state.scheduler.step(loss)

@@ -72,22 +72,22 @@ class LossRunner:
 
     def backward(self, batch: LocalBatch, smoothing: float, seed: int) -> torch.Tensor:
         """Compute a step's gradients, summed over all ranks, and return this rank's loss."""
-
-        def accumulate(micro_batches: list[Tensors]) -> torch.Tensor:
-            _seed(seed, self._ranks.device)
-            total = torch.zeros((), device=self._ranks.device)
-            for loss in self._losses(micro_batches, smoothing):
-                self.scaler.scale(loss / batch.loss_terms).backward()
-                total += loss.detach()
-            return total
-
         # After an overflow the step is repeated at a lower scale, so that no batch is skipped.
         while True:
-            total = self._retry_out_of_memory(accumulate, batch.examples, batch.micro_batches)
+            total = self._accumulate(batch, smoothing, seed)
             self._sum_gradients()
             if not self.scaler.is_enabled() or self._unscale_gradients():
                 return total / batch.loss_terms
             self._loss.zero_grad()
+
+    def validation_batches(self, examples: Sequence[Example]) -> list[list[Example]]:
+        ordered = sorted(examples, key=self.feeder.encoder.objective.length)
+        size = self.feeder.batches.batch_size
+        return [ordered[start : start + size] for start in range(0, len(ordered), size)]
+
+    def local_loss(self, batch: Sequence[Example]) -> float:
+        """This rank's part of the `summed_loss` of a batch that all ranks are given."""
+        return self.summed_loss(self._ranks.partition(batch))
 
     @torch.no_grad()
     def summed_loss(self, examples: Sequence[Example]) -> float:
@@ -97,10 +97,23 @@ class LossRunner:
             return sum(float(loss) for loss in self._losses(micro_batches, 0.0))
 
         self._loss.eval()
-        _seed(0, self._ranks.device)
+        set_seed(0, self._ranks.device)
         total = self._retry_out_of_memory(add_up, examples, self.feeder.micro_batches(examples))
         self._loss.train()
         return total
+
+    def _accumulate(self, batch: LocalBatch, smoothing: float, seed: int) -> torch.Tensor:
+        """Compute this rank's gradients, scaled, and return its part of the summed loss."""
+
+        def accumulate(micro_batches: list[Tensors]) -> torch.Tensor:
+            set_seed(seed, self._ranks.device)
+            total = torch.zeros((), device=self._ranks.device)
+            for loss in self._losses(micro_batches, smoothing):
+                self.scaler.scale(loss / batch.loss_terms).backward()
+                total += loss.detach()
+            return total
+
+        return self._retry_out_of_memory(accumulate, batch.examples, batch.micro_batches)
 
     def _losses(self, micro_batches: list[Tensors], smoothing: float) -> Iterator[torch.Tensor]:
         device = self._ranks.device
@@ -143,7 +156,10 @@ class LossRunner:
             micro_batches = self.feeder.micro_batches(examples)
 
     def _halve_micro_batches(self, examples: Sequence[Example], passes: int) -> None:
-        if not self.feeder.shrink(examples, passes):
+        self._recover_memory(has_shrunk=self.feeder.shrink(examples, passes))
+
+    def _recover_memory(self, *, has_shrunk: bool) -> None:
+        if not has_shrunk:
             raise InputError(
                 "The device ran out of memory on a single row. Lower `model.max_length`, set "
                 "`train.gradient_checkpointing` or `model.lora`, or choose a smaller model."
@@ -153,7 +169,7 @@ class LossRunner:
         self._report("note", text="Out of memory: halving the micro-batch, same batch size.")
 
 
-def _seed(seed: int, device: torch.device) -> None:
+def set_seed(seed: int, device: torch.device) -> None:
     # `torch.manual_seed` is slower: it records a stack trace for each kind of absent device.
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":

@@ -65,6 +65,18 @@ class Ranks:
             for parameter in parameters:
                 dist.broadcast(parameter.data, src=0, group=self._cpu_group)
 
+    def gather_rows(self, local: torch.Tensor, rows: int) -> torch.Tensor:
+        """The `rows` rows of a matrix, of which each rank has computed its `partition`."""
+        if self.count == 1:
+            return local
+        # A rank without rows does not know their width.
+        [width] = self.sum(local.shape[1] if self.is_main_process else 0)
+        whole = torch.zeros((rows, int(width)), device=self.device)
+        if len(local):
+            whole[self.index :: self.count] = local
+        dist.all_reduce(whole)
+        return whole
+
     def sum_gradients(self, parameters: Iterable[torch.Tensor]) -> None:
         """Replace each gradient by its sum over several ranks.
 

@@ -19,6 +19,9 @@ POSITIONS = "positions"
 """A masked language model's further input: the indices into the flattened `input_ids` at which to
 compute logits. Those of every position would take most of the time and memory."""
 
+PROMPT_MASK = "prompt_mask"
+"""A further input of an embedding model that does not pool its prompts: 1 at their tokens."""
+
 
 class Runtime(Protocol):
     @property
@@ -37,6 +40,7 @@ class EncoderRuntime(Runtime, Protocol):
         """The model's logits in float32. With `POSITIONS`, there is a row for each position.
 
         Those of question answering have the shape (examples, 2, tokens): starts, then ends.
+        An embedding model gives its finished vectors.
         """
 
     def likelihoods(

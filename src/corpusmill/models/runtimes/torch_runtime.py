@@ -73,6 +73,8 @@ def encoder_logits(model: Module, inputs: Tensors) -> torch.Tensor:
     if POSITIONS in inputs:
         return logits_at(model, **inputs).float()
     output = model(**inputs)
+    if isinstance(output, torch.Tensor):  # An embedding model's vectors.
+        return output
     if "start_logits" in output:
         return torch.stack([output.start_logits, output.end_logits], dim=1).float()
     logits: torch.Tensor = output.logits

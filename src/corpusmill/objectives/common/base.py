@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -35,6 +36,8 @@ CALIBRATION = "calibration"
 """The key in a loaded export's task config of what it learnt from the validation rows."""
 PROBABILITIES = "probabilities"
 """The key in a task config that asks for every class's probability in each answer."""
+CONVENTIONS = "conventions"
+"""The key of an `EmbeddingConfig`, in a task config and in the base's config for `infer_config`."""
 
 
 class Objective(ABC):
@@ -66,6 +69,8 @@ class Objective(ABC):
     """Whether `max_length` can cut or drop anything, which `find_overflow` then reports."""
     drops_long_targets: ClassVar[bool] = False
     """Whether `encode` leaves out a row whose `target` column exceeds `max_length`."""
+    reads_conventions: ClassVar[bool] = False
+    """Whether a base's sentence-transformers files count as part of it."""
 
     def __init__(self, task_config: Mapping[str, Any]) -> None:
         self.task_config = task_config
@@ -191,6 +196,11 @@ class Objective(ABC):
 
     def prepare_export(self, model: hf.Model, examples: Sequence[Example], max_length: int) -> None:
         """Make the last changes to a model before it is saved, given some training examples."""
+
+    def write_files(
+        self, export: Path, base: Path | None, config: hf.Config, max_length: int
+    ) -> None:
+        """Add to an export the files that other libraries need beside those of transformers."""
 
     # Prediction and scoring
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from corpusmill.models import hf
 from corpusmill.models.memory import free_unused_memory, is_out_of_memory
-from corpusmill.models.runtimes import Arrays
+from corpusmill.models.runtimes import PROMPT_MASK, Arrays
 from corpusmill.models.types import Tensor, Tensors
 from corpusmill.objectives.common.base import Example
 
@@ -32,8 +32,9 @@ def input_arrays(examples: Sequence[Example], tokenizer: hf.Tokenizer) -> dict[s
         # The mask comes from the lengths, because the pad token may also be the end token.
         "attention_mask": pad_array([[1] * len(sequence) for sequence in ids], 0),
     }
-    if "token_type_ids" in examples[0]:
-        batch["token_type_ids"] = pad_array([each["token_type_ids"] for each in examples], 0)
+    for name in ("token_type_ids", PROMPT_MASK):
+        if name in examples[0]:
+            batch[name] = pad_array([each[name] for each in examples], 0)
     return batch
 
 

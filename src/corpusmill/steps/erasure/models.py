@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from corpusmill.models.layout import KNOWN_TARGETS, MODEL, TRAINED_ON
-from corpusmill.recipe.model_files import local_files
+from corpusmill.recipe.model_files import local_files, module_files
 from corpusmill.steps.gc_history import Request
 from corpusmill.steps.provenance import GENERATOR
 from corpusmill.steps.readings import stored_file
@@ -129,3 +129,5 @@ def _digests_as_base(export: Artifact) -> Iterator[str]:
     for with_code in (False, True):
         names = [*local_files(list(files), with_code=with_code), TRAINED_ON]
         yield digest_json({name: files[name] for name in names})
+        if modules := module_files(files):
+            yield digest_json({name: files[name] for name in (*names, *modules)})
