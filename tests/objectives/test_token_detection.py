@@ -8,7 +8,7 @@ from objectives.toys import DOGS_AND_CATS, falls, paired_texts, recipe_for, tabl
 
 from corpusmill.objectives.common.base import IGNORED
 from corpusmill.objectives.token_detection import TokenDetection
-from corpusmill.training.exporting import examples_to_check
+from corpusmill.training.exporting import batches_to_check
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -58,7 +58,7 @@ def test_the_export_checks_samples_do_not_depend_on_the_generators_logits(pair):
     task, model, tokenizer, (example, _) = pair
     encoder = SimpleNamespace(objective=task, sample=lambda *_: [example])
     batches = [
-        task.collate(each, tokenizer) for each in ([example], examples_to_check(encoder, []))
+        task.collate(each, tokenizer) for each in ([example], *batches_to_check(encoder, []))
     ]
     before = [model(**batch)[1] for batch in batches]
     model.generator.get_output_embeddings().bias.data[7] += 10

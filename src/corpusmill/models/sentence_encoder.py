@@ -36,7 +36,7 @@ def pool(hidden: Tensor, mask: Tensor, mode: str) -> Tensor:
 
 
 class SentenceEncoder(nn.Module):
-    """Only the transformer trains. Dense layers keep the weights of the folder that it came from."""
+    """Only the transformer trains. Dense layers keep the weights in the model's folder."""
 
     def __init__(
         self, model: hf.Model, tokenizer: hf.Tokenizer, conventions: EmbeddingConfig

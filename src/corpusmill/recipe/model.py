@@ -12,6 +12,7 @@ from corpusmill.config.sections import Checks, Evaluate, Holdout, Labels, Name, 
 from corpusmill.config.settings import Settings
 from corpusmill.config.training import Model, Train
 from corpusmill.objectives import OBJECTIVES, Objective
+from corpusmill.objectives.common.in_batch import InBatchObjective
 from corpusmill.recipe.corpus import Corpus, Transforms
 from corpusmill.recipe.format_rules import format_errors
 from corpusmill.recipe.gate_rules import gate_errors
@@ -177,6 +178,14 @@ class Recipe(Settings):
                 "train.fsdp: FSDP does not support 4-bit quantization. "
                 "Remove `train.fsdp` or `model.quantize`."
             )
+        if self.train and issubclass(task, InBatchObjective):
+            if self.train.fsdp:
+                yield (
+                    f"train.fsdp: {self.task} does not support FSDP. Remove it: several GPUs train "
+                    "without it, and `model.lora` makes a large model fit."
+                )
+            if self.train.batch_size == 1:
+                yield "train.batch_size: Negatives come from the other rows of a batch. Raise it."
         if self.model.config and self.tokenizer.mode != "replace":
             yield "tokenizer.mode: A model from `config` has no tokenizer yet. Use `replace`."
         by_word = self.tokenizer.mode == "replace" and self.tokenizer.type == "word"
