@@ -73,6 +73,8 @@ def show_evaluation(outcome: _Row) -> None:
     _left_out(outcome, "the model")
     if rows["truncated"]:
         _line(f"Cut at the token limit: {counted(rows['truncated'], 'row')}.")
+    if cut := rows.get("truncated_documents"):
+        _line(f"Cut at the token limit: {counted(cut, 'document')}.")
     scores = [
         [metric, score_cell(score), _interval(outcome["intervals"][metric], score_cell)]
         for metric, score in outcome["metrics"].items()
@@ -166,6 +168,8 @@ def _left_out(outcome: _Row, who: str) -> None:
     reasons |= {f"skipped ({reason})": count for reason, count in outcome["skipped"].items()}
     if counts := [f"{count:,} {reason}" for reason, count in reasons.items() if count]:
         _line(f"Rows left out: {', '.join(counts)}.")
+    if documents := rows.get("documents"):
+        _line(f"A row here is one query, which searches {counted(documents, 'document')}.")
     if rows["near_twins"]:
         units = counted(rows["inputs"], "unit")
         _line(f"Near twins count once in the intervals, which leaves {units} of evidence.")

@@ -138,7 +138,7 @@ def test_the_recipes_own_metrics_are_scored_where_they_can_be_imported(router, c
         return replace(open_model("router@2"), card={"settings": settings})
 
     model = with_metric("sklearn.metrics:zero_one_loss")
-    rows = unseen.read_file(UserFile(str(router.folder / "tickets.csv"), NAMED_COLUMNS), model)
+    rows = unseen.read_file(UserFile(str(router.folder / "tickets.csv"), NAMED_COLUMNS), model, tmp_path)
     results = unseen.answer(model, model, rows)[:9]
     right = [replace(result, prediction=result.reference) for result in results]
     wrong = [replace(result, prediction="none") for result in results]
@@ -192,7 +192,7 @@ def test_an_export_of_each_task_is_scored_and_compared(task, stored_exports, tmp
     show_evaluation(outcome)
     assert outcome["metric"] in capsys.readouterr().out
     model = open_model(folder)
-    results = unseen.answer(model, model, unseen.read_file(file, model))
+    results = unseen.answer(model, model, unseen.read_file(file, model, tmp_path))
     objective = model.predictor.config.objective()
     scores = paired_scores(objective, results, results, {})
     assert {metric: row["b"] for metric, row in scores.items()} == outcome["metrics"]

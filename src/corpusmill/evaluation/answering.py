@@ -1,8 +1,9 @@
 """Has a model answer labelled rows: a run's test rows, or those of a user's file."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,16 +11,17 @@ import pyarrow as pa
 from corpusmill.config.training import Model
 from corpusmill.data.hashing import row_hashes, table_hashes
 from corpusmill.evaluation.results import Result, propagate_trained_on
+from corpusmill.evaluation.searching import Collections, VectorCache, search
 from corpusmill.inference.predictor import Predictor
-from corpusmill.inference.scorers import Scorers
+from corpusmill.inference.scorers import Scorers, in_chunks
 from corpusmill.objectives import Objective
+from corpusmill.objectives.common.base import Answer
+from corpusmill.objectives.common.collection import QUERY
+from corpusmill.objectives.common.retrieval import Retrieval
 from corpusmill.preprocessing.redacting import known_unredacted
 from corpusmill.preprocessing.twin_clusters import twin_leaders
 from corpusmill.utils import progress
 from corpusmill.utils.errors import OutOfScopeError
-from corpusmill.utils.progress import Update
-
-_CASES_IN_A_CHUNK = 512
 
 
 def answer_corpora(
@@ -32,6 +34,8 @@ def answer_corpora(
     trained_on: np.ndarray,
     title: str,
     cannot_answer: Callable[[str, OutOfScopeError], None],
+    collections: Collections,
+    vector_cache: VectorCache | None = None,
 ) -> list[Result]:
     """Predict each corpus's rows. `objective`, not the model's own, sets references and classes.
 
@@ -42,11 +46,20 @@ def answer_corpora(
     with closing(Scorers(predictor, settings)) as scorers:
         for corpus, rows in tables.items():
             seen = are_known(objective, rows, trained_on, predictor.config.inputs)
-            with progress.track(f"{title}: {corpus}", len(rows)) as show:
-                try:
-                    results += _answer(scorers, objective, corpus, rows, seen, show)
-                except OutOfScopeError as error:
-                    cannot_answer(corpus, error)
+            cases, label = objective.cases(rows), f"{title}: {corpus}"
+            asked = rows.take(pa.array([position for position, _ in cases], pa.int64()))
+            try:
+                if isinstance(own := predictor.objective, Retrieval):
+                    queries, collection = asked[QUERY].to_pylist(), collections[corpus]
+                    answers = search(
+                        scorers, own, corpus, queries, collection, title=label, cache=vector_cache
+                    )
+                else:
+                    answers = _answers(scorers, corpus, asked, label)
+            except OutOfScopeError as error:
+                cannot_answer(corpus, error)
+                continue
+            results += _results(objective, corpus, asked, cases, answers, seen)
     # From all the rows, so that every model gets the same clusters, whatever it can answer.
     leaders = twin_leaders(type(objective), tables.values())
     return [
@@ -65,36 +78,36 @@ def are_known(
     return np.asarray(known)
 
 
-def _answer(
-    scorers: Scorers,
+def _answers(scorers: Scorers, corpus: str, rows: pa.Table, title: str) -> list[Answer]:
+    answers: list[Answer] = []
+    with progress.track(title, len(rows)) as show:
+        for chunk in scorers.evaluate_chunks(in_chunks(rows), corpus):
+            answers += chunk
+            show(len(answers), "rows")
+    return answers
+
+
+def _results(
     objective: Objective,
     corpus: str,
-    rows: pa.Table,
+    asked: pa.Table,
+    cases: Sequence[tuple[int, Any]],
+    answers: Sequence[Answer],
     seen: np.ndarray,
-    show: Update,
-) -> list[Result]:
-    cases = objective.cases(rows)
-    hashes = rows["_input"].to_numpy()
-    groups = row_hashes(rows, ["_group"]) if "_group" in rows.column_names else None
-    results = []
-    chunks = [cases[at : at + _CASES_IN_A_CHUNK] for at in range(0, len(cases), _CASES_IN_A_CHUNK)]
-    tables = [rows.take([position for position, _ in chunk]) for chunk in chunks]
-    answered = scorers.evaluate_chunks(tables, corpus)
-    for chunk, chosen, answers in zip(chunks, tables, answered, strict=True):
-        inputs = chosen.select(objective.inputs_in(chosen)).to_pylist()
-        for (position, reference), model_input, answer in zip(chunk, inputs, answers, strict=True):
-            results.append(
-                Result(
-                    corpus=corpus,
-                    row=position,
-                    input_hash=f"{hashes[position]:016x}",
-                    input=model_input,
-                    prediction=objective.rename_prediction(answer.pop("prediction")),
-                    reference=reference,
-                    measures=answer,
-                    trained_on=bool(seen[position]),
-                    group=None if groups is None else f"{groups[position]:016x}",
-                )
-            )
-        show(len(results) * len(rows) // len(cases), "rows")
-    return results
+) -> Iterator[Result]:
+    """`asked` has the row of each case. `seen` is a mask over all the corpus's rows."""
+    roles = [QUERY] if isinstance(objective, Retrieval) else objective.inputs_in(asked)
+    inputs, hashes = asked.select(roles).to_pylist(), asked["_input"].to_numpy()
+    groups = row_hashes(asked, ["_group"]) if "_group" in asked.column_names else None
+    for number, ((position, reference), answer) in enumerate(zip(cases, answers, strict=True)):
+        yield Result(
+            corpus=corpus,
+            row=position,
+            input_hash=f"{hashes[number]:016x}",
+            input=inputs[number],
+            prediction=objective.rename_prediction(answer.pop("prediction")),
+            reference=reference,
+            measures=answer,
+            trained_on=bool(seen[position]),
+            group=None if groups is None else f"{groups[number]:016x}",
+        )

@@ -1,7 +1,7 @@
 """Rows with answers, in the form of a run's test rows, and where each of them comes from."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -11,6 +11,7 @@ from corpusmill.corpora.sources import DataSource
 from corpusmill.data.hashing import table_hashes
 from corpusmill.data.roles import ID
 from corpusmill.evaluation.locations import Location, Locations
+from corpusmill.evaluation.searching import NO_COLLECTIONS, Collections
 from corpusmill.evaluation.user_file import ModelFileReader, Rows, UserFile, label_scheme
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.objectives.common.label_values import split_label
@@ -28,6 +29,9 @@ class LabelledRows(NamedTuple):
     locations: Locations
     skipped: dict[str, int]
     """How many other rows there were, by the reason for leaving them out."""
+    collections: Collections = NO_COLLECTIONS
+    beir_sources: Sequence[DataSource] = ()
+    """The BEIR folders that the rows are from, which have more documents than the rows."""
 
 
 def read_labelled(
@@ -36,10 +40,12 @@ def read_labelled(
     """Read a user's file for a model, and apply the model's `labels.map`."""
     objective, scheme = config.objective(), label_scheme(config)
     skipped: Counter[str] = Counter()
-    tables, locations = [], []
+    tables, locations, beir = [], [], {}
     for rows in ModelFileReader(config, recipe, corpus).tables(file, skipped):
         table = _relabelled(rows, scheme) if scheme else rows.table
         skipped[_DROPPED] += len(rows.table) - len(table)
+        if rows.source.is_beir:
+            beir[rows.source.name] = rows.source
         locations += _locations(rows.source, table)
         hashes = table_hashes(objective.input_key(table))
         table = table.drop_columns([name for name in ("_line", ID) if name in table.column_names])
@@ -48,7 +54,8 @@ def read_labelled(
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in (+skipped).items())
         problem = f"There are no rows to score{f' (left out: {reasons})' if reasons else ''}."
         raise InputError.at(without_secrets(file.location), None, problem)
-    return LabelledRows({corpus: _joined(tables, scheme, file)}, {corpus: locations}, +skipped)
+    by_corpus = {corpus: _joined(tables, scheme, file)}
+    return LabelledRows(by_corpus, {corpus: locations}, +skipped, beir_sources=[*beir.values()])
 
 
 def _locations(source: DataSource, table: pa.Table) -> list[Location]:

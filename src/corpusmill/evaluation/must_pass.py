@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from corpusmill.evaluation.results import Result
+from corpusmill.evaluation.searching import NO_COLLECTIONS, Collections, in_words
 from corpusmill.objectives import Objective
 from corpusmill.report.content import Cell, Table, counted, first_few, shortened
 
@@ -16,7 +17,11 @@ _CELL_LENGTH = 200
 
 
 def check_answers(
-    objective: Objective, results: Sequence[Result], file: str, places: Mapping[str, Any]
+    objective: Objective,
+    results: Sequence[Result],
+    file: str,
+    places: Mapping[str, Any],
+    collections: Collections = NO_COLLECTIONS,
 ) -> dict[str, Any]:
     """An answer on which the model abstains is not right, whatever its prediction.
 
@@ -33,7 +38,7 @@ def check_answers(
             "prediction": result.prediction,
             "abstain": bool(result.measures.get("abstain")),
         }
-        for result, is_right in zip(results, are_right, strict=True)
+        for result, is_right in zip(in_words(results, collections), are_right, strict=True)
         if not is_right or result.measures.get("abstain")
     ]
     return {

@@ -20,6 +20,7 @@ _Model = tuple[str, str, Summary]
 
 _MAX_CORPORA = 50
 _TITLES = {REFERENCE: "Expected", PREDICTION: "Predicted", "score": "Confidence", "chrf": "chrF"}
+_TITLES |= {"ndcg_at_10": "nDCG@10"}
 
 
 class Decision(NamedTuple):
@@ -82,7 +83,8 @@ def as_page(
 ) -> str:
     """One page that needs no script and no other file. `metric` is the recipe's, if it has one.
 
-    `summary` may also have the `baseline`, `near_twins` and `must_pass` of a run.
+    `summary` may also have the `baseline`, `fusion`, `deploy`, `near_twins` and `must_pass` of a
+    run.
     `lower_is_better` names such metrics of the recipe's own.
     """
     metric = metric or findings["deciding_metric"]
@@ -92,6 +94,8 @@ def as_page(
         models.append(("Rival", which, rival.summary))
     if baseline := distinct_baseline(summary):
         models.append(("Baseline", baseline["name"], baseline))
+    if fusion := summary.get("fusion"):
+        models.append(("Fusion", "this model and BM25", fusion))
     if floor:
         models.append(("Floor", floor["name"], floor))
     metrics = sorted(summary["metrics"], key=lambda each: each != metric)
@@ -122,6 +126,7 @@ def as_page(
         corpus_count=len(corpora),
         max_corpora=_MAX_CORPORA,
         rows=summary["test_rows"],
+        deploy=summary.get("deploy"),
         twin_note=twin_note(twins, summary["metrics"]),
         twin_models=[(title, note) for title, note, _ in twin_models],
         twin_scores=score_rows([None], twin_models) if len(twin_models) > 1 else [],

@@ -14,7 +14,9 @@ from corpusmill.evaluation.locations import Locations
 from corpusmill.evaluation.mistakes import Mistake, find_mistakes
 from corpusmill.evaluation.results import RESULTS, Result, count_units, positions_by_corpus
 from corpusmill.evaluation.scores import class_table
+from corpusmill.evaluation.searching import NO_COLLECTIONS, Collections
 from corpusmill.objectives import Objective
+from corpusmill.objectives.common.retrieval import CUT_DOCUMENTS, SEARCHED
 from corpusmill.objectives.common.unigram import TARGET_IDS
 from corpusmill.report.content import shortened
 from corpusmill.store import write_json
@@ -38,13 +40,14 @@ def write_reports(
     summary: Mapping[str, Any],
     locations: Locations,
     folder: Path,
+    collections: Collections = NO_COLLECTIONS,
 ) -> None:
     """`results` are the scored ones, and `summary` is what `summarise` made of them."""
     by_class = class_table(objective, results, summary["untested_classes"])
     by_class.sort(key=lambda row: (not row["support"], row["f1"], -row["support"]))
     classes = [_class_row(row) for row in by_class]
     cases = [result.case for result in results]
-    mistakes = find_mistakes(objective, results, locations)
+    mistakes = find_mistakes(objective, results, locations, collections)
     tables = {
         "scores": list(_score_rows(results, summary)),
         "worst": [_mistake_row(mistake) for mistake in mistakes.worst],
@@ -103,7 +106,7 @@ def _mistake_row(mistake: Mistake) -> dict[str, Any]:
     row = {
         name: with_brackets(str(value), marks) if marks else value for name, value, marks in fields
     }
-    hidden = {*row, TARGET_IDS}
+    hidden = {*row, TARGET_IDS, SEARCHED, CUT_DOCUMENTS}
     row |= {name: value for name, value in result.measures.items() if name not in hidden}
     row |= {"corpus": result.corpus, "file": location.file, location.unit: location.line}
     return row if location.id is None else {**row, "id": location.id}

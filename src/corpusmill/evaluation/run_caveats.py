@@ -22,8 +22,9 @@ def run_caveats(scores: Mapping[str, Any]) -> Iterator[str]:
         if missed := missed_precision(scores, scores.get("target_precision")):
             yield missed
     if (scores.get("baseline") or {}).get("beaten") is False:
+        name = "BM25" if scores.get("fusion") else "the baseline"
         yield (
-            "The model does not clearly beat the baseline. Under `promote.beat_baseline: true`, "
+            f"The model does not clearly beat {name}. Under `promote.beat_baseline: true`, "
             "such a model does not go live."
         )
     yield from must_pass_caveats(scores.get("must_pass"))

@@ -14,7 +14,9 @@ def score_table(outcome: Mapping[str, Any], rival: Rival | None) -> Table:
     """One row a metric, because five translation metrics would not fit a terminal as columns."""
     floor = outcome["floor"] and ("trivial", outcome["floor"])
     baseline = (learnt := distinct_baseline(outcome)) and ("baseline", learnt)
-    models = [model for model in (floor, baseline, rival, ("new", outcome)) if model]
+    if fusion := outcome.get("fusion") and ("fusion", outcome["fusion"]):
+        baseline = ("BM25", learnt)
+    models = [model for model in (floor, baseline, rival, ("new", outcome), fusion) if model]
 
     def find(scores: Mapping[str, Any], kind: str, corpus: str | None, metric: str) -> Any:
         return (scores[f"{kind}_by_corpus"].get(corpus, {}) if corpus else scores[kind]).get(metric)
@@ -45,7 +47,9 @@ def score_notes(outcome: Mapping[str, Any], rival: Rival | None) -> list[str]:
     notes = []
     if floor := outcome["floor"]:
         notes.append(f"The trivial answer is {floor['name']}.")
-    if baseline := distinct_baseline(outcome):
+    if deploy := outcome.get("deploy"):
+        notes.append(f"The fusion merges the new model's ranking with BM25's. {deploy['reason']}")
+    elif baseline := distinct_baseline(outcome):
         rows = counted(baseline["training_rows"], "training row")
         notes.append(f"The baseline is {baseline['name']}, from {rows}.")
     if rival and (seen := rival[1]["test_rows"]["trained_on"]):

@@ -17,6 +17,7 @@ from corpusmill.evaluation.results import (
 )
 from corpusmill.objectives import Objective
 from corpusmill.objectives.common.class_metrics import class_row
+from corpusmill.objectives.common.retrieval import CUT_DOCUMENTS, SEARCHED
 from corpusmill.objectives.common.scoring import AbsoluteSum, Scorer
 from corpusmill.report.content import counted, first_few, shortened, visible
 
@@ -181,7 +182,15 @@ def _count_rows(results: Sequence[Result], kept: Sequence[Result]) -> dict[str, 
         "copies": len(results) - len(kept) - (0 if on_training_rows else trained_on),
         "scored_though_trained_on": len(kept) if on_training_rows else 0,
         "truncated": sum(bool(result.measures.get("truncated")) for result in kept),
+        **_count_documents(kept),
     }
+
+
+def _count_documents(kept: Sequence[Result]) -> dict[str, int]:
+    """For a search task: the documents of all collections, and those that were cut."""
+    by_corpus = {r.corpus: r.measures for r in kept if CUT_DOCUMENTS in r.measures}
+    names = (SEARCHED, CUT_DOCUMENTS) if by_corpus else ()
+    return {name: sum(measures[name] for measures in by_corpus.values()) for name in names}
 
 
 def caveats(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -199,6 +208,11 @@ def caveats(summary: Mapping[str, Any]) -> Iterator[str]:
         yield (
             f"The input or the output was cut at the token limit in {rows['truncated']:,} of "
             f"{counted(rows['scored'], 'scored row')}."
+        )
+    if rows.get(CUT_DOCUMENTS):
+        yield (
+            f"The model read only the beginning of {rows[CUT_DOCUMENTS]:,} of "
+            f"{counted(rows[SEARCHED], 'document')}, which are longer than its token limit."
         )
     for key, what in (("untested_classes", "tested"), ("unpredicted_classes", "predicted")):
         if names := [f"'{visible(shortened(name, 60))}'" for name in summary[key]]:

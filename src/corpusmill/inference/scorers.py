@@ -23,6 +23,13 @@ from corpusmill.utils.gpus import LOCAL_RANKS, Driver, process_count, visible_gp
 from corpusmill.utils.lifeline import die_with_parent, end_child, start_child
 
 _SECONDS_TO_END = 10
+_ROWS_IN_A_CHUNK = 512
+
+
+def in_chunks(rows: pa.Table) -> list[pa.Table]:
+    """These are copies, because a slice would be sent to a child with its whole table."""
+    starts = range(0, len(rows), _ROWS_IN_A_CHUNK)
+    return [rows.take(list(range(len(rows))[at : at + _ROWS_IN_A_CHUNK])) for at in starts]
 
 
 class Scorers:

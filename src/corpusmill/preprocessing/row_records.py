@@ -10,7 +10,7 @@ from corpusmill.objectives.causal_lm.objective import CausalLM
 HASHES_AS_READ = "_hashes_as_read"
 """A column with the `hash_rows` from before redaction, of rows that have no ingested copy."""
 # A row whose label or annotation was corrected still has its text, so it is the same row.
-_ANNOTATIONS = ("label", "tags", "spans", "answers", "features", "sentence_id")
+_ANNOTATIONS = ("label", "tags", "spans", "answers", "features", "sentence_id", "relevance")
 
 
 def hash_rows(rows: pa.Table) -> np.ndarray:
@@ -19,7 +19,7 @@ def hash_rows(rows: pa.Table) -> np.ndarray:
         return np.array(rows[HASHES_AS_READ].to_pylist(), np.uint64).reshape(-1, 2)
     texts = [name for name in roles_only(rows).column_names if name not in _ANNOTATIONS]
     whole = row_hashes(rows, texts)
-    inputs = [name for name in texts if name != "target"]
+    inputs = ["query"] if "query" in texts else [name for name in texts if name != "target"]
     if "messages" in texts:
         return np.stack([whole, row_hashes(CausalLM.input_key(rows), ["source"])], axis=1)
     return np.stack([whole, whole if inputs in (texts, []) else row_hashes(rows, inputs)], axis=1)

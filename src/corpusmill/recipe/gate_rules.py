@@ -10,6 +10,8 @@ TASKS_WITH_BASELINE = (
     "token-classification",
     "question-answering",
     "seq2seq",
+    "embedding",
+    "reranking",
 )
 # Their test rows are plain text, which the task itself masks or changes.
 _TASKS_WITHOUT_ANSWERS = ("masked-lm", "token-detection")

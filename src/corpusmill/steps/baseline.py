@@ -12,11 +12,14 @@ from corpusmill.evaluation.baselines import LEARNT_BASELINES
 from corpusmill.evaluation.comparison import Comparison
 from corpusmill.evaluation.custom_metrics import load_metrics
 from corpusmill.objectives import Objective
+from corpusmill.objectives.common.retrieval import Retrieval
 from corpusmill.objectives.common.scoring import Case
+from corpusmill.recipe.job import Job
 from corpusmill.steps.after_scoring import AfterScoringStep, sample_rows
 from corpusmill.steps.base import Inputs
 from corpusmill.steps.evaluate import export_config, read_split, task_version
 from corpusmill.steps.finetune import infer_config
+from corpusmill.steps.search_baseline import SearchBaselineStep
 from corpusmill.store import Artifact, Key, write_json
 
 COMPARISON = "comparison.json"
@@ -28,6 +31,13 @@ _LIBRARIES = ("numpy", "regex", "scikit-learn", "scipy")
 _SAMPLE_ROWS, _SAMPLE_BYTES = 20_000, 4 << 20
 # Rows are often sorted or filed by class, so a shard that is skipped may be a class that is missed.
 _SAMPLE_SHARDS = 2000
+
+
+def baseline_step(job: Job) -> AfterScoringStep | None:
+    """None if the task has no baseline, or none but its trivial answer."""
+    if issubclass(job.recipe.objective, Retrieval):
+        return SearchBaselineStep(job)
+    return BaselineStep(job) if job.recipe.task in LEARNT_BASELINES else None
 
 
 class BaselineStep(AfterScoringStep):

@@ -1,7 +1,7 @@
 """Evaluate: one model, loaded afresh and scored on the raw test rows."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -10,17 +10,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from corpusmill.data.prepared import PreparedData
+from corpusmill.data.prepared import COLLECTION, PreparedData
 from corpusmill.data.shards import read_shard
 from corpusmill.evaluation.answering import answer_corpora
 from corpusmill.evaluation.custom_metrics import load_metrics, metric_settings
 from corpusmill.evaluation.results import RESULTS, Result, read_results, scored, write_results
 from corpusmill.evaluation.scores import METRICS, caveats, summarise, with_custom_metrics
+from corpusmill.evaluation.searching import Collections, EncodedShard, VectorCache
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.inference.predictor import Predictor
 from corpusmill.models import own_code
 from corpusmill.models.layout import MODEL, TRAINED_ON, read_trained_on
 from corpusmill.objectives import Objective
+from corpusmill.objectives.common.bm25 import BM25_LIBRARIES, BM25_VERSION
+from corpusmill.objectives.common.collection import Collection
+from corpusmill.objectives.common.retrieval import Retrieval
 from corpusmill.recipe import Recipe
 from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Inputs, Step
@@ -35,6 +39,7 @@ logger = logging.getLogger(__name__)
 _VERSION = 8
 METRIC_LIBRARIES = ("rouge-score", "sacrebleu", "scikit-learn", "scipy", "seqeval")
 _LIBRARIES = (*METRIC_LIBRARIES, "tokenizers", "torch", "transformers")
+COLLECTION_LABEL = "the collection"
 
 
 class EvaluateStep(Step):
@@ -108,7 +113,31 @@ class EvaluateStep(Step):
             **settings,
         }
         digests = {**digests, self.split_label: data.digest(self.split)}
-        return Key(self.kind, _VERSION, settings, digests, libraries=_LIBRARIES)
+        libraries: tuple[str, ...] = _LIBRARIES
+        if issubclass(self.recipe.objective, Retrieval):
+            digests[COLLECTION_LABEL] = data.digest(COLLECTION)
+            settings["bm25"] = BM25_VERSION
+            libraries += (*BM25_LIBRARIES, "pytrec-eval-terrier")
+        return Key(self.kind, _VERSION, settings, digests, libraries=libraries)
+
+    def _vector_cache(self, inputs: Inputs) -> VectorCache:
+        """A shard's vectors serve every split, and outlast a change of queries or other shards."""
+        answers = self._answers_key(inputs)
+        searched = (self.split_label, COLLECTION_LABEL)
+        model = {name: digest for name, digest in answers.inputs.items() if name not in searched}
+        shards = {s.path: s for s in PreparedData(inputs["transform"]).shards(COLLECTION)}
+
+        def cached(path: Path, encode: Callable[[], EncodedShard]) -> EncodedShard:
+            key = replace(
+                answers,
+                step="document-vectors",
+                settings={**answers.settings, "corpus": shards[path].corpus},
+                inputs={**model, "the documents": shards[path].digest},
+            )
+            self.keep_if_interrupted([key])
+            return EncodedShard.read(self.cached_shard(key, lambda to: encode().write(to)).folder)
+
+        return cached
 
     def _language(self, corpus: str) -> str | None:
         languages = self.recipe.data[corpus].languages
@@ -120,7 +149,7 @@ class EvaluateStep(Step):
         objective = self.recipe.objective(infer_config(self.job, inputs["transform"]))
         predictor.objective = objective.as_rival(with_pattern_of(objective, predictor.objective))
         data = PreparedData(inputs["transform"])
-        tables = read_split(data, self.split)
+        tables, collections = read_split(data, self.split), collections_of(data)
         if not objective.is_comparable(predictor.objective):
             logger.warning("The rival is not scored: it answers with another kind of label.")
             tables = {}
@@ -133,6 +162,8 @@ class EvaluateStep(Step):
             trained_on=trained_on,
             title=self.name.capitalize(),
             cannot_answer=self._cannot_answer,
+            collections=collections,
+            vector_cache=self._vector_cache(inputs) if collections else None,
         )
         write_results(results, folder)
         renamed = map(objective.rename_class, predictor.objective.classes())
@@ -210,6 +241,11 @@ def read_rows(data: PreparedData, split: str, corpus: str) -> pa.Table | None:
 def read_split(data: PreparedData, split: str) -> dict[str, pa.Table]:
     """The rows of each corpus that has any."""
     return {c: rows for c in data.corpora if (rows := read_rows(data, split, c)) is not None}
+
+
+def collections_of(data: PreparedData) -> Collections:
+    by_corpus = {corpus: data.shards(COLLECTION, corpus) for corpus in data.corpora}
+    return {c: Collection([s.path for s in shards]) for c, shards in by_corpus.items() if shards}
 
 
 def with_pattern_of(current: Objective, own: Objective) -> Objective:

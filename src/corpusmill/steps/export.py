@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from corpusmill.config.exporting import FormatName
+from corpusmill.data.prepared import PreparedData
 from corpusmill.evaluation import formats
 from corpusmill.evaluation.custom_metrics import load_metrics
 from corpusmill.evaluation.formats.shipping import Scores, agreement, excess_loss, metrics_to_hold
@@ -15,10 +16,11 @@ from corpusmill.evaluation.results import RESULTS, Result, read_results, scored
 from corpusmill.evaluation.scores import METRICS, sign_of
 from corpusmill.models import own_code
 from corpusmill.models.layout import MODEL
+from corpusmill.objectives.common.retrieval import Retrieval
 from corpusmill.preprocessing.must_pass import MUST_PASS, MUST_PASS_LINES
 from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Inputs, Step
-from corpusmill.steps.evaluate import EvaluateStep, export_config
+from corpusmill.steps.evaluate import EvaluateStep, collections_of, export_config
 from corpusmill.steps.must_pass import MustPassStep, must_pass_outcome
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
 from corpusmill.utils.errors import InputError
@@ -110,6 +112,9 @@ class ExportStep(Step):
 
     def _scored(self, scores: Artifact) -> list[Result]:
         results = read_results(scores.fetch(RESULTS).parent)
+        if issubclass(self.recipe.objective, Retrieval):
+            # Two runtimes seldom order a hundred documents alike, so only the first is compared.
+            results = [replace(result, prediction=result.prediction[:1]) for result in results]
         return scored(results, overlap_allowed=not self.recipe.checks.remove_overlap)
 
     def record(self, inputs: Inputs) -> dict[str, Any]:
@@ -158,6 +163,7 @@ class ExportStep(Step):
             read_results(inputs[self.name].fetch(MUST_PASS)),
             torch["file"],
             inputs["transform"].read_json(MUST_PASS_LINES),
+            collections_of(PreparedData(inputs["transform"])),
         )
         known = [(each["line"], each["input"]) for each in torch["failures"]]
         failures = [each for each in ours["failures"] if (each["line"], each["input"]) not in known]

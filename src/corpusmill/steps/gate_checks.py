@@ -11,13 +11,15 @@ from corpusmill.data.prepared import PreparedData
 from corpusmill.evaluation.baselines import LEARNT_BASELINES
 from corpusmill.evaluation.custom_metrics import CustomMetric, load_metrics
 from corpusmill.objectives import Objective
+from corpusmill.objectives.common.collection import DOCUMENT, Collection, document_hashes, in_hex
+from corpusmill.objectives.common.retrieval import Retrieval, ideal_ranking
 from corpusmill.objectives.common.scoring import Case, FloorData
 from corpusmill.preprocessing.must_pass import MUST_PASS, MUST_PASS_LINES
 from corpusmill.recipe.gate_rules import TASKS_WITH_BASELINE
 from corpusmill.recipe.job import Job
 from corpusmill.report.content import counted, shortened, visible
 from corpusmill.report.twins import too_few_units
-from corpusmill.steps.evaluate import read_rows
+from corpusmill.steps.evaluate import collections_of, read_rows
 from corpusmill.steps.finetune import infer_config
 from corpusmill.store import Artifact
 from corpusmill.utils.errors import InputError, suggest
@@ -59,7 +61,7 @@ def check_gate(job: Job, data: Artifact) -> None:
             objective.check_references(corpus, rows)
             _try_metrics(job, objective, rows)
         if (rows := read_rows(prepared, MUST_PASS, corpus)) is not None:
-            _check_must_pass(job, objective, prepared, rows)
+            _check_must_pass(job, objective, prepared, corpus, rows)
 
 
 def check_evidence(data: Artifact) -> None:
@@ -79,15 +81,18 @@ def _try_metrics(job: Job, objective: Objective, rows: pa.Table) -> None:
     found = objective.cases(rows)
     inputs = rows.select(objective.inputs_in(rows)).take([row for row, _ in found]).to_pylist()
     cases = [Case(None, reference, {}) for _, reference in found]
-    trivial = objective.trivial_answer(cases, FloorData(inputs, lambda: np.empty(0)))
+    perfect = _perfect(objective, job.recipe.task, cases)
+    trivial = objective.trivial_answer(perfect, FloorData(inputs, lambda: np.empty(0)))
     assert trivial
     for name, metric in metrics.items():
         score = metric.scorer(trivial.cases)(np.arange(len(cases)))
         if name == job.recipe.evaluate.metric:
-            _check_direction(name, metric, score, _perfect(job.recipe.task, cases))
+            _check_direction(name, metric, score, perfect)
 
 
-def _perfect(task: str, cases: list[Case]) -> list[Case]:
+def _perfect(objective: Objective, task: str, cases: list[Case]) -> list[Case]:
+    if isinstance(objective, Retrieval):
+        return [case._replace(prediction=ideal_ranking(case.reference)) for case in cases]
     if task not in ("question-answering", "seq2seq"):
         return [case._replace(prediction=case.reference) for case in cases]
     # A reference is the list of right texts, which is empty for a question without an answer.
@@ -105,7 +110,9 @@ def _check_direction(name: str, metric: CustomMetric, trivial: float, perfect: l
         )
 
 
-def _check_must_pass(job: Job, objective: Objective, data: PreparedData, rows: pa.Table) -> None:
+def _check_must_pass(
+    job: Job, objective: Objective, data: PreparedData, corpus: str, rows: pa.Table
+) -> None:
     """Raise InputError at the first row that no model of this recipe could get right."""
     file = without_secrets(str(job.recipe.promote.must_pass))
     places = data.artifact.read_json(MUST_PASS_LINES)
@@ -124,6 +131,8 @@ def _check_must_pass(job: Job, objective: Objective, data: PreparedData, rows: p
         logger.warning("%s: The gate leaves out %s: %s.", file, counted(count, "row"), cause)
     if objective.classes():
         _check_classes(objective, rows, fault)
+    elif isinstance(objective, Retrieval):
+        _check_documents(collections_of(data)[corpus], corpus, rows, fault)
     elif job.recipe.evaluate.answer_pattern:
         _check_pattern(objective, rows, fault)
 
@@ -142,6 +151,18 @@ def _check_classes(objective: Objective, rows: pa.Table, fault: _Fault) -> None:
                 raise fault(row, f"The training data has no class '{shown}'. {hint}")
         if first.setdefault(input_hash, reference) != reference:
             raise fault(row, "An earlier row has this input with another answer. Remove one.")
+
+
+def _check_documents(collection: Collection, corpus: str, rows: pa.Table, fault: _Fault) -> None:
+    wanted = in_hex(document_hashes(rows[DOCUMENT]))
+    known = collection.texts_of(wanted)
+    for row, document in enumerate(wanted):
+        if document not in known:
+            raise fault(
+                row,
+                f"No document of the corpus {corpus} has this text, so no search can find it. "
+                "Copy the document's whole text into `positive`.",
+            )
 
 
 def _check_pattern(objective: Objective, rows: pa.Table, fault: _Fault) -> None:

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from corpusmill.data.prepared import PreparedData
 from corpusmill.evaluation import coverage
-from corpusmill.evaluation.baselines import LEARNT_BASELINES
 from corpusmill.evaluation.custom_metrics import load_metrics
 from corpusmill.evaluation.gate import Fault, ScoredModel, Verdict, judge
 from corpusmill.evaluation.must_pass import must_pass_summary
@@ -14,7 +13,7 @@ from corpusmill.models.layout import MODEL
 from corpusmill.recipe.job import Job
 from corpusmill.steps import champion_checks
 from corpusmill.steps.base import Inputs
-from corpusmill.steps.baseline import BaselineStep
+from corpusmill.steps.baseline import baseline_step
 from corpusmill.steps.evaluate import RivalStep, export_config
 from corpusmill.steps.floor import FloorStep
 from corpusmill.steps.must_pass import must_pass_outcome
@@ -57,9 +56,9 @@ def judge_export(
             Fault.NOT_COMPARABLE,
         )
     rules, config, baseline = job.recipe.promote, export_config(inputs["finetune"]), None
-    needs_baseline = rules.beat_baseline and job.recipe.task in LEARNT_BASELINES
-    if needs_baseline:
-        baseline = _scored_model(BaselineStep(job).find_or_build(inputs))
+    to_beat = baseline_step(job) if rules.beat_baseline else None
+    if to_beat:
+        baseline = _scored_model(to_beat.find_or_build(inputs))
     verdict = judge(
         config.objective(),
         metric,
@@ -72,7 +71,7 @@ def judge_export(
         keep_coverage=champion is not None and _asks_for_no_more_precision(job, champion),
         custom=load_metrics(job.recipe.evaluate),
     )
-    if verdict.passed and needs_baseline and baseline is None:
+    if verdict.passed and to_beat and baseline is None:
         reason = "There is no baseline to beat, because every training row is a test row too."
         return Verdict(False, reason, Fault.NOT_COMPARABLE)
     if champion and verdict.fault in (Fault.NO_GAIN, Fault.MAY_BE_WORSE):

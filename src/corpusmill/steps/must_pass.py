@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from corpusmill.data.prepared import PreparedData
 from corpusmill.evaluation.must_pass import check_answers
 from corpusmill.evaluation.results import Result, read_results
 from corpusmill.objectives import Objective
 from corpusmill.preprocessing.must_pass import MUST_PASS, MUST_PASS_LINES
 from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Inputs
-from corpusmill.steps.evaluate import EvaluateStep, export_config
+from corpusmill.steps.evaluate import EvaluateStep, collections_of, export_config
 from corpusmill.store import Artifact
 from corpusmill.utils.urls import without_secrets
 
@@ -43,4 +44,5 @@ def must_pass_outcome(job: Job, inputs: Inputs) -> dict[str, Any] | None:
     answers, _ = step.run({name: inputs[name] for name in step.needs})
     places = inputs["transform"].read_json(MUST_PASS_LINES)
     objective, results = export_config(inputs["finetune"]).objective(), read_results(answers.folder)
-    return check_answers(objective, results, without_secrets(file), places)
+    collections = collections_of(PreparedData(inputs["transform"]))
+    return check_answers(objective, results, without_secrets(file), places, collections)

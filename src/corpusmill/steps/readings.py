@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from corpusmill.config.sections import SPLITS
+from corpusmill.data.prepared import COLLECTION
 from corpusmill.data.shards import read_shard
 from corpusmill.preprocessing.must_pass import MUST_PASS
 from corpusmill.preprocessing.row_records import hash_rows
@@ -81,7 +82,7 @@ class Readings:
             if (manifest := manifest_or_none(content, request.artifact)) is None:
                 continue
             files = Artifact(Path(request.artifact), manifest.files)
-            if shards := files.under(*SPLITS) if corpus else files.under(MUST_PASS):
+            if shards := files.under(*SPLITS, COLLECTION) if corpus else files.under(MUST_PASS):
                 yield Reading(
                     recipe=request.recipe,
                     corpus=corpus or MUST_PASS_ROWS,

@@ -8,6 +8,7 @@ from corpusmill.evaluation.gate import Fault
 from corpusmill.evaluation.must_pass import must_pass_summary
 from corpusmill.evaluation.results import read_results, scored
 from corpusmill.evaluation.scores import METRICS
+from corpusmill.objectives.common.retrieval import Retrieval
 from corpusmill.recipe.job import Job
 from corpusmill.steps import champion_checks
 from corpusmill.steps.attaching import attach_formats
@@ -15,6 +16,7 @@ from corpusmill.steps.base import Inputs
 from corpusmill.steps.evaluate import RivalStep, export_config
 from corpusmill.steps.judging import judge_export, step_for_rival
 from corpusmill.steps.must_pass import must_pass_outcome
+from corpusmill.steps.search_baseline import search_scores
 from corpusmill.steps.twin_scores import twin_scores
 from corpusmill.tracking import decisions
 from corpusmill.tracking.alias import Alias, sync_alias
@@ -161,10 +163,21 @@ def _add(job: Job, inputs: Inputs, registry: ModelRegistry, run_id: str) -> Vers
     check_experiment(job.recipe.name)  # MLflow may have been down before training.
     files = champion_checks.rows_by_file(job, inputs["transform"])
     rows = {corpus: sum(counts.values()) for corpus, counts in files.items()}
-    card = model_card(job, inputs, twin_scores(job, inputs)) if has_all_data(job, inputs) else None
+    card = _card(job, inputs, registry) if has_all_data(job, inputs) else None
     scores = inputs["evaluate"].read_json(METRICS)["metrics"]
     origin = origin_digest(job, inputs)
     return registry.add(inputs["finetune"], run_id, job.recipe.task, rows, card, origin, scores)
+
+
+def _card(job: Job, inputs: Inputs, registry: ModelRegistry) -> str:
+    scores = {"near_twins": twin_scores(job, inputs), "rival": None}
+    if issubclass(job.recipe.objective, Retrieval):
+        # The flow has cached the rival's scores, and the gate needs them next in any case.
+        holder = registry.holder(job.recipe.promote.alias)
+        if step := step_for_rival(job.model_copy(update={"force": ()}), registry, holder):
+            scores["rival"] = {"name": step.rival, **step.run(inputs)[0].read_json(METRICS)}
+        scores |= search_scores(job, inputs, scores["rival"])
+    return model_card(job, inputs, scores)
 
 
 def _obstacles(job: Job, alias: Alias, version: Version, withdrawn: int | None) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from corpusmill.data.prepared import TEST_LINES
+from corpusmill.data.prepared import COLLECTION, TEST_LINES, PreparedData
 from corpusmill.evaluation.custom_metrics import load_metrics
 from corpusmill.evaluation.findings import FINDINGS
 from corpusmill.evaluation.locations import read_locations, source_names
@@ -16,7 +16,7 @@ from corpusmill.recipe.job import Job
 from corpusmill.report.stats import DataStats
 from corpusmill.steps.after_scoring import AfterScoringStep
 from corpusmill.steps.base import Inputs
-from corpusmill.steps.evaluate import export_config
+from corpusmill.steps.evaluate import COLLECTION_LABEL, collections_of, export_config
 from corpusmill.steps.run_scores import run_scores
 from corpusmill.store import Artifact, Key
 from corpusmill.utils.digests import digest_json
@@ -77,6 +77,8 @@ class ReportsStep(AfterScoringStep):
             "the lines of the test rows": inputs["transform"].digest(TEST_LINES),
             "the names of the files": digest_json(source_names(self.job)),
         }
+        if inputs["transform"].under(COLLECTION):
+            digests[COLLECTION_LABEL] = inputs["transform"].digest(COLLECTION)
         return self._key(_VERSION, inputs, digests)
 
     def build(self, folder: Path, inputs: Inputs) -> None:
@@ -87,4 +89,6 @@ class ReportsStep(AfterScoringStep):
         write_predictions(results, locations, folder)
         if kept := scored(results, overlap_allowed=not self.recipe.checks.remove_overlap):
             objective = export_config(inputs["finetune"]).objective()
-            write_reports(objective, kept, inputs["evaluate"].read_json(METRICS), locations, folder)
+            summary = inputs["evaluate"].read_json(METRICS)
+            collections = collections_of(PreparedData(inputs["transform"]))
+            write_reports(objective, kept, summary, locations, folder, collections)

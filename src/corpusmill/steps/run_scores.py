@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from corpusmill.evaluation.baselines import LEARNT_BASELINES
 from corpusmill.evaluation.scores import METRICS
 from corpusmill.recipe.gate_rules import TASKS_WITH_BASELINE
 from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Inputs
-from corpusmill.steps.baseline import COMPARISON, BaselineStep
+from corpusmill.steps.baseline import COMPARISON, BaselineStep, baseline_step
 from corpusmill.steps.export import export_records
 from corpusmill.steps.floor import FloorStep
 from corpusmill.steps.must_pass import must_pass_outcome
+from corpusmill.steps.search_baseline import search_scores
 from corpusmill.steps.twin_scores import twin_scores
 
 _NO_SCORES: dict[str, Any] = {
@@ -25,12 +25,15 @@ def run_scores(job: Job, inputs: Inputs, rival: Mapping[str, Any] | None = None)
     artifact = FloorStep(job).find_or_build(inputs)
     floor = artifact.read_json(METRICS) if artifact else None
     abstain = job.recipe.evaluate.abstain
-    is_trivial = job.recipe.task in TASKS_WITH_BASELINE and job.recipe.task not in LEARNT_BASELINES
+    is_trivial = job.recipe.task in TASKS_WITH_BASELINE and not baseline_step(job)
     return {
         **(inputs["evaluate"].read_json(METRICS) if "evaluate" in inputs else _NO_SCORES),
         "rival": rival,
         "floor": floor,
         "baseline": floor if is_trivial else _learnt_baseline(job, inputs),
+        "fusion": None,
+        "deploy": None,
+        **search_scores(job, inputs, rival),
         "near_twins": twin_scores(job, inputs),
         "must_pass": must_pass_outcome(job, inputs),
         "exports": export_records(job, inputs),

@@ -65,14 +65,15 @@ def origin_digest(job: Job, artifacts: Mapping[str, Artifact]) -> str | None:
 
 
 def model_card(
-    job: Job, artifacts: Mapping[str, Artifact], near_twins: Mapping[str, Any] | None = None
+    job: Job, artifacts: Mapping[str, Artifact], run_scores: Mapping[str, Any] | None = None
 ) -> str:
     """Build the card from the artifacts, as the data files may have changed since ingestion.
 
-    `near_twins` is as in `run --json`.
+    `run_scores` is as in `run --json`: `near_twins`, and what a search model is compared with.
     """
     keys = {name: artifact.read_json(MANIFEST)["key"] for name, artifact in artifacts.items()}
     data, scores = artifacts.get("transform"), artifacts.get("evaluate")
+    near_twins = run_scores["near_twins"] if run_scores else None
     libraries = {name: v for key in keys.values() for name, v in key["libraries"].items()}
     card = {
         "format": 1,
@@ -83,6 +84,7 @@ def model_card(
         **_similarity_models(job),
         **warm_start_of(artifacts["finetune"]),
         "scores": scores.read_json(METRICS)["metrics"] if scores else {},
+        **(_search(run_scores) if run_scores else {}),
         **({"near_twins": _near_twins(near_twins)} if near_twins else {}),
         "rows": PreparedData(data).rows if data else {},
         **_generated(job, data),
@@ -99,6 +101,18 @@ def model_card(
         "settings": _without_empty_lists(public_settings(job.recipe)),
     }
     return yaml.safe_dump(redact_json(card), allow_unicode=True, sort_keys=False, width=200)
+
+
+def _search(scores: Mapping[str, Any]) -> dict[str, Any]:
+    """The card's entry `search`: the other ways to search, in the deciding metric."""
+    if not (deploy := scores.get("deploy")):
+        return {}
+    others = {"BM25": scores["baseline"], "fusion": scores["fusion"]}
+    if rival := scores["rival"]:
+        others[rival["name"]] = rival
+    found = {name: each["metrics"].get(deploy["metric"]) for name, each in others.items()}
+    beside = {name: score for name, score in found.items() if score is not None}
+    return {"search": {"metric": deploy["metric"], "beside": beside, "deploy": deploy["reason"]}}
 
 
 def _near_twins(twins: Mapping[str, Any]) -> dict[str, Any]:

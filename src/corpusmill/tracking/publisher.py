@@ -108,7 +108,7 @@ class Publisher:
         if scores:
             self._publish_comparisons(scores)
         if "finetune" in artifacts and with_card:
-            self._publish_card(artifacts, scores["near_twins"] if scores else None)
+            self._publish_card(artifacts, scores)
 
     def as_parent(self, name: str) -> AbstractContextManager[None]:
         """A run that is created inside this block is nested under this one, and has this name."""
@@ -195,10 +195,12 @@ class Publisher:
                 self._client.log_artifact(self.run_id, str(tokenizer.folder / name), destination)
 
     def _publish_comparisons(self, scores: Mapping[str, Any]) -> None:
-        others = {name: scores[name] for name in ("rival", "floor")}
+        others = {name: scores[name] for name in ("rival", "floor", "fusion")}
         for name, summary in (others | {"baseline": distinct_baseline(scores)}).items():
             if summary:
                 self._log_metrics(summary, f"{name}.")
+        if deploy := scores["deploy"]:
+            self.tag({"deploy": deploy["choice"] or "unclear", "deploy.reason": deploy["reason"]})
         if twins := scores["near_twins"]:
             without = twins["metrics"] if twins["in_train"] else {}
             named = {f"without_twins.{name}": value for name, value in without.items()}
@@ -239,9 +241,9 @@ class Publisher:
             logged_models.log_use(self.run_id, model, scores)
 
     def _publish_card(
-        self, artifacts: Mapping[str, Artifact], near_twins: Mapping[str, Any] | None
+        self, artifacts: Mapping[str, Artifact], scores: Mapping[str, Any] | None
     ) -> None:
-        card = model_card(self._job, artifacts, near_twins)
+        card = model_card(self._job, artifacts, scores)
         self._client.log_text(self.run_id, card, MODEL_CARD)
         ModelRegistry(self._job.recipe.name, self._job.store).describe(artifacts["finetune"], card)
 

@@ -1,6 +1,8 @@
 """`corpusmill diff`: what changed between two versions, and what that did to their answers."""
 
 import shlex
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from corpusmill.api.history import unseen
@@ -10,7 +12,9 @@ from corpusmill.api.history.tested_rows import tested_rows
 from corpusmill.evaluation.answer_changes import class_changes, paired_scores, row_changes
 from corpusmill.evaluation.labelled_rows import LabelledRows
 from corpusmill.evaluation.results import comparable, count_twins, count_units
+from corpusmill.evaluation.searching import in_words
 from corpusmill.evaluation.user_file import UserFile
+from corpusmill.objectives.common.retrieval import SEARCHED
 from corpusmill.store import Store
 from corpusmill.tracking.connection import mlflow_failures
 from corpusmill.tracking.registry import ModelRegistry
@@ -23,7 +27,7 @@ def diff_versions(name: str, first: str, second: str, file: UserFile | None) -> 
     store = Store.from_environment()
     command = shlex.join(["corpusmill", "diff", name, first, second])
     hint = f"Give labelled rows that neither trained on, with `{command} --on FILE`."
-    with store.in_use(f"diff {name}"):
+    with store.in_use(f"diff {name}"), TemporaryDirectory() as scratch:
         with mlflow_failures():
             registry = ModelRegistry.existing(name, store)
             versions = [registry.named(each.removeprefix(f"{name}@")) for each in (first, second)]
@@ -36,7 +40,10 @@ def diff_versions(name: str, first: str, second: str, file: UserFile | None) -> 
             newest = max(versions, key=lambda version: (version.original, version.number))
             older, newer = (a, b) if newest == versions[1] else (b, a)
             _check_comparable(older, newer)
-            rows = unseen.read_file(file, newer) if file else tested_rows(newest, store)
+            if file:
+                rows: LabelledRows | None = unseen.read_file(file, newer, Path(scratch))
+            else:
+                rows = tested_rows(newest, store)
         if rows is None:
             raise InputError(
                 f"The test rows of {newer.name} are gone: `corpusmill gc` keeps the data of a "
@@ -80,10 +87,11 @@ def _compare(
         raise InputError(f"No row is new to both {a.name} and {b.name}. {hint}")
     objective = newer.predictor.config.objective()
     changed = row_changes(objective, results_a, results_b)
+    shown_a, shown_b = (in_words(each, rows.collections) for each in (results_a, results_b))
 
     def described(position: int) -> dict[str, Any]:
-        answers = {"a": results_a[position].prediction, "b": results_b[position].prediction}
-        return unseen.describe_row(results_a[position], rows) | answers
+        answers = {"a": shown_a[position].prediction, "b": shown_b[position].prediction}
+        return unseen.describe_row(shown_a[position], rows) | answers
 
     return {
         "test_rows": {
@@ -92,6 +100,7 @@ def _compare(
             "near_twins": count_twins(results_a),
             "trained_on": trained_on,
             "copies": min(len(answers_a), len(answers_b)) - len(results_a),
+            **({SEARCHED: sum(map(len, rows.collections.values()))} if rows.collections else {}),
         },
         "skipped": dict(rows.skipped),
         "metric": newer.deciding_metric(results_a),

@@ -1,5 +1,7 @@
 """`corpusmill evaluate`: a model's scores on the rows of a file that it never trained on."""
 
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from corpusmill.api.history import unseen
@@ -8,6 +10,7 @@ from corpusmill.evaluation.missed_precision import missed_precision
 from corpusmill.evaluation.mistakes import find_mistakes
 from corpusmill.evaluation.results import Result, scored
 from corpusmill.evaluation.scores import class_table, summarise, with_custom_metrics
+from corpusmill.evaluation.searching import in_words
 from corpusmill.evaluation.user_file import UserFile
 from corpusmill.models.formats import TORCH, runtime_of
 from corpusmill.report.content import counted
@@ -17,9 +20,17 @@ from corpusmill.utils.urls import without_secrets
 
 def evaluate_file(model_name: str, file: UserFile, runtime: str | None = None) -> dict[str, Any]:
     """What `evaluate --json` prints."""
+    with TemporaryDirectory() as scratch:
+        return _evaluate(model_name, file, runtime, Path(scratch))
+
+
+def _evaluate(
+    model_name: str, file: UserFile, runtime: str | None, scratch: Path
+) -> dict[str, Any]:
     model, file_name = open_model(model_name, runtime), without_secrets(file.location)
     original = _torch_model(model_name, model)
-    rows, trained_on = unseen.without_training_rows(unseen.read_file(file, model), [original])
+    all_rows = unseen.read_file(file, model, scratch)
+    rows, trained_on = unseen.without_training_rows(all_rows, [original])
     results = unseen.answer(model, model, rows)
     if not results:
         problem = "No row has an answer to score."
@@ -32,7 +43,8 @@ def evaluate_file(model_name: str, file: UserFile, runtime: str | None = None) -
     summary = summarise(objective, results, classes=objective.classes())
     summary = with_custom_metrics(summary, kept, model.custom_metrics)
     classes = [row for row in class_table(objective, kept, ()) if row["support"]]
-    mistakes = find_mistakes(objective, kept, rows.locations)
+    mistakes = find_mistakes(objective, kept, rows.locations, rows.collections)
+    worst = in_words([each.result for each in mistakes.worst], rows.collections)
     warning = missed_precision(summary, model.predictor.config.target_precision)
     return {
         "model": model_name,
@@ -45,9 +57,7 @@ def evaluate_file(model_name: str, file: UserFile, runtime: str | None = None) -
         "skipped": dict(rows.skipped),
         "classes": sorted(classes, key=lambda row: (row["f1"], -row["support"])),
         "wrong": len(kept) - mistakes.right_answers,
-        "mistakes": [
-            unseen.describe_row(each.result, rows) | _answer(each.result) for each in mistakes.worst
-        ],
+        "mistakes": [unseen.describe_row(result, rows) | _answer(result) for result in worst],
         "warnings": [warning] if warning else [],
     }
 

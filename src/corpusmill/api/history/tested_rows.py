@@ -6,6 +6,7 @@ from corpusmill.data.prepared import PreparedData
 from corpusmill.data.shards import read_shard
 from corpusmill.evaluation.labelled_rows import LabelledRows
 from corpusmill.evaluation.locations import Location
+from corpusmill.steps.evaluate import collections_of
 from corpusmill.store import Artifact, Store
 from corpusmill.tracking.version import Version
 from corpusmill.tracking.version_run import data_digest, published_predictions
@@ -31,7 +32,7 @@ def tested_rows(version: Version, store: Store) -> LabelledRows | None:
         if "file" in row:
             place = {name: row[name] for name in Location._fields if name in row}
             locations[row["corpus"]][row["row"]] = Location(**place)
-    return LabelledRows(tables, locations, {})
+    return LabelledRows(tables, locations, {}, collections_of(data))
 
 
 def _prepared_data(digest: str, store: Store) -> Artifact | None:

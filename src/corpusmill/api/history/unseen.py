@@ -1,25 +1,36 @@
 """Has one or two models answer the rows that none of them trained on."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from corpusmill.api.history.models import NamedModel
+from corpusmill.corpora.formats.beir import read_documents
 from corpusmill.data.hashing import row_hashes, table_hashes
+from corpusmill.data.prepared import COLLECTION
+from corpusmill.data.shards import cut, write_shard
 from corpusmill.evaluation.answering import answer_corpora, are_known
 from corpusmill.evaluation.labelled_rows import LabelledRows, read_labelled
 from corpusmill.evaluation.results import Result
 from corpusmill.evaluation.user_file import UserFile
 from corpusmill.models.layout import read_trained_on, read_transformed_inputs
+from corpusmill.objectives.common.collection import Collection
+from corpusmill.objectives.common.retrieval import Retrieval
 from corpusmill.objectives.common.scoring import Case
+from corpusmill.preprocessing.collection import distinct_documents
 from corpusmill.preprocessing.redacting import redacted_errors
 from corpusmill.report.content import first_few, shortened, visible
 from corpusmill.steps.evaluate import with_pattern_of
 from corpusmill.steps.trained_inputs import has_known_target, transformed_hashes
+from corpusmill.store import Artifact
+from corpusmill.transforms.pipe import Pipe
 from corpusmill.utils.errors import InputError, OutOfScopeError
 from corpusmill.utils.urls import without_secrets
 
@@ -32,13 +43,18 @@ class UnseenRows(NamedTuple):
     """How many rows were left out, because a model trained on their input or their group."""
 
 
-def read_file(file: UserFile, model: NamedModel) -> LabelledRows:
-    """Read a file as the model's recipe would, and refuse one that has none of its classes."""
+def read_file(file: UserFile, model: NamedModel, scratch: Path) -> LabelledRows:
+    """Read a file as the model's recipe would, and refuse one that has none of its classes.
+
+    For a search model, the file's documents are written into the empty folder `scratch`.
+    """
     config = model.predictor.config
     corpus = model.predictor.corpus_for(file.corpus)
     pipe = config.pipe(corpus, model.folder)
     with redacted_errors(pipe):
         rows = read_labelled(file, config, model.recipe, corpus)
+        if isinstance(config.objective(), Retrieval):
+            rows = rows._replace(collections={corpus: _collection_of(rows, pipe, scratch)})
     for redaction in pipe.redactions:
         rows.locations[corpus] = [
             each._replace(id=each.id and redaction.redact_text(each.id))
@@ -66,6 +82,22 @@ def read_file(file: UserFile, model: NamedModel) -> LabelledRows:
     return rows
 
 
+def _collection_of(rows: LabelledRows, pipe: Pipe, scratch: Path) -> Collection:
+    """All documents of the file, as a run would collect them: also those of its training rows."""
+    in_folders = (
+        table
+        for source in rows.beir_sources
+        for table in read_documents(source.files[-1], source.options, Counter())
+    )
+    for number, table in enumerate(chain(rows.tables.values(), cut(in_folders))):
+        write_shard(table, scratch / "read" / COLLECTION / f"{number:06}.parquet")
+    shards: list[Path] = []
+    for table in distinct_documents(Artifact.of(scratch / "read"), pipe, scratch):
+        shards.append(scratch / f"{len(shards):06}.parquet")
+        write_shard(table, shards[-1])
+    return Collection(shards)
+
+
 def without_training_rows(rows: LabelledRows, models: Sequence[NamedModel]) -> UnseenRows:
     """This comes before any prediction, because a whole table is mostly training rows."""
     tables, locations, left_out = {}, {}, 0
@@ -78,7 +110,7 @@ def without_training_rows(rows: LabelledRows, models: Sequence[NamedModel]) -> U
         if not seen.all():
             tables[corpus] = table.filter(~seen)
             locations[corpus] = [rows.locations[corpus][at] for at in np.flatnonzero(~seen)]
-    return UnseenRows(LabelledRows(tables, locations, rows.skipped), left_out)
+    return UnseenRows(rows._replace(tables=tables, locations=locations), left_out)
 
 
 def answer(model: NamedModel, judge: NamedModel, rows: LabelledRows) -> list[Result]:
@@ -108,6 +140,7 @@ def answer(model: NamedModel, judge: NamedModel, rows: LabelledRows) -> list[Res
         trained_on=np.empty(0, np.uint64),
         title=f"Scoring {model.name}",
         cannot_answer=cannot_answer,
+        collections=rows.collections,
     )
 
 

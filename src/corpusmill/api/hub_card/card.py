@@ -131,6 +131,11 @@ def _scores(scores: Sequence[Score], record: Record) -> Iterator[str]:
         for s in scores
     ]
     yield _table(["Test set", "Metric", "Score", "95% interval"], rows, range(2, 4))
+    if search := record.get("search"):
+        compared = {"this model": record["scores"][search["metric"]], **search["beside"]}
+        rows = [[name, f"{score:.4g}"] for name, score in compared.items()]
+        yield _table(["Search", search["metric"]], rows, range(1, 2))
+        yield escaped(search["deploy"])
     if note := twin_note(record.get("near_twins"), record.get("scores") or {}):
         yield escaped(note)
     if signatures := {score.metric: score.signature for score in scores if score.signature}:

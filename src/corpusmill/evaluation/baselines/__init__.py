@@ -21,4 +21,4 @@ LEARNT_BASELINES = {
     "text-classification": Baseline("TF-IDF with a linear model", tfidf.predict),
     "token-classification": Baseline("each word's most frequent tag", frequent_tags.predict),
 }
-"""By task. The baseline of the others in `TASKS_WITH_BASELINE` is their trivial answer."""
+"""By task. The search tasks have BM25, and the rest of `TASKS_WITH_BASELINE` their floor."""

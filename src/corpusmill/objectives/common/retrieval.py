@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -22,6 +22,7 @@ from corpusmill.objectives.common.collection import (
     document_hashes,
     in_hex,
 )
+from corpusmill.objectives.common.explaining import Field
 from corpusmill.objectives.common.scoring import (
     CORPUS,
     Case,
@@ -30,9 +31,14 @@ from corpusmill.objectives.common.scoring import (
     TrivialAnswer,
     mean,
 )
+from corpusmill.utils.urls import redact
 
 DEPTH = 100
 """How many documents a prediction ranks at most."""
+SEARCHED, CUT_DOCUMENTS = "documents", "truncated_documents"
+"""The keys in `Case.measures` of the collection's size, and of its documents that were cut."""
+TEXTS = "texts"
+"""The key in `Case.measures` under which `explain` finds the `shown_documents`, by hash."""
 # For each metric: trec_eval's name for it, and how many of the first documents it looks at.
 _TREC_MEASURES = {
     "ndcg_at_10": ("ndcg_cut_10", 10),
@@ -40,6 +46,7 @@ _TREC_MEASURES = {
     "recall_at_100": ("recall_100", DEPTH),
 }
 _MAX_SCORES_AT_ONCE = 1 << 24
+_SHOWN_DOCUMENTS, _SHOWN_CHARACTERS = 3, 200
 
 
 class SearchModel(Protocol):
@@ -100,12 +107,48 @@ class Retrieval(Objective):
         gains: dict[str | None, Counter[str]] = {}
         for case in cases:
             gains.setdefault(case.measures.get(CORPUS), Counter()).update(case.reference)
-        rankings = {c: by_score(list(g), list(g.values()))[:DEPTH] for c, g in gains.items()}
+        rankings = {corpus: ideal_ranking(gain) for corpus, gain in gains.items()}
         answers = [Case(rankings[c.measures.get(CORPUS)], c.reference, {}) for c in cases]
-        return TrivialAnswer("ignoring the query", answers)
+        return TrivialAnswer("one ranking for every query", answers)
 
     def are_right(self, cases: Sequence[Case]) -> list[bool]:
         return list(np.isclose(scores_by_query("ndcg_at_10", cases), 1).tolist())
+
+    def error_scores(self, cases: Sequence[Case]) -> list[float]:
+        """Many queries have an nDCG of 0. Of those, the ones with less recall are worse."""
+        ndcg, recall = (scores_by_query(name, cases) for name in ("ndcg_at_10", "recall_at_100"))
+        return list(np.where(ndcg > 0, -ndcg, 1 - recall).tolist())
+
+    def order_of_errors(self) -> str:
+        return "The queries with the lowest ndcg_at_10 come first."
+
+    def explain(self, given: Mapping[str, Any], case: Case) -> list[Field]:
+        texts, (relevant, found) = case.measures[TEXTS], shown_documents(case)
+        ranks = {document: rank for rank, document in enumerate(case.prediction, 1)}
+
+        def line(document: str) -> str:
+            place = f"Rank {ranks[document]}" if document in ranks else "Not found"
+            text = " ".join(redact(texts[document]).split())
+            return f"{place}: {text[:_SHOWN_CHARACTERS]}{'…' if text[_SHOWN_CHARACTERS:] else ''}"
+
+        wanted = list(map(line, relevant))
+        if more := len(case.reference) - len(relevant):
+            wanted.append(f"And {more:,} more.")
+        return [
+            Field(QUERY, given[QUERY]),
+            Field("positives", "\n".join(wanted)),
+            Field("retrieved", "\n".join(map(line, found))),
+            self.score_field("ndcg_at_10", case),
+        ]
+
+
+def shown_documents(case: Case) -> tuple[list[str], list[str]]:
+    """The few documents that a report shows: the most relevant ones, and the first ones found."""
+    return ideal_ranking(case.reference)[:_SHOWN_DOCUMENTS], case.prediction[:_SHOWN_DOCUMENTS]
+
+
+def ideal_ranking(gains: Mapping[str, int]) -> list[str]:
+    return by_score(list(gains), list(gains.values()))[:DEPTH]
 
 
 def scores_by_query(metric: str, cases: Sequence[Case]) -> np.ndarray:

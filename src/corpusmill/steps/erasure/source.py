@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from corpusmill.config.languages import Languages
 from corpusmill.corpora.converting.conversations import as_weighted_messages
+from corpusmill.corpora.formats.beir import read_documents
 from corpusmill.corpora.options import ReadOptions
 from corpusmill.corpora.reading import read
 from corpusmill.corpora.sources import DataSource
@@ -84,6 +85,9 @@ def read_present(job: Job, earlier: Iterable[Layout]) -> PresentRows:
                 rows.append(hashes[:, 0])
                 inputs.extend([hashes[:, 1], *_other_input_hashes(job, form)])
             count += len(table)
+        if source.is_beir:
+            documents = read_documents(source.files[-1], source.options, Counter())
+            rows.extend(hash_rows(table)[:, 0] for table in documents)
         return count
 
     done = []

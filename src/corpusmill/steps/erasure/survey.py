@@ -131,6 +131,10 @@ class Survey:
         ]
         if any(trained_on.has(inputs.values).any() for inputs in suspects):
             return True
+        # Any document that a run has read may have been mined as a negative.
+        mines = any(run.params.get("train.hard_negatives", "0") != "0" for run in model.runs)
+        if mines and all(by_run):
+            return True
         # `trained_on` tells nothing if only the tokenizer was trained, or if a plug-in task has
         # inputs of its own. Such a model stays once a run without the rows has given it again.
         return bool(by_run) and all(by_run) and not self._knows_rows_of(model.runs[0], trained_on)
