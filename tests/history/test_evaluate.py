@@ -132,13 +132,15 @@ def test_a_file_that_cannot_be_scored_is_refused_with_the_cause(router, tmp_path
         evaluate_file("router@2", UserFile(str(tmp_path / "rows.csv")))
 
 
-def test_the_recipes_own_metrics_are_scored_where_they_can_be_imported(router, caplog):
+def test_the_recipes_own_metrics_are_scored_where_they_can_be_imported(router, caplog, tmp_path):
     def with_metric(target):
         settings = {"evaluate": {"metrics": [target], "metric": target.partition(":")[2]}}
         return replace(open_model("router@2"), card={"settings": settings})
 
     model = with_metric("sklearn.metrics:zero_one_loss")
-    rows = unseen.read_file(UserFile(str(router.folder / "tickets.csv"), NAMED_COLUMNS), model, tmp_path)
+    rows = unseen.read_file(
+        UserFile(str(router.folder / "tickets.csv"), NAMED_COLUMNS), model, tmp_path
+    )
     results = unseen.answer(model, model, rows)[:9]
     right = [replace(result, prediction=result.reference) for result in results]
     wrong = [replace(result, prediction="none") for result in results]
