@@ -15,6 +15,7 @@ OBJECTIVES: Registry[Objective] = Registry(
         "causal-lm": "corpusmill.objectives.causal_lm:CausalLM",
         "token-detection": "corpusmill.objectives.token_detection:TokenDetection",
         "embedding": "corpusmill.objectives.embedding:Embedding",
+        "reranking": "corpusmill.objectives.reranking:Reranking",
     },
 )
 
