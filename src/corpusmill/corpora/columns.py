@@ -13,6 +13,7 @@ from corpusmill.corpora.converting.text_lists import joined, parsed_cells
 from corpusmill.corpora.converting.values import RowError, is_blank, texts
 from corpusmill.corpora.options import Column, Template
 from corpusmill.corpora.reader import Batch, Request, Values
+from corpusmill.corpora.search_columns import usual_columns
 from corpusmill.data.roles import ID, TIME
 from corpusmill.utils.errors import suggest
 
@@ -105,10 +106,13 @@ def select(names: Sequence[str], request: Request) -> Selection:
     whole = [column for column in given.values() if not isinstance(column, Template)]
     taken = [locate(reference, names) for column in whole for reference in references(column)]
 
+    free = [name for position, name in enumerate(names) if (position, []) not in taken]
+    usual = usual_columns({name: plain_name(name) for name in free}) if roles.are_for_search else {}
+
     def found(role: str) -> bool:
         if role in given:
             return given[role] != []
-        return locate(role, names) not in (None, *taken)
+        return role in usual or locate(role, names) not in (None, *taken)
 
     named = set(given) - set(roles.optional)
     all_forms = (*roles.forms, *roles.converted)
@@ -129,11 +133,11 @@ def select(names: Sequence[str], request: Request) -> Selection:
             f"there is no column for the role {' or '.join(map(repr, missing))}. {_listing(names)} "
             f"Set `columns: {{{example}}}`{_header_hint(request)}."
         )
-    chosen = {role: given.get(role, role) for role in (*form, *filter(found, roles.optional))}
+    filled = (*form, *filter(found, roles.optional))
+    chosen = {role: given.get(role, usual.get(role, role)) for role in filled}
     if "messages" in roles.allowed:
         chosen = _for_chat(chosen, names, given)
     if "spans" in roles.in_files:
-        free = [name for position, name in enumerate(names) if (position, []) not in taken]
         chosen |= {key: name for key in _NAMES if (name := _first_like(_NAMES[key], free))}
     if is_flat_export(names):
         chosen |= {TASK: "id", ANNOTATION: "annotation_id"}

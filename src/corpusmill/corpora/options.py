@@ -82,10 +82,11 @@ class ReadOptions(Settings):
 
     columns: dict[str, Annotated[Column, BeforeValidator(_column)]] | None = None
     """For each role: a column name, a position from 0, a dotted path or `{template: "..."}`.
-    `label` also takes a list of 0/1 columns, and `[]` leaves an optional role unfilled.
+    `label` also takes a list of 0/1 columns, and `negative` a list of columns of documents.
+    `[]` leaves an optional role unfilled.
     `id` names a column that identifies a row in reports, and that no model sees."""
     format: str | None = None
-    """The reader, such as `tsv`, `jsonl` or `conll`. By default the file's extension decides."""
+    """The reader, such as `tsv`, `conll` or `beir`. By default the file's extension decides."""
     header: bool | None = None
     """Whether a table starts with a row of column names."""
     quoting: Literal["csv", "backslash", "none"] | None = None
@@ -119,10 +120,10 @@ class ReadOptions(Settings):
                 raise ValueError(
                     f"'{role}' is not a role; write `role: column`. {suggest(role, known)}"
                 )
-            if isinstance(column, list) and column and role != "label":
+            if isinstance(column, list) and column and role not in ("label", "negative"):
                 raise ValueError(
-                    f"Only `label` takes a list of columns. To join texts, write `{role}: "
-                    '{template: "{a} {b}"}`.'
+                    "Only `label` and `negative` take a list of columns. To join texts, write "
+                    f'`{role}: {{template: "{{a}} {{b}}"}}`.'
                 )
         return columns
 

@@ -141,6 +141,7 @@ class _TableBuilder:
             columns["label"] = columns["label"].fill_null(pa.scalar([], STRINGS))
         is_search = self._request.roles.are_for_search
         if is_search:
+            search_rows.refuse_unread_columns(batch, self._first, self._selection, self._request)
             columns = search_rows.with_defaults(columns)
             kept = search_rows.only_relevant(columns["relevance"], kept, self._request.skipped)
         if self._converter.joins_turns:

@@ -163,6 +163,8 @@ def resolve(split: Split, defaults: ReadOptions, name: str = "test") -> list[Dat
     if is_beir(split, defaults):
         options = ReadOptions.model_validate(merged)
         return [DataSource(locations=beir.files_of(at, name), options=options) for at in split.path]
+    if folder := next(filter(beir.is_folder, split.path), None):
+        raise InputError.at(folder, None, "this is a BEIR folder. Set `format: beir`.")
     groups = [group for pattern in split.path for group in _files(pattern, merged["format"])]
     locations = {location: len(group) > 1 for group in groups for location in group}
     folders = {location: _folder(location) for location in locations}

@@ -128,15 +128,17 @@ class _HashSet:
         return np.asarray(hashes >> np.uint64(64 - self._BITS)).view(np.int64)
 
 
-def mark_overlap(shards: Sequence[ShardSplit]) -> None:
-    """Mark training rows whose input is held out, as it was read or as the model would see it."""
-    held_out = [shard for shard in shards if shard.split != "train"]
-    training = [shard for shard in shards if shard.split == "train"]
+def mark_overlap(
+    shards: Sequence[ShardSplit], split: str = "train", among: Sequence[str] = ("valid", "test")
+) -> None:
+    """Mark rows of `split` whose input is `among` others, as read or as the model would see it."""
+    held_out = [shard for shard in shards if shard.split in among]
+    own = [shard for shard in shards if shard.split == split]
     if not held_out:
         return
     for hashes_of in (_inputs_as_read, _inputs_as_seen):
         known = _HashSet(np.concatenate([hashes_of(shard)[0] for shard in held_out]))
-        for shard, (hashes, rows) in zip(training, map_shards(hashes_of, training), strict=True):
+        for shard, (hashes, rows) in zip(own, map_shards(hashes_of, own), strict=True):
             overlaps = rows[known.positions_in(hashes)]
             shard.drop_reasons[overlaps[shard.drop_reasons[overlaps] == KEPT]] = OVERLAP
 

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from corpusmill.config.class_names import fold
+from corpusmill.corpora.converting.text_lists import made_rows
 from corpusmill.corpora.reader import NAMED_IDS, UNTRANSLATED
 from corpusmill.corpora.tagging.span_rows import FROM_SPANS
 from corpusmill.data.units import MIN_UNITS
-from corpusmill.report import alignment, dates, generated, twins
+from corpusmill.report import alignment, dates, generated, search, twins
 from corpusmill.report.content import MAX_NAMED, counted, first_few, percent, shortened, visible
 from corpusmill.report.lengths import truncation
 from corpusmill.report.stats import NEAR_OVERLAP, NOT_DATA, OVERLAP, UNLABELLED, DataStats
@@ -16,6 +17,7 @@ from corpusmill.utils.errors import InputError
 
 _OVERLAP_WARNING_FRACTION = 0.05
 _DISSIMILAR_WARNING_FRACTION = 0.2
+_LOSSLESS_CHANGES = (FROM_SPANS, NAMED_IDS, made_rows("positive"))
 
 
 def warnings(stats: DataStats) -> list[str]:
@@ -27,6 +29,7 @@ def warnings(stats: DataStats) -> list[str]:
         found += _dissimilar(stats, corpus)
         found += _unlabelled(stats, corpus)
         found += dates.warnings(stats, corpus)
+        found += search.warnings(stats, corpus)
         found += generated.warnings(stats, corpus)
     found += twins.warnings(stats)
     if stats.has_classes:
@@ -125,7 +128,7 @@ def _changed(stats: DataStats, corpus: str) -> Iterator[str]:
     files: dict[str, list[str]] = defaultdict(list)
     for _, source, counts in stats.files(corpus):
         for reason, count in counts.get("changed", {}).items():
-            if reason not in (FROM_SPANS, NAMED_IDS):  # Nothing is lost by these.
+            if reason not in _LOSSLESS_CHANGES:
                 files[reason].append(f"{count:,} in {source.name}")
     for reason, found in files.items():
         yield f"Rows of '{corpus}' were changed on reading ({reason}): {first_few(found)}."

@@ -9,6 +9,7 @@ from typing import Any
 from corpusmill.config.sections import SPLITS
 from corpusmill.corpora.converting.agreement import MERGED
 from corpusmill.corpora.converting.label_studio import UNANNOTATED
+from corpusmill.corpora.converting.search_rows import NOT_RELEVANT
 from corpusmill.corpora.reader import BLANK, TOTALS
 from corpusmill.corpora.sources import DataSource
 from corpusmill.data.prepared import PreparedData
@@ -28,7 +29,7 @@ OVERLAP = "also in valid or test"
 NEAR_OVERLAP = "near a row of valid or test"
 NEAR_MUST_PASS = "near a row of promote.must_pass"
 UNLABELLED = "no label"
-NOT_DATA = (BLANK, TOTALS, "line above the header", "repeated header", MERGED)
+NOT_DATA = (BLANK, TOTALS, "line above the header", "repeated header", MERGED, NOT_RELEVANT)
 _HINTS = {"dedupe": "", "similarity": MANY_DROPPED_HINT}
 
 
@@ -126,7 +127,8 @@ class DataStats:
             yield Removal(split, f"merged by {name}", step["statistics"].get("merged", 0))
         overlap = counts["overlap"]
         hint = "Give `valid` and `test` rows of their own"
-        yield Removal(split, OVERLAP, overlap["rows"], hint, samples(overlap))
+        cause = OVERLAP if split == "train" else "also in test"
+        yield Removal(split, cause, overlap["rows"], hint, samples(overlap))
         if removed := counts.get("must_pass"):
             hint = "Keep `promote.must_pass` to a few critical rows"
             yield Removal(

@@ -8,7 +8,7 @@ from corpusmill.corpora.columns import plain_name, sentence_column
 from corpusmill.data.roles import ALL_ROLES
 from corpusmill.objectives import OBJECTIVES
 from corpusmill.starter.column import Column
-from corpusmill.starter.layouts import LAYOUTS, is_likely_label
+from corpusmill.starter.layouts import LAYOUTS, SEARCH_LAYOUTS, is_likely_label
 from corpusmill.starter.matching import Evidence, Reading, readings
 from corpusmill.utils.errors import InputError, suggest
 
@@ -89,6 +89,11 @@ def _all_readings(columns: Sequence[Column]) -> list[Reading]:
     return _distinct(found)
 
 
+def _search_readings(columns: Sequence[Column], task: str) -> list[Reading]:
+    by_layout = (readings(layout, columns) for layout in SEARCH_LAYOUTS)
+    return [replace(reading, task=task) for reading in next(filter(None, by_layout), [])]
+
+
 def _distinct(found: Iterable[Reading]) -> list[Reading]:
     """Each reading once, those with the strongest evidence first."""
     distinct: dict[str, Reading] = {}
@@ -111,6 +116,8 @@ def _candidates(columns: Sequence[Column], wishes: Wishes, file: object) -> list
         forms = [set(form) for form in roles.forms]
         if any(set(form) <= set(given) for form in (*roles.forms, *roles.converted)):
             return [Reading("the columns that you named", task, Evidence.STATED, given)]
+        if roles.are_for_search:
+            found = _search_readings(columns, task)
         # Another task may take the same roles, as masked-lm takes causal-lm's `text`.
         alike = [replace(reading, task=task) for reading in found if set(reading.roles) in forms]
         found = _distinct([*(reading for reading in found if reading.task == task), *alike])

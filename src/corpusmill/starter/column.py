@@ -20,6 +20,7 @@ _FEW_ROWS = 20
 _ID_NAME = r"(.*_)?(q?id\d?|idx|index|uuid)|unnamed:_0|_*index_level_0_*"
 _CAMEL_CASE_ID = re.compile(r".*[a-z]I[dD]")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
+_GRADE = re.compile(r"(?i)-?\d(\.0)?|true|false")
 _DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}\b.*")
 _ADDRESS = re.compile(r"[^\s@]+@[^\s@]+|\w+://\S+")
 _FLAGS = {"0", "1", "true", "false", "yes", "no", "x"}
@@ -178,6 +179,12 @@ class Column:
     def has_flags(self) -> bool:
         found = set(map(plain_flag, self.distinct[:20]))
         return bool(found) and found <= _FLAGS and not (self.has_lists or self.has_ids)
+
+    @cached_property
+    def has_grades(self) -> bool:
+        """Whether each row has a small whole number or a truth value, as a relevance does."""
+        is_full = len(self.items) == len(self.values) and not self.has_lists
+        return is_full and self._share(_GRADE.fullmatch) == 1
 
     @property
     def has_verdicts(self) -> bool:

@@ -1,5 +1,6 @@
 """Turns a file's columns into those that a recipe can name, with a dotted path into records."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +15,8 @@ from corpusmill.starter.column import Column
 _MAX_DEPTH = 8
 _MAX_COLUMNS = 500
 _BRACKETS = ("[", "{", "(")
+# As Tevatron and DPR name their lists of records, which the search roles take whole.
+_DOCUMENT_LISTS = "(positive|(hard_)?negative)_(passages|ctxs)"
 
 
 def columns_of(table: Table) -> list[Column]:
@@ -42,7 +45,8 @@ def _parsed(values: list[Any]) -> list[Any]:
 
 def _paths(path: str, values: list[Any], depth: int) -> Iterator[tuple[str, list[Any]]]:
     filled = [value for value in values if value not in (None, "", [], {})][:200]
-    if not (filled and depth) or _stays_whole(filled):
+    are_documents = re.fullmatch(_DOCUMENT_LISTS, path)
+    if not (filled and depth) or are_documents or _stays_whole(filled):
         yield path, values
     elif isinstance(filled[0], dict):
         inner: Table = defaultdict(lambda: [None] * len(values))

@@ -7,8 +7,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from corpusmill.config.sections import SPLITS
+from corpusmill.corpora.opening import beir
 from corpusmill.corpora.opening.archives import member_at
 from corpusmill.corpora.options import ReadOptions
+from corpusmill.objectives import OBJECTIVES
 from corpusmill.recipe import Recipe, parse_recipe
 from corpusmill.recipe.gate_rules import TASKS_WITH_BASELINE
 from corpusmill.recipe.loading import apply_override
@@ -68,6 +71,8 @@ class _Draft:
                 self._overrides.append(setting)
 
     def starter(self) -> Starter:
+        if beir.is_folder(self._location):
+            return self._for_beir()
         start = start_from(self._location)
         sources = trial.sources_of(self._bare(start.train, "causal-lm", self._options), "train")
         sample = sample_of(sources, self._options)
@@ -79,10 +84,7 @@ class _Draft:
         content = {"name": self._name, "task": reading.task, "data": {self._name: corpus}}
         content |= self._labels(reading)
         rows = self._training_rows(content, corpus)
-        content |= model_settings(reading.task, rows)
-        task = self._recipe(content).task
-        if task in TASKS_WITH_BASELINE:
-            content["promote"] = {"beat_baseline": True}
+        task = self._add_model(content, rows)
         names = reading.names
         if "path" in train and self._add_id(content, corpus, id_column(sample.columns, reading)):
             names = {"id": [corpus["columns"]["id"]], **names}
@@ -90,6 +92,35 @@ class _Draft:
         text = document(self._sections(self._overridden(content), unused, corpus))
         shown = rows[:_ROWS_SHOWN]
         return Starter(text, task, reading.layout, names, shown, unused, self._notes)
+
+    def _for_beir(self) -> Starter:
+        task = self._wishes.task or "embedding"
+        if self._wishes.columns or not OBJECTIVES.find(task).roles.are_for_search:
+            problem = "a BEIR folder takes no --column, and only the tasks embedding and reranking."
+            raise InputError.at(self._shown, None, f"{problem} Correct the flags.")
+        first, *others = [s for s in SPLITS if beir.has_split(self._location, s)] or ["train"]
+        files = dict.fromkeys(["train", *others], self._location)
+        if first != "train":
+            files["train"] = beir.files_of(self._location, first)[0]
+            name = Path(files["train"]).name
+            self._notes.append(f"There is no qrels/train.tsv, so `train` is {name}.")
+        corpus: dict[str, Any] = {"format": "beir", **self._options}
+        corpus |= {split: self._relative(location) for split, location in files.items()}
+        if self._given_id:
+            corpus["columns"] = {"id": self._given_id}
+        content = {"name": self._name, "task": task, "data": {self._name: corpus}}
+        rows = self._training_rows(content, corpus)
+        task = self._add_model(content, rows)
+        text = document(self._sections(self._overridden(content), [], corpus))
+        return Starter(text, task, "a BEIR folder", rows=rows[:_ROWS_SHOWN], notes=self._notes)
+
+    def _add_model(self, content: dict[str, Any], rows: list[trial.Row]) -> str:
+        """Add the model and the gate's rule, and return the task, which `--set` may change."""
+        content |= model_settings(content["task"], rows)
+        task = self._recipe(content).task
+        if task in TASKS_WITH_BASELINE:
+            content["promote"] = {"beat_baseline": True}
+        return task
 
     def _training_rows(self, content: dict[str, Any], corpus: dict[str, Any]) -> list[trial.Row]:
         """If the recipe works only without the splits that were found by name, they are removed."""

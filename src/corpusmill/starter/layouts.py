@@ -7,14 +7,16 @@ only possible are all offered.
 from collections.abc import Sequence
 
 from corpusmill.corpora.columns import sentence_column
+from corpusmill.corpora.search_columns import JUDGEMENTS, NEGATIVES, PASSAGES, POSITIVES, QUERIES
 from corpusmill.starter.column import Column
 from corpusmill.starter.matching import Evidence, Found, Layout, Want
 
 STATED, IMPLIED, POSSIBLE = Evidence
 CLASSIFY, TAG, ANSWER = "text-classification", "token-classification", "question-answering"
-SEQ2SEQ, CAUSAL = "seq2seq", "causal-lm"
+SEQ2SEQ, CAUSAL, EMBED = "seq2seq", "causal-lm", "embedding"
 _LABELLED, _PAIRS = "texts with labels", "pairs of texts with labels"
 _ONE_HOT = "texts with a column for each class"
+_SEARCH = "queries with documents"
 
 _TEXTS = "(?!label_)(.*_)?text|sentence|body|content|review|comment|message|utterance|tweet"
 _PAIRED = (
@@ -77,6 +79,11 @@ _ONLY_PAIR = {
     "text_pair": Want(holds=_is_prose, take="each", most=2),
 }
 _TWO_TEXTS = {"source": _each_text(), "target": _each_text()}
+_POSITIVE = Want(POSITIVES, lambda c: c.has_any_words and not c.has_classes)
+_SEARCH_EXTRAS = {
+    "negative": Want(NEGATIVES, lambda c: c.has_any_words or not c.filled, "each"),
+    "relevance": Want(f"relevance|{JUDGEMENTS}", lambda c: c.has_grades),
+}
 
 
 def _in_order(found: Found, columns: Sequence[Column]) -> bool:
@@ -99,6 +106,10 @@ def _explains_the_file(found: Found, columns: Sequence[Column]) -> bool:
         _is_prose(c) or (not c.is_named(_METADATA) and (c.has_text or _is_possible_label(c)))
         for c in others
     )
+
+
+def _has_no_label(found: Found, columns: Sequence[Column]) -> bool:
+    return not any(column.is_named("labels?") for column in columns)
 
 
 def _is_alone(found: Found, columns: Sequence[Column]) -> bool:
@@ -242,6 +253,14 @@ LAYOUTS = (
         {"source": _words(), "target": Want(holds=lambda c: c.usual_name == "output", take="each")},
     ),
     Layout("translations", SEQ2SEQ, STATED, {"source": _LANGUAGE, "target": _LANGUAGE}, _in_order),
+    Layout(
+        _SEARCH,
+        EMBED,
+        STATED,
+        {"query": _words(QUERIES), "positive": _POSITIVE},
+        _has_no_label,
+        extras=_SEARCH_EXTRAS,
+    ),
     Layout(_PAIRS, CLASSIFY, STATED, _PAIR | {"label": _LABEL}, _in_order),
     Layout(_LABELLED, CLASSIFY, STATED, {"text": _words(_TEXTS), "label": _LABEL}),
     Layout(_PAIRS, CLASSIFY, IMPLIED, _ONLY_PAIR | {"label": _LABEL}, _in_order),
@@ -260,6 +279,13 @@ LAYOUTS = (
     ),
     Layout(_LABELLED, CLASSIFY, IMPLIED, {"text": _TEXT, "label": _CLASSES}, _explains_the_file),
     Layout("sources with targets", SEQ2SEQ, IMPLIED, _TWO_TEXTS, _first_two_unnamed),
+    Layout(
+        _SEARCH,
+        EMBED,
+        IMPLIED,
+        {"query": _words("query"), "positive": Want("passage|document", _is_prose)},
+        _explains_the_file,
+    ),
     Layout(_PAIRS, CLASSIFY, POSSIBLE, _ONLY_PAIR | {"label": _CLASSES_OR_NUMBERS}, _in_order),
     Layout(_ONE_HOT, CLASSIFY, POSSIBLE, {"text": _TEXT, "label": _FLAGS}),
     Layout(_LABELLED, CLASSIFY, POSSIBLE, {"text": _TEXT, "label": _LABEL}),
@@ -268,3 +294,14 @@ LAYOUTS = (
     Layout("plain text", CAUSAL, POSSIBLE, {"text": _each_text()}),
     Layout("plain text", CAUSAL, POSSIBLE, {"text": _words()}, _is_alone),
 )
+
+SEARCH_LAYOUTS = tuple(
+    Layout(_SEARCH, EMBED, evidence, {"query": query, "positive": positive}, extras=_SEARCH_EXTRAS)
+    for evidence, query, positive in (
+        (STATED, _words(QUERIES), _POSITIVE),
+        (STATED, _words(QUERIES), Want(PASSAGES, lambda c: c.has_text, "each")),
+        (STATED, _words(QUERIES), _words("answer")),
+        (POSSIBLE, _each_text(), _each_text()),
+    )
+)
+"""For a user who has named a search task. The first that fits is taken."""

@@ -91,18 +91,20 @@ class Reading:
         return {role: [column.name for column in found] for role, found in self.roles.items()}
 
     def setting(self, columns: Sequence[Column], by_position: bool) -> dict[str, Any]:
-        """The recipe's `columns`. Several columns are classes under `label`, else joined texts."""
+        """The recipe's `columns`. Several columns for one text are joined."""
         # Unless the recipe says otherwise, a reader takes any column that is named like a role.
         unused = {plain_name(c.name.partition(".")[0]) for c in set(columns) - self.used}
-        spare_roles = unused & set(ALL_ROLES) - set(SEARCH_ROLES.allowed)
-        optional = OBJECTIVES.find(self.task).roles.optional
+        roles = OBJECTIVES.find(self.task).roles
+        spare_roles, optional = unused & set(ALL_ROLES), roles.optional
+        if not roles.are_for_search:
+            spare_roles -= set(SEARCH_ROLES.allowed)
         setting: dict[str, Any] = {}
         for role, names in self.names.items():
             written = [int(name) if by_position and name.isdecimal() else name for name in names]
             if len(names) == 1:
                 if names != [role] or spare_roles or role in optional:
                     setting[role] = written[0]
-            elif role == "label":
+            elif role in ("label", "negative"):
                 setting[role] = written
             else:
                 setting[role] = {"template": _template(names)}

@@ -11,6 +11,7 @@ _BASES = {
     "masked-lm": "google/bert_uncased_L-2_H-128_A-2",
     "token-detection": "google/bert_uncased_L-2_H-128_A-2",
     "question-answering": "distilbert/distilbert-base-cased-distilled-squad",
+    "reranking": "cross-encoder/ms-marco-MiniLM-L6-v2",
 }
 
 

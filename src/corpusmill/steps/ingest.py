@@ -12,7 +12,7 @@ from corpusmill.config.sections import SPLITS
 from corpusmill.corpora.bookmarks import DecisionsChangedError
 from corpusmill.corpora.converting.conversations import WEIGHTED_MESSAGES, as_weighted_messages
 from corpusmill.corpora.converting.dates import DATE_LIBRARIES
-from corpusmill.corpora.formats.beir import read_documents
+from corpusmill.corpora.formats.beir import EMPTY_DOCUMENT, read_documents
 from corpusmill.corpora.reading import read
 from corpusmill.corpora.sources import DataSource
 from corpusmill.data.prepared import COLLECTION
@@ -27,9 +27,8 @@ from corpusmill.utils import progress
 from corpusmill.utils.digests import FileWatch
 from corpusmill.utils.errors import InputError
 
-DOCUMENT_COUNTS = "documents.json"
-"""For each BEIR corpus file: how many documents it gave, and those that were skipped."""
 _VERSION = 3
+_DOCUMENT_COUNTS = "documents.json"
 _JOINED_TURNS = "messages (from prompts and responses)"
 
 
@@ -99,7 +98,8 @@ class IngestStep(Step):
                 path = local / name
                 path = self._as_messages(path, digest) if forms_differ else path
                 link_or_copy(path, folder / split / f"{number:06}-{Path(name).name}")
-        self._write_documents(folder)
+        if self.recipe.objective.roles.are_for_search:
+            self._write_documents(folder)
         self._option_files.check()
         write_json(folder / "report.json", report)
 
@@ -120,7 +120,7 @@ class IngestStep(Step):
                 target = folder / COLLECTION / f"{number:06}-{Path(name).name}"
                 link_or_copy(shards.fetch(name), target)
         if accounts:
-            write_json(folder / DOCUMENT_COUNTS, accounts)
+            write_json(folder / _DOCUMENT_COUNTS, accounts)
 
     def _ingest_documents(self, source: DataSource, digests: list[tuple[str, str]]) -> Artifact:
         names: list[str] = []
@@ -265,6 +265,12 @@ def ingested_shards(
             origin = split, int(Path(name).name.split("-")[0])
             own = tuple(each for each in passes if name in each.files)
             yield RawShard(corpus, origin, ingested, name, digest, own)
+
+
+def empty_documents(ingested: Artifact) -> int:
+    """How many documents of a corpus's BEIR files were left out for having no text."""
+    accounts = ingested.read_json(_DOCUMENT_COUNTS) if _DOCUMENT_COUNTS in ingested.files else []
+    return sum(each["skipped"].get(EMPTY_DOCUMENT, 0) for each in accounts)
 
 
 def _shard_file(number: int) -> str:

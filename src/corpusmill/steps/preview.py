@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from corpusmill.config.sections import SPLITS
 from corpusmill.corpora.reading import read
@@ -45,7 +46,7 @@ def preview(recipe: Recipe, split: str) -> Iterator[dict[str, Any]]:
                 rows = pipe.noise(rows, seeds).rows
             elif split == "test":
                 rows = pipe.infer(rows)
-            shown = roles_only(rows)
+            shown = _shown(rows)
             if ids is not None:
                 shown = shown.add_column(0, "id", rows[ID])
             if split == "train" and corpus in recipe.generated:
@@ -58,7 +59,17 @@ def first_batch(recipe: Recipe, corpus: str, source: DataSource) -> pa.Table | N
     """A source's first rows as its reader gives them, before any transform. Nothing is stored."""
     roles, languages = recipe.objective.roles, recipe.data[corpus].languages
     tables = read(source, roles, Counter(), languages=languages, labels=recipe.labels)
-    return next(map(roles_only, tables), None)
+    return next(map(_shown, tables), None)
+
+
+def _shown(rows: pa.Table) -> pa.Table:
+    """The roles, without those of a search task that have only their default."""
+    rows = roles_only(rows)
+    if "negative" in rows.column_names and not len(pc.list_flatten(rows["negative"])):
+        rows = rows.drop_columns("negative")
+    if "relevance" in rows.column_names and pc.max(rows["relevance"]).as_py() == 1:
+        rows = rows.drop_columns("relevance")
+    return rows
 
 
 def without_unset_weights(row: dict[str, Any]) -> dict[str, Any]:

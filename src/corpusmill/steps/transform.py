@@ -17,7 +17,7 @@ from corpusmill.data.prepared import (
     TWINS,
     shard_name,
 )
-from corpusmill.data.shards import RawShard, write_shard
+from corpusmill.data.shards import RawShard, count_rows, write_shard
 from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.preprocessing import accounting, masks
 from corpusmill.preprocessing.collection import cached_collection
@@ -29,6 +29,7 @@ from corpusmill.preprocessing.must_pass import MustPassFile
 from corpusmill.preprocessing.near.duplicates import mark_near_duplicates
 from corpusmill.preprocessing.near.overlap import NearOverlap
 from corpusmill.preprocessing.preparing import VALID_AS_READ
+from corpusmill.preprocessing.search_counts import count_queries
 from corpusmill.preprocessing.shard_cache import (
     LIBRARIES,
     VERSION,
@@ -44,7 +45,7 @@ from corpusmill.report.profile import write_profile
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.corpus_pass import pass_steps
 from corpusmill.steps.gate_checks import check_gate
-from corpusmill.steps.ingest import ingested_shards
+from corpusmill.steps.ingest import empty_documents, ingested_shards
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
 from corpusmill.transforms.base import files_of
 from corpusmill.utils.errors import InputError
@@ -124,7 +125,9 @@ class TransformStep(Step):
         self._refuse_empty_corpora(corpora)
         self._write_kept_rows(splits, cache, folder)
         if self.recipe.objective.roles.are_for_search:
-            self._write_collections(folder, inputs)
+            for position, (name, corpus) in enumerate(corpora.items()):
+                self._write_collection(name, position, folder, inputs)
+                corpus["search"] = _count_for_search(folder, position, inputs[f"ingest {name}"])
         write_shard(accounting.lines_of_test_rows(splits), folder / TEST_LINES)
         accounting.write_ids(splits, list(corpora), folder)
         declared = [self.recipe.pipe(name).specials() for name in corpora]
@@ -207,6 +210,8 @@ class TransformStep(Step):
             masks.mark_duplicates(scope, scratch)
         if self.recipe.checks.remove_overlap:
             masks.mark_overlap(splits)
+            if self.recipe.objective.roles.are_for_search:
+                masks.mark_overlap(splits, "valid", among=("test",))
         near_overlap = None
         if self.recipe.checks.remove_overlap == "near":
             near_overlap = NearOverlap(self.recipe, splits, self.cached_shard)
@@ -246,12 +251,23 @@ class TransformStep(Step):
                 target = folder / shard_name(RAW_VALID, position, number)
                 link_or_copy(valid.shard.fetch(VALID_AS_READ), target)
 
-    def _write_collections(self, folder: Path, inputs: Inputs) -> None:
-        for position, corpus in enumerate(self.recipe.data):
-            ingested, pipe = inputs[f"ingest {corpus}"], self.recipe.pipe(corpus)
-            shards = cached_collection(ingested, pipe, self.cached_shard)
-            for number, name in enumerate(shards.files):
-                link_or_copy(shards.fetch(name), folder / shard_name(COLLECTION, position, number))
+    def _write_collection(self, corpus: str, position: int, folder: Path, inputs: Inputs) -> None:
+        ingested, pipe = inputs[f"ingest {corpus}"], self.recipe.pipe(corpus)
+        shards = cached_collection(ingested, pipe, self.cached_shard)
+        for number, name in enumerate(shards.files):
+            link_or_copy(shards.fetch(name), folder / shard_name(COLLECTION, position, number))
+
+
+def _count_for_search(folder: Path, position: int, ingested: Artifact) -> dict[str, Any]:
+    """The report's counts of a corpus's documents, and of the queries in each split."""
+    shards = {
+        split: sorted(folder.glob(f"{split}/{position:03}-*")) for split in (*SPLITS, COLLECTION)
+    }
+    return {
+        "documents": sum(map(count_rows, shards[COLLECTION])),
+        "empty_documents": empty_documents(ingested),
+        "splits": {split: count_queries(shards[split]) for split in SPLITS if shards[split]},
+    }
 
 
 def _select(splits: list[ShardSplit], corpus: str, split: str) -> list[ShardSplit]:

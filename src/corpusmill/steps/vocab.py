@@ -145,6 +145,8 @@ def _count_shard(folder: Path, shard: Path, corpus: str, chosen: Sequence[str]) 
     spaces = {}
     for side in SIDES:
         roles = [role for role in chosen or text_roles if role in ROLES_WITH_WORDS[side]]
+        if "positive" in roles:
+            roles.append("negative")
         rows = read_shard(shard, roles)
         words = [Words.of(plain_text(rows, role)) for role in roles]
         pq.write_table(count_tokens(words), folder / f"{side}.parquet", use_dictionary=False)

@@ -43,7 +43,7 @@ class Converter:
         columns: dict[str, pa.Array] = {}
         # Answers are checked against their context, so they go last.
         for role in sorted(self._columns, key=lambda role: role == "answers"):
-            values = values_of(self._columns[role], batch, self._first)
+            values = self._values(role, batch)
             if role in self._wrapped:
                 values = list(map(label_studio.unwrap, as_list(values)))
             columns[role] = self._typed(role, values, columns)
@@ -52,6 +52,13 @@ class Converter:
     def state(self) -> object:
         """All that one batch can change for the later ones."""
         return [dict(vars(column)) for column in (self._labels, *self._texts.values())]
+
+    def _values(self, role: str, batch: Batch) -> Values:
+        column = self._columns[role]
+        if role == "negative" and isinstance(column, list):
+            cells = (as_list(values_of(each, batch, self._first)) for each in column)
+            return list(map(list, zip(*cells, strict=True)))
+        return values_of(column, batch, self._first)
 
     def _typed(self, role: str, values: Values, columns: dict[str, pa.Array]) -> pa.Array:
         changed = self._request.changed

@@ -1,6 +1,7 @@
 """Converting a search task's documents and their relevance."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping
 from functools import partial
@@ -9,12 +10,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from corpusmill.corpora.columns import ColumnError, Selection, plain_name, references
 from corpusmill.corpora.converting.cells import parse_cell
-from corpusmill.corpora.converting.values import STRINGS, as_text, converted
-from corpusmill.corpora.reader import Values
+from corpusmill.corpora.converting.values import STRINGS, RowError, as_list, as_text, converted
+from corpusmill.corpora.reader import Batch, Request, Values
+from corpusmill.corpora.search_columns import JUDGEMENTS, NEGATIVES
 
 NOT_RELEVANT = "judged not relevant"
 _MAX_RELEVANCE = 1_000_000
+_DENIALS = ("0", "0.0", "-1", "false", "no")
 
 
 def document_text(record: Mapping[str, Any]) -> str:
@@ -62,6 +66,32 @@ def relevance(value: Any) -> int:
             "more for relevant."
         )
     return int(number)
+
+
+def refuse_unread_columns(
+    batch: Batch, first: Batch, selection: Selection, request: Request
+) -> None:
+    """Stop where negatives would be lost, or a document that is not relevant would be learnt."""
+    given = request.options.columns or {}
+    in_use = {name for column in selection.columns.values() for name in references(column)}
+    for position, name in enumerate(batch.names):
+        is_late = name not in first.names and "negative" not in given
+        if is_late and re.fullmatch(NEGATIVES, plain_name(name)):
+            raise ColumnError(
+                f"'{name}' is missing from the first {len(first.lines):,} rows but comes later. "
+                "Give it in the first row too, if only as an empty text."
+            )
+        if "relevance" in (*given, *selection.columns) or name in in_use:
+            continue
+        if re.fullmatch(JUDGEMENTS, plain_name(name)):
+            for index, cell in enumerate(as_list(batch.column(position))):
+                if isinstance(cell, str | int | float) and as_text(cell).lower() in _DENIALS:
+                    raise RowError(
+                        index,
+                        f"'{name}' is {as_text(cell)}, but the document would count as relevant. "
+                        f"Set `columns: {{relevance: {name}}}`, or `columns: {{relevance: []}}` "
+                        "if the column means something else.",
+                    )
 
 
 def with_defaults(columns: dict[str, pa.Array]) -> dict[str, pa.Array]:

@@ -146,11 +146,16 @@ def _targets(value: Any) -> list[str]:
     return list(dict.fromkeys(item for item in items if item.strip()))
 
 
+def made_rows(role: str) -> str:
+    """The name under which `one_row_for_each` counts the rows that it splits."""
+    return f"several {role}s, each made a row"
+
+
 def one_row_for_each(role: str, table: pa.Table, changed: Counter[str]) -> pa.Table:
     """Rows with one input stay in one split, and scoring pools their targets or positives."""
     lists = table[role].combine_chunks()
     if several := pc.greater(pc.list_value_length(lists), 1).true_count:
-        changed[f"several {role}s, each made a row"] += several
+        changed[made_rows(role)] += several
     # Under `empty: keep`, a row with an empty list stays.
     lists = pc.if_else(is_blank(lists), pa.scalar([""], STRINGS), lists)
     rows = table.take(np.asarray(pc.list_parent_indices(lists)))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from corpusmill.corpora.columns import plain_name
 from corpusmill.corpora.converting.search_rows import NOT_RELEVANT, document_text, relevance
 from corpusmill.corpora.converting.values import as_text
 from corpusmill.corpora.formats.json import JsonLinesReader
@@ -19,6 +20,8 @@ from corpusmill.utils.errors import InputError
 
 EMPTY_DOCUMENT = "empty document"
 _QUERIES, _DOCUMENTS = "query", "document"
+_HEADER = ("query_id", "corpus_id", "score")
+_OTHER_SCORE_NAMES = ("score", "relevance", "rel", "label")
 
 
 class _Judgement(NamedTuple):
@@ -40,9 +43,8 @@ class BeirReader(RecordReader):
         # An unnamed database is a temporary file, so the texts need not fit in memory.
         with closing(sqlite3.connect("", check_same_thread=False)) as texts:
             texts.execute("CREATE TABLE texts (kind, id, line, text, UNIQUE (kind, id))")
-            relevant = self._judgements(Counter())
             wanted: dict[str, set[str]] = {_QUERIES: set(), _DOCUMENTS: set()}
-            for each in relevant:
+            for each in self._judgements(Counter()):
                 wanted[_QUERIES].add(each.query_id)
                 wanted[_DOCUMENTS].add(each.document_id)
             for kind in self._text_files:
@@ -59,31 +61,40 @@ class BeirReader(RecordReader):
 
     def _judgements(self, skipped: Counter[str]) -> Iterator[_Judgement]:
         """Those of relevant documents. The others are counted in `skipped`."""
-        is_first = True
+        order: list[int] = []
         for number, line in self.lines():
             if not line.strip():
                 skipped[BLANK] += 1
                 continue
-            cells = [cell.strip().strip('"') for cell in line.split("\t" if "\t" in line else None)]
-            if len(cells) == 4 and cells[1] in ("0", "Q0"):  # TREC's unused second column.
-                del cells[1]
-            if len(cells) != 3:
-                raise self.fault(
-                    number,
-                    "this is not a query's id, a document's id and a relevance, with tabs "
-                    "between them. Correct the line.",
-                )
-            is_header, is_first = is_first and cells[2][:1].isalpha(), False
-            if is_header:
-                continue
+            cells = self._cells(number, line)
+            if not order:
+                names = list(map(plain_name, cells))
+                has_usual_names = sorted(names) == sorted(_HEADER)
+                order = [names.index(name) for name in _HEADER] if has_usual_names else [0, 1, 2]
+                if has_usual_names or names[2] in _OTHER_SCORE_NAMES:
+                    continue
+            query_id, document_id, score = (cells[position] for position in order)
             try:
-                grade = relevance(cells[2])
+                grade = relevance(score)
             except ValueError as error:
-                raise self.fault(number, f"the third column {error}") from None
+                raise self.fault(number, f"the score {error}") from None
             if grade > 0:
-                yield _Judgement(number, cells[0], cells[1], grade)
+                yield _Judgement(number, query_id, document_id, grade)
             else:
                 skipped[NOT_RELEVANT] += 1
+
+    def _cells(self, number: int, line: str) -> list[str]:
+        parts = line.strip().split("\t" if "\t" in line else None)
+        cells = [part.strip().strip('"') for part in parts]
+        if len(cells) == 4 and cells[1] in ("0", "Q0"):  # TREC's unused second column.
+            del cells[1]
+        if len(cells) != 3:
+            raise self.fault(
+                number,
+                "this is not a query's id, a document's id and a score, with tabs between them. "
+                "Correct the line.",
+            )
+        return cells
 
     def _store(self, texts: sqlite3.Connection, kind: str, wanted: set[str]) -> None:
         file = self._text_files[kind]

@@ -16,9 +16,7 @@ _LAYOUT = "A BEIR folder has corpus.jsonl, queries.jsonl and files such as qrels
 def files_of(location: str, split: str) -> list[str]:
     """The qrels, queries and corpus file. `location` is the folder, or one of its qrels files."""
     if _is_qrels_file(location):
-        [qrels, *others], folder = expand(location), location.rsplit("/", 2)[0]
-        if others:
-            raise _error(location, "this matches several files. List them one by one.")
+        qrels, folder = _only(expand(location), location), location.rsplit("/", 2)[0]
     else:
         qrels, folder = _qrels(location, split) or "", location.rstrip("/")
     texts = []
@@ -37,6 +35,12 @@ def files_of(location: str, split: str) -> list[str]:
     return [qrels, *texts]
 
 
+def is_folder(location: str) -> bool:
+    """Whether this is a local folder in BEIR's layout."""
+    folder = Path(location)
+    return (folder / "qrels").is_dir() and _first_file(location, ["corpus.jsonl"]) is not None
+
+
 def has_split(location: str, split: str) -> bool:
     """Whether `location` is a folder that has judgements for this split."""
     return not _is_qrels_file(location) and _qrels(location, split) is not None
@@ -53,10 +57,17 @@ def _qrels(folder: str, split: str) -> str | None:
 def _first_file(folder: str, names: Sequence[str]) -> str | None:
     for location in (f"{folder.rstrip('/')}/{n}{end}" for n in names for end in _COMPRESSIONS):
         try:
-            return expand(location)[0]
+            found = expand(location)
         except InputError:
             continue
+        return _only(found, folder)
     return None
+
+
+def _only(found: list[str], pattern: str) -> str:
+    if len(found) > 1:
+        raise _error(pattern, "this has several matches. List them one by one.")
+    return found[0]
 
 
 def _error(location: str, problem: str) -> InputError:
