@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from corpusmill.data.prepared import PreparedData
+from corpusmill.data.prepared import COLLECTION, PreparedData
 from corpusmill.data.shards import read_shard, roles_only
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.models import hf
@@ -98,13 +98,16 @@ class LongRows:
         return length
 
     def _rows(self, split: str) -> Iterator[tuple[str, pa.Table]]:
-        shards = self._data.shards(split) if self._recipe.train or split == "test" else []
+        is_scored = split in ("test", COLLECTION)
+        shards = self._data.shards(split) if self._recipe.train or is_scored else []
         pipes = {corpus: self._recipe.pipe(corpus) for corpus in self._data.corpora}
         with progress.track(f"Measuring the {split} rows", len(shards)) as show:
             for done, shard in enumerate(shards, start=1):
                 rows = roles_only(read_shard(shard.path))
-                # Test rows are stored raw, so the transforms still have to run on them.
-                rows = pipes[shard.corpus].infer(rows) if split == "test" else rows
+                # These are stored raw, so the transforms still have to run on them.
+                rows = pipes[shard.corpus].infer(rows) if is_scored else rows
+                if split == COLLECTION:  # A task measures a document as part of a pair.
+                    rows = rows.add_column(0, "query", pa.repeat("", len(rows)))
                 if len(rows):
                     yield shard.corpus, rows
                 show(done, "shards")

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from corpusmill.config.sections import SPLITS
+from corpusmill.data.prepared import COLLECTION
 from corpusmill.report.content import Section, Table, percent, shortened, visible
 
 _CUT_WARNING_FRACTION = 0.05
@@ -21,6 +22,8 @@ def truncation(report: Report) -> Iterator[str]:
         limit, cut = report["lengths"]["max_length"], entry.get("cut_inputs", 0)
         if cut / rows > _CUT_WARNING_FRACTION:
             texts = entry.get("inputs", "source texts" if "long_targets" in entry else "inputs")
+            if split == COLLECTION:
+                texts, split = "documents", "the collection"
             # A question shares its window with the context.
             room = limit // 2 if texts == "questions" else limit
             yield (
@@ -67,7 +70,8 @@ def long_rows_tables(report: Report) -> list[Table]:
     columns = {"cut_inputs": "Rows cut", "long_targets": "Target too long"}
     if "unit" in entries[0]:
         columns = {"long_targets": "Responses too long"}
-    splits = [split for split in SPLITS if any(entry["split"] == split for entry in entries)]
+    counted = {entry["split"] for entry in entries}
+    splits = [split for split in (*SPLITS, COLLECTION) if split in counted]
     cells: dict[tuple[str, str], dict[str, str]] = {}
     for entry in entries:
         for name, title in columns.items():
@@ -77,7 +81,7 @@ def long_rows_tables(report: Report) -> list[Table]:
     rows = [[*names, *(shown.get(split, "") for split in splits)] for names, shown in cells.items()]
     title = f"Longer than {report['lengths']['max_length']:,} tokens"
     header = ["Corpus", "", *map(str.title, splits)]
-    return [Table(title, header, rows, range(2, 5))] if rows else []
+    return [Table(title, header, rows, range(2, len(header)))] if rows else []
 
 
 def _entries(report: Report) -> list[dict[str, Any]]:

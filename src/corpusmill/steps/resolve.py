@@ -89,16 +89,13 @@ def same_rows_as(jobs: Iterable[Job]) -> AbstractContextManager[None]:
 
 
 def _with_beir_splits(recipe: Recipe) -> Recipe:
-    """A BEIR folder under `train` also gives the other splits that it has.
-
-    A split that the recipe names, or gives a fraction in `holdout`, is left as it is.
-    """
+    """A BEIR folder under `train` also gives the other splits that it has, unless they are named."""
     data = dict(recipe.data)
     for name, corpus in recipe.data.items():
         if not (corpus.train and is_beir(corpus.train, corpus)):
             continue
         for split in ("valid", "test"):
-            if split in corpus.splits or getattr(recipe.holdout, split, None) is not None:
+            if split in corpus.splits:
                 continue
             if folders := [path for path in corpus.train.path if beir.has_split(path, split)]:
                 found = corpus.train.model_copy(update={"path": folders})

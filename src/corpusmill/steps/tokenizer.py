@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from corpusmill.data.prepared import PreparedData
+from corpusmill.data.prepared import COLLECTION, PreparedData
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.models import own_code
 from corpusmill.models.pretrained import load_tokenizer
@@ -41,6 +41,8 @@ class TokenizerStep(Step):
         recipe, data = self.recipe, inputs["transform"]
         transforms = {c: recipe.pipe(c).for_inference().fingerprint("fixed") for c in recipe.data}
         rows = {"the validation rows": data.digest("valid"), "the test rows": data.digest("test")}
+        if recipe.objective.roles.are_for_search:
+            rows["the documents"] = data.digest(COLLECTION)
         settings = {**key.settings, "transforms": transforms}
         return replace(key, settings=settings, inputs={**key.inputs, **rows})
 
@@ -104,7 +106,7 @@ class TokenizerStep(Step):
             with own_code.consent_of(self.recipe.model):
                 tokenizer = load_tokenizer(folder / MODEL_TOKENIZER)
             rows = LongRows(self.recipe, PreparedData(inputs["transform"]), tokenizer)
-            for split in ("valid", "test"):
+            for split in ("valid", "test", COLLECTION):
                 report["lengths"]["splits"] += rows.count(split, report["lengths"]["max_length"])
         write_json(folder / _REPORT, report)
 

@@ -163,9 +163,14 @@ def _files(job: Job, corpus: str, ingested: Artifact, digests: list[str]) -> dic
     reports, in_order = ingested.read_json("report.json"), iter(digests)
     return {
         split: [
-            {"file": str(file), "digest": next(in_order), "rows": report["rows"]}
+            {
+                "file": str(file),
+                "digest": next(in_order),
+                # The rows of a BEIR split are those of its qrels, the first of its files.
+                "rows": 0 if source.is_beir and position else report["rows"],
+            }
             for source, report in zip(sources, reports[split], strict=True)
-            for file in source.files
+            for position, file in enumerate(source.files)
         ]
         for split, sources in job.parts[corpus].items()
     }
