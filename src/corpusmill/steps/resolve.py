@@ -89,7 +89,7 @@ def same_rows_as(jobs: Iterable[Job]) -> AbstractContextManager[None]:
 
 
 def _with_beir_splits(recipe: Recipe) -> Recipe:
-    """A BEIR folder under `train` also gives the other splits that it has, unless they are named."""
+    """A BEIR folder under `train` also gives its other splits, unless the recipe names them."""
     data = dict(recipe.data)
     for name, corpus in recipe.data.items():
         if not (corpus.train and is_beir(corpus.train, corpus)):
