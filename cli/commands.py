@@ -141,6 +141,10 @@ def predict(
         bool, typer.Option("--probabilities", help="Give every class's probability too.")
     ] = False,
     runtime: RuntimeName = None,
+    input_type: Annotated[
+        str | None,
+        typer.Option(metavar="TYPE", help="For an embedding model: query or document."),
+    ] = None,
 ) -> None:
     """Answer raw text with a model: lines, or every row of a table."""
     if file == "-":
@@ -148,12 +152,12 @@ def predict(
     if file is None and output is None and not (columns or encoding or settings):
         from corpusmill.cli.predicting import predict_lines
 
-        predict_lines(model, None, corpus, as_json, probabilities, runtime)
+        predict_lines(model, None, corpus, as_json, probabilities, runtime, input_type)
     else:
         from corpusmill.cli.predicting_files import predict_file
 
         given = file_options.user_file(file or "", columns, corpus, encoding, settings)
-        predict_file(model, given, output, as_json, probabilities, runtime)
+        predict_file(model, given, output, as_json, probabilities, runtime, input_type)
 
 
 @app.command()

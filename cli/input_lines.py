@@ -11,6 +11,7 @@ from corpusmill.api.tables.layout import has_rows_below, header_delimiter
 from corpusmill.corpora.opening.lines import numbered_lines
 from corpusmill.corpora.sources import DataSource
 from corpusmill.inference.inputs import InputShape, Record
+from corpusmill.inference.search_inputs import InputTypeError
 from corpusmill.utils.errors import InputError
 
 _ROWS_TO_LOOK_AT = 20
@@ -100,9 +101,11 @@ def _parsed(
             raise InputError.at(file, number, f"{error}. Correct the JSON.") from None
         try:
             record = shape.record(given)
+        except InputTypeError as error:
+            raise InputError.at(file, number, str(error)) from None
         except InputError as error:
             # As in a table, an input that is null gets an empty answer.
-            if isinstance(given, dict) and any(given.get(role, "") is None for role in roles):
+            if isinstance(given, dict) and any(given.get(role, "") is None for role in shape.keys):
                 yield Line(file, number, given, {})
                 continue
             order = "Give them in that order with a tab between, or" if roles[1:] else "Give it"

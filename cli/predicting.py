@@ -3,11 +3,10 @@
 import sys
 from itertools import islice
 
-from corpusmill.api.trained_model import find_export
+from corpusmill.api.trained_model import locate_export
 from corpusmill.cli.input_lines import Lines, read_lines
 from corpusmill.cli.tables import as_text
 from corpusmill.cli.terminal import print_json, printable, say
-from corpusmill.inference.inputs import with_input
 from corpusmill.inference.predictor import Predictor
 from corpusmill.report.content import first_few
 
@@ -21,12 +20,17 @@ def predict_lines(
     as_json: bool,
     probabilities: bool = False,
     runtime: str | None = None,
+    input_type: str | None = None,
 ) -> None:
-    predictor = Predictor(find_export(model, runtime))
+    folder, version = locate_export(model, runtime)
+    predictor = Predictor(folder, version=version)
+    predictor.set_input_type(input_type)
     if probabilities:
         predictor.add_probabilities()
-        as_json = True
-    corpus = predictor.corpus_for(corpus)
+    print_answers(predictor, lines, predictor.corpus_for(corpus), as_json or probabilities)
+
+
+def print_answers(predictor: Predictor, lines: Lines, corpus: str, as_json: bool) -> None:
     interactive = lines is None and sys.stdin.isatty()
     if interactive:
         say("Type a text and press Enter. Ctrl-D ends.")
@@ -39,7 +43,7 @@ def predict_lines(
             if answer.get("truncated"):
                 truncated.append(str(line.number))
             if as_json:
-                print_json(with_input(answer, line.record, line.given))
+                print_json(predictor.shape.with_input(answer, line.record, line.given))
             elif answer.get("abstain"):
                 abstained.append(str(line.number))
                 print()
@@ -55,6 +59,16 @@ def predict_lines(
             )
         if abstained:
             say(f"Too unsure to answer: {_lines(abstained)}. --json has the best guess.")
+    if not as_json:
+        say_origin(predictor)
+
+
+def say_origin(predictor: Predictor) -> None:
+    if origin := predictor.origin:
+        say(
+            f"The vectors are from {origin['model_version']}, on {origin['runtime']}. They cannot "
+            "be compared with those of another version."
+        )
 
 
 def _lines(numbers: list[str]) -> str:

@@ -14,9 +14,10 @@ from corpusmill.api.tables import layout
 from corpusmill.api.tables.output_file import refuse_input_as_output, replacing, writer_for
 from corpusmill.api.tables.predicting import Survey, Written, survey, write_with_answers
 from corpusmill.api.tables.rows import Rows, TableRows
+from corpusmill.api.tables.search_columns import type_by_name
 from corpusmill.api.tables.writers import CsvWriter, JsonLinesWriter, TsvWriter, Writer
 from corpusmill.cli.input_lines import Lines, read_lines
-from corpusmill.cli.predicting import predict_lines
+from corpusmill.cli.predicting import print_answers, say_origin
 from corpusmill.cli.terminal import print_json, printable, say
 from corpusmill.corpora.opening.archives import member_at
 from corpusmill.corpora.opening.files import DataFile
@@ -39,6 +40,7 @@ def predict_file(
     as_json: bool,
     probabilities: bool,
     runtime: str | None = None,
+    input_type: str | None = None,
 ) -> None:
     """An empty `file.location` stands for standard input."""
     _refuse_options_without_file(file)
@@ -48,23 +50,32 @@ def predict_file(
     corpus = predictor.corpus_for(file.corpus)
     if probabilities:
         predictor.add_probabilities()
+    if predictor.config.gives_vectors:
+        if output and output.suffix.lower() == ".xlsx":
+            problem = "a worksheet's cell may not hold a whole vector. Write .parquet instead."
+            raise InputError.at(output, None, problem)
+        if not input_type and (input_type := type_by_name(file)):
+            say(f"By the file's name in BEIR, each text is a {input_type}. See --input-type.")
+    predictor.set_input_type(input_type)
     reader = ModelFileReader(predictor.config, model.recipe, corpus)
     lines = _as_lines(file, reader, predictor, is_printed=not output) if file.location else None
     if file.location and lines is None:
         table = TableRows(predictor, reader, file)
+        if predictor.objective.roles.are_for_search:
+            say(f"Reading {table.describe_inputs()}.")
         writer = writer or _printing_writer(table.sources[0], as_json)
         with opened_output(output, table.sources) as stream:
             found = survey(table, writer)
             written = write_with_answers(predictor, corpus, table, found, writer, stream)
-        _report(written, table.left_out, output, as_json)
+        _report(written, table.left_out, output, as_json, predictor)
     elif writer:
         # Lines may come from a pipe, so they are read only once.
         rows, found = _line_rows(lines, predictor.shape), Survey(predictor.shape.usual)
         with opened_output(output, lines) as stream:
             written = write_with_answers(predictor, corpus, rows, found, writer, stream)
-        _report(written, Counter(), output, as_json)
+        _report(written, Counter(), output, as_json, predictor)
     else:
-        predict_lines(str(model.folder), lines, corpus, as_json, probabilities)
+        print_answers(predictor, lines, corpus, as_json or probabilities)
 
 
 def input_rows(
@@ -73,6 +84,8 @@ def input_rows(
     """The rows that `predict` would answer, for one pass. An empty location is standard input."""
     _refuse_options_without_file(file)
     predictor = model.predictor
+    if predictor.config.gives_vectors:
+        predictor.set_input_type("query")  # The inputs that a model trained on are its queries.
     reader = ModelFileReader(predictor.config, model.recipe, corpus)
     # Only as a table does a JSON Lines file keep the keys that are no input.
     is_printed = not (with_other_keys and file.location.lower().endswith(".jsonl"))
@@ -102,7 +115,7 @@ def _as_lines(
     first, shape = sources[0], predictor.shape
     is_packed = first.files[0].compression or member_at(first.locations[0])
     is_plain_file = path.is_file() and not options and not is_packed
-    names = [*predictor.objective.roles.in_files, *reader.named_columns()]
+    names = [*predictor.objective.roles.in_files, *shape.keys, *reader.named_columns()]
     if all(source.options.format in (None, "text") for source in sources):
         if layout.has_header(first, names):
             return None
@@ -173,7 +186,7 @@ def say_what_changed(left_out: Counter[str], changed_cells: Counter[str]) -> Non
         say(f"Cells {what} ({count:,}).", "Warning: ", "bold yellow")
 
 
-def _report(written: Written, left_out: Counter[str], output: Path | None, as_json: bool) -> None:
+def _report(written: Written, left_out: Counter[str], output: Path | None, as_json: bool, predictor: Predictor) -> None:
     for name, column in written.columns.items():
         if name != column:
             say(f"The table has a column '{name}' already, so the answer's is '{column}'.")
@@ -182,6 +195,7 @@ def _report(written: Written, left_out: Counter[str], output: Path | None, as_js
     remarks = [f"{count:,} {_COUNTS[key]}" for key, count in counts.items() if count]
     summary = f"Wrote {counted(written.row_count, 'row')}" + (f" to {output}" if output else "")
     say(f"{summary}: {', '.join(remarks)}." if remarks else f"{summary}.")
+    say_origin(predictor)
     if output and as_json:
-        done = {"output": str(output), "rows": written.row_count, **counts}
+        done = {"output": str(output), "rows": written.row_count, **counts, **predictor.origin}
         print_json(done | {"columns": written.columns, "left_out": dict(left_out)})

@@ -49,11 +49,15 @@ def serve(
     max_upload_seconds: Annotated[
         int, typer.Option(min=1, metavar="N", help="The time that a request has to arrive.")
     ] = _USUAL.upload_seconds,
+    max_other_versions: Annotated[
+        int,
+        typer.Option(min=0, metavar="N", help="The most versions to embed with beside the alias's."),
+    ] = _USUAL.other_versions,
 ) -> None:
     """Answer over HTTP with a model, and follow its alias."""
     from corpusmill.serving.server import configure_process, open_server
 
-    limits = Limits(max_body_bytes, max_inputs, max_queue, max_batch, max_upload_seconds)
+    limits = Limits(max_body_bytes, max_inputs, max_queue, max_batch, max_upload_seconds, max_other_versions)
     # uvicorn raises the signal again once it has finished the accepted requests.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     configure_process()
@@ -68,4 +72,6 @@ def _announce(url: str, source: "Source") -> None:
     version = f", version {source.model.version}," if source.model.version else ""
     line = f"Serving {source.name}{version} on {source.model.runtime} at {url}"
     results.print(printable(line), soft_wrap=True)
+    if source.model.gives_vectors:
+        say(f'OpenAI clients take base_url="{url}/v1" and model="{source.model.name}".')
     say(f"Try it at {url}/docs. Ctrl-C stops it.")

@@ -208,10 +208,10 @@ def test_a_format_that_is_withdrawn_or_repaired_is_followed_and_the_old_model_fr
 def test_a_version_that_is_rolled_back_while_it_loads_never_answers(things, monkeypatch):
     loaded = []
 
-    def load_and_roll_back(folder, version):
+    def load_and_roll_back(folder, version, name):
         things.point_at(1)
         loaded.append(version)
-        return ServedModel(folder, version)
+        return ServedModel(folder, version, name)
 
     things.add(2)
     monkeypatch.setattr(following, "ServedModel", load_and_roll_back)

@@ -99,12 +99,12 @@ class ModelFileReader:
         except InputError as error:
             raise _with_flags(error) from None
 
-    def named_columns(self) -> list[str]:
-        """The names of all columns that the recipe gives a role."""
+    def named_columns(self, role: str | None = None) -> list[str]:
+        """The names of all columns that the recipe gives this role, or any role."""
         corpora = self._recipe.get("data", {}).values()
         splits = [split for corpus in corpora for split in _split_options(corpus)]
-        columns = [column for split in splits for column in split["columns"].values()]
-        return [column for column in columns if isinstance(column, str)]
+        named = (each for split in splits for each in split["columns"].items())
+        return [name for own, name in named if isinstance(name, str) and role in (None, own)]
 
     def _read(
         self, source: DataSource, roles: Roles, group_by: str | None, skipped: Counter[str]

@@ -17,6 +17,10 @@ _BY_ROLE: dict[str, Any] = {
 
 def example_input(config: ExportConfig) -> dict[str, Any]:
     """A value for each role that the model's inputs have."""
+    if config.gives_vectors:
+        return {"query": _QUESTION}
+    if config.task == "reranking":
+        return {"query": _QUESTION, "document": _TEXT}
     text = _MASKED_TEXT if config.task == "masked-lm" else _TEXT
     roles = config.inputs or config.objective().inputs[:1]
     return {role: _BY_ROLE.get(role, text) for role in roles}

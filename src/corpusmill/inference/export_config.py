@@ -70,6 +70,10 @@ class ExportConfig(BaseModel, frozen=True, serialize_by_alias=True):
         return any(other != first for other in others)
 
     @property
+    def gives_vectors(self) -> bool:
+        return self.task == "embedding"
+
+    @property
     def target_precision(self) -> float | None:
         """The precision of `evaluate.abstain`, if the model abstains."""
         abstention = (self.calibration or {}).get("abstention")

@@ -1,7 +1,7 @@
 """Validating the inputs of `predict`, and converting them to rows."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -24,9 +24,36 @@ class InputShape:
     def __init__(self, objective: Objective, trained_with: Sequence[str]) -> None:
         """`trained_with` are the input roles that all of the model's corpora had."""
         self._objective = objective
+        self.roles: Sequence[str] = objective.inputs
+        """Those of a record that reach the model."""
         self.usual = list(trained_with or objective.inputs[:1])
+        self.keys: Sequence[str] = self.usual
+        """The names under which a user may give the usual input."""
         others = ([r for r in objective.inputs if r in form] for form in objective.roles.forms)
         self._forms = [self.usual, *(form for form in others if not {*form} & {*self.usual})]
+
+    def with_type(self, input_type: str | None) -> Self:
+        """The shape of inputs that are all queries, or all documents."""
+        if input_type is not None:
+            raise InputError("Only an embedding model takes an input type. Ask without one.")
+        return self
+
+    def sample(self) -> Record:
+        """Some valid input."""
+        return dict.fromkeys(self.usual, "a")
+
+    def with_input(self, answer: Answer, record: Record, given: Mapping[str, Any]) -> Answer:
+        """An answer after its input, and after the given keys that are no input, such as an id."""
+        shown = self._shown(record, given)
+        others = {
+            f"input_{key}" if key in answer else key: value
+            for key, value in given.items()
+            if key not in shown
+        }
+        return others | shown | answer
+
+    def _shown(self, record: Record, given: Mapping[str, Any]) -> Record:
+        return record
 
     def record(self, given: Any) -> Record:
         """The row for a text, a list of tokens or messages, or a mapping by role."""
@@ -83,16 +110,6 @@ def _text_of_tokens(given: Record) -> Record:
     """The text that a tagger's character offsets point into, if the user gave one."""
     texts = [given[role] for role in ("tokens", "text") if isinstance(given.get(role), str)]
     return {"text": texts[0]} if texts else {}
-
-
-def with_input(answer: Answer, record: Record, given: Mapping[str, Any]) -> dict[str, Any]:
-    """An answer after its input, and after the given keys that are no input, such as an id."""
-    others = {
-        f"input_{key}" if key in answer else key: value
-        for key, value in given.items()
-        if key not in record
-    }
-    return others | record | answer
 
 
 def table_of(records: Sequence[Record], inputs: Sequence[str]) -> pa.Table:

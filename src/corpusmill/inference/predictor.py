@@ -11,11 +11,13 @@ import pyarrow as pa
 
 from corpusmill.data.shards import roles_only
 from corpusmill.inference.export_config import ExportConfig
-from corpusmill.inference.inputs import InputShape, table_of
+from corpusmill.inference.fingerprint import fingerprint
+from corpusmill.inference.inputs import table_of
 from corpusmill.inference.loading import load_export, load_untuned
+from corpusmill.inference.search_inputs import shape_of
 from corpusmill.inference.unredacting import in_own_text
 from corpusmill.models import hf
-from corpusmill.models.formats import TORCH, runtime_of
+from corpusmill.models.formats import TORCH, runtime_name, runtime_of
 from corpusmill.models.layout import is_export
 from corpusmill.models.memory import free_unused_memory
 from corpusmill.models.types import ModelBundle
@@ -29,19 +31,34 @@ T = TypeVar("T")
 
 
 class Predictor:
-    def __init__(self, export: Path, *, untuned: Path | None = None) -> None:
+    def __init__(
+        self, export: Path, *, untuned: Path | None = None, version: str | None = None
+    ) -> None:
         """`export` is a torch export or a converted one. Its weights load at the first answer.
 
         `untuned` is a base model to run in the export's place. It gets the export's transforms,
-        unless it is an export for this task and has its own.
+        unless it is an export for this task and has its own. `version` is NAME@3, if it has one.
         """
         self.config = ExportConfig.read(export)
         self.objective = self.config.objective()
-        self.shape = InputShape(self.objective, self.config.inputs)
+        self.shape = shape_of(self.config, self.objective)
         self.export = export
         self.untuned = untuned
         self.runtime = TORCH if untuned else runtime_of(export)
+        self._version = version
         self._pipes: dict[str, Pipe] = {}
+
+    @cached_property
+    def origin(self) -> dict[str, str]:
+        """What each vector is labelled with, because those of two versions cannot be mixed."""
+        if not self.config.gives_vectors:
+            return {}
+        version = self._version or fingerprint(self.export)
+        return {"model_version": version, "runtime": runtime_name(self.export)}
+
+    def set_input_type(self, input_type: str | None) -> None:
+        """From now on, take an embedding model's plain texts for queries, or for documents."""
+        self.shape = self.shape.with_type(input_type)
 
     def add_probabilities(self) -> None:
         """From now on, give every class's probability in each answer."""
@@ -71,14 +88,14 @@ class Predictor:
         records = [self.shape.record(given) for given in inputs]
         answers = []
         for _, group in groupby(records, tuple):
-            rows = table_of(list(group), self.objective.inputs)
+            rows = table_of(list(group), self.shape.roles)
             answers += self._answer(self.objective.predict, rows, corpus)
         if answers:
             redactions = self._pipes[self.corpus_for(corpus)].redactions
             answers = [
                 in_own_text(*pair, redactions) for pair in zip(answers, records, strict=True)
             ]
-        return list(map(self.objective.with_offsets, answers, records))
+        return [each | self.origin for each in map(self.objective.with_offsets, answers, records)]
 
     def evaluate_rows(self, rows: pa.Table, corpus: str) -> list[Answer]:
         """Answers for test rows, which have their references too."""

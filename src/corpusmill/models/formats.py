@@ -27,6 +27,8 @@ class FormatConfig(BaseModel, frozen=True):
     format: Literal[1] = 1
     runtime: FormatName
     int8: bool
+    source: str | None = None
+    """For an embedding model, the fingerprint of the torch export."""
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
@@ -39,12 +41,18 @@ class FormatConfig(BaseModel, frozen=True):
         return cls.model_validate(content)
 
     def write(self, folder: Path) -> None:
-        write_json(folder / FORMAT_CONFIG, self.model_dump())
+        write_json(folder / FORMAT_CONFIG, self.model_dump(exclude_none=True))
 
 
 def runtime_of(folder: Path) -> str:
     config = FormatConfig.read(folder)
     return config.runtime if config else TORCH
+
+
+def runtime_name(folder: Path) -> str:
+    """As an answer names it: `torch`, `onnx` or `onnx-int8`, for example."""
+    config = FormatConfig.read(folder)
+    return f"{config.runtime}-int8" if config and config.int8 else runtime_of(folder)
 
 
 def folders_by_runtime(export: Path) -> dict[str, Path]:

@@ -1,17 +1,20 @@
 """The web app: its routes, and their OpenAPI page."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.openapi.utils import get_openapi
 from fastapi_offline import FastAPIOffline
 from prometheus_client.exposition import choose_encoder
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from corpusmill.serving.access import Token, has_token, require_token
 from corpusmill.serving.batching import Batcher
+from corpusmill.serving.embeddings import Embeddings, EmbeddingsEndpoint, EmbeddingsRequest
 from corpusmill.serving.limits import Limits
 from corpusmill.serving.messages import (
     Error,
@@ -22,14 +25,20 @@ from corpusmill.serving.messages import (
     error_response,
 )
 from corpusmill.serving.metrics import Metrics
-from corpusmill.serving.predicting import PredictEndpoint
+from corpusmill.serving.predicting import Endpoint, PredictEndpoint
 from corpusmill.serving.source import Source
+from corpusmill.serving.versions import Versions
+
+_PREDICT, _EMBEDDINGS = "/predict", "/v1/embeddings"
 
 
 def create_app(
-    source: Source, batcher: Batcher, limits: Limits, metrics: Metrics, token: Token | None
+    source: Source, versions: Versions, batcher: Batcher, limits: Limits, metrics: Metrics, token: Token | None
 ) -> ASGIApp:
-    endpoint = PredictEndpoint(source, batcher, limits, metrics, token)
+    endpoints: dict[str, Endpoint[Any]] = {
+        _PREDICT: PredictEndpoint(versions, batcher, limits, metrics, token),
+        _EMBEDDINGS: EmbeddingsEndpoint(versions, batcher, limits, metrics, token),
+    }
     app = FastAPIOffline(
         redoc_url=None,
         title="corpusmill",
@@ -38,11 +47,18 @@ def create_app(
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
     )
     app.add_api_route(
-        "/predict",
-        endpoint.predict,
+        _PREDICT,
+        endpoints[_PREDICT].handle,
         methods=["POST"],
         summary="Answer inputs",
         responses=_predict_responses(limits),
+    )
+    app.add_api_route(
+        _EMBEDDINGS,
+        endpoints[_EMBEDDINGS].handle,
+        methods=["POST"],
+        summary="Embed texts, as OpenAI's API does",
+        responses={200: {"model": Embeddings}},
     )
 
     @app.get(
@@ -79,16 +95,16 @@ def create_app(
     metrics.add_gauge("degraded", "1 while /health has problems.", lambda: bool(source.problems()))
     # FastAPI would make the document once, but its example must suit the version of the moment.
     app.openapi = lambda: _openapi(app, source, token)  # type: ignore[method-assign]
-    return _with_shortcut(app, endpoint)
+    return _with_shortcut(app, endpoints)
 
 
-def _with_shortcut(app: FastAPI, endpoint: PredictEndpoint) -> ASGIApp:
-    """/predict needs none of FastAPI's middleware, which takes longer than our own handling."""
+def _with_shortcut(app: FastAPI, endpoints: Mapping[str, Endpoint[Any]]) -> ASGIApp:
+    """These need none of FastAPI's middleware, which takes longer than our own handling."""
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
         handler: ASGIApp = app
-        if (scope.get("method"), scope.get("path")) == ("POST", "/predict"):
-            handler = await endpoint.predict(Request(scope, receive))
+        if scope.get("method") == "POST" and (endpoint := endpoints.get(scope["path"])):
+            handler = await endpoint.handle(Request(scope, receive))
         await handler(scope, receive, send)
 
     return dispatch
@@ -109,12 +125,13 @@ def _predict_responses(limits: Limits) -> dict[int | str, dict[str, Any]]:
     refusals = {
         400: "The body is not JSON.",
         401: "The token is missing or wrong.",
+        404: "No such `model` can be served here.",
         408: f"The request took more than {limits.upload_seconds} seconds to arrive.",
         413: f"It has more than {limits.body_bytes:,} bytes or {limits.inputs:,} inputs.",
         422: "The request has the wrong form, or all of its inputs have.",
         429: f"The queue of {limits.queue:,} inputs is full. See `Retry-After`.",
         500: "The model failed, and no input got an answer.",
-        503: "The served version was erased.",
+        503: "The version was erased, or cannot be loaded now.",
     }
     return {
         200: {"model": Predictions, "description": "Some inputs may have an `error`, but not all."},
@@ -124,14 +141,21 @@ def _predict_responses(limits: Limits) -> dict[int | str, dict[str, Any]]:
 
 def _openapi(app: FastAPI, source: Source, token: Token | None) -> dict[str, Any]:
     document = get_openapi(title=app.title, version="1", routes=app.routes)
-    body: dict[str, Any] = {"schema": PredictRequest.model_json_schema()}
-    if model := source.model:
-        body["example"] = model.example_request
-    document["paths"]["/predict"]["post"]["requestBody"] = {
-        "required": True,
-        "content": {"application/json": body},
-    }
+    paths, model = document["paths"], source.model
+    example = model.example_request if model else {}
+    paths[_PREDICT]["post"]["requestBody"] = _request_body(PredictRequest, example)
+    if model and model.gives_vectors:
+        options = {key: value for key, value in example.items() if key != "inputs"}
+        example = {"input": [example["inputs"][0]["query"]], "input_type": "query", **options}
+        paths[_EMBEDDINGS]["post"]["requestBody"] = _request_body(EmbeddingsRequest, example)
+    else:
+        del paths[_EMBEDDINGS]
     if token:
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"token": []}]
     return document
+
+
+def _request_body(form: type[BaseModel], example: dict[str, Any]) -> dict[str, Any]:
+    body = {"schema": form.model_json_schema(), **({"example": example} if example else {})}
+    return {"required": True, "content": {"application/json": body}}

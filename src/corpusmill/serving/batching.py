@@ -45,7 +45,7 @@ class Job:
         self._count = len(inputs)
         for position, given in enumerate(inputs):
             try:
-                self.waiting.append((position, model.check_input(given)))
+                self.waiting.append((position, model.check_input(given, options)))
             except Exception as error:
                 self.results[position] = _failure(error)
         self.size = sum(each.size for _, each in self.waiting)
@@ -54,6 +54,9 @@ class Job:
         self.results[position] = result
         if len(self.results) == self._count:
             self.end()
+
+    def in_order(self) -> list[Result]:
+        return [self.results[position] for position in range(self._count)]
 
     def end(self) -> None:
         if not self.finished.done():

@@ -70,6 +70,13 @@ class Follower(Source):
         self._stopping.set()
         self._thread.join(_SECONDS_TO_STOP)
 
+    def discard(self) -> None:
+        """Stop, and keep nothing: nobody would learn any more that the version was erased."""
+        self.stop()
+        self._replace(None, None)
+        self._downloads.clear()
+        self._free_retired()
+
     def _start(self) -> None:
         """Load the wanted version. If that fails, go on with the one that was served last."""
         try:
@@ -93,7 +100,8 @@ class Follower(Source):
         self._stop_if_erased()
         if self._served:
             with suppress(Exception):
-                self.model = ServedModel(self._served.folder, self._served.target.version)
+                number = self._served.target.version
+                self.model = ServedModel(self._served.folder, number, self._model_name)
         if self.model is None:
             raise error
         self._report(_describe(error))
@@ -162,7 +170,7 @@ class Follower(Source):
                 folder = self._downloads.fetch(version, target, give_up=is_outdated)
                 if folder is None:
                     return
-                model = ServedModel(folder, version.number)
+                model = ServedModel(folder, version.number, self._model_name)
                 if is_outdated():
                     self._retired.append(weakref.ref(model))
                     return

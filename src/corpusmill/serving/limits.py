@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-_BODIES_IN_QUEUE = 64
+BODIES_IN_QUEUE = 64
 
 
 class Limits(NamedTuple):
@@ -15,8 +15,10 @@ class Limits(NamedTuple):
     """The inputs that the model gets at once."""
     upload_seconds: int = 10
     """The time that a client has to send a whole request."""
+    other_versions: int = 2
+    """The versions of an embedding model that clients can have loaded beside the alias's."""
 
     @property
     def queue_bytes(self) -> int:
         """Bounds the memory of a queue that holds few but long inputs."""
-        return _BODIES_IN_QUEUE * self.body_bytes
+        return BODIES_IN_QUEUE * self.body_bytes

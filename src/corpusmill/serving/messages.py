@@ -1,11 +1,25 @@
 """The JSON that the server reads and writes. The OpenAPI page is made from these models."""
 
 import json
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
+
+ModelVersion = Annotated[
+    str | None,
+    Field(
+        max_length=512,
+        description="For an embedding model: NAME@3 for a fixed version, or the served NAME@ALIAS "
+        "to follow it. Needed if an alias is served.",
+    ),
+]
+InputType = Annotated[
+    Literal["query", "document"] | None,
+    Field(description="What the texts are. Needed if the model embeds the two differently."),
+]
+Asked = TypeVar("Asked", bound=BaseModel)
 
 
 class PredictRequest(BaseModel, extra="forbid", strict=True):
@@ -18,6 +32,8 @@ class PredictRequest(BaseModel, extra="forbid", strict=True):
         description="Needed if the model's corpora differ in their transforms or languages.",
     )
     probabilities: bool = Field(default=False, description="Give every class's probability too.")
+    model: ModelVersion = None
+    input_type: InputType = None
 
 
 class Predictions(BaseModel):
@@ -43,17 +59,17 @@ class Health(BaseModel):
     problems: list[str] = []
 
 
-def parse_request(body: bytes) -> PredictRequest:
+def parse_request(body: bytes, form: type[Asked], example: str) -> Asked:
     # pydantic's parser would refuse the whole body for one input with half a surrogate pair.
     try:
         content = json.loads(body)
     except (ValueError, RecursionError) as error:
         raise HTTPException(400, f"The body is not JSON in UTF-8: {error}.") from None
-    expected = 'Send an object such as {"inputs": ["a text"]}.'
+    expected = f"Send an object such as {example}."
     if not isinstance(content, dict):
         raise HTTPException(422, expected)
     try:
-        return PredictRequest.model_validate(content)
+        return form.model_validate(content)
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))

@@ -12,9 +12,9 @@ class Metrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self.requests = self._counter("requests", "Requests to /predict.", "status")
+        self.requests = self._counter("requests", "Requests to the model.", "status")
         self.request_seconds = self._histogram(
-            "request_seconds", "The time to answer a request to /predict with status 200.", _SECONDS
+            "request_seconds", "The time to answer a request with status 200.", _SECONDS
         )
         inputs = self._counter("inputs", "Inputs of accepted requests.", "outcome")
         self.inputs = {

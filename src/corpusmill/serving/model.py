@@ -3,6 +3,7 @@
 import copy
 import json
 import logging
+import threading
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from importlib.util import find_spec
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from corpusmill.inference.example_input import example_input
-from corpusmill.inference.inputs import Record, with_input
+from corpusmill.inference.inputs import Record
 from corpusmill.inference.predictor import Predictor
 from corpusmill.models.formats import TORCH, choose_runtime, runtime_of
 from corpusmill.objectives.common.base import Answer
@@ -19,6 +20,8 @@ from corpusmill.utils.errors import InputError, require_extra
 logger = logging.getLogger(__name__)
 
 _LIBRARIES = {"onnx": "onnxruntime", "ctranslate2": "ctranslate2", TORCH: "torch"}
+# transformers changes global settings of torch while it loads a model.
+_LOADING = threading.Lock()
 
 
 class Input(NamedTuple):
@@ -32,34 +35,44 @@ class Input(NamedTuple):
 class Options(NamedTuple):
     corpus: str
     probabilities: bool
+    input_type: str | None
 
 
 class ServedModel:
     """Once constructed, it answers from memory, so its folder may be deleted."""
 
-    def __init__(self, folder: Path, version: int | None) -> None:
+    def __init__(self, folder: Path, version: int | None, name: str = "") -> None:
+        """`name` is that of the registered model."""
         self.version = version
         self.runtime = runtime_of(folder)
-        self._predictor = Predictor(folder)
+        self._predictor = Predictor(folder, version=f"{name}@{version}" if version else None)
         config = self._predictor.config
+        self.gives_vectors = config.gives_vectors
+        self.name = self._predictor.origin.get("model_version")
+        """For an embedding model: NAME@3, or a folder's fingerprint."""
         example = example_input(config)
         corpora = list(config.corpora)
         self.example_request: dict[str, Any] = {"inputs": [example]}
         if config.corpora_differ:
             self.example_request["corpus"] = corpora[0]
+        if self.gives_vectors:
+            self.example_request["model"] = self.name
         # The first answer loads the weights, and a corpus's first answer loads its transforms.
-        for corpus in corpora if config.corpora_differ else corpora[:1]:
-            self._predictor.predict([example], corpus)
+        with _LOADING:
+            for corpus in corpora if config.corpora_differ else corpora[:1]:
+                [answer] = self._predictor.predict([example], corpus)
+        self.dimensions = len(answer["prediction"]) if self.gives_vectors else None
         self._with_probabilities = None
         if self._predictor.objective.gives_probabilities():
             self._with_probabilities = copy.copy(self._predictor)  # It shares the weights.
             self._with_probabilities.add_probabilities()
 
-    def options(self, corpus: str | None, probabilities: bool) -> Options:
+    def options(self, corpus: str | None, probabilities: bool, input_type: str | None) -> Options:
         """Raises InputError if the model cannot answer in this way."""
         config = self._predictor.config
         if probabilities and not self._with_probabilities:
             raise InputError("`probabilities` needs a text classifier with classes.")
+        self._predictor.shape.with_type(input_type)  # Only an embedding model takes one.
         if not config.corpora_differ:
             corpus = None  # Any name will do, and requests that differ in it can share a batch.
         elif corpus is None:
@@ -67,9 +80,9 @@ class ServedModel:
                 "This model's corpora differ in their transforms or languages, so say which one "
                 f"the text is like, with `corpus`. Choose from: {', '.join(config.corpora)}."
             )
-        return Options(self._predictor.corpus_for(corpus), probabilities)
+        return Options(self._predictor.corpus_for(corpus), probabilities, input_type)
 
-    def check_input(self, given: Any) -> Input:
+    def check_input(self, given: Any, options: Options) -> Input:
         try:
             size = len(json.dumps(given, ensure_ascii=False).encode())
         except UnicodeEncodeError:
@@ -77,7 +90,7 @@ class ServedModel:
                 "The input has half of a surrogate pair, which is not text. It may have been cut "
                 "in the middle of a character."
             ) from None
-        record = self._predictor.shape.record(given)
+        record = self._predictor.shape.with_type(options.input_type).record(given)
         return Input(given if isinstance(given, dict) else {}, record, size)
 
     def answer(self, inputs: Sequence[Input], options: Options) -> list[Answer]:
@@ -85,7 +98,7 @@ class ServedModel:
         predictor = (options.probabilities and self._with_probabilities) or self._predictor
         answers = predictor.predict([each.record for each in inputs], options.corpus)
         return [
-            with_input(answer, each.record, each.given)
+            predictor.shape.with_input(answer, each.record, each.given)
             for answer, each in zip(answers, inputs, strict=True)
         ]
 

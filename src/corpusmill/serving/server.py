@@ -23,6 +23,7 @@ from corpusmill.serving.following import Follower
 from corpusmill.serving.limits import Limits
 from corpusmill.serving.metrics import Metrics
 from corpusmill.serving.source import Source
+from corpusmill.serving.versions import Versions
 from corpusmill.utils.errors import InputError
 from corpusmill.utils.serving import same_origin_only
 
@@ -56,9 +57,11 @@ def open_server(
         metrics = Metrics()
         source = _open_source(model, runtime, metrics)
         stack.callback(source.stop)
+        versions = Versions(source, runtime, limits, metrics)
+        stack.callback(versions.stop)
         batcher = Batcher(limits, metrics)
         stack.callback(batcher.stop)
-        app = create_app(source, batcher, limits, metrics, token)
+        app = create_app(source, versions, batcher, limits, metrics, token)
         if is_on_loopback(listener):
             app = same_origin_only(app)
         yield Server(source, listener, uvicorn.Server(_uvicorn_config(app, limits)))

@@ -18,6 +18,8 @@ def save_pyfunc(export: Path, folder: Path) -> None:
 
     config = ExportConfig.read(export)
     params = [ParamSpec("corpus", "string", ""), ParamSpec("scores", "boolean", False)]
+    if config.gives_vectors:
+        params.append(ParamSpec("input_type", "string", ""))
     # MLflow casts every input to the input schema, and no schema lets all our forms through: named
     # columns lose a list of texts, and an unnamed one loses all of a mapping's roles but the first.
     signature = ModelSignature(
@@ -44,6 +46,10 @@ def _prediction_type(config: ExportConfig) -> DataType | Array | AnyType:
         if kind == "regression":
             return DataType.double
         return Array(DataType.string) if kind == "multi" else DataType.string
+    if config.gives_vectors:
+        return Array(DataType.double)
+    if config.task == "reranking":
+        return DataType.double
     if config.task == "token-detection":
         return Array(DataType.string)
     if config.task == "token-classification":

@@ -20,8 +20,11 @@ class RawTextModel(PythonModel):
     # No annotation on `model_input`: MLflow would turn it into a schema that allows one form.
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
         params = params or {}
+        options = {name: params[name] for name in ("corpus", "input_type") if params.get(name)}
+        # Only an embedding model's signature has this parameter.
+        keys = ("query", "document", "positive") if "input_type" in params else ()
         try:
-            answers = self._model.predict(_inputs(model_input), params.get("corpus") or None)
+            answers = self._model.predict(_inputs(model_input, keys), **options)
         except InputError as error:  # The server then returns the message without a traceback.
             raise MlflowException.invalid_parameter_value(str(error)) from None
         if params.get("scores"):
@@ -29,9 +32,10 @@ class RawTextModel(PythonModel):
         return [None if answer.get("abstain") else answer["prediction"] for answer in answers]
 
 
-def _inputs(data: Any) -> Any:
-    if hasattr(data, "columns"):  # A data frame; one column is the text, whatever its name.
-        return _plain(data.iloc[:, 0] if len(data.columns) == 1 else data.to_dict("records"))
+def _inputs(data: Any, keys: tuple[str, ...]) -> Any:
+    if hasattr(data, "columns"):  # A data frame; one column is the text, unless it is a key.
+        is_text = len(data.columns) == 1 and data.columns[0] not in keys
+        return _plain(data.iloc[:, 0] if is_text else data.to_dict("records"))
     if isinstance(data, dict) and all(getattr(column, "ndim", 0) for column in data.values()):
         data = [dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True)]
     data = _plain(data)

@@ -36,10 +36,12 @@ class NamedModel:
     card: dict[str, Any]
     """Empty for a folder, and for a version that has no card."""
     version: Version | None = None
+    registered_as: str | None = None
+    """NAME@3."""
 
     @cached_property
     def predictor(self) -> Predictor:
-        return Predictor(self.folder)
+        return Predictor(self.folder, version=self.registered_as)
 
     @property
     def recipe(self) -> dict[str, Any]:
@@ -99,4 +101,5 @@ def open_version(
 ) -> NamedModel:
     folder = fetch_version(registry.name, version, registry.store, runtime or TORCH)
     card = yaml.safe_load(registry.card(version) or "{}")
-    return NamedModel(f"version {version.number}", folder, card, version)
+    registered_as = f"{registry.name}@{version.number}"
+    return NamedModel(f"version {version.number}", folder, card, version, registered_as)

@@ -2,13 +2,16 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, groupby
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from corpusmill.api.tables.rows import Rows
-from corpusmill.corpora.reader import chunks
+from corpusmill.corpora.reader import Values, chunks
 from corpusmill.inference import predictor as predicting
 from corpusmill.inference.inputs import Record
 from corpusmill.inference.predictor import Predictor
@@ -25,8 +28,16 @@ class Answers:
         self.counts: Counter[str] = Counter()
         """How many rows were `empty`, `truncated` and `abstained` on."""
         # The columns must be known before the first row, and only an answer tells a task's keys.
-        [sample] = self._predict([dict.fromkeys(predictor.shape.usual, "a")])
+        [sample] = self._predict([predictor.shape.sample()])
         self.names = list(self._cells(_word_answers(sample)[0] if by_word else sample))
+        self._dimensions = len(sample["prediction"]) if predictor.config.gives_vectors else None
+
+    def column(self, name: str, cells: Sequence[dict[str, Any]]) -> Values:
+        """One of `names`, from the cells of some rows."""
+        values = [each.get(name) for each in cells]
+        if name == "prediction" and self._dimensions:
+            return pa.array(values, pa.list_(pa.float32(), self._dimensions))
+        return values
 
     def of(self, batches: Iterable[Rows]) -> Iterator[dict[str, Any]]:
         """The cells for each row, in order. A row with an empty input has none."""
@@ -75,6 +86,9 @@ class Answers:
 
     def _cells(self, answer: Answer) -> dict[str, Any]:
         cells = dict(answer)
+        if self._predictor.config.gives_vectors:
+            cells["prediction"] = np.array(cells["prediction"], np.float32)  # An eighth as large.
+            del cells["tokens"]
         probabilities = cells.pop("probabilities", None)
         if "abstain" in cells:
             # Whoever reads only `prediction` must not take a guess for an answer.

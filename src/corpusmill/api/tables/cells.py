@@ -19,6 +19,8 @@ def python_values(values: Values) -> list[Any]:
     if isinstance(values, pa.Array) and values.type == pa.float32():
         # Widened directly, 0.1 would become 0.10000000149011612.
         values = values.cast(pa.string()).cast(pa.float64())
+    if isinstance(values, pa.FixedSizeListArray) and values.type.value_type == pa.float32():
+        values = values.cast(pa.list_(pa.string())).cast(pa.list_(pa.float64()))
     return as_list(values)
 
 

@@ -29,7 +29,7 @@ def header_delimiter(line: str, shape: InputShape) -> str | None:
 
     A sentence has a space after its commas, so it is not taken for one.
     """
-    names = {"id", *shape.usual}
+    names = {"id", *shape.keys}
     for mark in "\t,;":
         cells = [cell.strip('"') for cell in line.split(mark)]
         if len(cells) > 1 and cells[-1] and all(map(_COLUMN_NAME.fullmatch, cells)):

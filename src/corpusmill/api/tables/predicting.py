@@ -86,7 +86,7 @@ def write_with_answers(
                 cells.append(each)
                 if (count := count + 1) % 64 == 0:
                     update(count, "rows")
-            columns += [[each.get(name) for each in cells] for name in added]
+            columns += [answers.column(name, cells) for name in added]
             writer.write(columns, rows.is_untyped)
             stream.flush()
         writer.finish()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from corpusmill.api.tables.search_columns import TITLE_AND_TEXT, describe_column, search_columns
 from corpusmill.api.tables.word_rows import Sentences
 from corpusmill.corpora.converting.values import as_list
 from corpusmill.corpora.reader import Batch, TypedText, Values
@@ -14,6 +15,7 @@ from corpusmill.data.roles import Roles
 from corpusmill.evaluation.user_file import ModelFileReader, UserFile
 from corpusmill.inference.inputs import Record
 from corpusmill.inference.predictor import Predictor
+from corpusmill.objectives.common.collection import DOCUMENT
 
 _DELIMITED = ("csv", "tsv", None)
 _PLAIN_TEXT = ("text", "paragraphs", "document")
@@ -50,7 +52,10 @@ class TableRows:
     def __init__(self, predictor: Predictor, reader: ModelFileReader, file: UserFile) -> None:
         self._predictor, self._reader = predictor, reader
         self._task_roles = predictor.objective.roles
-        self._roles = _input_roles(predictor, file.options.get("format") in _PLAIN_TEXT)
+        if self._task_roles.are_for_search:
+            file, self._roles = search_columns(predictor.shape, reader, file)
+        else:
+            self._roles = _input_roles(predictor, file.options.get("format") in _PLAIN_TEXT)
         # The label and the id are columns like any other here, and need not be there.
         unused = set(self._task_roles.in_files) - set(self._roles.in_files)
         given = file.options.get("columns", {})
@@ -59,6 +64,11 @@ class TableRows:
         self.sources = reader.verbatim_sources(file, self._roles)
         self.left_out: Counter[str] = Counter()
         """The lines that the last pass found to be no rows, by reason."""
+
+    def describe_inputs(self) -> str:
+        """For a search model, which columns it reads as what."""
+        columns = self.sources[0].options.columns or {}
+        return " and ".join(describe_column(role, columns) for role in self._roles.forms[0])
 
     def __iter__(self) -> Iterator[Rows]:
         self.left_out = Counter()
@@ -79,10 +89,13 @@ class TableRows:
         # Training reads a CRLF in a table's cell as LF, unless it needs character offsets.
         is_grid = source.options.format in (*_DELIMITED, "xlsx")
         needs_lf = is_grid and "spans" not in self._task_roles.in_files
+        has_titles = (source.options.columns or {}).get(DOCUMENT) == TITLE_AND_TEXT
         for row in table.to_pylist() if table else ():
             position = row.pop("_line")
             if needs_lf:
                 row = {k: v.replace("\r\n", "\n") if type(v) is str else v for k, v in row.items()}
+            if has_titles:
+                row[DOCUMENT] = row[DOCUMENT].strip()  # As BEIR does, where a title is empty.
             is_bare_text = "text" in row and source.options.format in _PLAIN_TEXT
             inputs[position] = self._predictor.shape.record(row["text"] if is_bare_text else row)
         return inputs

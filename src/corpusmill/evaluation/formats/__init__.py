@@ -7,6 +7,7 @@ from typing import Protocol, cast
 
 from corpusmill.config.exporting import FormatName
 from corpusmill.inference.export_config import ExportConfig
+from corpusmill.inference.fingerprint import fingerprint
 from corpusmill.models import converted, hf, layout
 from corpusmill.models.formats import FormatConfig
 from corpusmill.objectives import Objective
@@ -55,6 +56,8 @@ def convert(export: Path, folder: Path, name: FormatName, *, int8: bool) -> None
     shutil.rmtree(folder / layout.ADAPTER, ignore_errors=True)
     for record in _TRAINING_RECORDS:
         (folder / record).unlink(missing_ok=True)
-    converted.record_tokenizer(export, folder, ExportConfig.read(export).max_length)
+    config = ExportConfig.read(export)
+    converted.record_tokenizer(export, folder, config.max_length)
     converter_for(name).convert(export, folder, int8=int8)
-    FormatConfig(runtime=name, int8=int8).write(folder)
+    source = fingerprint(export) if config.gives_vectors else None
+    FormatConfig(runtime=name, int8=int8, source=source).write(folder)
