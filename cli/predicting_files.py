@@ -186,7 +186,13 @@ def say_what_changed(left_out: Counter[str], changed_cells: Counter[str]) -> Non
         say(f"Cells {what} ({count:,}).", "Warning: ", "bold yellow")
 
 
-def _report(written: Written, left_out: Counter[str], output: Path | None, as_json: bool, predictor: Predictor) -> None:
+def _report(
+    written: Written,
+    left_out: Counter[str],
+    output: Path | None,
+    as_json: bool,
+    predictor: Predictor,
+) -> None:
     for name, column in written.columns.items():
         if name != column:
             say(f"The table has a column '{name}' already, so the answer's is '{column}'.")

@@ -51,13 +51,17 @@ def serve(
     ] = _USUAL.upload_seconds,
     max_other_versions: Annotated[
         int,
-        typer.Option(min=0, metavar="N", help="The most versions to embed with beside the alias's."),
+        typer.Option(
+            min=0, metavar="N", help="The most versions to embed with beside the alias's."
+        ),
     ] = _USUAL.other_versions,
 ) -> None:
     """Answer over HTTP with a model, and follow its alias."""
     from corpusmill.serving.server import configure_process, open_server
 
-    limits = Limits(max_body_bytes, max_inputs, max_queue, max_batch, max_upload_seconds, max_other_versions)
+    limits = Limits(
+        max_body_bytes, max_inputs, max_queue, max_batch, max_upload_seconds, max_other_versions
+    )
     # uvicorn raises the signal again once it has finished the accepted requests.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     configure_process()

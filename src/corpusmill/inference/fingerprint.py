@@ -9,7 +9,7 @@ from corpusmill.utils.digests import digest_file, digest_json
 FINGERPRINT_PREFIX = "sha256:"
 _DIGITS = 12
 # What decides a vector: the weights, the tokenizer, and the pooling, prompts and transforms.
-_FILES = ("*.safetensors", "[0-9]*/*.safetensors", "tokenizer.json", EXPORT_CONFIG)
+_FILES = ("*.safetensors", "[0-9]*_*/*.*", "tokenizer.json", EXPORT_CONFIG)
 
 
 def fingerprint(export: Path) -> str:

@@ -33,7 +33,12 @@ _PREDICT, _EMBEDDINGS = "/predict", "/v1/embeddings"
 
 
 def create_app(
-    source: Source, versions: Versions, batcher: Batcher, limits: Limits, metrics: Metrics, token: Token | None
+    source: Source,
+    versions: Versions,
+    batcher: Batcher,
+    limits: Limits,
+    metrics: Metrics,
+    token: Token | None,
 ) -> ASGIApp:
     endpoints: dict[str, Endpoint[Any]] = {
         _PREDICT: PredictEndpoint(versions, batcher, limits, metrics, token),

@@ -14,7 +14,13 @@ from corpusmill.serving.access import Token, require_token
 from corpusmill.serving.batching import Batcher, Failure, Job, Result
 from corpusmill.serving.failures import log_without_message
 from corpusmill.serving.limits import Limits
-from corpusmill.serving.messages import Asked, JsonResponse, PredictRequest, error_response, parse_request
+from corpusmill.serving.messages import (
+    Asked,
+    JsonResponse,
+    PredictRequest,
+    error_response,
+    parse_request,
+)
 from corpusmill.serving.metrics import Metrics
 from corpusmill.serving.versions import Versions
 from corpusmill.utils.errors import InputError

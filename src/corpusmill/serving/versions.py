@@ -88,7 +88,9 @@ class Versions:
 
     def stop(self) -> None:
         with self._lock:
-            loaded = [each.follower.result() for each in self._held.values() if each.follower.done()]
+            loaded = [
+                each.follower.result() for each in self._held.values() if each.follower.done()
+            ]
         for follower in loaded:
             follower.discard()
 

@@ -14,10 +14,12 @@ from huggingface_hub import EvalResult, ModelCardData
 
 from corpusmill.api.hub_card.formats import ShippedFormat
 from corpusmill.api.hub_card.scores import Score
+from corpusmill.api.hub_card.search_snippet import SEARCH_PROGRAMS
 from corpusmill.api.hub_card.snippet import snippet
 from corpusmill.api.hub_card.snippet_transforms import IN_PLAIN_PYTHON, Saved
 from corpusmill.evaluation.twin_note import twin_note
 from corpusmill.inference.export_config import ExportConfig
+from corpusmill.inference.fingerprint import fingerprint
 from corpusmill.models.formats import TORCH, runtime_of
 from corpusmill.objectives.text_classification.calibration import Calibration
 from corpusmill.report.content import Cell, Table, counted, percent
@@ -32,6 +34,8 @@ _PIPELINE_TAGS = {
     "question-answering": "question-answering",
     "masked-lm": "fill-mask",
     "causal-lm": "text-generation",
+    "embedding": "sentence-similarity",
+    "reranking": "text-ranking",
 }
 _SPLITS = ("train", "valid", "test")
 _MAX_CLASSES = 200
@@ -81,12 +85,16 @@ def _metadata(
     return ModelCardData(
         model_name=name if results else None,
         eval_results=results or None,
-        library_name="transformers",
+        library_name=_library(config),
         pipeline_tag=pipeline,
         base_model=_hub_name(record.get("base")),
         language=_languages(config) or None,
         tags=["corpusmill", config.task],
     )
+
+
+def _library(config: ExportConfig) -> str:
+    return "sentence-transformers" if config.task in SEARCH_PROGRAMS else "transformers"
 
 
 def _languages(config: ExportConfig) -> list[str]:
@@ -237,7 +245,14 @@ def _usage(folder: Path, config: ExportConfig) -> Iterator[str]:
     corpus = next(iter(config.corpora))
     yield "## Use"
     option = " --corpus NAME" if config.corpora_differ else ""
+    if config.gives_vectors:
+        option += " --input-type document --output vectors.parquet"
     yield f"In this folder, `corpusmill predict . FILE{option}` does all of the above by itself."
+    if config.gives_vectors:
+        yield (
+            f"It labels this folder's vectors `{fingerprint(folder)}`. They cannot be compared "
+            "with those of another version, so index your documents again when you change it."
+        )
     if (runtime := runtime_of(folder)) != TORCH:
         yield f"The weights are in the format {runtime}, which transformers does not load."
         return
@@ -245,6 +260,8 @@ def _usage(folder: Path, config: ExportConfig) -> Iterator[str]:
         yield "The task is a plug-in, whose module must be on `PYTHONPATH`."
         return
     notes = ["With plain transformers, for an input that fits the model's length:"]
+    if config.task in SEARCH_PROGRAMS:
+        notes = ["With sentence-transformers:"]
     if config.corpora_differ:
         notes.insert(0, f"This program is for the corpus {escaped(corpus)}.")
     names = [transform["name"] for transform in config.corpora[corpus].transforms]

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from corpusmill.api.hub_card.search_snippet import SEARCH_PROGRAMS, search_snippet
 from corpusmill.api.hub_card.snippet_transforms import lines_for_input, lines_for_output
 from corpusmill.inference.example_input import example_input
 from corpusmill.inference.export_config import CorpusConfig, ExportConfig
@@ -119,6 +120,8 @@ class _Export(NamedTuple):
 
 def snippet(folder: Path, config: ExportConfig, corpus: str) -> str | None:
     """None for a plug-in's task, whose way of answering only its own code knows."""
+    if config.task in SEARCH_PROGRAMS:
+        return search_snippet(folder, config, corpus)
     if config.task not in _BY_TASK:
         return None
     auto_class, write_body = _BY_TASK[config.task]

@@ -17,8 +17,10 @@ _REDACT = (
 _LISTS = ("tokens", "messages")
 
 
-def lines_for_input(transforms: Sequence[Saved], roles: Sequence[str]) -> list[str]:
-    """Statements that transform the variables named after `roles`."""
+def lines_for_input(
+    transforms: Sequence[Saved], roles: Sequence[str], side: str = "src"
+) -> list[str]:
+    """Statements that transform the variables named after `roles`. Documents are on side "tgt"."""
     lines: list[str] = []
     markers: list[str] = []
     for transform in transforms:
@@ -32,7 +34,7 @@ def lines_for_input(transforms: Sequence[Saved], roles: Sequence[str]) -> list[s
         else:
             source, target = _words(transform, "src"), _words(transform, "tgt")
             markers += filter(MARKER.fullmatch, source + target)
-            role, affix = roles[0], " ".join(source)
+            role, affix = roles[0], " ".join(_words(transform, side))
             if affix and role not in _LISTS:
                 parts = (repr(f"{affix} "), role) if name == "prefix" else (role, repr(f" {affix}"))
                 lines.append(f"{role} = {' + '.join(parts)}")

@@ -110,7 +110,9 @@ def _role_to_embed(
     return named[0] if named else DOCUMENT
 
 
-def _fallback(role: str, roles: Sequence[str], names: Sequence[str], own: str | None) -> Column | None:
+def _fallback(
+    role: str, roles: Sequence[str], names: Sequence[str], own: str | None
+) -> Column | None:
     """The column for a role, or None where the reader finds it, or says that it is missing."""
     if own:
         return own if own == "document" else None

@@ -51,7 +51,9 @@ def converter_for(name: FormatName) -> Converter:
 
 def convert(export: Path, folder: Path, name: FormatName, *, int8: bool) -> None:
     """Write the converted export to the new `folder`."""
-    weights = shutil.ignore_patterns("*.safetensors", "*.safetensors.index.json")
+    weights = shutil.ignore_patterns(
+        "*.safetensors", "*.safetensors.index.json", "pytorch_model.bin"
+    )
     shutil.copytree(export, folder, ignore=weights, copy_function=shutil.copyfile)
     shutil.rmtree(folder / layout.ADAPTER, ignore_errors=True)
     for record in _TRAINING_RECORDS:

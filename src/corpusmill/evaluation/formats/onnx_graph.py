@@ -12,9 +12,10 @@ from onnx_ir.passes import common as passes
 
 from corpusmill.evaluation.formats.onnx_int8 import quantize
 from corpusmill.models import hf
-from corpusmill.models.runtimes import POSITIONS, Arrays
+from corpusmill.models.runtimes import POSITIONS, PROMPT_MASK, Arrays
 from corpusmill.models.runtimes.onnx_runtime import TOKENS_AXIS, Session
 from corpusmill.models.runtimes.torch_runtime import encoder_logits, tensors_for
+from corpusmill.models.sentence_encoder import SentenceEncoder
 from corpusmill.models.types import ModelSpec
 from corpusmill.objectives.text_classification.head_fitting import skip_unread_positions
 
@@ -27,6 +28,8 @@ _CLASSIFIER, _MASKED_LM = "AutoModelForSequenceClassification", "AutoModelForMas
 _OUTPUT_AXES = {
     _CLASSIFIER: {0: "rows"},
     _MASKED_LM: {0: POSITIONS},
+    "AutoModel": {0: "rows"},
+    "AutoModelForTextEncoding": {0: "rows"},
     "AutoModelForQuestionAnswering": {0: "rows", 2: TOKENS_AXIS},
     "AutoModelForTokenClassification": {0: "rows", 1: TOKENS_AXIS},
     "AutoModelForPreTraining": {0: "rows", 1: TOKENS_AXIS},
@@ -38,7 +41,8 @@ def write_graph(
 ) -> None:
     """A trace records one path through the model's code, so it is compared at other shapes.
 
-    `longest` is the number of tokens in the longest of those.
+    `longest` is the number of tokens in the longest of those. The graph of an embedding model
+    gives the finished vectors.
     """
     is_masked = spec.class_name == _MASKED_LM
     # Each list has the lengths of a batch's rows.
@@ -46,6 +50,9 @@ def write_graph(
         _batch(model.config, np.minimum(lengths, longest), token_types, is_masked)
         for lengths in ([7, 4, 6], [4], [9, 12, 3, 12, 5], [longest])
     )
+    is_embedding = isinstance(model, SentenceEncoder)
+    if isinstance(model, SentenceEncoder) and not model.conventions.include_prompt:
+        traced, *others = map(_with_prompt, (traced, *others))
     with torch.no_grad():
         expected = [encoder_logits(model, tensors_for(model, batch)).numpy() for batch in others]
     if spec.class_name == _CLASSIFIER:
@@ -58,7 +65,7 @@ def write_graph(
         graph = ir.load(trace)
         passes.IdentityEliminationPass()(graph)
         if int8:
-            quantize(graph, output_layer=is_masked)
+            quantize(graph, output_layer=is_masked or is_embedding)
         _save(graph, file)
     if not np.isfinite(Session(file).run(traced)).all():
         raise ValueError("its logits are not finite")
@@ -76,6 +83,12 @@ def _batch(config: hf.Config, lengths: np.ndarray, token_types: bool, is_masked:
     if is_masked:
         batch[POSITIONS] = np.flatnonzero(mask)[1::3][-16:]
     return {name: array.astype(np.int64) for name, array in batch.items()}
+
+
+def _with_prompt(batch: Arrays) -> Arrays:
+    mask = np.zeros_like(batch["attention_mask"])
+    mask[:, :2] = 1
+    return {**batch, PROMPT_MASK: mask}
 
 
 class _Logits(torch.nn.Module):

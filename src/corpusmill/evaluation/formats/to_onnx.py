@@ -3,8 +3,10 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import cast
 
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.models import hf, own_code, pretrained
@@ -13,6 +15,7 @@ from corpusmill.models.runtimes.onnx_runtime import GRAPH
 from corpusmill.models.types import ModelSpec
 from corpusmill.objectives import Objective
 from corpusmill.objectives.common.per_token import PerToken
+from corpusmill.objectives.embedding import Embedding
 from corpusmill.tokenizer.encoding import length_limit
 from corpusmill.tokenizer.limits import MAX_AUTO_LENGTH, position_limit
 from corpusmill.utils.errors import InputError
@@ -48,6 +51,8 @@ def check_convertible(objective: Objective, config: hf.Config, *, int8: bool) ->
         with TemporaryDirectory() as folder, torch.random.fork_rng(devices=[]), _converting(config):
             torch.manual_seed(0)
             model, file = _trial_model(config, spec), Path(folder, GRAPH)
+            if isinstance(objective, Embedding):
+                model = _with_trial_pooling(model, objective)
             write_graph(model, spec, file, token_types=has_types, longest=longest, int8=int8)
 
 
@@ -66,6 +71,8 @@ def convert(export: Path, folder: Path, *, int8: bool) -> None:
         with _converting(config):
             source, file = pretrained.submodel_folder(export, name), folder / name / GRAPH
             model, _ = pretrained.load_pretrained(source, spec.auto_class, **_LOADING_OPTIONS)
+            if isinstance(objective, Embedding):
+                model = objective.assemble({name: model}, tokenizer).eval()
             file.parent.mkdir(exist_ok=True)
             write_graph(model, spec, file, token_types=has_types, longest=longest, int8=int8)
 
@@ -102,6 +109,16 @@ def _trial_model(config: hf.Config, spec: ModelSpec) -> hf.Model:
     config.pad_token_id = text.pad_token_id = pad_id if pad_id < _TRIAL_VOCABULARY else 0
     model = spec.auto_class.from_config(config, trust_remote_code=False, **_LOADING_OPTIONS)
     return model.eval()  # type: ignore[no-any-return]
+
+
+def _with_trial_pooling(model: hf.Model, objective: Embedding) -> hf.Model:
+    """It has no Dense layers, which would need their weights, and no vocabulary."""
+    from transformers import PreTrainedTokenizerBase
+
+    from corpusmill.models.sentence_encoder import SentenceEncoder
+
+    conventions = replace(objective.conventions, layers=(), max_length=None)
+    return cast(hf.Model, SentenceEncoder(model, PreTrainedTokenizerBase(), conventions).eval())
 
 
 @contextmanager
