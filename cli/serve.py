@@ -52,7 +52,7 @@ def serve(
     max_other_versions: Annotated[
         int,
         typer.Option(
-            min=0, metavar="N", help="The most versions to embed with beside the alias's."
+            min=0, metavar="N", help="The most embedding models beside the alias's."
         ),
     ] = _USUAL.other_versions,
 ) -> None:

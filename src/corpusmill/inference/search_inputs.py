@@ -65,7 +65,7 @@ class EmbeddingShape(InputShape):
         return {ROLE_BY_TYPE[self.input_type or "query"]: "a"}
 
     def _shown(self, record: Record, given: Mapping[str, Any]) -> Record:
-        return {} if given else {"text": text for text in record.values()}
+        return {} if given else dict(zip(self.usual, record.values(), strict=True))
 
 
 class RerankingShape(InputShape):
@@ -85,7 +85,7 @@ class RerankingShape(InputShape):
         return {QUERY: texts[QUERY], DOCUMENT: document}
 
     def _shown(self, record: Record, given: Mapping[str, Any]) -> Record:
-        return {} if given else dict(zip(self.usual, record.values(), strict=False))
+        return {} if given else dict(zip(self.usual, record.values(), strict=True))
 
 
 def shape_of(config: ExportConfig, objective: Objective) -> InputShape:
