@@ -51,9 +51,7 @@ def serve(
     ] = _USUAL.upload_seconds,
     max_other_versions: Annotated[
         int,
-        typer.Option(
-            min=0, metavar="N", help="The most embedding models beside the alias's."
-        ),
+        typer.Option(min=0, metavar="N", help="The most embedding models beside the alias's."),
     ] = _USUAL.other_versions,
 ) -> None:
     """Answer over HTTP with a model, and follow its alias."""
