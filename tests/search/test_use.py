@@ -286,22 +286,30 @@ def test_the_openai_client_gets_vectors_from_a_server_without_torch(prompted, tm
         assert not server.imported() & {"torch", "bm25s", "pytrec_eval", "sentence_transformers"}
 
 
+@pytest.fixture(scope="module")
+def three_versions(prompted, module_home):
+    """Versions of `things`, each with a prefix of its own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CORPUSMILL_HOME", str(module_home))
+        registry = ModelRegistry("things", Store.from_environment())
+        run = connect().create_run(experiment_id("things")).info.run_id
+        for number, word in enumerate(("red", "green", "small"), start=1):
+            folder = module_home / str(number)
+            with edited_copy(prompted.torch, folder / "model") as config:
+                config["corpora"]["things"]["transforms"][0]["options"]["tgt_prefix"] = word
+            registry.add(Artifact.of(folder), run, "embedding", {}, None, None, {})
+
+
 @pytest.fixture
-def registry(prompted, tmp_path):
-    """Three versions of `things`, each with a prefix of its own. The first is the champion."""
-    registry = ModelRegistry("things", Store.from_environment())
-    run = connect().create_run(experiment_id("things")).info.run_id
-    for number, word in enumerate(("red", "green", "small"), start=1):
-        with edited_copy(prompted.torch, tmp_path / str(number) / "model") as config:
-            config["corpora"]["things"]["transforms"][0]["options"]["tgt_prefix"] = word
-        registry.add(Artifact.of(tmp_path / str(number)), run, "embedding", {}, None, None, {})
+def registry(three_versions, module_home, private_home, monkeypatch):
+    monkeypatch.setenv("CORPUSMILL_HOME", str(module_home))
     connect().set_registered_model_alias("things", "champion", "1")
-    return registry
+    return ModelRegistry("things", Store.from_environment())
 
 
-def test_a_client_keeps_its_version_when_the_alias_moves(registry, private_home, monkeypatch):
+def test_a_client_keeps_its_version_when_the_alias_moves(registry, module_home, monkeypatch):
     monkeypatch.setattr(following, "_POLL_SECONDS", 0.1)
-    wanted = {f"things@{number}": vectors(f"{number}/model") for number in (1, 2, 3)}
+    wanted = {f"things@{number}": vectors(module_home / f"{number}/model") for number in (1, 2, 3)}
     with serving("things@champion", other_versions=1) as server:
 
         def version_for(model):
@@ -315,7 +323,7 @@ def test_a_client_keeps_its_version_when_the_alias_moves(registry, private_home,
         with pytest.raises(openai.BadRequestError, match='Set `model` to "things@1"'):
             version_for("things")
         assert server.predict({"query": "dog"}).status_code == 422
-        for foreign in ("things@9", "things@staging", "others@1", str(Path("2/model").absolute())):
+        for foreign in ("things@9", "things@staging", "others@1", str(module_home / "2/model")):
             with pytest.raises(openai.NotFoundError):
                 version_for(foreign)
 
@@ -334,7 +342,7 @@ def test_a_client_keeps_its_version_when_the_alias_moves(registry, private_home,
         connect().set_model_version_tag("things", "3", ERASED, "2026-01-01")
         until(lambda: "erased" in server.predict({"query": "dog"}, model="things@3").text)
         assert version_for("things@1") == "things@1"
-    assert len(list(private_home.glob("serving/*/"))) == 1
+    assert len(list(module_home.glob("serving/*/"))) == 1
 
     with serving("things@1") as server:
         assert version_for("things") == "things@1"
@@ -342,10 +350,10 @@ def test_a_client_keeps_its_version_when_the_alias_moves(registry, private_home,
             version_for("things@2")
 
 
-def test_mlflow_and_the_command_name_the_type_and_the_version(registry, predict):
+def test_mlflow_and_the_command_name_the_type_and_the_version(registry, prompted, predict):
     import mlflow
 
-    model, wanted = mlflow.pyfunc.load_model("models:/things@champion"), vectors("1/model")
+    model, wanted = mlflow.pyfunc.load_model(registry.version(1).source), vectors(prompted.torch)
     assert close(model.predict(TEXTS, params={"input_type": "document"}), wanted)
     assert close(model.predict(pd.DataFrame({"document": TEXTS})), wanted)
     with pytest.raises(mlflow.MlflowException, match="input_type"):

@@ -45,7 +45,7 @@ def search_columns(shape: InputShape, reader: ModelFileReader, file: UserFile) -
     given = dict(file.options.get("columns", {}))
     if "document" in given:
         given[DOCUMENT] = given.pop("document")
-    names = _column_names(reader, file)
+    names = _column_names(shape, reader, file)
     found = {role: _own_column(role, names, reader) for role in (QUERY, DOCUMENT)}
     roles: tuple[str, ...] = (QUERY, DOCUMENT)
     if isinstance(shape, EmbeddingShape):
@@ -64,11 +64,13 @@ def describe_column(role: str, columns: Mapping[str, Column]) -> str:
     return f"{names} as {'queries' if role == QUERY else 'documents'}"
 
 
-def _column_names(reader: ModelFileReader, file: UserFile) -> Sequence[str]:
+def _column_names(shape: InputShape, reader: ModelFileReader, file: UserFile) -> Sequence[str]:
     """There are none if the file cannot be read, which reading its rows then explains."""
     options = {key: value for key, value in file.options.items() if key != "columns"}
-    roles = Roles((("text",),))
-    with suppress(InputError):
+    given = [each for each in file.options.get("columns", {}).values() if isinstance(each, str)]
+    # A reader looks for the header in the first row that has one of these.
+    roles = Roles(tuple((name,) for name in (*given, *reader.named_columns(), *shape.keys)))
+    with suppress(InputError, ColumnError):
         source = reader.sources(file, options)[0]
         request = Request(source.options, roles, Counter(), None, every_column=True, verbatim=True)
         for batch in reader_for(source, request).batches():
