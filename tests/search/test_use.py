@@ -27,7 +27,7 @@ from corpusmill.serving import following, versions
 from corpusmill.steps.export import export_records
 from corpusmill.steps.order import run_until
 from corpusmill.store import Artifact, Store
-from corpusmill.tracking.connection import connect
+from corpusmill.tracking.connection import connect, tracking_uri
 from corpusmill.tracking.experiments import experiment_id
 from corpusmill.tracking.registry import ModelRegistry
 from corpusmill.tracking.version import ERASED
@@ -127,7 +127,7 @@ def test_a_beir_corpus_gets_the_vectors_of_the_documents_that_are_scored(prompte
     corpus = write_jsonl(Path("corpus.jsonl"), [*rows, {"_id": "empty", "title": "", "text": ""}])
     said = predict(prompted.torch, corpus, "--output", "vectors.parquet").err
     table = pq.read_table("vectors.parquet")
-    added = ["prediction", "truncated", "model_version", "runtime"]
+    added = ["prediction", "model_version", "runtime", "truncated"]
     assert table.column_names == ["_id", "title", "text", *added]
     assert table["prediction"].type == pa.list_(pa.float32(), 12)
     assert "'title' and 'text' as documents" in said and table["model_version"][0].as_py() in said
@@ -353,7 +353,8 @@ def test_a_client_keeps_its_version_when_the_alias_moves(registry, module_home, 
 def test_mlflow_and_the_command_name_the_type_and_the_version(registry, prompted, predict):
     import mlflow
 
-    model, wanted = mlflow.pyfunc.load_model(registry.version(1).source), vectors(prompted.torch)
+    mlflow.set_tracking_uri(tracking_uri())
+    model, wanted = mlflow.pyfunc.load_model("models:/things@champion"), vectors(prompted.torch)
     assert close(model.predict(TEXTS, params={"input_type": "document"}), wanted)
     assert close(model.predict(pd.DataFrame({"document": TEXTS})), wanted)
     with pytest.raises(mlflow.MlflowException, match="input_type"):
