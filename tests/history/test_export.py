@@ -217,7 +217,10 @@ def test_a_version_of_the_release_is_written_until_it_is_erased(released, tmp_pa
     assert not (tmp_path / "other").exists()
 
 
-@pytest.mark.parametrize("task", OBJECTIVES.names())
+# The sample has no search model. tests/search/test_use.py checks those.
+@pytest.mark.parametrize(
+    "task", [t for t in OBJECTIVES.names() if not OBJECTIVES.find(t).roles.are_for_search]
+)
 def test_the_program_answers_as_corpusmill_does(task, released, tmp_path, monkeypatch):
     source = released / "exports" / task
     export_model(str(source / "model"), tmp_path / "out")

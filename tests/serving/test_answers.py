@@ -26,7 +26,10 @@ def printed(tmp_path, capfd):
     return predict
 
 
-@pytest.mark.parametrize("task", OBJECTIVES.names())
+# The sample has no search model. tests/search/test_use.py checks those.
+@pytest.mark.parametrize(
+    "task", [t for t in OBJECTIVES.names() if not OBJECTIVES.find(t).roles.are_for_search]
+)
 def test_each_task_answers_as_predict_does_even_without_its_files(exports, task, tmp_path, printed):
     export = exports / task / "model"
     inputs = json.loads((exports / task / "answers.json").read_text())["inputs"]
