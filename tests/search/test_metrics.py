@@ -67,7 +67,8 @@ class Vectors:
 
     def document_vectors(self, shard):
         [documents] = Collection([shard])
-        return np.array([self.vectors[text] for text in documents.texts.to_pylist()], np.float32)
+        vectors = [self.vectors[text] for text in documents.texts.to_pylist()]
+        return documents.hashes, np.array(vectors, np.float32)
 
 
 @pytest.mark.parametrize("shards", [1, 7])

@@ -15,12 +15,14 @@ from corpusmill import InputError, load_recipe
 from corpusmill.api.history.diffing import diff_versions
 from corpusmill.api.history.evaluating import evaluate_file
 from corpusmill.cli.history import show_diff, show_evaluation
-from corpusmill.evaluation import searching
+from corpusmill.evaluation.results import read_results
 from corpusmill.evaluation.score_table import score_notes, score_table
 from corpusmill.evaluation.scores import METRICS
 from corpusmill.evaluation.user_file import UserFile
 from corpusmill.flows.forgetting import Erasure
+from corpusmill.objectives.embedding import Embedding
 from corpusmill.steps import finetune
+from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.order import cached_steps
 from corpusmill.steps.register import register, rival_step
 from corpusmill.steps.reports import evaluation_page, evaluation_reports
@@ -33,8 +35,8 @@ from corpusmill.tracking.registry import ModelRegistry
 PAIRS = search_pairs(500)
 TRAIN, TEST = PAIRS[:400], PAIRS[440:]
 SECRET = "zqxcustomer"
-# No query has it as a positive. It is too long for the model, and BM25 finds it first.
-UNJUDGED = f"<script>alert(1)</script> {SECRET} " + "puppy garden " * 20
+# No query has it as a positive. It is too long for the model, and is much like one test query.
+UNJUDGED = f"<script>{SECRET} " + f"{TEST[0].query} " * 8
 
 
 def write_project(folder, base, documents=(UNJUDGED,), **settings):
@@ -122,7 +124,7 @@ def test_an_untrained_model_is_rejected_and_not_recommended(finder):
 
 
 def test_the_worst_queries_have_their_positives_and_what_was_retrieved(finder):
-    outcome = finder.untrained
+    outcome = finder.trained
     table = evaluation_reports(outcome.job, outcome.done).read_json("reports/worst.json")
     rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
     assert [row["ndcg_at_10"] for row in rows] == sorted(row["ndcg_at_10"] for row in rows)
@@ -132,13 +134,20 @@ def test_the_worst_queries_have_their_positives_and_what_was_retrieved(finder):
         assert [line[:7] for line in row["retrieved"].split("\n")][::2] == ["Rank 1:", "Rank 3:"]
     page = evaluation_page(outcome.job, outcome.done, outcome.scores)
     assert "60 test queries and 61 documents" in page
-    assert "&lt;script&gt;alert(1)" in page
+    assert f"&lt;script&gt;{SECRET}" in page
     assert "<script>" not in page
 
 
-def test_a_new_document_is_scored_again_but_new_queries_encode_nothing(
+def test_a_grown_collection_is_searched_again_but_only_its_new_documents_are_encoded(
     finder, tmp_path, search_bert, monkeypatch
 ):
+    encoded, evaluate = [], Embedding.evaluate
+
+    def counting(self, bundle, rows):
+        encoded.extend(rows["positive"].to_pylist() if "positive" in rows.column_names else [])
+        return evaluate(self, bundle, rows)
+
+    monkeypatch.setattr(Embedding, "evaluate", counting)
     twins = [f"{text} {text}" for text in DOCUMENTS.values()]
     grown = run(write_project(tmp_path, search_bert, twins))
     assert grown.done["finetune"].digest("model") == finder.trained.done["finetune"].digest("model")
@@ -146,23 +155,32 @@ def test_a_new_document_is_scored_again_but_new_queries_encode_nothing(
         assert grown.scores[name]["metrics"] != finder.trained.scores[name]["metrics"]
     assert grown.scores["metrics"]["mrr_at_10"] < finder.trained.scores["metrics"]["mrr_at_10"]
 
-    monkeypatch.delattr(searching._Model, "_encode")
-    answers, is_new = ValidateStep(grown.job).run(grown.done)
-    assert is_new
-    assert len(answers.fetch("predictions.jsonl").read_text().splitlines()) == 40
+    assert read_results(ValidateStep(grown.job).run(grown.done)[0].folder)
+    assert sorted(encoded) == sorted(twins)
+
+    forced = EvaluateStep(grown.job.model_copy(update={"force": ("evaluate",)}))
+    assert forced.run(grown.done)[0].read_json(METRICS)["metrics"] == grown.scores["metrics"]
+    assert len(encoded) == 60 + 120
 
 
 def test_must_pass_queries_need_their_positives_first(finder, tmp_path):
-    dog, cat = DOCUMENTS["dog", "forest"], DOCUMENTS["cat", "market"]
+    results = read_results(finder.trained.done["evaluate"].folder)
+    right = {each.input["query"] for each in results if each.prediction[0] in each.reference}
+    easy, other, *_ = (pair for pair in TEST if pair.query in right)
+    wrong = other.negative
 
     def with_rows(*rows):
         file = write_csv(tmp_path / "critical.csv", rows, ("query", "positive"))
         return run(finder.recipe, f"promote.must_pass={file}").scores["must_pass"]
 
-    [failure] = with_rows(("puppy forest", dog), ("forest puppy help", cat))["failures"]
-    assert (failure["line"], failure["reference"], failure["prediction"][0]) == (3, [cat], dog)
+    [failure] = with_rows((easy.query, easy.positive), (other.query, wrong))["failures"]
+    assert (failure["line"], failure["reference"], failure["prediction"][0]) == (
+        3,
+        [wrong],
+        other.positive,
+    )
     with pytest.raises(InputError, match=r"critical.csv, line 3: No document .* has this text"):
-        with_rows(("puppy forest", dog), ("kitten market", "a cat"))
+        with_rows((easy.query, easy.positive), ("kitten market", "a cat"))
 
 
 def hit_at_1(predictions, references):
@@ -205,26 +223,24 @@ def test_diff_lists_the_queries_that_broke_with_their_documents(finder, capsys):
     assert "Broken" in capsys.readouterr().out
 
 
-def test_forget_removes_a_document_that_no_query_names(
+def test_forget_follows_deleted_documents_and_a_deleted_pair(
     tmp_path, private_home, search_bert, in_process
 ):
-    recipe = write_project(tmp_path, search_bert, train=False)
+    unjudged = [f"{text} {SECRET}" for text in DOCUMENTS.values()]
+    recipe = write_project(tmp_path, search_bert, unjudged, train={"steps": 2})
     run(recipe, publish=True)
-    assert any("worst.json" in str(file) for file in files_with(private_home, SECRET))
+    assert any("worst.json" in file for file in files_with(private_home, SECRET))
     assert not Erasure(load_recipe(recipe)).has_work
-    erasure = Erasure(load_recipe(write_project(tmp_path, search_bert, (), train=False)))
-    assert (erasure.plan.rows, erasure.plan.versions) == (1, set())
+
+    judgements = tmp_path / "beir/qrels/train.tsv"
+    header, first, *others = judgements.read_text().splitlines(keepends=True)
+    judgements.write_text("".join([header, *others]))
+    assert Erasure(load_recipe(recipe)).plan.versions == {("finder", 1)}
+    judgements.write_text("".join([header, first, *others]))
+
+    # No query names these documents, so the model never saw them, and stays.
+    erasure = Erasure(load_recipe(write_project(tmp_path, search_bert, (), train={"steps": 2})))
+    assert (erasure.plan.rows, erasure.plan.versions) == (60, set())
     erasure.carry_out()
     assert files_with(private_home, SECRET) == []
     assert not list(private_home.glob("store/artifacts/document-vectors/*"))
-
-
-def test_forget_removes_a_model_that_trained_on_a_deleted_pair(
-    tmp_path, private_home, search_bert, in_process
-):
-    recipe = write_project(tmp_path, search_bert, train={"steps": 2})
-    run(recipe, publish=True)
-    judgements = tmp_path / "beir/qrels/train.tsv"
-    header, _, *others = judgements.read_text().splitlines(keepends=True)
-    judgements.write_text("".join([header, *others]))
-    assert Erasure(load_recipe(recipe)).plan.versions == {("finder", 1)}

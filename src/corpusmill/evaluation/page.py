@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from corpusmill.evaluation.must_pass import failure_table, must_pass_summary
 from corpusmill.evaluation.precision_plot import PrecisionPlot
 from corpusmill.evaluation.run_caveats import distinct_baseline, run_caveats
+from corpusmill.evaluation.search_choice import candidates_note
 from corpusmill.evaluation.twin_note import twin_note
 from corpusmill.objectives.common.explaining import PREDICTION, REFERENCE
 from corpusmill.report.content import counted
@@ -127,6 +128,7 @@ def as_page(
         max_corpora=_MAX_CORPORA,
         rows=summary["test_rows"],
         deploy=summary.get("deploy"),
+        candidates_note=candidates_note(summary["metrics"]),
         twin_note=twin_note(twins, summary["metrics"]),
         twin_models=[(title, note) for title, note, _ in twin_models],
         twin_scores=score_rows([None], twin_models) if len(twin_models) > 1 else [],

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from corpusmill.evaluation.run_caveats import distinct_baseline
+from corpusmill.evaluation.search_choice import candidates_note
 from corpusmill.report.content import Table, counted
 
 Rival = tuple[str, Mapping[str, Any]]
@@ -48,7 +49,8 @@ def score_notes(outcome: Mapping[str, Any], rival: Rival | None) -> list[str]:
     if floor := outcome["floor"]:
         notes.append(f"The trivial answer is {floor['name']}.")
     if deploy := outcome.get("deploy"):
-        notes.append(f"The fusion merges the new model's ranking with BM25's. {deploy['reason']}")
+        notes.append("The fusion merges the new model's ranking with BM25's.")
+        notes += filter(None, [candidates_note(outcome["metrics"]), deploy["reason"]])
     elif baseline := distinct_baseline(outcome):
         rows = counted(baseline["training_rows"], "training row")
         notes.append(f"The baseline is {baseline['name']}, from {rows}.")

@@ -22,6 +22,16 @@ def fused(*rankings: Sequence[str]) -> list[str]:
     return by_score(list(scores), list(scores.values()))[:DEPTH]
 
 
+def candidates_note(metrics: Mapping[str, float]) -> str:
+    """For a reranker, what limits its scores. Empty for any other model."""
+    if (recall := metrics.get("recall_at_20")) is None:
+        return ""
+    return (
+        f"The reranker sees only BM25's first 20 documents, which hold {recall:.0%} of a query's "
+        "positives on average (recall_at_20)."
+    )
+
+
 def what_to_deploy(
     metric: str,
     scores: Mapping[str, float],

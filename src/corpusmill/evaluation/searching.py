@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from corpusmill.data.shards import read_shard
 from corpusmill.evaluation.results import Result
 from corpusmill.inference.scorers import Scorers, in_chunks
 from corpusmill.objectives.common.base import Answer
-from corpusmill.objectives.common.collection import DOCUMENT, Collection
+from corpusmill.objectives.common.collection import DOCUMENT, Collection, Documents
 from corpusmill.objectives.common.retrieval import (
     CUT_DOCUMENTS,
     SEARCHED,
@@ -29,22 +28,27 @@ NO_COLLECTIONS: Collections = MappingProxyType({})
 """Those of a task that does not search."""
 
 
-class EncodedShard(NamedTuple):
+class EncodedDocuments(NamedTuple):
+    hashes: np.ndarray
     vectors: np.ndarray
     truncated: np.ndarray
     """Whether each document was cut at the token limit."""
+
+    def select(self, chosen: np.ndarray) -> "EncodedDocuments":
+        return EncodedDocuments(*(np.asarray(values[chosen]) for values in self))
 
     def write(self, folder: Path) -> None:
         for name, values in self._asdict().items():
             np.save(folder / f"{name}.npy", values)
 
     @classmethod
-    def read(cls, folder: Path) -> "EncodedShard":
-        return cls(*(np.load(folder / f"{name}.npy") for name in cls._fields))
+    def read(cls, folder: Path) -> "EncodedDocuments":
+        return cls(*(np.load(folder / f"{name}.npy", mmap_mode="r") for name in cls._fields))
 
 
-VectorCache = Callable[[Path, Callable[[], EncodedShard]], EncodedShard]
-"""Gives the stored vectors of a shard, or else calls the function and stores its result."""
+Encode = Callable[[Documents], EncodedDocuments]
+VectorCache = Callable[[Path, Encode], EncodedDocuments]
+"""Gives the vectors of a shard, and calls the function for the documents that it does not have."""
 
 
 def search(
@@ -91,23 +95,23 @@ class _Model:
                 show(len(answers), "rows")
         return answers
 
-    def document_vectors(self, shard: Path) -> np.ndarray:
+    def document_vectors(self, shard: Path) -> tuple[np.ndarray, np.ndarray]:
         cache = self._cache
-        found = cache(shard, lambda: self._encode(shard)) if cache else self._encode(shard)
+        found = cache(shard, self._encode) if cache else self._encode(Documents.read(shard))
         self._encoded += len(found.vectors)
         self.cut_documents += int(found.truncated.sum())
-        return found.vectors
+        return found.hashes, found.vectors
 
-    def _encode(self, shard: Path) -> EncodedShard:
+    def _encode(self, documents: Documents) -> EncodedDocuments:
         if self._show is None:  # One bar for all the shards, and none if all are cached.
             bar = progress.track(f"{self._title}, collection", self._documents)
             self._show = self._bars.enter_context(bar)
         vectors, truncated = [], []
-        for answers in self._answers(read_shard(shard, [DOCUMENT])):
+        for answers in self._answers(pa.table({DOCUMENT: documents.texts})):
             vectors.append(np.array([answer["prediction"] for answer in answers], np.float32))
             truncated += [bool(answer.get("truncated")) for answer in answers]
             self._show(self._encoded + len(truncated), "documents")
-        return EncodedShard(np.concatenate(vectors), np.array(truncated))
+        return EncodedDocuments(documents.hashes, np.concatenate(vectors), np.array(truncated))
 
     def _answers(self, rows: pa.Table) -> Iterator[list[Answer]]:
         return self._scorers.evaluate_chunks(in_chunks(rows), self._corpus)

@@ -99,6 +99,9 @@ class Predictor:
 
     def evaluate_rows(self, rows: pa.Table, corpus: str) -> list[Answer]:
         """Answers for test rows, which have their references too."""
+        if self.objective.roles.are_for_search:
+            # A collection comes in many chunks, so the scores report once what was cut.
+            return self.run(self.objective.evaluate, roles_only(rows), corpus)
         return self._answer(self.objective.evaluate, roles_only(rows), corpus)
 
     def loaded(self) -> tuple[hf.Model, hf.Tokenizer]:

@@ -1,7 +1,7 @@
 """Evaluate: one model, loaded afresh and scored on the raw test rows."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from corpusmill.evaluation.answering import answer_corpora
 from corpusmill.evaluation.custom_metrics import load_metrics, metric_settings
 from corpusmill.evaluation.results import RESULTS, Result, read_results, scored, write_results
 from corpusmill.evaluation.scores import METRICS, caveats, summarise, with_custom_metrics
-from corpusmill.evaluation.searching import Collections, EncodedShard, VectorCache
+from corpusmill.evaluation.searching import Collections
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.inference.predictor import Predictor
 from corpusmill.models import own_code
@@ -28,6 +28,7 @@ from corpusmill.objectives.common.retrieval import Retrieval
 from corpusmill.recipe import Recipe
 from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Inputs, Step
+from corpusmill.steps.document_vectors import StoredVectors
 from corpusmill.steps.finetune import infer_config, objective_settings, write_export_config
 from corpusmill.steps.trained_inputs import trained_inputs
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
@@ -120,24 +121,11 @@ class EvaluateStep(Step):
             libraries += (*BM25_LIBRARIES, "pytrec-eval-terrier")
         return Key(self.kind, _VERSION, settings, digests, libraries=libraries)
 
-    def _vector_cache(self, inputs: Inputs) -> VectorCache:
-        """A shard's vectors serve every split, and outlast a change of queries or other shards."""
-        answers = self._answers_key(inputs)
-        searched = (self.split_label, COLLECTION_LABEL)
+    def _vector_cache(self, inputs: Inputs) -> StoredVectors:
+        answers, searched = self._answers_key(inputs), (self.split_label, COLLECTION_LABEL)
         model = {name: digest for name, digest in answers.inputs.items() if name not in searched}
-        shards = {s.path: s for s in PreparedData(inputs["transform"]).shards(COLLECTION)}
-
-        def cached(path: Path, encode: Callable[[], EncodedShard]) -> EncodedShard:
-            key = replace(
-                answers,
-                step="document-vectors",
-                settings={**answers.settings, "corpus": shards[path].corpus},
-                inputs={**model, "the documents": shards[path].digest},
-            )
-            self.keep_if_interrupted([key])
-            return EncodedShard.read(self.cached_shard(key, lambda to: encode().write(to)).folder)
-
-        return cached
+        shards = PreparedData(inputs["transform"]).shards(COLLECTION)
+        return StoredVectors(self, replace(answers, inputs=model), shards)
 
     def _language(self, corpus: str) -> str | None:
         languages = self.recipe.data[corpus].languages

@@ -16,13 +16,13 @@ from corpusmill.objectives.common.collection import (
     DOCUMENT,
     QUERY,
     Collection,
-    Documents,
     TopDocuments,
     by_score,
     document_hashes,
     in_hex,
 )
 from corpusmill.objectives.common.explaining import Field
+from corpusmill.objectives.common.overflow import flag_truncated
 from corpusmill.objectives.common.scoring import (
     CORPUS,
     Case,
@@ -55,8 +55,8 @@ class SearchModel(Protocol):
     def predict(self, rows: pa.Table) -> list[Answer]:
         """The objective's `predict`, on any number of rows."""
 
-    def document_vectors(self, shard: Path) -> np.ndarray:
-        """The predictions for one of the collection's shards, which may come from a cache."""
+    def document_vectors(self, shard: Path) -> tuple[np.ndarray, np.ndarray]:
+        """The hashes and the vectors of one of the collection's shards, which may be cached."""
 
 
 class Retrieval(Objective):
@@ -175,9 +175,7 @@ def rank_by_vectors(
     asked = np.array([answer["prediction"] for answer in answers], np.float32)
     best = [TopDocuments(DEPTH) for _ in queries]
     for shard in collection.shards:
-        hashes, vectors = Documents.read(shard).hashes, model.document_vectors(shard)
-        if not len(hashes):
-            continue
+        hashes, vectors = model.document_vectors(shard)
         if cosine:  # The length of a query's vector does not change its ranking.
             vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
         at_once = max(1, _MAX_SCORES_AT_ONCE // len(hashes))
@@ -185,5 +183,6 @@ def rank_by_vectors(
             for number, scores in enumerate(asked[start : start + at_once] @ vectors.T, start):
                 best[number].add(scores, hashes)
     return [
-        {**answer, "prediction": top.ranking} for answer, top in zip(answers, best, strict=True)
+        flag_truncated({"prediction": top.ranking}, "truncated" in answer)
+        for answer, top in zip(answers, best, strict=True)
     ]

@@ -132,7 +132,7 @@ class Survey:
         if any(trained_on.has(inputs.values).any() for inputs in suspects):
             return True
         # Any document that a run has read may have been mined as a negative.
-        mines = any(run.params.get("train.hard_negatives", "0") != "0" for run in model.runs)
+        mines = any(tag.startswith("digest.mine ") for run in model.runs for tag in run.tags)
         if mines and all(by_run):
             return True
         # `trained_on` tells nothing if only the tokenizer was trained, or if a plug-in task has
