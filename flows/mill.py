@@ -20,7 +20,7 @@ def run_steps(job: Job, until: str | None, gpu_deployment: str | None) -> None:
     if until == "ingest":
         return
     passes = passes_on_gpu_pool(job, gpu_deployment, corpora, until) if gpu_deployment else []
-    corpora += passes or run_passes(job, corpora, until)
+    corpora += [*passes, *run_passes(job, [*corpora, *passes], until)]
     if not runs_step("transform", until):
         return
     data = tasks.transform(job, corpora)

@@ -52,8 +52,9 @@ def on_gpu_pool(job: Job, deployment: str, inputs: Sequence[Ref], *, score: bool
 def passes_on_gpu_pool(
     job: Job, deployment: str, corpora: Sequence[Ref], until: str | None
 ) -> list[Ref]:
-    """Like `on_gpu_pool`, for the corpus passes. A recipe without any gets no task."""
-    kinds = [step.kind for step in pass_steps(job) if runs_step(step.kind, until)]
+    """Like `on_gpu_pool`, for the corpus passes. If none runs a model, there is no task."""
+    with_model = (step for step in pass_steps(job) if step.corpus_pass.model())
+    kinds = [step.kind for step in with_model if runs_step(step.kind, until)]
     return _send_passes(job, deployment, corpora, kinds[-1]) if kinds else []
 
 

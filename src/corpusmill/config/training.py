@@ -228,6 +228,8 @@ class Train(Settings):
     """An alias of this model, or a version such as `v3`, to go on training from."""
     class_weights: Literal["balanced"] | dict[Name, _ClassWeight] | None = None
     """The weight of each class in the loss. `balanced` is the inverse of its frequency."""
+    hard_negatives: int | None = Field(default=None, ge=0, le=100)
+    """How many negatives to mine for each row. By default 4 for reranking, and 0 for embedding."""
     merge: Literal["concat", "pack", "none"] | None = None
     """For language models: chain all text (the default), pack whole rows, or keep rows apart."""
     warmup: float = Field(default=0.1, ge=0, lt=1)

@@ -49,7 +49,7 @@ _ENCODER_OF_ITS_OWN = ("t5", "mt5", "umt5")
 
 class Embedding(Retrieval, InBatchObjective):
     version = 1
-    settings = frozenset({"model.prompts"})
+    settings = frozenset({"model.prompts", "train.hard_negatives"})
     reads_conventions = True
     defaults = TrainingDefaults(steps=100, min_epochs=1, max_epochs=4, learning_rate=4e-5)
 

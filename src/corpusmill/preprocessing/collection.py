@@ -58,7 +58,10 @@ def distinct_documents(ingested: Artifact, pipe: Pipe, scratch: Path) -> Iterato
 
 def documents_in(shard: Path) -> pa.Array:
     """The distinct positives and negatives of a shard."""
-    rows = read_shard(shard, ["positive", "negative"])
+    return documents_of(read_shard(shard, ["positive", "negative"]))
+
+
+def documents_of(rows: pa.Table) -> pa.Array:
     chunks = list(rows["positive"].chunks)
     if "negative" in rows.column_names:
         chunks += pc.list_flatten(rows["negative"]).chunks

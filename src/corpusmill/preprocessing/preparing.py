@@ -14,6 +14,7 @@ from corpusmill.data.shards import roles_only, without_pass_columns, write_shard
 from corpusmill.objectives import Objective
 from corpusmill.preprocessing import holdout
 from corpusmill.preprocessing.generated_rows import read_rows
+from corpusmill.preprocessing.mined_negatives import with_mined_negatives
 from corpusmill.preprocessing.redacting import UNREDACTED_KEYS, redact, redact_held_out
 from corpusmill.preprocessing.relabelling import Replacements, count_labels, relabel
 from corpusmill.store import write_json
@@ -70,6 +71,8 @@ def _write_splits(
         if not len(rows):
             continue
         stats: dict[str, Any] = {"rows": len(rows), "transforms": []}
+        if name == "train":
+            rows = with_mined_negatives(rows)
         if name == "valid":
             rows = without_pass_columns(rows)  # A pass changes only training rows.
             write_shard(_without(rows, "_line", ID, REDACTED), folder / VALID_AS_READ)

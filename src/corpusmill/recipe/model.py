@@ -29,7 +29,7 @@ from corpusmill.vocab import Vocab, VocabSettings
 _TASK_SETTINGS = (
     *("model.stride", "model.teacher", "model.prompts", "train.merge"),
     *("evaluate.beams", "evaluate.max_new_tokens", "evaluate.answer_pattern"),
-    *("train.class_weights", "evaluate.abstain"),
+    *("train.class_weights", "train.hard_negatives", "evaluate.abstain"),
 )
 
 
@@ -82,6 +82,19 @@ class Recipe(Settings):
     def generated(self) -> dict[str, Generate]:
         """The `generate` section of each corpus that has one."""
         return {name: corpus.generate for name, corpus in self.data.items() if corpus.generate}
+
+    @property
+    def hard_negatives(self) -> int:
+        """How many negatives are mined for each training row."""
+        if not self.train or "train.hard_negatives" not in self.objective.settings:
+            return 0
+        default = self.objective.default_hard_negatives if self.model else 0
+        return default if self.train.hard_negatives is None else self.train.hard_negatives
+
+    @property
+    def mines_with_base(self) -> bool:
+        """Whether negatives are searched for with the base model, and not with BM25."""
+        return self.task == "embedding" and bool(self.model and self.model.base)
 
     def pipe(self, corpus: str, vocab: Vocab | None = None) -> Pipe:
         """A corpus's own transforms, followed by the recipe's top-level ones."""

@@ -104,20 +104,19 @@ class IngestStep(Step):
         write_json(folder / "report.json", report)
 
     def _write_documents(self, folder: Path) -> None:
-        """Store each BEIR corpus file once, however many splits refer to it."""
-        by_digest = {
-            digests[-1][1]: (source, digests)
-            for split, sources in self._sources.items()
-            for source, digests in zip(sources, self._digests[split], strict=True)
-            if source.is_beir
-        }
+        """Store each BEIR corpus file once, under the first split that refers to it."""
+        by_digest: dict[str, tuple[str, DataSource, list[tuple[str, str]]]] = {}
+        for split, sources in self._sources.items():
+            for source, digests in zip(sources, self._digests[split], strict=True):
+                if source.is_beir:
+                    by_digest.setdefault(digests[-1][1], (split, source, digests))
         accounts = []
-        for number, (source, digests) in enumerate(by_digest.values()):
+        for number, (split, source, digests) in enumerate(by_digest.values()):
             with redacted_errors(self.recipe.pipe(self.corpus)):
                 shards = self._ingest_documents(source, digests)
             accounts.append(shards.read_json("account.json"))
             for name in shards.under("rows"):
-                target = folder / COLLECTION / f"{number:06}-{Path(name).name}"
+                target = folder / COLLECTION / split / f"{number:06}-{Path(name).name}"
                 link_or_copy(shards.fetch(name), target)
         if accounts:
             write_json(folder / _DOCUMENT_COUNTS, accounts)

@@ -25,6 +25,7 @@ from corpusmill.preprocessing.generated_rows import account_for_generation
 from corpusmill.preprocessing.given_targets import mark_held_out_targets
 from corpusmill.preprocessing.holdout import HeldOut
 from corpusmill.preprocessing.masks import ShardSplit
+from corpusmill.preprocessing.mined_negatives import account_for_mining
 from corpusmill.preprocessing.must_pass import MustPassFile
 from corpusmill.preprocessing.near.duplicates import mark_near_duplicates
 from corpusmill.preprocessing.near.overlap import NearOverlap
@@ -122,6 +123,9 @@ class TransformStep(Step):
         for name, generate in self.recipe.generated.items():
             counts = account_for_generation(inputs[f"generate {name}"], generate.min_score)
             corpora[name]["generated"] = counts | cache.generated_classes(raw, name, scheme)
+        for name, corpus in corpora.items():
+            if mined := inputs.get(f"mine {name}"):
+                corpus["mined"] = account_for_mining(mined, self.recipe.hard_negatives)
         self._refuse_empty_corpora(corpora)
         self._write_kept_rows(splits, cache, folder)
         if self.recipe.objective.roles.are_for_search:

@@ -63,6 +63,8 @@ class Objective(ABC):
     answers_in_text: ClassVar[bool] = False
     """Whether a prediction is target-side text, on which the transforms are undone."""
     defaults: ClassVar[TrainingDefaults]
+    default_hard_negatives: ClassVar[int] = 0
+    """For a task that lists `train.hard_negatives` in `settings`."""
     required_tokens: ClassVar[tuple[str, ...]] = ()
     """The special tokens, such as "mask", of a task that also needs a tokenizer with offsets."""
     can_lose_text: ClassVar[bool] = True

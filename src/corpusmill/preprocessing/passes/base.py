@@ -24,7 +24,7 @@ class CorpusPass(ABC, Generic[State]):
     """The kind of its step, which is named KIND CORPUS."""
     version: ClassVar[int]
     """Raise it when `apply` gives other results."""
-    libraries: ClassVar[tuple[str, ...]] = ("tokenizers", "torch", "transformers")
+    libraries: tuple[str, ...] = ("tokenizers", "torch", "transformers")
     chunk_rows: ClassVar[int] = 2_000
     """The most rows whose work a kill can lose."""
 
@@ -42,7 +42,7 @@ class CorpusPass(ABC, Generic[State]):
 
     @abstractmethod
     def model(self) -> PinnedBase | None:
-        """The model that it runs, from `job.pass_models`."""
+        """The model that it runs, from `job.pass_models` or the base."""
 
     @abstractmethod
     def settings(self) -> dict[str, Any]:
