@@ -5,6 +5,7 @@ import reference
 import sentencepiece
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
+from toy_search import search_recipe
 from trained_models import translator_recipe
 from workshop import job_of, labelled_rows, save_tiny_bert, translated_rows, write_csv, write_recipe
 
@@ -185,6 +186,19 @@ def test_each_generate_setting_gives_a_key_of_its_own(tmp_path, tiny_t5):
     assert key("generate.min_score=0.5") == key("transforms=[dedupe]") == key(changes[0])
 
 
+def test_each_mining_setting_gives_a_key_of_its_own(tmp_path, tiny_bert):
+    recipe = search_recipe(tmp_path, tiny_bert, train={"hard_negatives": 2})
+
+    def key(change):
+        job = job_of(recipe, change)
+        return pass_steps(job)[0].key(run_until(job, "ingest")).digest
+
+    changes = ["name=trial", "train.hard_negatives=3", "task=reranking", "transforms=[redact]"]
+    changes += ["model.max_length=8", "model.prompts={query: x}", "holdout.test=0.3"]
+    assert len(set(map(key, changes))) == len(changes)
+    assert key("seed=1") == key("train.steps=1") == key("transforms=[dedupe]") == key(changes[0])
+
+
 def training_key(recipe, *changes):
     job = job_of(recipe, *changes)
     return FinetuneStep(job).key(run_until(job, "tokenizer")).digest
@@ -218,8 +232,8 @@ def test_no_setting_of_these_steps_is_left_untried():
         for key in sections[path]["properties"]
         if f"{path}.{key}=" not in tried and f"{path}={{{key}:" not in tried
     ]
-    # A translator takes none of the first four, and a metric is computed from stored predictions.
+    # A translator takes none of the first five, and a metric is computed from stored predictions.
     assert set(untried) == {
         *("train.merge", "train.class_weights", "evaluate.answer_pattern", "evaluate.abstain"),
-        "evaluate.metrics",
+        *("train.hard_negatives", "evaluate.metrics"),
     }

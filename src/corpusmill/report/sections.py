@@ -13,6 +13,7 @@ from corpusmill.report.content import Bars, Cell, Histogram, Section, Table, per
 from corpusmill.report.dates import dates_table
 from corpusmill.report.generated import generated_table
 from corpusmill.report.lengths import dropped_rows, long_rows, long_rows_tables
+from corpusmill.report.mined import mined_table
 from corpusmill.report.search import queries_table
 from corpusmill.report.stats import DataStats, Sample
 
@@ -35,8 +36,8 @@ def overview(stats: DataStats) -> list[Table]:
     if stats.tokenizer:
         tables += [_tokenizer_overview(stats), *long_rows_tables(stats.tokenizer)]
     renamed = _renamed_labels(stats, _MAX_RENAMED_IN_OVERVIEW)
-    optional = queries_table(stats), generated_table(stats), dates_table(stats), renamed
-    tables += [table for table in optional if table.rows]
+    optional = queries_table(stats), generated_table(stats), mined_table(stats), dates_table(stats)
+    tables += [table for table in (*optional, renamed) if table.rows]
     if any(counts["inputs"] for counts in stats.conflicts.values()):
         tables.append(_conflict_counts(stats, "Equal inputs with different labels"))
     return tables
@@ -68,6 +69,7 @@ def _rows(stats: DataStats) -> Section:
         _rows_table(stats),
         queries_table(stats),
         generated_table(stats),
+        mined_table(stats),
         dates_table(stats),
         Table("Files", ["Corpus", "Split", "File", "Read"], files, range(3, 4)),
         Table("What the transforms counted", ["Corpus", "Split", "Transform", "Counts"], counters),

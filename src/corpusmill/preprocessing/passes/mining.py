@@ -87,7 +87,8 @@ class MiningPass(CorpusPass[Search]):
 
     def apply(self, rows: pa.Table, state: Search) -> pa.Table:
         known = [in_hex(np.array(hashes, np.uint64)) for hashes in rows[KNOWN].to_pylist()]
-        # BM25's are drawn from all the candidates that a reranker meets, and not only the best.
+        # BM25's are drawn from all the candidates that a reranker meets. With only the best, it
+        # would learn that a good keyword match is a sign of a wrong document.
         kept = self._wanted if self.model() else max(self._wanted, CANDIDATES)
         candidates = _new_documents(rows, known, state, kept + _SPARE_CANDIDATES)
         texts, copies = _texts_and_near_copies(self.sources.collection, candidates, known)
@@ -142,7 +143,5 @@ def _texts_and_near_copies(
 
 
 def _draw(ranking: list[str], count: int, seed: int) -> list[str]:
-    """Half of `count` from the top of the ranking, and the others at random from the rest."""
-    best = (count + 1) // 2
-    later = np.random.default_rng(seed).permutation(np.arange(best, len(ranking)))[: count - best]
-    return [*ranking[:best], *(ranking[position] for position in sorted(later))]
+    chosen = np.random.default_rng(seed).permutation(len(ranking))[:count]
+    return [ranking[position] for position in sorted(chosen)]
