@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
-from toy_search import DOCUMENTS, search_pairs, search_recipe
+from toy_search import DOCUMENTS, search_pairs, search_recipe, write_beir, write_jsonl
 from trained_models import summary, weights
 from workshop import job_of
 
 from corpusmill import InputError, load_model
+from corpusmill.data.shards import write_shard
 from corpusmill.evaluation.scores import METRICS
 from corpusmill.models.pretrained import load_tokenizer
 from corpusmill.objectives.common.collection import Collection, document_hashes, in_hex
@@ -18,6 +19,7 @@ from corpusmill.objectives.reranking import Reranking
 from corpusmill.steps import finetune
 from corpusmill.steps.evaluate import RivalStep
 from corpusmill.steps.order import run_until
+from corpusmill.steps.search_baseline import search_scores
 from corpusmill.training.fitting import fit
 from corpusmill.training.spec import StoppedError
 
@@ -34,27 +36,40 @@ def one_store(private_home, module_home, monkeypatch):
 
 @pytest.fixture(scope="module")
 def recipe(tmp_path_factory, search_bert):
-    train = {"steps": 250, "batch_size": 32, "learning_rate": 0.005}
-    return search_recipe(tmp_path_factory.mktemp("rerank"), search_bert, "reranking", train=train)
+    """Each document has a shorter, outdated version, which BM25 prefers and no judgement names."""
+    folder = tmp_path_factory.mktemp("reranking")
+    beir = write_beir(folder / "beir", train=100, dev=20, test=30)
+    current = [{"_id": f"d{n}", "text": f"{text} today"} for n, text in enumerate(TEXTS)]
+    outdated = [{"_id": f"old{n}", "text": text} for n, text in enumerate(TEXTS)]
+    write_jsonl(beir / "corpus.jsonl", current + outdated)
+    data = {"things": {"format": "beir", "train": "beir"}}
+    train = {"steps": 60, "batch_size": 24, "learning_rate": 0.005}
+    return search_recipe(folder, search_bert, "reranking", data=data, train=train)
 
 
 def export_of(recipe, *overrides):
     return run_until(job_of(recipe, *overrides), "finetune")["finetune"].folder / "model"
 
 
+def our_scores(export, pairs):
+    return np.array([answer["prediction"] for answer in load_model(export).predict(pairs)])
+
+
 def scores_of(artifact):
     return artifact.read_json(METRICS)["metrics"]
 
 
-def test_it_learns_from_pairs_what_bm25_cannot_know(recipe):
-    done = run_until(job_of(recipe), "evaluate")
-    scores = scores_of(done["evaluate"])
-    # BM25 finds the ten documents of the place, and a random order of those gives 0.45.
-    assert scores["ndcg_at_10"] > 0.8
-    assert scores["recall_at_20"] == 1
-    curve = [point["values"] for point in summary(done["finetune"].folder / "model")["curve"]]
-    losses = [values["valid_loss"] for values in curve if "valid_loss" in values]
-    assert 0 < losses[-1] < losses[0] / 2
+def test_it_learns_from_pairs_alone_and_beats_bm25(recipe):
+    job = job_of(recipe)
+    done = run_until(job, "evaluate")
+    export, bm25 = done["finetune"].folder / "model", search_scores(job, done, None)["baseline"]
+    assert bm25["beaten"]
+    assert scores_of(done["evaluate"])["recall_at_20"] == bm25["metrics"]["recall_at_20"] > 0.9
+    pairs = [("pony garden", text + end) for end in (" today", "") for text in TEXTS]
+    current, outdated = np.split(our_scores(export, pairs), 2)
+    assert current.min() > outdated.max()
+    # The validation rows have no negatives of their own.
+    assert summary(export)["curve"][-1]["values"]["valid_loss"] > 0
 
 
 @pytest.mark.parametrize("settings", [(), ("model.lora=true", "model.max_length=12")])
@@ -62,10 +77,9 @@ def test_cross_encoder_gives_the_same_scores(recipe, settings):
     from sentence_transformers import CrossEncoder
 
     export = export_of(recipe, *settings, *(["train.steps=4"] if settings else []))
-    answers = load_model(export).predict([{"query": q, "positive": d} for q, d in PAIRS])
-    assert all(answer["truncated"] for answer in answers[-2:])
+    assert all(answer["truncated"] for answer in load_model(export).predict(PAIRS[-2:]))
     theirs = CrossEncoder(str(export), device="cpu").predict(PAIRS)
-    np.testing.assert_allclose([answer["prediction"] for answer in answers], theirs, atol=1e-4)
+    np.testing.assert_allclose(our_scores(export, PAIRS), theirs, atol=1e-4)
 
 
 def test_a_base_that_is_a_reranker_keeps_its_head_and_is_the_rival(recipe):
@@ -89,7 +103,7 @@ def test_only_bm25s_first_20_are_ranked(tmp_path):
 
     # BM25 prefers the short ones.
     documents = pa.array([f"garden{' filler' * count}" for count in range(30)])
-    pa.parquet.write_table(pa.table({"positive": documents}), tmp_path / "shard")
+    write_shard(pa.table({"positive": documents}), tmp_path / "shard")
     found = Reranking({}).rank(["garden", "sea"], Collection([tmp_path / "shard"]), ByLength())
     expected = in_hex(document_hashes(documents))[:20][::-1]
     assert [answer["prediction"] for answer in found] == [expected, []]
