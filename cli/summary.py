@@ -59,6 +59,8 @@ def show_scores(outcome: Mapping[str, Any], rival: Rival | None) -> None:
     # The warnings about formats stand below their own table.
     if notes := [*score_notes(outcome, rival), *run_caveats({**outcome, "exports": []})]:
         results.print(Text(printable(" ".join(notes))), end="\n\n")
+    if deploy := outcome.get("deploy"):
+        results.print(Text(printable(deploy["reason"]), "bold"), end="\n\n")
 
 
 def show_formats(outcome: Mapping[str, Any]) -> None:

@@ -50,6 +50,8 @@ def show_outcome(job: Job, outcome: Mapping[str, Any]) -> None:
             rival = outcome["rival"] and (outcome["rival"]["name"], outcome["rival"])
             notes = " ".join(score_notes(outcome, rival))
             blocks += ["## Scores", _markdown(score_table(outcome, rival)), escaped(notes)]
+            if outcome["deploy"]:
+                blocks.append(escaped(outcome["deploy"]["reason"]))
             if note := twin_note(outcome["near_twins"], outcome["metrics"]):
                 blocks.append(escaped(note))
         if outcome["exports"]:

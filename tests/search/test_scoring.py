@@ -15,8 +15,9 @@ from corpusmill import InputError, load_recipe
 from corpusmill.api.history.diffing import diff_versions
 from corpusmill.api.history.evaluating import evaluate_file
 from corpusmill.cli.history import show_diff, show_evaluation
+from corpusmill.cli.summary import show_scores
 from corpusmill.evaluation.results import read_results
-from corpusmill.evaluation.score_table import score_notes, score_table
+from corpusmill.evaluation.score_table import score_table
 from corpusmill.evaluation.scores import METRICS
 from corpusmill.evaluation.user_file import UserFile
 from corpusmill.flows.forgetting import Erasure
@@ -89,7 +90,7 @@ def finder(project, private_home, module_home, monkeypatch, in_process):
     return project
 
 
-def test_the_model_is_shown_beside_its_rival_bm25_and_their_fusion(finder):
+def test_the_model_is_shown_beside_its_rival_bm25_and_their_fusion(finder, capsys):
     scores, rival = finder.trained.scores, finder.trained.rival
     ndcg = {
         name: scores[name]["metrics"]["ndcg_at_10"]
@@ -105,7 +106,9 @@ def test_the_model_is_shown_beside_its_rival_bm25_and_their_fusion(finder):
     sentence = scores["deploy"]["reason"]
     headers = score_table(scores, ("base", rival)).headers
     assert headers[2:7] == ["trivial", "BM25", "base", "new", "fusion"]
-    assert sentence in " ".join(score_notes(scores, ("base", rival)))
+    show_scores(scores, ("base", rival))
+    assert sentence in " ".join(capsys.readouterr().out.split())
+    assert "deploy the model: its" in evaluation_page(finder.trained.job, finder.trained.done)
     logged = connect().get_run(finder.trained.run_id).data
     assert {name: logged.metrics[f"{name}.ndcg_at_10"] for name in ndcg} == ndcg
     assert logged.tags["deploy"] == "model"
@@ -217,7 +220,7 @@ def test_diff_lists_the_queries_that_broke_with_their_documents(finder, capsys):
         each.scores["metrics"]["ndcg_at_10"] for each in both
     ]
     broken = outcome["broken"][0]
-    assert broken["reference"] == broken["a"][:1] != broken["b"][:1]
+    assert broken["reference"] == broken["a"] != broken["b"]
     assert broken["reference"][0] in DOCUMENTS.values()
     show_diff(outcome)
     assert "Broken" in capsys.readouterr().out

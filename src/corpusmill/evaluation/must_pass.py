@@ -28,6 +28,8 @@ def check_answers(
     `places` has the `lines` of the rows, their `ids` if they have any, and the `unit` of a line.
     """
     are_right = objective.are_right([result.case for result in results])
+    pairs = zip(results, are_right, strict=True)
+    failed = [each for each, is_right in pairs if not is_right or each.measures.get("abstain")]
     ids = places["ids"]
     failures = [
         {
@@ -38,8 +40,7 @@ def check_answers(
             "prediction": result.prediction,
             "abstain": bool(result.measures.get("abstain")),
         }
-        for result, is_right in zip(in_words(results, collections), are_right, strict=True)
-        if not is_right or result.measures.get("abstain")
+        for result in in_words(failed, collections)
     ]
     return {
         "file": file,

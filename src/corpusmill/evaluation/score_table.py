@@ -15,8 +15,9 @@ def score_table(outcome: Mapping[str, Any], rival: Rival | None) -> Table:
     """One row a metric, because five translation metrics would not fit a terminal as columns."""
     floor = outcome["floor"] and ("trivial", outcome["floor"])
     baseline = (learnt := distinct_baseline(outcome)) and ("baseline", learnt)
-    if fusion := outcome.get("fusion") and ("fusion", outcome["fusion"]):
-        baseline = ("BM25", learnt)
+    fusion = None
+    if outcome.get("fusion"):
+        baseline, fusion = ("BM25", outcome["baseline"]), ("fusion", outcome["fusion"])
     models = [model for model in (floor, baseline, rival, ("new", outcome), fusion) if model]
 
     def find(scores: Mapping[str, Any], kind: str, corpus: str | None, metric: str) -> Any:
@@ -48,9 +49,10 @@ def score_notes(outcome: Mapping[str, Any], rival: Rival | None) -> list[str]:
     notes = []
     if floor := outcome["floor"]:
         notes.append(f"The trivial answer is {floor['name']}.")
-    if deploy := outcome.get("deploy"):
+    if outcome.get("fusion"):
         notes.append("The fusion merges the new model's ranking with BM25's.")
-        notes += filter(None, [candidates_note(outcome["metrics"]), deploy["reason"]])
+        if limit := candidates_note(outcome["metrics"]):
+            notes.append(limit)
     elif baseline := distinct_baseline(outcome):
         rows = counted(baseline["training_rows"], "training row")
         notes.append(f"The baseline is {baseline['name']}, from {rows}.")

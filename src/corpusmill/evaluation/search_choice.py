@@ -48,19 +48,19 @@ def what_to_deploy(
     elif ("model", "bm25") in clearly_better and ("fusion", "model") not in clearly_better:
         choice = "model"
         reason = (
-            f"Deploy the model: its {metric} of {model} clearly beats BM25's {bm25}, and fusing "
-            f"the two ({fusion}) is not clearly better."
+            f"By these scores, deploy the model: its {metric} of {model} clearly beats BM25's "
+            f"{bm25}, and fusing the two ({fusion}) is not clearly better."
         )
     elif ("fusion", "bm25") in clearly_better:
         choice = "fusion"
         reason = (
-            f"Deploy the model fused with BM25: together their {metric} is {fusion}, against "
-            f"{model} for the model alone and {bm25} for BM25."
+            f"By these scores, deploy the model fused with BM25: together their {metric} is "
+            f"{fusion}, against {model} for the model alone and {bm25} for BM25."
         )
     else:
         choice = "bm25"
         reason = (
-            f"Deploy BM25: its {metric} is {bm25}, and neither the model ({model}) nor the fusion "
-            f"of the two ({fusion}) is clearly better."
+            f"By these scores, deploy BM25: its {metric} is {bm25}, and neither the model "
+            f"({model}) nor the fusion of the two ({fusion}) is clearly better."
         )
     return {"choice": choice, "reason": reason}

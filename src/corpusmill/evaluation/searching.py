@@ -128,11 +128,11 @@ def document_texts(results: Sequence[Result], collections: Collections) -> dict[
 
 
 def in_words(results: Sequence[Result], collections: Collections) -> list[Result]:
-    """For a person: the texts of the first few relevant and found documents, in place of hashes."""
+    """With texts in place of hashes: the first few positives, and what was found in their places."""
     if not collections:
         return list(results)
     texts, readable = document_texts(results, collections), []
     for result in results:
         relevant, found = ([texts[each] for each in some] for some in shown_documents(result.case))
-        readable.append(replace(result, reference=relevant, prediction=found))
+        readable.append(replace(result, reference=relevant, prediction=found[: len(relevant)]))
     return readable
