@@ -127,7 +127,7 @@ def test_embedding_mines_the_best_documents_that_score_clearly_below_the_positiv
     for row, scores in zip(rows, peer.similarity(queries, peer.encode(documents)), strict=True):
         by_text = dict(zip(documents, scores.tolist(), strict=True))
         below = [score for score in by_text.values() if score < 0.95 * by_text[row["positive"]]]
-        mined = [by_text[text] for text in row["negative"]]
+        mined = sorted((by_text[text] for text in row["negative"]), reverse=True)
         np.testing.assert_allclose(mined, sorted(below, reverse=True)[:3], atol=1e-5)
     assert sum(len(row["negative"]) == 3 for row in rows) > 50
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from xxhash import xxh3_64_intdigest
 
 from corpusmill.corpora.converting.values import STRINGS
 from corpusmill.data import near
@@ -142,6 +143,6 @@ def _texts_and_near_copies(
     return texts, copies
 
 
-def _draw(ranking: list[str], count: int, seed: int) -> list[str]:
-    chosen = np.random.default_rng(seed).permutation(len(ranking))[:count]
-    return [ranking[position] for position in sorted(chosen)]
+def _draw(documents: list[str], count: int, seed: int) -> list[str]:
+    """A random choice that seldom changes as the corpus grows, so a warm start knows the row."""
+    return sorted(documents, key=lambda each: xxh3_64_intdigest(each.encode(), seed))[:count]
