@@ -125,6 +125,7 @@ def _batch(job: Job, shape: ModelShape) -> BatchShape:
         length = objective.infer_config(job.recipe, [], {})["block"]
     length = min(length, model.max_length or position_limit(shape.config) or MAX_AUTO_LENGTH)
     batch_size = (train and train.batch_size) or objective.defaults.batch_size(length)
+    batch_size *= 1 + job.recipe.hard_negatives
     return BatchShape.of(batch_size * length, length, shape, objective)
 
 
