@@ -149,6 +149,24 @@ def test_a_document_that_left_the_corpus_file_is_erased(tmp_path, private_home, 
     assert files_with(private_home, "zqxcustomer") == []
 
 
+def test_a_model_is_erased_with_a_document_that_it_learnt(tmp_path, search_bert, in_process):
+    def erases_the_model(pairs):
+        write_csv(tmp_path / "a.csv", pairs, TRIPLE)
+        return any("/weights/" in path for path in Erasure(load_recipe(recipe)).plan.stored)
+
+    pairs = search_pairs(20)
+    second_positive = (pairs[0].query, "old dog", "")
+    write_csv(tmp_path / "a.csv", [*pairs, second_positive], TRIPLE)
+    write_csv(tmp_path / "test.csv", search_pairs(20, seed=1), TRIPLE)
+    corpus = {"train": "a.csv", "test": "test.csv"}
+    recipe = recipe_for(tmp_path, corpus, model=str(search_bert), train={"steps": 1}, holdout=False)
+    run_until(job_of(recipe), "finetune")
+    write_csv(tmp_path / "test.csv", search_pairs(19, seed=1), TRIPLE)
+    assert not erases_the_model([*pairs, second_positive])
+    assert erases_the_model(pairs)
+    assert erases_the_model([pairs[0]._replace(negative=""), *pairs[1:], second_positive])
+
+
 def test_words_of_negatives_are_counted_and_long_documents_reported(tmp_path, search_bert):
     write_csv(tmp_path / "train.csv", [("puppy", "dog", "cat")], TRIPLE)
     write_csv(tmp_path / "test.csv", [("kitten", "cat", "old " * 40)], TRIPLE)

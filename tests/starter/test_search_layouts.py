@@ -62,5 +62,6 @@ def test_a_beir_folder_gives_the_splits_that_it_has(start, tmp_path):
     started = start(write_beir(tmp_path / "one", 0, 0, 40), task="reranking")
     assert (started.recipe.task, list(started.corpus.splits)) == ("reranking", ["train"])
     assert "`train` is test.tsv" in started.comments
+    assert len(start(tmp_path / "all/qrels/dev.tsv", settings=["format=beir"]).rows) == 10
     with pytest.raises(InputError, match="only the tasks embedding and reranking"):
         start(tmp_path / "all", task="seq2seq")

@@ -71,7 +71,7 @@ class _Draft:
                 self._overrides.append(setting)
 
     def starter(self) -> Starter:
-        if beir.is_folder(self._location):
+        if beir.is_folder(self._location) or self._options.get("format") == "beir":
             return self._for_beir()
         start = start_from(self._location)
         sources = trial.sources_of(self._bare(start.train, "causal-lm", self._options), "train")

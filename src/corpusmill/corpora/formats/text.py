@@ -153,6 +153,8 @@ class AlignedReader(Resumable):
 
     def _check_roles(self) -> None:
         roles = self.request.roles
+        if roles.are_for_search:
+            raise self.fault(None, "this task reads no line-aligned files. Join them in a table.")
         given = {role for role, _ in self._files}
         filled = given | {"target"} if "source" in given and "target" in roles.allowed else given
         if not any(set(form) <= filled <= {*form, *roles.optional} for form in roles.forms):
