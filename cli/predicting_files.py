@@ -19,6 +19,7 @@ from corpusmill.api.tables.writers import CsvWriter, JsonLinesWriter, TsvWriter,
 from corpusmill.cli.input_lines import Lines, read_lines
 from corpusmill.cli.predicting import print_answers, say_origin
 from corpusmill.cli.terminal import print_json, printable, say
+from corpusmill.corpora.opening import beir
 from corpusmill.corpora.opening.archives import member_at
 from corpusmill.corpora.opening.files import DataFile
 from corpusmill.corpora.reader import Values, chunks, format_of
@@ -51,9 +52,7 @@ def predict_file(
     if probabilities:
         predictor.add_probabilities()
     if predictor.config.gives_vectors:
-        if output and output.suffix.lower() == ".xlsx":
-            problem = "a worksheet's cell may not hold a whole vector. Write .parquet instead."
-            raise InputError.at(output, None, problem)
+        _check_for_vectors(file, output)
         if not input_type and (input_type := type_by_name(file)):
             say(f"By the file's name in BEIR, each text is a {input_type}. See --input-type.")
     predictor.set_input_type(input_type)
@@ -93,6 +92,16 @@ def input_rows(
     if file.location and lines is None:
         return TableRows(predictor, reader, file)
     return _line_rows(lines, predictor.shape)
+
+
+def _check_for_vectors(file: UserFile, output: Path | None) -> None:
+    if output and output.suffix.lower() == ".xlsx":
+        problem = "a worksheet's cell may not hold a whole vector. Write .parquet instead."
+        raise InputError.at(output, None, problem)
+    # Its rows are the judged pairs, so an index of them would lack most documents.
+    if file.location and (file.options.get("format") == "beir" or beir.is_folder(file.location)):
+        problem = "this is BEIR data. Give the file to embed: its corpus.jsonl or queries.jsonl."
+        raise InputError.at(file.location, None, problem)
 
 
 def _refuse_options_without_file(file: UserFile) -> None:

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from in_process import train_here
 from serving.lab import edited_copy, serve_command, serving, until
-from toy_search import DOCUMENTS, search_recipe, write_jsonl
+from toy_search import DOCUMENTS, search_recipe, write_beir, write_jsonl, write_pairs
 from workshop import job_of, write_csv
 
 from corpusmill import InputError, load_model
@@ -50,13 +50,11 @@ def exported(folder, base, task, **settings):
     return SimpleNamespace(torch=torch, int8=int8, record=record, scores=scores)
 
 
-@pytest.fixture(scope="module")
-def prompted(search_bert, tmp_path_factory):
+def prompted_in(folder, search_bert):
     """It has two prompts, which it leaves out of pooling, a Dense layer and a prefix."""
     from sentence_transformers import SentenceTransformer
     from sentence_transformers.sentence_transformer import modules
 
-    folder = tmp_path_factory.mktemp("prompted")
     pooling = modules.Pooling(32, ("max", "mean"), include_prompt=False)
     layers = [modules.Transformer(str(search_bert)), pooling, modules.Dense(64, 12)]
     prompts = {"query": "find ", "document": "plain old "}
@@ -65,6 +63,11 @@ def prompted(search_bert, tmp_path_factory):
     )
     prefix = [{"prefix": {"tgt_prefix": "red"}}]
     return exported(folder, str(folder / "base"), "embedding", transforms=prefix)
+
+
+@pytest.fixture(scope="module")
+def prompted(search_bert, tmp_path_factory):
+    return prompted_in(tmp_path_factory.mktemp("prompted"), search_bert)
 
 
 @pytest.fixture(scope="module")
@@ -137,6 +140,8 @@ def test_a_beir_corpus_gets_the_vectors_of_the_documents_that_are_scored(prompte
     assert empty is None
     printed = [json.loads(line) for line in predict(prompted.torch, corpus).out.splitlines()[:5]]
     assert close(predictions(printed), found[:5])
+    with pytest.raises(InputError, match=r"its corpus\.jsonl"):
+        predict(prompted.torch, write_beir(Path("beir"), 2, 0, 2), "--input-type", "document")
 
 
 def test_a_model_with_two_prompts_never_guesses_what_a_text_is(prompted, symmetric, predict):
@@ -206,6 +211,17 @@ def test_a_reranker_scores_pairs_in_every_form(reranker, predict):
         assert close(predictions(answers["predictions"]), wanted, 0.05)
         with pytest.raises(openai.NotFoundError, match="gives no vectors"):
             client_of(server).embeddings.create(model="any", input="puppy")
+
+
+def test_drift_reads_queries_for_an_embedding_model_and_pairs_for_a_reranker(
+    prompted, reranker, capsys
+):
+    pairs = write_pairs(Path("pairs.csv"), 40)
+    for model in (prompted, reranker):
+        capsys.readouterr()
+        app(["drift", str(model.torch), str(pairs), "--json"], standalone_mode=False)
+        outcome = json.loads(capsys.readouterr().out)
+        assert outcome["inputs"] == 40 and outcome["drifted"] is not True
 
 
 def test_int8_is_scored_and_named_and_a_plain_graph_gives_torchs_vectors(prompted, reranker):

@@ -97,7 +97,9 @@ def _role_to_embed(
     if shape.input_type:
         role = ROLE_BY_TYPE[shape.input_type]
         if given.keys() & found.keys() and role not in given:
-            raise InputTypeError(f"--input-type is {shape.input_type}, but --column is not.")
+            raise InputTypeError(
+                f"--column names no {shape.input_type}, which --input-type asks for. Keep one of the two."
+            )
         return role
     named = [role for role in found if role in given]
     if not named and "text" not in given:
