@@ -138,8 +138,8 @@ def test_a_beir_corpus_gets_the_vectors_of_the_documents_that_are_scored(prompte
     *found, empty = written_vectors()
     assert close(found, predictions(load_model(prompted.torch).predict(scored.to_pylist())))
     assert empty is None
-    printed = [json.loads(line) for line in predict(prompted.torch, corpus).out.splitlines()[:5]]
-    assert close(predictions(printed), found[:5])
+    printed = predict(prompted.torch, corpus, "--json").out.splitlines()
+    assert close(predictions(map(json.loads, printed[:-1])), found)
     with pytest.raises(InputError, match=r"its corpus\.jsonl"):
         predict(prompted.torch, write_beir(Path("beir"), 2, 0, 2), "--input-type", "document")
 

@@ -98,7 +98,7 @@ def _role_to_embed(
         role = ROLE_BY_TYPE[shape.input_type]
         if given.keys() & found.keys() and role not in given:
             raise InputTypeError(
-                f"--column names no {shape.input_type}, which --input-type asks for. Keep one of the two."
+                f"--input-type is {shape.input_type}, but --column names none. Keep one of the two."
             )
         return role
     named = [role for role in found if role in given]
