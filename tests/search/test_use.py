@@ -4,9 +4,11 @@ import io
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import mlflow
 import numpy as np
 import openai
 import pandas as pd
@@ -19,6 +21,7 @@ from toy_search import DOCUMENTS, search_recipe, write_beir, write_jsonl, write_
 from workshop import job_of, write_csv
 
 from corpusmill import InputError, load_model
+from corpusmill.api.history.models import NamedModel
 from corpusmill.cli.commands import app
 from corpusmill.corpora.formats.beir import read_documents
 from corpusmill.corpora.opening.files import DataFile
@@ -29,6 +32,7 @@ from corpusmill.steps.order import run_until
 from corpusmill.store import Artifact, Store
 from corpusmill.tracking.connection import connect, tracking_uri
 from corpusmill.tracking.experiments import experiment_id
+from corpusmill.tracking.packaging import save_pyfunc
 from corpusmill.tracking.registry import ModelRegistry
 from corpusmill.tracking.version import ERASED
 
@@ -192,6 +196,23 @@ def test_a_table_of_pairs_and_the_other_output_formats(prompted, predict):
         predict(prompted.torch, pairs, "--input-type", "passage")
 
 
+def test_a_recipes_columns_say_the_type_but_do_not_change_beir_files(
+    prompted, predict, monkeypatch
+):
+    data = {
+        "things": {"train": {"path": ["a.csv"]}, "columns": {"query": "ask", "positive": "text"}}
+    }
+    version = NamedModel("version 1", prompted.torch, {"settings": {"data": data}})
+    monkeypatch.setattr("corpusmill.cli.predicting_files.open_model", lambda *_: replace(version))
+    asked = write_csv(Path("asked.csv"), zip(TEXTS), ["ask"])
+    assert "'ask' as queries" in predict("things@1", asked).err
+    with pytest.raises(InputError, match="--input-type"):
+        predict("things@1", write_csv(Path("any.csv"), zip(TEXTS), ["text"]))
+    corpus = write_jsonl(Path("corpus.jsonl"), [{"_id": "a", "title": "dog", "text": "cat"}])
+    predict("things@1", corpus, "--output", "vectors.parquet")
+    assert close(written_vectors(), vectors(prompted.torch, ["dog cat"]))
+
+
 def test_a_reranker_scores_pairs_in_every_form(reranker, predict):
     model, pairs = load_model(reranker.torch), [("puppy garden", text) for text in TEXTS]
     wanted = predictions(model.predict([{"query": q, "positive": d} for q, d in pairs]))
@@ -206,6 +227,9 @@ def test_a_reranker_scores_pairs_in_every_form(reranker, predict):
         model.predict(["puppy"])
     with pytest.raises(InputError, match="Only an embedding model"):
         model.predict(pairs, input_type="query")
+    save_pyfunc(reranker.torch, Path("pyfunc"))
+    frame = pd.DataFrame(pairs, columns=["query", "document"])
+    assert close(mlflow.pyfunc.load_model("pyfunc").predict(frame), wanted)
     with serving(reranker.int8) as server:
         answers = server.predict(*({"query": q, "document": d} for q, d in pairs)).json()
         assert close(predictions(answers["predictions"]), wanted, 0.05)
@@ -367,8 +391,6 @@ def test_a_client_keeps_its_version_when_the_alias_moves(registry, module_home, 
 
 
 def test_mlflow_and_the_command_name_the_type_and_the_version(registry, prompted, predict):
-    import mlflow
-
     mlflow.set_tracking_uri(tracking_uri())
     model, wanted = mlflow.pyfunc.load_model("models:/things@champion"), vectors(prompted.torch)
     assert close(model.predict(TEXTS, params={"input_type": "document"}), wanted)

@@ -46,7 +46,9 @@ def search_columns(shape: InputShape, reader: ModelFileReader, file: UserFile) -
     if "document" in given:
         given[DOCUMENT] = given.pop("document")
     names = _column_names(shape, reader, file)
-    found = {role: _own_column(role, names, reader) for role in (QUERY, DOCUMENT)}
+    # A BEIR file is read as scoring reads it, whatever the recipe's other files call their columns.
+    from_recipe = None if type_by_name(file) else reader
+    found = {role: _own_column(role, names, from_recipe) for role in (QUERY, DOCUMENT)}
     roles: tuple[str, ...] = (QUERY, DOCUMENT)
     if isinstance(shape, EmbeddingShape):
         roles = (_role_to_embed(shape, given, found),)
@@ -85,9 +87,10 @@ def _has(column: str, names: Sequence[str]) -> bool:
         return True
 
 
-def _own_column(role: str, names: Sequence[str], reader: ModelFileReader) -> str | None:
+def _own_column(role: str, names: Sequence[str], reader: ModelFileReader | None) -> str | None:
     """The column that the recipe gives the role, or that is named after it."""
-    candidates = [*reader.named_columns(role), role, *(["document"] if role == DOCUMENT else [])]
+    in_recipe = reader.named_columns(role) if reader else []
+    candidates = [*in_recipe, role, *(["document"] if role == DOCUMENT else [])]
     return next((column for column in candidates if _has(column, names)), None)
 
 
