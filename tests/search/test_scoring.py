@@ -226,6 +226,23 @@ def test_diff_lists_the_queries_that_broke_with_their_documents(finder, capsys):
     assert "Broken" in capsys.readouterr().out
 
 
+def test_documents_get_the_transforms_and_a_redacted_positive_is_still_found(tmp_path, search_bert):
+    rows = [(f"{pair.query} bob@example.org", f"{pair.positive} ann@example.com") for pair in TEST]
+    recipe = write_recipe(
+        tmp_path,
+        task="embedding",
+        data={"things": {"test": write_csv(tmp_path / "t.csv", rows, ("query", "positive"))}},
+        # This prefix makes every document too long, and no query.
+        transforms=["redact", {"prefix": {"tgt_prefix": "dog " * 32}}],
+        model={"base": search_bert},
+        train=False,
+    )
+    scores = run(recipe).scores
+    counts = scores["test_rows"]
+    assert (counts["truncated"], counts["truncated_documents"]) == (0, counts["documents"])
+    assert scores["metrics"]["recall_at_100"] == 1
+
+
 def test_forget_follows_deleted_documents_and_a_deleted_pair(
     tmp_path, private_home, search_bert, in_process
 ):

@@ -123,12 +123,13 @@ def document_texts(results: Sequence[Result], collections: Collections) -> dict[
     for corpus, collection in collections.items():
         shown = (shown_documents(result.case) for result in results if result.corpus == corpus)
         if hashes := [each for relevant, found in shown for each in (*relevant, *found)]:
-            texts |= collection.texts_of(hashes)
+            # An empty positive, which `empty: keep` allows, is in no collection.
+            texts = dict.fromkeys(hashes, "") | texts | collection.texts_of(hashes)
     return texts
 
 
 def in_words(results: Sequence[Result], collections: Collections) -> list[Result]:
-    """With texts in place of hashes: the first few positives, and what was found in their places."""
+    """With texts in place of hashes: the first few positives, and what was found instead."""
     if not collections:
         return list(results)
     texts, readable = document_texts(results, collections), []

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from corpusmill.config.sections import Evaluate, Promote
 from corpusmill.objectives import Objective
+from corpusmill.objectives.common.retrieval import Retrieval
 
 TASKS_WITH_BASELINE = (
     "text-classification",
@@ -21,7 +22,8 @@ def gate_errors(
     task: str, objective: type[Objective], evaluate: Evaluate, promote: Promote
 ) -> Iterator[str]:
     """What the recipe alone shows. `steps/gate_checks.py` has the checks that need the data."""
-    if promote.beat_baseline and task not in TASKS_WITH_BASELINE:
+    has_baseline = task in TASKS_WITH_BASELINE or issubclass(objective, Retrieval)
+    if promote.beat_baseline and not has_baseline:
         yield (
             f"promote.beat_baseline: {task} has no baseline. Remove this key; the model must "
             "still beat the trivial answer."

@@ -30,7 +30,7 @@ _LANGUAGES = (
 )
 _MIN_STOP_WORD_FRACTION = 0.15
 _SAMPLED_DOCUMENTS, _SAMPLED_CHARACTERS = 1000, 2000
-# An index takes about five times the size of its text.
+# bm25s builds an index in memory, so one index gets only this much text.
 _INDEX_BYTES = 128 << 20
 
 
