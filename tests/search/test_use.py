@@ -360,15 +360,15 @@ def test_a_client_keeps_its_version_when_the_alias_moves(registry, module_home, 
             return answer.model
 
         assert version_for("things@champion") == version_for("things@1") == "things@1"
-        with pytest.raises(openai.BadRequestError, match='Set `model` to "things@1"'):
-            version_for("things")
-        assert server.predict({"query": "dog"}).status_code == 422
+        assert version_for("things") == "things@1"
+        assert server.predict({"query": "dog"}).json()["version"] == 1
         for foreign in ("things@9", "things@staging", "others@1", str(module_home / "2/model")):
             with pytest.raises(openai.NotFoundError):
                 version_for(foreign)
 
         connect().set_registered_model_alias("things", "champion", "2")
         until(lambda: version_for("things@champion") == "things@2")
+        assert server.predict({"query": "dog"}).json()["version"] == 2
         with ThreadPoolExecutor(3) as pool:
             assert set(pool.map(version_for, ["things@1"] * 3)) == {"things@1"}
         reply = server.predict({"query": "dog"}, model="things@1").json()

@@ -11,8 +11,8 @@ ModelVersion = Annotated[
     str | None,
     Field(
         max_length=512,
-        description="For an embedding model: NAME@3 for a fixed version, or the served NAME@ALIAS "
-        "to follow it. Needed if an alias is served.",
+        description="For an embedding model: NAME@3 for a fixed version. By default, the version "
+        "that is served now, which changes when its alias moves.",
     ),
 ]
 InputType = Annotated[

@@ -1,7 +1,7 @@
 """Which version of an embedding model answers a request that names one in `model`.
 
-A client's index holds the vectors of one version, and the alias may move under it. So a server of
-an alias answers only requests that say which version they want, or that they follow the alias.
+A client's index holds the vectors of one version, and the alias may move under it. So a request
+can name the version that it wants. One that names none gets the alias's, which its answer names.
 """
 
 import asyncio
@@ -71,18 +71,15 @@ class Versions:
                 raise HTTPException(404, f"This server has only the version {current.name}.")
             return current
         number = self._number_in(asked)
-        if number == current.version or (number is None and asked == self._source.name):
+        if number == current.version or asked in (None, self._name, self._source.name):
             return current
         if _number(self._alias) == current.version:  # The server was started with NAME@3.
-            if asked not in (None, self._name):
-                raise HTTPException(404, f"This server has only the version {current.name}.")
-            return current
+            raise HTTPException(404, f"This server has only the version {current.name}.")
         if number is None:
             raise HTTPException(
-                422 if asked in (None, self._name) else 404,
-                f"The vectors of two versions cannot be mixed, and {self._source.name} can move. "
-                f'Set `model` to "{current.name}" to stay with the version that it is now, or to '
-                f'"{self._source.name}" to follow it.',
+                404,
+                f'This server has no such model. Set `model` to "{current.name}" to stay with '
+                f'that version, or to "{self._source.name}" to follow the alias.',
             )
         return await self._other(number)
 
