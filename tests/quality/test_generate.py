@@ -310,6 +310,7 @@ def test_a_plain_model_distils_redacted_text_and_cut_outputs_are_counted(
     cut = sum(row[FLAW] == "truncated" for row in generated)
     assert f"{cut} generated, but truncated" in report_of(job, done)
     assert "generated, but with an unknown token" in report_of(job, done)
+    assert "so nothing can be scored" in report_of(job, done)
 
     # transformers' loss is the mean over the target's tokens.
     model, tokenizer = (

@@ -19,6 +19,14 @@ def generated_table(stats: DataStats) -> Table:
 
 
 def warnings(stats: DataStats, corpus: str) -> Iterator[str]:
+    recipe = stats.recipe
+    holds_out = any(map(recipe.held_out_fractions, recipe.data))
+    has_no_test = recipe.holdout and not (holds_out or recipe.has_split("test"))
+    if corpus in recipe.generated and has_no_test:
+        yield (
+            f"The rows of '{corpus}' are generated and never held out, so nothing can be scored or "
+            "promoted. Give it `valid` and `test` files, or add a corpus that has answers."
+        )
     if named := _new_classes(stats, corpus):
         yield (
             f"The model that labels '{corpus}' gives classes that no labelled row has: {named}. "
