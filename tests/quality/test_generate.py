@@ -352,3 +352,14 @@ def test_classes_that_no_labelled_row_has_are_reported(tmp_path, classifier):
     job = job_of(recipe, "labels.map={animal: animals, fruit: fruits}")
     data = run_until(job, "transform", check=True)["transform"]
     assert any("no labelled row has: 'tool'." in each for each in DataReport(job, data).warnings())
+
+
+def test_similarity_scores_the_generated_text(tmp_path, translator, tiny_bert):
+    # As read, each pair is a copy, whose similarity is 1.
+    rows = [(english, english) for english, _ in PAIRS[:4]]
+    copies = write_csv(tmp_path / "copies.csv", rows, ("source", "target"))
+    data = {"mono": {"train": copies, "generate": {"model": translator, "role": "target"}}}
+    transforms = [{"similarity": {"model": tiny_bert, "min": 0.999}}]
+    job = job_of(write_recipe(tmp_path, task="seq2seq", data=data, transforms=transforms))
+    with pytest.raises(InputError, match="were dropped by similarity"):
+        run_until(job, "transform")
