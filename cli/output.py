@@ -83,7 +83,7 @@ def copy_result(finished: "Finished", folder: Path) -> None:
 
     artifacts = artifacts_of(outcome["steps"])
     model = artifacts["finetune"].fetch(MODEL)
-    record = yaml.safe_load(model_card(finished.job, artifacts, outcome.get("near_twins")))
+    record = yaml.safe_load(model_card(finished.job, artifacts, outcome["near_twins"]))
     scores = format_scores(finished.job, artifacts)
     formats = [
         ShippedFormat(name, converted.fetch(MODEL), scores[name])

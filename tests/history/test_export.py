@@ -25,6 +25,7 @@ from corpusmill.inference.example_input import example_input
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.objectives import OBJECTIVES
 from corpusmill.recipe.pinned_base import PinnedBase
+from corpusmill.steps.run_scores import run_scores
 from corpusmill.store import Artifact, write_json
 from corpusmill.tracking.connection import connect
 from corpusmill.tracking.experiments import experiment_id
@@ -114,7 +115,7 @@ def test_a_version_is_written_with_its_scores_data_and_transforms(router, tmp_pa
 
 def test_a_run_writes_the_same_card_and_says_if_its_model_is_not_live(router, tmp_path):
     artifacts, job = router.runs[2], job_of(router.folder / "recipe.yaml")
-    outcome = artifacts["evaluate"].read_json("metrics.json") | {
+    outcome = run_scores(job, artifacts) | {
         "steps": [{"name": name, "path": str(each.path)} for name, each in artifacts.items()],
         "model": str(model_of(router, 3)),
         "version": 3,
