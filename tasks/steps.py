@@ -18,7 +18,6 @@ from corpusmill.steps.corpus_pass import pass_steps
 from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.export import ExportStep
 from corpusmill.steps.finetune import FinetuneStep
-from corpusmill.steps.gate_checks import check_evidence
 from corpusmill.steps.ingest import IngestStep
 from corpusmill.steps.must_pass import MustPassStep
 from corpusmill.steps.order import runs_step
@@ -112,7 +111,6 @@ def tokenizer(job: Job, data: Ref, words: Ref) -> Ref:
 def finetune(job: Job, data: Ref, words: Ref, pieces: Ref) -> Ref:
     """Each retry goes on from the last checkpoint."""
     inputs, owner = artifacts_of([data, words, pieces]), Owner.current()
-    check_evidence(inputs["transform"])
     check_before_training(job, inputs["transform"])
 
     def open_run() -> Publisher:

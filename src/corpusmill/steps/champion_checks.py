@@ -11,6 +11,7 @@ from corpusmill.inference.export_config import ExportConfig
 from corpusmill.models import own_code
 from corpusmill.recipe.job import Job
 from corpusmill.steps.evaluate import export_config, without_weights
+from corpusmill.steps.gate_checks import check_evidence
 from corpusmill.store import Artifact
 from corpusmill.tracking.connection import mlflow_address
 from corpusmill.tracking.experiments import (
@@ -54,6 +55,7 @@ def check_before_training(job: Job, data: Artifact) -> None:
     from corpusmill.tracking.alias import sync_alias
     from corpusmill.tracking.registry import ModelRegistry
 
+    check_evidence(data)
     with unless_mlflow_is_down("the champion"):
         check_reachable()
         experiment_id(job.recipe.name)  # Only now does a server say where the files will be.
