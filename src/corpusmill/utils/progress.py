@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 logger = logging.getLogger(__name__)
 
 Update = Callable[[int, str], None]
-"""Takes the count done so far, and a short remark such as the current loss."""
+"""Takes the count done so far, and its unit in one word or a short remark such as the current loss."""
 Display = Callable[[str, int | None], AbstractContextManager[Update]]
 
 _SECONDS_BETWEEN_LINES = 20
@@ -23,7 +23,9 @@ def log_lines(label: str, total: int | None) -> Iterator[Update]:
         if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
             last_line = time.monotonic()
             count = f"{done:,} of {total:,}" if total else f"{done:,}"
-            logger.info("%s: %s%s", label, count, f", {remark}" if remark else "")
+            if remark:
+                count += f" {remark}" if remark.isalpha() else f", {remark}"
+            logger.info("%s: %s", label, count)
 
     yield update
 
