@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 logger = logging.getLogger(__name__)
 
 Update = Callable[[int, str], None]
-"""Takes the count done so far, and its unit in one word or a short remark such as the current loss."""
+"""Takes the count done so far, and its unit in one word or a remark such as the current loss."""
 Display = Callable[[str, int | None], AbstractContextManager[Update]]
 
 _SECONDS_BETWEEN_LINES = 20
