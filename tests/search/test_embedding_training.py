@@ -20,6 +20,7 @@ from corpusmill.recipe.champion import Champion
 from corpusmill.steps import finetune
 from corpusmill.steps.order import run_until
 from corpusmill.training.fitting import fit
+from corpusmill.training.memory_budget import MemoryBudget, MemoryPlan
 from corpusmill.training.spec import StoppedError
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -142,6 +143,16 @@ def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, search_bert, monkey
     export = export_of(recipe, *settings)
     assert summary(export)["resumed_from_step"] == 7
     assert all(torch.equal(value, expected[name]) for name, value in weights(export).items())
+
+
+def test_a_small_device_trains_the_same_weights(tmp_path, search_bert, monkeypatch):
+    recipe = search_recipe(tmp_path, search_bert)
+    # Unlike Adam, SGD does not magnify the rounding errors of gradients near 0.
+    settings = SHORT, "train.learning_rate=0.5", "train.arguments={optim: sgd}"
+    expected = weights(export_of(recipe, *settings))
+    monkeypatch.setenv("CORPUSMILL_HOME", str(tmp_path / "other home"))
+    monkeypatch.setattr(MemoryBudget, "plan", lambda *_: MemoryPlan(True, micro_batch_tokens=200))
+    torch.testing.assert_close(weights(export_of(recipe, *settings)), expected)
 
 
 def test_a_warm_start_goes_on_from_the_champion(tmp_path, elaborate):

@@ -1,10 +1,13 @@
 """What only a CUDA device can show. benchmarks/on_gpu.py runs these without Prefect or MLflow."""
 
+import math
+
 import pytest
 import torch
 import transformers
 from objectives import toys
 from objectives.toys import PARTNERS, paired_texts, recipe_for, save_tiny_gpt2
+from toy_search import save_search_bert, search_recipe
 from trained_models import answer, summary, trained, translator_recipe, weights
 from workshop import classifier_recipe, labelled_rows, write_csv
 
@@ -12,6 +15,7 @@ from corpusmill import load_model
 from corpusmill.steps import finetune
 from corpusmill.training import precision
 from corpusmill.training.child import train_in_child
+from corpusmill.training.memory_budget import MemoryBudget, MemoryPlan
 from corpusmill.training.spec import StoppedError
 
 pytestmark = pytest.mark.gpu
@@ -40,6 +44,14 @@ def test_a_classifier_learns(tmp_path, tiny_bert, automatic):
 def test_a_translator_learns_with_new_tokens(tmp_path, tiny_t5, automatic):
     export, scores, _ = trained(translator_recipe(tmp_path, tiny_t5))
     assert scores["metrics"]["chrf"] > 70
+    assert ran_as(export) == ("cuda", automatic)
+
+
+@pytest.mark.parametrize("tokens_that_fit", [math.inf, 200])
+def test_an_embedding_model_learns(tmp_path, automatic, monkeypatch, tokens_that_fit):
+    monkeypatch.setattr(MemoryBudget, "plan", lambda *_: MemoryPlan(False, tokens_that_fit))
+    export, scores, _ = trained(search_recipe(tmp_path, save_search_bert(tmp_path / "base")))
+    assert scores["metrics"]["ndcg_at_10"] > 0.8
     assert ran_as(export) == ("cuda", automatic)
 
 

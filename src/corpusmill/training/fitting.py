@@ -25,7 +25,7 @@ from corpusmill.training import checkpoints
 from corpusmill.training.batches import Batches, CorpusRows, Encoder
 from corpusmill.training.exporting import batches_to_check, export, exported_losses
 from corpusmill.training.feeding import Feeder
-from corpusmill.training.gradient_cache import CachedLossRunner
+from corpusmill.training.gradient_cache import CachedLossRunner, turn_off_dropout
 from corpusmill.training.kernels import faster_layers
 from corpusmill.training.loop import TrainingLoop
 from corpusmill.training.losses import LossRunner, autocast
@@ -107,8 +107,11 @@ class Fitting:
             self._corpora, self._batches, self._schedule = warm.corpora, warm.batches, warm.schedule
             if teacher and warm.offsets is not None:
                 teacher.offsets = warm.offsets.numpy()
-        lengths = list(map(objective.length, self._batches.sample))
-        self._memory_plan = budget.plan(lengths, self._batches.batch_size)
+        # The model reads each text of an example with in-batch negatives as a row of its own.
+        sample = self._batches.sample
+        rows = objective.texts_in(sample) if isinstance(objective, InBatchObjective) else sample
+        rows_in_a_batch = self._batches.batch_size * len(rows) // len(sample)
+        self._memory_plan = budget.plan(list(map(objective.length, rows)), rows_in_a_batch)
         self._valid = self._validation_examples()
         found = checkpoints.latest_valid(spec.checkpoints)
         self._checkpoint = found[0] if found else None
@@ -217,6 +220,8 @@ class Fitting:
         # A model from a config has no pretrained features to fit a head to.
         if self._spec.base:
             assembled = model.assemble()
+            if isinstance(self._objective, InBatchObjective):
+                turn_off_dropout(assembled)
             with self._faster_layers(assembled), autocast(ranks.device, self._precision.compute):
                 if self._warm:
                     self._warm.init_head(assembled, self._head_examples)

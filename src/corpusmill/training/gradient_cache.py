@@ -147,6 +147,17 @@ class CachedLossRunner(LossRunner):
         return self._objective.loss_of_vectors(vectors, moved, smoothing)
 
 
+def turn_off_dropout(model: torch.nn.Module) -> None:
+    """Without it, a vector does not depend on its micro-batch or rank. The config is unchanged."""
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Dropout):
+            layer.p = 0.0
+        # Some attention layers keep their rate as a number.
+        for name, value in list(vars(layer).items()):
+            if "dropout" in name and isinstance(value, float):
+                setattr(layer, name, 0.0)
+
+
 def group_by_length(texts: Sequence[Example], pass_cost: int, limit: float) -> list[list[Example]]:
     """Cut texts, longest first, into groups of at most `limit` padded tokens.
 

@@ -33,6 +33,10 @@ class InBatchObjective(Objective):
     def identify(self, rows: pa.Table) -> pa.Table:
         """Add the columns by which `encode` knows each text after noise has changed it."""
 
+    def texts_in(self, examples: Sequence[Example]) -> list[Example]:
+        """An example has its encoded "texts", and all their tokens as its own "input_ids"."""
+        return [text for example in examples for text in example["texts"]]
+
     @abstractmethod
     def compare(self, examples: Sequence[Example]) -> Comparison: ...
 
