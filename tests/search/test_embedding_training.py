@@ -10,8 +10,10 @@ import pytest
 import torch
 from toy_search import DOCUMENTS, search_pairs, search_recipe, write_pairs
 from trained_models import summary, weights
+from transformers import AutoModel, AutoTokenizer
 from workshop import job_of
 
+import corpusmill
 from corpusmill import InputError, load_recipe
 from corpusmill.inference.predictor import Predictor
 from corpusmill.models.embedding_config import EmbeddingConfig
@@ -102,6 +104,15 @@ def test_the_bases_conventions_reach_the_export_the_rival_and_the_next_model(tmp
     assert_close(our_vectors(export, untuned=elaborate), of_base)
     assert_close(their_vectors(export_of(recipe, "train=false")), of_base)
     assert_close(their_vectors(export_of(recipe, "train=false", f"model.base={export}")), tuned)
+
+
+def test_a_loaded_base_keeps_its_conventions(tmp_path, elaborate):
+    rows = [pair._asdict() for pair in search_pairs(30)]
+    model = AutoModel.from_pretrained(elaborate), AutoTokenizer.from_pretrained(elaborate)
+    for output in (tmp_path / "first", tmp_path / "second"):
+        options = {"task": "embedding", "test": rows, "output": output, "train": False}
+        model = corpusmill.finetune(model, None, **options)
+    assert_close(their_vectors(output), their_vectors(elaborate))
 
 
 def test_t5_is_exported_without_its_decoder(tmp_path, tiny_t5):

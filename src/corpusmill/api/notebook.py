@@ -12,12 +12,14 @@ from typing import Any
 from corpusmill.api.trained_model import TrainedModel
 from corpusmill.evaluation.results import read_results, scored
 from corpusmill.evaluation.scores import METRICS
-from corpusmill.models import own_code
+from corpusmill.models import hf, own_code
 from corpusmill.models.layout import MODEL, is_export
+from corpusmill.objectives import OBJECTIVES
 from corpusmill.recipe import parse_recipe
 from corpusmill.steps.export import export_records
 from corpusmill.steps.order import run_until
-from corpusmill.steps.resolve import resolve_job
+from corpusmill.steps.resolve import pin_model, resolve_job
+from corpusmill.store import Store
 from corpusmill.transforms.shipping import EXPORT_SUBFOLDER
 from corpusmill.utils.errors import InputError
 
@@ -80,6 +82,8 @@ def finetune(
     if "valid" in files:
         files.setdefault("test", files["valid"])
     model = {**settings.pop("model", {}), "base": _named(base, folder / "base")}
+    if not isinstance(base, str | Path) and OBJECTIVES.find(task).reads_conventions:
+        _keep_conventions(next(iter(base)).config, folder / "base")
     if teacher := model.get("teacher"):
         teacher = teacher if isinstance(teacher, Mapping) else {"base": teacher}
         model["teacher"] = {**teacher, "base": _named(teacher["base"], folder / "teacher")}
@@ -121,7 +125,11 @@ def _named(model: Any, folder: Path) -> str:
         return str(model)
     if not (isinstance(model, Sequence | Finetuned) and len(pair := tuple(model)) == 2):
         raise InputError("Give a model as a name, a folder, or a pair of (model, tokenizer).")
+    from corpusmill.models.sentence_encoder import SentenceEncoder
+
     weights, tokenizer = pair
+    if isinstance(weights, SentenceEncoder):
+        weights = weights.model
     tokenizer.save_pretrained(folder)
     if settings := getattr(weights, "generation_config", None):
         # Saved separately, because `save_pretrained` refuses inconsistent generation settings.
@@ -134,6 +142,17 @@ def _named(model: Any, folder: Path) -> str:
     if (origin := getattr(weights, "name_or_path", "")) and is_export(Path(origin)):
         shutil.copytree(Path(origin, EXPORT_SUBFOLDER), folder / EXPORT_SUBFOLDER)
     return str(folder)
+
+
+def _keep_conventions(config: hf.Config, folder: Path) -> None:
+    """A loaded model does not hold its pooling and prompts, so they come from its origin."""
+    origin = config.name_or_path
+    if not origin:
+        return
+    name = str(Path(origin).absolute()) if Path(origin).is_dir() else origin
+    pinned = pin_model(name, Store.from_environment())
+    if conventions := pinned.conventions():
+        conventions.write(folder, width=config.get_text_config().hidden_size, base=pinned.folder())
 
 
 def _write_rows(rows: Any, path: Path) -> str:

@@ -51,7 +51,7 @@ class Embedding(Retrieval, InBatchObjective):
     version = 1
     settings = frozenset({"model.prompts", "train.hard_negatives"})
     reads_conventions = True
-    defaults = TrainingDefaults(steps=100, min_epochs=1, max_epochs=4, learning_rate=4e-5)
+    defaults = TrainingDefaults(steps=60, min_epochs=1, max_epochs=3, learning_rate=4e-5)
 
     def __init__(self, task_config: Mapping[str, Any]) -> None:
         super().__init__(task_config)
