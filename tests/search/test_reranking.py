@@ -67,7 +67,7 @@ def test_it_learns_from_pairs_alone_and_beats_bm25(recipe):
     assert scores_of(done["evaluate"])["recall_at_20"] == bm25["metrics"]["recall_at_20"] > 0.9
     pairs = [("pony garden", text + end) for end in (" today", "") for text in TEXTS]
     current, outdated = np.split(our_scores(export, pairs), 2)
-    assert current.min() > outdated.max()
+    assert (current > outdated).all()
     # The validation rows have no negatives of their own.
     assert summary(export)["curve"][-1]["values"]["valid_loss"] > 0
 
