@@ -46,7 +46,7 @@ class SentenceEncoder(nn.Module):
         self.tokenizer = tokenizer
         self.conventions = conventions
         self.max_length = length_limit(tokenizer, model.config, conventions.max_length)
-        folder = Path(model.config.name_or_path)
+        folder = Path(model.config.name_or_path or "")
         layers = (
             _dense(each, folder) if isinstance(each, Dense) else _Normalize()
             for each in conventions.layers

@@ -48,8 +48,8 @@ class VectorSearch:
         asked = self._embed(pa.table({QUERY: queries}))
         lowest = self._lowest_scores(asked, positives)
         ceilings = (lowest - _MARGIN * np.abs(lowest))[:, None]
-        best = np.empty((len(queries), 0), np.float32)
-        found = np.empty((len(queries), 0), np.uint64)
+        best: np.ndarray = np.empty((len(queries), 0), np.float32)
+        found: np.ndarray = np.empty((len(queries), 0), np.uint64)
         for hashes, vectors in self._read():
             scores = asked @ vectors.T
             best = np.hstack([best, np.where(scores < ceilings, scores, -np.inf)])
