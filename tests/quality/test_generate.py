@@ -5,9 +5,10 @@ import math
 import shutil
 
 import pytest
+import torch
 import yaml
 from in_process import train_here
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+from transformers import AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
 from workshop import job_of, labelled_rows, translated_rows, write_csv, write_recipe
 
 from corpusmill import InputError, load_model, load_recipe
@@ -15,7 +16,8 @@ from corpusmill.api.audit.auditing import audit_job
 from corpusmill.api.hub_card.card import hub_card
 from corpusmill.data.prepared import RAW_VALID, PreparedData
 from corpusmill.data.shards import read_shard, roles_only
-from corpusmill.preprocessing.generated_rows import FLAW, SCORE
+from corpusmill.objectives.common.labels import LabelScheme
+from corpusmill.preprocessing.generated_rows import FLAW, SCORE, in_notation
 from corpusmill.preprocessing.passes.generate import GeneratePass
 from corpusmill.report import DataReport
 from corpusmill.steps.erasure.plan import make_plan
@@ -363,3 +365,54 @@ def test_similarity_scores_the_generated_text(tmp_path, translator, tiny_bert):
     job = job_of(write_recipe(tmp_path, task="seq2seq", data=data, transforms=transforms))
     with pytest.raises(InputError, match="were dropped by similarity"):
         run_until(job, "transform")
+
+
+def constant_model(folder, base, logits, problem_type):
+    """A plain classifier that gives every text these logits, by class."""
+    model = AutoModelForSequenceClassification.from_pretrained(
+        base, id2label=dict(enumerate(logits)), problem_type=problem_type
+    )
+    model.classifier.weight.data.zero_()
+    model.classifier.bias.data = torch.tensor(list(logits.values()))
+    for each in (model, AutoTokenizer.from_pretrained(base)):
+        each.save_pretrained(folder / "constant")
+    return folder / "constant"
+
+
+def test_several_generated_classes_need_a_recipe_that_has_several(tmp_path, tiny_bert):
+    logits = {"animal": 1.0, "fruit": -1.0, "tool": 1.0}
+    model = constant_model(tmp_path, tiny_bert, logits, "multi_label_classification")
+    recipe = labelling_recipe(tmp_path, model)
+    with pytest.raises(InputError, match="several classes for a text, and the labelled rows have"):
+        run_until(job_of(recipe), "transform")
+    done = run_until(job_of(recipe, "labels.kind=multi"), "transform", check=True)
+    assert {tuple(row["label"]) for row in rows_of(done, "train", "log")} == {("animal", "tool")}
+    generated = read_shard(next(done["generate log"].folder.glob("train/*")))
+    assert generated[SCORE][0].as_py() == pytest.approx((1 + math.exp(-1)) ** -3)
+
+
+def test_a_generated_number_has_no_score_and_turns_no_classes_into_numbers(tmp_path, tiny_bert):
+    model = constant_model(tmp_path, tiny_bert, {"score": 2.125}, "regression")
+    recipe = labelling_recipe(tmp_path, model)
+
+    def transformed(*labels):
+        for name, rows in (("rows.csv", LABELLED), ("test.csv", TEST)):
+            write_csv(tmp_path / name, [(text, labels[len(text) % 2]) for text, _ in rows])
+        return run_until(job_of(recipe), "transform", check=True)
+
+    with pytest.raises(InputError, match="a number for a text, and the labelled rows have one"):
+        transformed("1", "2")
+    done = transformed("1,05", "2,5")
+    scheme = LabelScheme(kind="regression", names=[], decimal_comma=True)
+    assert {scheme.read(row["label"]) for row in rows_of(done, "train", "log")} == {2.125}
+    assert not done["transform"].read_json("report.json")["corpora"]["log"]["generated"]["scores"]
+    assert "Model-labelled rows" in report_of(job_of(recipe), done)
+
+
+def test_a_generated_class_may_have_its_name_from_after_the_map(tmp_path, classifier):
+    labels = {"names": ["tool", "animal", "fruit"], "map": {"fruit": "food"}}
+    settings = load_recipe(labelling_recipe(tmp_path, classifier, labels=labels)).labels
+    by_position = LabelScheme.infer(settings, ["0", "1", "2"])
+    assert [in_notation(by_position, name, "log") for name in ("food", "fruit")] == ["2", "2"]
+    as_vectors = LabelScheme.infer(settings, [["0", "1", "1"]])
+    assert in_notation(as_vectors, ["food", "tool"], "log") == ["1", "0", "1"]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from corpusmill.config.sections import Labels
 from corpusmill.data.hashing import row_hashes
 from corpusmill.data.roles import ALL_ROLES, GIVEN_TARGET, PASS_COLUMN
 from corpusmill.data.shards import read_joined, read_shard
-from corpusmill.objectives.common.label_values import RawLabel
+from corpusmill.objectives.common.label_values import RawLabel, kind_of
 from corpusmill.objectives.common.labels import LabelScheme
+from corpusmill.preprocessing.relabelling import MAX_LABELS, LabelCount
 from corpusmill.store import Artifact
 from corpusmill.utils.errors import InputError
 
@@ -23,6 +26,7 @@ SCORE, FLAW = f"{PASS_COLUMN}generated_score", f"{PASS_COLUMN}generated_flaw"
 EMPTY, TRUNCATED, UNKNOWN = "empty", "truncated", "with an unknown token"
 UNSURE = "below min_score"
 _PERCENTILES = (10, 50, 90)
+_KINDS = {"single": "one class", "multi": "several classes", "regression": "a number"}
 
 
 def read_rows(paths: Sequence[Path], min_score: float | None) -> pa.Table:
@@ -55,16 +59,35 @@ def account_for_generation(generated: Artifact, min_score: float | None) -> dict
     for name in generated.files:
         rows = read_shard(generated.fetch(name), [SCORE, FLAW])
         dropped.update(_drop_reasons(rows, min_score).drop_null().to_pylist())
-        counts += np.histogram(rows[SCORE].to_numpy(), edges)[0]
+        counts += np.histogram(rows[SCORE].drop_null().to_numpy(), edges)[0]
     bins = np.searchsorted(counts.cumsum(), counts.sum() * np.array(_PERCENTILES) / 100)
     scores = dict(zip(map(str, _PERCENTILES), edges[bins].round(2).tolist(), strict=True))
-    return {"dropped": dict(sorted(dropped.items())), "scores": scores}
+    return {"dropped": dict(sorted(dropped.items())), "scores": scores if counts.any() else {}}
+
+
+def check_same_kind(
+    settings: Labels, given: Iterable[LabelCount], generated: Iterable[LabelCount], corpus: str
+) -> None:
+    """The kind of label is inferred from all rows, and a model's must not change the files'."""
+    of_files, of_model = (
+        [label.value for label in islice(labels, MAX_LABELS)] for labels in (given, generated)
+    )
+    kind, with_generated = kind_of(settings, of_files), kind_of(settings, of_files + of_model)
+    if kind != with_generated:
+        raise InputError(
+            f"data.{corpus}.generate: The model gives {_KINDS[with_generated]} for a text, and the "
+            f"labelled rows have {_KINDS[kind]}. Name another model or, to learn what this one "
+            f"gives, set `labels.kind: {with_generated}`."
+        )
 
 
 def in_notation(scheme: LabelScheme, label: RawLabel, corpus: str) -> RawLabel:
     """A generated label, as the files with labels would write it: by position, or as 0s and 1s."""
     classes = scheme.positions or scheme.names
     names = label if isinstance(label, list) else [label]
+    # A model that was trained with the same `labels.map` gives the new names, which no file has.
+    before_map = {scheme.rename(name): name for name in classes}
+    names = [name if name in classes else before_map.get(name, name) for name in names]
     if unknown := [name for name in names if name not in classes]:
         raise InputError(
             f"data.{corpus}.generate: The model gives the class '{unknown[0]}', which "

@@ -16,7 +16,7 @@ from corpusmill.executors.parallel import map_shards
 from corpusmill.objectives.common.label_values import as_label_list, check_beside_lists
 from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.preprocessing import holdout, shard_jobs
-from corpusmill.preprocessing.generated_rows import classes_in, in_notation
+from corpusmill.preprocessing.generated_rows import check_same_kind, classes_in, in_notation
 from corpusmill.preprocessing.holdout import HeldOut
 from corpusmill.preprocessing.masks import KEPT, ShardSplit
 from corpusmill.preprocessing.preparing import CANDIDATES
@@ -80,8 +80,18 @@ class ShardCache:
         shards = [shard for shard in raw if shard.origin[0] != "test"] or raw
         given = [shard for shard in raw if not self._generate(shard)]
         if self._recipe.generated and given:
+            self._check_generated_kinds(raw, [s for s in given if s.origin[0] != "test"] or given)
             self._given_scheme = self._scheme_of(given, tags=False)
         return self._scheme_of(shards, tags="tags" in roles)
+
+    def _check_generated_kinds(self, raw: Sequence[RawShard], given: Sequence[RawShard]) -> None:
+        for corpus in self._recipe.generated:
+            own = [shard for shard in raw if self._generate(shard) and shard.corpus == corpus]
+            of_files, of_model = (
+                (label for shard in shards for label in self._as_read(shard))
+                for shards in (given, own)
+            )
+            check_same_kind(self._recipe.labels, of_files, of_model, corpus)
 
     def _scheme_of(self, shards: Sequence[RawShard], *, tags: bool) -> LabelScheme | None:
         labels = (label for shard in shards for label in self.labels(shard))

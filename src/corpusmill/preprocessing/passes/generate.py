@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from corpusmill.corpora.converting.values import STRINGS
@@ -89,11 +90,15 @@ def _flaw(text: str, answer: Answer, bundle: ModelBundle) -> str | None:
 
 def _labels(answers: Sequence[Answer]) -> pa.Table:
     predictions = [answer["prediction"] for answer in answers]
+    scores: Sequence[float | None]
     if isinstance(predictions[0], list):
         labels, scores = pa.array(predictions, STRINGS), list(map(_probability_of_set, answers))
+    elif isinstance(predictions[0], float):
+        # Beside labels with a decimal comma, "2.125" could have a thousands separator.
+        numbers = [np.format_float_positional(each, min_digits=4) for each in predictions]
+        labels, scores = pa.array(numbers, pa.string()), [None] * len(answers)
     else:
-        labels = pa.array(map(str, predictions), pa.string())
-        scores = [answer.get("score", 1.0) for answer in answers]
+        labels, scores = pa.array(predictions, pa.string()), [each["score"] for each in answers]
     return _table("label", labels, scores, [None] * len(answers))
 
 
@@ -127,7 +132,7 @@ def _token_probabilities(bundle: ModelBundle, sources: list[str], texts: list[st
 
 
 def _table(
-    role: str, values: pa.Array, scores: list[float], flaws: Sequence[str | None]
+    role: str, values: pa.Array, scores: Sequence[float | None], flaws: Sequence[str | None]
 ) -> pa.Table:
     columns = {SCORE: pa.array(scores, pa.float64()), FLAW: pa.array(flaws, pa.string())}
     return pa.table({role: values, **columns})
