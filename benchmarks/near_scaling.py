@@ -1,10 +1,12 @@
 """Time and peak memory of the transform step with `dedupe.near`, as a corpus grows.
 
-python benchmarks/near_scaling.py --data DATA [--rows N ...] [--template]
+python benchmarks/near_scaling.py --data DATA [--rows N ...] [--lines spliced|words|template]
 
-Each line joins the halves of two English sentences, and every tenth is an earlier line with one
-more word. With --template, the lines share so much that each is almost a near-duplicate of all
-others, which is the worst case.
+Every tenth line is an earlier one with one more word. The others are:
+
+spliced   the halves of two English sentences. More lines share a half as the corpus grows.
+words     such lines with their words redrawn at random, so that they are as varied at any size.
+template  so alike that each is almost a near-duplicate of all others, which is the worst case.
 """
 
 import argparse
@@ -34,10 +36,14 @@ class Measured(NamedTuple):
     dropped: int
 
 
-def write_lines(data: Path, path: Path, rows: int, *, template: bool = False) -> None:
+def write_lines(data: Path, path: Path, rows: int, kind: str = "spliced") -> None:
     draw = random.Random(0)
-    lines = pairs.spliced([source for source, _ in pairs.real_pairs(data)], range(rows))
-    if template:
+    sentences = [source for source, _ in pairs.real_pairs(data)]
+    lines = pairs.spliced(sentences, range(rows))
+    if kind == "words":
+        words = [word for sentence in sentences for word in sentence.split()]
+        lines = (" ".join(draw.choices(words, k=line.count(" ") + 1)) + "\n" for line in lines)
+    if kind == "template":
         codes = ("".join(draw.choices(string.ascii_lowercase, k=16)) for _ in range(rows))
         lines = (f"{TEMPLATE} {code}\n" for code in codes)
     earlier: list[str] = []
@@ -78,7 +84,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="has opennmt-ende and multi30k")
     parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 3_000_000, 10_000_000])
-    parser.add_argument("--template", action="store_true")
+    parser.add_argument("--lines", choices=["spliced", "words", "template"], default="spliced")
     options = parser.parse_args()
     pairs.use_two_cores()
     print("| Rows | Dropped | Seconds | CPU seconds | CPU µs a row | Peak GB |")
@@ -86,7 +92,7 @@ def main() -> None:
     for rows in options.rows:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
-            write_lines(options.data, folder / "lines.txt", rows, template=options.template)
+            write_lines(options.data, folder / "lines.txt", rows, options.lines)
             # A new process, so that one size's peak memory does not hide in another's.
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 (seconds, cpu), peak_gb, dropped = process.submit(after_ingest, folder).result()
