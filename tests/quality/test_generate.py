@@ -144,7 +144,7 @@ def test_plain_lines_get_the_models_labels_and_are_never_held_out(tmp_path, clas
     valid = [row["text"] for row in rows_of(done, "valid", "things")]
     assert len(valid) > 10
     assert not any(rows_of(done, split, "log") for split in ("valid", RAW_VALID, "test"))
-    kept = [text for text in texts if text not in (*valid, *dict(TEST))]
+    kept = [text for text in texts if text not in (*dict(LABELLED), *dict(TEST))]
     predictions = [answer["prediction"] for answer in load_model(classifier).predict(kept)]
     expected = [
         {"text": text, "label": label.replace("tool", "thing")}
@@ -152,6 +152,7 @@ def test_plain_lines_get_the_models_labels_and_are_never_held_out(tmp_path, clas
     ]
     assert rows_of(done, "train", "log") == expected
     assert "Model-labelled rows" in report_of(job, done)
+    assert "has a label in another corpus" in report_of(job, done)
     marks = [row.get("model-labelled") for row in preview(load_recipe(recipe), "train")]
     assert marks == [None] * (len(LABELLED) - len(valid)) + ["label"] * len(kept)
     audited = audit_job(load_recipe(recipe, [f"model={classifier}"]))

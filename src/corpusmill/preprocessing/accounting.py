@@ -15,6 +15,7 @@ from corpusmill.data.shards import RawShard, write_shard
 from corpusmill.objectives.common.labels import LabelScheme
 from corpusmill.preprocessing.holdout import HeldOut
 from corpusmill.preprocessing.masks import (
+    HAS_LABEL,
     IN_MUST_PASS,
     KEPT,
     NEAR_DUPLICATE,
@@ -54,7 +55,11 @@ def account_for_split(shards: Sequence[ShardSplit], transforms: Sequence[str]) -
         "transforms": steps,
         "overlap": _dropped_for(shards, OVERLAP),
         **_if_any(
-            shards, must_pass=IN_MUST_PASS, near_overlap=NEAR_OVERLAP, near_must_pass=NEAR_MUST_PASS
+            shards,
+            must_pass=IN_MUST_PASS,
+            near_overlap=NEAR_OVERLAP,
+            near_must_pass=NEAR_MUST_PASS,
+            has_label=HAS_LABEL,
         ),
         "rows": _count(shards, KEPT),
     }
@@ -111,6 +116,7 @@ def why_none_is_left(corpus: dict[str, Any]) -> str:
         lost[f"were dropped by {step['name']}"] += step["dropped"]
     lost["are also in valid or test"] = overlap = train["overlap"]["rows"]
     lost["are also in promote.must_pass"] = train.get("must_pass", {}).get("rows", 0)
+    lost["have a label in another corpus"] = train.get("has_label", {}).get("rows", 0)
     near = sum(train[name]["rows"] for name in ("near_overlap", "near_must_pass") if name in train)
     lost["are near a row that the model is scored on"] = near
     causes = ", ".join(f"{count:,} {cause}" for cause, count in (+lost).items())
@@ -123,6 +129,8 @@ def why_none_is_left(corpus: dict[str, Any]) -> str:
         )
     if generated and not train["arrived"]:
         hint = "Check `generate.model`, and lower any `generate.min_score`."
+    if lost["have a label in another corpus"]:
+        hint = "Give it other files."
     if overlap:
         hint = "Give it other files, or set `checks.remove_overlap: false`."
     if near:

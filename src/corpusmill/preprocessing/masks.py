@@ -14,7 +14,7 @@ from corpusmill.data.spilling import partition
 from corpusmill.executors.parallel import map_shards
 from corpusmill.store import Artifact
 
-KEPT, OVERLAP, IN_MUST_PASS, NEAR_OVERLAP, NEAR_MUST_PASS = -1, -2, -3, -4, -5
+KEPT, OVERLAP, IN_MUST_PASS, NEAR_OVERLAP, NEAR_MUST_PASS, HAS_LABEL = -1, -2, -3, -4, -5, -6
 """A row's drop reason is one of these, or the position of the `dedupe` that dropped it."""
 NEAR_DUPLICATE = 10_000
 """Added to the position of the `dedupe` if the row is only near an earlier one."""
@@ -133,14 +133,25 @@ def mark_overlap(
 ) -> None:
     """Mark rows of `split` whose input is `among` others, as read or as the model would see it."""
     held_out = [shard for shard in shards if shard.split in among]
-    own = [shard for shard in shards if shard.split == split]
-    if not held_out:
+    _mark_inputs_of(held_out, [shard for shard in shards if shard.split == split], OVERLAP)
+
+
+def mark_labelled_inputs(shards: Sequence[ShardSplit], pseudo_labelled: Sequence[str]) -> None:
+    """Mark the training rows of these corpora whose input has a real label in another corpus."""
+    training = [shard for shard in shards if shard.split == "train"]
+    labelled = [shard for shard in training if shard.corpus not in pseudo_labelled]
+    generated = [shard for shard in training if shard.corpus in pseudo_labelled]
+    _mark_inputs_of(labelled, generated, HAS_LABEL)
+
+
+def _mark_inputs_of(others: Sequence[ShardSplit], own: Sequence[ShardSplit], reason: int) -> None:
+    if not (others and own):
         return
     for hashes_of in (_inputs_as_read, _inputs_as_seen):
-        known = _HashSet(np.concatenate([hashes_of(shard)[0] for shard in held_out]))
+        known = _HashSet(np.concatenate([hashes_of(shard)[0] for shard in others]))
         for shard, (hashes, rows) in zip(own, map_shards(hashes_of, own), strict=True):
-            overlaps = rows[known.positions_in(hashes)]
-            shard.drop_reasons[overlaps[shard.drop_reasons[overlaps] == KEPT]] = OVERLAP
+            found = rows[known.positions_in(hashes)]
+            shard.drop_reasons[found[shard.drop_reasons[found] == KEPT]] = reason
 
 
 def mark_must_pass(shards: Sequence[ShardSplit], as_read: np.ndarray, as_seen: np.ndarray) -> None:

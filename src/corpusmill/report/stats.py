@@ -134,6 +134,8 @@ class DataStats:
             yield Removal(
                 split, "also in promote.must_pass", removed["rows"], hint, samples(removed)
             )
+        if known := counts.get("has_label"):
+            yield Removal(split, "has a label in another corpus", known["rows"], "", samples(known))
         hint = "Remove any template that the rows share, set `checks.remove_overlap: true`"
         for name, cause in (("near_overlap", NEAR_OVERLAP), ("near_must_pass", NEAR_MUST_PASS)):
             if near := counts.get(name):

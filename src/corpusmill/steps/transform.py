@@ -210,6 +210,9 @@ class TransformStep(Step):
         pipes = {name: self.recipe.pipe(name) for name in corpora}
         lists = {name: (pipes[name].names, len(corpora[name].transforms)) for name in corpora}
         scopes = masks.dedupe_scopes(splits, lists)
+        # First, so that `dedupe` never keeps a model's label in place of a real one.
+        generated = self.recipe.generated.items()
+        masks.mark_labelled_inputs(splits, [n for n, each in generated if each.role == "label"])
         for scope in scopes:
             masks.mark_duplicates(scope, scratch)
         if self.recipe.checks.remove_overlap:
