@@ -41,7 +41,7 @@ def write_lines(data: Path, path: Path, rows: int, kind: str = "spliced") -> Non
     sentences = [source for source, _ in pairs.real_pairs(data)]
     lines = pairs.spliced(sentences, range(rows))
     if kind == "words":
-        words = [word for sentence in sentences for word in sentence.split()]
+        words = [word for sentence in sentences for word in sentence]
         lines = (" ".join(draw.choices(words, k=line.count(" ") + 1)) + "\n" for line in lines)
     if kind == "template":
         codes = ("".join(draw.choices(string.ascii_lowercase, k=16)) for _ in range(rows))
