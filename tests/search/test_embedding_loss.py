@@ -73,6 +73,17 @@ def test_no_repeated_text_and_no_known_positive_is_a_negative(runner, tmp_path):
     assert [documents[n] for n in targets["positives"]] == [A, B, A, D]
 
 
+def test_queries_with_equal_tokens_share_their_positives(runner, tmp_path):
+    objective, rows = (
+        runner.feeder.encoder.objective,
+        table(("puppy", A), ("Puppy", B), ("pony", C)),
+    )
+    pq.write_table(rows, tmp_path / "rows.parquet")
+    objective.learn_positives([tmp_path / "rows.parquet"])
+    excluded = objective.compare(encoded(runner, rows)).targets["excluded"]
+    assert excluded.int().tolist() == [[0, 1, 0], [1, 0, 0], [0, 0, 0]]
+
+
 def test_batches_are_drawn_anew_in_each_epoch_and_not_by_length(runner, tmp_path):
     rows = table(*((" ".join(["puppy"] * n), A) for n in range(1, 25)))
     pq.write_table(rows, tmp_path / "rows.parquet")

@@ -23,8 +23,8 @@ from corpusmill.evaluation.user_file import UserFile
 from corpusmill.flows.forgetting import Erasure
 from corpusmill.objectives.embedding import Embedding
 from corpusmill.steps import finetune
-from corpusmill.steps.evaluate import EvaluateStep
-from corpusmill.steps.order import cached_steps
+from corpusmill.steps.evaluate import EvaluateStep, RivalStep
+from corpusmill.steps.order import cached_steps, run_until
 from corpusmill.steps.register import register, rival_step
 from corpusmill.steps.reports import evaluation_page, evaluation_reports
 from corpusmill.steps.run_scores import run_scores
@@ -48,10 +48,9 @@ def write_project(folder, base, documents=(UNJUDGED,), **settings):
     return write_recipe(
         folder,
         name="finder",
-        task="embedding",
         data={"things": {"format": "beir", "train": "beir"}},
         model={"base": base},
-        **{"train": {"steps": 120, "learning_rate": 0.005}} | settings,
+        **{"task": "embedding", "train": {"steps": 120, "learning_rate": 0.005}} | settings,
     )
 
 
@@ -63,7 +62,7 @@ def run(recipe, *overrides, publish=False):
     outcome = SimpleNamespace(job=job, done=done, rival=None)
     if publish:
         step = rival_step(job)
-        outcome.rival = {"name": step.rival, **step.run(done)[0].read_json(METRICS)}
+        outcome.rival = step and {"name": step.rival, **step.run(done)[0].read_json(METRICS)}
     outcome.scores = run_scores(job, done, outcome.rival)
     if publish:
         publisher = Publisher(job, uuid.uuid4().hex, "a run", done)
@@ -166,6 +165,26 @@ def test_a_grown_collection_is_searched_again_but_only_its_new_documents_are_enc
     assert len(encoded) == 60 + 120
 
 
+@pytest.mark.parametrize("markup", [False, True])
+def test_an_untrained_export_and_its_base_encode_the_collection_once_if_they_are_equal(
+    tmp_path, private_home, search_bert, in_process, monkeypatch, markup
+):
+    encoded, evaluate = [], Embedding.evaluate
+
+    def counting(self, bundle, rows):
+        encoded.append(len(rows) if "positive" in rows.column_names else 0)
+        return evaluate(self, bundle, rows)
+
+    monkeypatch.setattr(Embedding, "evaluate", counting)
+    # A prefix declares a token, which the export's tokenizer may have and the base's lacks.
+    transforms = [{"prefix": {"tgt_prefix": "<doc>"}}] if markup else []
+    outcome = run(write_project(tmp_path, search_bert, train=False, transforms=transforms))
+    reused = read_results(RivalStep(outcome.job, None).run(outcome.done)[0].folder)
+    assert sum(encoded) == 61 * (1 + markup)
+    forced = RivalStep(outcome.job.model_copy(update={"force": ("evaluate",)}), None)
+    assert read_results(forced.run(outcome.done)[0].folder) == reused
+
+
 def test_must_pass_queries_need_their_positives_first(finder, tmp_path):
     results = read_results(finder.trained.done["evaluate"].folder)
     right = {each.input["query"] for each in results if each.prediction[0] in each.reference}
@@ -173,7 +192,8 @@ def test_must_pass_queries_need_their_positives_first(finder, tmp_path):
     wrong = other.negative
 
     def with_rows(*rows):
-        file = write_csv(tmp_path / "critical.csv", rows, ("query", "positive"))
+        file = tmp_path / "critical.tsv"  # A qrels file's extension, but not its format.
+        file.write_text("".join("\t".join(row) + "\n" for row in [("query", "positive"), *rows]))
         return run(finder.recipe, f"promote.must_pass={file}").scores["must_pass"]
 
     [failure] = with_rows((easy.query, easy.positive), (other.query, wrong))["failures"]
@@ -182,7 +202,7 @@ def test_must_pass_queries_need_their_positives_first(finder, tmp_path):
         [wrong],
         other.positive,
     )
-    with pytest.raises(InputError, match=r"critical.csv, line 3: No document .* has this text"):
+    with pytest.raises(InputError, match=r"critical.tsv, line 3: No document .* has this text"):
         with_rows((easy.query, easy.positive), ("kitten market", "a cat"))
 
 
@@ -264,3 +284,33 @@ def test_forget_follows_deleted_documents_and_a_deleted_pair(
     erasure.carry_out()
     assert files_with(private_home, SECRET) == []
     assert not list(private_home.glob("store/artifacts/document-vectors/*"))
+
+
+def test_forget_follows_mined_negatives_into_a_model_that_mlflow_does_not_know(
+    tmp_path, private_home, search_bert, in_process
+):
+    settings = {"task": "reranking", "train": {"steps": 2}}
+    recipe = write_project(tmp_path, search_bert, **settings)
+    export = run_until(job_of(recipe), "finetune")["finetune"].folder
+    Erasure(load_recipe(write_project(tmp_path, search_bert, (), **settings))).carry_out()
+    assert not export.exists()
+
+
+def test_a_new_reranker_is_judged_on_two_small_corpora_whose_queries_may_find_nothing(
+    tmp_path, private_home, search_bert, in_process
+):
+    columns = ("query", "positive")
+    no_hits = [(query, TEST[0].positive) for query in ("?", "the", "zebra")]
+    data = {
+        "things": {
+            "train": write_csv(tmp_path / "a.csv", [pair[:2] for pair in TRAIN[:40]], columns),
+            "test": write_csv(tmp_path / "b.csv", [pair[:2] for pair in TEST[:12]], columns),
+        },
+        "other": {"test": write_csv(tmp_path / "c.csv", no_hits, columns)},
+    }
+    settings = {"model": {"base": search_bert}, "train": {"steps": 2}}
+    outcome = run(write_recipe(tmp_path, task="reranking", data=data, **settings), publish=True)
+    assert outcome.rival is None
+    results = read_results(outcome.done["evaluate"].folder)
+    assert [each.prediction for each in results if each.corpus == "other"] == [[]] * 3
+    assert "zebra" in evaluation_page(outcome.job, outcome.done, outcome.scores)

@@ -2,6 +2,8 @@
 
 import json
 
+import numpy as np
+import pyarrow as pa
 import pytest
 from byte_search import files_with
 from toy_search import DOCUMENTS, search_pairs, write_beir, write_jsonl, write_pairs
@@ -109,6 +111,20 @@ def test_negatives_are_transformed_like_positives_and_drop_no_row(tmp_path):
         {"query": "ask: q", "positive": "doc: p", "negative": ["doc: n is very long"]},
         {"query": "ask: q", "positive": "doc: p", "negative": ["doc: m"]},
     ]
+
+
+def test_negatives_get_the_noise_of_their_rows_positive(tmp_path):
+    transforms = [{"tokendrop": {"tokendrop_temperature": 0.1}}]
+    transforms += [{"uppercase": {"upper_corpus_ratio": 0.5}}]
+    pipe = load_recipe(recipe_for(tmp_path, {"train": "a.csv"}, transforms=transforms)).pipe("c")
+    texts = list(DOCUMENTS.values())
+    negatives = [[text] * (number % 3) for number, text in enumerate(texts)]
+    rows = pipe.prepare(pa.table({"query": texts, "positive": texts, "negative": negatives})).rows
+    assert rows["negative"].to_pylist() == negatives
+    noised = pipe.noise(rows, np.arange(len(texts))).rows.to_pylist()
+    assert sum(row["positive"] not in texts for row in noised) > 30
+    for number, row in enumerate(noised):
+        assert row["negative"] == [row["positive"]] * (number % 3)
 
 
 def test_only_the_ingested_copy_has_what_redact_replaces(tmp_path, private_home):

@@ -167,10 +167,12 @@ class Embedding(Retrieval, InBatchObjective):
             for identity, text in islice(zip(each["hashes"], each["texts"], strict=True), 2, None):
                 documents.add(identity, text)
         # Neither another positive of a query nor the query's own text is a negative for it.
-        excluded = np.zeros((len(examples), len(documents.texts)), bool)
-        for row, each in zip(excluded, examples, strict=True):
+        # Queries with equal tokens have one vector, so they share their positives.
+        by_query = np.zeros((len(queries.texts), len(documents.texts)), bool)
+        for place, each in zip(asked, examples, strict=True):
             query = each["hashes"][0]
-            row[documents.places_of([query, *self._positives_of(query)])] = True
+            by_query[place, documents.places_of([query, *self._positives_of(query)])] = True
+        excluded = by_query[asked]
         excluded[np.arange(len(examples)), wanted] = False
         targets = {"queries": np.array(asked), "positives": np.array(wanted), "excluded": excluded}
         return Comparison([*queries.texts, *documents.texts], as_tensors(targets))

@@ -58,13 +58,17 @@ class Reranking(Retrieval):
     def infer_config(
         cls, recipe: RecipeSections, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
     ) -> dict[str, Any]:
-        new_head = len(classes_of(base_config)) != 1
+        new_head = not cls.is_reranker(base_config)
         if new_head and not recipe.train:
             raise InputError(
                 "model: With `train: false` the base must be a reranker with one output, such as "
                 "cross-encoder/ms-marco-MiniLM-L6-v2. Name one, or let this model train."
             )
         return {"new_head": new_head}
+
+    @staticmethod
+    def is_reranker(base_config: Mapping[str, Any]) -> bool:
+        return len(classes_of(base_config)) == 1
 
     # Training
 

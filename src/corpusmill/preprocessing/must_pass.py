@@ -173,7 +173,8 @@ class MustPassFile:
                 with_id = options.pop("columns", {})
                 columns = {role: column for role, column in with_id.items() if role != "id"}
                 # A delimiter or a sheet says nothing about another kind of file.
-                own = options if first.files[0].extension == extension else {}
+                is_alike = first.files[0].extension == extension and not first.is_beir
+                own = options if is_alike else {}
                 # UTF-8 comes first, because most other encodings would accept its bytes too.
                 layouts = [own | {"encoding": None}, {}, own]
                 readings = [

@@ -22,10 +22,16 @@ class StoredVectors:
     the vectors that it can from the shards that this model encoded last.
     """
 
-    def __init__(self, step: Step, model: Key, shards: Sequence[Shard]) -> None:
-        """`model` holds all that can change a vector, except for the document."""
+    def __init__(
+        self, step: Step, model: Key, shards: Sequence[Shard], equal_models: Sequence[Key] = ()
+    ) -> None:
+        """`model` holds all that can change a vector, except for the document.
+
+        `equal_models` give the same vectors, and may take them from here.
+        """
         self._step, self._store = step, step.job.store
         self._model = replace(model, step=_KIND)
+        self._noted_for = [replace(each, step=_KIND).digest for each in (model, *equal_models)]
         self._shards = {shard.path: shard for shard in shards}
         self._earlier: dict[str, list[Artifact]] = {}
 
@@ -37,7 +43,8 @@ class StoredVectors:
         of_corpus = [each for each in self._shards.values() if each.corpus == shard.corpus]
         if shard == of_corpus[-1]:
             digests = [self._key(each).digest for each in of_corpus]
-            self._store.write_note(_KIND, self._model.digest, shard.corpus, value=digests)
+            for model in self._noted_for:
+                self._store.write_note(_KIND, model, shard.corpus, value=digests)
         return EncodedDocuments.read(stored.folder)
 
     def _key(self, shard: Shard) -> Key:

@@ -122,10 +122,19 @@ class EvaluateStep(Step):
         return Key(self.kind, _VERSION, settings, digests, libraries=libraries)
 
     def _vector_cache(self, inputs: Inputs) -> StoredVectors:
+        model, data = self._vector_key(inputs), PreparedData(inputs["transform"])
+        # Subclasses score other models too: a champion, the base or a converted export.
+        export = inputs.get("finetune")
+        is_export = export and model.inputs == {"the model": export.digest(MODEL)}
+        equal_models = []
+        if is_export and _exports_the_base_as_it_is(self.job, data):
+            equal_models = [RivalStep(self.job, None)._vector_key(inputs)]
+        return StoredVectors(self, model, data.shards(COLLECTION), equal_models)
+
+    def _vector_key(self, inputs: Inputs) -> Key:
         answers, searched = self._answers_key(inputs), (self.split_label, COLLECTION_LABEL)
         model = {name: digest for name, digest in answers.inputs.items() if name not in searched}
-        shards = PreparedData(inputs["transform"]).shards(COLLECTION)
-        return StoredVectors(self, replace(answers, inputs=model), shards)
+        return replace(answers, inputs=model)
 
     def _language(self, corpus: str) -> str | None:
         languages = self.recipe.data[corpus].languages
@@ -214,6 +223,14 @@ class RivalStep(EvaluateStep):
     def _cannot_answer(self, corpus: str, error: OutOfScopeError) -> None:
         # A corpus or a language that is new since the rival was made.
         logger.warning("The comparison leaves out %s: %s", corpus, error)
+
+
+def _exports_the_base_as_it_is(job: Job, data: PreparedData) -> bool:
+    recipe = job.recipe
+    # A base that is itself an export runs its own transforms as a rival.
+    if recipe.train or not (job.base and recipe.model) or job.base.card_digest:
+        return False
+    return recipe.tokenizer.mode == "keep" and not data.specials() and not recipe.model.quantize
 
 
 def task_version(recipe: Recipe) -> list[Any]:

@@ -164,6 +164,8 @@ class FinetuneStep(Step):
             "model": _key_settings(model, exclude={"base", "revision"}),
             "train": recipe.train and _key_settings(recipe.train, exclude=NOT_IN_THE_WEIGHTS),
         }
+        if recipe.hard_negatives:  # Also if it is the task's default, because `forget` reads it.
+            settings["train"]["hard_negatives"] = recipe.hard_negatives
         settings["evaluate"] = settings.pop("answering")
         digests = {"the tokenizer": inputs["tokenizer"].digest(MODEL_TOKENIZER)}
         if self.job.base:

@@ -10,6 +10,7 @@ from corpusmill.evaluation.must_pass import must_pass_summary
 from corpusmill.evaluation.results import read_results
 from corpusmill.evaluation.scores import METRICS
 from corpusmill.models.layout import MODEL
+from corpusmill.objectives.reranking import Reranking
 from corpusmill.recipe.job import Job
 from corpusmill.steps import champion_checks
 from corpusmill.steps.base import Inputs
@@ -25,10 +26,17 @@ from corpusmill.transforms.shipping import EXPORT_SUBFOLDER
 
 def step_for_rival(job: Job, registry: ModelRegistry, holder: Version | None) -> RivalStep | None:
     if holder is None:
-        return RivalStep(job, None) if job.base else None
+        return RivalStep(job, None) if _base_is_a_rival(job) else None
     export = registry.export(holder)
     champion_checks.check_task(job, export_config(export).task)
     return RivalStep(job, export)
+
+
+def _base_is_a_rival(job: Job) -> bool:
+    # A random head would take long to give what the floor is: the candidates in random order.
+    if job.base and issubclass(job.recipe.objective, Reranking):
+        return Reranking.is_reranker(job.base.config())
+    return job.base is not None
 
 
 def judge_export(

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -178,26 +179,32 @@ class Pipe:
                 random = RowRandom(rows[_SEED].to_numpy()).fork(str(index - self._first_random))
             markers = self._markers(index, in_training=may_drop)
             context = Context(self.corpus, index, markers, self.vocab, random, may_drop)
-            before = rows = self._with_negatives_transformed(index, rows, markers)
+            before = rows = self._with_negatives_transformed(rows, context)
             rows = self.transforms[index].apply(rows, context)
             self._check(index, before, rows, context)
             statistics[index] = +context.statistics
             dropped[index] = before.slice(0, 0) if context.dropped is None else context.dropped
         return Prepared(rows, statistics, dropped)
 
-    def _with_negatives_transformed(
-        self, index: int, rows: pa.Table, markers: Sequence[str]
-    ) -> pa.Table:
-        """Negatives are changed as the documents of a collection are, and never drop a row."""
-        transform = self.transforms[index]
-        if "negative" not in rows.column_names or not transform.at_inference:
+    def _with_negatives_transformed(self, rows: pa.Table, context: Context) -> pa.Table:
+        """Negatives are changed as the documents of a collection are, and never drop a row.
+
+        They also get their row's noise, or a model could tell the positive by its noise.
+        """
+        transform, random = self.transforms[context.position], context.random
+        is_noise = transform.is_random and random is not None
+        if "negative" not in rows.column_names or not (transform.at_inference or is_noise):
             return rows
         lists = rows["negative"].combine_chunks()
         documents = pa.table({"positive": lists.flatten()})
         if not len(documents):
             return rows
-        context = Context(self.corpus, index, markers, self.vocab, None, may_drop=False)
-        texts = transform.apply(documents, context)["positive"].combine_chunks()
+        owners = np.asarray(lists.value_parent_indices())
+        if not transform.at_inference:  # It may count on rows that have both roles.
+            documents = documents.append_column("query", rows["query"].take(owners))
+        random = None if random is None else RowRandom(random.seeds[owners])
+        own = replace(context, random=random, may_drop=False, statistics=Counter())
+        texts = transform.apply(documents, own)["positive"].combine_chunks()
         return with_column(rows, "negative", regroup(lists, texts))
 
     def _check(self, index: int, before: pa.Table, after: pa.Table, context: Context) -> None:

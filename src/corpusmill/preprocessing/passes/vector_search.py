@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from corpusmill.data.shards import read_shard
 from corpusmill.inference.loading import load_untuned
-from corpusmill.objectives.common.collection import QUERY, Collection, Documents, in_hex
+from corpusmill.objectives.common.collection import QUERY, Collection, Documents, TopDocuments
 from corpusmill.objectives.embedding import Embedding
 from corpusmill.preprocessing.passes.mining_sources import CachedVectors
 from corpusmill.recipe.pinned_base import PinnedBase
@@ -47,20 +47,13 @@ class VectorSearch:
         """For each query, the best documents that score clearly below all its positives."""
         asked = self._embed(pa.table({QUERY: queries}))
         lowest = self._lowest_scores(asked, positives)
-        ceilings = (lowest - _MARGIN * np.abs(lowest))[:, None]
-        best: np.ndarray = np.empty((len(queries), 0), np.float32)
-        found: np.ndarray = np.empty((len(queries), 0), np.uint64)
+        ceilings = lowest - _MARGIN * np.abs(lowest)
+        best = [TopDocuments(depth) for _ in queries]
         for hashes, vectors in self._read():
-            scores = asked @ vectors.T
-            best = np.hstack([best, np.where(scores < ceilings, scores, -np.inf)])
-            found = np.hstack([found, np.broadcast_to(hashes, scores.shape)])
-            if best.shape[1] > depth:
-                top = np.argpartition(-best, depth, axis=1)[:, :depth]
-                best, found = (np.take_along_axis(each, top, axis=1) for each in (best, found))
-        return [
-            in_hex(hashes[np.lexsort((hashes, -scores))][: np.isfinite(scores).sum()])
-            for scores, hashes in zip(best, found, strict=True)
-        ]
+            for top, scores, ceiling in zip(best, asked @ vectors.T, ceilings, strict=True):
+                is_below = scores < ceiling
+                top.add(scores[is_below], hashes[is_below])
+        return [top.ranking for top in best]
 
     def _lowest_scores(self, asked: np.ndarray, positives: Sequence[Sequence[str]]) -> np.ndarray:
         owners = np.repeat(np.arange(len(asked)), list(map(len, positives)))

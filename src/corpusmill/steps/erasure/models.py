@@ -41,6 +41,8 @@ class Model:
     """Where MLflow still has its files, if somebody has deleted its version."""
     knows_generated_rows: bool = False
     """If so, its `trained_on` has hashes that no source of the recipe ever had."""
+    has_mined_negatives: bool = False
+    """If so, it may have trained on any document, which its `trained_on` does not show."""
 
     def trained_on(self, store: Store) -> np.ndarray:
         for artifact in self.artifacts:
@@ -70,6 +72,8 @@ def list_models(
             model.recipes |= {each.recipe for each in requests if each.artifact == name}
             model.artifacts.append(name)
             model.knows_generated_rows |= _knows_generated_rows(manifest)
+            train = manifest.key.get("settings", {}).get("train") or {}
+            model.has_mined_negatives |= bool(train.get("hard_negatives"))
     for each in versions:
         if not each.version.erased:
             digest = str(each.version.digest)
@@ -89,6 +93,8 @@ def list_models(
     for model in (*models.values(), *unlisted):
         registering = {each.version.run_id for each in model.versions}
         model.runs = [run for run in runs if run.id in registering or made_model(run, model)]
+        tags = (tag for run in model.runs for tag in run.tags)
+        model.has_mined_negatives |= any(tag.startswith("digest.mine ") for tag in tags)
     return [*models.values(), *unlisted]
 
 

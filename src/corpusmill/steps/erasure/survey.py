@@ -132,8 +132,7 @@ class Survey:
         if any(trained_on.has(inputs.values).any() for inputs in suspects):
             return True
         # Any document that a run has read may have been mined as a negative.
-        mines = any(tag.startswith("digest.mine ") for run in model.runs for tag in run.tags)
-        if mines and all(by_run):
+        if model.has_mined_negatives and (all(by_run) if by_run else any(suspects)):
             return True
         # `trained_on` tells nothing if only the tokenizer was trained, or if a plug-in task has
         # inputs of its own. Such a model stays once a run without the rows has given it again.
