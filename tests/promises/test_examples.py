@@ -26,6 +26,7 @@ import corpusmill
 from corpusmill import corpora, flows, transforms
 from corpusmill.cli.commands import app
 from corpusmill.objectives.common.scoring import Case
+from corpusmill.steps.order import run_until
 from corpusmill.steps.preview import preview
 
 HUB_NAMES = ("sentence-transformers/all-MiniLM-L6-v2", "google/bert_uncased_L-2_H-128_A-2")
@@ -56,10 +57,10 @@ API_SECTIONS = {
 }
 # Other words in code font in those sections: recipe keys, JSON keys and names of variables.
 OTHER_WORDS = {
-    ("python.md", "In a notebook"): "train transforms export",
+    ("python.md", "In a notebook"): "train transforms export embedding",
     ("python.md", "In your own flows"): (
         "job.recipe steps data words pieces model scores version promoted reason outcome metric "
-        "headline job.recipe.formats formats"
+        "headline job.recipe.formats formats generate similarity mine"
     ),
     ("extending.md", "A reader"): "columns format number reader_options",
     ("extending.md", "A transform"): "random random.Random predict",
@@ -89,6 +90,7 @@ def project(tmp_path_factory, tiny_bert):
                 setup.setattr("corpusmill.steps.finetune.train_in_child", train_here)
                 register_tagger(folder / "tagger", tiny_bert)
                 register_translator(folder / "translator-data")
+                export_reranker(folder / "reranker-data", tiny_bert)
             yield folder
 
 
@@ -142,6 +144,20 @@ def register_translator(folder):
     results = train_and_promote(recipe, "django-translator")
     shutil.copytree(results["finetune"] / "model", "translator")
     shutil.copy(next(results["tokenizer"].rglob("sentencepiece.model")), ".")
+
+
+def export_reranker(folder, base):
+    """Leaves the export in the working directory."""
+    folder.mkdir()
+    rows = workshop.write_csv(
+        folder / "pairs.csv", workshop.translated_rows(30), ("query", "positive")
+    )
+    settings = {"model": base, "train": {"steps": 2}, "holdout": False}
+    recipe = workshop.write_recipe(
+        folder, task="reranking", data={"help": {"train": rows}}, **settings
+    )
+    trained = run_until(workshop.job_of(recipe), "finetune")["finetune"]
+    shutil.copytree(trained.folder / "model", "help-reranker")
 
 
 @pytest.fixture(scope="module")
