@@ -13,7 +13,7 @@ data:
 tokenizer: {mode: replace, size: 3000}
 model:
   config:
-    model_type: bart
+    model_type: pegasus
     d_model: 128
     encoder_layers: 2
     decoder_layers: 2
@@ -21,4 +21,7 @@ model:
     decoder_attention_heads: 4
     encoder_ffn_dim: 256
     decoder_ffn_dim: 256
+    init_std: 0.05
+    # Without this, the positions drown out the tokens, and the model ignores its source.
+    scale_embedding: true
 train: {steps: 1500, batch_size: 32, learning_rate: 0.002, label_smoothing: 0.1}
