@@ -28,7 +28,6 @@ from corpusmill.inference.inputs import Record
 from corpusmill.inference.predictor import Predictor
 from corpusmill.models import own_code
 from corpusmill.models.layout import EXPORT_CONFIG, INPUT_SUMMARY, MODEL
-from corpusmill.recipe import Recipe
 from corpusmill.recipe.job import Job
 from corpusmill.steps.trained_inputs import trained_inputs
 from corpusmill.store import Artifact, Key, link_or_copy
@@ -79,7 +78,7 @@ def summarise(model: Path, job: Job, data: Artifact) -> None:
         data.fetch(name)
     with own_code.consent_of(job.recipe.model), closing(Predictor(model)) as predictor:
         try:
-            summary = _summary(predictor, prepared, job.recipe)
+            summary = _summary(predictor, prepared, is_trained=is_trained)
         except Exception as error:
             # The model answers without a summary, so this must not cost anyone a training run.
             logger.warning(
@@ -93,8 +92,7 @@ def summarise(model: Path, job: Job, data: Artifact) -> None:
         summary.write(model)
 
 
-def _summary(predictor: Predictor, data: PreparedData, recipe: Recipe) -> InputSummary:
-    is_trained = bool(recipe.train)
+def _summary(predictor: Predictor, data: PreparedData, *, is_trained: bool) -> InputSummary:
     # Without training, the training rows are in no key, and say nothing about the model.
     train = data.shards("train") if is_trained else []
     trained_on = np.sort(trained_inputs(predictor, data, RAW_VALID))
@@ -117,35 +115,12 @@ def _summary(predictor: Predictor, data: PreparedData, recipe: Recipe) -> InputS
     references |= {name: _lengths_only(records, "valid") for name, records in held_out.items()}
     if not (held_out and learnt and measuring.has_vectors(predictor)):
         return InputSummary(references=references)
-    vectors = _training_vectors(predictor, learnt, recipe)
+    vectors = measuring.run_model(predictor, learnt, "Summarising training inputs").vectors
     centres, classes = building.fit_centres(vectors), predictor.objective.classes()
     for name, records in held_out.items():
         outputs = measuring.run_model(predictor, records, "Summarising validation inputs")
         references[name] = building.with_outputs(references[name], outputs, centres, classes)
     return InputSummary(references=references, centres=centres)
-
-
-def _training_vectors(
-    predictor: Predictor, records: Sequence[Record], recipe: Recipe
-) -> np.ndarray:
-    """In bfloat16 if training ran in it, which is faster. Only rounded means of these are kept.
-
-    The validation inputs, in contrast, must be measured exactly as a log will be.
-    """
-    import torch
-
-    from corpusmill.models.dtypes import StoredWeights
-    from corpusmill.training.precision import Precision
-
-    model, _ = predictor.loaded()
-    in_bfloat16 = False
-    if recipe.model and recipe.train:
-        used = Precision.choose(
-            recipe.model, recipe.train, StoredWeights(), model.config, model.device
-        )
-        in_bfloat16 = used.compute == torch.bfloat16
-    with torch.autocast(model.device.type, torch.bfloat16, enabled=in_bfloat16):
-        return measuring.run_model(predictor, records, "Summarising training inputs").vectors
 
 
 def _lengths_only(records: Sequence[Record], split: Literal["train", "valid"]) -> Reference:
