@@ -88,22 +88,15 @@ def test_other_names_for_the_assistant(rows_of, speaker):
     assert rows_of([{"messages": [ASK, turn(speaker, "A pear.")]}]) == [{"messages": [ASK, ANSWER]}]
 
 
-CALL = [{"type": "function", "function": {"name": "weather", "arguments": "{}"}}]
-NO_TOOLS = "Tool calls are not supported"
-
-
 @pytest.mark.parametrize(
     ("record", "expected"),
     [
-        ({"messages": [ASK, turn("assistant", "", tool_calls=CALL)]}, NO_TOOLS),
-        ({"messages": [ASK, turn("assistant", None, tool_calls=CALL)]}, NO_TOOLS),
-        ({"messages": [ASK, turn("assistant", [{"type": "tool_use"}])]}, NO_TOOLS),
-        ({"messages": [ASK, turn("tool", "3 C"), ANSWER]}, NO_TOOLS),
-        ({"messages": [ASK, {"from": "function_call", "value": "{}"}]}, NO_TOOLS),
-        ({"messages": [ASK, ANSWER], "tools": CALL}, NO_TOOLS),
-        ({"messages": [ASK, ANSWER], "tools": json.dumps(CALL)}, NO_TOOLS),
-        ({"messages": [ASK, {**ANSWER, "weight": 0}]}, "`weight`: 0, which is not supported"),
-        ({"messages": [ASK, {**ANSWER, "train": False}]}, "`train`: False"),
+        ({"messages": [ASK, turn("assistant", None)]}, "a `content` that is text"),
+        ({"messages": [ASK, turn("assistant", [{"type": "image"}])]}, "Only text parts"),
+        ({"messages": [ASK, {**ANSWER, "weight": 0.5}]}, "`weight`: 0.5. Write 1"),
+        ({"messages": [ASK, {**ANSWER, "train": "no"}]}, "`train`: 'no'. Write 1"),
+        ({"messages": [ASK, {**ANSWER, "weight": 1, "loss": False}]}, "keys disagree"),
+        ({"messages": [{**ASK, "weight": 1}, ANSWER]}, "only the assistant's turns are learnt"),
         ({"messages": [turn("system", "A"), ASK, ANSWER], "system": "Be brief."}, "has another"),
         ({"messages": [ASK, ANSWER], "history": "long ago"}, r"history: \[\]"),
     ],

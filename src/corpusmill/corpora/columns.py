@@ -22,7 +22,6 @@ CARRIED = (GROUP, ID, TIME)
 """The columns that stay with a row although they fill no role."""
 TASK, ANNOTATION = "_annotated_task", "_annotation"
 """The ids in an annotation tool's export that has a row for each annotation."""
-TOOLS = "_tools"
 SENTENCE, DOCUMENT, VERDICT = "_sentence", "_document", "_verdict"
 """For tagging: the ids in a table with one word a row, and whether Prodigy's user accepted."""
 
@@ -133,10 +132,13 @@ def select(names: Sequence[str], request: Request) -> Selection:
             f"there is no column for the role {' or '.join(map(repr, missing))}. {_listing(names)} "
             f"Set `columns: {{{example}}}`{_header_hint(request)}."
         )
-    filled = (*form, *filter(found, roles.optional))
+    optional = [role for role in roles.optional if role != "tools" or role in given]
+    filled = (*form, *filter(found, optional))
     chosen = {role: given.get(role, usual.get(role, role)) for role in filled}
     if "messages" in roles.allowed:
-        chosen = _for_chat(chosen, names, given)
+        chosen = _for_chat(chosen, given)
+    if "tools" in roles.allowed and "text" not in chosen:
+        chosen |= {f"_{plain_name(name)}": name for name in tools_columns(names, given)}
     if "spans" in roles.in_files:
         chosen |= {key: name for key in _NAMES if (name := _first_like(_NAMES[key], free))}
     if is_flat_export(names):
@@ -186,24 +188,22 @@ def _first_like(patterns: Sequence[str], names: Sequence[str]) -> str | None:
     return next(found, None)
 
 
-def _for_chat(
-    chosen: dict[str, Column], names: Sequence[str], given: dict[str, Column]
-) -> dict[str, Column]:
+def _for_chat(chosen: dict[str, Column], given: dict[str, Column]) -> dict[str, Column]:
     if "text" in chosen:
         if given.get("system") or given.get("history"):
             raise ColumnError("`system` and `history` need `messages`, or `source` and `target`.")
+        if given.get("tools"):
+            raise ColumnError("`tools` needs `messages`, or `source` and `target`.")
         return {"text": chosen["text"]}
     # A template that has `{system}` already puts it into the prompt.
     in_templates = ({"system", "history"} & _referenced(given)) - set(given)
-    chosen = {role: column for role, column in chosen.items() if role not in in_templates}
-    tools = tools_column(names, given)
-    return {**chosen, TOOLS: tools} if tools else chosen
+    return {role: column for role, column in chosen.items() if role not in in_templates}
 
 
-def tools_column(names: Sequence[str], given: dict[str, Column]) -> str | None:
-    """The column that defines a conversation's tools, unless the recipe makes text of it."""
-    unused = {"tools", "functions"} - _referenced(given)
-    return next((name for name in names if plain_name(name) in unused), None)
+def tools_columns(names: Sequence[str], given: dict[str, Column]) -> list[str]:
+    """The columns that may define tools, unless the recipe names one or makes text of them."""
+    unused = set() if "tools" in given else {"tools", "functions"} - _referenced(given)
+    return [name for name in names if plain_name(name) in unused]
 
 
 def _referenced(given: dict[str, Column]) -> set[str]:

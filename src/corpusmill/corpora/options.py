@@ -25,7 +25,7 @@ from corpusmill.utils import named_files
 from corpusmill.utils.errors import suggest
 from corpusmill.utils.urls import is_url
 
-QUERY_OPTIONS = ("columns", "empty")
+QUERY_OPTIONS = ("columns", "empty", "tools")
 """The `ReadOptions` that apply to a query's result too."""
 _PLACEHOLDER = re.compile(r"(\{\{|\}\})|\{([^{}]+)\}")
 _DATABASE_URL = re.compile(r"(sqlite|postgres|postgresql|mysql|mariadb|mssql|oracle)(\+\w+)?://")
@@ -77,6 +77,30 @@ def _column(value: Any) -> Any:
     raise ValueError('Give a column name, a position from 0, a dotted path or {template: "..."}.')
 
 
+def _absolute(location: str, info: ValidationInfo) -> str:
+    if _DATABASE_URL.match(location):
+        raise ValueError(
+            "This is a database's URL. Put it into an environment variable, and write "
+            '{sql: "SELECT ...", url_env: VARIABLE}.'
+        )
+    location = location.removeprefix("file://")
+    if member := member_at(location):
+        return f"{location.partition('::')[0]}::{_absolute(member.archive, info)}"
+    return location if is_url(location) else str(recipe_folder(info) / Path(location).expanduser())
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, Path) else value
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | Path) else value
+
+
+Location = Annotated[str, Field(min_length=1), BeforeValidator(_as_text), AfterValidator(_absolute)]
+Locations = Annotated[list[Location], BeforeValidator(_as_list)]
+
+
 class ReadOptions(Settings):
     """How to read a file, needed only where the file leaves it open."""
 
@@ -85,6 +109,8 @@ class ReadOptions(Settings):
     `label` also takes a list of 0/1 columns, and `negative` a list of columns of documents.
     `[]` leaves an optional role unfilled.
     `id` names a column that identifies a row in reports, and that no model sees."""
+    tools: Location | None = None
+    """A JSON file with the tools of every conversation that has none of its own."""
     format: str | None = None
     """The reader, such as `tsv`, `conll` or `beir`. By default the file's extension decides."""
     header: bool | None = None
@@ -158,30 +184,6 @@ class ReadOptions(Settings):
                 f"Unknown encoding '{encoding}'. Common ones are utf-8, utf-16 and cp1252."
             ) from None
         return encoding
-
-
-def _absolute(location: str, info: ValidationInfo) -> str:
-    if _DATABASE_URL.match(location):
-        raise ValueError(
-            "This is a database's URL. Put it into an environment variable, and write "
-            '{sql: "SELECT ...", url_env: VARIABLE}.'
-        )
-    location = location.removeprefix("file://")
-    if member := member_at(location):
-        return f"{location.partition('::')[0]}::{_absolute(member.archive, info)}"
-    return location if is_url(location) else str(recipe_folder(info) / Path(location).expanduser())
-
-
-def _as_text(value: Any) -> Any:
-    return str(value) if isinstance(value, Path) else value
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | Path) else value
-
-
-Location = Annotated[str, Field(min_length=1), BeforeValidator(_as_text), AfterValidator(_absolute)]
-Locations = Annotated[list[Location], BeforeValidator(_as_list)]
 
 
 class Split(ReadOptions):
@@ -264,4 +266,5 @@ class Split(ReadOptions):
         return self
 
     def aligned(self) -> dict[str, list[str]]:
-        return {role: files for role in ALL_ROLES if (files := getattr(self, role, None))}
+        roles = (role for role in ALL_ROLES if role not in ReadOptions.model_fields)
+        return {role: files for role in roles if (files := getattr(self, role, None))}

@@ -61,6 +61,8 @@ class Request:
     verbatim: bool = False
     """Whether the rows are to be written out again. Their values then stay as they are stored,
     and rows that have nothing to learn from stay too."""
+    tools: str = ""
+    """JSON text of the tools of each conversation that has none of its own."""
 
     @property
     def keeps_crlf(self) -> bool:

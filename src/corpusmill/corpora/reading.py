@@ -26,6 +26,7 @@ from corpusmill.corpora.reader import BLANK, Batch, Reader, Request
 from corpusmill.corpora.row_ids import naming_rows
 from corpusmill.corpora.sources import DataSource
 from corpusmill.corpora.tagging.layouts import tagged_batches
+from corpusmill.data.chat_rows import CALLING_MESSAGES, as_messages, uses_tools
 from corpusmill.data.roles import TIME, Roles
 
 
@@ -64,6 +65,7 @@ def read(
         labels=labels,
         changed=changed,
         by_time=by_time,
+        tools=source.tools,
     )
     yield from agreed(_tables(source, reader_for(source, request), bookmarks), skipped)
 
@@ -100,6 +102,7 @@ def read_verbatim(
     """
     options = source.options.model_copy(update={"empty": "keep"})
     request = Request(options, roles, left_out, languages, every_column=True, verbatim=True)
+    request = replace(request, tools=source.tools)
     reader = reader_for(source, request)
     skipping = options.model_copy(update={"empty": "skip"})
     for_roles = replace(request, options=skipping, skipped=Counter())
@@ -144,8 +147,8 @@ class _TableBuilder:
             search_rows.refuse_unread_columns(batch, self._first, self._selection, self._request)
             columns = search_rows.with_defaults(columns)
             kept = search_rows.only_relevant(columns["relevance"], kept, self._request.skipped)
-        if self._converter.joins_turns:
-            conversations.join_turns(columns)
+        if self._converter.joins_turns or "messages" in columns:
+            kept = self._finish_conversations(columns, kept)
         if "tags" in columns:
             _check_tag_counts(columns["tokens"], columns["tags"], kept)
         ordered = {role: columns[role] for role in self._request.roles.allowed if role in columns}
@@ -158,7 +161,9 @@ class _TableBuilder:
         table = pa.table(ordered)
         table = table.filter(kept) if kept.false_count else table
         if "target" in columns and columns["target"].type == STRINGS:
-            return one_row_for_each("target", table, self._request.changed)
+            table = one_row_for_each("target", table, self._request.changed)
+        if "messages" in self._request.roles.allowed and uses_tools(table.schema):
+            return as_messages(table, CALLING_MESSAGES)
         if is_search and columns["positive"].type == STRINGS:
             return one_row_for_each("positive", table, self._request.changed)
         return table
@@ -169,13 +174,28 @@ class _TableBuilder:
 
     def _refuse_columns_missing_from_first_batch(self, batch: Batch) -> None:
         for role in self._request.roles.optional:
-            if role in (self._request.options.columns or {}):
+            if role == "tools" or role in (self._request.options.columns or {}):
                 continue
             if locate(role, batch.names) and not locate(role, self._first.names):
                 raise ColumnError(
                     f"'{role}' is missing from the first {len(self._first.lines):,} rows but "
                     "comes later. Give it in the first row too, if only as an empty text."
                 )
+
+    def _finish_conversations(self, columns: dict[str, pa.Array], kept: pa.Array) -> pa.Array:
+        """Leave all turns in `messages`, and return `kept` without rows that teach nothing."""
+        request, role = self._request, "messages" if "messages" in columns else "target"
+        if role in columns and not request.verbatim and request.options.empty != "keep":
+            is_first = role == "messages" and not columns.keys() & {"system", "history"}
+            idle = conversations.have_only_context(columns[role], start_conversation=is_first)
+            if count := pc.and_(kept, idle).true_count:
+                request.skipped[conversations.NOTHING_TO_LEARN] += count
+                kept = pc.and_not(kept, idle)
+        if self._converter.joins_turns:
+            conversations.join_turns(columns)
+        tools = None if request.verbatim else columns.get("tools")
+        conversations.check_calls(role, columns["messages"], tools)
+        return kept
 
     def _split_inline_features(self, columns: dict[str, pa.Array]) -> None:
         sources = columns["source"]

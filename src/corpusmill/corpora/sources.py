@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
+from corpusmill.corpora.converting.tool_definitions import read_tools_file
 from corpusmill.corpora.opening import beir
 from corpusmill.corpora.opening.archives import member_at
 from corpusmill.corpora.opening.containers import unpack
@@ -17,7 +18,7 @@ from corpusmill.corpora.options import QUERY_OPTIONS, ReadOptions, Split
 from corpusmill.corpora.reader import READERS, Reader, format_of
 from corpusmill.corpora.sql.result import QueryResult, ResultFile, ResultReader
 from corpusmill.utils import named_files
-from corpusmill.utils.digests import digest_file
+from corpusmill.utils.digests import digest_file, digest_json
 from corpusmill.utils.errors import InputError, RunError
 from corpusmill.utils.plugins import plugin_source_digest
 from corpusmill.utils.urls import without_secrets
@@ -46,6 +47,8 @@ class DataSource(BaseModel):
     """For a query, its stored rows. `locations` then has only the name that is shown."""
     generated: str | None = None
     """The role that a model fills, and that is not read."""
+    tools: str = Field(default="", repr=False)
+    """JSON text of the tools in the file that `options.tools` names, read once for all steps."""
 
     _copies: dict[str, Path] = PrivateAttr(default={})
 
@@ -121,6 +124,8 @@ class DataSource(BaseModel):
             options["one_of_archive"] = True
         if self.folder is not None:
             options["folder"] = self.folder
+        if self.tools:
+            options["tools"] = digest_json(self.tools)
         if self.generated:
             options["generated"] = self.generated
         if self.result:
@@ -155,11 +160,12 @@ def resolve(split: Split, defaults: ReadOptions, name: str = "test") -> list[Dat
     The split's `name` picks the judgements of a BEIR folder.
     """
     merged = _merged_options(split, defaults)
+    tools = read_tools_file(merged["tools"]) if merged["tools"] else ""
     if aligned := split.aligned():
         if split.reader_options:
             raise InputError("Line-aligned files take no `reader_options`. Remove them.")
         options = ReadOptions(encoding=merged["encoding"], empty=merged["empty"])
-        return _aligned_sources(aligned, options)
+        return _aligned_sources(aligned, options, tools)
     if is_beir(split, defaults):
         options = ReadOptions.model_validate(merged)
         return [DataSource(locations=beir.files_of(at, name), options=options) for at in split.path]
@@ -180,6 +186,7 @@ def resolve(split: Split, defaults: ReadOptions, name: str = "test") -> list[Dat
                 options=options,
                 folder=folder,
                 is_one_of_archive=is_one_of_archive,
+                tools=tools,
             )
         )
     for source in sources:
@@ -202,7 +209,9 @@ def query_source(split: Split, defaults: ReadOptions, name: str, result: QueryRe
     merged = _merged_options(split, defaults)
     # The format says how cells are converted, which is the same for every database.
     options = ReadOptions(format="sqlite", **{key: merged[key] for key in QUERY_OPTIONS})
-    return DataSource(locations=[f"{name} from ${split.url_env}"], options=options, result=result)
+    tools = read_tools_file(options.tools) if options.tools else ""
+    shown = f"{name} from ${split.url_env}"
+    return DataSource(locations=[shown], options=options, result=result, tools=tools)
 
 
 def _merged_options(split: Split, defaults: ReadOptions) -> dict[str, Any]:
@@ -228,7 +237,9 @@ def _folder(location: str) -> str:
     return PurePosixPath(member.name if member else without_secrets(location)).parent.name
 
 
-def _aligned_sources(aligned: dict[str, list[str]], options: ReadOptions) -> list[DataSource]:
+def _aligned_sources(
+    aligned: dict[str, list[str]], options: ReadOptions, tools: str
+) -> list[DataSource]:
     streams = [(role, patterns) for role, patterns in aligned.items() if role != "features"]
     streams += [("features", [pattern]) for pattern in aligned.get("features", [])]
     roles = [role for role, _ in streams]
@@ -246,7 +257,7 @@ def _aligned_sources(aligned: dict[str, list[str]], options: ReadOptions) -> lis
                     "but their names differ. Rename one, or list the files in matching order."
                 )
     return [
-        DataSource(locations=[file for _, file in group], roles=roles, options=options)
+        DataSource(locations=[file for _, file in group], roles=roles, options=options, tools=tools)
         for group in zip(*found, strict=True)
     ]
 

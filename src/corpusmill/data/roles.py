@@ -7,7 +7,7 @@ ALL_ROLES = (
     *("tokens", "tags", "spans", "sentence_id"),
     *("question", "context", "answers"),
     *("source", "target", "features"),
-    *("messages", "system", "history"),
+    *("messages", "system", "history", "tools"),
     *("query", "positive", "negative", "relevance"),
 )
 

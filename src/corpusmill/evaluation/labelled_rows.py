@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from corpusmill.corpora.converting.values import STRINGS
 from corpusmill.corpora.sources import DataSource
+from corpusmill.data.chat_rows import in_one_form
 from corpusmill.data.hashing import table_hashes
 from corpusmill.data.roles import ID
 from corpusmill.evaluation.locations import Location, Locations
@@ -81,7 +82,7 @@ def _joined(tables: list[pa.Table], scheme: LabelScheme | None, file: UserFile) 
     if scheme and len({t["label"].type for t in tables if "label" in t.column_names}) > 1:
         tables = [_with_label_lists(table, scheme) for table in tables]
     try:
-        return pa.concat_tables(tables)
+        return pa.concat_tables(in_one_form(tables))
     except pa.ArrowInvalid:
         problem = "These files give different roles. Score them one at a time."
         raise InputError.at(without_secrets(file.location), None, problem) from None

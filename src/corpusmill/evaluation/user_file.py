@@ -28,7 +28,7 @@ from corpusmill.preprocessing.relabelling import LABEL_ROLES
 from corpusmill.utils.errors import InputError
 
 # These describe one kind of file, so they carry over only to a file with the same extension.
-_LAYOUT_OPTIONS = set(ReadOptions.model_fields) - {"columns", "encoding", "empty"}
+_LAYOUT_OPTIONS = set(ReadOptions.model_fields) - {"columns", "encoding", "empty", "tools"}
 
 _Options = dict[str, Any]
 """Keys of a recipe's split."""
@@ -109,6 +109,8 @@ class ModelFileReader:
     def _read(
         self, source: DataSource, roles: Roles, group_by: str | None, skipped: Counter[str]
     ) -> Iterator[pa.Table]:
+        if not source.tools and (tools := self._config.task_config.get("tools")):
+            source = source.model_copy(update={"tools": tools})
         return read(
             source,
             roles,
@@ -167,7 +169,8 @@ class ModelFileReader:
     def sources(self, file: UserFile, options: Mapping[str, Any]) -> list[DataSource]:
         """The files that the location names, each with these keys of a recipe's split."""
         # Beside line-aligned files, as in `--set target=FILE`, the location is the model's input.
-        is_aligned = any(role in options for role in self._task_roles.allowed)
+        file_roles = set(self._task_roles.allowed) - set(ReadOptions.model_fields)
+        is_aligned = not file_roles.isdisjoint(options)
         role = next(iter(self._config.inputs), "path") if is_aligned else "path"
         try:
             return resolve(Split.model_validate({role: file.location, **options}), ReadOptions())

@@ -1,12 +1,15 @@
 """Validating the inputs of `predict`, and converting them to rows."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import pyarrow as pa
 
-from corpusmill.corpora.converting.conversations import MESSAGES, message_list, with_context
+from corpusmill.corpora.converting.conversations import check_results, message_list, with_context
+from corpusmill.corpora.converting.tool_definitions import NO_TOOLS, defines_tools, tools_text
 from corpusmill.corpora.converting.values import STRINGS
+from corpusmill.data.chat_rows import CALLING_MESSAGES, MESSAGES, type_for, with_structures
 from corpusmill.objectives import Objective
 from corpusmill.objectives.common.base import Answer
 from corpusmill.utils.errors import InputError
@@ -53,7 +56,10 @@ class InputShape:
         return others | shown | answer
 
     def _shown(self, record: Record, given: Mapping[str, Any]) -> Record:
-        return record
+        shown = dict(record)
+        if "tools" not in given:  # They are the model's own, and the same for every input.
+            shown.pop("tools", None)
+        return with_structures(shown)
 
     def record(self, given: Any) -> Record:
         """The row for a text, a list of tokens or messages, or a mapping by role."""
@@ -65,8 +71,11 @@ class InputShape:
             given = {"tokens": given["text"]}
         # A data frame has NaN where a row lacks a role.
         present = {k: v for k, v in given.items() if v is not None and not isinstance(v, float)}
-        if "messages" in self.usual and present.keys() & {"system", "history"}:
-            present = self._with_context(present)
+        tools = self._tools(present.pop("tools", None))
+        has_context = "messages" in self.usual and present.keys() & {"system", "history"}
+        if (tools or has_context) and present.keys() & {"messages", "source"}:
+            conversation = {"messages": self._conversation(present, tools)}
+            return conversation | ({"tools": tools} if tools else {})
         for form in self._forms:
             if all(role in present for role in form):
                 extra = [role for role in self._objective.roles.optional if role in present]
@@ -75,27 +84,40 @@ class InputShape:
                 return _text_of_tokens(present) | record if "tokens" in roles else record
         raise self._error()
 
-    def _with_context(self, given: Record) -> Record:
-        if (prompt := given.get("messages", given.get("source"))) is None:
-            return given
-        messages = self._value("messages", prompt)
+    def _tools(self, value: Any) -> str:
+        """JSON text of the given tools, or else of the model's own. Empty if there are neither."""
+        if "tools" not in self._objective.inputs:
+            return ""
+        config, value = self._objective.task_config, _as_python(value)
         try:
-            return {"messages": with_context(messages, given)}
+            # For a model that has never seen a tool, the key may be other data.
+            is_read = config.get("tool_calls") or defines_tools(value)
+            tools = tools_text(value, Counter()) if is_read else ""
+        except ValueError as error:
+            raise InputError(f"'tools' {error}") from None
+        return tools or config.get("tools", "")
+
+    def _conversation(self, given: Record, tools: str) -> list[Record]:
+        messages = self._value("messages", given.get("messages", given.get("source")), tools)
+        try:
+            return message_list(with_context(messages, given))
         except ValueError as error:
             raise InputError(f"An input {error}") from None
 
-    def _value(self, role: str, value: Any) -> Any:
-        value = value.tolist() if hasattr(value, "tolist") else value
+    def _value(self, role: str, value: Any, tools: str = "") -> Any:
+        value = _as_python(value)
         if isinstance(value, str):
             return self._objective.input_of(value)[role] if role in _LIST_TYPES else value
-        is_list = isinstance(value, list | tuple)
+        is_list = isinstance(value, list)
         if role == "tokens" and is_list and all(isinstance(word, str) for word in value):
             return list(value)
         if role == "messages" and is_list and value:
             try:
-                return message_list(list(value))
+                messages = message_list(value, tools)
+                check_results(messages)
             except ValueError as error:
                 raise InputError(f"'messages' {error}") from None
+            return messages
         raise self._error()
 
     def _error(self) -> InputError:
@@ -104,6 +126,17 @@ class InputShape:
             for form in self._forms
         )
         return InputError(f"Each input needs {', or '.join(forms)}.")
+
+
+def _as_python(value: Any) -> Any:
+    """A data frame holds lists as numpy arrays, at any depth."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [item if isinstance(item, str) else _as_python(item) for item in value]
+    if isinstance(value, Mapping):
+        return {key: _as_python(item) for key, item in value.items()}
+    return value
 
 
 def _text_of_tokens(given: Record) -> Record:
@@ -115,5 +148,13 @@ def _text_of_tokens(given: Record) -> Record:
 def table_of(records: Sequence[Record], inputs: Sequence[str]) -> pa.Table:
     """The records must all have the same roles. Those that are no `inputs` are left out."""
     roles = [role for role in records[0] if role in inputs]
-    schema = pa.schema([(role, _LIST_TYPES.get(role, pa.string())) for role in roles])
+    types = {role: _LIST_TYPES.get(role, pa.string()) for role in roles}
+    if "messages" in roles and type_for([r["messages"] for r in records]) == CALLING_MESSAGES:
+        types["messages"] = CALLING_MESSAGES
+    if "messages" in roles and "tools" in inputs and any("tools" in each for each in records):
+        types["tools"] = pa.string()
+        own = (each.get("tools", "") for each in records)
+        tools = ("" if text == NO_TOOLS else text for text in own)
+        records = [{**each, "tools": text} for each, text in zip(records, tools, strict=True)]
+    schema = pa.schema(types)
     return pa.Table.from_pylist(records, schema)

@@ -16,6 +16,7 @@ from corpusmill.corpora.options import ReadOptions, Split
 from corpusmill.corpora.reader import BLANK
 from corpusmill.corpora.reading import read
 from corpusmill.corpora.sources import DataSource, resolve
+from corpusmill.data.chat_rows import in_one_form
 from corpusmill.data.hashing import table_hashes
 from corpusmill.data.prepared import shard_name
 from corpusmill.data.roles import ID
@@ -152,14 +153,16 @@ class MustPassFile:
                     each._replace(value=as_label_list(settings, each.value)) for each in labels
                 ]
             relabelled.append(relabel(table, replacements_for(scheme, as_read, labels)))
-        return pa.concat_tables(relabelled) if relabelled else pa.table({})
+        return pa.concat_tables(in_one_form(relabelled)) if relabelled else pa.table({})
 
     @cached_property
     def _readings(self) -> list[_Reading]:
         readings: list[_Reading] = []
         plain = self._source({})
         for corpus, options in self._options(plain.files[0].extension):
-            reading = _Reading(corpus, self._source(options))
+            first, *_ = next(iter(self._job.parts[corpus].values()))
+            source = self._source(options | {"tools": None})
+            reading = _Reading(corpus, source.model_copy(update={"tools": first.tools}))
             if all(reading.source != earlier.source for earlier in readings):
                 readings.append(reading)
         return readings

@@ -4,8 +4,9 @@ from itertools import islice
 from typing import Any
 
 from corpusmill.corpora.sources import DataSource, resolve
+from corpusmill.data.chat_rows import with_structures
 from corpusmill.recipe import Recipe
-from corpusmill.steps.preview import first_batch, preview, without_unset_weights
+from corpusmill.steps.preview import first_batch, preview
 from corpusmill.utils.errors import InputError
 from corpusmill.utils.urls import is_url
 
@@ -48,5 +49,5 @@ def first_rows(recipe: Recipe) -> list[Row]:
     """The first rows of the first training file, as its reader gives them."""
     source = sources_of(recipe, "train")[0]
     if table := first_batch(recipe, next(iter(recipe.data)), source):
-        return list(map(without_unset_weights, table.slice(0, _ROWS).to_pylist()))
+        return list(map(with_structures, table.slice(0, _ROWS).to_pylist()))
     raise InputError.at(source.name, None, "no row is complete. Name another file.")

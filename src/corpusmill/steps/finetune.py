@@ -60,7 +60,19 @@ def infer_config(job: Job, data: Artifact) -> dict[str, Any]:
     task_config = job.recipe.objective.infer_config(job.recipe, seen, base_config)
     if _is_from_spans(data):
         task_config["from_spans"] = True
+    task_config |= _tool_settings(job, data)
     return {**task_config, "answering": _generation_settings(job.recipe)}
+
+
+def _tool_settings(job: Job, data: Artifact) -> dict[str, Any]:
+    """Whether any row has calls or tools, and the tools file's content if all rows share it."""
+    corpora = data.read_json("report.json")["corpora"].values()
+    files = [file for each in corpora for split in each["files"].values() for file in split]
+    if not any("tool_use" in file for file in files):
+        return {}
+    sources = [each for corpus in job.parts.values() for split in corpus.values() for each in split]
+    first, *others = {source.tools for source in sources}
+    return {"tool_calls": True} | ({"tools": first} if first and not others else {})
 
 
 def _is_from_spans(data: Artifact) -> bool:

@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from corpusmill.config.class_names import fold
 from corpusmill.config.sections import SPLITS
 from corpusmill.corpora.bookmarks import DecisionsChangedError
-from corpusmill.corpora.converting.conversations import WEIGHTED_MESSAGES, as_weighted_messages
 from corpusmill.corpora.converting.dates import DATE_LIBRARIES
 from corpusmill.corpora.formats.beir import EMPTY_DOCUMENT, read_documents
 from corpusmill.corpora.reading import read
 from corpusmill.corpora.sources import DataSource
+from corpusmill.data.chat_rows import CALLING_MESSAGES, WEIGHTED_MESSAGES, as_messages, common_type
 from corpusmill.data.prepared import COLLECTION
 from corpusmill.data.shards import RawShard, cut, digest_rows, read_shard, roles_only, write_shard
 from corpusmill.executors.parallel import map_shards, run_locally_or_on_ray
@@ -22,6 +23,7 @@ from corpusmill.preprocessing.redacting import redacted_errors
 from corpusmill.recipe.job import Job
 from corpusmill.steps.appending import Earlier, GrowingFile, ShardCutter
 from corpusmill.steps.base import Inputs, Step
+from corpusmill.steps.call_counts import count_calls
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
 from corpusmill.utils import progress
 from corpusmill.utils.digests import FileWatch
@@ -30,6 +32,7 @@ from corpusmill.utils.errors import InputError
 _VERSION = 3
 _DOCUMENT_COUNTS = "documents.json"
 _JOINED_TURNS = "messages (from prompts and responses)"
+_CHAT_FORMS = {"messages", _JOINED_TURNS, "messages, tools", "source, target"}
 
 
 class IngestStep(Step):
@@ -44,6 +47,7 @@ class IngestStep(Step):
         self._by_time = self.recipe.holdout.by_time if self.recipe.holdout else None
         self._digests: dict[str, list[list[tuple[str, str]]]] = {}
         self._option_files = FileWatch()
+        self._takes_tools = "tools" in self.recipe.objective.roles.allowed
 
     @property
     def name(self) -> str:
@@ -79,6 +83,8 @@ class IngestStep(Step):
                     shards = self._ingest_file(source, self._digests[split][number])
                     files.append((split, number, shards))
                     counts = shards.read_json("account.json")
+                    if self._takes_tools and (calls := count_calls(shards, self.cached_shard)):
+                        counts["tool_use"] = calls
                     report[split].append(counts)
                     if counts["rows"]:
                         roles = sorted(filter(None, [*counts["columns"], source.generated]))
@@ -92,11 +98,12 @@ class IngestStep(Step):
                 f"The files of {self.corpus} give different roles: {forms}. "
                 "Name the roles under `columns`, or make them separate corpora."
             )
+        kind = self._common_type([shards for *_, shards in files])
         for split, number, shards in files:
             local = shards.folder
             for name, digest in shards.under("rows").items():
                 path = local / name
-                path = self._as_messages(path, digest) if forms_differ else path
+                path = path if kind is None else self._as_messages(path, digest, kind)
                 link_or_copy(path, folder / split / f"{number:06}-{Path(name).name}")
         if self.recipe.objective.roles.are_for_search:
             self._write_documents(folder)
@@ -141,13 +148,21 @@ class IngestStep(Step):
 
     def _are_conversations(self, forms: Iterable[str]) -> bool:
         is_chat = "messages" in self.recipe.objective.roles.allowed
-        return is_chat and set(forms) <= {"messages", _JOINED_TURNS, "source, target"}
+        return is_chat and set(forms) <= _CHAT_FORMS
 
-    def _as_messages(self, shard: Path, digest: str) -> Path:
+    def _common_type(self, files: list[Artifact]) -> pa.DataType | None:
+        """The shards of one file can differ too, if only some of its rows have weights or calls."""
+        if "messages" not in self.recipe.objective.roles.allowed:
+            return None
+        paths = (each.folder / name for each in files for name in each.under("rows"))
+        return common_type(list(map(pq.read_schema, paths)))
+
+    def _as_messages(self, shard: Path, digest: str, kind: pa.DataType) -> Path:
         def build(folder: Path) -> None:
-            _write_rows(folder, as_weighted_messages(read_shard(shard)))
+            _write_rows(folder, as_messages(read_shard(shard), kind))
 
-        key = Key("ingest-messages", _VERSION, inputs={"rows": digest}, libraries=["pyarrow"])
+        settings = {"tools": True} if kind == CALLING_MESSAGES else {}
+        key = Key("ingest-messages", _VERSION, settings, {"rows": digest}, libraries=["pyarrow"])
         return self.cached_shard(key, build).fetch("rows.parquet")
 
     def _read_settings(self, sources: list[DataSource]) -> dict[str, Any]:

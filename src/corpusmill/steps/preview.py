@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from corpusmill.config.sections import SPLITS
 from corpusmill.corpora.reading import read
 from corpusmill.corpora.sources import DataSource
+from corpusmill.data.chat_rows import with_structures
 from corpusmill.data.prepared import PreparedData
 from corpusmill.data.roles import ID
 from corpusmill.data.shards import read_shard, roles_only
@@ -52,7 +53,7 @@ def preview(recipe: Recipe, split: str) -> Iterator[dict[str, Any]]:
             if split == "train" and corpus in recipe.generated:
                 role = pa.repeat(recipe.generated[corpus].role, len(shown))
                 shown = shown.append_column("model-labelled", role)
-            yield from map(without_unset_weights, shown.to_pylist())
+            yield from map(with_structures, shown.to_pylist())
 
 
 def first_batch(recipe: Recipe, corpus: str, source: DataSource) -> pa.Table | None:
@@ -70,10 +71,3 @@ def _shown(rows: pa.Table) -> pa.Table:
     if "relevance" in rows.column_names and pc.max(rows["relevance"]).as_py() == 1:
         rows = rows.drop_columns("relevance")
     return rows
-
-
-def without_unset_weights(row: dict[str, Any]) -> dict[str, Any]:
-    for message in row.get("messages", ()):
-        if message.get("weight") is None:
-            message.pop("weight", None)
-    return row

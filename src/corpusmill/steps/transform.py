@@ -200,7 +200,9 @@ class TransformStep(Step):
             [name for path in shard.paths for name in pq.read_schema(path).names]
             for shard in one_each
         ]
-        return [role for role in self.recipe.objective.inputs if all(role in c for c in columns)]
+        # Any conversation may come without tools, so a model never needs them.
+        roles = [role for role in self.recipe.objective.inputs if role != "tools"]
+        return [role for role in roles if all(role in c for c in columns)]
 
     def _mark_dropped_rows(
         self, splits: list[ShardSplit], scheme: LabelScheme | None, folder: Path

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Collection
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -79,12 +80,15 @@ def conversation_in(row: dict[str, Any]) -> Messages:
     return [{"role": role, "content": text} for role, text in turns.items() if text is not None]
 
 
-def prompt_key(messages: Messages) -> str:
+def prompt_key(messages: Messages, tool_names: Collection[str] = ()) -> str:
     """A conversation without the assistant's turns. One user turn equals the same `source`.
 
+    Tools count by their names, so that a row stays the same when a description is reworded.
     Hold-out splits are hashed from this text, so its format must never change.
     """
     turns = [message for message in messages if message["role"] != ASSISTANT]
+    if tool_names:
+        turns.append({"role": "tools", "content": " ".join(sorted(tool_names))})
     if len(turns) == 1 and turns[0]["role"] == "user":
         return str(turns[0]["content"])
     return json.dumps([[turn["role"], turn["content"]] for turn in turns], ensure_ascii=False)

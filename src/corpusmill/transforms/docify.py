@@ -47,8 +47,8 @@ class Docify(Transform):
         return [_NEWLINE]
 
     def usage_errors(self, roles: Sequence[str], earlier: Sequence[Transform]) -> list[str]:
-        # A task may allow these two roles without the corpus having them, so `apply` checks them.
-        if error := _role_error([r for r in roles if r not in ("features", "messages")]):
+        # A task may allow these roles without the corpus having them, so `apply` checks them.
+        if error := _role_error([r for r in roles if r not in ("features", "messages", "tools")]):
             return [error]
         return [
             f"joins rows, so it must come before '{name_of(other)}'. Move it up."

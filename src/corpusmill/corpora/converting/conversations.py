@@ -8,30 +8,26 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from corpusmill.corpora.converting.cells import parse_cell
-from corpusmill.corpora.converting.text_lists import parsed_cells
+from corpusmill.corpora.converting.turns import CALL_KEYS, read_turns
 from corpusmill.corpora.converting.values import RowError, as_list, as_text, converted
 from corpusmill.corpora.reader import Values
+from corpusmill.data.chat_rows import (
+    CALLING_MESSAGES,
+    MESSAGES,
+    WEIGHTED_MESSAGES,
+    Message,
+    calls_in,
+    functions_in,
+    type_for,
+)
+from corpusmill.utils.errors import suggest
 
-Message = dict[str, Any]
+NOTHING_TO_LEARN = "every assistant's turn has weight 0"
 
-_FIELDS = [("role", pa.string()), ("content", pa.string())]
-MESSAGES = pa.list_(pa.struct(_FIELDS))
-WEIGHTED_MESSAGES = pa.list_(pa.struct([*_FIELDS, ("weight", pa.int8())]))
-"""`weight` is 0 for an assistant's turn that belongs to the prompt, and otherwise null."""
-
-_ASSISTANTS = ("gpt", "chatgpt", "bing", "bard", "model", "bot", "chatbot", "ai")
-_SPEAKERS = {"human": "user", **dict.fromkeys(_ASSISTANTS, "assistant")}
-_TOOL_ROLES = {"tool", "function", "ipython", "observation", "function_call", "function_response"}
-_TOOL_ROLES |= {"tool_call", "tool_response"}
-_CALL_KEYS = ("tool_calls", "function_call")
-# The keys by which OpenAI, axolotl and ms-swift say whether a turn is learnt.
-_WEIGHT_KEYS = ("weight", "train", "training", "loss")
-_UNREAD_KEYS = ("reasoning_content", "reasoning", "thinking", "name")
-_TOOL_KEYS = ("function", "parameters", "input_schema", "inputSchema", "description")
 _NAME = re.compile(r"\w([\w./+-]*\w)?", re.ASCII)
-_NO_TOOLS = "Tool calls are not supported. Remove the conversations that use tools."
 
 
 def is_conversation(value: Any) -> bool:
@@ -39,44 +35,14 @@ def is_conversation(value: Any) -> bool:
         match parse_cell(value):
             case [{"role": _, "content": _}, *_] | [{"from": _, "value": _}, *_]:
                 return True
+            case [{"role": _} as turn, *_]:
+                return not turn.keys().isdisjoint(CALL_KEYS)
     return False
 
 
-def message_list(value: Any) -> list[Message]:
-    return [_message(turn) for turn in _turns(value)]
-
-
-def _training_messages(turns: list[Any], changed: Counter[str]) -> list[Message]:
-    """Refuses what would be learnt otherwise than the file says, and counts what is not read."""
-    messages = [_message(turn) for turn in turns]
-    unread = {key for turn in turns if len(turn) > 2 for key in _UNREAD_KEYS if turn.get(key)}
-    for key in unread:
-        changed[f"a turn's `{key}` left out; to keep it, put it into `content`"] += 1
-    for turn, message in zip(turns, messages, strict=True):
-        if message["role"] in _TOOL_ROLES:
-            raise ValueError(f"has a turn with the role '{message['role']}'. {_NO_TOOLS}")
-        if not turn.keys().isdisjoint(_WEIGHT_KEYS):
-            _refuse_weight(turn, is_learnt=message["role"] == "assistant")
-    return messages
-
-
-def _refuse_weight(turn: Message, *, is_learnt: bool) -> None:
-    for key in _WEIGHT_KEYS:
-        if turn.get(key) not in (None, is_learnt):
-            raise ValueError(
-                f"has a turn with `{key}`: {turn[key]!r:.40}, which is not supported: every "
-                "assistant's turn is learnt in full, and no other. Remove the conversation, or "
-                "give the turns that are not to be learnt as `source` and the rest as `target`."
-            )
-
-
-def refuse_tools(values: Values) -> None:
-    """A tool's record describes it. Names such as "hammer, saw" are other data."""
-    for index, tools in enumerate(parsed_cells(values, "tools")):
-        first = tools[0] if tools and isinstance(tools, list) else tools
-        is_record = isinstance(first, dict) and not first.keys().isdisjoint(_TOOL_KEYS)
-        if is_record or (isinstance(first, str) and '"name"' in first):
-            raise RowError(index, f"this row defines `tools`: {tools!r:.80}. {_NO_TOOLS}")
+def message_list(value: Any, tools: str = "") -> list[Message]:
+    """The messages of a prompt, in which weights mean nothing."""
+    return read_turns(_turns(value), None, tools)
 
 
 def _turns(value: Any) -> list[Any]:
@@ -93,40 +59,79 @@ def _turns(value: Any) -> list[Any]:
     return [value]
 
 
-def _message(turn: Any) -> Message:
-    if isinstance(turn, dict):
-        for key in _CALL_KEYS:
-            if turn.get(key):
-                raise ValueError(f"has a turn with `{key}`. {_NO_TOOLS}")
-    match turn:
-        case {"role": str(role), "content": str() | list() as content}:
-            pass
-        case {"from": str(role), "value": str() | list() as content}:
-            pass
-        case _:
+def turns_of(
+    role: str, values: Values, changed: Counter[str], tools: Values | None = None
+) -> pa.Array:
+    """The messages that a role adds to each row's conversation, in the first type that holds them.
+
+    `tools` has the text of each row's tools, which tells the nulls that Arrow added from real ones.
+    """
+    records_in = _READERS[role]
+    is_arrow = isinstance(values, pa.Array) and pa.types.is_nested(values.type)
+    conversations = []
+
+    def convert(value: Any, own_tools: str) -> list[Message]:
+        records = records_in(value)
+        are_structs = is_arrow and not any(isinstance(record, str) for record in records)
+        conversations.append(read_turns(records, changed, own_tools, is_arrow=are_structs))
+        return conversations[-1]
+
+    tools = [""] * len(values) if tools is None else tools
+    return converted(role, CALLING_MESSAGES, convert, values, tools).cast(type_for(conversations))
+
+
+def check_calls(role: str, conversations: pa.Array, tools: Values | None = None) -> None:
+    """Refuse a result without a call, and a call to learn of a tool that the row does not offer."""
+    has_calls = conversations.type == CALLING_MESSAGES
+    if not has_calls and not pc.equal(conversations.flatten().field("role"), "tool").true_count:
+        return
+    offered = [""] * len(conversations) if tools is None else as_list(tools)
+    for index, (messages, own) in enumerate(zip(conversations.to_pylist(), offered, strict=True)):
+        try:
+            check_results(messages)
+            _check_names(messages, own)
+        except ValueError as error:
+            raise RowError(index, f"'{role}' {error}", role) from None
+
+
+def check_results(messages: list[Message]) -> None:
+    unanswered = 0
+    for number, message in enumerate(messages, 1):
+        unanswered = unanswered - 1 if message["role"] == "tool" else len(calls_in(message))
+        if unanswered < 0:
             raise ValueError(
-                f"holds {turn!r:.120}. Each message needs a `role` and a `content` that is text, "
-                "or ShareGPT's `from` and `value`."
+                f"has a tool's result in turn {number} that answers no call. Put the call into "
+                "`tool_calls` of the assistant's turn before it, or remove the result."
             )
-    # Chat templates compare roles exactly, so "Assistant" would never count as the response.
-    role = role.strip().lower()
-    text = content if isinstance(content, str) else "".join(map(_text_of_part, content))
-    return {"role": _SPEAKERS.get(role, role), "content": text}
 
 
-def _text_of_part(part: Any) -> str:
-    match part:
-        case str(text) | {"text": str(text)}:
-            return text
-        case {"type": "tool_use" | "tool_result" | "tool_call" as kind}:
-            raise ValueError(f"has a `{kind}` part. {_NO_TOOLS}")
-    raise ValueError(f"has the part {part!r:.120} in a `content`. Only text parts are supported.")
+def _check_names(messages: list[Message], tools: str) -> None:
+    if not (functions := functions_in(tools)):
+        return
+    learnt = (message for message in messages if message.get("weight") != 0)
+    for name in (call["name"] for message in learnt for call in calls_in(message)):
+        if name not in functions:
+            raise ValueError(
+                f"calls {name!r:.80}, which is none of the row's tools. "
+                f"{suggest(name, list(functions))} Correct the name, define the tool, or give "
+                "the turn `weight: 0`."
+            )
 
 
-def turns_of(role: str, values: Values, changed: Counter[str]) -> pa.Array:
-    """The messages that a role adds to each row's conversation."""
-    turns_in = _READERS[role]
-    return converted(role, MESSAGES, lambda v: _training_messages(turns_in(v), changed), values)
+def have_only_context(turns: pa.Array, *, start_conversation: bool) -> pa.Array:
+    """Which rows have a turn with weight 0, and no other that could be learnt.
+
+    A greeting that starts a conversation has no prompt, and is never learnt.
+    """
+    if turns.type == MESSAGES:
+        return pa.repeat(False, len(turns))
+
+    def only_context(messages: list[Message]) -> bool:
+        responses = messages[1:] if start_conversation else messages
+        weights = {turn["weight"] for turn in responses if turn["role"] == "assistant"}
+        return weights == {0}
+
+    return pa.array(map(only_context, turns.to_pylist()), pa.bool_())
 
 
 def without_names(systems: Values, changed: Counter[str]) -> Values:
@@ -143,34 +148,26 @@ def with_context(messages: list[Message], given: Mapping[str, Any]) -> list[Mess
     """A prompt after the `system` and `history` that are given with it, as in training."""
     row = {"messages": messages}
     for role in given.keys() & {"system", "history"}:
-        row[role] = list(map(_message, _READERS[role](given[role])))
+        row[role] = read_turns(_READERS[role](given[role]), None)
     return _conversation(row)
 
 
 def join_turns(columns: dict[str, pa.Array]) -> None:
     """Replace the columns that `turns_of` gave by a single one, `messages`."""
+    kinds = {columns[role].type for role in _READERS if role in columns}
     turns = {role: columns.pop(role).to_pylist() for role in _READERS if role in columns}
     rows = [dict(zip(turns, row, strict=True)) for row in zip(*turns.values(), strict=True)]
-    kind = MESSAGES if set(turns) <= {"system", "messages"} else WEIGHTED_MESSAGES
+    is_plain = kinds == {MESSAGES} and set(turns) <= {"system", "messages"}
+    kind = MESSAGES if is_plain else WEIGHTED_MESSAGES
+    kind = CALLING_MESSAGES if CALLING_MESSAGES in kinds else kind
     name = "messages" if "messages" in turns else "source"
     columns["messages"] = converted(name, kind, _conversation, rows)
-
-
-def as_weighted_messages(rows: pa.Table) -> pa.Table:
-    """Rows of any conversational form, in the one form that can hold them all."""
-    if "messages" in rows.column_names:
-        conversations = rows["messages"].to_pylist()
-    else:
-        pairs = zip(rows["source"].to_pylist(), rows["target"].to_pylist(), strict=True)
-        conversations = [_exchange(pair) for pair in pairs]
-    internal = rows.select([name for name in rows.column_names if name.startswith("_")])
-    return internal.add_column(0, "messages", pa.array(conversations, WEIGHTED_MESSAGES))
 
 
 def _conversation(row: dict[str, list[Message]]) -> list[Message]:
     own, system = row["messages" if "messages" in row else "source"], row.get("system", [])
     if own and own[0]["role"] == "system":
-        if system not in ([], own[:1]):
+        if system and system[0]["content"] != own[0]["content"]:
             raise ValueError(
                 "has a system message, and the `system` column has another. Remove one, or set "
                 "`columns: {system: []}` to leave the column out."
@@ -195,12 +192,16 @@ def _turn_by(role: str, value: Any) -> list[Message]:
 
 
 def _text_or_turns(speaker: str, value: Any) -> list[Any]:
-    if isinstance(value, list) and any(isinstance(item, str) for item in value):
+    if isinstance(value, list) and any(_is_plain_text(item) for item in value):
         raise ValueError(
             f"holds {value!r:.120}, but a turn of a conversation is one text. Give each text a "
             'row, or join them by naming the column as `{template: "{COLUMN}"}`.'
         )
     return _turns(value) if isinstance(value, list | dict) else _turn_by(speaker, value)
+
+
+def _is_plain_text(item: Any) -> bool:
+    return isinstance(item, str) and not is_conversation([parse_cell(item)])
 
 
 def _history(value: Any) -> list[Any]:

@@ -1,12 +1,21 @@
 """Choosing, for each role of a file, the conversion that its values need."""
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from corpusmill.corpora.columns import CARRIED, TASK, Selection, tools_column, values_of
+from corpusmill.corpora.columns import (
+    CARRIED,
+    TASK,
+    ColumnError,
+    Selection,
+    tools_columns,
+    values_of,
+)
 from corpusmill.corpora.converting import conversations, label_studio, search_rows
 from corpusmill.corpora.converting import values as types
 from corpusmill.corpora.converting.label_cells import LabelColumn
 from corpusmill.corpora.converting.text_lists import TextColumn, first_value, joined, parsed_where
+from corpusmill.corpora.converting.tool_definitions import NO_TOOLS, tools_of
 from corpusmill.corpora.converting.values import RowError, as_list, converted
 from corpusmill.corpora.options import Template
 from corpusmill.corpora.reader import Batch, Request, Values
@@ -25,6 +34,10 @@ class Converter:
             for role, column in selection.columns.items()
             if role in CARRIED or not role.startswith("_")
         }
+        self._named_tools = self._columns.pop("tools", None)
+        self._takes_tools = "tools" in request.roles.allowed and "text" not in self._columns
+        if request.tools and not self._takes_tools:
+            raise ColumnError("only conversations take `tools`. Remove the option.")
         self._is_doccano = any(names <= set(first.names) for names in _DOCCANO_COLUMNS)
         self._is_chat = "messages" in request.roles.allowed and "text" not in self._columns
         self._wrapped = set(filter(self._holds_control_records, ("label", "target")))
@@ -37,10 +50,8 @@ class Converter:
         """Whether the roles are parts of a conversation, for `conversations.join_turns`."""
 
     def columns(self, batch: Batch) -> dict[str, pa.Array]:
-        given = self._request.options.columns or {}
-        if self._is_chat and (tools := tools_column(batch.names, given)):
-            conversations.refuse_tools(values_of(tools, batch, batch))
-        columns: dict[str, pa.Array] = {}
+        """There is a column `tools` only if some row of the batch has any."""
+        columns = self._tools(batch) if self._takes_tools else {}
         # Answers are checked against their context, so they go last.
         for role in sorted(self._columns, key=lambda role: role == "answers"):
             values = self._values(role, batch)
@@ -52,6 +63,22 @@ class Converter:
     def state(self) -> object:
         """All that one batch can change for the later ones."""
         return [dict(vars(column)) for column in (self._labels, *self._texts.values())]
+
+    def _tools(self, batch: Batch) -> dict[str, pa.Array]:
+        """Each batch is searched for them, since the first rows of a file may have none."""
+        request = self._request
+        if self._named_tools is None:
+            names = tools_columns(batch.names, request.options.columns or {})
+            found = [values_of(name, batch, batch) for name in names]
+        else:
+            found = [values_of(self._named_tools, batch, self._first)]
+        # In an input to answer, an empty list turns the model's own tools off.
+        unset = pa.array([""] if request.verbatim else ["", NO_TOOLS])
+        tools = pa.repeat(request.tools, len(batch.lines))
+        for values in reversed(found):
+            own = tools_of(values, request.changed, is_named=self._named_tools is not None)
+            tools = pc.if_else(pc.is_in(own, unset), tools, own)
+        return {"tools": tools} if pc.not_equal(tools, "").true_count else {}
 
     def _values(self, role: str, batch: Batch) -> Values:
         column = self._columns[role]
@@ -83,13 +110,13 @@ class Converter:
                 prompts = conversations.without_names(values, changed)
                 return conversations.turns_of(role, prompts, changed)
             case "messages" | "system" | "history":
-                return conversations.turns_of(role, values, changed)
+                return conversations.turns_of(role, values, changed, columns.get("tools"))
             case "source" | "target" if self.joins_turns:
-                if self._prompts_are_turns:
+                if self._prompts_are_turns and not _are_structs(values):
                     values = parsed_where(conversations.is_conversation, values, role)
                 elif role == "source" and joined(values) is not None:
                     values = self._text(role, values)
-                return conversations.turns_of(role, values, changed)
+                return conversations.turns_of(role, values, changed, columns.get("tools"))
             case "target" if self._is_doccano and self._columns[role] == "label":
                 _refuse_joined_targets(values)
         if role in CARRIED:
@@ -131,6 +158,10 @@ class Converter:
         # A target that spells out a conversation may be the very text to generate.
         is_text = role == "target" and isinstance(value, str)
         return not is_text and conversations.is_conversation(value)
+
+
+def _are_structs(values: Values) -> bool:
+    return isinstance(values, pa.Array) and pa.types.is_nested(values.type)
 
 
 def _refuse_joined_targets(values: Values) -> None:

@@ -43,7 +43,9 @@ def _wanted(first: Batch, request: Request) -> list[str]:
             request.by_time,
         ]
         return [name for name in names if name and not name.isdecimal()]
-    return [role for role in request.roles.optional if role not in (request.options.columns or {})]
+    given = request.options.columns or {}
+    # Tools are looked for in every batch.
+    return [role for role in request.roles.optional if role not in (*given, "tools")]
 
 
 def _may_hold(reader: RecordReader, names: list[str]) -> bool:

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from corpusmill.config.languages import Languages
-from corpusmill.corpora.converting.conversations import as_weighted_messages
 from corpusmill.corpora.formats.beir import read_documents
 from corpusmill.corpora.options import ReadOptions
 from corpusmill.corpora.reading import read
 from corpusmill.corpora.sources import DataSource
+from corpusmill.data.chat_rows import MESSAGES, WEIGHTED_MESSAGES, as_messages, type_for
 from corpusmill.data.hashing import table_hashes
 from corpusmill.data.roles import Roles
 from corpusmill.preprocessing.must_pass import MustPassFile
@@ -148,9 +148,24 @@ def _tables(job: Job, layout: Layout, source: DataSource) -> Iterator[pa.Table]:
 
 
 def _forms(job: Job, rows: pa.Table) -> list[pa.Table]:
-    """The ingest step stores conversations in one form if a corpus's files have several."""
-    is_chat = "messages" in job.recipe.objective.roles.allowed and "text" not in rows.column_names
-    return [rows, as_weighted_messages(rows)] if is_chat else [rows]
+    """The form in which a conversation is stored depends on the other rows of its corpus.
+
+    So these rows are also given in each other form that can hold them.
+    """
+    if "messages" not in job.recipe.objective.roles.allowed or "text" in rows.column_names:
+        return [rows]
+    if "messages" not in rows.column_names:
+        return [rows, as_messages(rows, WEIGHTED_MESSAGES)]
+    kind, conversations = rows["messages"].type, rows["messages"].to_pylist()
+    if kind == MESSAGES:
+        return [rows, as_messages(rows, WEIGHTED_MESSAGES)]
+    plain = [turns for turns in conversations if type_for([turns]) == MESSAGES]
+    pairs = [turns for turns in plain if [turn["role"] for turn in turns] == ["user", "assistant"]]
+    texts = {
+        role: pa.array([turns[position]["content"] for turns in pairs], pa.string())
+        for position, role in enumerate(("source", "target"))
+    }
+    return [rows, pa.table({"messages": pa.array(plain, MESSAGES)}), pa.table(texts)]
 
 
 def _other_input_hashes(job: Job, rows: pa.Table) -> list[np.ndarray]:
