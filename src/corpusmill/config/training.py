@@ -6,7 +6,14 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    JsonValue,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from corpusmill.config.sections import Name
 from corpusmill.config.settings import Settings, UnitFraction, recipe_folder
@@ -65,6 +72,7 @@ def _resolve_folder(name: str, info: ValidationInfo) -> str:
 
 
 ModelName = Annotated[str, Field(min_length=1), AfterValidator(_resolve_folder)]
+_Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 _ClassWeight = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
@@ -138,6 +146,8 @@ class Model(Settings):
     """Tokens by which the windows of a long text overlap. By default 128, if there is room."""
     prompts: Prompts | None = None
     """For embedding: the prompts of queries and documents. By default the base's own."""
+    template_arguments: dict[_Variable, JsonValue] | None = Field(default=None, min_length=1)
+    """Variables for the chat template, such as `enable_thinking`. They ship with the model."""
 
     @model_validator(mode="before")
     @classmethod

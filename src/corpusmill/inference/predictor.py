@@ -137,8 +137,12 @@ class Predictor:
         if not self.objective.answers_in_text:
             return answers
         pipe = self._pipes[self.corpus_for(corpus)]
-        texts = pipe.undo([answer["prediction"] for answer in answers])
-        return [{**answer, "prediction": text} for answer, text in zip(answers, texts, strict=True)]
+        # Where calls are scored, a prediction lists turns, and transforms do not touch calls.
+        in_text = [answer for answer in answers if isinstance(answer["prediction"], str)]
+        texts = pipe.undo([answer["prediction"] for answer in in_text])
+        for answer, text in zip(in_text, texts, strict=True):
+            answer["prediction"] = text
+        return answers
 
     def _warn_of_truncation(self, answers: list[Answer]) -> None:
         cut = sum("truncated" in answer for answer in answers)

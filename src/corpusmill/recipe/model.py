@@ -27,8 +27,8 @@ from corpusmill.vocab import Vocab, VocabSettings
 
 # Only the tasks that list these in `Objective.settings` accept them.
 _TASK_SETTINGS = (
-    *("model.stride", "model.teacher", "model.prompts", "train.merge"),
-    *("evaluate.beams", "evaluate.max_new_tokens", "evaluate.answer_pattern"),
+    *("model.stride", "model.teacher", "model.prompts", "model.template_arguments"),
+    *("train.merge", "evaluate.beams", "evaluate.max_new_tokens", "evaluate.answer_pattern"),
     *("train.class_weights", "train.hard_negatives", "evaluate.abstain"),
 )
 

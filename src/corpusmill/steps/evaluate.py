@@ -22,6 +22,7 @@ from corpusmill.inference.predictor import Predictor
 from corpusmill.models import own_code
 from corpusmill.models.layout import MODEL, TRAINED_ON, read_trained_on
 from corpusmill.objectives import Objective
+from corpusmill.objectives.causal_lm.scoring import TOOL_CALLS
 from corpusmill.objectives.common.bm25 import BM25_LIBRARIES, BM25_VERSION
 from corpusmill.objectives.common.collection import Collection
 from corpusmill.objectives.common.retrieval import Retrieval
@@ -113,6 +114,8 @@ class EvaluateStep(Step):
             },
             **settings,
         }
+        if task_config.get(TOOL_CALLS):
+            settings["scored as"][TOOL_CALLS] = True
         digests = {**digests, self.split_label: data.digest(self.split)}
         libraries: tuple[str, ...] = _LIBRARIES
         if issubclass(self.recipe.objective, Retrieval):

@@ -11,6 +11,8 @@ from corpusmill.data.prepared import PreparedData
 from corpusmill.evaluation.baselines import LEARNT_BASELINES
 from corpusmill.evaluation.custom_metrics import CustomMetric, load_metrics
 from corpusmill.objectives import Objective
+from corpusmill.objectives.causal_lm import CausalLM
+from corpusmill.objectives.causal_lm.call_scores import CALL_METRICS
 from corpusmill.objectives.common.collection import DOCUMENT, Collection, document_hashes, in_hex
 from corpusmill.objectives.common.retrieval import Retrieval, ideal_ranking
 from corpusmill.objectives.common.scoring import Case, FloorData
@@ -19,7 +21,7 @@ from corpusmill.recipe.gate_rules import TASKS_WITH_BASELINE
 from corpusmill.recipe.job import Job
 from corpusmill.report.content import counted, shortened, visible
 from corpusmill.report.twins import too_few_units
-from corpusmill.steps.evaluate import collections_of, read_rows
+from corpusmill.steps.evaluate import collections_of, read_rows, read_split
 from corpusmill.steps.finetune import infer_config
 from corpusmill.store import Artifact
 from corpusmill.utils.errors import InputError, suggest
@@ -41,6 +43,8 @@ def check_gate(job: Job, data: Artifact) -> None:
             "promote.beat_baseline: The baseline learns from training rows, and there are none. "
             "Give a corpus `train` files, or remove this key."
         )
+    if settings.metric in CALL_METRICS:
+        _check_call_metric(job, data, settings.metric)
     needs_recall = rules.min_class_recall is not None
     if not (needs_recall or rules.must_pass or settings.metrics or settings.answer_pattern):
         return
@@ -51,7 +55,7 @@ def check_gate(job: Job, data: Artifact) -> None:
         ("promote.must_pass", rules.must_pass),
         ("evaluate.metrics", settings.metrics),
     ):
-        if value and recipe.task == "causal-lm" and not settings.answer_pattern:
+        if value and recipe.task == "causal-lm" and not _scores_answers(objective):
             raise InputError(
                 f"{key}: A language model generates no answers to score without "
                 "`evaluate.answer_pattern`. Set that, such as '(?s).+' for the whole response."
@@ -62,6 +66,23 @@ def check_gate(job: Job, data: Artifact) -> None:
             _try_metrics(job, objective, rows)
         if (rows := read_rows(prepared, MUST_PASS, corpus)) is not None:
             _check_must_pass(job, objective, prepared, corpus, rows)
+
+
+def _check_call_metric(job: Job, data: Artifact, metric: str) -> None:
+    objective = job.recipe.objective(infer_config(job, data))
+    tables = read_split(PreparedData(data), "test").values()
+    perfect = [Case(said, said, {}) for rows in tables for _, said in objective.cases(rows)]
+    is_reported = metric in objective.reported_metrics()
+    if not is_reported or np.isnan(objective.scorer(metric, perfect)(np.arange(len(perfect)))):
+        turns = "without a call" if metric == "false_call_rate" else "with a tool call"
+        raise InputError(
+            f"evaluate.metric: {metric} needs data with tools, and test rows that have an "
+            f"assistant's turn {turns}. Add some, or remove this key."
+        )
+
+
+def _scores_answers(objective: Objective) -> bool:
+    return isinstance(objective, CausalLM) and objective.scores_answers
 
 
 def check_evidence(data: Artifact) -> None:
@@ -133,8 +154,8 @@ def _check_must_pass(
         _check_classes(objective, rows, fault)
     elif isinstance(objective, Retrieval):
         _check_documents(collections_of(data)[corpus], corpus, rows, fault)
-    elif job.recipe.evaluate.answer_pattern:
-        _check_pattern(objective, rows, fault)
+    elif _scores_answers(objective):
+        _check_responses(objective, rows, fault)
 
 
 def _check_classes(objective: Objective, rows: pa.Table, fault: _Fault) -> None:
@@ -165,10 +186,12 @@ def _check_documents(collection: Collection, corpus: str, rows: pa.Table, fault:
             )
 
 
-def _check_pattern(objective: Objective, rows: pa.Table, fault: _Fault) -> None:
+def _check_responses(objective: Objective, rows: pa.Table, fault: _Fault) -> None:
     references = dict(objective.cases(rows))
     for row in range(len(rows)):
         reference = references.get(row, "")
-        ideal = Case(reference[-1] if reference else "", reference, {})
-        if not objective.are_right([ideal])[0]:
-            raise fault(row, "`evaluate.answer_pattern` finds no answer in its last response.")
+        if objective.are_right([Case(reference, reference, {})])[0]:
+            continue
+        if CALL_METRICS[0] in objective.reported_metrics():
+            raise fault(row, "It has no assistant's turn to check. Add the one that is expected.")
+        raise fault(row, "`evaluate.answer_pattern` finds no answer in its last response.")

@@ -77,6 +77,8 @@ class TokenizerStep(Step):
             settings["model"] = recipe.model.model_dump(include={"config", "max_length"})
             if recipe.model.trust_remote_code:
                 settings["model"]["trust_remote_code"] = True
+            if recipe.model.template_arguments:
+                settings["model"]["template_arguments"] = recipe.model.template_arguments
             settings["data"] = {
                 name: corpus.model_dump(include={"languages"})
                 for name, corpus in recipe.data.items()
@@ -130,6 +132,7 @@ class TokenizerStep(Step):
                 languages={name: corpus.languages for name, corpus in recipe.data.items()},
                 trust_remote_code=trusted,
             )
+            needs = replace(needs, template_arguments=recipe.model.template_arguments)
             recipe.objective.check_model_type(needs.config.model_type)
             # The first release exported lengths beyond the model's, and those must stay usable.
             if not (self._base_export and self._base_export.max_length == recipe.model.max_length):

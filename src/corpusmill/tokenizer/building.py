@@ -17,11 +17,11 @@ from transformers import (
 
 from corpusmill.config.languages import Languages
 from corpusmill.tokenizer import encoding, export, layouts
-from corpusmill.tokenizer.chat import set_chat_template
 from corpusmill.tokenizer.extension import extend
 from corpusmill.tokenizer.origins import trace_origins
 from corpusmill.tokenizer.processor import SentencePieceProcessor
 from corpusmill.tokenizer.settings import Architecture, TokenizerSettings
+from corpusmill.tokenizer.templates import check_arguments, set_chat_template
 from corpusmill.tokenizer.training import train_sentencepiece
 from corpusmill.tokenizer.words import Targets, read_words
 from corpusmill.utils.errors import InputError, suggest
@@ -41,6 +41,7 @@ class ModelNeeds:
     languages: Mapping[str, Languages | None]
     """By corpus. Empty for a task that does not translate."""
     trust_remote_code: bool = False
+    template_arguments: Mapping[str, Any] | None = None
 
     @classmethod
     def load(
@@ -155,7 +156,8 @@ class Builder:
         if tokenizer.pad_token is None:
             tokenizer.pad_token = tokenizer.eos_token
         if needs.architecture == "decoder":
-            set_chat_template(tokenizer)
+            check_arguments(tokenizer, needs.template_arguments or {})
+            set_chat_template(tokenizer, needs.template_arguments)
         if encoding.language_codes(tokenizer) and needs.languages:
             self._set_languages(tokenizer, needs.languages)
         for local_detail in ("is_local", "local_files_only", "name_or_path"):

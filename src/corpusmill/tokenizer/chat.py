@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection
-from functools import cached_property, partial
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from corpusmill.tokenizer.encoding import decode
-from corpusmill.tokenizer.tokenized import surrounding_ids, token_ids
+from corpusmill.tokenizer.templates import chat_template
+from corpusmill.tokenizer.tokenized import token_ids
+from corpusmill.tokenizer.tool_calls import Reply, calls_in
+from corpusmill.tokenizer.tool_template import ToolTemplate, for_template
 from corpusmill.utils.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,54 +22,17 @@ if TYPE_CHECKING:
 Messages = list[dict[str, Any]]
 """Each has a `role` and a `content`. A `weight` of 0 marks a turn that is not learnt."""
 
+Tools = Sequence[dict[str, Any]]
+"""Their definitions, in OpenAI's layout."""
+
 ASSISTANT = "assistant"
 _OTHER_ROLES = ("system", "developer", "user", "tool")
-_PLAIN_TEMPLATE = (
-    r"{% for message in messages %}"
-    r"{{ message.role | capitalize ~ ':\n' ~ message.content }}"
-    r"{{ (eos_token if message.role == 'assistant' else '') ~ '\n' }}"
-    r"{% endfor %}"
-    r"{{ 'Assistant:\n' if add_generation_prompt else '' }}"
-)
 # A response that no template contains by chance, so it can be found in the rendered text.
 _PROBE = "8128496"
 _REASONING_TAG = r"<(think|thinking|thought|reasoning|seed:think)>"
 _OPEN_REASONING = re.compile(rf"{_REASONING_TAG}(\s*)\Z")
 _EMPTY_REASONING = re.compile(rf"{_REASONING_TAG}\s*</\1>\s*")
-# A fixed date keeps prompts reproducible. This one is the default of Llama 3's templates.
-_FIXED_TIME = {
-    **{"%F": "2024-07-26", "%Y": "2024", "%y": "24", "%m": "07", "%-m": "7", "%j": "208"},
-    **{"%d": "26", "%-d": "26", "%e": "26", "%B": "July", "%b": "Jul", "%A": "Friday", "%a": "Fri"},
-    **{"%T": "12:00:00", "%H": "12", "%I": "12", "%M": "00", "%S": "00", "%p": "PM"},
-    **{"%Z": "", "%z": ""},
-}
-# This macro shadows transformers' `strftime_now`, wherever the template is rendered.
-_FIXED_CLOCK = (
-    "{% macro strftime_now(format) %}{{ format"
-    + "".join(f" | replace('{code}', '{value}')" for code, value in _FIXED_TIME.items())
-    + " }}{% endmacro %}\n"
-)
-
-
-def _chat_template(tokenizer: PreTrainedTokenizerBase) -> str:
-    """The tokenizer's own template with a fixed date, or else a plain default."""
-    if tokenizer.chat_template:
-        return _with_fixed_date(str(tokenizer.get_chat_template()))
-    adds_bos = tokenizer.bos_token_id in surrounding_ids(tokenizer)[0]
-    return "{{ bos_token }}" + _PLAIN_TEMPLATE if adds_bos else _PLAIN_TEMPLATE
-
-
-def set_chat_template(tokenizer: PreTrainedTokenizerBase) -> None:
-    """Store the template that training uses in the tokenizer, so that it is exported too."""
-    if isinstance(named := tokenizer.chat_template, dict):
-        tokenizer.chat_template = {name: _with_fixed_date(text) for name, text in named.items()}
-    else:
-        tokenizer.chat_template = _chat_template(tokenizer)
-
-
-def _with_fixed_date(template: str) -> str:
-    reads_clock = "strftime_now" in template and not template.startswith(_FIXED_CLOCK)
-    return _FIXED_CLOCK + template if reads_clock else template
+_END_OF_REASONING = re.compile(rf"{_REASONING_TAG}.*?</\1>", re.DOTALL)
 
 
 def _without_empty_reasoning(response: str) -> str:
@@ -94,7 +61,7 @@ def prompt_key(messages: Messages, tool_names: Collection[str] = ()) -> str:
     return json.dumps([[turn["role"], turn["content"]] for turn in turns], ensure_ascii=False)
 
 
-def _response_indices(messages: Messages) -> list[int]:
+def response_indices(messages: Messages) -> list[int]:
     """The indices of the assistant's turns, except a greeting and those of a given prompt."""
     roles = [message["role"] for message in messages]
     if ASSISTANT not in roles and (unknown := sorted(set(roles) - set(_OTHER_ROLES))):
@@ -106,8 +73,18 @@ def _response_indices(messages: Messages) -> list[int]:
     return [turn for turn in responses if messages[turn].get("weight") != 0]
 
 
-def responses_in(messages: Messages) -> list[str]:
-    return [_without_empty_reasoning(messages[n]["content"]) for n in _response_indices(messages)]
+def replies_in(messages: Messages) -> list[Reply]:
+    """The turns that are learnt and scored."""
+    turns = (messages[n] for n in response_indices(messages))
+    return [Reply(_without_empty_reasoning(turn["content"]), calls_in(turn)) for turn in turns]
+
+
+def tools_in(row: dict[str, Any]) -> Tools:
+    return list(json.loads(row.get("tools") or "[]"))
+
+
+def _uses_tools(messages: Messages, tools: Tools) -> bool:
+    return bool(tools) or any(turn.get("tool_calls") for turn in messages)
 
 
 class Response(NamedTuple):
@@ -128,20 +105,48 @@ class Chat:
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
         self._tokenizer = tokenizer
-        self._template = _chat_template(tokenizer)
+        self._template = chat_template(tokenizer)
 
-    def prompt(self, messages: Messages) -> str:
+    def prompt(self, messages: Messages, tools: Tools = ()) -> str:
         """The prompt for the assistant's next turn, or for its last one if that ends `messages`."""
         answered = len(messages) > 1 and messages[-1]["role"] == ASSISTANT
-        return self._render(messages[:-1] if answered else messages, to_answer=True)
+        return self._render(messages[:-1] if answered else messages, tools, to_answer=True)
 
-    def turns(self, messages: Messages) -> list[tuple[str, Response]]:
+    def turns(self, messages: Messages, tools: Tools = ()) -> list[tuple[str, Response]]:
         """Each response, with the prompt that inference would use for it."""
-        prompts = {n: self.prompt(messages[: n + 1]) for n in _response_indices(messages)}
-        return [(text, self._response(text, messages[n]["content"])) for n, text in prompts.items()]
+        prompts = {n: self.prompt(messages[: n + 1], tools) for n in response_indices(messages)}
+        return [
+            (prompt, self._response(prompt, self._text_of_last(messages[: n + 1])))
+            for n, prompt in prompts.items()
+        ]
 
-    def answer_in(self, prompt: str, generated: list[int]) -> str:
+    def reply_in(self, prompt: str, generated: list[int], *, with_calls: bool) -> Reply:
         """Decode a generated response, without the text that the template adds around it."""
+        text = self._text_in(prompt, generated)
+        if not with_calls:
+            return Reply(text, [])
+        # A call that the model only thinks about is not made.
+        reasoning = _END_OF_REASONING.match(text)
+        return self._with_tools.format.parse(text, reasoning.end() if reasoning else 0)
+
+    def call_start(self, text: str) -> int:
+        """The index from which unfinished text may be a call; its length if no part of it may."""
+        return self._with_tools.format.earliest_start(text)
+
+    @cached_property
+    def _with_tools(self) -> ToolTemplate:
+        return ToolTemplate(self._tokenizer)
+
+    def _text_of_last(self, messages: Messages) -> str:
+        """The last turn's content, followed by its calls. Some templates would drop the content."""
+        content = str(messages[-1]["content"])
+        if not messages[-1].get("tool_calls"):
+            return content
+        with _naming_refusals(messages):
+            calls = self._with_tools.written_calls(for_template(messages)[-1]["tool_calls"])
+        return f"{content}\n{calls}" if content else calls
+
+    def _text_in(self, prompt: str, generated: list[int]) -> str:
         wrapping = self._wrapping
         added = token_ids(self._tokenizer, [wrapping.before, wrapping.after])
         text, before, after = decode(self._tokenizer, [generated, *added])
@@ -192,14 +197,28 @@ class Chat:
         end = min(ends, key=lambda token: (after.index(token), -len(token)))
         return Response(before, answer, after.partition(end)[0], end)
 
-    def _render(self, messages: Messages, *, to_answer: bool) -> str:
-        from jinja2 import TemplateError
+    def _render(self, messages: Messages, tools: Tools = (), *, to_answer: bool) -> str:
+        template = self._with_tools.text if _uses_tools(messages, tools) else self._template
+        with _naming_refusals(messages):
+            rendered = self._tokenizer.apply_chat_template(
+                for_template(messages),
+                # Some templates announce tools even for an empty list.
+                tools=list(tools) or None,
+                chat_template=template,
+                add_generation_prompt=to_answer,
+                tokenize=False,
+            )
+        return str(rendered)
 
-        render = partial(self._tokenizer.apply_chat_template, chat_template=self._template)
-        try:
-            return str(render(messages, add_generation_prompt=to_answer, tokenize=False))
-        except TemplateError as error:
-            raise InputError(
-                "The model's chat template refuses the conversation that starts with "
-                f"{messages[0]['content']!r:.80}: {error} Change its turns to suit."
-            ) from error
+
+@contextmanager
+def _naming_refusals(messages: Messages) -> Iterator[None]:
+    from jinja2 import TemplateError
+
+    try:
+        yield
+    except (TemplateError, TypeError) as error:
+        raise InputError(
+            "The model's chat template refuses the conversation that starts with "
+            f"{messages[0]['content']!r:.80}: {error} Change its turns to suit."
+        ) from error

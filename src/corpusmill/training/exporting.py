@@ -44,6 +44,7 @@ def export(
             # peft adds the float32 update in place, so a 16-bit weight is rounded only once.
             trained.parts[name] = cast(Any, submodel).merge_and_unload()
     model = trained.assemble()
+    tokenizer.chat_template = trained.tokenizer.chat_template  # `assemble` may add tools to it.
     inherited = getattr(getattr(model, "generation_config", None), "max_new_tokens", None)
     examples = list(sample)
     if sample:

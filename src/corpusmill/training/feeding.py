@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 
 from corpusmill.objectives.common.base import Example
+from corpusmill.objectives.common.batching import effective_length
 from corpusmill.objectives.common.in_batch import InBatchObjective
 from corpusmill.training.batches import Batches, Encoder
 from corpusmill.training.ranks import Ranks
@@ -40,6 +41,8 @@ class Feeder:
         self.batches = batches
         self.encoder = encoder
         self.micro_batch_tokens = math.inf
+        self.shares_prefixes = False
+        """Whether the model computes once the tokens that a micro-batch's rows start with."""
         self.steps_ahead = _STEPS_AHEAD.get(ranks.device.type, 0)
         self._ranks = ranks
         # Under FSDP all ranks must make the same number of passes.
@@ -92,14 +95,18 @@ class Feeder:
             return {name: tensor.pin_memory() for name, tensor in tensors.items()}
 
     def _padded_tokens(self, examples: Sequence[Example]) -> int:
-        return len(examples) * max(map(self.encoder.objective.length, examples))
+        objective = self.encoder.objective
+        shared = objective.shared_length(examples) if self.shares_prefixes else 0
+        longest = max(map(objective.length, examples))
+        return longest + (len(examples) - 1) * effective_length(longest, shared)
 
     def _fits(self, examples: Sequence[Example]) -> bool:
         longest = max(map(self.encoder.objective.length, examples))
-        too_long = longest > _LONG_ROW and len(examples) * longest**2 > _MAX_ATTENTION_CELLS
+        tokens = self._padded_tokens(examples)
+        too_long = longest > _LONG_ROW and tokens * longest > _MAX_ATTENTION_CELLS
         if too_long and self._splits_long_rows:
             return False
-        return self._padded_tokens(examples) <= self.micro_batch_tokens
+        return tokens <= self.micro_batch_tokens
 
     def _split(self, examples: Sequence[Example]) -> list[Sequence[Example]]:
         if not examples:

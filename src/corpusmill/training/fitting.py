@@ -268,6 +268,8 @@ class Fitting:
         feeder = Feeder(self._batches, self._encoder, self._ranks)
         if not self._sharded:
             feeder.micro_batch_tokens = self._memory_plan.micro_batch_tokens
+            shares = self._objective.shares_prefixes(model)
+            feeder.shares_prefixes = shares and not self._train.compile
             in_batch = isinstance(self._objective, InBatchObjective)
             runner = CachedLossRunner if in_batch else LossRunner
             return runner(model, feeder, self._ranks, self._report, self._precision.compute)

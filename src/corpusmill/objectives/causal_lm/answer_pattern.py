@@ -7,32 +7,38 @@ from typing import Literal
 
 import numpy as np
 
+from corpusmill.objectives.causal_lm.call_scores import Said, content_of
 from corpusmill.objectives.common.explaining import Mark
 from corpusmill.objectives.common.scoring import Case, Scorer
 from corpusmill.utils.errors import InputError
+
+
+def last_content(turns: str | list[Said]) -> str:
+    """The text of a prediction or a reference, which may list several turns."""
+    return turns if isinstance(turns, str) else content_of(turns[-1])
 
 
 class AnswerPattern:
     def __init__(self, regex: str | None) -> None:
         self.regex = regex
 
-    def expected(self, reference: str | list[str]) -> str:
+    def expected(self, reference: str | list[Said]) -> str:
         """The answer in a conversation's last response. Empty if the pattern finds none."""
-        return self._answer_in(reference[-1]) if isinstance(reference, list) else ""
+        return self._answer_in(last_content(reference)) if isinstance(reference, list) else ""
 
     def is_wrong(self, case: Case) -> bool:
         expected = self.expected(case.reference)
-        return bool(expected) and self._answer_in(case.prediction) != expected
+        return bool(expected) and self._answer_in(last_content(case.prediction)) != expected
 
     def most_frequent_response(self, cases: Sequence[Case]) -> str:
         """A response that holds the answer which the most cases expect."""
         expected = [self.expected(case.reference) for case in cases]
         [(answer, _)] = Counter(filter(None, expected)).most_common(1)
-        return str(cases[expected.index(answer)].reference[-1])
+        return last_content(cases[expected.index(answer)].reference)
 
-    def check(self, corpus: str, references: Sequence[str | list[str]]) -> None:
+    def check(self, corpus: str, references: Sequence[str | list[Said]]) -> None:
         """Raise InputError if no response holds an answer. Plain text has none, and passes."""
-        responses = [each[-1] for each in references if isinstance(each, list)]
+        responses = [last_content(each) for each in references if isinstance(each, list)]
         if self.regex and responses and not any(map(self._answer_in, responses)):
             raise InputError(
                 f"evaluate.answer_pattern: It finds no answer in any test row of '{corpus}', so "

@@ -13,7 +13,7 @@ from corpusmill.objectives.common.language_model import unknown_bytes
 from corpusmill.objectives.common.merging import Block, cut, merge
 from corpusmill.objectives.common.overflow import Overflow
 from corpusmill.objectives.common.windows import labelled_windows
-from corpusmill.tokenizer.chat import Chat, conversation_in
+from corpusmill.tokenizer.chat import Chat, conversation_in, tools_in
 from corpusmill.tokenizer.encoding import decode
 from corpusmill.tokenizer.tokenized import surrounding_ids, token_ids, tokenize
 
@@ -63,8 +63,7 @@ class RowEncoder:
         return rows
 
     def turns(self, rows: pa.Table) -> list[list[Turn]]:
-        conversations = [conversation_in(row) for row in rows.to_pylist()]
-        return encode_turns(conversations, self.chat, self._tokenizer, self._opening)
+        return encode_turns(rows.to_pylist(), self.chat, self._tokenizer, self._opening)
 
     def responses(self, rows: pa.Table, limit: int) -> list[Example]:
         """The responses to learn: those that fit whole, after their whole prompt."""
@@ -109,7 +108,12 @@ class RowEncoder:
     def prompt_texts(self, rows: pa.Table) -> list[str]:
         if is_plain(rows):
             return list(rows["text"].to_pylist())
-        return [self.chat.prompt(conversation_in(row)) for row in rows.to_pylist()]
+        return [self.chat.prompt(conversation_in(row), tools_in(row)) for row in rows.to_pylist()]
+
+    def turn_prompts(self, rows: pa.Table) -> list[list[str]]:
+        """For each row, the prompt of each response."""
+        turns = (self.chat.turns(conversation_in(row), tools_in(row)) for row in rows.to_pylist())
+        return [[prompt for prompt, _ in row] for row in turns]
 
     def prompts(self, texts: list[str], *, plain: bool) -> list[list[int]]:
         prompts = token_ids(self._tokenizer, texts)

@@ -1,7 +1,7 @@
 """Next-token prediction, on plain text or on the responses in instructions and chats."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,35 +14,36 @@ from corpusmill.models import hf
 from corpusmill.models.generation_settings import end_ids
 from corpusmill.models.runtimes import Arrays
 from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
-from corpusmill.objectives.causal_lm.answer_pattern import AnswerPattern
-from corpusmill.objectives.causal_lm.generation import continue_prompts
+from corpusmill.objectives.causal_lm import call_scores, shared_prefix
+from corpusmill.objectives.causal_lm.generation import Continuation, continue_prompts
 from corpusmill.objectives.causal_lm.next_tokens import RowEncoder, is_plain
-from corpusmill.objectives.common.base import Answer, Example
+from corpusmill.objectives.causal_lm.scoring import CausalScoring
+from corpusmill.objectives.common.base import IGNORED, Answer, Example
 from corpusmill.objectives.common.defaults import new_tokens_for
-from corpusmill.objectives.common.explaining import PREDICTION, REFERENCE, Field
 from corpusmill.objectives.common.labels import SeenLabel
 from corpusmill.objectives.common.language_model import LanguageModel
 from corpusmill.objectives.common.overflow import Overflow, flag_truncated
-from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
+from corpusmill.objectives.common.per_token import model_inputs
 from corpusmill.objectives.common.sections import RecipeSections
 from corpusmill.tokenizer.chat import (
-    ASSISTANT,
     Messages,
     conversation_in,
     prompt_key,
-    responses_in,
-    set_chat_template,
 )
 from corpusmill.tokenizer.encoding import decode
+from corpusmill.tokenizer.templates import set_chat_template
 from corpusmill.tokenizer.token_counts import TokenCounter
+from corpusmill.tokenizer.tool_calls import Reply
+from corpusmill.tokenizer.tool_template import ToolTemplate
 from corpusmill.utils.errors import InputError
 
 T = TypeVar("T")
 _DEFAULT_NEW_TOKENS = 256
-_EARLIER_TURN_CHARACTERS = 80
+# A call is a small part of a row that lists its tools, so a budget of tokens would hold few calls.
+_MIN_BATCH_WITH_TOOLS = 16
 
 
-class CausalLM(LanguageModel):
+class CausalLM(CausalScoring):
     version = 2
     roles = Roles(
         forms=(("messages",), ("source", "target"), ("text",)),
@@ -50,18 +51,13 @@ class CausalLM(LanguageModel):
     )
     inputs = ("messages", "source", "text", "tools")
     architecture = "decoder"
-    metrics = (*LanguageModel.metrics, "exact_match")
     settings = LanguageModel.settings | {
-        f"evaluate.{key}" for key in ("beams", "max_new_tokens", "answer_pattern")
+        *("evaluate.beams", "evaluate.max_new_tokens", "evaluate.answer_pattern"),
+        "model.template_arguments",
     }
     answers_in_text = True
     required_tokens = ("eos",)
     can_lose_text = True
-
-    def __init__(self, task_config: Mapping[str, Any]) -> None:
-        super().__init__(task_config)
-        self._generation_settings = task_config.get("answering") or {}
-        self._pattern = AnswerPattern(self._generation_settings.get("answer_pattern"))
 
     @classmethod
     def input_of(cls, text: str) -> dict[str, Any]:
@@ -100,17 +96,16 @@ class CausalLM(LanguageModel):
                 "evaluate.metric: exact_match needs `evaluate.answer_pattern`. "
                 "To compare whole responses, use '(?s).+'."
             )
-        return super().infer_config(recipe, seen, base_config)
+        task_config = super().infer_config(recipe, seen, base_config)
+        if recipe.model and recipe.model.template_arguments:
+            task_config["template_arguments"] = recipe.model.template_arguments
+        return task_config
 
     @classmethod
     def find_overflow(
         cls, rows: pa.Table, counter: TokenCounter, max_length: int, longest: int
     ) -> Overflow:
         return RowEncoder(counter.tokenizer).long_responses(rows, max_length)
-
-    def reported_metrics(self) -> tuple[str, ...]:
-        metrics = LanguageModel.metrics
-        return ("exact_match", *metrics) if self._pattern.regex else metrics
 
     @classmethod
     def check_model_type(cls, model_type: str) -> None:
@@ -130,8 +125,14 @@ class CausalLM(LanguageModel):
 
     def assemble(self, models: Mapping[str, hf.Model], tokenizer: hf.Tokenizer) -> hf.Model:
         model = super().assemble(models, tokenizer)
-        set_chat_template(tokenizer)
+        set_chat_template(tokenizer, self.task_config.get("template_arguments"))
+        if self._scores_calls:
+            ToolTemplate(tokenizer).store()
         return model
+
+    def default_batch_size(self, mean_length: float) -> int:
+        size = super().default_batch_size(mean_length)
+        return max(size, _MIN_BATCH_WITH_TOOLS) if self._scores_calls else size
 
     def encode(
         self, rows: pa.Table, tokenizer: hf.Tokenizer, languages: Languages | None, max_length: int
@@ -142,12 +143,34 @@ class CausalLM(LanguageModel):
             return encoder.blocks(rows["text"].to_pylist(), self.task_config["merge"], limit)
         return encoder.responses(rows, max_length)
 
+    def shown_sequences(self, example: Example) -> list[tuple[str, list[int], list[bool]]]:
+        """For `preview`: a title, the whole token ids, and which of them are learnt."""
+        ids, labels = list(map(int, example["input_ids"])), list(map(int, example["labels"]))
+        learnt = [False, *(label != IGNORED for label in labels)]
+        # Each label is the next token, and a row's last token is no input.
+        return [("", [*ids, labels[-1]], learnt) if learnt[-1] else ("", ids, learnt[:-1])]
+
+    def shared_length(self, examples: Sequence[Example]) -> int:
+        # The prefix ends before the first position whose logits are needed.
+        unlabelled = min(int(np.argmax(example["labels"] != IGNORED)) for example in examples)
+        return shared_prefix.common_length([each["input_ids"] for each in examples], unlabelled)
+
+    def shares_prefixes(self, model: Module) -> bool:
+        return shared_prefix.can_share(model)
+
     def map_logits(
         self, model: Module, batch: Tensors, measure: Callable[[Tensor, Tensor], T]
     ) -> list[T]:
+        from corpusmill.models.projection import logits_at
         from corpusmill.objectives.causal_lm.chunked_logits import map_chunks
 
-        return map_chunks(model, batch, partial(self.logits, model), measure)
+        batch, cache = shared_prefix.after_prefix(model, batch)
+        options = {"use_cache": False} if cache is None else {"cache": cache}
+
+        def logits_of(chunk: Tensors) -> Tensor:
+            return logits_at(model, chunk["positions"], **model_inputs(chunk), **options)
+
+        return map_chunks(model, batch, logits_of, measure)
 
     def token_likelihoods(
         self, bundle: ModelBundle, batch: Arrays
@@ -168,28 +191,53 @@ class CausalLM(LanguageModel):
                 max_length=None,
             )
 
+    def may_call(self, rows: pa.Table) -> bool:
+        """Whether answers are parsed for calls. Otherwise text that looks like one stays text."""
+        offers_tools = "tools" in rows.column_names and any(rows["tools"].to_pylist())
+        return not is_plain(rows) and (self._scores_calls or offers_tools)
+
     def predict(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
-        tokenizer, saved = bundle.tokenizer, bundle.model.generation_config
-        requested = self._generation_settings
-        encoder, plain = RowEncoder(tokenizer), is_plain(rows)
+        encoder = RowEncoder(bundle.tokenizer)
         texts = encoder.prompt_texts(rows)
-        prompts = encoder.prompts(texts, plain=plain)
-        ends = {tokenizer.eos_token_id, *end_ids(bundle.model)}
-        if not plain:
-            ends.add(encoder.chat.end_of_turn())
-        limit = requested.get("max_new_tokens") or saved.max_new_tokens or _DEFAULT_NEW_TOKENS
-        beams = requested.get("beams") or saved.num_beams or 1
-        continuations = continue_prompts(bundle, prompts, limit, ends, beams)
-        answers = []
-        for text, prompt, (ids, truncated) in zip(texts, prompts, continuations, strict=True):
-            if plain:
-                # Decoding it with its prompt keeps the space before a continuation's first word.
-                before, whole = decode(tokenizer, [prompt, prompt + ids])
-                predicted = whole.removeprefix(before)
-            else:
-                predicted = encoder.chat.answer_in(text, ids)
-            answers.append(flag_truncated({"prediction": predicted}, truncated))
+        if is_plain(rows):
+            return self._continue_texts(bundle, encoder.prompts(texts, plain=True))
+        with_calls, answers = self.may_call(rows), []
+        for reply, truncated in self._replies(bundle, encoder, texts, with_calls=with_calls):
+            calls = call_scores.call_fields(reply) if with_calls else {}
+            answers.append(flag_truncated({"prediction": reply.content, **calls}, truncated))
         return answers
+
+    def _continue_texts(self, bundle: ModelBundle, prompts: list[list[int]]) -> list[Answer]:
+        answers = []
+        for prompt, (ids, truncated) in zip(prompts, self._generate(bundle, prompts), strict=True):
+            # Decoding it with its prompt keeps the space before a continuation's first word.
+            before, whole = decode(bundle.tokenizer, [prompt, prompt + ids])
+            answers.append(flag_truncated({"prediction": whole.removeprefix(before)}, truncated))
+        return answers
+
+    def _replies(
+        self, bundle: ModelBundle, encoder: RowEncoder, texts: list[str], *, with_calls: bool
+    ) -> list[tuple[Reply, bool]]:
+        """The reply to each prompt, and whether either was cut."""
+        chat = encoder.chat
+        generated = self._generate(bundle, encoder.prompts(texts, plain=False), chat.end_of_turn())
+        return [
+            (chat.reply_in(text, ids, with_calls=with_calls), truncated)
+            for text, (ids, truncated) in zip(texts, generated, strict=True)
+        ]
+
+    def _generate(
+        self, bundle: ModelBundle, prompts: list[list[int]], *more_ends: int
+    ) -> list[Continuation]:
+        ends = {bundle.tokenizer.eos_token_id, *end_ids(bundle.model), *more_ends}
+        limit, beams = self.generation_limits(bundle)
+        return continue_prompts(bundle, prompts, limit, ends, beams)
+
+    def generation_limits(self, bundle: ModelBundle) -> tuple[int, int]:
+        """The most new tokens and the number of beams: the recipe's, or else the model's own."""
+        requested, saved = self._generation_settings, bundle.model.generation_config
+        limit = requested.get("max_new_tokens") or saved.max_new_tokens or _DEFAULT_NEW_TOKENS
+        return limit, requested.get("beams") or saved.num_beams or 1
 
     def evaluate(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
         encoder = RowEncoder(bundle.tokenizer)
@@ -202,66 +250,24 @@ class CausalLM(LanguageModel):
         for row, (measures, _) in zip(scored, results, strict=True):
             answer = {"prediction": "", **measures, "unknown_bytes": row.unknown_bytes}
             answers.append(flag_truncated(answer, row.truncated))
-        # Generating is slow, and only exact_match needs it. All rows are generated, because the
-        # transforms may have changed their responses so that the pattern no longer matches them.
-        if self._pattern.regex and not is_plain(rows):
-            generated = self.predict(bundle, rows)
-            answers = [scores | answer for scores, answer in zip(answers, generated, strict=True)]
+        # Generating is slow, and only calls and exact_match need it. All rows are generated,
+        # because the transforms may have changed a response so that the pattern misses it.
+        if is_plain(rows) or not self.scores_answers:
+            return answers
+        generate = self._predict_every_turn if self._scores_calls else self.predict
+        return [each | new for each, new in zip(answers, generate(bundle, rows), strict=True)]
+
+    def _predict_every_turn(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
+        """Each turn follows the row's own earlier turns, so that one mistake counts once."""
+        encoder = RowEncoder(bundle.tokenizer)
+        by_row = encoder.turn_prompts(rows)
+        replies = iter(self._replies(bundle, encoder, list(chain(*by_row)), with_calls=True))
+        answers = []
+        for prompts in by_row:
+            turns = list(islice(replies, len(prompts)))
+            answer = {"prediction": [call_scores.as_said(reply) for reply, _ in turns]}
+            answers.append(flag_truncated(answer, any(truncated for _, truncated in turns)))
         return answers
-
-    def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
-        """A plain text is its own reference. A conversation's is the list of its responses."""
-        if is_plain(rows):
-            return list(enumerate(rows["text"].to_pylist()))
-        responses = (responses_in(conversation_in(row)) for row in rows.to_pylist())
-        return [(position, texts) for position, texts in enumerate(responses) if texts]
-
-    def scored_bytes(self, cases: Sequence[Case]) -> np.ndarray:
-        return np.array([len("".join(case.reference).encode()) for case in cases])
-
-    def check_references(self, corpus: str, rows: pa.Table) -> None:
-        self._pattern.check(corpus, [reference for _, reference in self.cases(rows)])
-
-    def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
-        if metric == "exact_match":
-            return self._pattern.scorer(cases)
-        return super().scorer(metric, cases)
-
-    def trivial_answer(self, cases: Sequence[Case], data: FloorData) -> TrivialAnswer:
-        unigram = super().trivial_answer(cases, data)
-        if not self._pattern.regex:
-            return unigram
-        response = self._pattern.most_frequent_response(cases)
-        answered = [case._replace(prediction=response) for case in unigram.cases]
-        return TrivialAnswer("the most frequent answer", answered)
-
-    def are_right(self, cases: Sequence[Case]) -> list[bool]:
-        """Only a generated answer can be right. A likelihood is just higher or lower."""
-        pattern = self._pattern
-        return [bool(pattern.expected(c.reference)) and not pattern.is_wrong(c) for c in cases]
-
-    def error_scores(self, cases: Sequence[Case]) -> list[float]:
-        """Wrong answers rank first, and then the references with the most bits per byte."""
-        score = self.scorer("bits_per_byte", cases)
-        bits = np.array([score(np.array([position])) for position in range(len(cases))])
-        return list(bits / (1 + bits) + [self._pattern.is_wrong(case) for case in cases])
-
-    def order_of_errors(self) -> str:
-        if self._pattern.regex:
-            return "Wrong answers come first, and of those the least likely references."
-        return "The texts that the model finds least likely come first. It generated no answers."
-
-    def explain(self, given: Mapping[str, Any], case: Case) -> list[Field]:
-        score = self.score_field("bits_per_byte", case)
-        if isinstance(case.reference, str):
-            return [Field("text", case.reference), score]
-        fields = [Field("prompt", _last_prompt(conversation_in(dict(given))))]
-        if self._pattern.regex:
-            marks = self._pattern.marks(case.prediction, "wrong", "predicted")
-            fields.append(Field(PREDICTION, case.prediction, marks))
-        expected = case.reference[-1]
-        marks = self._pattern.marks(expected, "missed", "expected")
-        return [*fields, Field(REFERENCE, expected, marks), score]
 
 
 def _without_context(messages: Messages) -> Messages:
@@ -272,19 +278,3 @@ def _without_context(messages: Messages) -> Messages:
         if turn.get("weight") == 0 or (position == 0 and turn["role"] == "system")
     ]
     return messages[context[-1] + 1 :] if context else messages
-
-
-def _last_prompt(messages: Sequence[Mapping[str, str]]) -> str:
-    """The turns before the last response. The earlier ones, such as a system prompt, are cut."""
-    responses = [n for n, message in enumerate(messages) if message["role"] == ASSISTANT]
-    *earlier, last = (messages[: responses[-1]] if responses else messages) or messages
-    if not earlier:
-        return last["content"]
-    lines = [f"{turn['role']}: {_beginning(turn['content'])}" for turn in earlier]
-    return "\n".join([*lines, f"{last['role']}: {last['content']}"])
-
-
-def _beginning(text: str) -> str:
-    # The cut is at a space, so that a URL stays whole and its secrets can be redacted.
-    space = text.find(" ", _EARLIER_TURN_CHARACTERS)
-    return text if space < 0 else f"{text[:space]} …"

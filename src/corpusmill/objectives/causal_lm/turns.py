@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from corpusmill.models import hf
 from corpusmill.objectives.common.language_model import unknown_bytes
-from corpusmill.tokenizer.chat import Chat, Messages, Response
+from corpusmill.tokenizer.chat import Chat, Response, conversation_in, tools_in
 from corpusmill.tokenizer.tokenized import TokenizedText, token_ids, tokenize
 
 # The characters at a prompt's end that can affect how the text after them is split.
@@ -29,10 +29,10 @@ class Turn(NamedTuple):
 
 
 def encode_turns(
-    conversations: Sequence[Messages], chat: Chat, tokenizer: hf.Tokenizer, opening: list[int]
+    rows: Sequence[dict[str, Any]], chat: Chat, tokenizer: hf.Tokenizer, opening: list[int]
 ) -> list[list[Turn]]:
     """`opening` stands in for a prompt that has no tokens."""
-    by_row = [chat.turns(messages) for messages in conversations]
+    by_row = [chat.turns(conversation_in(row), tools_in(row)) for row in rows]
     prompts = [prompt for row in by_row for prompt, _ in row]
     responses = [response for row in by_row for _, response in row]
     tokenized = _tokenize_after(tokenizer, prompts, ["".join(response) for response in responses])

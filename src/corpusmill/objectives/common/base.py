@@ -170,6 +170,14 @@ class Objective(ABC):
         """The number of tokens that an example adds to a batch."""
         return len(example["input_ids"])
 
+    def shared_length(self, examples: Sequence[Example]) -> int:
+        """How many tokens at the start of all these examples can be computed once."""
+        return 0
+
+    def shares_prefixes(self, model: Module) -> bool:
+        """Whether this model, as it is set up, does compute those tokens once."""
+        return False
+
     def loss_terms(self, example: Example) -> int:
         """How many terms an example adds to the sum that `loss` returns."""
         return 1

@@ -61,17 +61,26 @@ def inputs_for(model: hf.Model, examples: Sequence[Example], tokenizer: hf.Token
     return {name: ids.to(model.device) for name, ids in pad_inputs(examples, tokenizer).items()}
 
 
+def effective_length(length: int, shared: int) -> int:
+    """A row's tokens for a memory budget. Of a shared prefix it holds only keys and values."""
+    return length - shared * 3 // 4
+
+
 def run_in_batches(
-    examples: Sequence[Example], max_tokens: int, run: Callable[[list[Example]], Sequence[T]]
+    examples: Sequence[Example],
+    max_tokens: int,
+    run: Callable[[list[Example]], Sequence[T]],
+    shared: int = 0,
 ) -> list[T]:
     """Call `run` on batches of similar length. The results are in the order of `examples`.
 
-    If the device runs out of memory, the batches are halved from then on.
+    If the device runs out of memory, the batches are halved from then on. `shared` is the length
+    of a prefix that `run` computes once for a batch.
     """
     order = sorted(range(len(examples)), key=lambda i: -len(examples[i]["input_ids"]))
     results: dict[int, T] = {}
     while (start := len(results)) < len(order):
-        longest = max(8, len(examples[order[start]]["input_ids"]))
+        longest = max(8, effective_length(len(examples[order[start]]["input_ids"]), shared))
         batch = order[start : start + max(1, max_tokens // longest)]
         try:
             results.update(zip(batch, run([examples[i] for i in batch]), strict=True))
@@ -90,6 +99,7 @@ def generate_in_batches(
     limits: Sequence[int],
     max_tokens: int,
     generate: Callable[[int, list[Example]], Sequence[T]],
+    shared: int = 0,
 ) -> list[T]:
     """Batch only prompts with equal limits on new tokens, so no output depends on its batch."""
     by_limit = defaultdict(list)
@@ -98,6 +108,6 @@ def generate_in_batches(
     results: dict[int, T] = {}
     for limit, positions in by_limit.items():
         examples = [{"input_ids": prompts[position]} for position in positions]
-        outputs = run_in_batches(examples, max_tokens, partial(generate, limit))
+        outputs = run_in_batches(examples, max_tokens, partial(generate, limit), shared)
         results.update(zip(positions, outputs, strict=True))
     return [results[i] for i in range(len(prompts))]

@@ -96,7 +96,8 @@ class LanguageModel(PerToken):
             nll, best = self.token_likelihoods(bundle, batch)
             return list(zip(nll.tolist(), batch["targets"].tolist(), best.tolist(), strict=True))
 
-        for tokens in self.run_windows(bundle.tokenizer, rows, measure):
+        shares = self.architecture == "decoder" and self.shares_prefixes(bundle.model)
+        for tokens in self.run_windows(bundle.tokenizer, rows, measure, shares_prefix=shares):
             nll, targets, predicted = ([token[n] for token in tokens] for n in range(3))
             yield {"loss": sum(nll), "tokens": len(nll), TARGET_IDS: targets}, predicted
 

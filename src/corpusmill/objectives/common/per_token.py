@@ -19,6 +19,8 @@ from corpusmill.objectives.common.batching import (
 )
 
 T = TypeVar("T")
+PREFIX_IDS = "prefix_ids"
+"""In a batch, the tokens that all rows start with. Its other tensors still hold whole rows."""
 _PREDICTION_TOKENS = 2048
 
 
@@ -33,7 +35,13 @@ class PerToken(Objective):
         return int(np.count_nonzero(example["labels"] != IGNORED))
 
     def collate(self, examples: Sequence[Example], tokenizer: hf.Tokenizer) -> Tensors:
-        return as_tensors(labelled_arrays(examples, tokenizer))
+        return as_tensors(self._arrays(examples, tokenizer))
+
+    def _arrays(self, examples: Sequence[Example], tokenizer: hf.Tokenizer) -> Arrays:
+        arrays = labelled_arrays(examples, tokenizer)
+        if shared := self.shared_length(examples):
+            return {**arrays, PREFIX_IDS: arrays["input_ids"][:1, :shared].copy()}
+        return arrays
 
     def loss(self, model: Module, batch: Tensors, smoothing: float) -> Tensor:
         from torch.nn import functional
@@ -46,15 +54,18 @@ class PerToken(Objective):
         tokenizer: hf.Tokenizer,
         rows: Sequence[Sequence[Example]],
         measure: Callable[[Arrays], Sequence[Any]],
+        *,
+        shares_prefix: bool = False,
     ) -> list[list[Any]]:
         """For each row, what `measure` returns at the labelled positions of all its windows."""
 
         def run(examples: list[Example]) -> list[list[Any]]:
-            values = iter(measure(labelled_arrays(examples, tokenizer)))
+            values = iter(measure(self._arrays(examples, tokenizer)))
             return [list(islice(values, self.loss_terms(example))) for example in examples]
 
         windows = [example for row in rows for example in row]
-        answers = iter(run_in_batches(windows, _PREDICTION_TOKENS, run))
+        shared = self.shared_length(windows) if shares_prefix and windows else 0
+        answers = iter(run_in_batches(windows, _PREDICTION_TOKENS, run, shared))
         return [[value for window in islice(answers, len(row)) for value in window] for row in rows]
 
 
