@@ -104,19 +104,25 @@ def preview(
         int | None,
         typer.Option(min=0, metavar="N", help="The most rows to show: 10, or all with --json."),
     ] = None,
+    tokens: Annotated[
+        bool,
+        typer.Option("--tokens", help="Show what a chat model reads, and mark what it learns."),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show rows after the transforms. Trains no model."""
-    from corpusmill.cli.tables import show_rows
+    from corpusmill.cli.tables import show_rows, show_tokens
     from corpusmill.recipe import load_recipe
     from corpusmill.steps.preview import preview as preview_rows
+    from corpusmill.steps.preview import preview_tokens
 
-    rows = preview_rows(load_recipe(recipe_file, overrides or ()), split)
+    read, show = (preview_tokens, show_tokens) if tokens else (preview_rows, show_rows)
+    rows = read(load_recipe(recipe_file, overrides or ()), split)
     if as_json:
         for row in islice(rows, limit):
             print_json(row)
     else:
-        show_rows(list(islice(rows, _ROWS_SHOWN if limit is None else limit)), split)
+        show(list(islice(rows, _ROWS_SHOWN if limit is None else limit)), split)
 
 
 @app.command()

@@ -44,6 +44,28 @@ def show_rows(rows: Sequence[dict[str, Any]], split: str) -> None:
     results.print(table(roles, ([as_text(row.get(role, "")) for role in roles] for row in rows)))
 
 
+def show_tokens(rows: Sequence[dict[str, Any]], split: str) -> None:
+    if not rows:
+        show_rows(rows, split)
+        return
+    # Brackets as well as colour, which a file or a pipe would lose.
+    say("The model learns the tokens between ⟦ and ⟧.")
+    for number, row in enumerate(rows, start=1):
+        name = f"Row {number}" + (f" (id {row['id']})" if "id" in row else "")
+        if not row["sequences"]:
+            results.print(f"\n{printable(name)}: It is too long, or has no turn to learn.")
+        for sequence in row["sequences"]:
+            title = ", ".join(filter(None, [name, sequence["title"]]))
+            counts = f"{len(sequence['learnt']):,} tokens, {sum(sequence['learnt']):,} learnt"
+            results.print(Text(printable(f"\n{title}: {counts}"), "bold"))
+            results.print(Text.assemble(*map(_marked, sequence["parts"])), soft_wrap=True)
+
+
+def _marked(part: Mapping[str, Any]) -> Text:
+    text = printable(part["text"])
+    return Text(f"⟦{text}⟧", "green") if part["learnt"] else Text(text)
+
+
 def show_sweep(outcome: Mapping[str, Any]) -> None:
     def cells(variant: Mapping[str, Any]) -> list[str | Text]:
         values = list(variant["values"].values())
