@@ -51,7 +51,7 @@ def serve(
     ] = _USUAL.upload_seconds,
     max_other_versions: Annotated[
         int,
-        typer.Option(min=0, metavar="N", help="The most embedding models beside the alias's."),
+        typer.Option(min=0, metavar="N", help="The most versions loaded beside the alias's."),
     ] = _USUAL.other_versions,
 ) -> None:
     """Answer over HTTP with a model, and follow its alias."""
@@ -74,6 +74,8 @@ def _announce(url: str, source: "Source") -> None:
     version = f", version {source.model.version}," if source.model.version else ""
     line = f"Serving {source.name}{version} on {source.model.runtime} at {url}"
     results.print(printable(line), soft_wrap=True)
-    if source.model.gives_vectors:
-        say(f'OpenAI clients take base_url="{url}/v1" and model="{source.model.name}".')
+    if name := source.model.name:
+        # An index must stay with one version. A chat may follow the alias.
+        name = source.name if source.model.chats and source.model.version else name
+        say(f'OpenAI clients take base_url="{url}/v1" and model="{name}".')
     say(f"Try it at {url}/docs. Ctrl-C stops it.")

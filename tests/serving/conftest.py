@@ -2,6 +2,8 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from in_process import train_here
+from serving import chat_models
 from serving.lab import Trap
 
 from corpusmill.evaluation.formats import convert
@@ -34,6 +36,24 @@ def onnx_classifier(classifier, tmp_path_factory):
     folder = tmp_path_factory.mktemp("converted") / "onnx"
     convert(classifier, folder, "onnx", int8=False)
     return folder
+
+
+def _built(build, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("chat")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CORPUSMILL_HOME", str(folder / "home"))
+        patch.setattr("corpusmill.steps.finetune.train_in_child", train_here)
+        return build(folder)
+
+
+@pytest.fixture(scope="session")
+def caller(tmp_path_factory):
+    return _built(chat_models.train_caller, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def endless(tmp_path_factory):
+    return _built(chat_models.export_endless, tmp_path_factory)
 
 
 @pytest.fixture

@@ -99,7 +99,7 @@ def serving(model, runtime=None, **limits):
     with open_server(str(model), "127.0.0.1", 0, runtime, Limits(**limits)) as server:
         thread = threading.Thread(target=server.run, daemon=True)
         with Client(server.url) as client:
-            client.source = server.source
+            client.source, client.web = server.source, server.web
             thread.start()
             try:
                 yield client

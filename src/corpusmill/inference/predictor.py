@@ -104,6 +104,16 @@ class Predictor:
             return self.run(self.objective.evaluate, roles_only(rows), corpus)
         return self._answer(self.objective.evaluate, roles_only(rows), corpus)
 
+    def answer_rows(self, method: _Method, rows: pa.Table, corpus: str) -> list[Answer]:
+        """Answers by a method of the caller's, with the transforms applied and undone."""
+        return self._answer(method, rows, corpus)
+
+    def pipe(self, corpus: str | None) -> Pipe:
+        corpus = self.corpus_for(corpus)
+        if corpus not in self._pipes:
+            self._pipes[corpus] = self._pipe_for(corpus)
+        return self._pipes[corpus]
+
     def loaded(self) -> tuple[hf.Model, hf.Tokenizer]:
         """A torch export's model, in evaluation mode, and its tokenizer."""
         return self._bundle.model, self._bundle.tokenizer
@@ -121,11 +131,9 @@ class Predictor:
         self, method: Callable[[ModelBundle, pa.Table], T], rows: pa.Table, corpus: str | None
     ) -> T:
         """Call `method` with the loaded model, and with raw `rows` after the transforms."""
-        corpus = self.corpus_for(corpus)
-        if corpus not in self._pipes:
-            self._pipes[corpus] = self._pipe_for(corpus)
+        corpus, pipe = self.corpus_for(corpus), self.pipe(corpus)
         bundle = self._bundle._replace(languages=self.config.corpora[corpus].languages)
-        rows = self._pipes[corpus].infer(rows)
+        rows = pipe.infer(rows)
         with bundle.runtime.inference_mode():
             return method(bundle, rows)
 

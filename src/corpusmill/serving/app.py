@@ -14,6 +14,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from corpusmill.serving.access import Token, has_token, require_token
 from corpusmill.serving.batching import Batcher
+from corpusmill.serving.chat import ChatEndpoint
+from corpusmill.serving.chat_request import ChatRequest
 from corpusmill.serving.embeddings import Embeddings, EmbeddingsEndpoint, EmbeddingsRequest
 from corpusmill.serving.limits import Limits
 from corpusmill.serving.messages import (
@@ -25,11 +27,13 @@ from corpusmill.serving.messages import (
     error_response,
 )
 from corpusmill.serving.metrics import Metrics
+from corpusmill.serving.openai_errors import openai_error_response
 from corpusmill.serving.predicting import Endpoint, PredictEndpoint
 from corpusmill.serving.source import Source
 from corpusmill.serving.versions import Versions
 
 _PREDICT, _EMBEDDINGS = "/predict", "/v1/embeddings"
+_CHAT, _MODELS = "/v1/chat/completions", "/v1/models"
 
 
 def create_app(
@@ -43,6 +47,7 @@ def create_app(
     endpoints: dict[str, Endpoint[Any]] = {
         _PREDICT: PredictEndpoint(versions, batcher, limits, metrics, token),
         _EMBEDDINGS: EmbeddingsEndpoint(versions, batcher, limits, metrics, token),
+        _CHAT: ChatEndpoint(versions, batcher, limits, metrics, token),
     }
     app = FastAPIOffline(
         redoc_url=None,
@@ -65,6 +70,23 @@ def create_app(
         summary="Embed texts, as OpenAI's API does",
         responses={200: {"model": Embeddings}},
     )
+    app.add_api_route(
+        _CHAT,
+        endpoints[_CHAT].handle,
+        methods=["POST"],
+        summary="Answer a conversation, as OpenAI's API does",
+    )
+
+    @app.get(_MODELS, summary="What `model` can be, as in OpenAI's API")
+    async def models(request: Request) -> Response:
+        require_token(token, request)
+        model = {
+            "object": "model",
+            "created": versions.current().loaded_at,
+            "owned_by": "corpusmill",
+        }
+        named = [{"id": name, **model} for name in versions.names()]
+        return JsonResponse({"object": "list", "data": named})
 
     @app.get(
         "/health",
@@ -91,6 +113,8 @@ def create_app(
 
     @app.exception_handler(HTTPException)
     async def refuse(request: Request, refusal: HTTPException) -> Response:
+        if request.url.path.startswith("/v1/"):
+            return openai_error_response(refusal)
         return error_response(refusal)
 
     metrics.add_gauge("queued_inputs", "Inputs that wait.", lambda: batcher.waiting_inputs)
@@ -148,19 +172,34 @@ def _openapi(app: FastAPI, source: Source, token: Token | None) -> dict[str, Any
     document = get_openapi(title=app.title, version="1", routes=app.routes)
     paths, model = document["paths"], source.model
     example = model.example_request if model else {}
-    paths[_PREDICT]["post"]["requestBody"] = _request_body(PredictRequest, example)
+    paths[_PREDICT]["post"]["requestBody"] = _request_body(PredictRequest, example, document)
     if model and model.gives_vectors:
         options = {key: value for key, value in example.items() if key != "inputs"}
         example = {"input": [example["inputs"][0]["query"]], "input_type": "query", **options}
-        paths[_EMBEDDINGS]["post"]["requestBody"] = _request_body(EmbeddingsRequest, example)
+        paths[_EMBEDDINGS]["post"]["requestBody"] = _request_body(
+            EmbeddingsRequest, example, document
+        )
     else:
         del paths[_EMBEDDINGS]
+    if model and model.chats:
+        options = {key: value for key, value in example.items() if key != "inputs"}
+        example = {"messages": [{"role": "user", "content": "Hello"}], **options}
+        paths[_CHAT]["post"]["requestBody"] = _request_body(ChatRequest, example, document)
+    else:
+        del paths[_CHAT]
+    if not (model and model.name):
+        del paths[_MODELS]
     if token:
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"token": []}]
     return document
 
 
-def _request_body(form: type[BaseModel], example: dict[str, Any]) -> dict[str, Any]:
-    body = {"schema": form.model_json_schema(), **({"example": example} if example else {})}
+def _request_body(
+    form: type[BaseModel], example: dict[str, Any], document: dict[str, Any]
+) -> dict[str, Any]:
+    """The schemas of the form's parts go into `document`."""
+    schema = form.model_json_schema(ref_template="#/components/schemas/{model}")
+    document["components"]["schemas"] |= schema.pop("$defs", {})
+    body = {"schema": schema, **({"example": example} if example else {})}
     return {"required": True, "content": {"application/json": body}}

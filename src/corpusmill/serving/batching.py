@@ -6,7 +6,7 @@ The thread never waits for a batch to fill. A batch is what arrived while the la
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -42,7 +42,9 @@ class Job:
         """By the input's position in the request."""
         self.waiting: deque[tuple[int, Input]] = deque()
         self.finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._count = len(inputs)
+        self.is_dropped = False
+        """Whether its client left before it had finished."""
+        self.count = len(inputs)
         for position, given in enumerate(inputs):
             try:
                 self.waiting.append((position, model.check_input(given, options)))
@@ -50,13 +52,31 @@ class Job:
                 self.results[position] = _failure(error)
         self.size = sum(each.size for _, each in self.waiting)
 
+    @property
+    def batch_key(self) -> Hashable:
+        """Equal for the jobs that can share a batch."""
+        return self.model, self.options
+
+    @property
+    def ready(self) -> asyncio.Future[None]:
+        """Done when the response can begin."""
+        return self.finished
+
+    def answer(self, inputs: Sequence[Input]) -> list[Answer]:
+        """Runs in the model's thread. Some inputs may be of other jobs with this `batch_key`."""
+        return self.model.answer(inputs, self.options)
+
+    def call_in_loop(self, function: Callable[..., None], *arguments: Any) -> None:
+        with suppress(RuntimeError):  # After a forced exit, the event loop is closed.
+            self.finished.get_loop().call_soon_threadsafe(function, *arguments)
+
     def add_result(self, position: int, result: Result) -> None:
         self.results[position] = result
-        if len(self.results) == self._count:
+        if len(self.results) == self.count:
             self.end()
 
     def in_order(self) -> list[Result]:
-        return [self.results[position] for position in range(self._count)]
+        return [self.results[position] for position in range(self.count)]
 
     def end(self) -> None:
         if not self.finished.done():
@@ -102,6 +122,7 @@ class Batcher:
 
     def drop(self, job: Job) -> None:
         """End a job whose client has left, without the inputs that still wait."""
+        job.is_dropped |= len(job.results) < job.count
         with self._changed:
             if job.waiting:
                 self._metrics.inputs["dropped"].inc(len(job.waiting))
@@ -133,18 +154,17 @@ class Batcher:
         job = batch[0].job
         self._metrics.batch_inputs.observe(len(batch))
         with self._metrics.batch_seconds.time():
-            results = _answer(job.model, job.options, [slot.input for slot in batch])
-        with suppress(RuntimeError):  # After a forced exit, the event loop is closed.
-            job.finished.get_loop().call_soon_threadsafe(_deliver, batch, results)
+            results = _answer(job, [slot.input for slot in batch])
+        job.call_in_loop(_deliver, batch, results)
 
     def _take_batch(self) -> list[_Slot]:
         """Take one input from each request in turn, so that a large one cannot starve the rest.
 
-        Only requests with the first one's model and options can join. The others come next.
+        Only requests with the first one's `batch_key` can join. The others come next.
         """
-        kind = self._jobs[0].model, self._jobs[0].options
-        turns = deque(job for job in self._jobs if (job.model, job.options) == kind)
-        others = [job for job in self._jobs if (job.model, job.options) != kind]
+        key = self._jobs[0].batch_key
+        turns = deque(job for job in self._jobs if job.batch_key == key)
+        others = [job for job in self._jobs if job.batch_key != key]
         batch: list[_Slot] = []
         size = 0
         while turns and len(batch) < self._limits.batch and size < _BATCH_BYTES:
@@ -160,15 +180,15 @@ class Batcher:
         return batch
 
 
-def _answer(model: ServedModel, options: Options, inputs: Sequence[Input]) -> Sequence[Result]:
+def _answer(job: Job, inputs: Sequence[Input]) -> Sequence[Result]:
     """If the batch fails, halve it until the inputs that cause the failure are alone."""
     try:
-        return model.answer(inputs, options)
+        return job.answer(inputs)
     except BaseException as error:  # A panic in a Rust library is no Exception.
         if len(inputs) == 1:
             return [_failure(error)]
     middle = len(inputs) // 2
-    return [*_answer(model, options, inputs[:middle]), *_answer(model, options, inputs[middle:])]
+    return [*_answer(job, inputs[:middle]), *_answer(job, inputs[middle:])]
 
 
 def _failure(error: BaseException) -> Failure:

@@ -11,10 +11,10 @@ from starlette.responses import Response
 from corpusmill.objectives.common.base import Answer
 from corpusmill.serving.batching import Failure, Job
 from corpusmill.serving.messages import InputType, JsonResponse, ModelVersion, parse_request
+from corpusmill.serving.openai_errors import openai_error_response
 from corpusmill.serving.predicting import Endpoint
 
 _EXAMPLE = '{"model": "NAME@3", "input": ["a text"]}'
-_ERROR_CODES = {401: "invalid_api_key", 404: "model_not_found", 429: "rate_limit_exceeded"}
 
 
 class EmbeddingsRequest(BaseModel, extra="forbid", strict=True):
@@ -91,14 +91,7 @@ class EmbeddingsEndpoint(Endpoint[EmbeddingsRequest]):
         )
 
     def _refuse(self, refusal: HTTPException) -> Response:
-        status = 400 if refusal.status_code == 422 else refusal.status_code
-        error = {
-            "message": refusal.detail,
-            "type": "invalid_request_error" if status < 500 else "server_error",
-            "param": None,
-            "code": _ERROR_CODES.get(status),
-        }
-        return JsonResponse({"error": error}, status, refusal.headers)
+        return openai_error_response(refusal)
 
 
 def _vector(index: int, answer: Answer, encoding: str | None) -> dict[str, Any]:

@@ -16,7 +16,7 @@ class Limits(NamedTuple):
     upload_seconds: int = 10
     """The time that a client has to send a whole request."""
     other_versions: int = 2
-    """The versions of an embedding model that clients can have loaded beside the alias's."""
+    """The versions of an embedding or chat model that clients can load beside the alias's."""
 
     @property
     def queue_bytes(self) -> int:

@@ -11,8 +11,8 @@ ModelVersion = Annotated[
     str | None,
     Field(
         max_length=512,
-        description="For an embedding model: NAME@3 for a fixed version. By default, the version "
-        "that is served now, which changes when its alias moves.",
+        description="For an embedding or chat model: NAME@3 for a fixed version. By default, the "
+        "version that is served now, which changes when its alias moves.",
     ),
 ]
 InputType = Annotated[
@@ -59,15 +59,19 @@ class Health(BaseModel):
     problems: list[str] = []
 
 
-def parse_request(body: bytes, form: type[Asked], example: str) -> Asked:
+def json_object(body: bytes, example: str) -> dict[str, Any]:
     # pydantic's parser would refuse the whole body for one input with half a surrogate pair.
     try:
         content = json.loads(body)
     except (ValueError, RecursionError) as error:
         raise HTTPException(400, f"The body is not JSON in UTF-8: {error}.") from None
-    expected = f"Send an object such as {example}."
     if not isinstance(content, dict):
-        raise HTTPException(422, expected)
+        raise HTTPException(422, f"Send an object such as {example}.")
+    return content
+
+
+def parse_request(body: bytes, form: type[Asked], example: str) -> Asked:
+    content, expected = json_object(body, example), f"Send an object such as {example}."
     try:
         return form.model_validate(content)
     except ValidationError as error:

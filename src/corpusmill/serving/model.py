@@ -4,16 +4,20 @@ import copy
 import json
 import logging
 import threading
+import time
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from corpusmill.inference.chatting import ChatSettings, Listener, complete_chat
 from corpusmill.inference.example_input import example_input
+from corpusmill.inference.fingerprint import fingerprint
 from corpusmill.inference.inputs import Record
 from corpusmill.inference.predictor import Predictor
 from corpusmill.models.formats import TORCH, choose_runtime, runtime_of
+from corpusmill.objectives.causal_lm import CausalLM
 from corpusmill.objectives.common.base import Answer
 from corpusmill.utils.errors import InputError, require_extra
 
@@ -48,8 +52,12 @@ class ServedModel:
         self._predictor = Predictor(folder, version=f"{name}@{version}" if version else None)
         config = self._predictor.config
         self.gives_vectors = config.gives_vectors
+        self.chats = isinstance(self._predictor.objective, CausalLM)
         self.name = self._predictor.origin.get("model_version")
-        """For an embedding model: NAME@3, or a folder's fingerprint."""
+        """For an embedding or chat model: NAME@3, or a folder's fingerprint."""
+        if self.chats:
+            self.name = f"{name}@{version}" if version else fingerprint(folder)
+        self.loaded_at = int(time.time())
         example = example_input(config)
         corpora = list(config.corpora)
         self.example_request: dict[str, Any] = {"inputs": [example]}
@@ -101,6 +109,20 @@ class ServedModel:
             predictor.shape.with_input(answer, each.record, each.given)
             for answer, each in zip(answers, inputs, strict=True)
         ]
+
+    def chat_input(self, conversation: dict[str, Any]) -> dict[str, Any]:
+        """A lone question is an instruction to a model that learnt those, with its transforms."""
+        [first, *others] = conversation["messages"]
+        is_lone = first["role"] == "user" and not others and not conversation["tools"]
+        has_own_tools = "tools" in self._predictor.config.task_config
+        if is_lone and self._predictor.shape.usual == ["source"] and not has_own_tools:
+            return {"source": first["content"]}
+        return conversation
+
+    def chat(
+        self, given: Input, options: Options, settings: ChatSettings, listener: Listener
+    ) -> Answer:
+        return complete_chat(self._predictor, given.record, options.corpus, settings, listener)
 
 
 def usable_runtime(model: str, shipped: Collection[str], wanted: str | None) -> str:

@@ -25,7 +25,7 @@ from corpusmill.serving.metrics import Metrics
 from corpusmill.serving.versions import Versions
 from corpusmill.utils.errors import InputError
 
-_CLIENT_LEFT = 499
+CLIENT_LEFT = 499
 """nginx's status for it. It is counted, and never sent."""
 
 
@@ -70,14 +70,17 @@ class Endpoint(ABC, Generic[Asked]):
         except HTTPException as refusal:
             response = self._refuse(refusal)
         except ClientDisconnect:
-            response = Response(status_code=_CLIENT_LEFT)
+            response = Response(status_code=CLIENT_LEFT)
         except Exception as error:  # uvicorn would log its message.
             log_without_message("A request failed", error)
             response = self._refuse(HTTPException(500, "The server failed on this request."))
+        self._record(response, began)
+        return response
+
+    def _record(self, response: Response, began: float) -> None:
         self._metrics.requests.labels(response.status_code).inc()
         if response.status_code == 200:
             self._metrics.request_seconds.observe(time.perf_counter() - began)
-        return response
 
     async def _read_body(self, request: Request) -> bytes:
         announced = int(request.headers.get("content-length", 0))
@@ -117,9 +120,12 @@ class Endpoint(ABC, Generic[Asked]):
         self._batcher.submit(job)
         watcher = asyncio.create_task(drop_when_the_client_leaves())
         try:
-            await job.finished
+            await job.ready
             if watcher.done():
                 raise ClientDisconnect
+        except asyncio.CancelledError:  # The server has stopped waiting for its requests.
+            self._batcher.drop(job)
+            raise
         finally:
             watcher.cancel()
 

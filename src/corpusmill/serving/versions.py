@@ -1,4 +1,4 @@
-"""Which version of an embedding model answers a request that names one in `model`.
+"""Which version of an embedding or chat model answers a request that names one in `model`.
 
 A client's index holds the vectors of one version, and the alias may move under it. So a request
 can name the version that it wants. One that names none gets the alias's, which its answer names.
@@ -60,9 +60,10 @@ class Versions:
     async def model_for(self, asked: str | None) -> ServedModel:
         """Raises HTTPException if no model may answer. It waits while a version loads."""
         current = self.current()
-        if not current.gives_vectors:
+        if not current.name:
             if asked is not None:
-                raise HTTPException(422, "`model` is only for embedding models. Leave it out.")
+                problem = "`model` is only for embedding and chat models. Leave it out."
+                raise HTTPException(422, problem)
             return current
         if current.version is None:
             # A folder has no name, and some clients always send one of OpenAI's.
@@ -81,7 +82,16 @@ class Versions:
                 f'This server has no such model. Set `model` to "{current.name}" to stay with '
                 f'that version, or to "{self._source.name}" to follow the alias.',
             )
-        return await self._other(number)
+        return await self._other(number, current)
+
+    def names(self) -> list[str]:
+        """What `model` can be without a wait. The first follows the alias, if there is one."""
+        current = self.current()
+        if not current.name:
+            raise HTTPException(404, "The served model has no OpenAI endpoint. Use /predict.")
+        if current.version is None or _number(self._alias) == current.version:
+            return [current.name]
+        return [self._source.name, current.name]
 
     def stop(self) -> None:
         with self._lock:
@@ -95,7 +105,7 @@ class Versions:
         name, _, which = (asked or "").rpartition("@")
         return _number(which) if name == self._name else None
 
-    async def _other(self, number: int) -> ServedModel:
+    async def _other(self, number: int, current: ServedModel) -> ServedModel:
         future = self._hold(number).follower
         if not future.done() and self._waiting_requests >= BODIES_IN_QUEUE:
             raise HTTPException(429, "That version is loading. Try again.", {"Retry-After": "1"})
@@ -108,8 +118,9 @@ class Versions:
             raise HTTPException(503, str(error)) from None
         finally:
             self._waiting_requests -= 1
-        if not model.gives_vectors:
-            raise HTTPException(404, f"Version {number} of {self._name} is no embedding model.")
+        if (model.gives_vectors, model.chats) != (current.gives_vectors, current.chats):
+            kind = "chat" if current.chats else "embedding"
+            raise HTTPException(404, f"Version {number} of {self._name} is no {kind} model.")
         return model
 
     def _hold(self, number: int) -> _Held:
