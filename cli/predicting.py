@@ -3,6 +3,7 @@
 import sys
 from itertools import islice
 
+from corpusmill.api.tables.cells import json_text
 from corpusmill.api.trained_model import locate_export
 from corpusmill.cli.input_lines import Lines, read_lines
 from corpusmill.cli.tables import as_text
@@ -47,6 +48,8 @@ def print_answers(predictor: Predictor, lines: Lines, corpus: str, as_json: bool
             elif answer.get("abstain"):
                 abstained.append(str(line.number))
                 print()
+            elif answer.get("tool_calls"):
+                print(json_text({key: answer[key] for key in ("prediction", "tool_calls")}))
             else:
                 predicted = as_text(answer["prediction"]) if line.record else ""
                 print(printable(predicted).replace("\n", "\\n"))

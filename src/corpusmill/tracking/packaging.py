@@ -9,7 +9,13 @@ from corpusmill.inference.example_input import example_input
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.utils.environment import release_of
 
-_TASKS_THAT_ANSWER_IN_TEXT = ("seq2seq", "causal-lm", "masked-lm", "question-answering")
+_TASKS_THAT_ANSWER_IN_TEXT = (
+    "seq2seq",
+    "causal-lm",
+    "preference",
+    "masked-lm",
+    "question-answering",
+)
 
 
 def save_pyfunc(export: Path, folder: Path) -> None:
@@ -46,6 +52,8 @@ def _prediction_type(config: ExportConfig) -> DataType | Array | AnyType:
         if kind == "regression":
             return DataType.double
         return Array(DataType.string) if kind == "multi" else DataType.string
+    if config.task_config.get("tool_calls"):
+        return AnyType()
     if config.gives_vectors:
         return Array(DataType.double)
     if config.task == "reranking":

@@ -29,7 +29,13 @@ class RawTextModel(PythonModel):
             raise MlflowException.invalid_parameter_value(str(error)) from None
         if params.get("scores"):
             return answers
-        return [None if answer.get("abstain") else answer["prediction"] for answer in answers]
+        return list(map(_prediction, answers))
+
+
+def _prediction(answer: dict[str, Any]) -> Any:
+    if "tool_calls" in answer:  # The text alone would be empty where the model only calls.
+        return answer
+    return None if answer.get("abstain") else answer["prediction"]
 
 
 def _inputs(data: Any, keys: tuple[str, ...]) -> Any:

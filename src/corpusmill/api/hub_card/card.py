@@ -34,6 +34,7 @@ _PIPELINE_TAGS = {
     "question-answering": "question-answering",
     "masked-lm": "fill-mask",
     "causal-lm": "text-generation",
+    "preference": "text-generation",
     "embedding": "sentence-similarity",
     "reranking": "text-ranking",
 }

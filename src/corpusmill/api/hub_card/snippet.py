@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from corpusmill.api.hub_card.search_snippet import SEARCH_PROGRAMS, search_snippet
+from corpusmill.api.hub_card.snippet_tools import calls_tools, tool_definitions
 from corpusmill.api.hub_card.snippet_transforms import lines_for_input, lines_for_output
 from corpusmill.inference.example_input import example_input
 from corpusmill.inference.export_config import CorpusConfig, ExportConfig
@@ -92,7 +93,9 @@ ids = start + tokenizer(text, add_special_tokens=False).input_ids
 output = decode(generated).removeprefix(decode(ids))"""
 
 _RESPONSE = """\
-prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+prompt = tokenizer.apply_chat_template(
+    messages{tools}, add_generation_prompt=True, tokenize=False
+)
 ids = tokenizer(prompt, add_special_tokens=False).input_ids
 {generate}
 output = decode(generated[len(ids) :])"""
@@ -132,19 +135,34 @@ def snippet(folder: Path, config: ExportConfig, corpus: str) -> str | None:
     export = _Export(folder, config, config.corpora[corpus], list(example))
     lines = [*lines_for_input(export.corpus.transforms, export.roles), write_body(export)]
     classes, settings = [auto_class, "AutoTokenizer"], ""
-    if config.task in ("seq2seq", "causal-lm"):
-        lines += [*lines_for_output(export.corpus.transforms), 'return {"prediction": output}']
+    parameters, modules = list(example), set()
+    if config.task in ("seq2seq", "causal-lm", "preference"):
+        undoing = lines_for_output(export.corpus.transforms)
         classes.append("GenerationConfig")
         settings = _generation_config(export) + _DECODE
+        if calls_tools(config) and export.roles != ["text"]:
+            settings += tool_definitions(folder, config)
+            parameters.append("tools=TOOLS")
+            modules = {"json", "re"}
+            lines.append("answer = with_calls(output)")
+            if undoing:
+                lines += [
+                    'output = answer["prediction"]',
+                    *undoing,
+                    'answer["prediction"] = output',
+                ]
+            lines.append("return answer")
+        else:
+            lines += [*undoing, 'return {"prediction": output}']
     body = "\n".join(lines)
-    modules = [name for name in ("math", "re") if re.search(rf"\b{name}\.\w", body)]
-    imports = [f"import {name}" for name in (*modules, "torch")]
+    modules |= {name for name in ("math", "re") if re.search(rf"\b{name}\.\w", body)}
+    imports = [f"import {name}" for name in (*sorted(modules), "torch")]
     return _PROGRAM.format(
         imports="\n".join([*imports, f"from transformers import {', '.join(classes)}"]),
         trust=", trust_remote_code=True" if exported_with_code(folder) else "",
         auto_class=auto_class,
         settings=settings,
-        roles=", ".join(example),
+        roles=", ".join(parameters),
         body=textwrap.indent(body, "    "),
         example=", ".join(map(repr, example.values())),
     )
@@ -216,7 +234,8 @@ def _continue(export: _Export) -> str:
     )
     if export.roles == ["text"]:
         return _CONTINUATION.format(generate=generate)
-    response = _RESPONSE.format(generate=generate)
+    tools = ", tools=tools or None" if calls_tools(export.config) else ""
+    response = _RESPONSE.format(generate=generate, tools=tools)
     if export.roles == ["source"]:
         return f'messages = [{{"role": "user", "content": source}}]\n{response}'
     return response
@@ -247,4 +266,5 @@ _BY_TASK: dict[str, tuple[str, Callable[[_Export], str]]] = {
     "token-detection": ("AutoModelForTokenClassification", lambda _: _REPLACED_WORDS),
     "seq2seq": ("AutoModelForSeq2SeqLM", _translate),
     "causal-lm": ("AutoModelForCausalLM", _continue),
+    "preference": ("AutoModelForCausalLM", _continue),
 }

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from corpusmill.api.tables.cells import json_text
 from corpusmill.api.tables.rows import Rows
 from corpusmill.corpora.reader import Values, chunks
 from corpusmill.inference import predictor as predicting
@@ -22,13 +23,25 @@ _BATCH_ROWS = 512
 
 
 class Answers:
-    def __init__(self, predictor: Predictor, corpus: str, *, flat: bool, by_word: bool) -> None:
-        """With `flat`, each class's probability has a column. With `by_word`, a row is a word."""
+    def __init__(
+        self,
+        predictor: Predictor,
+        corpus: str,
+        *,
+        flat: bool,
+        by_word: bool,
+        has_tools: bool = False,
+    ) -> None:
+        """With `flat`, each class's probability has a column, and calls are JSON text.
+
+        With `by_word`, a row is a word. With `has_tools`, some row offers the model tools.
+        """
         self._predictor, self._corpus, self._flat = predictor, corpus, flat
         self.counts: Counter[str] = Counter()
         """How many rows were `empty`, `truncated` and `abstained` on."""
         # The columns must be known before the first row, and only an answer tells a task's keys.
         [sample] = self._predict([predictor.shape.sample()])
+        self._has_calls = has_tools or "tool_calls" in sample
         self.names = list(self._cells(_word_answers(sample)[0] if by_word else sample))
         self._dimensions = len(sample["prediction"]) if predictor.config.gives_vectors else None
 
@@ -95,6 +108,11 @@ class Answers:
             cells["best_guess"] = cells["prediction"] if cells["abstain"] else None
             if cells["abstain"]:
                 cells["prediction"] = None
+        if self._has_calls:
+            calls = cells.pop("tool_calls", [])
+            # Parquet would give each call the arguments of all the others, as nulls.
+            cells["tool_calls"] = json_text(calls) if self._flat else calls
+            cells["malformed_call"] = cells.pop("malformed_call", False)
         cells["truncated"] = cells.pop("truncated", False)
         if probabilities and self._flat:
             cells |= {f"probability_{name}": probabilities[name] for name in sorted(probabilities)}

@@ -24,6 +24,7 @@ class Survey:
     row_count: int | None = None
     """None if the rows have not been read and checked yet."""
     by_word: bool = False
+    has_tools: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,19 +41,20 @@ class Written:
 def survey(batches: Iterable[Rows], writer: type[Writer]) -> Survey:
     """Read the table once without the model, so that a bad last row costs no hours."""
     names: dict[str, None] = {}
-    count, by_word = 0, set()
+    count, by_word, has_tools = 0, set(), False
     with progress.track("Reading") as update:
         for rows in batches:
             names |= dict.fromkeys(rows.columns)
             count += len(rows.lines)
             writer.check(rows, count)
+            has_tools = has_tools or any(each.get("tools") for each in rows.inputs if each)
             if any(rows.inputs):
                 by_word.add(rows.sentences is not None)
             if len(by_word) > 1:
                 problem = "only some of the files have one word a row. Predict on each kind apart."
                 raise InputError.at(rows.file, None, problem)
             update(count, "rows")
-    return Survey(list(names), count, by_word == {True})
+    return Survey(list(names), count, by_word == {True}, has_tools)
 
 
 def write_with_answers(
@@ -63,7 +65,13 @@ def write_with_answers(
     writer_class: type[Writer],
     stream: IO[bytes],
 ) -> Written:
-    answers = Answers(predictor, corpus, flat=writer_class.is_flat, by_word=table.by_word)
+    answers = Answers(
+        predictor,
+        corpus,
+        flat=writer_class.is_flat,
+        by_word=table.by_word,
+        has_tools=table.has_tools,
+    )
     added: dict[str, str] = {}
     for name in answers.names:
         added[name] = free_name(name, [*table.names, *added.values()])
