@@ -41,6 +41,11 @@ def show_rows(rows: Sequence[dict[str, Any]], split: str) -> None:
         say(f"There are no rows to show in the {split} split.")
         return
     roles = list(dict.fromkeys(role for row in rows for role in row))
+    # Tools are long, and often the same in every row.
+    rows = [
+        {**row, "tools": "as above"} if row.get("tools", 0) == before.get("tools") else row
+        for before, row in zip([{}, *rows], rows, strict=False)
+    ]
     results.print(table(roles, ([as_text(row.get(role, "")) for role in roles] for row in rows)))
 
 

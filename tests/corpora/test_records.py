@@ -181,14 +181,6 @@ def test_a_table_of_columns_inside_a_mapping_is_not_one_row(load, write):
         load("classify", write("a.json", json.dumps({"train": table, "test": table})))
 
 
-def test_tools_that_are_defined_late_stop_the_run(load, write):
-    record = {"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]}
-    late = {**record, "tools": [{"name": "f", "parameters": {}}]}
-    path = write("a.jsonl", json_lines(*[record] * 2100, late))
-    with pytest.raises(InputError, match="line 2101: this row defines `tools`"):
-        load("chat", path)
-
-
 def test_init_sees_the_rows_of_a_mapping_of_lists(write):
     path = write("a.json", json.dumps({"text": ["card lost", "late"], "label": ["x", "y"]}))
     sample = sample_of(resolve(Split.model_validate(path), ReadOptions()), {})

@@ -27,7 +27,7 @@ _SCHEMAS_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 def argument_problem(call: Mapping[str, Any], tools: str) -> str | None:
     """What is wrong with the call, if its tool is among `tools`.
 
-    The text quotes the schema and never a value, because reports keep it without `redact`.
+    The text names arguments and quotes no value, because reports keep it without `redact`.
     """
     if (function := functions_in(tools).get(call["name"])) is None:
         return None
@@ -104,4 +104,5 @@ def _described(error: ValidationError) -> str:
             return f"{subject} must be of type {' or '.join(rule)}"
         case "additionalProperties":
             return f"there is a key in {subject} that the schema does not have"
-    return f"{subject} must satisfy `{error.validator}: {json.dumps(rule):.80}`"
+    limit = f": {rule}" if type(rule) in (int, float) else ""
+    return f"{subject} must satisfy `{error.validator or 'false'}{limit}` of the schema"

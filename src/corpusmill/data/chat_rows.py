@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 Message = dict[str, Any]
@@ -73,6 +74,13 @@ def calls_in(message: Mapping[str, Any]) -> list[dict[str, Any]]:
     return list(json.loads(message.get("tool_calls") or "[]"))
 
 
+def rows_with_calls(conversations: pa.ChunkedArray) -> np.ndarray:
+    """The positions of the rows that have a call, in a column of `CALLING_MESSAGES`."""
+    lists = conversations.combine_chunks()
+    is_call = lists.flatten().field("tool_calls").is_valid()
+    return np.unique(np.asarray(lists.value_parent_indices().filter(is_call)))
+
+
 @lru_cache(maxsize=256)
 def functions_in(tools: str) -> Mapping[str, Mapping[str, Any]]:
     """The definitions in a cell of `tools`, by name. Rows that share a cell share the result."""
@@ -95,3 +103,18 @@ def shown_message(message: Mapping[str, Any]) -> Message:
     if calls := calls_in(message):
         shown["tool_calls"] = [{"type": "function", "function": call} for call in calls]
     return shown
+
+
+def as_transcript(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A row for a report, which has little room: each call on one line, and the tools' names."""
+    if "messages" not in row or "tools" not in row:
+        return dict(row)
+    turns = []
+    for message in row["messages"]:
+        calls = (
+            f"{call['name']}({json.dumps(call['arguments'], ensure_ascii=False)})"
+            for call in calls_in(message)
+        )
+        turns.append(" ".join(filter(None, [f"{message['role']}:", message["content"], *calls])))
+    names = ", ".join(functions_in(row["tools"]))
+    return {"messages": " | ".join(turns)} | ({"tools": names} if names else {})

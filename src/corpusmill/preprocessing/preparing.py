@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from corpusmill.data.chat_rows import as_transcript
 from corpusmill.data.hashing import table_hashes
 from corpusmill.data.roles import ID, TIME
 from corpusmill.data.shards import roles_only, without_pass_columns, write_shard
@@ -114,9 +115,10 @@ def samples(rows: pa.Table) -> list[dict[str, Any]]:
     """The rows with their line numbers and shortened texts, as examples for the data report."""
     if not len(rows):
         return []
+    shown = map(as_transcript, roles_only(rows).to_pylist())
     found = [
         {"line": line, "row": {role: str(cell)[:_SAMPLE_CHARACTERS] for role, cell in row.items()}}
-        for line, row in zip(rows["_line"].to_pylist(), roles_only(rows).to_pylist(), strict=True)
+        for line, row in zip(rows["_line"].to_pylist(), shown, strict=True)
     ]
     if ID in rows.column_names:
         for sample, row_id in zip(found, rows[ID].to_pylist(), strict=True):

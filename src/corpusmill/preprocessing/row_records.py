@@ -2,9 +2,8 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from corpusmill.data.chat_rows import CALLING_MESSAGES, WEIGHTED_MESSAGES
+from corpusmill.data.chat_rows import CALLING_MESSAGES, WEIGHTED_MESSAGES, rows_with_calls
 from corpusmill.data.hashing import row_hashes
 from corpusmill.data.shards import roles_only
 from corpusmill.objectives.causal_lm.objective import CausalLM
@@ -26,15 +25,14 @@ def hash_rows(rows: pa.Table) -> np.ndarray:
     inputs = ["query"] if "query" in texts else [name for name in texts if name != "target"]
     if "messages" in texts:
         if rows["messages"].type == CALLING_MESSAGES:
-            whole = _as_without_calls(rows["messages"].combine_chunks(), whole)
+            whole = _as_without_calls(rows["messages"], whole)
         return np.stack([whole, row_hashes(CausalLM.input_key(rows), ["source"])], axis=1)
     return np.stack([whole, whole if inputs in (texts, []) else row_hashes(rows, inputs)], axis=1)
 
 
-def _as_without_calls(messages: pa.Array, hashes: np.ndarray) -> np.ndarray:
+def _as_without_calls(messages: pa.ChunkedArray, hashes: np.ndarray) -> np.ndarray:
     """A row without calls has one hash, whether or not other rows of its corpus have any."""
-    is_call = pc.is_valid(messages.flatten().field("tool_calls"))
-    have_calls = np.asarray(messages.value_parent_indices().filter(is_call))
+    have_calls = rows_with_calls(messages)
     plain = row_hashes(pa.table({"messages": messages.cast(WEIGHTED_MESSAGES)}), ["messages"])
     plain[have_calls] = hashes[have_calls]
     return plain

@@ -8,7 +8,7 @@ from corpusmill.corpora.converting.text_lists import made_rows
 from corpusmill.corpora.reader import NAMED_IDS, UNTRANSLATED
 from corpusmill.corpora.tagging.span_rows import FROM_SPANS
 from corpusmill.data.units import MIN_UNITS
-from corpusmill.report import alignment, dates, generated, search, twins
+from corpusmill.report import alignment, dates, generated, search, tool_calls, twins
 from corpusmill.report.content import MAX_NAMED, counted, first_few, percent, shortened, visible
 from corpusmill.report.lengths import truncation
 from corpusmill.report.stats import NEAR_OVERLAP, NOT_DATA, OVERLAP, UNLABELLED, DataStats
@@ -31,6 +31,7 @@ def warnings(stats: DataStats) -> list[str]:
         found += dates.warnings(stats, corpus)
         found += search.warnings(stats, corpus)
         found += generated.warnings(stats, corpus)
+        found += tool_calls.warnings(stats, corpus)
     found += twins.warnings(stats)
     if stats.has_classes:
         found += _labels_only_in_test(stats)

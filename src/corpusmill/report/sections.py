@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from corpusmill.config.sections import SPLITS
-from corpusmill.report import twins
+from corpusmill.report import tool_calls, twins
 from corpusmill.report.content import Bars, Cell, Histogram, Section, Table, percent, shortened
 from corpusmill.report.dates import dates_table
 from corpusmill.report.generated import generated_table
@@ -37,14 +37,20 @@ def overview(stats: DataStats) -> list[Table]:
         tables += [_tokenizer_overview(stats), *long_rows_tables(stats.tokenizer)]
     renamed = _renamed_labels(stats, _MAX_RENAMED_IN_OVERVIEW)
     optional = queries_table(stats), generated_table(stats), mined_table(stats), dates_table(stats)
-    tables += [table for table in (*optional, renamed) if table.rows]
+    calls = tool_calls.counts_table(stats, "Tool calls")
+    tables += [table for table in (*optional, calls, renamed) if table.rows]
     if any(counts["inputs"] for counts in stats.conflicts.values()):
         tables.append(_conflict_counts(stats, "Equal inputs with different labels"))
     return tables
 
 
 def all_sections(stats: DataStats) -> list[Section]:
-    sections = [_rows(stats), _lengths(stats), long_rows(stats.tokenizer)]
+    sections = [
+        _rows(stats),
+        tool_calls.section(stats),
+        _lengths(stats),
+        long_rows(stats.tokenizer),
+    ]
     if stats.labels:
         sections.append(_classes(stats) if stats.has_classes else _scores(stats))
     note = "Rows in the files of all splits. `labels.names` keeps two spellings apart."

@@ -9,6 +9,7 @@ from pathlib import Path
 from corpusmill.corpora.opening.archives import member_at
 from corpusmill.corpora.opening.containers import saved_dataset_files, splits_in
 from corpusmill.corpora.opening.files import DataFile
+from corpusmill.starter.tools import tools_file_in
 from corpusmill.utils.errors import InputError
 from corpusmill.utils.urls import is_url
 
@@ -42,6 +43,8 @@ def start_from(location: str) -> Start:
 
 def _in_folder(folder: Path) -> Start:
     entries = sorted(entry for entry in folder.iterdir() if not _NOT_DATA.fullmatch(entry.name))
+    if entries[1:] and (tools := tools_file_in(folder)):
+        entries.remove(tools)
     folders = [entry for entry in entries if entry.is_dir()]
     files = [entry for entry in entries if entry.is_file()]
     if folder / "train" in folders:

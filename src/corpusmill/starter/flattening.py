@@ -8,7 +8,9 @@ from typing import Any
 
 from corpusmill.corpora.converting.cells import parse_cell
 from corpusmill.corpora.converting.conversations import is_conversation
+from corpusmill.corpora.converting.tool_definitions import defines_tools
 from corpusmill.corpora.tagging.span_records import holds_spans
+from corpusmill.starter import tools
 from corpusmill.starter.annotation_tools import Table, label_studio_columns
 from corpusmill.starter.column import Column
 
@@ -46,7 +48,8 @@ def _parsed(values: list[Any]) -> list[Any]:
 def _paths(path: str, values: list[Any], depth: int) -> Iterator[tuple[str, list[Any]]]:
     filled = [value for value in values if value not in (None, "", [], {})][:200]
     are_documents = re.fullmatch(_DOCUMENT_LISTS, path)
-    if not (filled and depth) or are_documents or _stays_whole(filled):
+    are_tools = path.strip().lower() in tools.NAMES and any(map(defines_tools, filled))
+    if not (filled and depth) or are_documents or are_tools or _stays_whole(filled):
         yield path, values
     elif isinstance(filled[0], dict):
         inner: Table = defaultdict(lambda: [None] * len(values))

@@ -31,6 +31,7 @@ from corpusmill.starter.matching import Evidence, Reading
 from corpusmill.starter.model_choice import model_settings
 from corpusmill.starter.row_id import id_column
 from corpusmill.starter.sampling import Sample, sample_of
+from corpusmill.starter.tools import tool_columns, tools_file_in
 from corpusmill.starter.writing import Starter, comment, document, name_from, path_from, section
 from corpusmill.utils.errors import InputError, suggest
 from corpusmill.utils.urls import is_url, without_secrets
@@ -79,6 +80,9 @@ class _Draft:
         refusals.refuse_annotators(sources, sample, self._shown)
         self._notes += sample.notes
         train, reading, options = self._read_as(start.train, sample)
+        takes_tools = "tools" in OBJECTIVES.find(reading.task).roles.allowed
+        if takes_tools and "path" in train:
+            options = options | self._tools_option(train, reading.task, options)
         splits = {"train": train} | dict(self._other_splits(start, train, reading.task, options))
         corpus = {split: self._as_setting(files) for split, files in splits.items()} | options
         content = {"name": self._name, "task": reading.task, "data": {self._name: corpus}}
@@ -89,9 +93,28 @@ class _Draft:
         if "path" in train and self._add_id(content, corpus, id_column(sample.columns, reading)):
             names = {"id": [corpus["columns"]["id"]], **names}
         unused = left_out(reading, sample.columns) if "path" in train else []
+        if takes_tools and "tools" not in names and (found := tool_columns(sample.columns)):
+            names, unused = names | {"tools": found}, [n for n in unused if n not in found]
         text = document(self._sections(self._overridden(content), unused, corpus))
         shown = rows[:_ROWS_SHOWN]
         return Starter(text, task, reading.layout, names, shown, unused, self._notes)
+
+    def _tools_option(self, train: Files, task: str, options: dict[str, Any]) -> dict[str, str]:
+        """A tools.json beside the data is taken if some rows have calls and no tools."""
+        first = train["path"] if isinstance(train["path"], str) else train["path"][0]
+        if "tools" in options or is_url(first) or not (file := tools_file_in(Path(first).parent)):
+            return {}
+        rows = trial.first_rows(self._bare(train, task, options))
+        turns = (turn for row in rows if "tools" not in row for turn in row.get("messages", ()))
+        if not any("tool_calls" in turn for turn in turns):
+            return {}
+        try:
+            trial.first_rows(self._bare(train, task, options | {"tools": str(file.absolute())}))
+        except InputError as error:
+            self._notes.append(f"{file.name} is not used as `tools`: {error}")
+            return {}
+        self._notes.append(f"Rows without tools of their own are offered those of {file.name}.")
+        return {"tools": self._relative(str(file))}
 
     def _for_beir(self) -> Starter:
         task = self._wishes.task or "embedding"

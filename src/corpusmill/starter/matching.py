@@ -96,6 +96,7 @@ class Reading:
         unused = {plain_name(c.name.partition(".")[0]) for c in set(columns) - self.used}
         roles = OBJECTIVES.find(self.task).roles
         spare_roles, optional = unused & set(ALL_ROLES), roles.optional
+        spare_roles.discard("tools")  # A reader tells definitions of tools from other data.
         if not roles.are_for_search:
             spare_roles -= set(SEARCH_ROLES.allowed)
         setting: dict[str, Any] = {}

@@ -10,6 +10,7 @@ import pyarrow as pa
 from corpusmill.corpora.columns import TASK
 from corpusmill.corpora.converting.values import STRINGS
 from corpusmill.corpora.reader import chunks
+from corpusmill.data.chat_rows import in_one_form
 from corpusmill.data.roles import ID, TIME
 
 MERGED = "further annotation of a task"
@@ -26,8 +27,12 @@ def agreed(tables: Iterator[pa.Table], skipped: Counter[str]) -> Iterator[pa.Tab
     if TASK not in first.column_names:
         yield from chain([first], tables)
         return
+    tables = chain([first], tables)
+    if "messages" in first.column_names:  # Only a later table may have calls or weights.
+        first, *rest = in_one_form(list(tables))
+        tables = chain([first], rest)
     schema = first.drop_columns(TASK).schema
-    rows = (row for table in chain([first], tables) for row in table.to_pylist())
+    rows = (row for table in tables for row in table.to_pylist())
     tasks = groupby(rows, lambda row: [row.get(role) for role in _INPUTS])
     for chunk in chunks(row for _, task in tasks for row in _merged(list(task), skipped)):
         for are_lists, run in groupby(chunk, lambda row: isinstance(row.get("label"), list)):

@@ -45,7 +45,7 @@ def text_of(record: Record) -> str:
     for role, value in record.items():
         if role == "messages":
             texts += [turn["content"] for turn in value if turn["role"] == "user"]
-        else:
+        elif role != "tools":
             texts += value if isinstance(value, list) else [value]
     return " ".join(texts)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from corpusmill.data.chat_rows import Message
 from corpusmill.data.hashing import table_hashes
 from corpusmill.data.near import comparable
 from corpusmill.data.near.texts import normalise
@@ -49,7 +50,8 @@ def input_texts(rows: pa.Table, task: type[Objective], affixes: Affixes) -> list
 def whole_rows(rows: pa.Table, affixes: Affixes) -> tuple[list[str], np.ndarray]:
     """The comparable text of all roles with words, and a hash of what must be exactly equal.
 
-    That is the label, the answers or the entities, who speaks in a chat, and the affixes.
+    That is the label, the answers or the entities, the affixes, and of a chat who speaks,
+    what is learnt, the calls and the tools.
     """
     exact = {"affixes": pa.repeat(repr(affixes), len(rows))}
     if "label" in rows.column_names:
@@ -57,7 +59,8 @@ def whole_rows(rows: pa.Table, affixes: Affixes) -> tuple[list[str], np.ndarray]
     if "answers" in rows.column_names:
         exact["answers"] = _field_of_each(rows["answers"], "text")
     if "messages" in rows.column_names:
-        exact["speakers"] = _field_of_each(rows["messages"], "role")
+        exact["speakers"] = pa.array(map(_outline, rows["messages"].to_pylist()), pa.string())
+        exact["tools"] = rows["tools"] if "tools" in rows.column_names else [""] * len(rows)
     if "tags" in rows.column_names:
         entities = map(_entities, rows["tokens"].to_pylist(), rows["tags"].to_pylist())
         exact["entities"] = pa.array(entities, pa.list_(pa.string()))
@@ -68,6 +71,10 @@ def whole_rows(rows: pa.Table, affixes: Affixes) -> tuple[list[str], np.ndarray]
 def _field_of_each(lists: pa.ChunkedArray, name: str) -> pa.Array:
     values = ([item[name] for item in items or ()] for items in lists.to_pylist())
     return pa.array(values, pa.list_(pa.string()))
+
+
+def _outline(messages: list[Message]) -> str:
+    return repr([(turn["role"], turn.get("weight"), turn.get("tool_calls")) for turn in messages])
 
 
 def _entities(tokens: list[str], tags: list[str]) -> list[str]:

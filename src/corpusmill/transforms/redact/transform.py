@@ -11,8 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import field_validator
 
+from corpusmill.data.chat_rows import CALLING_MESSAGES, rows_with_calls
 from corpusmill.transforms import columns
 from corpusmill.transforms.base import Context, Transform
+from corpusmill.transforms.redact.calls import redact_conversation, redact_tools
 from corpusmill.transforms.redact.items import Item, Kind, span_in_redacted, with_markers
 from corpusmill.vocab.words import plain_text
 
@@ -77,7 +79,7 @@ class Redact(Transform):
         negatives = ["negative"] if "negative" in rows.column_names else []
         for role in (*columns.roles_with_words(rows), *negatives):
             suspects = pc.match_substring_regex(plain_text(rows, role), _MAY_HAVE_ITEM)
-            positions = np.flatnonzero(columns.to_mask(suspects))
+            positions = np.flatnonzero(columns.to_mask(suspects) | _have_calls(rows, role))
             annotation = {"context": "answers", "source": "features"}.get(role)
             names = [name for name in (role, annotation) if name in rows.column_names]
             cells = rows.select(names).take(positions).to_pylist()
@@ -87,13 +89,31 @@ class Redact(Transform):
                     changed[position] = row
                     kinds.setdefault(position, []).extend(found)
             rows = _with_cells(rows, changed)
+        if "tools" in rows.column_names:
+            rows = self._redact_tools(rows, kinds)
         return rows, kinds
+
+    def _redact_tools(self, rows: pa.Table, kinds: dict[int, list[Kind]]) -> pa.Table:
+        """Rows mostly share their tools, so each distinct text is searched once."""
+        changed = {}
+        for tools in filter(None, pc.unique(rows["tools"]).to_pylist()):
+            redacted, found = redact_tools(tools, self.find)
+            if found:
+                changed[tools] = redacted, found
+        cells = {}
+        for position, tools in enumerate(rows["tools"].to_pylist() if changed else ()):
+            if tools in changed:
+                cells[position] = {"tools": changed[tools][0]}
+                kinds.setdefault(position, []).extend(changed[tools][1])
+        return _with_cells(rows, cells)
 
     def _redact_role(self, row: dict[str, Any], role: str) -> list[Kind]:
         """Change `row` in place, and return the kinds of the items."""
         if role == "tokens":
             row[role], kinds = self.redact_words(row[role])
             return kinds
+        if role == "messages" and any(turn.get("tool_calls") for turn in row[role]):
+            return redact_conversation(row[role], self.find)
         if role == "messages":
             return [kind for turn in row[role] for kind in self._redact_role(turn, "content")]
         if role == "negative":
@@ -125,6 +145,13 @@ def count_items(by_row: Iterable[Sequence[Kind]]) -> Counter[str]:
     changed = [kinds for kinds in by_row if kinds]
     items = Counter(_STATISTICS[kind] for kind in chain.from_iterable(changed))
     return Counter(changed=len(changed)) + items
+
+
+def _have_calls(rows: pa.Table, role: str) -> np.ndarray:
+    found = np.zeros(len(rows), bool)
+    if rows[role].type == CALLING_MESSAGES:
+        found[rows_with_calls(rows[role])] = True
+    return found
 
 
 def _with_cells(rows: pa.Table, changed: dict[int, dict[str, Any]]) -> pa.Table:
