@@ -57,9 +57,10 @@ def as_messages(rows: pa.Table, kind: pa.DataType) -> pa.Table:
 
 def common_type(schemas: Sequence[pa.Schema]) -> pa.DataType | None:
     """The type to give tables of conversations whose forms differ. None for any other tables."""
-    forms = {each.field("messages").type if "messages" in each.names else None for each in schemas}
+    # Not a set: a type that was read from Parquet equals ours, but has another hash.
+    forms = [each.field("messages").type if "messages" in each.names else None for each in schemas]
     are_chats = all("messages" in each.names or "source" in each.names for each in schemas)
-    if len(forms) < 2 or not are_chats:
+    if not are_chats or all(form == forms[0] for form in forms):
         return None
     return CALLING_MESSAGES if CALLING_MESSAGES in forms else WEIGHTED_MESSAGES
 

@@ -1,8 +1,8 @@
 """The data report of one run."""
 
 from corpusmill.recipe.job import Job
-from corpusmill.report import checks
-from corpusmill.report.content import Table
+from corpusmill.report import checks, tool_calls
+from corpusmill.report.content import Table, visible
 from corpusmill.report.rendering import as_html, as_markdown
 from corpusmill.report.sections import all_sections, overview
 from corpusmill.report.stats import DataStats
@@ -23,6 +23,11 @@ class DataReport:
 
     def warnings(self) -> list[str]:
         return checks.warnings(self._stats)
+
+    def bad_calls(self) -> list[str]:
+        """Those of the warnings that name a call which does not fit its tool's schema."""
+        found = (tool_calls.warnings(self._stats, corpus) for corpus in self._stats.corpora)
+        return [visible(warning) for own in found for warning in own]
 
     def enforce(self) -> None:
         """Raise InputError if parallel files drift apart or `checks.max_dropped` is exceeded."""

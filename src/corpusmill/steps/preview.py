@@ -1,5 +1,6 @@
 """Rows as a model would get them."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
@@ -20,15 +21,20 @@ from corpusmill.models import hf, own_code
 from corpusmill.models.pretrained import load_tokenizer
 from corpusmill.objectives.causal_lm import CausalLM
 from corpusmill.recipe import Recipe
+from corpusmill.recipe.job import Job
+from corpusmill.report import DataReport
 from corpusmill.steps.base import Inputs
 from corpusmill.steps.finetune import infer_config
 from corpusmill.steps.order import run_until
 from corpusmill.steps.resolve import resolve_job
 from corpusmill.steps.tokenizer import MODEL_TOKENIZER
+from corpusmill.store import Artifact
 from corpusmill.tokenizer.limits import Lengths
 from corpusmill.training.mixing import noise_seeds
 from corpusmill.utils.errors import InputError, suggest
 from corpusmill.vocab.stored import load_vocab
+
+logger = logging.getLogger(__name__)
 
 
 def preview(recipe: Recipe, split: str) -> Iterator[dict[str, Any]]:
@@ -37,6 +43,7 @@ def preview(recipe: Recipe, split: str) -> Iterator[dict[str, Any]]:
     job = resolve_job(recipe, with_base=False)
     recipe = job.recipe  # With the transforms of an exported base.
     artifacts = run_until(job, "vocab" if _needs_vocab(recipe, split) else "transform")
+    _warn_of_bad_calls(job, artifacts["transform"])
     for corpus, rows in _transformed(recipe, artifacts, split):
         shown = _shown(rows)
         if ID in rows.column_names:
@@ -54,6 +61,7 @@ def preview_tokens(recipe: Recipe, split: str) -> Iterator[dict[str, Any]]:
         raise InputError("--tokens needs a recipe with a `model`, for causal-lm or preference.")
     job = resolve_job(recipe)
     artifacts = run_until(job, "tokenizer")
+    _warn_of_bad_calls(job, artifacts["transform"])
     folder = artifacts["tokenizer"].fetch(MODEL_TOKENIZER)
     with own_code.consent_of(recipe.model):
         tokenizer = load_tokenizer(folder)
@@ -129,3 +137,9 @@ def _shown(rows: pa.Table) -> pa.Table:
     if "relevance" in rows.column_names and pc.max(rows["relevance"]).as_py() == 1:
         rows = rows.drop_columns("relevance")
     return rows
+
+
+def _warn_of_bad_calls(job: Job, data: Artifact) -> None:
+    if "tools" in job.recipe.objective.roles.allowed:
+        for warning in DataReport(job, data).bad_calls():
+            logger.warning("%s", warning)

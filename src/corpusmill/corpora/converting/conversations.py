@@ -154,10 +154,10 @@ def with_context(messages: list[Message], given: Mapping[str, Any]) -> list[Mess
 
 def join_turns(columns: dict[str, pa.Array]) -> None:
     """Replace the columns that `turns_of` gave by a single one, `messages`."""
-    kinds = {columns[role].type for role in _READERS if role in columns}
+    kinds = [columns[role].type for role in _READERS if role in columns]
     turns = {role: columns.pop(role).to_pylist() for role in _READERS if role in columns}
     rows = [dict(zip(turns, row, strict=True)) for row in zip(*turns.values(), strict=True)]
-    is_plain = kinds == {MESSAGES} and set(turns) <= {"system", "messages"}
+    is_plain = all(each == MESSAGES for each in kinds) and set(turns) <= {"system", "messages"}
     kind = MESSAGES if is_plain else WEIGHTED_MESSAGES
     kind = CALLING_MESSAGES if CALLING_MESSAGES in kinds else kind
     name = "messages" if "messages" in turns else "source"
