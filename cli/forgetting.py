@@ -20,6 +20,7 @@ from corpusmill.utils.errors import InputError
 # By how the name of a step or folder starts.
 _STORE_CONTENTS = {
     "rows": ("query", "ingest", "transform", "survey", "holdout", "masked", "profile"),
+    "the reference model's margins": ("reference",),
     "documents and their vectors": ("collection", "document-vectors"),
     "word counts and tokenizers": ("count", "vocab", "tokenizer", "fitted-tokenizer"),
     "models": ("weights", "finetune", "converted", "registered", "checkpoints"),

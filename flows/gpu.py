@@ -12,7 +12,7 @@ from corpusmill.tasks.execution import Ref, downloading_on_demand
 from corpusmill.tasks.links import Owner
 from corpusmill.tasks.progress_bars import progress_bar
 from corpusmill.tasks.routing import gpu_run_name, load_job, write_results
-from corpusmill.tasks.steps import run_passes
+from corpusmill.tasks.steps import run_passes, run_reference
 from corpusmill.utils import progress
 
 
@@ -40,7 +40,10 @@ def gpu_work(
         downloading_on_demand(),
     ):
         if last_pass:
-            write_results(run_passes(load_job(job), inputs, last_pass))
+            if last_pass == "reference":
+                write_results(run_reference(load_job(job), *inputs))
+            else:
+                write_results(run_passes(load_job(job), inputs, last_pass))
             return f"The {last_pass} step has finished. See the parent run."
         write_results(train_and_score(load_job(job), *inputs, score=score))
     return f"The model is {'trained and scored' if score else 'trained'}. See the parent run."

@@ -11,8 +11,8 @@ from corpusmill.steps.order import check_kinds, runs_step
 from corpusmill.store import Store
 from corpusmill.tasks.execution import Ref
 from corpusmill.tasks.links import open_run
-from corpusmill.tasks.routing import on_gpu_pool, passes_on_gpu_pool
-from corpusmill.tasks.steps import evaluate_must_pass, register_with_card, run_passes
+from corpusmill.tasks.routing import on_gpu_pool, passes_on_gpu_pool, reference_on_gpu_pool
+from corpusmill.tasks.steps import evaluate_must_pass, register_with_card, run_passes, run_reference
 
 
 def run_steps(job: Job, until: str | None, gpu_deployment: str | None) -> None:
@@ -32,6 +32,10 @@ def run_steps(job: Job, until: str | None, gpu_deployment: str | None) -> None:
     tokenizer = tasks.tokenizer(job, data, vocab)
     if until == "tokenizer" or job.recipe.model is None:
         return
+    if until == "reference":
+        if not (gpu_deployment and reference_on_gpu_pool(job, gpu_deployment, [data, tokenizer])):
+            run_reference(job, data, tokenizer)
+        return
     prepared = [*corpora, data, vocab, tokenizer]
     open_run(job, prepared)
     inputs, score = [data, vocab, tokenizer], until != "finetune"
@@ -50,13 +54,14 @@ def run_steps(job: Job, until: str | None, gpu_deployment: str | None) -> None:
 
 
 def train_and_score(job: Job, data: Ref, vocab: Ref, tokenizer: Ref, *, score: bool) -> list[Ref]:
-    model = tasks.finetune(job, data, vocab, tokenizer)
+    margins = run_reference(job, data, tokenizer)
+    model = tasks.finetune(job, data, vocab, tokenizer, margins)
     if not score:
-        return [model]
+        return [*margins, model]
     must_pass = evaluate_must_pass(job, data, model) if job.recipe.promote.must_pass else None
     scores = tasks.evaluate(job, data, model)
     rival = tasks.evaluate_rival(job, data)
-    return [step for step in (model, must_pass, scores, rival) if step]
+    return [step for step in (*margins, model, must_pass, scores, rival) if step]
 
 
 @recipe_flow

@@ -23,6 +23,7 @@ from corpusmill.steps.evaluate import EvaluateStep
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.must_pass import MustPassStep
 from corpusmill.steps.order import runs_step
+from corpusmill.steps.reference import reference_steps
 from corpusmill.steps.register import rival_step
 from corpusmill.store import Key, Store, write_json
 from corpusmill.tasks import execution
@@ -47,6 +48,15 @@ def on_gpu_pool(job: Job, deployment: str, inputs: Sequence[Ref], *, score: bool
         return []
     check_before_training(job, artifacts["transform"])
     return _run(job, deployment, inputs, score=score)
+
+
+@retried(2, 10, 30, run_name="gpu pool: reference")
+def reference_on_gpu_pool(job: Job, deployment: str, inputs: Sequence[Ref]) -> list[Ref]:
+    """Like `on_gpu_pool`, for a run that ends after the reference step."""
+    if _is_all_stored(reference_steps(job), execution.artifacts_of(inputs)):
+        execution.mark_cached()
+        return []
+    return _run(job, deployment, inputs, score=False, last_pass="reference")
 
 
 def passes_on_gpu_pool(
@@ -122,6 +132,7 @@ def _read_results(client: SyncPrefectClient, run_id: UUID) -> list[Ref]:
 
 
 def _model_steps(job: Job, score: bool) -> Iterator[Step]:
+    yield from reference_steps(job)
     yield FinetuneStep(job)
     if not score:
         return

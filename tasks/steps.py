@@ -21,6 +21,7 @@ from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.ingest import IngestStep
 from corpusmill.steps.must_pass import MustPassStep
 from corpusmill.steps.order import runs_step
+from corpusmill.steps.reference import ReferenceStep
 from corpusmill.steps.reports import evaluation_page, evaluation_reports
 from corpusmill.steps.resolve import resolve_job
 from corpusmill.steps.run_scores import run_scores
@@ -108,15 +109,27 @@ def tokenizer(job: Job, data: Ref, words: Ref) -> Ref:
 
 
 @retried(2, 10, 30)
-def finetune(job: Job, data: Ref, words: Ref, pieces: Ref) -> Ref:
-    """Each retry goes on from the last checkpoint."""
-    inputs, owner = artifacts_of([data, words, pieces]), Owner.current()
+def reference(job: Job, data: Ref, pieces: Ref) -> Ref:
+    """Run DPO's reference model over the pairs. Each retry keeps the finished chunks."""
+    check_before_training(job, artifacts_of([data])["transform"])
+    return execute(ReferenceStep(job), data, pieces)
+
+
+def run_reference(job: Job, data: Ref, pieces: Ref) -> list[Ref]:
+    return [reference(job, data, pieces)] if job.recipe.needs_reference else []
+
+
+@retried(2, 10, 30)
+def finetune(job: Job, data: Ref, words: Ref, pieces: Ref, margins: Sequence[Ref] = ()) -> Ref:
+    """Each retry goes on from the last checkpoint. Without `margins`, any reference runs first."""
+    upstream = [data, words, pieces, *(margins or run_reference(job, data, pieces))]
+    inputs, owner = artifacts_of(upstream), Owner.current()
     check_before_training(job, inputs["transform"])
 
     def open_run() -> Publisher:
         return Publisher(job, *owner, inputs, training=FinetuneStep(job).key(inputs).digest)
 
-    return execute(FinetuneStep(job, LiveCurve(open_run)), data, words, pieces)
+    return execute(FinetuneStep(job, LiveCurve(open_run)), *upstream)
 
 
 @retried(2, 15)

@@ -212,7 +212,7 @@ def test_the_flow_runs_the_steps_that_plan_and_finetune_run(project, until):
     ]
     kinds = list(dict.fromkeys(step["step"] for step in steps))
     # This recipe has no corpus pass and no formats. The next test's has a format.
-    unused = ["export", *(each.kind for each in PASSES)]
+    unused = ["reference", "export", *(each.kind for each in PASSES)]
     assert kinds == [k for k in KINDS[: KINDS.index(until or "register") + 1] if k not in unused]
 
 

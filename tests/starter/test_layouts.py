@@ -343,8 +343,7 @@ def test_a_file_for_two_tasks_names_the_other_or_asks(start, saved):
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        ({"prompt": "Sky colour?", "chosen": "Blue.", "rejected": "Red."}, "preferences"),
-        ({"conversations": [ASKED], "chosen": SAID, "rejected": SAID}, "preferences"),
+        ({"chosen": "Human: Sky? Assistant: Blue.", "rejected": "Human: Sky? No."}, "no prompt"),
         ({"messages": [ASKED, SAID], "label": False}, "good or bad"),
         ({"prompt": "Sky colour?", "completion": "Red.", "label": False}, "good or bad"),
     ],

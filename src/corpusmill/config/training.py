@@ -240,6 +240,8 @@ class Train(Settings):
     """The weight of each class in the loss. `balanced` is the inverse of its frequency."""
     hard_negatives: int | None = Field(default=None, ge=0, le=100)
     """How many negatives to mine for each row. By default 4 for reranking, and 0 for embedding."""
+    beta: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    """For preference: how closely the model keeps to the one it starts from. By default 0.1."""
     merge: Literal["concat", "pack", "none"] | None = None
     """For language models: chain all text (the default), pack whole rows, or keep rows apart."""
     warmup: float = Field(default=0.1, ge=0, lt=1)

@@ -25,6 +25,10 @@ TASK, ANNOTATION = "_annotated_task", "_annotation"
 SENTENCE, DOCUMENT, VERDICT = "_sentence", "_document", "_verdict"
 """For tagging: the ids in a table with one word a row, and whether Prodigy's user accepted."""
 
+RATED_ANSWERS = (
+    "`label` marks single answers as good or bad, as for KTO, for which there is no task."
+)
+
 _NUMBER = "_?(id|idx|index|no|nr|num|number|#)"
 _NAMES = {
     SENTENCE: (f"(sentence|sent){_NUMBER}", "sentence|sent|sid"),
@@ -114,6 +118,10 @@ def select(names: Sequence[str], request: Request) -> Selection:
         return role in usual or locate(role, names) not in (None, *taken)
 
     named = set(given) - set(roles.optional)
+    if roles.are_for_preference:
+        named = set(filter(found, named))
+        if "label" in map(plain_name, names) and not found("chosen"):
+            raise ColumnError(f"{RATED_ANSWERS} Pair them as `chosen` and `rejected`.")
     all_forms = (*roles.forms, *roles.converted)
     forms = [form for form in all_forms if named <= set(form)]
     if not forms:

@@ -14,7 +14,7 @@ from corpusmill.config.sections import Labels
 from corpusmill.corpora.bookmarks import Bookmarks
 from corpusmill.corpora.choosing import format_hint, reader_for
 from corpusmill.corpora.columns import CARRIED, GROUP, TASK, ColumnError, locate, select, values_of
-from corpusmill.corpora.converting import conversations, search_rows
+from corpusmill.corpora.converting import conversations, preferences, search_rows
 from corpusmill.corpora.converting.agreement import agreed
 from corpusmill.corpora.converting.conversion import Converter
 from corpusmill.corpora.converting.dates import read_dates
@@ -135,6 +135,8 @@ class _TableBuilder:
     def table(self, batch: Batch) -> pa.Table:
         self._refuse_columns_missing_from_first_batch(batch)
         columns = self._converter.columns(batch)
+        if is_preference := self._request.roles.are_for_preference:
+            preferences.separate_prompts(columns)
         if "features" in self._request.roles.allowed and "source" in columns:
             self._split_inline_features(columns)
         if (group := self._request.group_by) and group in columns and GROUP not in columns:
@@ -147,7 +149,11 @@ class _TableBuilder:
             search_rows.refuse_unread_columns(batch, self._first, self._selection, self._request)
             columns = search_rows.with_defaults(columns)
             kept = search_rows.only_relevant(columns["relevance"], kept, self._request.skipped)
-        if self._converter.joins_turns or "messages" in columns:
+        if "prompt" in columns:
+            columns["messages"] = columns.pop("prompt")
+        if is_preference:
+            kept = preferences.complete(columns, kept, self._request.skipped)
+        elif self._converter.joins_turns or "messages" in columns:
             kept = self._finish_conversations(columns, kept)
         if "tags" in columns:
             _check_tag_counts(columns["tokens"], columns["tags"], kept)
@@ -162,6 +168,8 @@ class _TableBuilder:
         table = table.filter(kept) if kept.false_count else table
         if "target" in columns and columns["target"].type == STRINGS:
             table = one_row_for_each("target", table, self._request.changed)
+        if is_preference:
+            return table
         if "messages" in self._request.roles.allowed and uses_tools(table.schema):
             return as_messages(table, CALLING_MESSAGES)
         if is_search and columns["positive"].type == STRINGS:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from corpusmill.data.roles import TURN_ROLES
+
 Message = dict[str, Any]
 
 _FIELDS = [("role", pa.string()), ("content", pa.string())]
@@ -93,9 +95,12 @@ def with_structures(row: Mapping[str, Any]) -> dict[str, Any]:
     shown = dict(row)
     if "messages" not in shown:
         return shown
-    shown["messages"] = list(map(shown_message, shown["messages"]))
+    for role in shown.keys() & set(TURN_ROLES):
+        shown[role] = list(map(shown_message, shown[role]))
     if tools := shown.pop("tools", None):
         shown["tools"] = json.loads(tools)
+    if "chosen" in shown:  # A pair's `messages` are its prompt alone.
+        return {"prompt" if name == "messages" else name: each for name, each in shown.items()}
     return shown
 
 

@@ -9,7 +9,11 @@ ALL_ROLES = (
     *("source", "target", "features"),
     *("messages", "system", "history", "tools"),
     *("query", "positive", "negative", "relevance"),
+    *("prompt", "chosen", "rejected"),
 )
+ANSWER_ROLES = ("chosen", "rejected")
+TURN_ROLES = ("messages", *ANSWER_ROLES)
+"""The roles that hold a list of messages in a row that was read."""
 
 # The plain-text roles on each side of a model; `src_` and `tgt_` options refer to these.
 SOURCE_ROLES = ("text", "text_pair", "question", "context", "source", "query")
@@ -62,6 +66,10 @@ class Roles:
         return ("query", "positive") in self.forms and "negative" in self.optional
 
     @property
+    def are_for_preference(self) -> bool:
+        return ("prompt", *ANSWER_ROLES) in self.forms
+
+    @property
     def allowed(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(role for form in (*self.forms, self.optional) for role in form))
 
@@ -74,3 +82,9 @@ class Roles:
 
 SEARCH_ROLES = Roles((("query", "positive"),), optional=("negative", "relevance"))
 """A row that was read has all four: `negative` is a list, and `relevance` is 1 by default."""
+PREFERENCE_ROLES = Roles(
+    forms=(("prompt", *ANSWER_ROLES), ("messages", *ANSWER_ROLES)),
+    optional=("system", "history", "tools"),
+    converted=(ANSWER_ROLES,),
+)
+"""A row that was read has `messages`, which is its prompt, both answers, and `tools`."""

@@ -54,8 +54,9 @@ def score_notes(outcome: Mapping[str, Any], rival: Rival | None) -> list[str]:
         if limit := candidates_note(outcome["metrics"]):
             notes.append(limit)
     elif baseline := distinct_baseline(outcome):
-        rows = counted(baseline["training_rows"], "training row")
-        notes.append(f"The baseline is {baseline['name']}, from {rows}.")
+        rows = baseline.get("training_rows")
+        learnt_from = f", from {counted(rows, 'training row')}" if rows else ""
+        notes.append(f"The baseline is {baseline['name']}{learnt_from}.")
     if rival and (seen := rival[1]["test_rows"]["trained_on"]):
         rows = counted(seen, "test row")
         notes.append(f"The {rival[0]} trained on {rows}, which its scores and the gate leave out.")

@@ -33,7 +33,10 @@ class InputShape:
         self.keys: Sequence[str] = self.usual
         """The names under which a user may give the usual input."""
         others = ([r for r in objective.inputs if r in form] for form in objective.roles.forms)
-        self._forms = [self.usual, *(form for form in others if not {*form} & {*self.usual})]
+        self._forms = [
+            self.usual,
+            *(form for form in others if form and not {*form} & {*self.usual}),
+        ]
 
     def with_type(self, input_type: str | None) -> Self:
         """The shape of inputs that are all queries, or all documents."""
@@ -69,6 +72,8 @@ class InputShape:
             given = {role or self.usual[0]: given}
         elif "tokens" in self.usual and given.get("tokens") is None and "text" in given:
             given = {"tokens": given["text"]}
+        elif "prompt" in self._objective.roles.allowed and given.get("messages") is None:
+            given = {**given, "messages": given.get("prompt", given.get("source"))}
         # A data frame has NaN where a row lacks a role.
         present = {k: v for k, v in given.items() if v is not None and not isinstance(v, float)}
         tools = self._tools(present.pop("tools", None))

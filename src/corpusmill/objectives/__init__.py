@@ -16,6 +16,7 @@ OBJECTIVES: Registry[Objective] = Registry(
         "token-detection": "corpusmill.objectives.token_detection:TokenDetection",
         "embedding": "corpusmill.objectives.embedding:Embedding",
         "reranking": "corpusmill.objectives.reranking:Reranking",
+        "preference": "corpusmill.objectives.preference:Preference",
     },
 )
 

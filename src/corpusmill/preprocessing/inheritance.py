@@ -79,7 +79,8 @@ def _with_base(recipe: Recipe, base: _Export) -> Recipe:
     for name, corpus in recipe.data.items():
         languages = corpus.languages or (_languages_for(recipe, name, base) if same_task else None)
         data[name] = corpus.model_copy(update={"transforms": lists[name], "languages": languages})
-    settings = _inherited_settings(recipe, base.config) if same_task else {}
+    is_alike = same_task or {base.config.task, recipe.task} == {"causal-lm", "preference"}
+    settings = _inherited_settings(recipe, base.config) if is_alike else {}
     recipe = recipe.model_copy(update={"data": data, "transforms": shared, **settings})
     for name in recipe.data:
         if errors := recipe.pipe(name).errors(recipe.objective.roles.allowed):

@@ -24,7 +24,7 @@ def hash_rows(rows: pa.Table) -> np.ndarray:
     whole = row_hashes(rows, texts)
     inputs = ["query"] if "query" in texts else [name for name in texts if name != "target"]
     if "messages" in texts:
-        if rows["messages"].type == CALLING_MESSAGES:
+        if texts == ["messages"] and rows["messages"].type == CALLING_MESSAGES:
             whole = _as_without_calls(rows["messages"], whole)
         return np.stack([whole, row_hashes(CausalLM.input_key(rows), ["source"])], axis=1)
     return np.stack([whole, whole if inputs in (texts, []) else row_hashes(rows, inputs)], axis=1)

@@ -13,6 +13,7 @@ TASKS_WITH_BASELINE = (
     "seq2seq",
     "embedding",
     "reranking",
+    "preference",
 )
 # Their test rows are plain text, which the task itself masks or changes.
 _TASKS_WITHOUT_ANSWERS = ("masked-lm", "token-detection")

@@ -17,6 +17,7 @@ from corpusmill.recipe.corpus import Corpus, Transforms
 from corpusmill.recipe.format_rules import format_errors
 from corpusmill.recipe.gate_rules import gate_errors
 from corpusmill.recipe.generate_rules import generate_errors
+from corpusmill.recipe.preference_rules import preference_errors
 from corpusmill.recipe.schedule import Schedule
 from corpusmill.tokenizer.settings import TokenizerSettings
 from corpusmill.transforms.base import parse_transform
@@ -29,7 +30,7 @@ from corpusmill.vocab import Vocab, VocabSettings
 _TASK_SETTINGS = (
     *("model.stride", "model.teacher", "model.prompts", "model.template_arguments"),
     *("train.merge", "evaluate.beams", "evaluate.max_new_tokens", "evaluate.answer_pattern"),
-    *("train.class_weights", "train.hard_negatives", "evaluate.abstain"),
+    *("train.class_weights", "train.hard_negatives", "train.beta", "evaluate.abstain"),
 )
 
 
@@ -95,6 +96,11 @@ class Recipe(Settings):
     def mines_with_base(self) -> bool:
         """Whether negatives are searched for with the base model, and not with BM25."""
         return self.task == "embedding" and bool(self.model and self.model.base)
+
+    @property
+    def needs_reference(self) -> bool:
+        """Whether training compares the model with the one that it starts from, as DPO does."""
+        return bool(self.model and self.train) and self.objective.roles.are_for_preference
 
     def pipe(self, corpus: str, vocab: Vocab | None = None) -> Pipe:
         """A corpus's own transforms, followed by the recipe's top-level ones."""
@@ -199,6 +205,9 @@ class Recipe(Settings):
                 )
             if self.train.batch_size == 1:
                 yield "train.batch_size: Negatives come from the other rows of a batch. Raise it."
+        if self.train and self.needs_reference:
+            pipes = {name: self.pipe(name) for name, corpus in self.data.items() if corpus.train}
+            yield from preference_errors(self.model, self.train, pipes)
         if self.model.config and self.tokenizer.mode != "replace":
             yield "tokenizer.mode: A model from `config` has no tokenizer yet. Use `replace`."
         by_word = self.tokenizer.mode == "replace" and self.tokenizer.type == "word"

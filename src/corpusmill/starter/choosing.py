@@ -8,7 +8,7 @@ from corpusmill.corpora.columns import plain_name, sentence_column
 from corpusmill.data.roles import ALL_ROLES
 from corpusmill.objectives import OBJECTIVES
 from corpusmill.starter.column import Column
-from corpusmill.starter.layouts import LAYOUTS, SEARCH_LAYOUTS, is_likely_label
+from corpusmill.starter.layouts import LAYOUTS, PREFER, SEARCH_LAYOUTS, is_likely_label
 from corpusmill.starter.matching import Evidence, Reading, readings
 from corpusmill.utils.errors import InputError, suggest
 
@@ -124,7 +124,8 @@ def _candidates(columns: Sequence[Column], wishes: Wishes, file: object) -> list
     if given:
         found = _distinct(filter(None, (_with_columns(r, given) for r in found)))
     if found:
-        return found
+        # Any other reading of such a file would leave out one answer, or learn the rejected one.
+        return [reading for reading in found if reading.task == PREFER] or found
     names = f"{[column.name for column in columns]!r:.400}"
     problem = f"the columns {names} fit no layout{f' of {wishes.task}' if wishes.task else ''}."
     if not any(column.has_words for column in columns):

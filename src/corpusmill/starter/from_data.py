@@ -200,7 +200,7 @@ class _Draft:
             target = str(self._aligned_target(targets))
             return {"source": files["path"], "target": target}, reading, self._options
         if not wishes.columns:
-            refusals.refuse_preferences(sample, self._shown)
+            refusals.refuse_preferences(sample, wishes.task, self._shown)
         by_name = {
             role: [sample.positions.get(name, name) for name in names]
             for role, names in wishes.columns.items()

@@ -17,6 +17,7 @@ SEQ2SEQ, CAUSAL, EMBED = "seq2seq", "causal-lm", "embedding"
 _LABELLED, _PAIRS = "texts with labels", "pairs of texts with labels"
 _ONE_HOT = "texts with a column for each class"
 _SEARCH = "queries with documents"
+PREFER, _PREFERENCES = "preference", "prompts with a chosen and a rejected answer"
 
 _TEXTS = "(?!label_)(.*_)?text|sentence|body|content|review|comment|message|utterance|tweet"
 _PAIRED = (
@@ -72,6 +73,10 @@ _CLASSES_OR_NUMBERS = Want(holds=_is_possible_label, take="each")
 _FLAGS = Want(holds=lambda c: c.has_flags, take="all")
 # A single word is the name of a system, and no prompt.
 _SYSTEM = Want("system(_prompt)?", lambda c: c.mean_words != 1)
+_ANSWERS = {
+    "chosen": Want("chosen(_response)?|preferred_output", lambda c: not c.has_flags),
+    "rejected": Want("rejected(_response)?|non_preferred_output", lambda c: not c.has_flags),
+}
 _LANGUAGE = Want(_LANGUAGES, lambda c: c.has_words, "each")
 _PAIR = {"text": _each_text(_PAIRED), "text_pair": _each_text(_PAIRED)}
 _ONLY_PAIR = {
@@ -163,6 +168,24 @@ def _answers_in_context(found: Found, columns: Sequence[Column]) -> bool:
 
 
 LAYOUTS = (
+    Layout(
+        _PREFERENCES,
+        PREFER,
+        STATED,
+        {"prompt": Want("prompt|instruction|question|query|conversations?|messages"), **_ANSWERS},
+        extras={"input": _words("input|context"), "system": _SYSTEM, "history": Want("history")},
+    ),
+    Layout(
+        _PREFERENCES,
+        PREFER,
+        STATED,
+        _ANSWERS,
+        lambda found, columns: found["chosen"].has_dialogues,
+        extras={"system": _SYSTEM},
+    ),
+    Layout(
+        _PREFERENCES, PREFER, STATED, {"prompt": _words(), **_ANSWERS}, extras={"system": _SYSTEM}
+    ),
     Layout(
         "questions on a passage",
         ANSWER,

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, Literal
 
 from corpusmill.corpora.columns import plain_name
-from corpusmill.data.roles import ALL_ROLES, SEARCH_ROLES
+from corpusmill.data.roles import ALL_ROLES, ANSWER_ROLES, SEARCH_ROLES
 from corpusmill.objectives import OBJECTIVES
 from corpusmill.starter.column import Column
 from corpusmill.utils.errors import InputError
@@ -70,7 +70,7 @@ class Layout:
     when: Callable[[Found, Sequence[Column]], bool] = lambda found, columns: True
     """A condition on the columns that were found, beside all of the file's columns."""
     extras: dict[str, Want] = field(default_factory=dict)
-    """Roles that are filled if the file has them. `input` is appended to `source`."""
+    """Roles that are filled if the file has them. `input` is appended to the first of `wants`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +99,8 @@ class Reading:
         spare_roles.discard("tools")  # A reader tells definitions of tools from other data.
         if not roles.are_for_search:
             spare_roles -= set(SEARCH_ROLES.allowed)
+        if not roles.are_for_preference:
+            spare_roles -= {"prompt", *ANSWER_ROLES}
         setting: dict[str, Any] = {}
         for role, names in self.names.items():
             written = [int(name) if by_position and name.isdecimal() else name for name in names]
@@ -133,7 +135,7 @@ def _matches(layout: Layout, columns: Sequence[Column]) -> Iterator[Reading]:
         free = [c for c in columns if not any(c in found for found in roles.values())]
         for role, want in layout.extras.items():
             for found in want.choices(role, free):
-                target = "source" if role == "input" else role
+                target = next(iter(layout.wants)) if role == "input" else role
                 roles[target] = [*roles.get(target, []), *found]
         yield Reading(layout.name, layout.task, layout.evidence, roles)
 

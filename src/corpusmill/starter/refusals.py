@@ -3,30 +3,41 @@
 import shlex
 from collections.abc import Sequence
 
+from corpusmill.corpora.columns import RATED_ANSWERS
 from corpusmill.corpora.sources import DataSource
 from corpusmill.starter.annotation_tools import is_doccano
-from corpusmill.starter.matching import Reading
+from corpusmill.starter.layouts import LAYOUTS, PREFER
+from corpusmill.starter.matching import Reading, readings
 from corpusmill.starter.sampling import Sample, sample_of
 from corpusmill.utils.errors import InputError
 
 _PROMPTS = {"prompt", "conversations", "messages", "instruction", "question"}
 
 
-def refuse_preferences(sample: Sample, file: object) -> None:
+def refuse_preferences(sample: Sample, task: str | None, file: object) -> None:
+    """Pairs are for `preference` alone, and need a prompt. Rated single answers suit no task."""
     roots = {name.partition(".")[0] for name in sample.names}
     if {"chosen", "rejected"} <= roots:
         prompt = min(roots & _PROMPTS, default=None)
-        problem = "these are preferences (`chosen` and `rejected`), for which there is no task."
-        roles = f"source={prompt} --column target=chosen" if prompt else "messages=chosen"
-        cure = f"To learn the chosen answers alone, add `--task causal-lm --column {roles}`."
+        if not any(readings(each, sample.columns) for each in LAYOUTS if each.task == PREFER):
+            problem = "these are preferences (`chosen` and `rejected`), but they have no prompt."
+            cure = "Put it into a column `prompt`, and keep only the answers in the other two."
+        elif task not in (None, PREFER):
+            problem = "these are preferences (`chosen` and `rejected`), for `--task preference`."
+            roles = f"source={prompt} --column target=chosen" if prompt else "messages=chosen"
+            cure = f"To learn the chosen answers alone, add `--task causal-lm --column {roles}`."
+        else:
+            return
         raise InputError.at(file, None, f"{problem} {cure}")
     has_answers = "completion" in roots or any(column.has_dialogues for column in sample.columns)
     if has_answers and any(
         column.name == "label" and column.has_flags for column in sample.columns
     ):
-        problem = "`label` marks these answers as good or bad, for which there is no task."
-        cure = "Keep only the good rows and remove `label`, or give `--task` and `--column`."
-        raise InputError.at(file, None, f"{problem} {cure}")
+        cure = (
+            "Pair them as `chosen` and `rejected`, keep only the good rows and remove `label`, "
+            "or give `--task` and `--column`."
+        )
+        raise InputError.at(file, None, f"{RATED_ANSWERS} {cure}")
 
 
 def refuse_rejected_examples(reading: Reading, sample: Sample, file: object) -> None:

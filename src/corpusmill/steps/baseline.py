@@ -11,9 +11,12 @@ from corpusmill.data.shards import roles_only
 from corpusmill.evaluation.baselines import LEARNT_BASELINES
 from corpusmill.evaluation.comparison import Comparison
 from corpusmill.evaluation.custom_metrics import load_metrics
+from corpusmill.evaluation.results import Result
 from corpusmill.objectives import Objective
 from corpusmill.objectives.common.retrieval import Retrieval
 from corpusmill.objectives.common.scoring import Case
+from corpusmill.objectives.preference.metrics import answered, extra_bytes
+from corpusmill.recipe import Recipe
 from corpusmill.recipe.job import Job
 from corpusmill.steps.after_scoring import AfterScoringStep, sample_rows
 from corpusmill.steps.base import Inputs
@@ -37,6 +40,8 @@ def baseline_step(job: Job) -> AfterScoringStep | None:
     """None if the task has no baseline, or none but its trivial answer."""
     if issubclass(job.recipe.objective, Retrieval):
         return SearchBaselineStep(job)
+    if job.recipe.objective.roles.are_for_preference:
+        return LongerAnswerStep(job)
     return BaselineStep(job) if job.recipe.task in LEARNT_BASELINES else None
 
 
@@ -71,11 +76,7 @@ class BaselineStep(AfterScoringStep):
         answers = self._write_other_answers(
             folder, objective, results, cases, name=name, training_rows=rows
         )
-        metric = self.recipe.evaluate.metric or objective.deciding_metric(cases)
-        custom = load_metrics(self.recipe.evaluate)
-        comparison = Comparison(objective, metric, results, answers, custom)
-        if comparison.is_possible:
-            write_json(folder / COMPARISON, {"better": comparison.fraction_better()})
+        _write_comparison(folder, self.recipe, objective, results, answers)
 
     def _answers_key(self, data: Artifact) -> Key:
         recipe = self.recipe
@@ -119,6 +120,33 @@ class BaselineStep(AfterScoringStep):
         write_json(
             folder / _ANSWERS, {"training_rows": len(references), "predictions": predictions}
         )
+
+
+class LongerAnswerStep(AfterScoringStep):
+    """The baseline for preferences. It learns nothing."""
+
+    kind = "baseline"
+
+    def key(self, inputs: Inputs) -> Key:
+        return self._key(_VERSION, inputs, {}, metric=self.recipe.evaluate.metric)
+
+    def build(self, folder: Path, inputs: Inputs) -> None:
+        if results := self._scored(inputs):
+            objective = export_config(inputs["finetune"]).objective()
+            cases = [answered(result.case, extra_bytes(result.case)) for result in results]
+            answers = self._write_other_answers(
+                folder, objective, results, cases, name="the longer answer"
+            )
+            _write_comparison(folder, self.recipe, objective, results, answers)
+
+
+def _write_comparison(
+    folder: Path, recipe: Recipe, objective: Objective, results: list[Result], others: list[Result]
+) -> None:
+    metric = recipe.evaluate.metric or objective.deciding_metric([each.case for each in others])
+    comparison = Comparison(objective, metric, results, others, load_metrics(recipe.evaluate))
+    if comparison.is_possible:
+        write_json(folder / COMPARISON, {"better": comparison.fraction_better()})
 
 
 def _joined(tables: list[pa.Table]) -> pa.Table:

@@ -46,7 +46,9 @@ def _write_counts(folder: Path, shard: Path) -> None:
     bad: list[dict[str, Any]] = []
     batches = read_shard(shard).to_batches(1000)
     for row in (row for batch in batches for row in batch.to_pylist()):
-        calls = [(turn, call) for turn in row.get("messages", ()) for call in calls_in(turn)]
+        # A rejected answer may be rejected for its call, so that is not checked.
+        turns = [*row.get("messages", ()), *row.get("chosen", ())]
+        calls = [(turn, call) for turn in turns for call in calls_in(turn)]
         counts["rows_with_tools"] += bool(row["tools"])
         counts["rows_with_calls"] += bool(calls)
         counts["calls"] += len(calls)

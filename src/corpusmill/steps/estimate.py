@@ -17,6 +17,7 @@ from corpusmill.recipe.job import Job
 from corpusmill.recipe.pinned_base import PinnedBase
 from corpusmill.steps.corpus_pass import pass_steps
 from corpusmill.steps.preview import first_batch
+from corpusmill.steps.reference import reference_steps
 from corpusmill.tokenizer.limits import MAX_AUTO_LENGTH, position_limit
 from corpusmill.training.footprint import (
     LIBRARIES_MEMORY,
@@ -84,6 +85,7 @@ def model_needs(job: Job, device: torch.device) -> list[Need]:
             passes.append(need(step.name, own.frozen_bytes(device), _download(pinned, own)))
     return [
         *passes,
+        *(need(step.name, scoring, 0) for step in reference_steps(job)),
         need("finetune", training, disk),
         need("evaluate", scoring, 0),
         *(Need(f"export {name}", converting, 0, 2 * float32) for name in job.recipe.formats),

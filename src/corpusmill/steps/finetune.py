@@ -28,7 +28,7 @@ from corpusmill.store import Artifact, Key, link_or_copy
 from corpusmill.store.artifact import MANIFEST
 from corpusmill.training import checkpoints
 from corpusmill.training.child import CurveListener, train_in_child
-from corpusmill.training.spec import PortableSpec
+from corpusmill.training.spec import REFERENCE, PortableSpec
 from corpusmill.utils.plugins import plugin_source_digest
 from corpusmill.vocab.stored import VOCAB_FILES
 
@@ -129,11 +129,13 @@ class FinetuneStep(Step):
     """The weights are cached separately, so changing generation settings retrains nothing."""
 
     kind = "finetune"
-    needs = ("transform", "vocab", "tokenizer")
+    needs: tuple[str, ...] = ("transform", "vocab", "tokenizer")
 
     def __init__(self, job: Job, on_curve: CurveListener | None = None) -> None:
         super().__init__(job)
         self._on_curve = on_curve
+        if self.recipe.needs_reference:
+            self.needs = (*self.needs, REFERENCE)
 
     def key(self, inputs: Inputs) -> Key:
         cold, champion = self._cold_key(inputs), self.job.champion
@@ -200,6 +202,8 @@ class FinetuneStep(Step):
                     "weight": corpus.weight,
                     "noise": recipe.pipe(name).fingerprint("noise"),
                 }
+        if recipe.needs_reference:
+            digests["the reference's margins"] = inputs[REFERENCE].digest()
         if self._noise_needs_vocab:
             digests["the vocabulary"] = inputs["vocab"].digest(*VOCAB_FILES)
         libraries = ["numpy", "tokenizers", "torch", "transformers"]
@@ -263,6 +267,8 @@ class FinetuneStep(Step):
         artifacts = {name: inputs[name] for name in ("transform", "tokenizer")}
         if self._noise_needs_vocab:
             artifacts["vocab"] = inputs["vocab"]
+        if self.recipe.needs_reference:
+            artifacts[REFERENCE] = inputs[REFERENCE]
         task_config = infer_config(job, inputs["transform"])
         del task_config["answering"]
         spec = PortableSpec(

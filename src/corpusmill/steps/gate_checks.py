@@ -114,6 +114,8 @@ def _try_metrics(job: Job, objective: Objective, rows: pa.Table) -> None:
 def _perfect(objective: Objective, task: str, cases: list[Case]) -> list[Case]:
     if isinstance(objective, Retrieval):
         return [case._replace(prediction=ideal_ranking(case.reference)) for case in cases]
+    if task == "preference":
+        return [case._replace(prediction="chosen") for case in cases]
     if task not in ("question-answering", "seq2seq"):
         return [case._replace(prediction=case.reference) for case in cases]
     # A reference is the list of right texts, which is empty for a question without an answer.

@@ -10,6 +10,7 @@ from corpusmill.steps.export import export_steps
 from corpusmill.steps.finetune import FinetuneStep
 from corpusmill.steps.ingest import IngestStep
 from corpusmill.steps.must_pass import MustPassStep
+from corpusmill.steps.reference import reference_steps
 from corpusmill.steps.tokenizer import TokenizerStep
 from corpusmill.steps.transform import TransformStep
 from corpusmill.steps.vocab import VocabStep
@@ -18,7 +19,7 @@ from corpusmill.utils.errors import InputError, suggest
 
 KINDS = (
     *("ingest", *(each.kind for each in PASSES), "transform", "vocab", "tokenizer"),
-    *("finetune", "evaluate", "export", "register"),
+    *("reference", "finetune", "evaluate", "export", "register"),
 )
 
 
@@ -38,7 +39,7 @@ def cached_steps(job: Job) -> list[Step]:
     steps: list[Step] = [IngestStep(job, corpus) for corpus in job.recipe.data]
     steps += [*pass_steps(job), TransformStep(job), VocabStep(job), TokenizerStep(job)]
     if job.recipe.model:
-        steps.append(FinetuneStep(job))
+        steps += [*reference_steps(job), FinetuneStep(job)]
         if job.recipe.promote.must_pass:
             steps.append(MustPassStep(job))
         steps += [EvaluateStep(job), *export_steps(job)]

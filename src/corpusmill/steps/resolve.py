@@ -9,6 +9,7 @@ from typing import Any
 from corpusmill.corpora.opening import beir
 from corpusmill.corpora.sources import DataSource, is_beir, query_source, resolve
 from corpusmill.corpora.sql.queries import Queries, reusing_results
+from corpusmill.inference.export_config import ExportConfig
 from corpusmill.models import own_code
 from corpusmill.models.layout import EXPORT_CONFIG, MODEL, TRAINED_ON, is_export
 from corpusmill.preprocessing.inheritance import inherit
@@ -70,7 +71,10 @@ def resolve_job(
             errors.append(f"{key}: {str(error).removeprefix('model.base: ')}")
     if errors:
         raise InputError("\n".join(errors))
-    recipe = inherit(recipe, pinned.get("base") or _base_if_export(recipe), pinned.get("teacher"))
+    base = pinned.get("base") or _base_if_export(recipe)
+    recipe = inherit(recipe, base, pinned.get("teacher"))
+    if base and base.card_digest and recipe.objective.roles.are_for_preference:
+        _offer_tools_of(base, sources)
     if "base" in pinned and recipe.objective.reads_conventions:
         pinned["base"].conventions()  # This refuses a base whose vectors cannot be reproduced.
     if with_base:
@@ -138,6 +142,13 @@ def _secrets_that_would_ship(recipe: Recipe) -> Iterator[str]:
                 "export. Have the plug-in read it from an environment variable. If it is no "
                 "secret, rename the option."
             )
+
+
+def _offer_tools_of(base: PinnedBase, sources: dict[str, dict[str, list[DataSource]]]) -> None:
+    """The tools that an exported base has by default, for the files that name no others."""
+    tools = ExportConfig.read(base.config_folder()).task_config.get("tools", "")
+    for files in (split for corpus in sources.values() for split in corpus.values()):
+        files[:] = [each.model_copy(update={"tools": each.tools or tools}) for each in files]
 
 
 def _base_if_export(recipe: Recipe) -> PinnedBase | None:

@@ -7,7 +7,7 @@ from corpusmill.evaluation.scores import METRICS
 from corpusmill.recipe.gate_rules import TASKS_WITH_BASELINE
 from corpusmill.recipe.job import Job
 from corpusmill.steps.base import Inputs
-from corpusmill.steps.baseline import COMPARISON, BaselineStep, baseline_step
+from corpusmill.steps.baseline import COMPARISON, BaselineStep, LongerAnswerStep, baseline_step
 from corpusmill.steps.export import export_records
 from corpusmill.steps.floor import FloorStep
 from corpusmill.steps.must_pass import must_pass_outcome
@@ -30,7 +30,7 @@ def run_scores(job: Job, inputs: Inputs, rival: Mapping[str, Any] | None = None)
         **(inputs["evaluate"].read_json(METRICS) if "evaluate" in inputs else _NO_SCORES),
         "rival": rival,
         "floor": floor,
-        "baseline": floor if is_trivial else _learnt_baseline(job, inputs),
+        "baseline": floor if is_trivial else _baseline(job, inputs),
         "fusion": None,
         "deploy": None,
         **search_scores(job, inputs, rival),
@@ -41,9 +41,10 @@ def run_scores(job: Job, inputs: Inputs, rival: Mapping[str, Any] | None = None)
     }
 
 
-def _learnt_baseline(job: Job, inputs: Inputs) -> dict[str, Any] | None:
+def _baseline(job: Job, inputs: Inputs) -> dict[str, Any] | None:
     """`beaten` is None if there are too few test rows to tell."""
-    if (baseline := BaselineStep(job).find_or_build(inputs)) is None:
+    step = LongerAnswerStep if job.recipe.objective.roles.are_for_preference else BaselineStep
+    if (baseline := step(job).find_or_build(inputs)) is None:
         return None
     beaten = None
     if COMPARISON in baseline.files:

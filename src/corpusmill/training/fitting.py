@@ -20,6 +20,8 @@ from corpusmill.models.layout import MODEL
 from corpusmill.models.sentence_encoder import SentenceEncoder
 from corpusmill.objectives.common.base import Example
 from corpusmill.objectives.common.in_batch import InBatchObjective
+from corpusmill.objectives.preference import Preference
+from corpusmill.objectives.preference.reference import MARGINS, ReferenceMargins
 from corpusmill.store import Artifact, write_json
 from corpusmill.training import checkpoints
 from corpusmill.training.batches import Batches, CorpusRows, Encoder
@@ -81,6 +83,8 @@ class Fitting:
         self._model = model = TrainableModel(spec, objective, device, self._precision)
         if isinstance(objective, InBatchObjective):
             objective.learn_positives(chain(*spec.train.values(), *spec.valid.values()))
+        if isinstance(objective, Preference) and spec.reference:
+            objective.use_reference(ReferenceMargins(spec.reference / MARGINS), train.beta)
         self._encoder = Encoder(objective, model.tokenizer, model.max_length)
         teacher = None
         if spec.teacher:
@@ -157,19 +161,22 @@ class Fitting:
             shutil.rmtree(self._spec.output / MODEL)
             dtype = torch.float32
             exported = self._export(dtype, weights)
-        if not self._agree(exported, losses, dtype):
+        checked = list(chain(*batches_to_check(self._encoder, self._corpora)))
+        if not self._agree(exported, losses, dtype, self._objective.rounding_factor(checked)):
             raise RunError(
                 "The export does not answer as the trained model did, so it is not kept. On the "
                 f"same rows its losses are {np.round(exported, 4)}, against {np.round(losses, 4)}."
             )
         return dtype
 
-    def _agree(self, exported: list[float], losses: list[float], dtype: torch.dtype) -> bool:
+    def _agree(
+        self, exported: list[float], losses: list[float], dtype: torch.dtype, factor: float = 1
+    ) -> bool:
         # On a GPU, 4-bit layers and compiled ones round their products even without autocast.
         rounds = self._model.settings.quantize or self._train.compile
         on_a_gpu = self._ranks.device.type == "cuda"
         exact = dtype == self._precision.base == torch.float32 and not (rounds and on_a_gpu)
-        limit = _TOLERANCE if exact else _TOLERANCE_IN_16_BITS
+        limit = factor * (_TOLERANCE if exact else _TOLERANCE_IN_16_BITS)
         return len(exported) == len(losses) and np.allclose(exported, losses, limit, limit)
 
     def _export(self, dtype: torch.dtype, weights: Weights | None) -> list[float]:
@@ -220,7 +227,7 @@ class Fitting:
         # A model from a config has no pretrained features to fit a head to.
         if self._spec.base:
             assembled = model.assemble()
-            if isinstance(self._objective, InBatchObjective):
+            if isinstance(self._objective, InBatchObjective | Preference):
                 turn_off_dropout(assembled)
             with self._faster_layers(assembled), autocast(ranks.device, self._precision.compute):
                 if self._warm:

@@ -16,6 +16,8 @@ from corpusmill.store import Artifact, Store
 from corpusmill.tokenizer.limits import Lengths
 
 SUMMARY = "training.json"
+REFERENCE = "reference"
+"""The step that has the margins of DPO's reference model."""
 
 Report = Callable[..., None]
 """Sends an event to the parent process. It takes the event's name, and its fields as keywords."""
@@ -31,7 +33,7 @@ class PortableSpec(BaseModel, frozen=True):
     recipe: Recipe
     task_config: dict[str, Any]
     artifacts: dict[str, str]
-    """The names of the artifacts of "transform", "tokenizer" and, if noise needs it, "vocab"."""
+    """The names of the artifacts of "transform", "tokenizer" and any "vocab" or `REFERENCE`."""
     tokenizer_subfolder: str
     """Where the model's tokenizer is within its artifact."""
     pinned_base: PinnedBase | None
@@ -72,6 +74,7 @@ class PortableSpec(BaseModel, frozen=True):
             train=train,
             valid=valid,
             vocab=artifacts["vocab"].folder if "vocab" in artifacts else None,
+            reference=artifacts[REFERENCE].folder if REFERENCE in artifacts else None,
             tokenizer=tokenizer,
             base=base,
             teacher=self.pinned_teacher.folder() if self.pinned_teacher else None,
@@ -88,6 +91,7 @@ class TrainingSpec(PortableSpec, frozen=True):
     """The shards of each corpus."""
     valid: dict[str, list[Path]]
     vocab: Path | None
+    reference: Path | None = None
     tokenizer: Path
     base: Path | None
     """The model that training starts from; None for a new one from `model.config`."""

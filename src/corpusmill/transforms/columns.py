@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpusmill.data.roles import ALL_ROLES, SOURCE_ROLES, TARGET_ROLES
+from corpusmill.data.roles import ALL_ROLES, SOURCE_ROLES, TARGET_ROLES, TURN_ROLES
 from corpusmill.transforms.unspaced import estimate_words
 from corpusmill.vocab.words import ROLES_WITH_WORDS, Words, plain_text, regroup
 
@@ -64,7 +64,7 @@ def rewrite_role(rows: pa.Table, role: str, rewrite: Rewrite) -> pa.Table:
         after = rewrite_valid(before)
         # Keep a token that would become empty, because its tag still needs a token.
         column = regroup(column, pc.if_else(pc.equal(after, ""), before, after))
-    elif role == "messages":
+    elif role in TURN_ROLES:
         messages = column.flatten()
         fields = dict(zip(messages.type.names, messages.flatten(), strict=True))
         fields["content"] = rewrite_valid(fields["content"])

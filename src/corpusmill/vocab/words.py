@@ -8,10 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpusmill.data.roles import SOURCE_ROLES, TARGET_ROLES
+from corpusmill.data.roles import ANSWER_ROLES, SOURCE_ROLES, TARGET_ROLES, TURN_ROLES
 
 SIDES = ("source", "target")
-ROLES_WITH_WORDS = {"source": (*SOURCE_ROLES, "tokens", "messages"), "target": TARGET_ROLES}
+ROLES_WITH_WORDS = {
+    "source": (*SOURCE_ROLES, "tokens", "messages"),
+    "target": (*TARGET_ROLES, *ANSWER_ROLES),
+}
 EXTRA_SPACES = "  "
 """A placeholder that represents repeated, leading and trailing spaces."""
 
@@ -25,9 +28,9 @@ _WIDE_SPACE_CODES = {
 def plain_text(rows: pa.Table, role: str) -> pa.Array:
     """One string per row. The items of a list, or the contents of `messages`, are joined."""
     column = rows[role].combine_chunks()
-    if role in ("tokens", "messages", "negative"):
+    if role in ("tokens", *TURN_ROLES, "negative"):
         items = column.flatten()
-        texts = pc.struct_field(items, "content") if role == "messages" else items
+        texts = pc.struct_field(items, "content") if role in TURN_ROLES else items
         column = pc.binary_join(regroup(column, texts.fill_null("").cast(pa.string())), " ")
     return column.cast(pa.string()).fill_null("")
 

@@ -108,6 +108,8 @@ def _input_roles(predictor: Predictor, is_plain_text: bool) -> Roles:
     usual = tuple(role for role in predictor.shape.usual if role not in optional)
     others = [tuple(r for r in form if r in objective.inputs) for form in objective.roles.forms]
     forms = [usual, *filter(None, others)]
+    if objective.roles.are_for_preference:
+        forms.insert(0, ("prompt",))
     if "spans" in objective.roles.in_files:
         is_first = predictor.config.task_config.get("from_spans")
         forms.insert(0 if is_first else len(forms), ("text",))

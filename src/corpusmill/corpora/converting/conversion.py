@@ -11,7 +11,7 @@ from corpusmill.corpora.columns import (
     tools_columns,
     values_of,
 )
-from corpusmill.corpora.converting import conversations, label_studio, search_rows
+from corpusmill.corpora.converting import conversations, label_studio, preferences, search_rows
 from corpusmill.corpora.converting import values as types
 from corpusmill.corpora.converting.label_cells import LabelColumn
 from corpusmill.corpora.converting.text_lists import TextColumn, first_value, joined, parsed_where
@@ -106,6 +106,12 @@ class Converter:
                 return search_rows.documents(role, values, are_printed=in_table and not is_template)
             case "relevance" if self._request.roles.are_for_search:
                 return converted(role, pa.int32(), search_rows.relevance, values)
+            case "prompt" | "chosen" | "rejected":
+                # Beside a plain prompt, an answer that spells out turns may be the very text.
+                is_plain = "prompt" in self._columns and not self._holds_turns("prompt")
+                are_printed = self._request.options.format in _TABLE_FORMATS or not is_plain
+                tools = columns.get("tools")
+                return preferences.turns_in(role, values, changed, tools, are_printed=are_printed)
             case "system" if "system" not in (self._request.options.columns or {}):
                 prompts = conversations.without_names(values, changed)
                 return conversations.turns_of(role, prompts, changed)

@@ -189,6 +189,10 @@ class Objective(ABC):
     def loss(self, model: Module, batch: Tensors, smoothing: float) -> Tensor:
         """The sum, not the mean, so that a batch can be split without changing its gradient."""
 
+    def rounding_factor(self, examples: Sequence[Example]) -> float:
+        """How many times as much rounding can change their loss as it can a mean over tokens."""
+        return 1.0
+
     def init_head(
         self, model: hf.Model, tokenizer: hf.Tokenizer, examples: Callable[[], list[Example]]
     ) -> None:

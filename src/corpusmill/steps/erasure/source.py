@@ -154,6 +154,8 @@ def _forms(job: Job, rows: pa.Table) -> list[pa.Table]:
     """
     if "messages" not in job.recipe.objective.roles.allowed or "text" in rows.column_names:
         return [rows]
+    if job.recipe.objective.roles.are_for_preference:
+        return [rows]
     if "messages" not in rows.column_names:
         return [rows, as_messages(rows, WEIGHTED_MESSAGES)]
     kind, conversations = rows["messages"].type, rows["messages"].to_pylist()

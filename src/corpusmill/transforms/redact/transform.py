@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from pydantic import field_validator
 
 from corpusmill.data.chat_rows import CALLING_MESSAGES, rows_with_calls
+from corpusmill.data.roles import TURN_ROLES
 from corpusmill.transforms import columns
 from corpusmill.transforms.base import Context, Transform
 from corpusmill.transforms.redact.calls import redact_conversation, redact_tools
@@ -112,9 +113,9 @@ class Redact(Transform):
         if role == "tokens":
             row[role], kinds = self.redact_words(row[role])
             return kinds
-        if role == "messages" and any(turn.get("tool_calls") for turn in row[role]):
+        if role in TURN_ROLES and any(turn.get("tool_calls") for turn in row[role]):
             return redact_conversation(row[role], self.find)
-        if role == "messages":
+        if role in TURN_ROLES:
             return [kind for turn in row[role] for kind in self._redact_role(turn, "content")]
         if role == "negative":
             found = [(text, self.find(text)) for text in row[role]]
