@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from corpusmill.data.roles import TURN_ROLES
+from corpusmill.data.roles import ANSWER_ROLES, TURN_ROLES
 
 Message = dict[str, Any]
 
@@ -100,7 +100,8 @@ def with_structures(row: Mapping[str, Any]) -> dict[str, Any]:
     if tools := shown.pop("tools", None):
         shown["tools"] = json.loads(tools)
     if "chosen" in shown:  # A pair's `messages` are its prompt alone.
-        return {"prompt" if name == "messages" else name: each for name, each in shown.items()}
+        shown["prompt"] = shown.pop("messages")
+        shown |= {role: shown.pop(role) for role in ANSWER_ROLES}
     return shown
 
 
