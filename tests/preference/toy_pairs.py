@@ -37,7 +37,7 @@ def save_tiny_llama(folder):
 
 
 def pairs(count, seed=0):
-    """The chosen answer ends with an animal and the rejected one with a tool. It is often longer."""
+    """A chosen answer names animals, and is often the longer one. A rejected one names tools."""
     draw, rows = random.Random(seed), {}
     while len(rows) < count:
         prompt = " ".join([*draw.sample(FILLERS, draw.randint(2, 5)), draw.choice(list(NOUNS))])
