@@ -8,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from preference.toy_pairs import SHAPE, TEMPLATE, as_chats, assistant, pairs, table_of, user
 
+from corpusmill.models.runtimes.torch_runtime import TorchRuntime
+from corpusmill.models.types import ModelBundle
 from corpusmill.objectives.causal_lm import chunked_logits
 from corpusmill.objectives.causal_lm.turns import Turn
 from corpusmill.objectives.common.base import IGNORED
@@ -44,7 +46,7 @@ def trl_trainer(folder, base, tokenizer, **settings):
     torch.manual_seed(1)
     for weights in policy.parameters():
         weights.data += 0.03 * torch.randn_like(weights)
-    settings |= {"use_cpu": True, "bf16": False, "gradient_checkpointing": False}
+    settings |= {"use_cpu": True, "bf16": False, "activation_checkpointing": False}
     return trl.DPOTrainer(
         policy,
         reference,
@@ -163,6 +165,20 @@ def test_a_model_gets_packed_rows_only_if_it_reads_them(
     monkeypatch.setattr(chunked_logits, "_LOGITS_AT_ONCE", 20 * len(tokenizer))
     assert np.allclose(answer_log_probs(model, batch), expected, atol=1e-3)
     assert shapes == [batch["packed_ids" if is_packed else "input_ids"].shape]
+
+
+def test_a_pair_is_decided_by_its_bits_per_byte(tokenizer, model):
+    objective, rows = Preference({}), table_of(CHATS)
+    nats = -one_by_one(model, objective.encode(rows, tokenizer, None, 512))
+    sizes = [[len(chat[role][0]["content"]) for role in ("chosen", "rejected")] for chat in CHATS]
+    expected = nats / np.log(2) / sizes
+    with torch.no_grad():
+        answers = objective.evaluate(ModelBundle(TorchRuntime(model), tokenizer, None, 512), rows)
+    found = [[each["chosen_bits_per_byte"], each["rejected_bits_per_byte"]] for each in answers]
+    assert np.allclose(found, expected, atol=1e-4)
+    preferred = [("chosen", "rejected")[side] for side in expected.argmin(1)]
+    assert [each["prediction"] for each in answers] == preferred
+    assert len(set(preferred)) == 2
 
 
 def test_a_common_start_is_not_projected(tokenizer):

@@ -11,6 +11,7 @@ from corpusmill.data.chat_rows import Message
 from corpusmill.data.hashing import table_hashes
 from corpusmill.data.near import comparable
 from corpusmill.data.near.texts import normalise
+from corpusmill.data.roles import ANSWER_ROLES
 from corpusmill.objectives import Objective
 from corpusmill.transforms.base import PLAIN_ROLES
 from corpusmill.transforms.columns import roles_with_words, with_column
@@ -61,6 +62,8 @@ def whole_rows(rows: pa.Table, affixes: Affixes) -> tuple[list[str], np.ndarray]
     if "messages" in rows.column_names:
         exact["speakers"] = pa.array(map(_outline, rows["messages"].to_pylist()), pa.string())
         exact["tools"] = rows["tools"] if "tools" in rows.column_names else [""] * len(rows)
+    # Two pairs may differ in one word of an answer, and that word is what they teach.
+    exact |= {role: rows[role] for role in ANSWER_ROLES if role in rows.column_names}
     if "tags" in rows.column_names:
         entities = map(_entities, rows["tokens"].to_pylist(), rows["tags"].to_pylist())
         exact["entities"] = pa.array(entities, pa.list_(pa.string()))
