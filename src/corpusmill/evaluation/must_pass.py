@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from corpusmill.data.chat_rows import with_structures
 from corpusmill.evaluation.results import Result
 from corpusmill.evaluation.searching import NO_COLLECTIONS, Collections, in_words
 from corpusmill.objectives import Objective
@@ -35,7 +36,7 @@ def check_answers(
         {
             "line": places["lines"][result.row],
             **({"id": ids[result.row]} if ids and ids[result.row] else {}),
-            "input": result.input,
+            "input": with_structures(result.input),
             "reference": result.reference,
             "prediction": result.prediction,
             "abstain": bool(result.measures.get("abstain")),

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from corpusmill.api.history.models import NamedModel
 from corpusmill.corpora.formats.beir import read_documents
+from corpusmill.data.chat_rows import with_structures
 from corpusmill.data.hashing import row_hashes, table_hashes
 from corpusmill.data.prepared import COLLECTION
 from corpusmill.data.shards import cut, write_shard
@@ -150,7 +151,7 @@ def describe_row(result: Result, rows: LabelledRows) -> dict[str, Any]:
     return {
         "corpus": result.corpus,
         **location,
-        "input": result.input,
+        "input": with_structures(result.input),
         "reference": result.reference,
     }
 
