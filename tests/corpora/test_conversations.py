@@ -12,7 +12,7 @@ from corpusmill.objectives.causal_lm.objective import CausalLM
 from corpusmill.report import DataReport
 from corpusmill.steps.order import run_until
 from corpusmill.steps.preview import preview
-from corpusmill.tokenizer.chat import responses_in
+from corpusmill.tokenizer.chat import response_indices
 
 
 def turn(role, content, **more):
@@ -60,7 +60,7 @@ def test_alpacas_system_and_history_reach_the_prompt_and_are_not_learnt(rows_of,
         turn("assistant", "Hello", weight=0),
     ]
     assert (first, second) == ({"messages": [*earlier, ASK, ANSWER]}, {"messages": [ASK, ANSWER]})
-    assert responses_in(first["messages"]) == ["A pear."]
+    assert response_indices(first["messages"]) == [4]
 
 
 def test_a_system_column_can_be_left_out_or_used_in_a_template(rows_of):
@@ -80,7 +80,7 @@ def test_only_trls_completion_is_learnt(rows_of, extension):
         "Name a fruit.",
         "A pear.",
     ]
-    assert responses_in(row["messages"]) == ["A pear."]
+    assert response_indices(row["messages"]) == [3]
 
 
 @pytest.mark.parametrize("speaker", ["model", "Bot"])
