@@ -142,7 +142,7 @@ def _is_context(record: dict[str, Any], role: str) -> bool:
         if weight not in (0, 1):
             raise ValueError(
                 f"has a turn with `{key}`: {weight!r:.40}. Write 1 for a turn that is learnt, or "
-                "0 for one that is only context."
+                "0 for one that is only context, without quotes."
             )
         if weight and role != "assistant":
             raise ValueError(
