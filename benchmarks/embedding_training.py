@@ -52,7 +52,10 @@ def run(until: str, **recipe: Any) -> dict[str, Any]:
 
 
 def score(folder: Path) -> None:
-    done = run("evaluate", data={"beir": {"format": "beir", "train": str(folder)}}, model=BASE)
+    data = {"beir": {"format": "beir", "train": str(folder)}}
+    untuned = run("evaluate", data=data, model=BASE, train=False)
+    print("Untuned:", untuned["evaluate"].read_json("metrics.json")["metrics"])
+    done = run("evaluate", data=data, model=BASE)
     summary = done["finetune"].read_json("training.json")
     print({name: value for name, value in summary.items() if name != "curve"})
     print(done["evaluate"].read_json("metrics.json")["metrics"])

@@ -55,18 +55,20 @@ def compare_with_transformers(export: Path, tools: list[Any], scored: list[Any])
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("folder", type=Path, help="For the test rows and the run's output")
+    parser.add_argument("folder", type=Path, help="Where the test rows are written")
     options = parser.parse_args()
     data, folder = options.data.resolve(), options.folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
     with gzip.open(data / "test.jsonl.gz") as lines:
         (folder / "test.jsonl").write_bytes(b"".join(islice(lines, TEST_ROWS)))
     run(data, folder, "--until=finetune")
-    print(json.dumps(run(data, folder, f"--output={folder / 'output'}"), indent=1), flush=True)
-    with (folder / "output" / "predictions.jsonl").open() as lines:
+    outcome = run(data, folder)
+    print(json.dumps(outcome, indent=1), flush=True)
+    scores = next(step["path"] for step in outcome["steps"] if step["step"] == "evaluate")
+    with Path(scores, "predictions.jsonl").open(encoding="utf-8") as lines:
         scored = list(map(json.loads, islice(lines, COMPARED_ROWS)))
     tools = json.loads((data / "tools.json").read_bytes())
-    compare_with_transformers(folder / "output" / "model", tools, scored)
+    compare_with_transformers(Path(outcome["model"]), tools, scored)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ data:
     train: ../../shared/data/snips-toolcall/train.jsonl.gz
     test: ../../shared/data/snips-toolcall/test.jsonl.gz
     tools: ../../shared/data/snips-toolcall/tools.json
-holdout: {max_rows: 48}
+holdout: {max_rows: 24}
 model: HuggingFaceTB/SmolLM2-135M-Instruct
-train: {steps: 60}
+train: {steps: 64, batch_size: 12, learning_rate: 3.0e-4}
 evaluate: {max_new_tokens: 128}

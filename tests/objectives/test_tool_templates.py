@@ -2,6 +2,8 @@
 
 import json
 import random
+import re
+from importlib.resources import files
 
 import pytest
 import transformers
@@ -182,3 +184,20 @@ def test_an_argument_that_the_template_would_ignore_is_refused(name, message):
     check_arguments(tokenizer, {"enable_thinking": False})
     with pytest.raises(InputError, match=message):
         check_arguments(tokenizer, {name: False})
+
+
+@pytest.mark.parametrize(
+    ("name", "is_adapted"),
+    [
+        *[(name, False) for name in ("qwen2_5", "qwen3", "mistral_nemo")],
+        *[(name, True) for name in ("gemma", "gemma3", "deepseek_r1_distill", "phi4", "llama3")],
+    ],
+)
+def test_the_templates_of_well_known_models(name, is_adapted):
+    tokenizer = tokenizer_with("ordinary")
+    text = (files(pytest.importorskip("trl")) / f"chat_templates/{name}.jinja").read_text()
+    tokenizer.chat_template, tokenizer.bos_token = text, "<|turn|>"
+    markers = re.findall(r"<[|｜][^<>\s'\"]+[|｜]>|<\w+_of_\w+>|\[/?[A-Z_]{4,}\]", text)
+    tokenizer.add_tokens(sorted(set(markers)), special_tokens=True)
+    assert ToolTemplate(tokenizer).is_adapted == is_adapted
+    assert_nothing_is_lost(tokenizer)

@@ -58,7 +58,8 @@ def save_base(folder, positions):
     tokenizer = transformers.GPT2Tokenizer().train_new_from_iterator(
         common * 2, 420, new_special_tokens=["<|s|>", "<|e|>"], show_progress=False
     )
-    tokenizer.add_tokens([json.dumps(each["function"]) for each in TOOLS] + common[:1])
+    schemas = [json.dumps(each["function"], separators=(",", ":")) for each in TOOLS]
+    tokenizer.add_tokens(schemas + common[:1])
     tokenizer.chat_template = TEMPLATE
     tokenizer.save_pretrained(folder)
     shape = {"hidden_size": 48, "intermediate_size": 96, "num_hidden_layers": 2}

@@ -79,6 +79,13 @@ class PreparedData:
         """The content of `TWINS`. None for large data without a model, and from older releases."""
         return dict(self.artifact.read_json(TWINS)) if TWINS in self.artifact.files else None
 
+    @cached_property
+    def uses_tools(self) -> bool:
+        """Whether a row of any split has tools or tool calls."""
+        corpora = self.artifact.read_json("report.json")["corpora"].values()
+        files = (file for each in corpora for split in each["files"].values() for file in split)
+        return any("tool_use" in file for file in files)
+
     def specials(self, side: str | None = None) -> list[str]:
         """The tokens that the transforms declare for "source", "target" or both, in order."""
         declared = self._description["specials"]

@@ -66,9 +66,7 @@ def infer_config(job: Job, data: Artifact) -> dict[str, Any]:
 
 def _tool_settings(job: Job, data: Artifact) -> dict[str, Any]:
     """Whether any row has calls or tools, and the tools file's content if all rows share it."""
-    corpora = data.read_json("report.json")["corpora"].values()
-    files = [file for each in corpora for split in each["files"].values() for file in split]
-    if not any("tool_use" in file for file in files):
+    if not PreparedData(data).uses_tools:
         return {}
     sources = [each for corpus in job.parts.values() for split in corpus.values() for each in split]
     first, *others = {source.tools for source in sources}

@@ -15,6 +15,7 @@ from corpusmill.report.tokenizer_checks import check_tokenizer
 from corpusmill.steps.base import Inputs, Step
 from corpusmill.steps.vocab import COUNTS_FILE, SPACES_FILE
 from corpusmill.store import Artifact, Key, link_or_copy, write_json
+from corpusmill.tokenizer.tool_template import ToolTemplate
 from corpusmill.utils.digests import digest_file
 from corpusmill.utils.errors import InputError
 from corpusmill.vocab.stored import VOCAB_FILES, load_vocab
@@ -26,6 +27,10 @@ MODEL_TOKENIZER = "tokenizer"
 """The sub-folder with the tokenizer that the model gets. A recipe without `model` has none."""
 TRAINED_TOKENIZER = "trained"
 _REPORT = "report.json"
+_ADAPTED_TEMPLATE = (
+    "The base's chat template does not show tools and their calls as JSON, so the model gets one "
+    "that does, which ships in the export. `corpusmill preview --tokens` shows what it writes."
+)
 
 
 class TokenizerStep(Step):
@@ -110,6 +115,8 @@ class TokenizerStep(Step):
             rows = LongRows(self.recipe, PreparedData(inputs["transform"]), tokenizer)
             for split in ("valid", "test", COLLECTION):
                 report["lengths"]["splits"] += rows.count(split, report["lengths"]["max_length"])
+            if PreparedData(inputs["transform"]).uses_tools and ToolTemplate(tokenizer).is_adapted:
+                report["notes"].append(_ADAPTED_TEMPLATE)
         write_json(folder / _REPORT, report)
 
     def _fit(self, folder: Path, inputs: Inputs) -> None:

@@ -44,7 +44,9 @@ _ADAPTER = r"""{#- Writes tools, tool calls and their results into the text of o
 {%- if tools %}
     {%- set adapted.text = 'You can call these tools:\n<tools>\n' %}
     {%- for tool in tools %}
-        {%- set adapted.text = adapted.text ~ (tool.function or tool) | tojson ~ '\n' %}
+        {#- Without spaces, a schema takes fewer tokens. #}
+        {%- set schema = (tool.function or tool) | tojson(separators=(',', ':')) %}
+        {%- set adapted.text = adapted.text ~ schema ~ '\n' %}
     {%- endfor %}
     {%- set adapted.text = adapted.text ~ '</tools>\nTo call one, write:\n<tool_call>\n'
         ~ '{"name": NAME, "arguments": {KEY: VALUE}}\n</tool_call>' %}
