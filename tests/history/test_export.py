@@ -223,14 +223,19 @@ def test_a_version_of_the_release_is_written_until_it_is_erased(released, tmp_pa
     "task", [t for t in OBJECTIVES.names() if not OBJECTIVES.find(t).roles.are_for_search]
 )
 def test_the_program_answers_as_corpusmill_does(task, released, tmp_path, monkeypatch):
-    source = released / "exports" / task
-    export_model(str(source / "model"), tmp_path / "out")
+    source = released / "exports" / task / "model"
+    if task == "preference":  # The sample has none, but it ships as any chat model does.
+        source = changed_copy(released, "causal-lm", tmp_path / "chat", inputs=["messages"])
+        content = json.loads((source / "corpusmill/card.json").read_text())
+        write_json(source / "corpusmill/card.json", content | {"task": task})
+    export_model(str(source), tmp_path / "out")
     config = ExportConfig.read(tmp_path / "out")
     inputs = {
         "token-classification": [{"tokens": text.split()} for text in TEXTS],
         "question-answering": [{"question": "is there a", "context": text} for text in TEXTS],
         "masked-lm": [{"text": f"[MASK] {text} [MASK] here"} for text in TEXTS],
         "seq2seq": [{"source": text} for text in ("old cat", "dog", "big red dog here")],
+        "preference": [{"messages": [{"role": "user", "content": text}]} for text in TEXTS],
     }.get(task, [{config.inputs[0]: text} for text in TEXTS])
     assert_program_agrees(tmp_path / "out", [*inputs, example_input(config)], monkeypatch)
 
