@@ -12,13 +12,11 @@ from corpusmill.corpora import reader
 from corpusmill.corpora.formats import json as json_format
 from corpusmill.data import shards
 from corpusmill.data.chat_rows import CALLING_MESSAGES, calls_in
-from corpusmill.data.near import comparable
 from corpusmill.data.prepared import PreparedData
 from corpusmill.evaluation.input_summary.measuring import text_of
 from corpusmill.evaluation.labelled_rows import read_labelled
 from corpusmill.evaluation.user_file import UserFile
 from corpusmill.inference.export_config import ExportConfig
-from corpusmill.objectives.causal_lm.objective import CausalLM
 from corpusmill.preprocessing.must_pass import MustPassFile
 from corpusmill.preprocessing.row_records import hash_rows
 from corpusmill.report import DataReport
@@ -118,16 +116,31 @@ def test_the_task_config_tells_of_tools_only_if_there_are_any(tmp_path):
     assert "wait" in config_of(chat("Hi"), tools=[tool("wait")])["tools"]
 
 
-def test_other_tools_make_another_input_but_move_no_row_to_another_split(tmp_path):
+def test_other_tools_move_no_row_to_another_split_and_make_no_new_input(tmp_path):
     records, holdout = [chat(f"Name {number}.") for number in range(60)], {"test": 0.3}
-    held_out, keys = [], []
+    keys = []
     for tools in (None, [SEND], [SEND, tool("wait")]):
         _, data = prepared(recipe_of(tmp_path, records, tools=tools, holdout=holdout))
         rows = shards.read_shard(PreparedData(data).shards("test")[0].path)
-        held_out.append(comparable(CausalLM.input_key(rows)))
-        keys += rows["_input"].to_pylist()
-    assert held_out[0] and held_out[0] == held_out[1] == held_out[2]
-    assert len(set(keys)) == len(keys)
+        keys.append(rows["_input"].to_pylist())
+    assert keys[0] and keys[0] == keys[1] == keys[2]
+
+
+def test_a_tested_request_is_not_trained_on_with_other_tools_or_results(tmp_path):
+    def request(text, *results, tools=(SEND,)):
+        messages = [turn("user", text), calling(to="Ann")]
+        for result in results:
+            messages += [turn("tool", result), turn("assistant", "Sent.")]
+        return {"messages": messages, "tools": list(tools)}
+
+    tested = [request("One"), request("Two"), request("Three", "id 1")]
+    trained = [request("One", tools=[SEND, tool("wait")]), request("Two", "id 2")]
+    trained += [request("Three", "id 3"), request("Four")]
+    files = {"train": trained, "test": tested}
+    corpus = {name: write_lines(tmp_path / f"{name}.jsonl", rows) for name, rows in files.items()}
+    _, data = prepared(recipe_of(tmp_path, data={"chat": corpus}))
+    rows = shards.read_shard(PreparedData(data).shards("train")[0].path)
+    assert [turns[0]["content"] for turns in rows["messages"].to_pylist()] == ["Four"]
 
 
 @pytest.mark.parametrize("dedupe", ["dedupe", {"dedupe": {"near": 0.8}}])

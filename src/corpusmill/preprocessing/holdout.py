@@ -51,8 +51,6 @@ def split_hashes(rows: pa.Table, task: type[Objective]) -> np.ndarray:
     """The split hash of each row."""
     if "_group" in rows.column_names:
         return row_hashes(rows, ["_group"])
-    if "tools" in rows.column_names:  # Adding a tool must not move a row to another split.
-        rows = rows.drop_columns("tools")
     return row_hashes(rows, task.split_by) if task.split_by else table_hashes(task.input_key(rows))
 
 

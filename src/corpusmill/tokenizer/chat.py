@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -47,15 +47,13 @@ def conversation_in(row: dict[str, Any]) -> Messages:
     return [{"role": role, "content": text} for role, text in turns.items() if text is not None]
 
 
-def prompt_key(messages: Messages, tool_names: Collection[str] = ()) -> str:
+def prompt_key(messages: Messages) -> str:
     """A conversation without the assistant's turns. One user turn equals the same `source`.
 
-    Tools count by their names, so that a row stays the same when a description is reworded.
+    Tools and their results do not count: with others, a row would still teach the same call.
     Hold-out splits are hashed from this text, so its format must never change.
     """
-    turns = [message for message in messages if message["role"] != ASSISTANT]
-    if tool_names:
-        turns.append({"role": "tools", "content": " ".join(sorted(tool_names))})
+    turns = [message for message in messages if message["role"] not in (ASSISTANT, "tool")]
     if len(turns) == 1 and turns[0]["role"] == "user":
         return str(turns[0]["content"])
     return json.dumps([[turn["role"], turn["content"]] for turn in turns], ensure_ascii=False)

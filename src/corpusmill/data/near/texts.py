@@ -64,8 +64,7 @@ def _turns_in(key: str) -> list[Any]:
     has_prompt = any(role in ("system", "user") for role, _ in turns)
     if not has_prompt or json.dumps(turns, ensure_ascii=False) != key:
         return []
-    # Rows often share their tools, which would make all short requests alike.
-    return [content for role, content in turns if role != "tools"]
+    return [content for _, content in turns]
 
 
 class Parts:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from corpusmill.config.languages import Languages
-from corpusmill.data.chat_rows import MESSAGES, functions_in
+from corpusmill.data.chat_rows import MESSAGES
 from corpusmill.data.roles import Roles
 from corpusmill.models import hf
 from corpusmill.models.generation_settings import end_ids
@@ -67,9 +67,7 @@ class CausalLM(CausalScoring):
     def input_key(cls, rows: pa.Table) -> pa.Table:
         if "messages" not in rows.column_names:
             return super().input_key(rows)
-        tools = rows["tools"].to_pylist() if "tools" in rows.column_names else [""] * len(rows)
-        pairs = zip(rows["messages"].to_pylist(), tools, strict=True)
-        keys = [prompt_key(messages, functions_in(own)) for messages, own in pairs]
+        keys = [prompt_key(messages) for messages in rows["messages"].to_pylist()]
         return pa.table({"source": pa.array(keys, pa.string())})
 
     @classmethod
@@ -80,8 +78,6 @@ class CausalLM(CausalScoring):
         whole = rows["messages"].to_pylist()
         own = list(map(_without_context, whole))
         keys = [pa.table({"messages": pa.array(each, MESSAGES)}) for each in (whole, own)]
-        if "tools" in rows.column_names:  # A model may have trained on the rows without them.
-            keys.append(cls.input_key(rows.drop_columns("tools")))
         if "messages" not in trained_with:
             sources = [turns[0]["content"] if len(turns) == 2 else None for turns in own]
             keys.append(pa.table({"source": pa.array(sources, pa.string())}))

@@ -58,8 +58,7 @@ class Preference(CausalLM):
 
     @classmethod
     def former_keys(cls, rows: pa.Table, trained_with: Sequence[str]) -> list[pa.Table]:
-        """The model that this one started from may have trained on a prompt without tools."""
-        return [cls.input_key(rows.select(["messages"]))]
+        return []
 
     @classmethod
     def find_overflow(
