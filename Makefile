@@ -6,10 +6,12 @@ BIN := $(VENV)/bin
 # folders as one package. It must be renewed when a file is added or removed.
 SOURCES := $(shell find src/corpusmill cli deployments flows tasks -type f ! -name '*.pyc' | sort | cksum | cut -d' ' -f1)
 LINKED := $(VENV)/.linked-$(SOURCES)
+EXTRAS := ctranslate2,demo,dev,langid,onmt,onnx,postgres,quantize,ray,s3
+INSTALL := $(BIN)/pip install --quiet -c constraints.txt -C editable_mode=strict --editable
 
 .PHONY: run test test-servers lint install docs constraints
 
-run: install
+run: $(LINKED)-demo
 	$(BIN)/corpusmill demo
 
 test: lint
@@ -34,11 +36,17 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "corpusmill needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
-$(LINKED): pyproject.toml constraints.txt | $(BIN)/python
-	@echo 'Installing corpusmill with all its extras. The first time takes a few minutes.'
-	@$(BIN)/pip install --quiet -c constraints.txt -e '.[ctranslate2,demo,dev,langid,onmt,onnx,postgres,quantize,ray,s3]' -C editable_mode=strict
+$(LINKED)-demo: pyproject.toml constraints.txt | $(BIN)/python
+	@echo 'Installing corpusmill with what the demo needs.'
+	@$(INSTALL) '.[demo]'
 	@rm -f $(VENV)/.linked-*
 	@touch $@
+
+$(LINKED): pyproject.toml constraints.txt | $(BIN)/python
+	@echo 'Installing corpusmill with all its extras. The first time takes a few minutes.'
+	@$(INSTALL) '.[$(EXTRAS)]'
+	@rm -f $(VENV)/.linked-*
+	@touch $@ $@-demo
 
 # Pins what is installed now. A local suffix such as +cpu would tie the file to one platform.
 constraints:

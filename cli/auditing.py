@@ -10,6 +10,7 @@ import typer
 
 from corpusmill.cli.options import AsJson, Overrides, RecipeFile
 from corpusmill.cli.terminal import print_json, printable, results, say
+from corpusmill.cli.usage import Command
 from corpusmill.utils.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ _ROWS_SHOWN = 10
 _CHARACTERS_SHOWN = 160
 
 
-@app.command()
+@app.command(cls=Command)
 def audit(
     recipe_file: RecipeFile,
     output: Annotated[

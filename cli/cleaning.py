@@ -6,11 +6,12 @@ import typer
 
 from corpusmill.cli.options import AsJson, Overrides, RecipeFile
 from corpusmill.cli.terminal import print_json, results, say
+from corpusmill.cli.usage import Command
 
 app = typer.Typer()
 
 
-@app.command()
+@app.command(cls=Command)
 def gc(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what would be freed, and free nothing.")
@@ -56,7 +57,7 @@ def gc(
     say(f"{verb} {decimal(freed) if swept.freed else 'nothing'} in {store.backend.location}.")
 
 
-@app.command()
+@app.command(cls=Command)
 def forget(
     recipe_file: RecipeFile,
     overrides: Overrides = None,

@@ -20,6 +20,7 @@ from corpusmill.cli import (
 )
 from corpusmill.cli.options import AsJson, ModelName, Overrides, RecipeFile, RuntimeName
 from corpusmill.cli.terminal import print_json, running_flow, say
+from corpusmill.cli.usage import Command
 
 app = typer.Typer(
     help="From raw text corpora to an evaluated, registered model, with one recipe file.",
@@ -35,7 +36,7 @@ for _group in (auditing, stack, versions, exporting, serve, drift, cleaning, doc
 _ROWS_SHOWN = 10
 
 
-@app.command()
+@app.command(cls=Command)
 def run(
     recipe_file: RecipeFile,
     overrides: Overrides = None,
@@ -80,7 +81,7 @@ def run(
         show_run(finished, output)
 
 
-@app.command()
+@app.command(cls=Command)
 def plan(recipe_file: RecipeFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Say which steps a run would compute, and why."""
     from corpusmill.cli.tables import show_plan
@@ -95,7 +96,7 @@ def plan(recipe_file: RecipeFile, overrides: Overrides = None, as_json: AsJson =
         show_plan(planned)
 
 
-@app.command()
+@app.command(cls=Command)
 def preview(
     recipe_file: RecipeFile,
     overrides: Overrides = None,
@@ -125,13 +126,13 @@ def preview(
         show(list(islice(rows, _ROWS_SHOWN if limit is None else limit)), split)
 
 
-@app.command()
+@app.command(cls=Command)
 def predict(
     model: ModelName,
     file: Annotated[
         str | None,
         typer.Argument(
-            metavar="[FILE]", help="A table, or one input a line; by default standard input."
+            metavar="FILE", help="A table, or one input a line; by default standard input."
         ),
     ] = None,
     output: Annotated[
@@ -166,7 +167,7 @@ def predict(
         predict_file(model, given, output, as_json, probabilities, runtime, input_type)
 
 
-@app.command()
+@app.command(cls=Command)
 def init(
     data: Annotated[
         str, typer.Argument(metavar="DATA", help="A file, folder, archive or OpenNMT-py config.")
@@ -196,7 +197,7 @@ def init(
     write_recipe(data, output, wishes_of(task, columns or (), encoding, settings or ()), as_json)
 
 
-@app.command()
+@app.command(cls=Command)
 def demo(overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Teach t5-small to translate Django's messages."""
     from corpusmill.cli.demo import run_demo

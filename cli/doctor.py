@@ -8,6 +8,7 @@ import typer
 
 from corpusmill.cli.options import AsJson, Overrides
 from corpusmill.cli.terminal import print_json, results
+from corpusmill.cli.usage import Command
 from corpusmill.utils.errors import InputError, RunError
 from corpusmill.utils.urls import redact
 
@@ -21,10 +22,10 @@ app = typer.Typer()
 _STYLES = {"ok": "green", "warning": "yellow", "problem": "red"}
 
 
-@app.command()
+@app.command(cls=Command)
 def doctor(
     recipe_file: Annotated[
-        Path | None, typer.Argument(metavar="[RECIPE]", help="A YAML recipe.")
+        Path | None, typer.Argument(metavar="RECIPE", help="A YAML recipe.")
     ] = None,
     overrides: Overrides = None,
     as_json: AsJson = False,

@@ -10,6 +10,7 @@ from rich.text import Text
 from corpusmill.cli import file_options
 from corpusmill.cli.options import AsJson, ModelName
 from corpusmill.cli.terminal import print_json, printable, results, say
+from corpusmill.cli.usage import Command
 
 app = typer.Typer()
 
@@ -20,7 +21,7 @@ _VERDICTS = {True: Text("yes", "bold red"), False: Text("no", "green"), None: Te
 _MEASURES = {"confidence": "score ", "prediction": "prediction ", "length": "characters "}
 
 
-@app.command()
+@app.command(cls=Command)
 def drift(
     model: ModelName,
     file: Annotated[

@@ -8,11 +8,12 @@ from rich.text import Text
 
 from corpusmill.cli.options import AsJson, ModelName
 from corpusmill.cli.terminal import print_json, printable, results
+from corpusmill.cli.usage import Command
 
 app = typer.Typer()
 
 
-@app.command()
+@app.command(cls=Command)
 def export(
     model: ModelName,
     folder: Annotated[

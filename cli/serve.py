@@ -8,6 +8,7 @@ import typer
 
 from corpusmill.cli.options import ModelName, Port
 from corpusmill.cli.terminal import printable, results, say
+from corpusmill.cli.usage import Command
 from corpusmill.serving.limits import Limits
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ app = typer.Typer()
 _USUAL = Limits()
 
 
-@app.command()
+@app.command(cls=Command)
 def serve(
     model: ModelName,
     host: Annotated[

@@ -9,6 +9,7 @@ import typer
 
 from corpusmill.cli.options import Overrides, Port, RecipeFile
 from corpusmill.cli.terminal import results, say
+from corpusmill.cli.usage import Command
 from corpusmill.utils.environment import home
 from corpusmill.utils.login import stack_login
 from corpusmill.utils.loopback import Addresses
@@ -17,7 +18,7 @@ from corpusmill.utils.urls import redact
 app = typer.Typer()
 
 
-@app.command()
+@app.command(cls=Command)
 def up(prefect_port: Port = 4200, mlflow_port: Port = 5000) -> None:
     """Run Prefect, MLflow and workers on this machine, until Ctrl-C."""
     from corpusmill.deployments import stack
@@ -38,7 +39,7 @@ def up(prefect_port: Port = 4200, mlflow_port: Port = 5000) -> None:
     say("Stopped.")
 
 
-@app.command()
+@app.command(cls=Command)
 def password() -> None:
     """Show the login for the Prefect and MLflow pages of `up`. A pipe gets the password alone."""
     login = stack_login()
@@ -49,7 +50,7 @@ def password() -> None:
         print(login.password)
 
 
-@app.command()
+@app.command(cls=Command)
 def deploy(recipe_file: RecipeFile, overrides: Overrides = None) -> None:
     """Make a recipe a Prefect deployment, with its schedule."""
     from corpusmill.flows import prefect_server

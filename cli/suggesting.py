@@ -7,11 +7,12 @@ import typer
 
 from corpusmill.cli import file_options
 from corpusmill.cli.options import AsJson, ModelName
+from corpusmill.cli.usage import Command
 
 app = typer.Typer()
 
 
-@app.command()
+@app.command(cls=Command)
 def suggest(
     model: ModelName,
     file: Annotated[

@@ -8,6 +8,7 @@ import typer
 from corpusmill.cli.file_options import Columns, CorpusName, Encoding, ReadSettings, user_file
 from corpusmill.cli.options import AsJson, ModelName, Overrides, RecipeFile, RuntimeName
 from corpusmill.cli.terminal import print_json, results, running_flow
+from corpusmill.cli.usage import Command
 from corpusmill.utils.errors import InputError
 
 app = typer.Typer()
@@ -15,7 +16,7 @@ app = typer.Typer()
 _Name = Annotated[str, typer.Argument(metavar="NAME", help="The recipe's name.")]
 
 
-@app.command()
+@app.command(cls=Command)
 def versions(name: _Name, as_json: AsJson = False) -> None:
     """List a model's versions, with their scores and verdicts."""
     from corpusmill.tracking.version_list import list_versions
@@ -30,7 +31,7 @@ def versions(name: _Name, as_json: AsJson = False) -> None:
         show_versions(name, rows)
 
 
-@app.command()
+@app.command(cls=Command)
 def diff(
     name: _Name,
     a: Annotated[str, typer.Argument(metavar="A", help="A version's number or alias.")],
@@ -59,7 +60,7 @@ def diff(
         show_diff(outcome)
 
 
-@app.command()
+@app.command(cls=Command)
 def evaluate(
     model: ModelName,
     file: Annotated[str, typer.Argument(metavar="FILE", help="Labelled rows, as for training.")],
@@ -81,12 +82,12 @@ def evaluate(
         show_evaluation(outcome)
 
 
-@app.command()
+@app.command(cls=Command)
 def promote(
     name: _Name,
     version: Annotated[
         str | None,
-        typer.Argument(metavar="[VERSION]", help="A number or alias; or write NAME@3."),
+        typer.Argument(metavar="VERSION", help="A number or alias; or write NAME@3."),
     ] = None,
     alias: Annotated[str, typer.Option(metavar="NAME", help="The alias to move.")] = "champion",
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why; kept in MLflow.")] = None,
@@ -136,7 +137,7 @@ def _version_number(name: str, version: str) -> int:
         return ModelRegistry.existing(name, Store.from_environment()).named(reference).number
 
 
-@app.command()
+@app.command(cls=Command)
 def sweep(
     recipe_file: RecipeFile,
     vary: Annotated[

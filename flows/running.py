@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from corpusmill.flows.console import own_messages_only
 from corpusmill.flows.embedded import prefect_server
 
 if TYPE_CHECKING:
@@ -31,11 +32,17 @@ def train(
         recipe = parse_recipe(recipe)
     elif not isinstance(recipe, Recipe):
         recipe = load_recipe(recipe)
-    return run_flow(recipe, until, force, origin="from Python").for_caller()
+    finished = run_flow(recipe, until, force, origin="from Python", console=own_messages_only)
+    return finished.for_caller()
 
 
 def run_flow(
-    recipe: Recipe, until: str | None = None, force: Sequence[str] = (), *, origin: str
+    recipe: Recipe,
+    until: str | None = None,
+    force: Sequence[str] = (),
+    *,
+    origin: str,
+    console: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> Finished:
     """`origin` ends the run's name, as in "tickets from Python"."""
     from corpusmill.steps.order import check_kinds
@@ -44,7 +51,8 @@ def run_flow(
     with prefect_server(meanwhile=_warm_up):
         from corpusmill.flows.mill import mill
 
-        return mill.started(origin)(recipe, until, list(force))
+        with console():  # After the imports, which set up Prefect's logging.
+            return mill.started(origin)(recipe, until, list(force))
 
 
 def _warm_up() -> None:

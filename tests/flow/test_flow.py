@@ -388,3 +388,13 @@ def test_a_failed_check_still_publishes_its_report_and_prefect_gets_no_secret(re
         parameters = str(database.execute("select parameters from flow_run").fetchall())
     assert "ftp://host/" in parameters
     assert "hunter2" not in parameters
+
+
+def test_train_prints_its_own_warnings_and_none_of_prefects_lines(rerun, tmp_path):
+    write_csv(tmp_path / "copies.csv", labelled_rows(100) + [("", "tool")] * 5)
+    data = {"rows": {"train": str(tmp_path / "copies.csv")}}
+    recipe = {"name": "quiet", "task": "text-classification", "data": data}
+    program = f"from corpusmill.flows import train; train({recipe!r})"
+    ran = subprocess.run([sys.executable, "-P", "-c", program], capture_output=True, text=True)
+    assert ran.returncode == 0 and "Warning: " in ran.stderr, ran.stderr
+    assert "INFO" not in ran.stderr and "Task run" not in ran.stderr, ran.stderr

@@ -216,6 +216,14 @@ def test_rows_that_the_scored_model_trained_on_are_in_no_score(run, classifier):
     )
 
 
+def test_an_untrained_first_model_is_not_compared_with_itself(run, classifier):
+    first = run(classifier())
+    recipe = classifier(model={"base": first.export})
+    outcome = run(recipe, "name=as-it-is", "train=false")
+    assert outcome.promoted and "untuned base" not in outcome.reason
+    assert rival_step(job_of(recipe, "name=other", "train=false")) is None
+
+
 def test_a_model_scored_on_its_own_training_rows_stays_out(run, classifier):
     outcome = run(classifier(TRAIN, TRAIN, checks={"remove_overlap": False}))
     assert outcome.scores["metrics"]["accuracy"] > 0.95

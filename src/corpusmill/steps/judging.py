@@ -33,6 +33,8 @@ def step_for_rival(job: Job, registry: ModelRegistry, holder: Version | None) ->
 
 
 def _base_is_a_rival(job: Job) -> bool:
+    if not job.recipe.train:  # The model is its base, and could only tie with it.
+        return False
     # A random head would take long to give what the floor is: the candidates in random order.
     if job.base and issubclass(job.recipe.objective, Reranking):
         return Reranking.is_reranker(job.base.config())

@@ -67,7 +67,7 @@ class _Scores:
 
 
 def rival_step(job: Job) -> RivalStep | None:
-    """The step that scores the model to beat. A first model built from `config` has none.
+    """The step that scores the model to beat. A first model may have none.
 
     It is also None if MLflow is down. `register` then scores the rival itself.
     """
