@@ -240,6 +240,16 @@ def test_a_turn_with_weight_0_is_context_and_may_be_wrong(read_rows, key):
     assert counts == {"every assistant's turn has weight 0": 1}
 
 
+def test_a_call_written_as_text_is_refused_only_beside_tools(read_rows):
+    text = '<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_call>'
+    row = {"messages": [ASK, {"role": "assistant", "content": text}]}
+    with pytest.raises(InputError, match=r"line 1: .*call written as text in turn 2"):
+        read_rows([{**row, "tools": TOOLS}])
+    assert read_rows([{**row, "tools": TOOLS}], columns={"tools": []}) == [row]
+    [cured] = read_rows([{"messages": [ASK, {"role": "function_call", "content": text}]}])
+    assert cured["messages"][1]["tool_calls"][0]["function"]["name"] == "weather"
+
+
 def test_a_tools_file_serves_the_rows_without_their_own(read_rows, write):
     file = write("tools.json", "\ufeff" + json.dumps({"tools": [WEATHER, CLOCK]}, indent=1))
     plain = {"messages": [ASK, ANSWER]}

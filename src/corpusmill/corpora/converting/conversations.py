@@ -28,6 +28,7 @@ from corpusmill.utils.errors import suggest
 NOTHING_TO_LEARN = "every assistant's turn has weight 0"
 
 _NAME = re.compile(r"\w([\w./+-]*\w)?", re.ASCII)
+_WRITTEN_CALL = re.compile(r"<tool_call>\s*\{")
 
 
 def is_conversation(value: Any) -> bool:
@@ -83,11 +84,13 @@ def turns_of(
 def check_calls(role: str, conversations: pa.Array, tools: Values | None = None) -> None:
     """Refuse a result without a call, and a call to learn of a tool that the row does not offer."""
     has_calls = conversations.type == CALLING_MESSAGES
-    if not has_calls and not pc.equal(conversations.flatten().field("role"), "tool").true_count:
+    has_results = pc.equal(conversations.flatten().field("role"), "tool").true_count
+    if not (has_calls or has_results or tools is not None):
         return
     offered = [""] * len(conversations) if tools is None else as_list(tools)
     for index, (messages, own) in enumerate(zip(conversations.to_pylist(), offered, strict=True)):
         try:
+            _check_written_calls(messages, own)
             check_results(messages)
             _check_names(messages, own)
         except ValueError as error:
@@ -115,6 +118,18 @@ def _check_names(messages: list[Message], tools: str) -> None:
                 f"calls {name!r:.80}, which is none of the row's tools. "
                 f"{suggest(name, list(functions))} Correct the name, define the tool, or give "
                 "the turn `weight: 0`."
+            )
+
+
+def _check_written_calls(messages: list[Message], tools: str) -> None:
+    """The model would learn to make the call, and be scored as if none had been due."""
+    for number, message in enumerate(messages if tools else (), 1):
+        is_learnt = message["role"] == "assistant" and message.get("weight") != 0
+        if is_learnt and not calls_in(message) and _WRITTEN_CALL.search(message["content"]):
+            raise ValueError(
+                f"has a call written as text in turn {number}. Give that turn the role "
+                "`function_call`, or move the call to `tool_calls`. To learn it as text, give the "
+                "rows no tools: `columns: {tools: []}` leaves their column out."
             )
 
 
