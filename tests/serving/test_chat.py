@@ -165,6 +165,17 @@ def test_tool_choice_and_parallel_calls(server):
     assert one == ("", [oslo], "tool_calls")
 
 
+def test_an_instruction_model_gets_its_prefix(caller, tmp_path):
+    with edited_copy(caller, tmp_path / "prefixed") as config:
+        prefix = {"format": 1, "name": "prefix", "options": {"src_prefix": "weather in"}}
+        config["inputs"], config["corpora"]["rows"]["transforms"] = ["source"], [prefix]
+    with chatting(tmp_path / "prefixed") as client:
+        assert ask(client, [user("Oslo")])[0] == "I have no tools."
+        tokens = create(client, [user("Oslo")]).usage.prompt_tokens
+    with chatting(caller) as client:
+        assert tokens == create(client, [user("weather in Oslo")]).usage.prompt_tokens
+
+
 def test_beams_and_undone_transforms_give_the_answer_of_predict_at_once(caller, tmp_path):
     with edited_copy(caller, tmp_path / "beams") as config:
         config["facts"]["answering"] = {"beams": 3, "max_new_tokens": 40}

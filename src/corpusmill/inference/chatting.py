@@ -63,12 +63,22 @@ def complete_chat(
         generation = _Generation(bundle, objective, rows, settings, listener)
         return [generation.run(is_final_text=not _changes_outputs(pipe))]
 
+    if "source" in predictor.shape.usual:
+        record = _as_instruction(record)
     [answer] = predictor.answer_rows(generate, table_of([record], predictor.shape.roles), corpus)
     if (stop := first_stop(answer["prediction"], settings.stop)) is not None:
         answer["prediction"] = answer["prediction"][:stop]
         answer.pop("truncated", None)
         answer.pop("malformed_call", None)
     return answer
+
+
+def _as_instruction(record: Record) -> Record:
+    """A lone user's turn as a `source`, because transforms such as `prefix` apply only to that."""
+    match record:
+        case {"messages": [{"role": "user", "content": text}]} if not record.get("tools"):
+            return {"source": text}
+    return record
 
 
 def _changes_outputs(pipe: Pipe) -> bool:
