@@ -167,6 +167,13 @@ def test_text_transforms_leave_calls_and_tools_alone(tmp_path):
     assert row == chat("to ann", calling(to="ANN"), tools=record["tools"])
 
 
+@pytest.mark.parametrize("name", ["clean", "filtertooshort"])
+def test_an_answer_that_only_calls_is_not_dropped_as_empty(tmp_path, name):
+    pair = {"prompt": "Mail it to Ann", "chosen": [calling(to="Ann")], "rejected": "Never."}
+    [row] = rows_of(recipe_of(tmp_path, [pair], task="preference", transforms=[name]))
+    assert row["chosen"] == pair["chosen"]
+
+
 def test_redact_reaches_arguments_results_and_tools(tmp_path):
     def record(mail, phone, spoken, card):
         arguments = {"to": [mail], "phoneNumber": phone, "pay": {"with": card}, "count": 1234567}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cache
-from itertools import permutations
+from itertools import chain, permutations
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat
 
 from corpusmill.transforms.base import Context, Transform
-from corpusmill.transforms.columns import roles_with_words, to_mask
+from corpusmill.transforms.columns import have_calls, roles_with_words, to_mask
 from corpusmill.transforms.ragged import positions, sum_by_row
 from corpusmill.transforms.unspaced import LETTERS, WordCounts, estimate_words
 from corpusmill.utils.errors import InputError, require_extra
@@ -85,8 +85,10 @@ class Clean(Transform):
             texts = plain_text(rows, role)
             words = Words.of(texts)
             counts[role] = estimate_words(texts, words)
-            yield from self._check_words(texts, words, counts[role])
-            yield from self._check_language(texts)
+            # An answer that only calls a tool has no text to judge.
+            only_calls = (words.counts == 0) & have_calls(rows, role)
+            checks = self._check_words(texts, words, counts[role]), self._check_language(texts)
+            yield from ((rule, broken & ~only_calls) for rule, broken in chain(*checks))
         if {"source", "target"} <= counts.keys():
             if self.src_eq_tgt:
                 sides = (pc.utf8_trim_whitespace(rows[role]) for role in ("source", "target"))

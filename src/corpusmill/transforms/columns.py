@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from corpusmill.data.chat_rows import CALLING_MESSAGES, rows_with_calls
 from corpusmill.data.roles import ALL_ROLES, SOURCE_ROLES, TARGET_ROLES, TURN_ROLES
 from corpusmill.transforms.unspaced import estimate_words
 from corpusmill.vocab.words import ROLES_WITH_WORDS, Words, plain_text, regroup
@@ -40,6 +41,13 @@ def word_counts(rows: pa.Table, role: str, *, upper_bound: bool = False) -> np.n
     words = Words.of(texts)
     bounds = estimate_words(texts, words)
     return np.asarray(np.maximum(words.counts, bounds.most if upper_bound else bounds.fewest))
+
+
+def have_calls(rows: pa.Table, role: str) -> np.ndarray:
+    found = np.zeros(len(rows), bool)
+    if rows[role].type == CALLING_MESSAGES:
+        found[rows_with_calls(rows[role])] = True
+    return found
 
 
 def to_mask(booleans: pa.Array) -> np.ndarray:

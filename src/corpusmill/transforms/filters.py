@@ -14,7 +14,13 @@ from pydantic import (
 
 from corpusmill.data.hashing import row_hashes
 from corpusmill.transforms.base import Context, Transform
-from corpusmill.transforms.columns import roles_in, roles_with_words, with_column, word_counts
+from corpusmill.transforms.columns import (
+    have_calls,
+    roles_in,
+    roles_with_words,
+    with_column,
+    word_counts,
+)
 from corpusmill.transforms.simple import Filter
 
 
@@ -50,7 +56,8 @@ class FilterTooShort(Filter):
         keep = np.ones(rows.num_rows, bool)
         for side, limit in (("source", self.src_seq_length), ("target", self.tgt_seq_length)):
             for role in roles_with_words(rows, side):
-                keep &= word_counts(rows, role, upper_bound=True) >= limit
+                counts = word_counts(rows, role, upper_bound=True)
+                keep &= (counts >= limit) | ((counts == 0) & have_calls(rows, role))
         return keep
 
 

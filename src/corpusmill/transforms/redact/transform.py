@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import field_validator
 
-from corpusmill.data.chat_rows import CALLING_MESSAGES, rows_with_calls
 from corpusmill.data.roles import TURN_ROLES
 from corpusmill.transforms import columns
 from corpusmill.transforms.base import Context, Transform
@@ -80,7 +79,7 @@ class Redact(Transform):
         negatives = ["negative"] if "negative" in rows.column_names else []
         for role in (*columns.roles_with_words(rows), *negatives):
             suspects = pc.match_substring_regex(plain_text(rows, role), _MAY_HAVE_ITEM)
-            positions = np.flatnonzero(columns.to_mask(suspects) | _have_calls(rows, role))
+            positions = np.flatnonzero(columns.to_mask(suspects) | columns.have_calls(rows, role))
             annotation = {"context": "answers", "source": "features"}.get(role)
             names = [name for name in (role, annotation) if name in rows.column_names]
             cells = rows.select(names).take(positions).to_pylist()
@@ -146,13 +145,6 @@ def count_items(by_row: Iterable[Sequence[Kind]]) -> Counter[str]:
     changed = [kinds for kinds in by_row if kinds]
     items = Counter(_STATISTICS[kind] for kind in chain.from_iterable(changed))
     return Counter(changed=len(changed)) + items
-
-
-def _have_calls(rows: pa.Table, role: str) -> np.ndarray:
-    found = np.zeros(len(rows), bool)
-    if rows[role].type == CALLING_MESSAGES:
-        found[rows_with_calls(rows[role])] = True
-    return found
 
 
 def _with_cells(rows: pa.Table, changed: dict[int, dict[str, Any]]) -> pa.Table:
