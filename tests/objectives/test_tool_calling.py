@@ -12,6 +12,9 @@ from workshop import FILLERS, TOPICS, job_of
 
 from corpusmill import InputError
 from corpusmill.cli.tables import show_tokens
+from corpusmill.config.sections import Promote
+from corpusmill.evaluation.gate import Fault, ScoredModel, judge
+from corpusmill.evaluation.results import Result
 from corpusmill.objectives.causal_lm import CausalLM
 from corpusmill.objectives.causal_lm.call_scores import CALL_METRICS, as_said
 from corpusmill.objectives.common.scoring import Case, FloorData
@@ -71,6 +74,24 @@ def test_each_metric_counts_only_the_turns_that_it_is_about():
 def test_calls_decide_only_where_one_is_due():
     assert OBJECTIVE.deciding_metric([Case([""], [calls(F)], {})]) == "call_accuracy"
     assert OBJECTIVE.deciding_metric([Case([""], ["Hi."], {})]) == "bits_per_byte"
+
+
+@pytest.mark.parametrize("said", ["Plain text.", ["A chat's answer."]])
+def test_better_calls_do_not_hide_a_loss_on_a_corpus_without_any(said):
+    def results(call, loss):
+        rows = [("tools", [call], [calls(F)], 5)] * 20 + [("talk", said, said, loss)] * 20
+        return [
+            Result(corpus, n, f"{n:016x}", {}, made, due, {"loss": nats, "unknown_bytes": 0})
+            for n, (corpus, made, due, nats) in enumerate(rows)
+        ]
+
+    def verdict(loss):
+        new, rival = results(calls(F), loss), ScoredModel("version 1", results("No.", 10))
+        return judge(OBJECTIVE, "call_accuracy", Promote(), new, floor=None, rival=rival)
+
+    assert verdict(10.5).passed
+    assert verdict(20).fault == Fault.WORSE_ON_A_CORPUS
+    assert verdict(20).reason.startswith("On talk its bits_per_byte is")
 
 
 def test_the_floor_is_the_most_frequent_turn():

@@ -30,6 +30,7 @@ class Comparison:
 
         For example, the precision of a class is undefined for a model that never predicts it.
         """
+        self.objective = objective
         self.results, self.others = comparable(results, others)
         # Both are resampled by the first model's units. Older stored results have no near twins.
         self.units = units_of(self.results)

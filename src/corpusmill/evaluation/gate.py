@@ -258,15 +258,27 @@ class _Rules:
         for corpus, positions in corpora.items():
             if len(corpora) == 1 or len(np.unique(compared.units[positions])) < MIN_UNITS:
                 continue
-            default = _DEFAULT_CORPUS_DROP * abs(compared.old(positions))
-            allowed = default if limit is None else limit
-            if -compared.gain(positions) > allowed:
-                return Verdict(
-                    False,
-                    f"On {corpus} its {self._scores(positions)}, a loss of more than "
-                    f"{allowed:.3g} (promote.max_corpus_drop).",
-                    Fault.WORSE_ON_A_CORPUS,
-                )
+            if failed := self._drop_on(corpus, positions, limit):
+                return failed
+            cases = [compared.results[position].case for position in positions]
+            # A limit is in the units of the deciding metric, so it does not apply to this one.
+            if limit is None and (own := compared.objective.corpus_metric(compared.metric, cases)):
+                further = Comparison(compared.objective, own, compared.results, compared.others)
+                rules = _Rules(further, self._other, self._confidence)
+                if failed := rules._drop_on(corpus, positions, None):
+                    return failed
+        return None
+
+    def _drop_on(self, corpus: str, positions: np.ndarray, limit: float | None) -> Verdict | None:
+        default = _DEFAULT_CORPUS_DROP * abs(self._comparison.old(positions))
+        allowed = default if limit is None else limit
+        if -self._comparison.gain(positions) > allowed:
+            return Verdict(
+                False,
+                f"On {corpus} its {self._scores(positions)}, a loss of more than "
+                f"{allowed:.3g} (promote.max_corpus_drop).",
+                Fault.WORSE_ON_A_CORPUS,
+            )
         return None
 
     def _scores(self, positions: np.ndarray) -> str:

@@ -65,6 +65,10 @@ class CausalScoring(LanguageModel):
         skipped = () if call_scores.has_calls(cases) else CALL_METRICS
         return next(metric for metric in self.reported_metrics() if metric not in skipped)
 
+    def corpus_metric(self, metric: str, cases: Sequence[Case]) -> str | None:
+        is_blind = metric in CALL_METRICS and not call_scores.has_calls(cases)
+        return "bits_per_byte" if is_blind else None
+
     def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
         if metric in CALL_METRICS:
             return call_scores.scorer(metric, cases)

@@ -248,6 +248,10 @@ class Objective(ABC):
         """The metric by which models are compared on these cases, unless the recipe names one."""
         return self.reported_metrics()[0]
 
+    def corpus_metric(self, metric: str, cases: Sequence[Case]) -> str | None:
+        """A further metric that guards one corpus, if `metric` cannot see a loss on its cases."""
+        return None
+
     @abstractmethod
     def scorer(self, metric: str, cases: Sequence[Case]) -> Scorer:
         """Must not import torch: the promotion gate runs where there is no model."""
