@@ -227,6 +227,18 @@ def test_the_run_says_that_it_replaces_the_template(recipe, caplog):
     assert "chat template does not show tools" in caplog.text
 
 
+def test_a_tokenizer_that_cannot_write_a_call_is_refused_before_training(recipe):
+    with pytest.raises(InputError, match="could write no tool call"):
+        run_until(job_of(recipe, "tokenizer.mode=replace"), "tokenizer")
+    cured = load_recipe(recipe, ["tokenizer.mode=replace", "tokenizer.byte_fallback=true"])
+    texts = [part["text"] for row in preview_tokens(cured, "valid") for part in _parts(row)]
+    assert any('{"name": "animal", "arguments": {"kind": ' in text for text in texts)
+
+
+def _parts(row):
+    return [part for sequence in row["sequences"] for part in sequence["parts"] if part["learnt"]]
+
+
 def test_preview_marks_calls_but_not_results_or_turns_of_weight_0(recipe, tmp_path, capsys):
     request, call = next(row for row in requests() if "tool_calls" in row["messages"][1])[
         "messages"

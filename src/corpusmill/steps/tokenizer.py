@@ -115,8 +115,11 @@ class TokenizerStep(Step):
             rows = LongRows(self.recipe, PreparedData(inputs["transform"]), tokenizer)
             for split in ("valid", "test", COLLECTION):
                 report["lengths"]["splits"] += rows.count(split, report["lengths"]["max_length"])
-            if PreparedData(inputs["transform"]).uses_tools and ToolTemplate(tokenizer).is_adapted:
-                report["notes"].append(_ADAPTED_TEMPLATE)
+            if PreparedData(inputs["transform"]).uses_tools:
+                template = ToolTemplate(tokenizer)
+                template.check_tokenizer()
+                if template.is_adapted:
+                    report["notes"].append(_ADAPTED_TEMPLATE)
         write_json(folder / _REPORT, report)
 
     def _fit(self, folder: Path, inputs: Inputs) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from corpusmill.tokenizer.templates import chat_template
+from corpusmill.tokenizer.tokenized import token_ids
 from corpusmill.tokenizer.tool_calls import CallFormat, Reply, calls_in, in_openai_layout
 from corpusmill.utils.errors import InputError
 
@@ -104,6 +105,16 @@ class ToolTemplate:
             self._tokenizer.chat_template = {**named, "tool_use": self.text}
         else:
             self._tokenizer.chat_template = self.text
+
+    def check_tokenizer(self) -> None:
+        """Raise InputError if a model could never write a call that parses."""
+        syntax = f'{self.format.opening}{{"name": "", "arguments": {{}}}}{self.format.closing}'
+        if self._tokenizer.unk_token_id in token_ids(self._tokenizer, [syntax])[0]:
+            raise InputError(
+                f"tokenizer: It has no tokens for some characters of {syntax}, so the model could "
+                "write no tool call. Keep a chat model's own tokenizer, or set "
+                "`tokenizer: {mode: replace, byte_fallback: true}`."
+            )
 
     def written_calls(self, calls: list[dict[str, Any]]) -> str:
         """The text that the template puts into a turn for its `tool_calls`."""
