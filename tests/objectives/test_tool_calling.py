@@ -11,10 +11,12 @@ from objectives import toys
 from workshop import FILLERS, TOPICS, job_of
 
 from corpusmill import InputError
+from corpusmill.api.history.evaluating import evaluate_file
 from corpusmill.cli.tables import show_tokens
 from corpusmill.config.sections import Promote
 from corpusmill.evaluation.gate import Fault, ScoredModel, judge
 from corpusmill.evaluation.results import Result
+from corpusmill.evaluation.user_file import UserFile
 from corpusmill.objectives.causal_lm import CausalLM
 from corpusmill.objectives.causal_lm.call_scores import CALL_METRICS, as_said
 from corpusmill.objectives.common.scoring import Case, FloorData
@@ -220,6 +222,16 @@ def test_plain_transformers_with_the_exported_template_gives_the_scored_answers(
         if isinstance(scored, dict):
             scored = f"<tool_call>\n{json.dumps(scored['tool_calls'][0]['function'])}\n</tool_call>"
         assert tokenizer.decode(generated, skip_special_tokens=True) == scored
+
+
+def test_evaluate_scores_the_calls_of_a_model_that_learnt_none(recipe, tmp_path):
+    rows, base = toys.instructions(30), recipe.parent / "base"
+    settings = {"holdout": False, "train": False, "evaluate": {"max_new_tokens": 2}}
+    plain = toys.recipe_for(tmp_path, "causal-lm", rows, base, 0, **settings)
+    export = run_until(job_of(plain), "finetune")["finetune"].folder / "model"
+    (file := tmp_path / "calls.jsonl").write_text("\n".join(map(json.dumps, requests(12))))
+    found = evaluate_file(str(export), UserFile(str(file)))
+    assert (found["metric"], found["metrics"]["tool_accuracy"]) == ("call_accuracy", 0)
 
 
 def test_the_run_says_that_it_replaces_the_template(recipe, caplog):

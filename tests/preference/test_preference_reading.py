@@ -122,6 +122,13 @@ def test_files_without_pairs_or_prompts_are_refused(tmp_path):
         read(tmp_path, {"chosen": "Blue.", "rejected": "Red."})
 
 
+def test_a_number_that_only_its_argument_gives_away_is_redacted_in_the_whole_pair(tmp_path):
+    row = {"prompt": "Try 555 0142 now", "rejected": "No, 555 0142 is busy."}
+    row["chosen"] = [calling("dial", phone="555 0142")]
+    [shown] = read(tmp_path, row, transforms=["redact"])
+    assert "0142" not in json.dumps(shown) and json.dumps(shown).count("[PHONE]") == 3
+
+
 def test_answers_may_be_calls_and_are_redacted(tmp_path):
     row = {"prompt": "Write to ann@example.com", "tools": TOOLS}
     row |= {"chosen": [calling("mail", to="ann@example.com")], "rejected": [calling("fax")]}

@@ -21,12 +21,12 @@ class Sample(LogitsProcessor):
         else:
             self._generator.manual_seed(seed % 2**64)
 
-    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         logits = scores.cpu().double()
         # With the best at 0, no temperature is small enough to overflow.
         logits = (logits - logits.max()) / self._temperature
         if self._nucleus:
-            logits = self._nucleus(input_ids, logits)  # type: ignore[arg-type]
+            logits = self._nucleus(input_ids, logits)
         drawn = torch.multinomial(logits.softmax(-1), 1, generator=self._generator)
         return torch.full_like(scores, -torch.inf).scatter(1, drawn.to(scores.device), 0.0)
 
@@ -37,7 +37,7 @@ class StartWith(LogitsProcessor):
     def __init__(self, prompt_length: int, openings: Sequence[list[int]]) -> None:
         self._prompt_length, self._openings = prompt_length, openings
 
-    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         scores = scores.clone()
         for beam, ids in enumerate(input_ids[:, self._prompt_length :].tolist()):
             if any(ids[: len(opening)] == opening for opening in self._openings):
@@ -55,6 +55,6 @@ class StopWhen(StoppingCriteria):
     def __init__(self, prompt_length: int, is_done: Callable[[list[int]], bool]) -> None:
         self._prompt_length, self._is_done = prompt_length, is_done
 
-    def __call__(self, input_ids: torch.Tensor, scores: object, **_: object) -> torch.Tensor:  # type: ignore[override]
+    def __call__(self, input_ids: torch.Tensor, scores: object, **_: object) -> torch.Tensor:
         is_done = self._is_done(input_ids[0, self._prompt_length :].tolist())
         return torch.full((len(input_ids),), is_done, device=input_ids.device)

@@ -215,7 +215,7 @@ def _naming_refusals(messages: Messages) -> Iterator[None]:
 
     try:
         yield
-    except (TemplateError, TypeError) as error:
+    except (TemplateError, TypeError, ValueError) as error:
         raise InputError(
             "The model's chat template refuses the conversation that starts with "
             f"{messages[0]['content']!r:.80}: {error} Change its turns to suit."

@@ -22,6 +22,7 @@ from corpusmill.evaluation.labelled_rows import LabelledRows, read_labelled
 from corpusmill.evaluation.results import Result
 from corpusmill.evaluation.user_file import UserFile
 from corpusmill.models.layout import read_trained_on, read_transformed_inputs
+from corpusmill.objectives.causal_lm.scoring import TOOL_CALLS
 from corpusmill.objectives.common.collection import Collection
 from corpusmill.objectives.common.retrieval import Retrieval
 from corpusmill.objectives.common.scoring import Case
@@ -31,6 +32,7 @@ from corpusmill.report.content import first_few, shortened, visible
 from corpusmill.steps.evaluate import with_pattern_of
 from corpusmill.steps.trained_inputs import has_known_target, transformed_hashes
 from corpusmill.store import Artifact
+from corpusmill.transforms.columns import have_calls
 from corpusmill.transforms.pipe import Pipe
 from corpusmill.utils.errors import InputError, OutOfScopeError
 from corpusmill.utils.urls import without_secrets
@@ -61,6 +63,9 @@ def read_file(file: UserFile, model: NamedModel, scratch: Path) -> LabelledRows:
             each._replace(id=each.id and redaction.redact_text(each.id))
             for each in rows.locations[corpus]
         ]
+    if config.task == "causal-lm" and _has_calls(rows.tables[corpus]):
+        # Also for a model that never learnt any, as in a run that has it as its rival.
+        config.task_config[TOOL_CALLS] = True
     objective = config.objective()
     objective.check_references(corpus, rows.tables[corpus])
     if known := objective.classes():
@@ -81,6 +86,10 @@ def read_file(file: UserFile, model: NamedModel, scratch: Path) -> LabelledRows:
                 "The model lacks these classes, and gets them wrong: %s.", _listed(unknown)
             )
     return rows
+
+
+def _has_calls(rows: pa.Table) -> bool:
+    return "messages" in rows.column_names and bool(have_calls(rows, "messages").any())
 
 
 def _collection_of(rows: LabelledRows, pipe: Pipe, scratch: Path) -> Collection:

@@ -51,7 +51,7 @@ def _call(value: Any, is_text: bool) -> Call:
             name.strip()
         ):
             given = (function.get(key) for key in ("arguments", "input", "args", "parameters"))
-            arguments = next((each for each in given if each is not None), {})
+            arguments: Any = next((each for each in given if each is not None), {})
             is_text = is_text or isinstance(value, str) or isinstance(arguments, str)
             return Call(name, _arguments(name, arguments), id_text(record.get("id")), is_text)
     raise ValueError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -49,7 +49,7 @@ class CausalLM(CausalScoring):
         forms=(("messages",), ("source", "target"), ("text",)),
         optional=("system", "history", "tools"),
     )
-    inputs = ("messages", "source", "text", "tools")
+    inputs: ClassVar[tuple[str, ...]] = ("messages", "source", "text", "tools")
     architecture = "decoder"
     settings = LanguageModel.settings | {
         *("evaluate.beams", "evaluate.max_new_tokens", "evaluate.answer_pattern"),

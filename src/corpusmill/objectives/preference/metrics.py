@@ -32,7 +32,7 @@ def byte_count(text: str) -> int:
 def verdict(advantage: float) -> dict[str, Any]:
     """The prediction and the credit of something that rates the chosen answer this much higher."""
     credit = (1 + float(np.sign(advantage))) / 2
-    return {"prediction": {1: "chosen", 0: "rejected"}.get(credit, TIE), CREDIT: credit}
+    return {"prediction": {1.0: "chosen", 0.0: "rejected"}.get(credit, TIE), CREDIT: credit}
 
 
 def answered(case: Case, advantage: float) -> Case:

@@ -76,6 +76,8 @@ class Redact(Transform):
     def redact_rows(self, rows: pa.Table) -> tuple[pa.Table, dict[int, list[Kind]]]:
         """The new rows and, by the position of each that changed, the kinds of its items."""
         kinds: dict[int, list[Kind]] = {}
+        if "chosen" in rows.column_names:
+            rows = self._redact_pairs_with_calls(rows, kinds)
         negatives = ["negative"] if "negative" in rows.column_names else []
         for role in (*columns.roles_with_words(rows), *negatives):
             suspects = pc.match_substring_regex(plain_text(rows, role), _MAY_HAVE_ITEM)
@@ -92,6 +94,16 @@ class Redact(Transform):
         if "tools" in rows.column_names:
             rows = self._redact_tools(rows, kinds)
         return rows, kinds
+
+    def _redact_pairs_with_calls(self, rows: pa.Table, kinds: dict[int, list[Kind]]) -> pa.Table:
+        """A prompt and its two answers are one conversation, in which a number may recur."""
+        roles = [role for role in TURN_ROLES if role in rows.column_names]
+        positions = np.flatnonzero(np.any([columns.have_calls(rows, r) for r in roles], axis=0))
+        cells, changed = rows.select(roles).take(positions).to_pylist(), {}
+        for position, row in zip(positions.tolist(), cells, strict=True):
+            if found := redact_conversation(list(chain(*row.values())), self.find):
+                changed[position], kinds[position] = row, found
+        return _with_cells(rows, changed)
 
     def _redact_tools(self, rows: pa.Table, kinds: dict[int, list[Kind]]) -> pa.Table:
         """Rows mostly share their tools, so each distinct text is searched once."""
