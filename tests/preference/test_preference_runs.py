@@ -22,7 +22,7 @@ from corpusmill.objectives.preference import Preference, metrics
 from corpusmill.steps import finetune, reference
 from corpusmill.steps.order import run_until
 from corpusmill.steps.plan import plan
-from corpusmill.steps.preview import preview
+from corpusmill.steps.preview import preview, preview_tokens
 from corpusmill.steps.register import register
 from corpusmill.steps.reports import evaluation_page
 from corpusmill.steps.run_scores import run_scores
@@ -169,6 +169,8 @@ def test_it_goes_on_from_a_tuned_model_with_its_transforms_tools_and_rows(tmp_pa
     shown = next(preview(load_recipe(recipe), "train"))
     assert shown["chosen"][0]["content"] == ROWS[45]["chosen"]
     assert shown["tools"][0]["function"]["name"] == "feed"
+    sequences = next(preview_tokens(load_recipe(recipe), "train"))["sequences"]
+    assert [each["title"] for each in sequences] == ["chosen", "rejected"]
     artifacts = run_until(job_of(recipe, "train={steps: 1, batch_size: 99}"), "evaluate")
     export = artifacts["finetune"].folder / "model"
     assert first_loss(export) == pytest.approx(math.log(2), abs=1e-4)
