@@ -14,6 +14,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from corpusmill.objectives.causal_lm.call_scores import as_said
+from corpusmill.tokenizer.tool_calls import CallFormat
+
 RECIPE = Path(__file__).parents[1] / "examples" / "snips-toolcall.yaml"
 TEST_ROWS, COMPARED_ROWS = 200, 20
 
@@ -31,7 +34,7 @@ def run(data: Path, folder: Path, *options: str) -> dict[str, Any]:
 
 
 def compare_with_transformers(export: Path, tools: list[Any], scored: list[Any]) -> None:
-    """One request at a time, with nothing of corpusmill's but the exported files."""
+    """One request at a time, generated from the exported files alone."""
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(export)
@@ -43,12 +46,12 @@ def compare_with_transformers(export: Path, tools: list[Any], scored: list[Any])
             [request], tools=tools, add_generation_prompt=True, return_tensors="pt"
         )
         generated = model.generate(**prompt)[0, prompt["input_ids"].shape[1] :]
-        [said] = row["prediction"]
-        if isinstance(said, dict) and said["tool_calls"]:
-            calls = (json.dumps(c["function"], ensure_ascii=False) for c in said["tool_calls"])
-            said = "\n".join(f"<tool_call>\n{call}\n</tool_call>" for call in calls)
-        text = said if isinstance(said, str) else said["content"]
-        equal += tokenizer.decode(generated, skip_special_tokens=True).strip() == text
+        text = tokenizer.decode(generated, skip_special_tokens=True).strip()
+        # Parsed, because spaces and a repeated key are lost in the scored call too.
+        answer = as_said(CallFormat("<tool_call>", "</tool_call>").parse(text))
+        equal += [answer] == row["prediction"]
+        if [answer] != row["prediction"]:
+            print(f"transformers wrote {text!r}, and {row['prediction']} was scored.")
     print(f"transformers gives the scored answer for {equal} of {len(scored)} requests.")
 
 
