@@ -232,8 +232,8 @@ def test_no_setting_of_these_steps_is_left_untried():
         for key in sections[path]["properties"]
         if f"{path}.{key}=" not in tried and f"{path}={{{key}:" not in tried
     ]
-    # A translator takes none of the first five, and a metric is computed from stored predictions.
+    # A translator takes none of the first six, and a metric is computed from stored predictions.
     assert set(untried) == {
         *("train.merge", "train.class_weights", "evaluate.answer_pattern", "evaluate.abstain"),
-        *("train.hard_negatives", "evaluate.metrics"),
+        *("train.hard_negatives", "train.beta", "evaluate.metrics"),
     }
