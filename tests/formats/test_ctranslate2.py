@@ -9,6 +9,7 @@ from functools import cache
 import pytest
 import torch
 import transformers
+from ctranslate2.specs.model_spec import ModelSpec
 from formats.translators import BART, FAMILIES, T5, random_texts, save_translator
 from trained_models import translator_recipe
 from workshop import job_of, translated_rows
@@ -157,7 +158,7 @@ def test_an_int8_answer_does_not_depend_on_its_batch(exports, tmp_path, beams):
 
 def test_a_trained_model_with_new_tokens_and_prefixes_translates_alike(tmp_path, tiny_t5):
     recipe = translator_recipe(tmp_path, tiny_t5, evaluate={"beams": 3})
-    export = run_until(job_of(recipe, "train.steps=200"), "finetune")["finetune"].folder / "model"
+    export = run_until(job_of(recipe, "train.steps=500"), "finetune")["finetune"].folder / "model"
     sources = [source for source, _ in translated_rows(40)]
     expected = Predictor(export).predict(sources)
 
@@ -165,6 +166,14 @@ def test_a_trained_model_with_new_tokens_and_prefixes_translates_alike(tmp_path,
     assert Predictor(converted(export, tmp_path / "float32")).predict(sources) == expected
     in_int8 = Predictor(converted(export, tmp_path / "int8", int8=True)).predict(sources)
     assert fraction_equal(in_int8, expected) >= 0.9
+
+
+def test_int8_weights_cannot_overflow_without_vnni(exports, tmp_path, monkeypatch):
+    saved, save = [], ModelSpec.save
+    monkeypatch.setattr(ModelSpec, "save", lambda spec, to: saved.append(spec) or save(spec, to))
+    converted(exports("flan-t5")[0], tmp_path / "int8", int8=True)
+    weights = [w for w in saved[0].variables().values() if getattr(w, "dtype", "") == "int8"]
+    assert weights and all(2 * 255 * int(abs(w.numpy()).max()) < 2**15 for w in weights)
 
 
 def test_every_family_answers_without_importing_torch_or_prefect(exports):

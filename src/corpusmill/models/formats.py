@@ -20,6 +20,8 @@ TORCH = "torch"
 FORMATS: tuple[FormatName, ...] = get_args(FormatName)
 RUNTIMES = (*FORMATS, TORCH)
 """The fastest first."""
+# Without VNNI, a CPU adds two products of 255 and a weight in 16 bits, which must not overflow.
+MAX_INT8_WEIGHT = 63
 FORMAT_CONFIG = f"{EXPORT_SUBFOLDER}/runtime.json"
 
 

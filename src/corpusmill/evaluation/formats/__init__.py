@@ -13,7 +13,7 @@ from corpusmill.models.formats import FormatConfig
 from corpusmill.objectives import Objective
 from corpusmill.utils.errors import require_extra
 
-VERSION = 1
+VERSION = 2
 """In cache keys. Raise it when a converter writes other files, or refuses more models."""
 # Only training, the gate and `drift` read these files, and they use the torch export.
 _TRAINING_RECORDS = (

@@ -9,8 +9,8 @@ from functools import cache
 import numpy as np
 import onnx_ir as ir
 
-# Without VNNI, a CPU adds two products of 255 and a weight in 16 bits, which must not overflow.
-_MAX_WEIGHT = 63
+from corpusmill.models.formats import MAX_INT8_WEIGHT
+
 _MAX_INT8 = 127
 _ZERO_POINT = 128
 _ORT_DOMAIN = "com.microsoft"
@@ -61,7 +61,7 @@ class _Rewriter:
             rounded = tape.op("QuantizeLinear", [scaled, self._one, self._zero_point])
             self._activations[given] = rounded, scale
         tokens, token_scales = self._activations[given]
-        weights, weight_scales = self._weights(matrix, axis=0, limit=_MAX_WEIGHT)
+        weights, weight_scales = self._weights(matrix, axis=0, limit=MAX_INT8_WEIGHT)
         inputs = [tokens, weights, self._one, weight_scales, self._zero_point]
         product = tape.op("MatMulIntegerToFloat", inputs, domain=_ORT_DOMAIN)
         self._replace(node, tape, tape.op("Mul", [product, token_scales]))

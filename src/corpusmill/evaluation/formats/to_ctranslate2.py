@@ -8,7 +8,10 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from corpusmill.models import hf, own_code, pretrained
+from corpusmill.models.formats import MAX_INT8_WEIGHT
 from corpusmill.models.generation_settings import GenerationSettings, settings_of
 from corpusmill.models.quiet import without_loading_reports
 from corpusmill.objectives import Objective
@@ -100,12 +103,33 @@ def convert(export: Path, folder: Path, *, int8: bool) -> None:
         setattr(spec.config, f"{role}_token", tokens[token_id] if is_known else start)
 
     spec.validate()
-    spec.optimize(quantization="int8" if int8 else "float32")
+    if int8:
+        _quantize(spec)
+    else:
+        spec.optimize(quantization="float32")
     # Both libraries read config.json, and each ignores the other's keys.
     config_file = folder / "config.json"
     transformers_config = json.loads(config_file.read_bytes())
     spec.save(str(folder))
     write_json(config_file, transformers_config | json.loads(config_file.read_bytes()))
+
+
+def _quantize(spec: Any) -> None:
+    """CTranslate2 uses all of int8's range, which overflows on a CPU without VNNI."""
+    floats = {name: each.to("float32").numpy().copy() for name, each in _matrices(spec).items()}
+    spec.optimize(quantization="int8")
+    variables = spec.variables()
+    for name, matrix in _matrices(spec).items():
+        if matrix.dtype == "int8":
+            scales = variables[f"{name}_scale"].array
+            scales *= MAX_INT8_WEIGHT / 127
+            matrix.array[:] = np.rint(floats[name] * scales[:, None])
+
+
+def _matrices(spec: Any) -> dict[str, Any]:
+    """A weight that repeats another is only that one's name, and is left out."""
+    variables = spec.variables().items()
+    return {name: each for name, each in variables if len(getattr(each, "shape", ())) == 2}
 
 
 def _has_own_code(config: hf.Config) -> bool:
