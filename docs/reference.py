@@ -1,4 +1,4 @@
-"""Writes reference.md from the recipe's pydantic model. `make docs` runs it."""
+"""Writes reference/keys.md from the recipe's pydantic model. `make docs` runs it."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from corpusmill import Recipe
 from corpusmill.transforms.base import REGISTRY
 
-PAGE = Path(__file__).with_suffix(".md")
+PAGE = Path(__file__).parent / "reference" / "keys.md"
 INTRODUCTION = """\
 # Recipe reference
 

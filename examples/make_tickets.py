@@ -1,4 +1,4 @@
-"""Prints made-up support messages as CSV, for docs/first-model.md. The argument is how many."""
+"""Prints made-up support messages as CSV, for docs/tutorial.md. The argument is how many."""
 
 import csv
 import itertools

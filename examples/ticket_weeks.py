@@ -1,4 +1,4 @@
-"""Plays one week of a help desk in tickets.db, for docs/retraining.md.
+"""Plays one week of a help desk in tickets.db, for docs/guides/retraining.md.
 
     python ticket_weeks.py BANKING77_TRAIN_CSV WEEK
 

@@ -1,4 +1,4 @@
-# The whole stack on one machine. `write-env.sh` makes the passwords; see docs/infrastructure.md.
+# The whole stack on one machine. `write-env.sh` makes the passwords; see docs/guides/infrastructure.md.
 name: corpusmill
 
 x-ours: &ours

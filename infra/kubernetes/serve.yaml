@@ -1,4 +1,4 @@
-# `corpusmill serve`. Set the image and the model, and create the secret: see docs/infrastructure.md.
+# `corpusmill serve`. Set the image and the model, and create the secret: see docs/guides/infrastructure.md.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -1,4 +1,4 @@
-"""Runs the commands of docs/retraining.md unchanged, with MiniLM, beside `corpusmill up`."""
+"""Runs the commands of docs/guides/retraining.md unchanged, with MiniLM, beside `corpusmill up`."""
 
 import json
 import sqlite3

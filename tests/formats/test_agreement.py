@@ -1,4 +1,4 @@
-"""Every way to ask a registered model gives the same answers, as docs/formats.md promises."""
+"""Every way to ask a registered model gives the same answers, as docs/reference/formats.md promises."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +16,7 @@ from corpusmill.evaluation.results import read_results
 from corpusmill.objectives.common.masking import hidden_words, swap_words
 from corpusmill.tracking.connection import registry_uri, tracking_uri
 
-# The tolerances of "How far answers differ" in docs/formats.md.
+# The tolerances of "How far answers differ" in docs/reference/formats.md.
 ROUNDING = 0.0001
 INT8_EQUAL_ANSWERS = 0.95
 INT8_SCORE = 0.15

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 # The other two are for contributors, and may sketch internal code.
 USER_PAGES = [page for page in PAGES if page.name not in ("CONTRIBUTING.md", "architecture.md")]
 

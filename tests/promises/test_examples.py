@@ -242,7 +242,7 @@ def missing_names(run_block, reader):
         namespace = SimpleNamespace(**defined)
         owners = [namespace, *API_SECTIONS[page, heading](namespace)]
         ignored = {*OTHER_WORDS.get((page, heading), "").split(), *vars(builtins)}
-        spans = inline_code(section(ROOT / "docs" / page, heading))
+        spans = inline_code(section(next(ROOT.glob(f"docs/**/{page}")), heading))
         shown = [PYTHON_NAME.fullmatch(span) for span in spans if span not in ignored]
         assert any(shown)
         return [
@@ -274,7 +274,7 @@ def test_a_removed_name_or_a_renamed_parameter_is_noticed(missing_names, monkeyp
 
 def public_names():
     """The names of each module, from the table in compatibility.md."""
-    table = section(ROOT / "docs/compatibility.md", "Python names")
+    table = section(ROOT / "docs/reference/compatibility.md", "Python names")
     rows = [inline_code(line) for line in table.splitlines() if line.startswith("| [`corpusmill")]
     return {module: set(names) for module, *names in rows}
 

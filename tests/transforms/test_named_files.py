@@ -158,7 +158,7 @@ def test_a_named_file_that_is_changed_and_changed_back_leaves_nothing_cached(fol
 
 
 def test_the_example_of_the_manual_follows_its_file(folder):
-    page = (Path(__file__).parents[2] / "docs" / "extending.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/guides/extending.md").read_text("utf-8")
     (folder / "my_lists.py").write_text(re.search(r"(# my_lists\.py.*?)```", page, re.S)[1])
     (folder / "rows.txt").write_text("a b c\n")
     for unwanted, left in [("a", "b c"), ("b\nc", "a")]:
