@@ -1,0 +1,100 @@
+"""The corpora and models on which the training defaults are chosen."""
+
+import csv
+import random
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+MODELS = {
+    "bert-tiny": "google/bert_uncased_L-2_H-128_A-2",
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "distilbert": "distilbert/distilbert-base-uncased",
+}
+ENCODERS = ("bert-tiny", "minilm")
+
+
+class Case(NamedTuple):
+    task: str
+    metric: str
+    models: tuple[str, ...]
+    recipe: Callable[[Path, Path, bool], dict[str, Any]]
+    """Takes the data folder, a folder for files of its own, and whether to score the test set.
+
+    Unless that is so, the recipe's `test` split is made of validation rows.
+    """
+
+
+def from_files(
+    data: Path, _: Path, on_test: bool, *, folder: str, files: str, **options: Any
+) -> dict[str, Any]:
+    """`files` names train, valid and test, with a dash for one that the corpus lacks."""
+    train, valid, test = (None if n == "-" else str(data / folder / n) for n in files.split())
+    splits = {"train": train, "valid": valid, "test": test}
+    if not on_test:
+        splits = {"train": train, "test": valid}
+    corpus = {name: file for name, file in splits.items() if file}
+    holdout = {} if "test" in corpus else {"holdout": {"test": 0.2}}
+    return {"data": {"rows": corpus | options}, **holdout}
+
+
+def files(folder: str, names: str, **options: Any) -> Callable[..., dict[str, Any]]:
+    return partial(from_files, folder=folder, files=names, **options)
+
+
+def few_banking_rows(data: Path, folder: Path, on_test: bool) -> dict[str, Any]:
+    """Ten rows of each class. The validation rows are twenty others of each."""
+    by_class = defaultdict(list)
+    with (data / "banking77/train.csv").open(encoding="utf-8", newline="") as file:
+        for text, label in list(csv.reader(file))[1:]:
+            by_class[label].append((text, label))
+    shuffled = [random.Random(0).sample(rows, len(rows)) for rows in by_class.values()]
+    splits = {}
+    for split, part in (("train", slice(10)), ("test", slice(10, 30))):
+        splits[split] = str(folder / f"few-{split}.csv")
+        with Path(splits[split]).open("w", encoding="utf-8", newline="") as file:
+            chosen = [row for rows in shuffled for row in rows[part]]
+            csv.writer(file).writerows([("text", "category"), *chosen])
+    if on_test:
+        splits["test"] = str(data / "banking77/test.csv")
+    return {"data": {"rows": {**splits, "columns": {"label": "category"}}}}
+
+
+def emotions(data: Path, folder: Path, on_test: bool) -> dict[str, Any]:
+    options = {"header": False, "columns": {"text": 0, "label": 1}}
+    recipe = files("goemotions", "train.tsv dev.tsv test.tsv", **options)(data, folder, on_test)
+    names = (data / "goemotions/labels.txt").read_text().split()
+    return recipe | {"labels": {"kind": "multi", "names": names}}
+
+
+def classification(metric: str, recipe: Callable[..., dict[str, Any]]) -> Case:
+    return Case("text-classification", metric, ENCODERS, recipe)
+
+
+STS_COLUMNS = {"text": "sentence1", "text_pair": "sentence2", "label": "score"}
+CASES = {
+    "banking77": classification(
+        "accuracy", files("banking77", "train.csv - test.csv", columns={"label": "category"})
+    ),
+    "banking77-few": classification("accuracy", few_banking_rows),
+    "clinc150": classification(
+        "accuracy", files("clinc150", "train.jsonl.gz val.jsonl.gz test.jsonl.gz")
+    ),
+    "goemotions": classification("f1", emotions),
+    "stsb": classification("spearman", files("stsb", "train.tsv - dev.tsv", columns=STS_COLUMNS)),
+    "wnut17": Case(
+        "token-classification",
+        "f1",
+        ENCODERS,
+        files(
+            "wnut17",
+            "wnut17train.conll emerging.dev.conll emerging.test.annotated",
+            format="conll",
+        ),
+    ),
+    "snips": Case(
+        "token-classification", "f1", ENCODERS, files("snips", "train.jsonl.gz - test.jsonl.gz")
+    ),
+}
