@@ -52,8 +52,8 @@ API_SECTIONS = {
         *(getattr(transforms, name) for name in transforms.__all__),
     ],
     ("extending.md", "A task"): lambda b: [b.Seq2Seq, Case],
-    ("tokenizers.md", "In Python"): lambda b: [b.processor],
-    ("vocabulary.md", "In Python"): lambda b: [b.Lookup],
+    ("tokenizers.md", "SentencePiece in Python"): lambda b: [b.processor],
+    ("tokenizers.md", "Vocabularies in Python"): lambda b: [b.Lookup],
 }
 # Other words in code font in those sections: recipe keys, JSON keys and names of variables.
 OTHER_WORDS = {
@@ -65,7 +65,7 @@ OTHER_WORDS = {
     ("extending.md", "A reader"): "columns format number reader_options",
     ("extending.md", "A transform"): "random random.Random predict",
     ("extending.md", "A task"): "cases",
-    ("vocabulary.md", "In Python"): "tokens",
+    ("tokenizers.md", "Vocabularies in Python"): "tokens",
 }
 # A dotted name, perhaps with arguments, and perhaps as the start of a statement.
 PYTHON_NAME = re.compile(
