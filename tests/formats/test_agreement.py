@@ -1,4 +1,4 @@
-"""Every way to ask a registered model gives the same answers, as docs/reference/formats.md promises."""
+"""Every way to ask a registered model gives the same answers, as the manual promises."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
