@@ -1,10 +1,11 @@
-"""The end of the finetune step: calibrating a classifier's export on the validation rows.
+"""The end of the finetune step: calibrating the export on the validation rows.
 
-It is outside the cached weights, so a change to `evaluate.abstain` trains nothing.
+It is outside the cached weights, so a change to `evaluate.abstain` trains nothing. A task
+other than classification says what it fits with `Objective.fit_calibration`.
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,7 @@ from corpusmill.inference.export_config import CALIBRATION_FILE
 from corpusmill.inference.predictor import Predictor
 from corpusmill.models import own_code
 from corpusmill.models.layout import MODEL
+from corpusmill.objectives.common.scoring import CORPUS, LANGUAGE, Case
 from corpusmill.objectives.text_classification import TextClassification
 from corpusmill.objectives.text_classification.abstention import RISK, inputs_needed
 from corpusmill.objectives.text_classification.calibration import Calibration
@@ -38,14 +40,17 @@ _VERSION = 2
 _NOTE = "inputs in valid and test"
 # More inputs would hardly change the result, and their logits are all held in memory.
 _MAX_INPUTS, _MAX_LOGITS = 20_000, 2**24
+# An input of another task is often a whole paragraph, and only a number or two are fitted.
+_MAX_OTHER_INPUTS = 5000
 _ROWS_IN_A_CHUNK = 512
 
 
 def with_calibration(key: Key, job: Job, data: Artifact) -> Key:
     """The finetune step's key, with what the calibration depends on."""
-    if not _has_classes(job, key.settings):
+    own_version = job.recipe.objective.calibration_version
+    if not own_version and not _has_classes(job, key.settings):
         return key
-    settings = {**key.settings, "calibration": _VERSION}
+    settings = {**key.settings, "calibration": [_VERSION, own_version] if own_version else _VERSION}
     if abstain := job.recipe.evaluate.abstain:
         settings["evaluate"] = {**settings["evaluate"], "abstain": abstain.model_dump()}
     inputs = {**key.inputs, "the validation rows": data.digest("valid", RAW_VALID)}
@@ -78,10 +83,29 @@ def check_enough_inputs(job: Job, data: Artifact) -> None:
 
 def calibrate(model: Path, job: Job, data: Artifact) -> None:
     """Add the calibration to the export in `model`, which is otherwise complete."""
-    predictor, abstain = Predictor(model), job.recipe.evaluate.abstain
-    objective = predictor.objective
-    if not _has_classes(job, objective.task_config):
-        return
+    with own_code.consent_of(job.recipe.model), closing(Predictor(model)) as predictor:
+        fitted = None
+        if predictor.objective.calibration_version:
+            fitted = _fit_by_objective(predictor, job, PreparedData(data))
+        elif _has_classes(job, predictor.objective.task_config):
+            fitted = _fit_classifier(predictor, job, PreparedData(data)).model_dump()
+    if fitted:
+        write_json(model / CALIBRATION_FILE, fitted)
+
+
+def _fit_by_objective(predictor: Predictor, job: Job, data: PreparedData) -> dict[str, Any] | None:
+    objective, cases = predictor.objective, []
+    for corpus, rows in _unseen_rows(predictor, job, data, _MAX_OTHER_INPUTS):
+        outputs = predictor.run(objective.calibration_outputs, roles_only(rows), corpus)
+        languages = job.recipe.data[corpus].languages
+        about = {CORPUS: corpus, LANGUAGE: languages and languages.target}
+        cases += [Case(outputs[row], reference, about) for row, reference in objective.cases(rows)]
+    fitted = objective.fit_calibration(cases) if cases else None
+    return {"format": 1, "inputs": len(cases), **fitted} if fitted else None
+
+
+def _fit_classifier(predictor: Predictor, job: Job, data: PreparedData) -> Calibration:
+    objective, abstain = predictor.objective, job.recipe.evaluate.abstain
     assert isinstance(objective, TextClassification)
     is_multi = objective.label_scheme.kind == "multi"
     classes = [objective.rename_class(name) for name in objective.classes()]
@@ -91,39 +115,41 @@ def calibrate(model: Path, job: Job, data: Artifact) -> None:
         classes = [name if name in learnt else None for name in classes]
     limit = min(_MAX_INPUTS, _MAX_LOGITS // len(classes))
     limit = max(limit, 10 * inputs_needed(abstain.precision) if abstain else 0)
-    trained_on = trained_inputs(predictor, PreparedData(data), RAW_VALID)
-    left_out = np.concatenate([trained_on, _tested_inputs(job, PreparedData(data))])
-    chunks = _chosen_rows(PreparedData(data), left_out, limit)
     logits, gold, groups = [np.empty((0, len(classes)))], [], []
-    with (
-        own_code.consent_of(job.recipe.model),
-        closing(predictor),
-        progress.track("Calibrating", sum(len(rows) for _, rows in chunks)) as show,
-    ):
-        for corpus, rows in chunks:
-            logits.append(predictor.run(objective.logits, roles_only(rows), corpus))
-            # A file of valid rows need not have the column of `holdout.group_by`.
-            groups += list(
-                row_hashes(rows, ["_group" if "_group" in rows.schema.names else "_input"])
-            )
-            for _, label in objective.cases(rows):
-                names = label if isinstance(label, list) else [label]
-                gold.append(np.array([name in names for name in classes]))
-            show(len(gold), "")
-    calibration = fit_calibration(
+    for corpus, rows in _unseen_rows(predictor, job, data, limit):
+        logits.append(predictor.run(objective.logits, roles_only(rows), corpus))
+        # A file of valid rows need not have the column of `holdout.group_by`.
+        groups += list(row_hashes(rows, ["_group" if "_group" in rows.schema.names else "_input"]))
+        for _, label in objective.cases(rows):
+            names = label if isinstance(label, list) else [label]
+            gold.append(np.array([name in names for name in classes]))
+    return fit_calibration(
         np.concatenate(logits),
         np.array(gold, bool).reshape(-1, len(classes)),
         is_multi=is_multi,
         precision=abstain.precision if abstain else None,
         groups=np.array(groups) if job.recipe.holdout and job.recipe.holdout.group_by else None,
     )
-    write_json(model / CALIBRATION_FILE, calibration.model_dump())
 
 
-def report_calibration(export: Artifact) -> None:
-    """Log what was chosen, and warn if the model will never answer."""
+def _unseen_rows(
+    predictor: Predictor, job: Job, data: PreparedData, limit: int
+) -> Iterator[tuple[str, pa.Table]]:
+    """(corpus, rows) in chunks, of the validation inputs that neither training nor test has."""
+    trained_on = trained_inputs(predictor, data, RAW_VALID)
+    chunks = _chosen_rows(data, np.concatenate([trained_on, _tested_inputs(job, data)]), limit)
+    done = 0
+    with progress.track("Calibrating", sum(len(rows) for _, rows in chunks)) as show:
+        for corpus, rows in chunks:
+            yield corpus, rows
+            done += len(rows)
+            show(done, "")
+
+
+def report_calibration(export: Artifact, job: Job) -> None:
+    """Log what was chosen for a classifier, and warn if it will never answer."""
     name = f"{MODEL}/{CALIBRATION_FILE}"
-    if name not in export.files:
+    if name not in export.files or job.recipe.objective.calibration_version:
         return
     calibration = Calibration.model_validate(export.read_json(name))
     if not calibration.inputs:

@@ -248,7 +248,7 @@ class FinetuneStep(Step):
             summarising.summarise(folder / MODEL, self.job, data)
 
     def check(self, output: Artifact) -> None:
-        calibration.report_calibration(output)
+        calibration.report_calibration(output, self.job)
 
     def _weights(self, inputs: Inputs, *, warm: bool) -> Artifact:
         store = self.job.store

@@ -216,6 +216,14 @@ def _options(transform: Saved) -> list[str]:
 def _confidence(config: ExportConfig) -> Iterator[str]:
     if not config.calibration:
         return
+    if config.task != "text-classification":
+        yield "## Calibration"
+        yield (
+            "`corpusmill/calibration.json` has the settings that were chosen on "
+            f"{counted(config.calibration['inputs'], 'validation input')}. transformers' "
+            "`pipeline` does not read that file, so its answers can differ."
+        )
+        return
     calibration = Calibration.model_validate(config.calibration)
     yield "## Calibration and abstention"
     changes = f"The logits are divided by a temperature of {calibration.temperature:.4g}"

@@ -73,6 +73,8 @@ class Objective(ABC):
     """Whether `encode` leaves out a row whose `target` column exceeds `max_length`."""
     reads_conventions: ClassVar[bool] = False
     """Whether a base's sentence-transformers files count as part of it."""
+    calibration_version: ClassVar[int | None] = None
+    """Set by a task that has `fit_calibration`. Raising it fits again, and retrains nothing."""
 
     def __init__(self, task_config: Mapping[str, Any]) -> None:
         self.task_config = task_config
@@ -215,6 +217,25 @@ class Objective(ABC):
         self, export: Path, base: Path | None, config: hf.Config, max_length: int
     ) -> None:
         """Add to an export the files that other libraries need beside those of transformers."""
+
+    # Calibration: what is chosen on the validation rows once the weights are final
+
+    def calibration_outputs(self, bundle: ModelBundle, rows: pa.Table) -> Sequence[Any]:
+        """For each row, what `fit_calibration` needs of the model, such as its logits.
+
+        The rows have their references, and have been through the transforms. They come in chunks,
+        and the outputs of up to 5,000 rows are held in memory.
+        """
+        raise NotImplementedError
+
+    def fit_calibration(self, cases: Sequence[Case]) -> dict[str, Any] | None:
+        """JSON that ships with the model, such as a threshold. None if the cases say too little.
+
+        A case's `prediction` is its row's calibration output. There is at least one case, and none
+        has an input of the training or test rows. In every runtime, `predict` finds the result in
+        `task_config[CALIBRATION]`. That key is missing for an older export and an untuned base.
+        """
+        raise NotImplementedError
 
     # Prediction and scoring
 
