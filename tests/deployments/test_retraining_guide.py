@@ -85,7 +85,7 @@ def champion(stack):
 
 
 def test_four_weeks_of_a_ticket_router(reader, stack):
-    reader.reads("Retraining every night")
+    reader.reads("Retrain every night")
     reader.reads("The recipe")
 
     output = reader.reads("Week 1: few rows")
