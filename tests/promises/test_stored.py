@@ -12,7 +12,7 @@ import mlflow
 import numpy as np
 import pytest
 from promises.shapes import assert_holds, assert_shape
-from workshop import corpusmill, job_of
+from workshop import corpusmill, job_of, labelled_rows
 
 from corpusmill import InputError, load_model
 from corpusmill.cli.output_folder import marked_card, write_folder
@@ -130,6 +130,22 @@ def test_a_registered_version_answers_and_keeps_its_alias(sample, expected, regi
     assert not [tag for tag in stored.tags if tag.startswith(("decision.", "corpusmill.live."))]
     early = train(job.recipe, until="ingest")
     assert_shape(early, "run")
+
+
+def test_a_stored_champion_is_beaten_and_rolled_back_to(sample, store, registered, in_process):
+    then = json.loads((sample / "exports/text-classification/answers.json").read_text())
+    # The champion gets all of its own rows right, so only a new class leaves room to beat it.
+    with (sample / "project/rows.jsonl").open("a") as rows:
+        for text, _ in labelled_rows(200, seed=1):
+            rows.write(json.dumps({"text": f"{text} bus", "label": "vehicle"}) + "\n")
+    outcome = train(job_of(sample / "project/recipe.yaml", "train.steps=200").recipe)
+    assert (outcome["version"], outcome["outcome"]) == (2, "promoted"), outcome["reason"]
+    assert "for version 1" in outcome["reason"]
+    assert load_model("things@champion").predict(["my old dog bus"])[0]["prediction"] == "vehicle"
+
+    process = corpusmill("promote", "things", "1")
+    assert "in place of version 2" in process.stdout and "pinned" in process.stdout, process.stderr
+    assert_holds(load_model("things@champion").predict(then["inputs"]), then["answers"])
 
 
 @pytest.mark.parametrize("file", sorted(SAMPLES.glob("alias-record-*")), ids=lambda file: file.stem)
