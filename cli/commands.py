@@ -51,7 +51,8 @@ def run(
 ) -> None:
     """Run a recipe.
 
-    The steps are ingest, transform, vocab, tokenizer, finetune, evaluate, export and register.
+    The steps are ingest, generate, similarity, mine, transform, vocab, tokenizer, reference,
+    finetune, evaluate, export and register. A recipe runs those that it needs.
     """
     from corpusmill.cli.output_folder import check_output_folder
     from corpusmill.flows.running import run_flow
