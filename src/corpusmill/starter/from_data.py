@@ -43,7 +43,7 @@ _COMMENTS = {
     "lacks.",
     "model": "A small, mostly English model that trains on a CPU. Any Hugging Face name or folder "
     "works here.",
-    "promote": "A model goes live only if it also beats a baseline that takes seconds to train.",
+    "promote": "Whether a model must also beat a baseline that takes seconds to train.",
 }
 
 
