@@ -2,6 +2,7 @@
 
 import csv
 import random
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -62,6 +63,39 @@ def few_banking_rows(data: Path, folder: Path, on_test: bool) -> dict[str, Any]:
     return {"data": {"rows": {**splits, "columns": {"label": "category"}}}}
 
 
+def long_documents(data: Path, folder: Path, on_test: bool, *, words: int) -> dict[str, Any]:
+    """Questions of ten Banking77 classes, each in the second half of `words` words of Wikipedia."""
+
+    def questions(name: str) -> list[list[str]]:
+        with (data / "banking77" / name).open(encoding="utf-8", newline="") as file:
+            return list(csv.reader(file))[1:]
+
+    def prose(name: str) -> list[str]:
+        text = (data / "wikitext2" / name).read_text(encoding="utf-8")
+        return re.sub(r" (?=[^\w\s])", "", re.sub(r" (<unk>|=)|@", "", text)).split()
+
+    rows = questions("train.csv")
+    classes = random.Random(0).sample(sorted({label for _, label in rows}), 10)
+    rows = [row for row in random.Random(0).sample(rows, len(rows)) if row[1] in classes]
+    articles = prose("valid.txt")
+    cut = len(articles) * 3 // 4
+    parts = {"train": (rows[:600], articles[:cut]), "test": (rows[600:1000], articles[cut:])}
+    if on_test:
+        parts["test"] = [r for r in questions("test.csv") if r[1] in classes], prose("test.txt")
+    splits, draw = {}, random.Random(0)
+    for split, (chosen, filler) in parts.items():
+        splits[split] = str(folder / f"documents-{words}-{split}.csv")
+        with Path(splits[split]).open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(["text", "label"])
+            for question, label in chosen:
+                start = draw.randrange(len(filler) - words)
+                document = filler[start : start + words]
+                document.insert(draw.randint(words // 2, words), question)
+                writer.writerow([" ".join(document), label])
+    return {"data": {"rows": splits}}
+
+
 def emotions(data: Path, folder: Path, on_test: bool) -> dict[str, Any]:
     options = {"header": False, "columns": {"text": 0, "label": 1}}
     recipe = files("goemotions", "train.tsv dev.tsv test.tsv", **options)(data, folder, on_test)
@@ -79,6 +113,8 @@ CASES = {
         "accuracy", files("banking77", "train.csv - test.csv", columns={"label": "category"})
     ),
     "banking77-few": classification("accuracy", few_banking_rows),
+    "documents": classification("accuracy", partial(long_documents, words=1000)),
+    "documents-alone": classification("accuracy", partial(long_documents, words=0)),
     "clinc150": classification(
         "accuracy", files("clinc150", "train.jsonl.gz val.jsonl.gz test.jsonl.gz")
     ),

@@ -21,7 +21,7 @@ from typing import Any
 from default_cases import CASES, MODELS, Case
 
 from corpusmill.recipe import parse_recipe
-from corpusmill.recipe.overrides import apply_override
+from corpusmill.recipe.loading import apply_override
 from corpusmill.steps import finetune
 from corpusmill.steps.floor import FloorStep
 from corpusmill.steps.order import run_until

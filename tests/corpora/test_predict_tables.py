@@ -153,7 +153,7 @@ def test_an_input_column_is_never_overwritten(predict, classifier):
 
 def test_an_abstention_is_no_answer_and_a_cut_input_is_marked(predict, classifier):
     model = changed_copy(classifier, max_length=8)
-    written("in.csv", f"text\nmy old dog\n\n{'a dog ' * 9}\n\n")
+    written("in.csv", f"text\nmy old dog\n\n{'a dog ' * 90}\n\n")
     out = json_rows(predict(model, "in.csv", "--json").stdout)
     assert [row["truncated"] for row in out] == [False, None, True]
     abstention = {"precision": 0.99, "threshold": None, "answered": 0, "right": 0}

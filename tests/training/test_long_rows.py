@@ -259,7 +259,7 @@ def test_a_long_source_does_not_raise_the_token_limit_of_its_batch(tiny_t5):
 @pytest.mark.parametrize("kind", ["single", "multi", "regression"])
 def test_a_classifier_flags_a_pair_that_is_too_long_together(tmp_path, tiny_bert, kind):
     header = ("text", "text_pair", "label")
-    test = [(words(14), words(15), 1), (words(15), words(15), 0)]
+    test = [(words(14), words(495), 1), (words(14), words(496), 0)]
     data = {"train": "rows.csv", "test": write_csv(tmp_path / "test.csv", test, header)}
     recipe = classifier_recipe(tmp_path, tiny_bert, data={"things": data}, labels={"kind": kind})
     rows = [(text, "a", n % 2) for n, (text, _) in enumerate(labelled_rows(20))]
@@ -274,7 +274,7 @@ def test_a_classifier_flags_a_pair_that_is_too_long_together(tmp_path, tiny_bert
 
 def test_the_command_names_the_lines_that_were_cut(tmp_path, tiny_bert):
     export = export_of(classifier_recipe(tmp_path, tiny_bert), "train.steps=1")
-    process = corpusmill("predict", export, stdin=f"a dog\n\n{words(40)}\n")
+    process = corpusmill("predict", export, stdin=f"a dog\n\n{words(600)}\n")
     assert len(process.stdout.splitlines()) == 3
     assert "Truncated: line 3." in process.stderr
 
@@ -306,12 +306,12 @@ def test_editing_test_rows_changes_the_count_and_trains_nothing(tmp_path, tiny_b
         job = job_of(recipe)
         return FinetuneStep(job).key(run_until(job, "tokenizer")).digest
 
-    before = training_key(30)
+    before = training_key(510)
     assert checked(recipe).warnings() == []
     monkeypatch.setattr(Builder, "train", lambda *_: pytest.fail("the tokenizer was trained again"))
-    assert training_key(31) == before
+    assert training_key(511) == before
     (warning,) = checked(recipe).warnings()
-    assert warning.startswith("100.0% of the inputs of 'things' are longer than 32 tokens in test")
+    assert warning.startswith("100.0% of the inputs of 'things' are longer than 512 tokens in test")
 
 
 def test_answers_that_fit_no_window_and_cut_questions_are_counted(tmp_path, tiny_bert):
@@ -333,4 +333,4 @@ def test_an_export_that_recorded_an_impossible_length_stays_usable(tmp_path, tin
     card.write_text(json.dumps(json.loads(card.read_text()) | {"max_length": 2048}))
     recipe = classifier_recipe(tmp_path, tmp_path / "old")
     for setting in ("train=false", "train.steps=1"):
-        assert load_model(export_of(recipe, setting)).predict([words(40)])[0]["truncated"]
+        assert load_model(export_of(recipe, setting)).predict([words(600)])[0]["truncated"]

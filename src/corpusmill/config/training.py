@@ -143,7 +143,7 @@ class Model(Settings):
     max_length: int | None = Field(default=None, ge=4)
     """Tokens per side. By default the model's limit, or 2,048 for a model that has none."""
     stride: int | None = Field(default=None, ge=0)
-    """Tokens by which the windows of a long text overlap. By default 128, if there is room."""
+    """Tokens by which the windows of a long text overlap. By default 128, or 24 in a classifier."""
     prompts: Prompts | None = None
     """For embedding: the prompts of queries and documents. By default the base's own."""
     template_arguments: dict[_Variable, JsonValue] | None = Field(default=None, min_length=1)

@@ -20,7 +20,9 @@ from corpusmill.models.types import ModelBundle, Module, Tensor, Tensors
 from corpusmill.objectives.common.base import IGNORED, Example
 from corpusmill.objectives.common.batching import inputs_for, run_in_batches
 from corpusmill.objectives.common.windows import labelled_windows
+from corpusmill.objectives.text_classification import TextClassification
 from corpusmill.tokenizer.encoding import length_limit
+from corpusmill.tokenizer.token_counts import TokenCounter
 from corpusmill.tokenizer.tokenized import surrounding_ids, tokenize
 from corpusmill.utils.errors import InputError
 
@@ -74,9 +76,10 @@ def sentence_vectors(bundle: ModelBundle, rows: pa.Table, roles: Sequence[str]) 
 
 
 def logits_and_vectors(
-    bundle: ModelBundle, rows: pa.Table, roles: Sequence[str]
+    bundle: ModelBundle, rows: pa.Table, objective: TextClassification
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A text classifier's logits and its `sentence_vectors`, from one pass over the rows."""
+    """A text classifier's logits and its `sentence_vectors`, from one pass over rows that fit."""
+    roles = objective.inputs_in(rows)
     outputs: list[Any] = []
 
     def run(batch: list[Example]) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -92,7 +95,12 @@ def logits_and_vectors(
         body.register_forward_hook(lambda _module, _inputs, output: outputs.append(output)),
     ):
         pairs = run_in_batches(_encode(bundle, rows, roles), batch_tokens(bundle.model), run)
-    return np.array([logits for logits, _ in pairs]), np.array([vector for _, vector in pairs])
+    logits = np.array([each for each, _ in pairs])
+    # A long row's vector is that of its start, but its logits must be those of `predict`.
+    long = TokenCounter(bundle.tokenizer).too_long([rows[r] for r in roles], bundle.max_length)
+    if long.any():
+        logits[long] = objective.logits(bundle, rows.filter(long))
+    return logits, np.array([vector for _, vector in pairs])
 
 
 def word_vectors(bundle: ModelBundle, sentences: Sequence[Sequence[str]]) -> list[np.ndarray]:

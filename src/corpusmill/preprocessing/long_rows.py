@@ -11,6 +11,7 @@ from corpusmill.data.shards import read_shard, roles_only
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.models import hf
 from corpusmill.objectives.common.overflow import Overflow
+from corpusmill.objectives.text_classification import TextClassification, long_rows
 from corpusmill.recipe import Recipe
 from corpusmill.tokenizer import limits
 from corpusmill.tokenizer.encoding import length_limit
@@ -76,7 +77,7 @@ class LongRows:
         rows_before: Counter[str] = Counter()
         for corpus, rows in self._rows(split):
             longest = self.longest_target_tokens if split == "train" else max_length
-            found = self._task.find_overflow(rows, self._counter(corpus), max_length, longest)
+            found = self._overflow(rows, self._counter(corpus), max_length, longest)
             entry = entries.setdefault(corpus, {"corpus": corpus, "split": split, "rows": 0})
             _add_counts(entry, found)
             tokens, row = found.longest_target
@@ -85,6 +86,15 @@ class LongRows:
                 self.longest_target = corpus, rows_before[corpus] + row
             rows_before[corpus] += len(rows)
         return [entry for entry in entries.values() if entry["rows"]]
+
+    def _overflow(
+        self, rows: pa.Table, counter: TokenCounter, max_length: int, longest: int
+    ) -> Overflow:
+        task = self._task
+        if issubclass(task, TextClassification) and long_rows.stride_for(self._recipe) is not None:
+            texts = [rows[role] for role in task.inputs_in(rows)]
+            return long_rows.find_overflow(texts, counter, max_length)
+        return task.find_overflow(rows, counter, max_length, longest)
 
     def _length_for_training_rows(self, length: int) -> int:
         """The positions for a new model: `length`, doubled until the training rows fit."""

@@ -26,9 +26,10 @@ def truncation(report: Report) -> Iterator[str]:
                 texts, split = "documents", "the collection"
             # A question shares its window with the context.
             room = limit // 2 if texts == "questions" else limit
+            most = entry.get("limit", f"{room:,} tokens")
             yield (
-                f"{percent(cut / rows)} of the {texts} of '{corpus}' are longer than {room:,} "
-                f"tokens in {split} ({cut:,} of {rows:,}), and are cut. {_hint(report)}."
+                f"{percent(cut / rows)} of the {texts} of '{corpus}' are longer than {most} "
+                f"in {split} ({cut:,} of {rows:,}), and are cut. {_hint(report)}."
             )
         if entry.get("long_targets") and split != "test":
             yield f"{_dropped(report, entry)} {_hint(report)}."
@@ -79,7 +80,10 @@ def long_rows_tables(report: Report) -> list[Table]:
                 text = f"{entry[name]:,} ({percent(entry[name] / entry['rows'])})"
                 cells.setdefault((entry["corpus"], title), {})[entry["split"]] = text
     rows = [[*names, *(shown.get(split, "") for split in splits)] for names, shown in cells.items()]
-    title = f"Longer than {report['lengths']['max_length']:,} tokens"
+    limits = [entry["limit"] for entry in entries if "limit" in entry]
+    title = "Longer than " + (
+        limits[0] if limits else f"{report['lengths']['max_length']:,} tokens"
+    )
     header = ["Corpus", "", *map(str.title, splits)]
     return [Table(title, header, rows, range(2, len(header)))] if rows else []
 

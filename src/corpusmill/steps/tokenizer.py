@@ -80,6 +80,9 @@ class TokenizerStep(Step):
             settings["task"] = [recipe.task, task.version, task.architecture, task.cuts_long_rows()]
             settings["train"] = bool(recipe.train)
             settings["model"] = recipe.model.model_dump(include={"config", "max_length"})
+            if task.cuts_long_rows() and "model.stride" in task.settings:
+                # This decides which rows the report counts as cut.
+                settings["windows"] = bool(recipe.train) or recipe.model.stride is not None
             if recipe.model.trust_remote_code:
                 settings["model"]["trust_remote_code"] = True
             if recipe.model.template_arguments:

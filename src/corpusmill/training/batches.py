@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from corpusmill.data.shards import count_rows, read_shard
 from corpusmill.models import hf
 from corpusmill.objectives.common.base import Example, Objective
 from corpusmill.objectives.common.in_batch import InBatchObjective
+from corpusmill.objectives.text_classification.long_rows import WINDOWS
+from corpusmill.objectives.text_classification.telling_windows import TellingWindows
 from corpusmill.tokenizer.token_counts import TokenCounter
 from corpusmill.training.mixing import Mix
 from corpusmill.training.teacher import Teacher, with_outputs
@@ -26,6 +29,7 @@ from corpusmill.utils.errors import InputError
 _WINDOW_ROWS = 50_000
 _WINDOW_TOKENS = 2_000_000
 _SAMPLE_ROWS = 2000
+_ROWS_TO_COUNT_WORDS = 5000
 _PLAIN_TARGET = "_target_without_noise"
 
 
@@ -110,6 +114,8 @@ class Encoder:
     objective: Objective
     tokenizer: hf.Tokenizer
     max_length: int
+    training_corpora: Sequence[CorpusRows] = ()
+    """From these it learns which windows of a classifier's long rows to train on."""
 
     def __call__(self, rows: pa.Table, corpus: CorpusRows) -> list[Example]:
         if not len(rows):
@@ -135,6 +141,23 @@ class Encoder:
         for corpus, rows in zip(corpora, _evenly_spaced(corpora, size), strict=True):
             examples += self(corpus.take(rows), corpus)
         return self.objective.corrupt(examples, self.tokenizer, np.random.default_rng(0))
+
+    def with_few_windows(
+        self, examples: list[Example], random: np.random.Generator
+    ) -> list[Example]:
+        return [self._telling.draw(each, random) if WINDOWS in each else each for each in examples]
+
+    def for_head_fitting(self, examples: list[Example]) -> list[Example]:
+        """Long rows become plain examples of single windows."""
+        random, plain = np.random.default_rng(0), []
+        for each in examples:
+            plain += self._telling.best_and_other(each, random) if WINDOWS in each else [each]
+        return plain
+
+    @cached_property
+    def _telling(self) -> TellingWindows:
+        sample = self.sample(self.training_corpora, _ROWS_TO_COUNT_WORDS)
+        return TellingWindows(sample, len(self.tokenizer))
 
 
 def _evenly_spaced(corpora: Sequence[CorpusRows], size: int) -> list[np.ndarray]:
@@ -222,6 +245,7 @@ class Batches:
         # The examples are copied, so that `corrupt` cannot change those kept for the next epoch.
         examples = [dict(example) for example in self.all_examples() or ()] or self._encode(window)
         examples = objective.corrupt(examples, self._encoder.tokenizer, random)
+        examples = self._encoder.with_few_windows(examples, random)
         if not examples:
             raise InputError(
                 "transforms: The filters listed after the noise dropped every row. "

@@ -11,6 +11,7 @@ import torch
 from corpusmill.objectives.common.base import Example
 from corpusmill.objectives.common.batching import effective_length
 from corpusmill.objectives.common.in_batch import InBatchObjective
+from corpusmill.objectives.text_classification.long_rows import mixes_rows
 from corpusmill.training.batches import Batches, Encoder
 from corpusmill.training.ranks import Ranks
 
@@ -104,7 +105,7 @@ class Feeder:
         longest = max(map(self.encoder.objective.length, examples))
         tokens = self._padded_tokens(examples)
         too_long = longest > _LONG_ROW and tokens * longest > _MAX_ATTENTION_CELLS
-        if too_long and self._splits_long_rows:
+        if self._splits_long_rows and (too_long or mixes_rows(examples)):
             return False
         return tokens <= self.micro_batch_tokens
 

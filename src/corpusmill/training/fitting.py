@@ -85,13 +85,13 @@ class Fitting:
             objective.learn_positives(chain(*spec.train.values(), *spec.valid.values()))
         if isinstance(objective, Preference) and spec.reference:
             objective.use_reference(ReferenceMargins(spec.reference / MARGINS), train.beta)
-        self._encoder = Encoder(objective, model.tokenizer, model.max_length)
         teacher = None
         if spec.teacher:
             scratch = spec.scratch / f"teacher-{ranks.index}"
             teacher = Teacher(spec.teacher, objective, ranks.device, scratch)
         corpora = _open_corpora(spec, spec.train, teacher)
         self._corpora = list(corpora.values())
+        self._encoder = Encoder(objective, model.tokenizer, model.max_length, self._corpora)
         self._longest_target: list[Example] = []
         if model.lengths.longest_target:
             name, row = model.lengths.longest_target
@@ -112,7 +112,7 @@ class Fitting:
             if teacher and warm.offsets is not None:
                 teacher.offsets = warm.offsets.numpy()
         # The model reads each text of an example with in-batch negatives as a row of its own.
-        sample = self._batches.sample
+        sample = self._encoder.with_few_windows(self._batches.sample, np.random.default_rng(0))
         rows = objective.texts_in(sample) if isinstance(objective, InBatchObjective) else sample
         rows_in_a_batch = self._batches.batch_size * len(rows) // len(sample)
         self._memory_plan = budget.plan(list(map(objective.length, rows)), rows_in_a_batch)
@@ -256,7 +256,7 @@ class Fitting:
             return []
         self._report("stage", text="Fitting the new head")
         rows = min(_HEAD_ROWS, self._schedule.steps * self._batches.batch_size)
-        return self._encoder.sample(self._corpora, rows)
+        return self._encoder.for_head_fitting(self._encoder.sample(self._corpora, rows))
 
     def _fewest_embedding_rows(self, model: torch.nn.Module) -> AbstractContextManager[None]:
         # This depends only on the recipe and the data, so that any machine can resume a checkpoint.

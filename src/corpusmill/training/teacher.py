@@ -10,9 +10,11 @@ import torch
 from corpusmill.data.shards import read_shard
 from corpusmill.inference.export_config import ExportConfig
 from corpusmill.models.dtypes import float32_products, frozen_options
+from corpusmill.models.layout import is_export
 from corpusmill.models.pretrained import load_pretrained, load_tokenizer, model_type_of
 from corpusmill.models.types import Module
 from corpusmill.objectives.common.base import TEACHER_OUTPUTS, Objective
+from corpusmill.objectives.text_classification.long_rows import STRIDE
 from corpusmill.tokenizer.encoding import length_limit
 from corpusmill.transforms.inherited import RAW, TEACHER_CORPUS
 from corpusmill.transforms.pipe import Pipe
@@ -36,7 +38,9 @@ class Teacher:
         cast(Module, self._model).to(device).eval()
         self._tokenizer = load_tokenizer(folder)
         self._folder = folder
-        self._objective = objective
+        # It reads long rows as it did when it was scored, whatever its student does.
+        theirs = ExportConfig.read(folder).task_config if is_export(folder) else {}
+        self._objective = type(objective)({**objective.task_config, STRIDE: theirs.get(STRIDE)})
         self._scratch = scratch
         self._pipes: dict[str, Pipe] = {}
         self._cached: dict[Path, Path] = {}

@@ -46,7 +46,7 @@ class WarmRun:
             spec, model.objective, epochs, cold.steps, new_classes=bool(self._to_fit)
         )
         self.corpora = [corpora[name].only(numbers) for name, numbers in rows.parts()]
-        encoder = Encoder(model.objective, model.tokenizer, model.max_length)
+        encoder = Encoder(model.objective, model.tokenizer, model.max_length, [*corpora.values()])
         self.batches = Batches(
             self.corpora, None, encoder, batch_size=cold_batches.batch_size, seed=spec.recipe.seed
         )

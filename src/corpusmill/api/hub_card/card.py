@@ -282,6 +282,11 @@ def _usage(folder: Path, config: ExportConfig) -> Iterator[str]:
         )
     yield " ".join(notes)
     yield f"```python\n{program}\n```"
+    if config.task == "text-classification" and config.task_config.get("stride") is not None:
+        yield (
+            "This program reads only the start of a longer input. corpusmill reads it in windows "
+            "and pools their logits, which is how it was scored, so the two answers can differ."
+        )
 
 
 def _classes(config: ExportConfig) -> Iterator[str]:

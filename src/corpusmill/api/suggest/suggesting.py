@@ -116,12 +116,13 @@ def _check_label_column(column: Column, pool: Pool, location: str) -> None:
 def _run(
     predictor: Predictor, corpus: str, candidates: Sequence[Candidate]
 ) -> tuple[np.ndarray, np.ndarray]:
-    roles = predictor.shape.usual
+    roles, objective = predictor.shape.usual, predictor.objective
+    assert isinstance(objective, TextClassification)
     logits, vectors, done = [], [], 0
     with progress.track("Predicting", len(candidates)) as update:
         for batch in chunks(candidates, _BATCH_ROWS):
             rows = table_of([each.input for each in batch], roles)
-            outputs = predictor.run(partial(logits_and_vectors, roles=roles), rows, corpus)
+            outputs = predictor.run(partial(logits_and_vectors, objective=objective), rows, corpus)
             logits.append(outputs[0])
             vectors.append(outputs[1])
             update(done := done + len(batch), "rows")

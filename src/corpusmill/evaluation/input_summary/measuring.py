@@ -63,7 +63,7 @@ def run_model(predictor: Predictor, records: Sequence[Record], label: str) -> Ou
         for rows in _tables(predictor, records):
             # A plug-in's subclass may encode and answer in its own way.
             if type(objective) is TextClassification:
-                logits, found = logits_and_vectors(bundle, rows, objective.inputs_in(rows))
+                logits, found = logits_and_vectors(bundle, rows, objective)
                 answers += objective.answers(logits)
             else:
                 found = sentence_vectors(bundle, rows, objective.inputs_in(rows))

@@ -20,7 +20,7 @@ class Overflow(NamedTuple):
     longest_target: tuple[int, int] = (0, 0)
     """The token count and the row of the longest target that fits."""
     wording: Mapping[str, str] = {}
-    """The report's words for its `unit` and its `inputs`, if not "rows" and "inputs"."""
+    """The report's words for its `unit`, `inputs` and `limit`, if not the usual ones."""
 
 
 def flag_truncated(answer: dict[str, Any], truncated: bool) -> dict[str, Any]:

@@ -21,7 +21,6 @@ from corpusmill.objectives.common.base import (
     Example,
     Objective,
 )
-from corpusmill.objectives.common.batching import input_arrays, pad_inputs, run_in_batches
 from corpusmill.objectives.common.defaults import TrainingDefaults
 from corpusmill.objectives.common.explaining import Field
 from corpusmill.objectives.common.labels import LabelScheme, SeenLabel, without_test_labels
@@ -30,15 +29,18 @@ from corpusmill.objectives.common.overflow import flag_truncated
 from corpusmill.objectives.common.pretrained_head import classes_of, head_classes, match_classes
 from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
 from corpusmill.objectives.common.sections import RecipeSections
-from corpusmill.objectives.text_classification import class_weights, confidence_metrics, label_kinds
+from corpusmill.objectives.text_classification import (
+    class_weights,
+    confidence_metrics,
+    label_kinds,
+    long_rows,
+)
 from corpusmill.objectives.text_classification.answers import Classifier
 from corpusmill.objectives.text_classification.calibration import Calibration
 from corpusmill.objectives.text_classification.label_kinds import METRICS, PROBLEM_TYPES
 from corpusmill.objectives.text_classification.settings import check_settings, label_settings
-from corpusmill.tokenizer.token_counts import TokenCounter
 from corpusmill.utils.errors import InputError
 
-_PREDICTION_TOKENS = 4096
 _MAX_CLASSES = 10_000
 
 
@@ -48,7 +50,9 @@ class TextClassification(Objective):
     inputs = ("text", "text_pair")
     metrics = (*METRICS["single"], *METRICS["regression"], *confidence_metrics.METRICS)
     lower_is_better = frozenset({"rmse", "calibration_error"})
-    settings = frozenset({"model.teacher", "train.class_weights", "evaluate.abstain"})
+    settings = frozenset(
+        {"model.stride", "model.teacher", "train.class_weights", "evaluate.abstain"}
+    )
     # Two epochs are enough for a large corpus, because `init_head` has fitted the head.
     defaults = TrainingDefaults(
         steps=700, min_epochs=2, max_epochs=20, learning_rate=4e-5, width_exponent=1.4
@@ -93,7 +97,12 @@ class TextClassification(Objective):
             "trained_classes": scheme.trained_names(seen) if recipe.train else classes,
             "new_head": not has_head,
             "distillation": teacher and teacher.model_dump(exclude={"base"}),
+            long_rows.STRIDE: long_rows.stride_for(recipe),
         }
+
+    @classmethod
+    def cuts_long_rows(cls) -> bool:
+        return True  # Windows have a limit too, and a row that fits the model is read whole.
 
     def reported_metrics(self) -> tuple[str, ...]:
         if self._labels.kind == "regression":
@@ -191,18 +200,16 @@ class TextClassification(Objective):
         self, rows: pa.Table, tokenizer: hf.Tokenizer, max_length: int
     ) -> list[Example]:
         texts = [rows[role].to_pylist() for role in self.inputs_in(rows)]
-        encoded = tokenizer(
-            *texts, truncation=True, max_length=max_length, return_attention_mask=False
-        )
-        by_row = zip(*encoded.values(), strict=True)
-        examples = [dict(zip(encoded, values, strict=True)) for values in by_row]
-        # Without start and end tokens, as in GPT-2, an empty text would have no tokens at all.
-        return [e if e["input_ids"] else {"input_ids": [tokenizer.pad_token_id]} for e in examples]
+        stride = self.task_config.get(long_rows.STRIDE)
+        return long_rows.encode(texts, tokenizer, max_length, stride)
+
+    def length(self, example: Example) -> int:
+        return long_rows.length(example)
 
     def collate(self, examples: Sequence[Example], tokenizer: hf.Tokenizer) -> Tensors:
         import torch
 
-        batch = pad_inputs(examples, tokenizer)
+        batch = long_rows.collate(examples, tokenizer)
         for name in sorted(examples[0].keys() & {"label", "teacher"}):
             batch[name] = torch.tensor([example[name] for example in examples])
         return batch
@@ -211,7 +218,7 @@ class TextClassification(Objective):
         from torch.nn import functional
 
         inputs = {name: value for name, value in batch.items() if name not in ("label", "teacher")}
-        logits = model(**inputs).logits.float()
+        logits = long_rows.row_logits(model, inputs, self._labels.kind)
         loss = label_kinds.summed_loss(
             self._labels.kind, logits, batch["label"], smoothing, self._class_weights
         )
@@ -256,7 +263,8 @@ class TextClassification(Objective):
 
     def logits(self, bundle: ModelBundle, rows: pa.Table) -> np.ndarray:
         """A row for each of `rows`, and a column for each class."""
-        return _logits_of(bundle, self._encode_inputs(rows, bundle.tokenizer, bundle.max_length))
+        examples = self._encode_inputs(rows, bundle.tokenizer, bundle.max_length)
+        return long_rows.logits_of(bundle, examples, self._labels.kind)
 
     def answers(self, logits: np.ndarray) -> list[Answer]:
         if self._labels.kind == "regression":
@@ -268,16 +276,9 @@ class TextClassification(Objective):
         self, bundle: ModelBundle, rows: pa.Table
     ) -> tuple[list[Answer], np.ndarray]:
         examples = self._encode_inputs(rows, bundle.tokenizer, bundle.max_length)
-        logits = _logits_of(bundle, examples)
-        answers = self.answers(logits)
-        # Only an input that fills `max_length` can have been cut, so no other is tokenized again.
-        full = [n for n, each in enumerate(examples) if self.length(each) >= bundle.max_length]
-        if full:
-            texts = [rows[role].take(full) for role in self.inputs_in(rows)]
-            cut = TokenCounter(bundle.tokenizer).too_long(texts, bundle.max_length)
-            for position, was_cut in zip(full, cut, strict=True):
-                answers[position] = flag_truncated(answers[position], was_cut)
-        return answers, logits
+        logits = long_rows.logits_of(bundle, examples, self._labels.kind)
+        cut = [long_rows.CUT in example for example in examples]
+        return list(map(flag_truncated, self.answers(logits), cut)), logits
 
     def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
         return list(enumerate(map(self._labels.read, rows["label"].to_pylist())))
@@ -340,10 +341,3 @@ class TextClassification(Objective):
         if self._labels.kind != "multi":
             return super().confused_pairs(cases)
         return Counter(pair for case in cases for pair in label_kinds.swapped_labels(case))
-
-
-def _logits_of(bundle: ModelBundle, examples: list[Example]) -> np.ndarray:
-    def run(batch: list[Example]) -> list[np.ndarray]:
-        return list(bundle.encoder.logits(input_arrays(batch, bundle.tokenizer)))
-
-    return np.array(run_in_batches(examples, _PREDICTION_TOKENS, run))
