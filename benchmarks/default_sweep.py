@@ -3,9 +3,10 @@
 python benchmarks/default_sweep.py [CASE[:MODEL] ...] [--try 'KEY=VALUE ...' ...] [--test]
 
 Each case trains with no `train` section, and then with half and twice the rate, the steps and the
-batch size that this chose. `--try` gives other variants, and `--try ''` none. All are scored on
-validation rows. `--test` scores only the defaults, on the test sets. The whole sweep takes many
-hours on a CPU, so keep its models with --store: it then goes on where it stopped.
+batch size that this chose, with a cosine schedule, and keeping the best validated weights. `--try`
+gives the variants instead, where '' is the defaults. All are scored on validation rows. `--test`
+scores only the defaults, on the test sets. The whole sweep takes many hours on a CPU, so keep its
+models with --store: it then goes on where it stopped.
 """
 
 import argparse
@@ -67,6 +68,9 @@ def neighbours(used: dict[str, Any]) -> Iterator[str]:
         yield f"train.steps={round(factor * used['steps'])}"
         size = max(1, round(factor * used["batch_size"]))
         yield f"train.batch_size={size} train.epochs={used['epochs']}"
+    yield "train.arguments.lr_scheduler_type=cosine"
+    # So much patience never stops the run, but exports the weights with the lowest validation loss.
+    yield "train.early_stopping=100"
 
 
 def sweep(name: str, folder: Path, arguments: argparse.Namespace) -> None:

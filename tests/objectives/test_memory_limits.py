@@ -9,6 +9,7 @@ import transformers
 from objectives.toys import letter_tokenizer
 
 from corpusmill.objectives.causal_lm import CausalLM, chunked_logits
+from corpusmill.objectives.common import linear_probe
 from corpusmill.objectives.common.base import IGNORED
 from corpusmill.objectives.common.batching import run_in_batches
 from corpusmill.objectives.text_classification import head_fitting, label_kinds
@@ -65,8 +66,8 @@ def test_a_head_fitted_in_chunks_is_the_same(monkeypatch):
         return model.classifier.weight.detach().clone()
 
     whole = fitted()
-    monkeypatch.setattr(head_fitting, "_LOGITS_AT_ONCE", 100)
-    monkeypatch.setattr(head_fitting, "_LOGITS_IN_A_CHUNK", 3 * 20)
+    monkeypatch.setattr(linear_probe, "_LOGITS_AT_ONCE", 100)
+    monkeypatch.setattr(linear_probe, "_LOGITS_IN_A_CHUNK", 3 * 20)
     assert (fitted() - whole).norm() < 0.01 * whole.norm()
     assert sizes == {50, 20, 10}
 

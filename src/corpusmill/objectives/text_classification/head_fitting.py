@@ -1,8 +1,4 @@
-"""Fitting a classifier's last layer on frozen features, before all weights are tuned.
-
-A random head sends noisy gradients into the encoder for hundreds of steps. Fitting it first is a
-convex problem that takes one forward pass and about a second.
-"""
+"""Setting up a classifier's head for training, and fitting a new one on frozen features."""
 
 from collections.abc import Callable, Sequence
 
@@ -12,17 +8,8 @@ from corpusmill.models import hf
 from corpusmill.models.blocks import is_in_a_block
 from corpusmill.models.head import output_layer
 from corpusmill.models.projection import after_last_attention
-from corpusmill.models.types import Module
 from corpusmill.objectives.common.base import Example
-from corpusmill.objectives.common.batching import inputs_for, run_in_batches
-
-# A CPU is fastest while the activations stay in its cache.
-_BATCH_TOKENS_ON_A_CPU, _BATCH_TOKENS = 768, 8192
-_L2_PENALTY = 10.0
-_ITERATIONS = 60
-# The loss keeps several copies of its logits, which for all rows and thousands of classes would
-# take more memory than the model. Chunks are smaller still, because large ones fragment the heap.
-_LOGITS_AT_ONCE, _LOGITS_IN_A_CHUNK = 2**22, 2**19
+from corpusmill.objectives.common.linear_probe import fit_layer, layer_inputs
 
 
 def skip_unread_positions(model: hf.Model) -> None:
@@ -59,79 +46,18 @@ def fit_last_layer(
     model: hf.Model,
     tokenizer: hf.Tokenizer,
     examples: Sequence[Example],
-    summed_loss: Callable[..., torch.Tensor],
+    summed_loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
     only: Sequence[int] = (),
 ) -> None:
-    """`summed_loss` takes rows of logits, and their `labels`.
-
-    With `only`, a correction to just those outputs is fitted, and the rest of the layer stays.
-    """
+    """`summed_loss` and `only` are those of `fit_layer`."""
     _, layer = output_layer(model)
     if layer.out_features != model.config.num_labels:
         return
-    features = _features(model, layer, tokenizer, examples)
-    # The features are standardised, because a pooler's outputs differ very little between texts.
-    centre = features.mean(0) if layer.bias is not None else torch.zeros(features.shape[1])
-    scale = (features - centre).square().mean(0).sqrt()
-    # An almost constant feature would get a huge weight, which would blow up once it changes.
-    scale = scale.clamp(min=max(float(scale.mean()) / 2, 1e-4))
-    if only:
-        with torch.no_grad():
-            logits_before = layer(features.to(layer.weight)).float().cpu()
-    features = (features - centre) / scale
-    weight = torch.zeros(len(only) or layer.out_features, layer.in_features, requires_grad=True)
-    bias = torch.zeros(len(weight), requires_grad=layer.bias is not None)
-    solver = torch.optim.LBFGS(
-        [weight, bias], max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe"
-    )
 
-    size = len(features)
-    if size * layer.out_features > _LOGITS_AT_ONCE:
-        size = max(1, _LOGITS_IN_A_CHUNK // layer.out_features)
+    def pooled(features: torch.Tensor, example: Example) -> torch.Tensor:
+        # A decoder scores every position, and takes the last.
+        return features[len(example["input_ids"]) - 1] if features.dim() == 2 else features
+
+    features = torch.stack(layer_inputs(model, layer, tokenizer, examples, pooled))
     labels = torch.tensor([example["label"] for example in examples])
-
-    def objective() -> torch.Tensor:
-        solver.zero_grad()
-        total = torch.zeros(())
-        for start in range(0, len(features), size):
-            rows = slice(start, start + size)
-            logits = features[rows] @ weight.T + bias
-            if only:
-                logits = logits_before[rows].index_add(1, torch.tensor(only), logits)
-            loss = summed_loss(logits, labels=labels[rows])
-            if start == 0:
-                loss = loss + _L2_PENALTY * weight.square().sum()
-            (loss / len(features)).backward()
-            total += loss.detach()
-        return total / len(features)
-
-    with torch.autocast("cpu", enabled=False):
-        solver.step(objective)
-        offset = (weight / scale) @ centre
-    with torch.no_grad():
-        for parameter, fitted in ((layer.weight, weight / scale), (layer.bias, bias - offset)):
-            if parameter is not None and only:
-                parameter[list(only)] += fitted.to(parameter)
-            elif parameter is not None:
-                parameter.copy_(fitted)
-
-
-@torch.no_grad()
-def _features(
-    model: hf.Model, layer: Module, tokenizer: hf.Tokenizer, examples: Sequence[Example]
-) -> torch.Tensor:
-    seen: list[torch.Tensor] = []
-
-    def run(group: list[Example]) -> list[torch.Tensor]:
-        batch = inputs_for(model, group, tokenizer)
-        model(**batch)
-        features = seen.pop()
-        if features.dim() == 3:  # A decoder scores every position, and takes the last.
-            features = features[range(len(group)), batch["attention_mask"].sum(1) - 1]
-        return list(features.float().cpu())
-
-    # Dropout stays on, so that the head is fitted to the features that it will see in training.
-    model.train()
-    tokens = _BATCH_TOKENS_ON_A_CPU if model.device.type == "cpu" else _BATCH_TOKENS
-    with layer.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
-        return torch.stack(run_in_batches(examples, tokens, run))
+    fit_layer(layer, features, labels, summed_loss, only)

@@ -1,8 +1,8 @@
-"""A tag for each word: named entities, parts of speech, slots."""
+"""The objective of a tagger."""
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -16,7 +16,7 @@ from corpusmill.models import hf
 from corpusmill.models.runtimes import Arrays
 from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
 from corpusmill.objectives.common import entities
-from corpusmill.objectives.common.base import IGNORED, Answer, Example, Objective
+from corpusmill.objectives.common.base import CALIBRATION, IGNORED, Answer, Example, Objective
 from corpusmill.objectives.common.defaults import TrainingDefaults
 from corpusmill.objectives.common.entities import TagScores, entity_types
 from corpusmill.objectives.common.explaining import Field
@@ -24,12 +24,18 @@ from corpusmill.objectives.common.labels import LabelScheme, SeenLabel, without_
 from corpusmill.objectives.common.masking import UNSPACED
 from corpusmill.objectives.common.merged_classes import RENAMED_OUTPUTS, MergedClasses
 from corpusmill.objectives.common.per_token import PerToken, model_inputs, softmax
-from corpusmill.objectives.common.pretrained_head import head_classes
+from corpusmill.objectives.common.pretrained_head import classes_of, head_classes, match_classes
 from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
 from corpusmill.objectives.common.sections import RecipeSections
 from corpusmill.objectives.common.tag_schemes import OUTSIDE, are_prefixed, split_tag
 from corpusmill.objectives.common.windows import labelled_windows
 from corpusmill.objectives.common.word_offsets import bounds_after, bounds_in
+from corpusmill.objectives.token_classification.decoding import (
+    MAX_TAGS_TO_DECODE,
+    Decoder,
+    Decoding,
+    choose_decoding,
+)
 from corpusmill.tokenizer.tokenized import surrounding_ids, tokenize
 from corpusmill.utils.errors import InputError
 
@@ -44,7 +50,8 @@ _WORD = re.compile(
 
 
 class TokenClassification(PerToken):
-    version = 3
+    version = 4
+    calibration_version = 1
     roles = Roles(
         forms=(("tokens", "tags"),),
         converted=(("text", "spans"), ("tokens", "tags", "sentence_id")),
@@ -95,11 +102,13 @@ class TokenClassification(PerToken):
         if prefixed:
             entities.check_prefixes([t._replace(value=str(scheme.read(t.value))) for t in seen])
         classes = head_classes(scheme.names, recipe, base_config, "TokenClassification")
+        theirs = classes_of(base_config, "TokenClassification")
         return {
             "labels": scheme.model_dump(),
             "classes": classes,
             "trained_classes": scheme.trained_names(seen) if recipe.train else classes,
             "prefixed": prefixed,
+            "new_head": len(theirs) != len(classes) or not match_classes(theirs, classes),
             "stride": recipe.model and recipe.model.stride,
         }
 
@@ -170,25 +179,59 @@ class TokenClassification(PerToken):
         logits: Tensor = model(**model_inputs(batch)).logits
         return logits.flatten(0, 1)[batch["positions"]]
 
-    def _tag(self, bundle: ModelBundle, rows: list[list[str]]) -> list[list[tuple[str, float]]]:
-        """For each word of each row, its most likely tag and that tag's probability."""
-        merged = MergedClasses(self.task_config.get(RENAMED_OUTPUTS, self._classes))
+    def init_head(
+        self, model: hf.Model, tokenizer: hf.Tokenizer, examples: Callable[[], list[Example]]
+    ) -> None:
+        from corpusmill.objectives.token_classification.head_fitting import fit_tag_layer
 
-        def most_likely(batch: Arrays) -> list[tuple[str, float]]:
+        if self.task_config["new_head"] and (sample := examples()):
+            fit_tag_layer(model, tokenizer, sample)
+
+    def calibration_outputs(self, bundle: ModelBundle, rows: pa.Table) -> Sequence[Any]:
+        if len(self._classes) > MAX_TAGS_TO_DECODE:
+            return [([], None)] * len(rows)
+        return self._probabilities(bundle, rows["tokens"].to_pylist())
+
+    def fit_calibration(self, cases: Sequence[Case]) -> dict[str, Any] | None:
+        # A word without tokens is not decoded, and a plug-in transform may have added words.
+        aligned = [
+            Case(probabilities, [gold[word] for word in words], {})
+            for (words, probabilities), gold, _ in cases
+            if words and words[-1] < len(gold)
+        ]
+        if not aligned:
+            return None
+        return choose_decoding(self._classes, self._prefixed, aligned).model_dump()
+
+    def _probabilities(
+        self, bundle: ModelBundle, rows: list[list[str]]
+    ) -> list[tuple[list[int], np.ndarray]]:
+        """For each row, the words that have tokens, and the probabilities of their tags."""
+
+        def probabilities(batch: Arrays) -> list[np.ndarray]:
             logits = bundle.encoder.logits(model_inputs(batch))
-            scores = merged.add_up(softmax(np.concatenate(logits)[batch["positions"]]))
-            tags = [merged.names[n] for n in scores.argmax(1)]
-            return list(zip(tags, scores.max(1).tolist(), strict=True))
+            return list(softmax(np.concatenate(logits)[batch["positions"]]))
 
         dummy_tags = [[0] * len(words) for words in rows]
         aligned = self._align(rows, dummy_tags, bundle.tokenizer, bundle.max_length)
-        results = self.run_windows(
-            bundle.tokenizer, [windows for _, windows in aligned], most_likely
-        )
-        tagged = []
-        for words, (present, _), found in zip(rows, aligned, results, strict=True):
-            by_word = dict(zip(present, found, strict=True))
-            tagged.append([by_word.get(position, (OUTSIDE, 0.0)) for position in range(len(words))])
+        results = self.run_windows(bundle.tokenizer, [w for _, w in aligned], probabilities)
+        return [
+            (present, np.reshape(found, (-1, len(self._classes))))
+            for (present, _), found in zip(aligned, results, strict=True)
+        ]
+
+    def _tag(self, bundle: ModelBundle, rows: list[list[str]]) -> list[list[tuple[str, float]]]:
+        """For each word of each row, its tag and that tag's probability."""
+        merged = MergedClasses(self.task_config.get(RENAMED_OUTPUTS, self._classes))
+        decoding = Decoding.model_validate(self.task_config.get(CALIBRATION, {}))
+        decode, tagged = Decoder(merged.names, decoding), []
+        for words, (present, by_output) in zip(
+            rows, self._probabilities(bundle, rows), strict=True
+        ):
+            by_tag, found = merged.add_up(by_output), [(OUTSIDE, 0.0)] * len(words)
+            for word, scores, tag in zip(present, by_tag, decode(by_tag), strict=True):
+                found[word] = merged.names[tag], float(scores[tag])
+            tagged.append(found)
         return tagged
 
     def predict(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
