@@ -19,6 +19,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import transformers
 from default_cases import CASES, MODELS, Case
 
 from corpusmill.recipe import parse_recipe
@@ -97,6 +98,8 @@ def main() -> None:
     parser.add_argument("--test", action="store_true", help="score the test sets")
     parser.add_argument("--store", type=Path, help="keeps the models for another run")
     arguments = parser.parse_args()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     finetune.train_in_child = train_in_this_process
     with tempfile.TemporaryDirectory() as folder:
         os.environ["CORPUSMILL_HOME"] = folder
