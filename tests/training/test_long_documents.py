@@ -20,6 +20,7 @@ from corpusmill.inference.export_config import ExportConfig
 from corpusmill.inference.predictor import Predictor
 from corpusmill.objectives.text_classification import long_rows
 from corpusmill.objectives.text_classification.telling_windows import TellingWindows
+from corpusmill.recipe.champion import Champion
 from corpusmill.steps.order import run_until
 from corpusmill.tokenizer.token_counts import TokenCounter
 from corpusmill.training.teacher import Teacher
@@ -194,3 +195,15 @@ def test_an_epoch_trains_on_few_windows_and_one_has_the_telling_word(tokenizer):
         assert wanted & set(telling.best_and_other(example, draw)[0]["input_ids"])
         windows = long_rows.sequences(telling.draw(example, draw))
         assert len(windows) <= 5 and any(wanted & set(each["input_ids"]) for each in windows)
+
+
+def test_a_warm_start_learns_a_new_class_and_keeps_the_others(tmp_path, tiny_bert):
+    rows = documents(200)
+    trained(tmp_path, tiny_bert, *SHORT_WINDOWS, rows=[row for row in rows if row[1] != "tool"])
+    champion = run_until(job_of(tmp_path / "recipe.yaml", *SHORT_WINDOWS), "finetune")["finetune"]
+    write_csv(tmp_path / "rows.csv", rows)
+    job = job_of(tmp_path / "recipe.yaml", *SHORT_WINDOWS, "train.warm_start=champion")
+    pinned = Champion(version=1, digest=champion.digest("model"), stored=champion.name)
+    warm = run_until(job.model_copy(update={"champion": pinned}), "finetune")["finetune"]
+    assert warm.read_json("training.json")["warm_start_version"] == 1
+    assert accuracy(warm.folder / "model") > 0.9
