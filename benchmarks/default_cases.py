@@ -6,13 +6,18 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import default_questions as questions
+import fsspec
 
 MODELS = {
     "bert-tiny": "google/bert_uncased_L-2_H-128_A-2",
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
     "distilbert": "distilbert/distilbert-base-uncased",
+    "distilbert-squad": "distilbert/distilbert-base-cased-distilled-squad",
 }
 ENCODERS = ("bert-tiny", "minilm")
 
@@ -107,6 +112,27 @@ def classification(metric: str, recipe: Callable[..., dict[str, Any]]) -> Case:
     return Case("text-classification", metric, ENCODERS, recipe)
 
 
+def excerpts(file: str) -> Case:
+    return Case("question-answering", "f1", ENCODERS, partial(questions.excerpts, file=file))
+
+
+def first_lines(
+    data: Path, folder: Path, _: bool, *, file: str, train: int, scored: int
+) -> dict[str, Any]:
+    """Lines of a text to train on, then to calibrate on, then to score. There is no test set."""
+    with fsspec.open(data / file, "rt", encoding="utf-8", compression="infer") as text:
+        lines = (line for line in text if line.strip())
+        splits = {}
+        for split, count in (("train", train), ("valid", scored // 2), ("test", scored)):
+            splits[split] = str(folder / f"lines-{split}.txt")
+            Path(splits[split]).write_text("".join(islice(lines, count)), encoding="utf-8")
+    return {"data": {"rows": splits}, "model": {"max_length": 128}}
+
+
+def detection(**lines: Any) -> Case:
+    return Case("token-detection", "discriminator_loss", ENCODERS, partial(first_lines, **lines))
+
+
 STS_COLUMNS = {"text": "sentence1", "text_pair": "sentence2", "label": "score"}
 CASES = {
     "banking77": classification(
@@ -120,6 +146,12 @@ CASES = {
     ),
     "goemotions": classification("f1", emotions),
     "stsb": classification("spearman", files("stsb", "train.tsv - dev.tsv", columns=STS_COLUMNS)),
+    "squad2": Case("question-answering", "f1", ("distilbert-squad",), questions.squad2),
+    "squad2-excerpts": excerpts(questions.SQUAD2),
+    "xquad-excerpts": excerpts(questions.XQUAD),
+    # The example reads WikiText's other file.
+    "wikitext-detection": detection(file="wikitext2/test.txt", train=250, scored=120),
+    "multi30k-detection": detection(file="multi30k/train.en.gz", train=2000, scored=600),
     "wnut17": Case(
         "token-classification",
         "f1",

@@ -1,6 +1,5 @@
 # ELECTRA's pre-training, with a small BERT as the base of both generator and discriminator.
-# This much text only shows the format: the model learns that replaced words are rare, but not
-# how to find them.
+# The model is scored on finding words that were swapped for others of the same paragraph.
 # Data: WikiText-2 by Salesforce, from Wikipedia (CC BY-SA), from github.com/pytorch/examples.
 name: wikitext-detection
 task: token-detection

@@ -281,6 +281,25 @@ def test_the_program_follows_the_models_settings(variant, released, tmp_path, mo
         assert {answer["abstain"] for answer in answers} == {True, False}
 
 
+@pytest.mark.parametrize(
+    ("task", "fitted"),
+    [
+        ("question-answering", {"min_answer_margin": 1000.0}),
+        ("token-detection", {"scale": 0.5, "offset": 1.0, "threshold": 0.02}),
+    ],
+)
+def test_the_program_follows_a_threshold(task, fitted, released, tmp_path, monkeypatch):
+    model = changed_copy(released, task, tmp_path / "model", calibration={"inputs": 40, **fitted})
+    config = json.loads((model / "config.json").read_text())
+    write_json(model / "config.json", config | {"answer_may_be_empty": True})
+    export_model(str(model), tmp_path / "out")
+    asks = task == "question-answering"
+    inputs = [{"question": "is there a", "context": t} if asks else {"text": t} for t in TEXTS]
+    answers = assert_program_agrees(tmp_path / "out", inputs, monkeypatch)
+    before = load_model(released / "exports" / task / "model").predict(inputs)
+    assert [a["prediction"] for a in answers] != [a["prediction"] for a in before]
+
+
 @pytest.mark.parametrize("tokenizer_class", [MBart50Tokenizer, MBartTokenizer])
 def test_the_program_gives_mbart_its_languages(tokenizer_class, tmp_path, monkeypatch):
     """mBART-50 has the language's code before a text, and the first mBART after it."""

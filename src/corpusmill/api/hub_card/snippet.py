@@ -15,11 +15,13 @@ from corpusmill.inference.export_config import CorpusConfig, ExportConfig
 from corpusmill.models.generation_settings import settings_of
 from corpusmill.models.own_code import exported_with_code
 from corpusmill.models.pretrained import load_tokenizer
+from corpusmill.objectives.question_answering.no_answer import MARGIN
 from corpusmill.objectives.text_classification.answers import (
     CONFIDENCE_TEMPERATURE,
     DEFAULT_THRESHOLD,
 )
 from corpusmill.objectives.text_classification.calibration import Calibration
+from corpusmill.objectives.token_detection.calibration import WordCalibration
 from corpusmill.recipe.model_files import CONFIG_FILE
 from corpusmill.tokenizer.encoding import code_id, generation_options
 
@@ -61,11 +63,18 @@ spans = [(a, b) for a in inside for b in inside if 0 <= b - a < config.max_answe
 first, last = max(spans, key=lambda span: starts[span[0]] + ends[span[1]])
 null = int((inputs.input_ids[0] == (tokenizer.cls_token_id or 0)).int().argmax())
 score, no_answer = math.exp(starts[first] + ends[last]), math.exp(starts[null] + ends[null])
-least = getattr(config, "min_no_answer_score", 0)
-if config.answer_may_be_empty and no_answer > max(score, least):
-    return {"prediction": "", "score": no_answer}
+{abstains}
+    return {{"prediction": "", "score": no_answer}}
 start, end = inputs.token_to_chars(first).start, inputs.token_to_chars(last).end
-return {"prediction": context[start:end].strip(), "score": score}"""
+return {{"prediction": context[start:end].strip(), "score": score}}"""
+
+_NO_ANSWER_IS_LIKELIER = """\
+least = getattr(config, "min_no_answer_score", 0)
+if config.answer_may_be_empty and no_answer > max(score, least):"""
+
+_MARGIN_IS_TOO_SMALL = """\
+margin = starts[first] + ends[last] - starts[null] - ends[null]
+if config.answer_may_be_empty and margin < {threshold!r}:"""
 
 _FILLED_MASKS = """\
 parts = re.split(r"(?i)\\[MASK\\]", text)
@@ -78,13 +87,14 @@ return {"prediction": "".join(part + word for part, word in zip(parts, [*words, 
 
 _REPLACED_WORDS = """\
 inputs = tokenizer(text, return_tensors="pt")
-by_token = model(input_ids=inputs.input_ids).logits.flatten().sigmoid().tolist()
-scores = []
-for word in re.finditer(r"\\S+", text):  # A word has the highest score among its tokens.
-    covering = {inputs.char_to_token(n) for n in range(*word.span())} - {None}
-    scores.append(max((by_token[position] for position in covering), default=0.5))
-replaced = [word for word, score in zip(text.split(), scores) if score > 0.5]
-return {"prediction": replaced, "scores": scores}"""
+by_token = model(input_ids=inputs.input_ids).logits.flatten()
+replaced, scores = [], []
+for word in re.finditer(r"\\S+", text):  # A word has the highest logit among its tokens.
+    at = list({{inputs.char_to_token(n) for n in range(*word.span())}} - {{None}})
+    scores.append(float(({scale!r} * by_token[at].max() + {offset!r}).sigmoid()) if at else 0.5)
+    if at and scores[-1] > {threshold!r}:
+        replaced.append(word[0])
+return {{"prediction": replaced, "scores": scores}}"""
 
 _CONTINUATION = """\
 start = (tokenizer("").input_ids or [tokenizer.eos_token_id])[:1]
@@ -205,6 +215,17 @@ def _classify(export: _Export) -> str:
     return "\n".join([*lines, "return answer"])
 
 
+def _answer_span(export: _Export) -> str:
+    threshold = (export.config.calibration or {}).get(MARGIN)
+    rule = _NO_ANSWER_IS_LIKELIER if threshold is None else _MARGIN_IS_TOO_SMALL
+    return _ANSWER_SPAN.format(abstains=rule.format(threshold=threshold))
+
+
+def _replaced_words(export: _Export) -> str:
+    calibration = WordCalibration.model_validate(export.config.calibration or {})
+    return _REPLACED_WORDS.format(**calibration.model_dump())
+
+
 def _translate(export: _Export) -> str:
     encode, options = "ids = tokenizer(source, truncation=True).input_ids", {}
     languages = export.corpus.languages
@@ -261,9 +282,9 @@ def _read_json(file: Path) -> dict[str, object]:
 _BY_TASK: dict[str, tuple[str, Callable[[_Export], str]]] = {
     "text-classification": ("AutoModelForSequenceClassification", _classify),
     "token-classification": ("AutoModelForTokenClassification", lambda _: _TAGS),
-    "question-answering": ("AutoModelForQuestionAnswering", lambda _: _ANSWER_SPAN),
+    "question-answering": ("AutoModelForQuestionAnswering", _answer_span),
     "masked-lm": ("AutoModelForMaskedLM", lambda _: _FILLED_MASKS),
-    "token-detection": ("AutoModelForTokenClassification", lambda _: _REPLACED_WORDS),
+    "token-detection": ("AutoModelForTokenClassification", _replaced_words),
     "seq2seq": ("AutoModelForSeq2SeqLM", _translate),
     "causal-lm": ("AutoModelForCausalLM", _continue),
     "preference": ("AutoModelForCausalLM", _continue),

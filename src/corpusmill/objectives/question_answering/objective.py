@@ -1,8 +1,8 @@
 """A question and a context in; the span of the context that answers it out, or nothing."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ from corpusmill.config.languages import Languages
 from corpusmill.data.roles import Roles
 from corpusmill.models import hf
 from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
-from corpusmill.objectives.common.base import Answer, Example, Objective
+from corpusmill.objectives.common.base import CALIBRATION, Answer, Example, Objective
 from corpusmill.objectives.common.batching import input_arrays, pad_inputs, run_in_batches
 from corpusmill.objectives.common.defaults import TrainingDefaults
 from corpusmill.objectives.common.explaining import PREDICTION, REFERENCE, Field, Mark
@@ -19,7 +19,7 @@ from corpusmill.objectives.common.labels import SeenLabel
 from corpusmill.objectives.common.overflow import Overflow, flag_truncated
 from corpusmill.objectives.common.scoring import LANGUAGE, Case, FloorData, Scorer, TrivialAnswer
 from corpusmill.objectives.common.sections import RecipeSections
-from corpusmill.objectives.question_answering import passages, squad
+from corpusmill.objectives.question_answering import no_answer, passages, squad
 from corpusmill.tokenizer.token_counts import TokenCounter
 
 _PREDICTION_TOKENS = 2048
@@ -31,10 +31,34 @@ _NO_ANSWER_SCORE = "min_no_answer_score"
 # A third-party model may never have learnt to abstain, yet rank "no answer" first when unsure. So
 # it abstains only if P(start) * P(end) of "no answer" is at least this.
 _THIRD_PARTY_NO_ANSWER_SCORE = 0.5 * 0.5
+# A base that can find spans already needs fewer steps than one with a new head.
+_TRAINED_HEAD_DEFAULTS = TrainingDefaults(
+    steps=100, min_epochs=2, max_epochs=10, batch_tokens=4096, max_batch_size=16, learning_rate=3e-5
+)
+
+
+class _Reading(NamedTuple):
+    """What the model made of one row."""
+
+    window: passages.Passage
+    span: passages.Candidate
+    null: passages.Candidate
+
+    @property
+    def margin(self) -> float:
+        return self.span.logit - self.null.logit
+
+    def answer(self, found: passages.Candidate) -> Answer:
+        text = self.window.context.text[found.start : found.end].lstrip()
+        start, text = found.end - len(text), text.rstrip()
+        answer = {"prediction": text, "score": found.probability}
+        answer |= {"start": start, "end": start + len(text)}
+        return flag_truncated(answer, self.window.question_was_cut)
 
 
 class QuestionAnswering(Objective):
-    version = 2
+    version = 3
+    calibration_version = 1
     roles = Roles(forms=(("question", "context", "answers"),))
     inputs = ("question", "context")
     split_by = ("context",)
@@ -49,7 +73,9 @@ class QuestionAnswering(Objective):
     def infer_config(
         cls, recipe: RecipeSections, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
     ) -> dict[str, Any]:
-        return {"stride": recipe.model and recipe.model.stride}
+        names = base_config.get("architectures") or ()
+        has_head = any(name.endswith("ForQuestionAnswering") for name in names)
+        return {"stride": recipe.model and recipe.model.stride, "new_head": not has_head}
 
     @classmethod
     def find_overflow(
@@ -64,6 +90,18 @@ class QuestionAnswering(Objective):
         # There is no peft task, because the wrapper for QUESTION_ANS drops `token_type_ids`.
         labels = {"id2label": {0: "start", 1: "end"}, "label2id": {"start": 0, "end": 1}}
         return {"": ModelSpec("AutoModelForQuestionAnswering", None, labels)}
+
+    def default_epochs(self, steps_per_epoch: int) -> float:
+        defaults = self.defaults if self.task_config["new_head"] else _TRAINED_HEAD_DEFAULTS
+        return defaults.epochs(steps_per_epoch)
+
+    def init_head(
+        self, model: hf.Model, tokenizer: hf.Tokenizer, examples: Callable[[], list[Example]]
+    ) -> None:
+        from corpusmill.objectives.question_answering.head_fitting import fit_span_head
+
+        if self.task_config["new_head"] and (sample := examples()):
+            fit_span_head(model, tokenizer, sample)
 
     def encode(
         self, rows: pa.Table, tokenizer: hf.Tokenizer, languages: Languages | None, max_length: int
@@ -110,29 +148,49 @@ class QuestionAnswering(Objective):
             lengths = [len(each[0]["text"]) if each else 0 for each in rows["answers"].to_pylist()]
             yield rows.take([int(np.argmin(lengths)), int(np.argmax(lengths))])
 
+    def calibration_outputs(self, bundle: ModelBundle, rows: pa.Table) -> Sequence[Any]:
+        """Each row's best span and its margin. A model that must answer needs no threshold."""
+        if not _settings(bundle.encoder.config)[_ABSTAINS]:
+            return [("", np.nan)] * len(rows)
+        readings = self._read(bundle, rows)
+        return [(each.answer(each.span)["prediction"], each.margin) for each in readings]
+
+    def fit_calibration(self, cases: Sequence[Case]) -> dict[str, Any] | None:
+        margins, gains = [], []
+        for (span, margin), references, measures in cases:
+            answered, empty = (squad.f1(t, references, measures[LANGUAGE]) for t in (span, ""))
+            margins.append(margin)
+            gains.append(answered - empty)
+        threshold = no_answer.choose_margin(margins, gains)
+        return None if threshold is None else {no_answer.MARGIN: threshold}
+
     def predict(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
+        settings = _settings(bundle.encoder.config)
+        threshold = self.task_config.get(CALIBRATION, {}).get(no_answer.MARGIN)
+
+        def abstains(reading: _Reading) -> bool:
+            if not settings[_ABSTAINS]:
+                return False
+            if threshold is not None:
+                return bool(reading.margin < threshold)
+            return reading.margin < 0 and reading.null.probability >= settings[_NO_ANSWER_SCORE]
+
+        return [r.answer(r.null if abstains(r) else r.span) for r in self._read(bundle, rows)]
+
+    def _read(self, bundle: ModelBundle, rows: pa.Table) -> Iterator[_Reading]:
         runtime, tokenizer, max_length = bundle.encoder, bundle.tokenizer, bundle.max_length
 
         def run(examples: list[Example]) -> list[np.ndarray]:
             both = zip(runtime.logits(input_arrays(examples, tokenizer)), examples, strict=True)
             return [logits[:, : len(example["input_ids"])] for logits, example in both]
 
-        settings = _settings(runtime.config)
+        longest = _settings(runtime.config)[_ANSWER_TOKENS]
         by_row = list(passages.passages_of(rows, tokenizer, max_length, self.task_config["stride"]))
         examples = [window.inputs for windows in by_row for window in windows]
         logits = iter(run_in_batches(examples, _PREDICTION_TOKENS, run))
-        answers = []
         for windows in by_row:
             row_logits = [next(logits) for _ in windows]
-            span, null = passages.best_answer(windows, row_logits, settings[_ANSWER_TOKENS])
-            may_abstain = settings[_ABSTAINS] and null.probability >= settings[_NO_ANSWER_SCORE]
-            found = null if may_abstain and null.logit > span.logit else span
-            text = windows[0].context.text[found.start : found.end].lstrip()
-            start, text = found.end - len(text), text.rstrip()
-            answer = {"prediction": text, "score": found.probability}
-            answer |= {"start": start, "end": start + len(text)}
-            answers.append(flag_truncated(answer, windows[0].question_was_cut))
-        return answers
+            yield _Reading(windows[0], *passages.best_answer(windows, row_logits, longest))
 
     def cases(self, rows: pa.Table) -> list[tuple[int, Any]]:
         by_row = rows["answers"].to_pylist()

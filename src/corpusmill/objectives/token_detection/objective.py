@@ -1,6 +1,7 @@
 """ELECTRA's pre-training: a generator fills masks, and a discriminator finds what it replaced."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -9,26 +10,41 @@ import pyarrow as pa
 from corpusmill.models import hf
 from corpusmill.models.runtimes import Arrays
 from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
-from corpusmill.objectives.common import scoring
-from corpusmill.objectives.common.base import Answer, Example
+from corpusmill.objectives.common import scoring, unpacking
+from corpusmill.objectives.common.base import CALIBRATION, Answer, Example
+from corpusmill.objectives.common.defaults import TrainingDefaults
 from corpusmill.objectives.common.explaining import Field, Mark, plain_fields
+from corpusmill.objectives.common.labels import SeenLabel
 from corpusmill.objectives.common.masking import Words, swap_words
 from corpusmill.objectives.common.per_token import model_inputs
 from corpusmill.objectives.common.scoring import Case, FloorData, Scorer, TrivialAnswer
+from corpusmill.objectives.common.sections import RecipeSections
 from corpusmill.objectives.common.unigram import TARGET_IDS, unigram_losses
 from corpusmill.objectives.masked_lm import MaskedLM
+from corpusmill.objectives.token_detection.calibration import WordCalibration
 from corpusmill.tokenizer.tokenized import check_tokenizer, tokenize
 
 _DISCRIMINATOR_WEIGHT = 50
+_TOKENS_IN_A_PASS = 1024
 
 
 class TokenDetection(MaskedLM):
     """Evaluation uses swapped words, since a worse generator's samples are easier to detect."""
 
-    version = 2
+    version = 3
+    calibration_version = 1
     metrics = ("discriminator_loss", "f1", "generator_loss")
     lower_is_better = frozenset({"discriminator_loss", "generator_loss"})
     masked_model = "generator"
+    defaults = TrainingDefaults(steps=100, max_epochs=10, batch_tokens=2048)
+
+    @classmethod
+    def infer_config(
+        cls, recipe: RecipeSections, seen: Sequence[SeenLabel], base_config: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        is_electra = "ElectraForPreTraining" in (base_config.get("architectures") or ())
+        has_head = is_electra or base_config.get("label2id") == {"replaced": 0}
+        return super().infer_config(recipe, seen, base_config) | {"new_head": not has_head}
 
     def model_specs(self, model_type: str) -> dict[str, ModelSpec]:
         one_output = {"id2label": {0: "replaced"}, "label2id": {"replaced": 0}}
@@ -38,10 +54,25 @@ class TokenDetection(MaskedLM):
         return {"generator": super().model_specs(model_type)[""], "discriminator": discriminator}
 
     def assemble(self, models: Mapping[str, hf.Model], tokenizer: hf.Tokenizer) -> hf.Model:
-        from corpusmill.objectives.common.detection_pair import DetectionPair
+        from corpusmill.objectives.token_detection.pair import DetectionPair
 
         check_tokenizer(tokenizer, *self.required_tokens)
         return cast(hf.Model, DetectionPair(models["generator"], models["discriminator"]))
+
+    def init_head(
+        self, model: hf.Model, tokenizer: hf.Tokenizer, examples: Callable[[], list[Example]]
+    ) -> None:
+        from corpusmill.objectives.token_detection.head_fitting import fit_detection_head
+        from corpusmill.objectives.token_detection.pair import DetectionPair
+
+        if not (self.task_config["new_head"] and (sample := examples())):
+            return
+        sample = [sample[n] for n in np.random.default_rng(0).permutation(len(sample))]
+        size = max(1, _TOKENS_IN_A_PASS // max(map(self.length, sample)))
+        groups = (sample[start : start + size] for start in range(0, len(sample), size))
+        passes = (rows for group in groups for rows in unpacking.rows_by_pass(group))
+        batches = (self.collate_pass(rows, tokenizer) for rows in passes)
+        fit_detection_head(cast(DetectionPair, model), batches)
 
     def corrupt(
         self, examples: list[Example], tokenizer: hf.Tokenizer, random: np.random.Generator
@@ -79,7 +110,7 @@ class TokenDetection(MaskedLM):
         return generator + _DISCRIMINATOR_WEIGHT * discriminator
 
     def _word_logits(self, bundle: ModelBundle, texts: list[Words]) -> list[np.ndarray]:
-        """For each word, the logit that it was replaced: the highest among its tokens."""
+        """For each word, the logit that it was replaced: the highest among its tokens, or NaN."""
 
         def detection_logits(batch: Arrays) -> list[float]:
             logits = bundle.encoder.logits(model_inputs(batch), "discriminator")
@@ -90,15 +121,30 @@ class TokenDetection(MaskedLM):
         examples = [windows(row.ids, row.ids) for row in rows]
         results = self.run_windows(bundle.tokenizer, examples, detection_logits)
         return [
-            np.array([max(found[word], default=0.0) for word in row.covering(text.spans)])
+            np.array([max(found[word], default=np.nan) for word in row.covering(text.spans)])
             for text, row, found in zip(texts, rows, results, strict=True)
         ]
+
+    def calibration_outputs(self, bundle: ModelBundle, rows: pa.Table) -> Sequence[Any]:
+        """For each row, its words' logits after some were swapped, and which ones those were."""
+        swapped = [swap_words(text) for text in rows["text"].to_pylist()]
+        by_row = self._word_logits(bundle, [row for row, _ in swapped])
+        return [(logits, changed) for logits, (_, changed) in zip(by_row, swapped, strict=True)]
+
+    def fit_calibration(self, cases: Sequence[Case]) -> dict[str, Any] | None:
+        logits, changed = zip(*(case.prediction for case in cases), strict=True)
+        fitted = WordCalibration.fit(np.concatenate(logits), np.concatenate(changed))
+        return fitted.model_dump() if fitted else None
+
+    @cached_property
+    def _calibration(self) -> WordCalibration:
+        return WordCalibration.model_validate(self.task_config.get(CALIBRATION, {}))
 
     def predict(self, bundle: ModelBundle, rows: pa.Table) -> list[Answer]:
         texts, answers = [Words.of(text) for text in rows["text"].to_pylist()], []
         for text, logits in zip(texts, self._word_logits(bundle, texts), strict=True):
-            scores = np.exp(-np.logaddexp(0, -logits)).tolist()
-            replaced = text.at(logits > 0)
+            scores = np.exp(-np.logaddexp(0, -self._calibration.scaled(logits))).tolist()
+            replaced = text.at(self._calibration.flags(logits))
             answers.append({"prediction": replaced, "words": text.words, "scores": scores})
         return answers
 
@@ -108,12 +154,13 @@ class TokenDetection(MaskedLM):
         by_row = self._word_logits(bundle, [row for row, _ in swapped])
         answers = []
         for (row, changed), logits, masked in zip(swapped, by_row, filled, strict=True):
-            losses = np.logaddexp(0, np.where(changed, -logits, logits))
+            scaled, flags = self._calibration.scaled(logits), self._calibration.flags(logits)
+            losses = np.logaddexp(0, np.where(changed, -scaled, scaled))
             answers.append(
                 {
-                    "prediction": row.at(logits > 0),
-                    "flagged": np.flatnonzero(logits > 0).tolist(),
-                    "hits": int((logits[changed] > 0).sum()),
+                    "prediction": row.at(flags),
+                    "flagged": np.flatnonzero(flags).tolist(),
+                    "hits": int(flags[changed].sum()),
                     "swapped": int(changed.sum()),
                     "discriminator_loss": float(losses.sum()),
                     "words": len(losses),

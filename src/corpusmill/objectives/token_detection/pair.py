@@ -33,14 +33,20 @@ class DetectionPair(torch.nn.Module):
         """The generator's logits, the discriminator's, and which tokens the samples changed.
 
         `draws` are uniform numbers that pick the samples, so that equal batches give equal losses.
+        One of 0.5 or more picks a token of the same row instead. A generator as large as the
+        discriminator is too hard to catch for a small corpus to teach much by its samples alone.
         """
+        from_row, draws = draws >= 0.5, 2 * draws % 1
         inputs = {"input_ids": input_ids, "attention_mask": attention_mask}
         logits = logits_at(self.generator, positions, **inputs).float()
         cumulative = logits.detach().softmax(-1).cumsum(-1)
         samples = torch.searchsorted(cumulative, draws[:, None] * cumulative[:, -1:]).squeeze(1)
         samples = samples.clamp(max=cumulative.shape[1] - 1)
         # MPS has no `put`.
-        filled = input_ids.flatten().scatter(0, positions, samples).view_as(input_ids)
         original = input_ids.flatten().scatter(0, positions, targets).view_as(input_ids)
+        rows = positions // input_ids.shape[1]
+        places = (draws * attention_mask.sum(1)[rows]).long().clamp(max=input_ids.shape[1] - 1)
+        samples = torch.where(from_row, original[rows, places], samples)
+        filled = input_ids.flatten().scatter(0, positions, samples).view_as(input_ids)
         replaced = filled != original
         return logits, self.detect(filled, attention_mask), replaced
