@@ -69,7 +69,7 @@ def test_a_new_head_tags_before_any_tuning_and_follows_its_calibration(
     tmp_path, tiny_bert, in_process
 ):
     rows = tagged_rows(200)
-    recipe = recipe_for(tmp_path, "token-classification", rows, tiny_bert, 1)
+    recipe = recipe_for(tmp_path, "token-classification", rows, tiny_bert, 12)
     done = run_until(job_of(recipe, "train.learning_rate=1e-9"), "evaluate")
     assert done["evaluate"].read_json("metrics.json")["metrics"]["f1"] > 0.5
     model = done["finetune"].folder / "model"
@@ -79,5 +79,5 @@ def test_a_new_head_tags_before_any_tuning_and_follows_its_calibration(
     write_json(copy / CALIBRATION_FILE, {"format": 1, "outside_penalty": 1000})
     given = [{"tokens": row["tokens"]} for row in rows[:5]]
     for export, has_outside in ((model, True), (copy, False)):
-        answers = Predictor(export).answer(given)
+        answers = Predictor(export).predict(given)
         assert any("O" in answer["tags"] for answer in answers) == has_outside
