@@ -248,8 +248,9 @@ class Train(Settings):
     """The fraction of the steps over which the rate rises."""
     weight_decay: float = Field(default=0.01, ge=0)
     """AdamW's weight decay."""
-    label_smoothing: float = Field(default=0.0, ge=0, lt=1)
-    """The fraction of each target's probability that is spread over all classes or tokens."""
+    label_smoothing: float | None = Field(default=None, ge=0, lt=1)
+    """The fraction of a target's probability that all classes or tokens share. By default 0.1
+    for single-label classification, else 0."""
     early_stopping: int | None = Field(default=None, ge=1)
     """Stop after this many validations without a lower loss, and export the best weights."""
     precision: Literal["auto", "fp32", "bf16"] | None = None

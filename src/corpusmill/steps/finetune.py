@@ -176,6 +176,10 @@ class FinetuneStep(Step):
             "model": _key_settings(model, exclude={"base", "revision"}),
             "train": recipe.train and _key_settings(recipe.train, exclude=NOT_IN_THE_WEIGHTS),
         }
+        if recipe.train:
+            objective = recipe.objective(infer_config(self.job, inputs["transform"]))
+            smoothing = objective.label_smoothing(recipe.train.label_smoothing)
+            settings["train"]["label_smoothing"] = smoothing
         if recipe.hard_negatives:  # Also if it is the task's default, because `forget` reads it.
             settings["train"]["hard_negatives"] = recipe.hard_negatives
         settings["evaluate"] = settings.pop("answering")

@@ -18,7 +18,7 @@ _OPTIMISATION = {
     "seed",
     *("train.epochs", "train.steps", "train.learning_rate", "train.batch_size", "train.warmup"),
     *("train.weight_decay", "train.early_stopping", "train.precision", "train.fsdp"),
-    "train.arguments",
+    *("train.label_smoothing", "train.arguments"),
 }
 
 

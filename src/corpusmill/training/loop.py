@@ -49,6 +49,8 @@ class TrainingLoop:
         self._train = spec.recipe.train
         self._schedule = schedule
         self._runner = runner
+        objective = runner.feeder.encoder.objective
+        self._smoothing = objective.label_smoothing(self._train.label_smoothing)
         self._valid = runner.validation_batches(valid)
         self._boost = boost
         self._ranks = ranks
@@ -111,7 +113,7 @@ class TrainingLoop:
         # Seeding every step makes dropout the same in a resumed run as in an uninterrupted one.
         seeds = np.random.SeedSequence([self._spec.recipe.seed, state.step])
         seed = int(seeds.generate_state(1)[0]) + self._ranks.index
-        loss = self._runner.backward(batch, self._train.label_smoothing, seed)
+        loss = self._runner.backward(batch, self._smoothing, seed)
         max_norm = _MAX_GRAD_NORM if arguments.max_grad_norm is None else arguments.max_grad_norm
         if max_norm:
             torch.nn.utils.clip_grad_norm_(self._parameters, max_norm)

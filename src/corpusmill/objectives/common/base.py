@@ -152,6 +152,12 @@ class Objective(ABC):
     def default_epochs(self, steps_per_epoch: int) -> float:
         return self.defaults.epochs(steps_per_epoch)
 
+    def default_label_smoothing(self) -> float:
+        return 0.0
+
+    def label_smoothing(self, asked: float | None) -> float:
+        return self.default_label_smoothing() if asked is None else asked
+
     def default_learning_rate(self, config: hf.Config) -> float:
         """The rate for full fine-tuning of a pretrained model with this configuration."""
         return self.defaults.rate_for_width(config.get_text_config().hidden_size)

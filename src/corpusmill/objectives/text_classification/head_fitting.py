@@ -11,6 +11,9 @@ from corpusmill.models.projection import after_last_attention
 from corpusmill.objectives.common.base import Example
 from corpusmill.objectives.common.linear_probe import fit_layer, layer_inputs
 
+# At this scale the pooler's tanh is almost linear.
+_POOLER_SCALE = 0.1
+
 
 def skip_unread_positions(model: hf.Model) -> None:
     """After the last attention, compute only the first position: BERT-like heads read no other."""
@@ -24,6 +27,15 @@ def remove_head_dropout(model: hf.Model) -> None:
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout) and module not in body:
             module.p = 0.0
+
+
+@torch.no_grad()
+def reset_pooler(model: hf.Model) -> None:
+    """Let BERT's pooler pass the first token's state on, as it was trained to drop most of it."""
+    layer = getattr(getattr(model.base_model, "pooler", None), "dense", None)
+    if model.config.model_type == "bert" and isinstance(layer, torch.nn.Linear):
+        torch.nn.init.eye_(layer.weight).mul_(_POOLER_SCALE)
+        layer.bias.zero_()
 
 
 class _UnroundedLinear(torch.nn.Linear):

@@ -42,6 +42,7 @@ from corpusmill.objectives.text_classification.settings import check_settings, l
 from corpusmill.utils.errors import InputError
 
 _MAX_CLASSES = 10_000
+_LABEL_SMOOTHING = 0.1
 
 
 class TextClassification(Objective):
@@ -96,6 +97,8 @@ class TextClassification(Objective):
             "classes": classes,
             "trained_classes": scheme.trained_names(seen) if recipe.train else classes,
             "new_head": not has_head,
+            # An adapter's files could not say that a weight of its base was replaced.
+            "new_pooler": not has_head and not (recipe.model and recipe.model.lora),
             "distillation": teacher and teacher.model_dump(exclude={"base"}),
             long_rows.STRIDE: long_rows.stride_for(recipe),
         }
@@ -154,6 +157,9 @@ class TextClassification(Objective):
         if isinstance(prediction, str):
             return self._labels.rename(prediction) or prediction
         return prediction
+
+    def default_label_smoothing(self) -> float:
+        return _LABEL_SMOOTHING if self._labels.kind == "single" else 0.0
 
     def model_specs(self, model_type: str) -> dict[str, ModelSpec]:
         names = self._classes or ["score"]
@@ -242,6 +248,8 @@ class TextClassification(Objective):
             return
         head_fitting.remove_head_dropout(model)
         if sample := examples():
+            if self.task_config["new_pooler"]:
+                head_fitting.reset_pooler(model)
             loss = partial(
                 label_kinds.summed_loss, self._labels.kind, class_weights=self._class_weights
             )

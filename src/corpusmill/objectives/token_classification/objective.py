@@ -60,7 +60,7 @@ class TokenClassification(PerToken):
     metrics = ("f1", "precision", "recall", "accuracy")
     settings = frozenset({"model.stride"})
     required_tokens = ("pad",)
-    defaults = TrainingDefaults(steps=1200, max_epochs=20, batch_tokens=4096, max_batch_size=16)
+    defaults = TrainingDefaults(steps=600, max_epochs=20, batch_tokens=4096, max_batch_size=16)
 
     def __init__(self, task_config: Mapping[str, Any]) -> None:
         super().__init__(task_config)
