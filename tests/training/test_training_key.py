@@ -70,7 +70,7 @@ def test_a_new_setting_enters_the_key_only_when_it_is_set(tmp_path, tiny_bert):
     assert key().settings["train"] == {
         **dict.fromkeys(["epochs", "batch_size", "merge", "early_stopping"]),
         **{"steps": 120, "learning_rate": 0.005, "warmup": 0.1, "weight_decay": 0.01},
-        **{"label_smoothing": 0.0, "fsdp": False, "arguments": {}},
+        **{"label_smoothing": 0.1, "fsdp": False, "arguments": {}},
     }
 
 

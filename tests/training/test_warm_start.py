@@ -203,7 +203,7 @@ def test_the_head_follows_class_names(router):
     [
         ("transforms=[lowercase]", "the transforms of data.things changed"),
         ("model.lora=true", "model.lora changed"),
-        ("train.label_smoothing=0.1", "train.label_smoothing changed"),
+        ("train.label_smoothing=0", "train.label_smoothing changed"),
         ("labels.kind=multi", "another kind of label"),
         ("train.steps=3", "no row is new, and since version 1, train.steps changed"),
     ],
