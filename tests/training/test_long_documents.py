@@ -207,3 +207,23 @@ def test_a_warm_start_learns_a_new_class_and_keeps_the_others(tmp_path, tiny_ber
     warm = run_until(job.model_copy(update={"champion": pinned}), "finetune")["finetune"]
     assert warm.read_json("training.json")["warm_start_version"] == 1
     assert accuracy(warm.folder / "model") > 0.9
+
+
+def test_a_model_that_trained_on_whole_rows_reads_windows_of_their_length(tokenizer):
+    def examples(*lengths):
+        return long_rows.encode([[" ".join(["dog"] * n) for n in lengths]], tokenizer, 256, 24)
+
+    assert long_rows.min_stride(examples(*[198] * 19, 1000)) == 100
+    assert long_rows.min_stride(examples(*[198] * 17, *[1000] * 3)) == 0
+
+
+def test_the_export_keeps_and_follows_that_length(tmp_path, tiny_bert, in_process):
+    rows = [(" ".join(text.split()[:28]), label) for text, label in documents(60)]
+    predictor = Predictor(
+        trained(tmp_path, tiny_bert, "model.stride=2", "train.steps=2", rows=rows)
+    )
+    [example] = predictor.objective._encode_to_answer(
+        predictor.bundle(), pa.table({"text": TEXTS[:1]})
+    )
+    windows = example[long_rows.WINDOWS]
+    assert windows.size - windows.step == 15

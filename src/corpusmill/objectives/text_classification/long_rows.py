@@ -26,9 +26,12 @@ WINDOWS = "classifier_windows"
 """The key of a long row's `Windows` in its example."""
 CUT = "cut"
 """The key that marks an example which has lost text."""
+MIN_STRIDE = "min_window_stride"
+"""The key in a model's own configuration of what `min_stride` gave."""
 INPUTS = ("input_ids", "token_type_ids")
 _LENGTHS_IN_A_ROW = 16
 _SHORTEST_WINDOW = 48
+_MIN_FRACTION_IN_WINDOWS = 0.1
 _PREDICTION_TOKENS = 4096
 _ROWS_AT_ONCE = 256
 
@@ -57,6 +60,14 @@ def stride_for(recipe: RecipeSections) -> int | None:
     if not (model and recipe.train):
         return None
     return min(_SHORTEST_WINDOW, model.max_length or _SHORTEST_WINDOW) // 2
+
+
+def min_stride(examples: Sequence[Example]) -> int:
+    """A model that has hardly trained on windows needs them as long as its longer training rows."""
+    if np.mean([WINDOWS in example for example in examples]) >= _MIN_FRACTION_IN_WINDOWS:
+        return 0
+    lengths = [len(example["input_ids"]) for example in examples if WINDOWS not in example]
+    return int(np.quantile(lengths, 0.9)) // 2
 
 
 def tokens_read(max_length: int) -> int:

@@ -203,11 +203,20 @@ class TextClassification(Objective):
         return self.logits(bundle, rows)[:, order]
 
     def _encode_inputs(
-        self, rows: pa.Table, tokenizer: hf.Tokenizer, max_length: int
+        self, rows: pa.Table, tokenizer: hf.Tokenizer, max_length: int, min_stride: int = 0
     ) -> list[Example]:
         texts = [rows[role].to_pylist() for role in self.inputs_in(rows)]
-        stride = self.task_config.get(long_rows.STRIDE)
+        if (stride := self.task_config.get(long_rows.STRIDE)) is not None:
+            stride = max(stride, min_stride)
         return long_rows.encode(texts, tokenizer, max_length, stride)
+
+    def _encode_to_answer(self, bundle: ModelBundle, rows: pa.Table) -> list[Example]:
+        min_stride = getattr(bundle.encoder.config, long_rows.MIN_STRIDE, 0)
+        return self._encode_inputs(rows, bundle.tokenizer, bundle.max_length, min_stride)
+
+    def prepare_export(self, model: hf.Model, examples: Sequence[Example], max_length: int) -> None:
+        if examples:
+            model.config.update({long_rows.MIN_STRIDE: long_rows.min_stride(examples)})
 
     def length(self, example: Example) -> int:
         return long_rows.length(example)
@@ -271,7 +280,7 @@ class TextClassification(Objective):
 
     def logits(self, bundle: ModelBundle, rows: pa.Table) -> np.ndarray:
         """A row for each of `rows`, and a column for each class."""
-        examples = self._encode_inputs(rows, bundle.tokenizer, bundle.max_length)
+        examples = self._encode_to_answer(bundle, rows)
         return long_rows.logits_of(bundle, examples, self._labels.kind)
 
     def answers(self, logits: np.ndarray) -> list[Answer]:
@@ -283,7 +292,7 @@ class TextClassification(Objective):
     def _answers_and_logits(
         self, bundle: ModelBundle, rows: pa.Table
     ) -> tuple[list[Answer], np.ndarray]:
-        examples = self._encode_inputs(rows, bundle.tokenizer, bundle.max_length)
+        examples = self._encode_to_answer(bundle, rows)
         logits = long_rows.logits_of(bundle, examples, self._labels.kind)
         cut = [long_rows.CUT in example for example in examples]
         return list(map(flag_truncated, self.answers(logits), cut)), logits
