@@ -102,9 +102,11 @@ def test_electra_learns_dogs_and_cats_and_exports_both_models(tmp_path, tiny_ele
 
 def test_a_bert_learns_under_lora_with_new_tokens(tmp_path, tiny_bert):
     rows = [{"text": row["text"].replace("dog", "hund")} for row in paired_texts()]
-    recipe = recipe_for(tmp_path, TASK, rows, tiny_bert, 250, tokenizer={"mode": "extend"})
-    run = trained(recipe, "model.lora=true", "train.gradient_checkpointing=true")
-    assert falls(run.losses)
+    recipe = recipe_for(tmp_path, TASK, rows, tiny_bert, 700, 0.01, tokenizer={"mode": "extend"})
+    run = trained(
+        recipe, "model.lora=true", "train.gradient_checkpointing=true", "train.merge=none"
+    )
+    assert falls(run.losses) and run.metrics["f1"] > 0.4
     [answer] = run.predictor.predict(["hund the cat a " * 20])
     assert len(answer["words"]) == len(answer["scores"]) == 80
     assert "missed swap" in run.page()
