@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from objectives.toys import recipe_for, tagged_rows
 from workshop import job_of
 
+from corpusmill.api.hub_card.snippet import snippet
 from corpusmill.inference.export_config import CALIBRATION_FILE, ExportConfig
 from corpusmill.inference.predictor import Predictor
 from corpusmill.objectives.common.entities import entities_in
@@ -18,6 +19,7 @@ from corpusmill.store import write_json
 
 BIO = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
 BIOES = ["O", "B-PER", "I-PER", "E-PER", "S-PER"]
+ROWS = tagged_rows(30)
 
 
 def written_again(tags, scheme):
@@ -81,3 +83,19 @@ def test_a_new_head_tags_before_any_tuning_and_follows_its_calibration(
     for export, has_outside in ((model, True), (copy, False)):
         answers = Predictor(export).predict(given)
         assert any("O" in answer["tags"] for answer in answers) == has_outside
+
+
+@pytest.mark.parametrize("scheme", [BIO, BIOES], ids=["BIO", "BIOES"])
+def test_the_model_cards_program_decodes_alike(tmp_path, tiny_bert, in_process, scheme):
+    rows = [{"tokens": row["tokens"][:1], "tags": [scheme[n % 5]]} for n, row in enumerate(ROWS)]
+    recipe = recipe_for(tmp_path, "token-classification", rows, tiny_bert, 1, holdout=False)
+    model = run_until(job_of(recipe), "finetune")["finetune"].folder / "model"
+    copy = shutil.copytree(model, tmp_path / "copy", copy_function=shutil.copyfile)
+    chosen = {"valid_sequences_only": True, "outside_penalty": 0.5}
+    write_json(copy / CALIBRATION_FILE, {"format": 1, **chosen})
+    program, names = snippet(copy, ExportConfig.read(copy), "rows"), {}
+    exec(program.replace('folder = "."', f"folder = {str(copy)!r}"), names)
+    given = [{"tokens": row["tokens"]} for row in ROWS]
+    ours = [answer["tags"] for answer in Predictor(copy).predict(given)]
+    assert [names["predict"](**each)["tags"] for each in given] == ours
+    assert ours != [answer["tags"] for answer in Predictor(model).predict(given)]

@@ -21,6 +21,7 @@ from corpusmill.objectives.text_classification.answers import (
     DEFAULT_THRESHOLD,
 )
 from corpusmill.objectives.text_classification.calibration import Calibration
+from corpusmill.objectives.token_classification.decoding import Decoding, marks_ends
 from corpusmill.objectives.token_detection.calibration import WordCalibration
 from corpusmill.recipe.model_files import CONFIG_FILE
 from corpusmill.tokenizer.encoding import code_id, generation_options
@@ -43,15 +44,32 @@ def predict({roles}):
 print(predict({example}))"""
 
 _TAGS = """\
+def may_follow(before, tag):
+    {rule}
+
 inputs = tokenizer(" ".join(tokens), return_tensors="pt")
-best = model(input_ids=inputs.input_ids).logits[0].argmax(-1).tolist()
-tags, start = [], 0
+by_token = model(input_ids=inputs.input_ids).logits[0].log_softmax(-1).tolist()
+paths, start = {{"O": (0.0, [])}}, 0  # The best score and tags so far, by their last tag.
 for word in tokens:  # A word has the tag of its first token.
     covering = (inputs.char_to_token(start + n) for n in range(len(word)))
     first = next((position for position in covering if position is not None), None)
-    tags.append("O" if first is None else model.config.id2label[best[first]])
     start += len(word) + 1
-return {"tags": tags}"""
+    if first is None:
+        paths = {{last: (total, [*tags, "O"]) for last, (total, tags) in paths.items()}}
+        continue
+    longer = {{}}
+    for number, tag in model.config.id2label.items():
+        if allowed := [path for last, path in paths.items() if may_follow(last, tag)]:
+            total, tags = max(allowed)
+            penalty = {penalty!r} if tag == "O" else 0
+            longer[tag] = total + by_token[first][number] - penalty, [*tags, tag]
+    paths = longer
+return {{"tags": max(path for last, path in paths.items() if may_follow(last, "O"))[1]}}"""
+
+_VALID_SEQUENCES = """\
+if tag[0] in "IEL":
+        return before[0] in "BI" and before[1:] == tag[1:]
+    return {may_start}"""
 
 _ANSWER_SPAN = """\
 inputs = tokenizer(question, context, return_tensors="pt")
@@ -215,6 +233,14 @@ def _classify(export: _Export) -> str:
     return "\n".join([*lines, "return answer"])
 
 
+def _tags(export: _Export) -> str:
+    decoding, rule = Decoding.model_validate(export.config.calibration or {}), "return True"
+    if decoding.valid_sequences_only:
+        must_end = marks_ends(export.config.task_config["classes"])
+        rule = _VALID_SEQUENCES.format(may_start='before[0] not in "BI"' if must_end else "True")
+    return _TAGS.format(rule=rule, penalty=decoding.outside_penalty)
+
+
 def _answer_span(export: _Export) -> str:
     threshold = (export.config.calibration or {}).get(MARGIN)
     rule = _NO_ANSWER_IS_LIKELIER if threshold is None else _MARGIN_IS_TOO_SMALL
@@ -281,7 +307,7 @@ def _read_json(file: Path) -> dict[str, object]:
 # The objectives know these classes too, but asking them would import torch.
 _BY_TASK: dict[str, tuple[str, Callable[[_Export], str]]] = {
     "text-classification": ("AutoModelForSequenceClassification", _classify),
-    "token-classification": ("AutoModelForTokenClassification", lambda _: _TAGS),
+    "token-classification": ("AutoModelForTokenClassification", _tags),
     "question-answering": ("AutoModelForQuestionAnswering", _answer_span),
     "masked-lm": ("AutoModelForMaskedLM", lambda _: _FILLED_MASKS),
     "token-detection": ("AutoModelForTokenClassification", _replaced_words),

@@ -6,6 +6,7 @@ convex problem that takes one forward pass and about a second.
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 
 from corpusmill.models import hf
@@ -19,6 +20,13 @@ _ITERATIONS = 60
 # The loss keeps several copies of its logits, which for all rows and thousands of classes would
 # take more memory than the model. Chunks are smaller still, because large ones fragment the heap.
 _LOGITS_AT_ONCE, _LOGITS_IN_A_CHUNK = 2**22, 2**19
+
+
+def random_examples(examples: Sequence[Example], max_tokens: int) -> list[Example]:
+    """As many as have `max_tokens`, for a head whose features are held for every token."""
+    shuffled = [examples[n] for n in np.random.default_rng(0).permutation(len(examples))]
+    tokens = np.cumsum([len(example["input_ids"]) for example in shuffled])
+    return shuffled[: max(1, int(np.searchsorted(tokens, max_tokens)))]
 
 
 @torch.no_grad()

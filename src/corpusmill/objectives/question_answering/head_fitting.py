@@ -5,18 +5,16 @@ As with a classifier, a random head would send noisy gradients into the encoder.
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch.nn import functional
 
 from corpusmill.models import hf
 from corpusmill.models.head import output_layer
 from corpusmill.objectives.common.base import Example
-from corpusmill.objectives.common.batching import inputs_for, run_in_batches
+from corpusmill.objectives.common.linear_probe import layer_inputs, random_examples
 
 # The features of every token are held in memory: 200 MB at BERT-base's width.
 _MAX_TOKENS = 2**16
-_BATCH_TOKENS = 768
 _L2_PENALTY = 30.0
 _ITERATIONS = 40
 
@@ -25,10 +23,12 @@ def fit_span_head(model: hf.Model, tokenizer: hf.Tokenizer, examples: Sequence[E
     _, layer = output_layer(model)
     if layer.out_features != 2:  # Such a model has separate layers for starts and ends.
         return
-    examples = [examples[n] for n in np.random.default_rng(0).permutation(len(examples))]
-    tokens = np.cumsum([len(example["input_ids"]) for example in examples])
-    examples = examples[: max(1, int(np.searchsorted(tokens, _MAX_TOKENS)))]
-    by_example = _features(model, layer, tokenizer, examples)
+    examples = random_examples(examples, _MAX_TOKENS)
+
+    def without_padding(features: torch.Tensor, example: Example) -> torch.Tensor:
+        return features[: len(example["input_ids"])]
+
+    by_example = layer_inputs(model, layer, tokenizer, examples, without_padding)
     lengths = torch.tensor([len(each) for each in by_example])
     is_real = torch.arange(int(lengths.max())) < lengths[:, None]
     targets = torch.tensor([example["target"] for example in examples])
@@ -52,20 +52,3 @@ def fit_span_head(model: hf.Model, tokenizer: hf.Tokenizer, examples: Sequence[E
         solver.step(objective)
     with torch.no_grad():
         layer.weight.copy_(weight.T / scale)
-
-
-@torch.no_grad()
-def _features(
-    model: hf.Model, layer: torch.nn.Linear, tokenizer: hf.Tokenizer, examples: Sequence[Example]
-) -> list[torch.Tensor]:
-    seen: list[torch.Tensor] = []
-
-    def run(group: list[Example]) -> list[torch.Tensor]:
-        model(**inputs_for(model, group, tokenizer))
-        both = zip(seen.pop().float().cpu(), group, strict=True)
-        return [features[: len(example["input_ids"])] for features, example in both]
-
-    # Dropout stays on, so that the head is fitted to the features that it will see in training.
-    model.train()
-    with layer.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
-        return run_in_batches(examples, _BATCH_TOKENS, run)

@@ -34,8 +34,8 @@ class Decoder:
         self._transitions = None
         if decoding.valid_sequences_only:
             # The last row and column stand for the edges of the sentence.
-            edged, marks_ends = [*tags, OUTSIDE], _marks_ends(tags)
-            allowed = [[_may_follow(a, b, marks_ends) for b in edged] for a in edged]
+            edged, must_end = [*tags, OUTSIDE], marks_ends(tags)
+            allowed = [[_may_follow(a, b, must_end) for b in edged] for a in edged]
             self._transitions = np.where(allowed, 0, -1e9)
 
     def __call__(self, probabilities: np.ndarray) -> np.ndarray:
@@ -61,15 +61,15 @@ def _viterbi(scores: np.ndarray, transitions: np.ndarray) -> np.ndarray:
     return np.array(path[::-1])
 
 
-def _marks_ends(tags: Sequence[str]) -> bool:
+def marks_ends(tags: Sequence[str]) -> bool:
     return any(tag[0] in _ENDS for tag in tags)
 
 
-def _may_follow(before: str, tag: str, marks_ends: bool) -> bool:
+def _may_follow(before: str, tag: str, must_end: bool) -> bool:
     is_open = before[0] in _UNFINISHED
     if tag[0] in _CONTINUES:
         return is_open and before[1:] == tag[1:]
-    return not (is_open and marks_ends)
+    return not (is_open and must_end)
 
 
 def choose_decoding(tags: Sequence[str], prefixed: bool, cases: Sequence[Case]) -> Decoding:
@@ -77,9 +77,9 @@ def choose_decoding(tags: Sequence[str], prefixed: bool, cases: Sequence[Case]) 
     entities = sum(len(entities_in(case.reference, prefixed)) for case in cases)
     constrained = False
     if prefixed:
-        marks_ends = _marks_ends(tags)
+        must_end = marks_ends(tags)
         steps = (pair for case in cases for pair in pairwise([OUTSIDE, *case.reference, OUTSIDE]))
-        broken = sum(not _may_follow(*pair, marks_ends) for pair in steps)
+        broken = sum(not _may_follow(*pair, must_end) for pair in steps)
         constrained = broken < _MAX_BROKEN * entities
     if OUTSIDE not in tags or entities < _MIN_ENTITIES_FOR_PENALTY:
         return Decoding(valid_sequences_only=constrained)

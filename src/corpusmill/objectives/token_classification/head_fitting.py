@@ -10,7 +10,7 @@ from torch.nn import functional
 from corpusmill.models import hf
 from corpusmill.models.head import output_layer
 from corpusmill.objectives.common.base import IGNORED, Example
-from corpusmill.objectives.common.linear_probe import fit_layer, layer_inputs
+from corpusmill.objectives.common.linear_probe import fit_layer, layer_inputs, random_examples
 
 # The features of all these tokens are held in memory.
 _MAX_TOKENS = 60_000
@@ -20,9 +20,7 @@ def fit_tag_layer(model: hf.Model, tokenizer: hf.Tokenizer, examples: Sequence[E
     _, layer = output_layer(model)
     if layer.out_features != model.config.num_labels:
         return
-    examples = [examples[n] for n in np.random.default_rng(0).permutation(len(examples))]
-    tokens = np.cumsum([len(example["input_ids"]) for example in examples])
-    examples = examples[: max(1, int(np.searchsorted(tokens, _MAX_TOKENS)))]
+    examples = random_examples(examples, _MAX_TOKENS)
 
     def of_tagged_tokens(features: torch.Tensor, example: Example) -> torch.Tensor:
         return features[np.flatnonzero(example["labels"] != IGNORED)]
