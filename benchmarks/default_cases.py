@@ -12,12 +12,18 @@ from typing import Any, NamedTuple
 
 import default_questions as questions
 import fsspec
+import small_corpora
+from small_corpora import few_rows
 
 MODELS = {
     "bert-tiny": "google/bert_uncased_L-2_H-128_A-2",
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
     "distilbert": "distilbert/distilbert-base-uncased",
     "distilbert-squad": "distilbert/distilbert-base-cased-distilled-squad",
+    "distilgpt2": "distilbert/distilgpt2",
+    "smollm": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "t5-small": "google-t5/t5-small",
+    "flan-t5-small": "google/flan-t5-small",
 }
 ENCODERS = ("bert-tiny", "minilm")
 
@@ -133,6 +139,21 @@ def detection(**lines: Any) -> Case:
     return Case("token-detection", "discriminator_loss", ENCODERS, partial(first_lines, **lines))
 
 
+def masked_lm(rows: small_corpora.Reader, train: int) -> Case:
+    recipe = few_rows(rows, train=train, scored=100, model={"max_length": 128})
+    return Case("masked-lm", "loss", ("bert-tiny", "distilbert"), recipe)
+
+
+def causal_lm(rows: small_corpora.Reader, train: int, **sections: Any) -> Case:
+    recipe = few_rows(rows, train=train, scored=24, **sections)
+    return Case("causal-lm", "loss", ("distilgpt2", "smollm"), recipe)
+
+
+def seq2seq(rows: small_corpora.Reader, train: int) -> Case:
+    recipe = few_rows(rows, train=train, scored=100)
+    return Case("seq2seq", "chrf", ("t5-small", "flan-t5-small"), recipe)
+
+
 STS_COLUMNS = {"text": "sentence1", "text_pair": "sentence2", "label": "score"}
 CASES = {
     "banking77": classification(
@@ -165,4 +186,10 @@ CASES = {
     "snips": Case(
         "token-classification", "f1", ENCODERS, files("snips", "train.jsonl.gz - test.jsonl.gz")
     ),
+    "alice-masked": masked_lm(small_corpora.alice, 300),
+    "wikitext-masked": masked_lm(small_corpora.wikitext, 150),
+    "alice-causal": causal_lm(small_corpora.alice, 50, model={"max_length": 128}),
+    "gsm8k": causal_lm(small_corpora.gsm8k, 24),
+    "multi30k": seq2seq(small_corpora.multi30k, 96),
+    "scitldr": seq2seq(small_corpora.scitldr, 64),
 }
