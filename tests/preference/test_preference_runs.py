@@ -12,6 +12,7 @@ from byte_search import files_with
 from objectives import toys
 from preference.toy_pairs import as_chats, pairs, recipe_for, user, write_rows
 from trained_models import summary, weights
+from transformers import AutoConfig
 from workshop import job_of
 
 from corpusmill import InputError, load_model, load_recipe
@@ -216,3 +217,15 @@ def test_length_alone_gains_nothing_where_both_kinds_of_pair_occur(longer, short
     by_length = [metrics.answered(case, metrics.extra_bytes(case)) for case in cases]
     score = Preference({}).scorer("preference_accuracy", by_length)
     assert score(np.arange(100)) == pytest.approx(expected)
+
+
+def test_a_short_run_gets_a_higher_default_rate(tmp_path, tiny_llama):
+    def rate(steps, *overrides):
+        recipe = recipe_for(tmp_path, ROWS, tiny_llama, train={"steps": steps, "batch_size": 1})
+        return summary(export_of(recipe, *overrides))["learning_rate"]
+
+    full = Preference({}).default_learning_rate(AutoConfig.from_pretrained(tiny_llama))
+    assert rate(2) == pytest.approx(10 * full)
+    assert rate(60) == pytest.approx(5 * full)
+    assert rate(2, "train.learning_rate=1.0e-6") == 1e-6
+    assert Preference.defaults.rate_factor(10_000) == 1

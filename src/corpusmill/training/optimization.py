@@ -39,14 +39,15 @@ class Schedule:
         validate_every = math.ceil(steps / _VALIDATIONS)
         if train.early_stopping:
             validate_every = min(math.ceil(steps / _VALIDATIONS_TO_STOP_EARLY), steps_per_epoch)
-        rate = train.learning_rate or _default_rate(model)
+        rate = train.learning_rate or _default_rate(model, steps)
         return cls(steps, rate, math.ceil(steps / _LOSS_POINTS), validate_every)
 
 
-def _default_rate(model: TrainableModel) -> float:
+def _default_rate(model: TrainableModel, steps: int) -> float:
     if model.settings.config:
         return _NEW_MODEL_RATE
     rate = model.objective.default_learning_rate(model.last.model.config)
+    rate *= model.objective.defaults.rate_factor(steps)
     return min(_MAX_ADAPTER_RATE, 10 * rate) if model.settings.lora else rate
 
 

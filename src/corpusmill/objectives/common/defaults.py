@@ -20,6 +20,9 @@ class TrainingDefaults(NamedTuple):
     learning_rate: float = 5e-5
     """For a model as wide as BERT-base. Narrow models need far higher rates."""
     width_exponent: float = 1.5
+    short_run: int = 0
+    """A run of fewer steps would end before it had learnt much, so it gets a higher rate."""
+    max_short_run_factor: float = 1
 
     def epochs(self, steps_per_epoch: int) -> int:
         return min(self.max_epochs, max(self.min_epochs, round(self.steps / steps_per_epoch)))
@@ -28,6 +31,10 @@ class TrainingDefaults(NamedTuple):
         if self.batch_tokens is None:
             return self.max_batch_size
         return min(self.max_batch_size, max(1, round(self.batch_tokens / mean_length)))
+
+    def rate_factor(self, steps: int) -> float:
+        """Within its limit, it keeps the rate times the steps at that of `short_run` steps."""
+        return min(self.max_short_run_factor, max(1, self.short_run / steps))
 
     def rate_for_width(self, width: int) -> float:
         return float(np.clip(self.learning_rate * (768 / width) ** self.width_exponent, 1e-5, 1e-3))

@@ -36,15 +36,21 @@ _BITS_PER_BYTE = ("chosen_bits_per_byte", "rejected_bits_per_byte")
 class Preference(CausalLM):
     """A row has its prompt in `messages`, and a list of one turn in `chosen` and in `rejected`."""
 
-    version = 1
+    version = 2
     roles = PREFERENCE_ROLES
     inputs = ("messages", "tools")
     metrics = (*metrics.ACCURACIES, "bits_per_byte")
     lower_is_better = frozenset({"bits_per_byte"})
     settings = CausalLM.settings - {"train.merge", "evaluate.answer_pattern"} | {"train.beta"}
-    # DPO soon makes both answers less likely, so it gets few epochs and a low rate.
+    # A long run of DPO makes both answers less likely, so it gets few epochs and a low rate.
     defaults = TrainingDefaults(
-        steps=50, min_epochs=1, max_epochs=3, max_batch_size=16, learning_rate=5e-6
+        steps=50,
+        min_epochs=1,
+        max_epochs=3,
+        max_batch_size=16,
+        learning_rate=5e-6,
+        short_run=300,
+        max_short_run_factor=10,
     )
 
     def __init__(self, task_config: Mapping[str, Any]) -> None:
