@@ -16,6 +16,7 @@ from corpusmill.steps.preview import preview
 from corpusmill.steps.resolve import resolve_job
 
 EXAMPLES = sorted(ROOT.glob("examples/*.yaml"))
+EXAMPLES_WITH_A_SCRIPT = sorted(ROOT.glob("examples/*/*.yaml"))
 
 
 def test_the_reference_is_that_of_the_model():
@@ -29,7 +30,9 @@ def test_every_key_has_a_description():
             assert field.get("description") or for_both_sides.get("description"), (path, key)
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "example", [*EXAMPLES, *ROOT.glob("benchmarks/*.yaml")], ids=lambda path: path.stem
+)
 def test_an_example_is_valid_and_finds_its_files(example, request):
     recipe = load_recipe(example)
     request.getfixturevalue("shared_data")
@@ -38,7 +41,8 @@ def test_an_example_is_valid_and_finds_its_files(example, request):
 
 
 def test_every_task_has_an_example():
-    assert {load_recipe(example).task for example in EXAMPLES} == set(OBJECTIVES.names())
+    tasks = {load_recipe(example).task for example in (*EXAMPLES, *EXAMPLES_WITH_A_SCRIPT)}
+    assert tasks == set(OBJECTIVES.names())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
@@ -97,6 +101,6 @@ def test_the_task_of_the_manual_trains_a_new_model(plug_ins, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*/*.yaml")), ids=lambda p: p.stem)
+@pytest.mark.parametrize("example", EXAMPLES_WITH_A_SCRIPT, ids=lambda path: path.stem)
 def test_an_example_whose_data_a_script_makes_is_valid(example):
     assert load_recipe(example).model

@@ -1,4 +1,5 @@
 # Teaches a small chat model to prefer a post-edited translation to the machine's own, by DPO.
+# So small a model stays below the trivial answer: see "Post-edits" in docs/figures.md.
 # Data: MLQE-PE, English to German (CC0), from github.com/sheffieldnlp/mlqe-pe.
 name: mlqe-preference
 task: preference
