@@ -8,4 +8,4 @@ data:
     train: ../../shared/data/travel-chat/travel-finetune.jsonl
     test: ../../shared/data/travel-chat/travel-finetune-hotel.jsonl
 model: {base: HuggingFaceTB/SmolLM2-135M-Instruct, lora: true}
-train: {epochs: 3, batch_size: 2}
+train: {epochs: 3, batch_size: 2, learning_rate: 7.7e-4}

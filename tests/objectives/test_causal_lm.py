@@ -16,6 +16,7 @@ from objectives.toys import (
     table,
     trained,
 )
+from workshop import job_of
 
 from corpusmill import InputError
 from corpusmill.models.runtimes.torch_runtime import TorchRuntime
@@ -23,6 +24,7 @@ from corpusmill.models.types import ModelBundle
 from corpusmill.objectives.causal_lm import CausalLM
 from corpusmill.objectives.common.base import IGNORED
 from corpusmill.objectives.common.scoring import Case
+from corpusmill.steps.order import run_until
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -179,3 +181,14 @@ def test_instructions_are_learnt_under_lora_and_plain_transformers_agrees(tmp_pa
         new = model.generate(**prompt)[0, prompt["input_ids"].shape[1] :]
         predicted = tokenizer.decode(new, skip_special_tokens=True)
         assert predicted == result.prediction == run.answer(messages)
+
+
+def test_a_small_corpus_gets_three_epochs_at_a_raised_rate(tmp_path):
+    # A narrower model's rate is at the limit already.
+    base = save_tiny_gpt2(tmp_path / "wide")
+    config = transformers.GPT2Config.from_pretrained(base, n_embd=384, n_layer=1)
+    transformers.GPT2LMHeadModel(config).save_pretrained(base)
+    recipe = recipe_for(tmp_path, TASK, instructions(60), base, 0, train={})
+    run = run_until(job_of(recipe), "finetune")["finetune"].read_json("training.json")
+    assert run["epochs"] == 3
+    assert run["learning_rate"] == pytest.approx(4 * 5e-5 * (768 / 384) ** 1.5)

@@ -14,6 +14,7 @@ from corpusmill.training.weights import trainable
 from corpusmill.utils.errors import InputError
 
 _MAX_ADAPTER_RATE = 2e-3
+_MAX_RAISED_RATE = 1e-3
 _NEW_MODEL_RATE = 1e-3
 _LOSS_POINTS = 100
 _VALIDATIONS = 5
@@ -47,7 +48,8 @@ def _default_rate(model: TrainableModel, steps: int) -> float:
     if model.settings.config:
         return _NEW_MODEL_RATE
     rate = model.objective.default_learning_rate(model.last.model.config)
-    rate *= model.objective.defaults.rate_factor(steps)
+    raised = rate * model.objective.defaults.rate_factor(steps)
+    rate = max(rate, min(raised, _MAX_RAISED_RATE))
     return min(_MAX_ADAPTER_RATE, 10 * rate) if model.settings.lora else rate
 
 

@@ -41,10 +41,11 @@ T = TypeVar("T")
 _DEFAULT_NEW_TOKENS = 256
 # A call is a small part of a row that lists its tools, so a budget of tokens would hold few calls.
 _MIN_BATCH_WITH_TOOLS = 16
+_MAX_EPOCHS_WITHOUT_TOOLS = 3
 
 
 class CausalLM(CausalScoring):
-    version = 2
+    version = 3
     roles = Roles(
         forms=(("messages",), ("source", "target"), ("text",)),
         optional=("system", "history", "tools"),
@@ -58,6 +59,7 @@ class CausalLM(CausalScoring):
     answers_in_text = True
     required_tokens = ("eos",)
     can_lose_text = True
+    defaults = LanguageModel.defaults._replace(short_run=100, max_short_run_factor=4)
 
     @classmethod
     def input_of(cls, text: str) -> dict[str, Any]:
@@ -129,6 +131,11 @@ class CausalLM(CausalScoring):
     def default_batch_size(self, mean_length: float) -> int:
         size = super().default_batch_size(mean_length)
         return max(size, _MIN_BATCH_WITH_TOOLS) if self._scores_calls else size
+
+    def default_epochs(self, steps_per_epoch: int) -> float:
+        # More epochs learn a small corpus by heart. Calls get more exact even as the loss rises.
+        epochs = super().default_epochs(steps_per_epoch)
+        return epochs if self._scores_calls else min(epochs, _MAX_EPOCHS_WITHOUT_TOOLS)
 
     def encode(
         self, rows: pa.Table, tokenizer: hf.Tokenizer, languages: Languages | None, max_length: int
