@@ -75,7 +75,8 @@ class Checks(Settings):
     """Data quality limits. Exceeding one stops the run before training; null turns it off."""
 
     max_unknown: UnitFraction | None = 0.05
-    """Maximum fraction of unknown tokens in the source or target of a corpus."""
+    """Maximum fraction of a corpus's tokens that are unknown, and of its targets that the
+    tokenizer cannot write."""
     max_dropped: UnitFraction | None = 0.5
     """Maximum fraction of a corpus's training rows that may be dropped."""
     max_shrink: UnitFraction | None = 0.5

@@ -94,7 +94,7 @@ def encode(
     texts: Sequence[list[str]], tokenizer: hf.Tokenizer, max_length: int, stride: int | None
 ) -> list[Example]:
     """An example for each row. `texts` has one column, or two for pairs."""
-    examples = []
+    examples: list[Example] = []
     for start in range(0, len(texts[0]), _ROWS_AT_ONCE):
         chunk = [column[start : start + _ROWS_AT_ONCE] for column in texts]
         encoded = _tokenize(tokenizer, chunk, return_special_tokens_mask=True)

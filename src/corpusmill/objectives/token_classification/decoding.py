@@ -94,4 +94,4 @@ def choose_decoding(tags: Sequence[str], prefixed: bool, cases: Sequence[Case]) 
     scores = np.pad([f1(each) for each in candidates], 1, mode="edge")
     smoothed = np.convolve(scores, [1, 1, 1], mode="valid")
     tied = np.flatnonzero(np.isclose(smoothed, smoothed.max()))
-    return candidates[tied[np.abs(_PENALTIES[tied]).argmin()]]
+    return candidates[int(tied[np.abs(_PENALTIES[tied]).argmin()])]
