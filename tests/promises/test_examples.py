@@ -60,7 +60,7 @@ OTHER_WORDS = {
     ("python.md", "In a notebook"): "train transforms export embedding",
     ("python.md", "In your own flows"): (
         "job.recipe steps data words pieces model scores version promoted reason outcome metric "
-        "headline job.recipe.formats formats generate similarity mine corpora"
+        "headline job.recipe.formats formats generate similarity mine reference corpora"
     ),
     ("extending.md", "A reader"): "columns format number reader_options",
     ("extending.md", "A transform"): "random random.Random predict",

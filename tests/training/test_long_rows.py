@@ -157,8 +157,11 @@ def test_a_new_model_gets_the_positions_that_its_rows_need(tmp_path):
     recipe = classifier_recipe(tmp_path, model={"config": TINY_BERT}, tokenizer=BY_WORD)
     write_csv(tmp_path / "rows.csv", [*labelled_rows(9), (words(600), "animal")])
     settings = "holdout=false", "train.steps=1"
-    model = load_model(export_of(recipe, *settings))
-    assert ["truncated" in a for a in model.predict([words(1022), words(1023)])] == [False, True]
+    export = export_of(recipe, *settings)
+    assert json.loads((export / "config.json").read_text())["max_position_embeddings"] == 1024
+    # Windows reach 16 times as far, start and end tokens included.
+    answers = load_model(export).predict([words(16 * 1024 - 2), words(16 * 1024 - 1)])
+    assert ["truncated" in answer for answer in answers] == [False, True]
     config = export_of(recipe, *settings, "model.max_length=700") / "config.json"
     assert json.loads(config.read_text())["max_position_embeddings"] == 700
 
