@@ -102,6 +102,16 @@ def test_a_new_class_is_learnt_and_the_old_ones_are_kept(router):
     assert set(read_trained_on(model(champion))) < set(read_trained_on(model(export)))
 
 
+def test_a_new_class_of_few_rows_keeps_its_rows_despite_label_smoothing(router):
+    recipe, set_rows, _ = router
+    rows = labelled_rows(4000)
+    old, fruit = ([row for row in rows if (row[1] == "fruit") == new] for new in (False, True))
+    set_rows(old)
+    champion = cold(recipe, "train.steps=330")
+    set_rows([*old, *fruit[:20]])
+    assert accuracy(warm(champion, recipe, "train.steps=330"), fruit[50:150]) > 0.9
+
+
 def test_unchanged_data_is_cached_whichever_version_has_the_alias(router):
     recipe, set_rows, champion = router
     assert planned(champion, recipe).state == "cached"

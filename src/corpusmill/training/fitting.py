@@ -284,6 +284,14 @@ class Fitting:
 
         return ShardedLossRunner(model, feeder, self._ranks, self._report, self._precision.compute)
 
+    @property
+    def _smoothing(self) -> float:
+        # Smoothing caps the lead of a row's class. Once a warm start's offsets are taken off
+        # again, a class that is rare in the data would then lose its own rows.
+        if self._warm and self._warm.offsets is not None:
+            return 0.0
+        return self._objective.label_smoothing(self._train.label_smoothing)
+
     def _optimise(self, runner: LossRunner, stop: threading.Event) -> dict[str, Any]:
         """Run the training loop, and return the summary of the run."""
         ranks, schedule = self._ranks, self._schedule
@@ -291,7 +299,9 @@ class Fitting:
             runner.compile()
         new_ids = [] if self._sharded else self._model.last.new_ids
         boost = NewRowBoost(list(self._model.parts.values())[-1], new_ids)
-        loop = TrainingLoop(self._spec, schedule, runner, self._valid, boost, ranks, self._report)
+        loop = TrainingLoop(
+            self._spec, schedule, runner, self._valid, boost, ranks, self._report, self._smoothing
+        )
         device = ranks.device.type + (f" × {ranks.count}" if ranks.count > 1 else "")
         loop.state.scaler = runner.scaler
         if self._checkpoint:

@@ -43,14 +43,14 @@ class TrainingLoop:
         boost: NewRowBoost,
         ranks: Ranks,
         report: Report,
+        smoothing: float,
     ) -> None:
         assert spec.recipe.train
         self._spec = spec
         self._train = spec.recipe.train
         self._schedule = schedule
         self._runner = runner
-        objective = runner.feeder.encoder.objective
-        self._smoothing = objective.label_smoothing(self._train.label_smoothing)
+        self._smoothing = smoothing
         self._valid = runner.validation_batches(valid)
         self._boost = boost
         self._ranks = ranks
