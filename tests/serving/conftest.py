@@ -23,6 +23,8 @@ def exports(tmp_path_factory):
     with tarfile.open(SAMPLE) as archive:
         wanted = [each for each in archive if each.name.startswith("./exports/")]
         archive.extractall(folder, wanted, filter="data")
+    with tarfile.open(SAMPLE.with_name("chat-1.tar.xz")) as archive:
+        archive.extractall(folder / "exports", filter="data")
     return folder / "exports"
 
 

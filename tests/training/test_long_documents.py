@@ -38,6 +38,8 @@ def documents(count, seed=0):
 
 TEXTS, LABELS = map(list, zip(*documents(30, seed=1), strict=True))
 SHORT_WINDOWS = "model.max_length=12", "train.steps=150", "train.learning_rate=0.005"
+# Without a softmax, the untrained base takes longer to find the one word.
+LONGER = *SHORT_WINDOWS, "train.steps=400"
 
 
 def trained(folder, base, *overrides, rows=None, header=("text", "label")):
@@ -90,7 +92,7 @@ def test_a_class_that_shows_only_in_the_middle_is_learnt(export):
 
 def test_several_labels_are_learnt_from_long_and_short_rows(tmp_path, tiny_bert):
     rows = [*documents(200), *labelled_rows(60)]
-    export = trained(tmp_path, tiny_bert, "labels.kind=multi", *SHORT_WINDOWS, rows=rows)
+    export = trained(tmp_path, tiny_bert, "labels.kind=multi", *LONGER, rows=rows)
     assert accuracy(export, labels=[[label] for label in LABELS]) > 0.8
 
 
@@ -105,7 +107,7 @@ def test_a_number_is_learnt_from_the_longer_text_of_a_pair(tmp_path, tiny_bert):
     rows = [("my big", text, value[label]) for text, label in documents(200)]
     header = "text", "text_pair", "label"
     export = trained(
-        tmp_path, tiny_bert, "labels.kind=regression", *SHORT_WINDOWS, rows=rows, header=header
+        tmp_path, tiny_bert, "labels.kind=regression", *LONGER, rows=rows, header=header
     )
     found = predictions(export, [{"text": "my big", "text_pair": text} for text in TEXTS])
     assert np.abs(np.subtract(found, [value[label] for label in LABELS])).mean() < 0.3

@@ -47,7 +47,9 @@ def recipes(tmp_path, tiny_bert, tiny_t5):
         )
 
     return {
-        "classifier": lambda: classifier_recipe(tmp_path, tiny_bert, train=TRAIN),
+        "classifier": lambda: classifier_recipe(
+            tmp_path, tiny_bert, train=TRAIN | {"label_smoothing": 0}
+        ),
         # Without new tokens, because Trainer does not scale their steps.
         "seq2seq": lambda: translator_recipe(
             tmp_path, tiny_t5, train=TRAIN, transforms=[], tokenizer={"mode": "keep"}

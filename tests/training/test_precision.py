@@ -51,7 +51,7 @@ def test_a_classifier_learns_in_bfloat16_and_its_head_is_not_rounded(
 
     monkeypatch.setattr(transformers.BertForSequenceClassification, "forward", observed)
     recipe = classifier_recipe(tmp_path, tiny_bert)
-    export, scores, _ = trained(recipe, "train.precision=bf16", "train.steps=40")
+    export, scores, _ = trained(recipe, "train.precision=bf16")
     assert (summary(export)["precision"], logits_dtypes) == ("bf16", {torch.float32})
     assert scores["metrics"]["accuracy"] > 0.9
 

@@ -89,7 +89,8 @@ class TextClassification(Objective):
                 f"There are more than {_MAX_CLASSES:,} different labels. Check `columns.label`."
             )
         check_settings(recipe, scheme, classes)
-        teacher = recipe.model and recipe.model.teacher
+        model = recipe.model
+        teacher = model and model.teacher
         theirs = classes_of(base_config)
         has_head = len(theirs) == max(1, len(classes)) and match_classes(theirs, classes)
         return {
@@ -97,8 +98,9 @@ class TextClassification(Objective):
             "classes": classes,
             "trained_classes": scheme.trained_names(seen) if recipe.train else classes,
             "new_head": not has_head,
-            # An adapter's files could not say that a weight of its base was replaced.
-            "new_pooler": not has_head and not (recipe.model and recipe.model.lora),
+            # An adapter's files could not say that a weight of its base was replaced. A model
+            # from a config learns sooner with its random pooler.
+            "new_pooler": not has_head and not (model and (model.lora or model.config)),
             "distillation": teacher and teacher.model_dump(exclude={"base"}),
             long_rows.STRIDE: long_rows.stride_for(recipe),
         }
