@@ -8,4 +8,4 @@ data:
     valid: ../../shared/data/wnut17/emerging.dev.conll
     test: ../../shared/data/wnut17/emerging.test.annotated
     format: conll
-model: {base: google/bert_uncased_L-2_H-128_A-2}
+model: sentence-transformers/all-MiniLM-L6-v2
