@@ -32,9 +32,7 @@ _NO_ANSWER_SCORE = "min_no_answer_score"
 # it abstains only if P(start) * P(end) of "no answer" is at least this.
 _THIRD_PARTY_NO_ANSWER_SCORE = 0.5 * 0.5
 # A base that can find spans already needs fewer steps than one with a new head.
-_TRAINED_HEAD_DEFAULTS = TrainingDefaults(
-    steps=100, min_epochs=2, max_epochs=10, batch_tokens=4096, max_batch_size=16, learning_rate=3e-5
-)
+_TRAINED_HEAD_EPOCHS = TrainingDefaults(steps=100, min_epochs=2, max_epochs=10)
 
 
 class _Reading(NamedTuple):
@@ -92,7 +90,7 @@ class QuestionAnswering(Objective):
         return {"": ModelSpec("AutoModelForQuestionAnswering", None, labels)}
 
     def default_epochs(self, steps_per_epoch: int) -> float:
-        defaults = self.defaults if self.task_config["new_head"] else _TRAINED_HEAD_DEFAULTS
+        defaults = self.defaults if self.task_config["new_head"] else _TRAINED_HEAD_EPOCHS
         return defaults.epochs(steps_per_epoch)
 
     def init_head(

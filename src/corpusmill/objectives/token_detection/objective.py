@@ -12,7 +12,6 @@ from corpusmill.models.runtimes import Arrays
 from corpusmill.models.types import ModelBundle, ModelSpec, Module, Tensor, Tensors
 from corpusmill.objectives.common import scoring, unpacking
 from corpusmill.objectives.common.base import CALIBRATION, Answer, Example
-from corpusmill.objectives.common.defaults import TrainingDefaults
 from corpusmill.objectives.common.explaining import Field, Mark, plain_fields
 from corpusmill.objectives.common.labels import SeenLabel
 from corpusmill.objectives.common.masking import Words, swap_words
@@ -36,7 +35,6 @@ class TokenDetection(MaskedLM):
     metrics = ("discriminator_loss", "f1", "generator_loss")
     lower_is_better = frozenset({"discriminator_loss", "generator_loss"})
     masked_model = "generator"
-    defaults = TrainingDefaults(steps=100, max_epochs=10, batch_tokens=2048)
 
     @classmethod
     def infer_config(
